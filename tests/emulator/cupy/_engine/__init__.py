@@ -1,0 +1,1 @@
+"""What lies behind the names that the stand-in shares with CuPy."""

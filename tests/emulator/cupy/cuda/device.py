@@ -1,0 +1,38 @@
+import operator
+from itertools import count
+
+from cupy._engine import machine
+
+_handles = count(0xB1A5000, 0x10)
+
+
+class Device:
+    def __init__(self, device=None):
+        if device is None:
+            with machine.entered() as now:
+                device = now.device
+        self._id = operator.index(device)
+
+    @property
+    def id(self):
+        return self._id
+
+    def __enter__(self):
+        with machine.entered() as now:
+            now.check_device(self._id)
+            now.thread.former_devices.append(now.thread.device)
+            now.thread.device = self._id
+        return self
+
+    def __exit__(self, *exception):
+        with machine.entered() as now:
+            now.thread.device = now.thread.former_devices.pop()
+
+    def __eq__(self, other):
+        return isinstance(other, Device) and self._id == other._id
+
+
+def get_cublas_handle():
+    """One for each thread and device."""
+    with machine.entered() as now:
+        return now.thread.blas_handles.setdefault(now.device, next(_handles))
