@@ -22,6 +22,7 @@ class Settings:
     resident_warps: int = 256
     turn: int = 8  # The mean number of sync points that a warp passes before the next one runs.
     seed: int = 0  # Of the order of lanes and warps.
+    stuck_seconds: int = 10  # Of processor time, after which a warp that reaches no sync point is a fault.
 
 
 @dataclass

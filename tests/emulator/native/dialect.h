@@ -6,6 +6,7 @@
 #define __restrict__
 #define __launch_bounds__(...)
 #define __forceinline__ EMULATOR_INLINE
+#define EMULATOR_IGNORED(...)  // What build.py makes of a prefetch.
 #define __align__(bytes) __attribute__((aligned(bytes)))
 // Kernels are inline so that only the one being built costs compile time.
 #ifdef __SANITIZE_THREAD__
@@ -33,8 +34,8 @@ struct Index { unsigned x; };
 
 // `const` holds within a fiber, and lets the compiler keep or drop these.
 #define EMULATOR_CONSTANT __attribute__((const)) EMULATOR_UNTRACED
-EMULATOR_CONSTANT unsigned lane_index() { return running.lane; }
-EMULATOR_CONSTANT unsigned thread_index() { return running.first_thread + running.lane; }
+EMULATOR_CONSTANT unsigned lane_index() { return current->thread % LANES; }
+EMULATOR_CONSTANT unsigned thread_index() { return current->thread; }
 EMULATOR_CONSTANT unsigned block_index() { return running.block; }
 EMULATOR_CONSTANT unsigned block_size() { return running.block_size; }
 EMULATOR_CONSTANT unsigned grid_size() { return running.grid_size; }
@@ -51,20 +52,10 @@ EMULATOR_INLINE void require_full(unsigned mask, unsigned line) {
     if (mask != 0xffffffffu) fault(nullptr, "line %u: only the full mask is emulated, not %#x", line, mask);
 }
 
-EMULATOR_UNTRACED Word exchange(unsigned site, Word value, unsigned source) {
-    meet(site, value);
-    return running.published[source % LANES];
-}
-
-EMULATOR_UNTRACED unsigned vote(unsigned site, bool yes) {
-    meet(site, yes);
-    return running.ballot;
-}
-
 template <class T>
 EMULATOR_INLINE T shuffle(unsigned mask, T value, unsigned source, unsigned line) {
     require_full(mask, line);
-    return same_bits<T>(exchange(site_of(SHUFFLE, line), same_bits<Word>(value), source));
+    return same_bits<T>(meet(site_of(SHUFFLE, line), same_bits<Word>(value), source));
 }
 
 // Nothing interrupts a lane between its sync points, so an atomic is a plain update.
@@ -90,15 +81,15 @@ enum class SourceLine : unsigned {};
 #define EMULATOR_LINE SourceLine line = SourceLine(__builtin_LINE())
 
 EMULATOR_INLINE void __syncthreads(EMULATOR_LINE) {
-    emulator::meet(emulator::site_of(emulator::SYNCTHREADS, unsigned(line)), 0);
+    emulator::meet(emulator::site_of(emulator::SYNCTHREADS, unsigned(line)));
 }
 EMULATOR_INLINE void __syncwarp(unsigned mask = 0xffffffffu, EMULATOR_LINE) {
     emulator::require_full(mask, unsigned(line));
-    emulator::meet(emulator::site_of(emulator::SYNCWARP, unsigned(line)), 0);
+    emulator::meet(emulator::site_of(emulator::SYNCWARP, unsigned(line)));
 }
 EMULATOR_INLINE unsigned __ballot_sync(unsigned mask, int yes, EMULATOR_LINE) {
     emulator::require_full(mask, unsigned(line));
-    return emulator::vote(emulator::site_of(emulator::VOTE, unsigned(line)), yes);
+    return emulator::meet(emulator::site_of(emulator::VOTE, unsigned(line)), yes != 0);
 }
 EMULATOR_INLINE int __any_sync(unsigned mask, int yes, EMULATOR_LINE) { return __ballot_sync(mask, yes, line) != 0; }
 EMULATOR_INLINE int __all_sync(unsigned mask, int yes, EMULATOR_LINE) { return __ballot_sync(mask, !yes, line) == 0; }

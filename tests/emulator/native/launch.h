@@ -1,4 +1,5 @@
 // A launch as Python describes it (see _engine/launch.py), and what the scheduler asks of the checks.
+// Include it first: fibers.h reserves a register.
 #pragma once
 #include "fibers.h"
 
@@ -10,7 +11,7 @@ struct Range { Word start, end; };
 
 struct Launch {
     void** arguments;
-    Word grid_size, block_size, resident_blocks, turn, seed;
+    Word grid_size, block_size, resident_blocks, turn, seed, stuck_seconds;
     char* stacks;
     Word stack_bytes;  // Of one lane.
     char* shared;

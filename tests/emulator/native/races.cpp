@@ -1,10 +1,10 @@
 // Finds threads of one launch that touch the same word with no barrier between them, whatever order they ran in.
 // As in CUDA's memory model, only __syncwarp and __syncthreads order memory: shuffles and votes do not.
+#include "launch.h"
+
 #include <algorithm>
 #include <unordered_map>
 #include <vector>
-
-#include "launch.h"
 
 namespace emulator {
 namespace {
@@ -55,7 +55,7 @@ void begin_races() {
 
 void look_for_race(Word address, Word bytes, Access access, bool shared, const void* code) {
     Warp& warp = *running.warp;
-    Visit now = {code, running.block, running.first_thread + running.lane, warp.block->barriers_passed,
+    Visit now = {code, running.block, current->thread, warp.block->barriers_passed,
                  warp.barriers_passed};
     for (Word word = address; word < address + bytes; word += 4) {
         History& history = histories[word];

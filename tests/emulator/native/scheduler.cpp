@@ -1,14 +1,15 @@
 // Runs a grid: resident warps take turns, and their lanes run in a shuffled order between sync points.
+#include "launch.h"
+
 #include <pthread.h>
 #include <setjmp.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
-#include <string.h>
+#include <time.h>
+#include <unistd.h>
 
 #include <vector>
-
-#include "launch.h"
 
 namespace emulator {
 
@@ -20,13 +21,14 @@ namespace {
 constexpr unsigned GARBAGE = 0x7ffbadad;  // NaN as a float or a double, and far out of range as an index.
 constexpr Word CANARY = 0x5ca1ab1e0ddba115;
 constexpr unsigned ORDERS = 16;
-constexpr int TRAPS[] = {SIGSEGV, SIGBUS, SIGFPE};
+constexpr int TRAP_COUNT = 4, TRAPS[TRAP_COUNT] = {SIGSEGV, SIGBUS, SIGFPE, SIGVTALRM};
 const char* const STOP_NAMES[] = {"the kernel's end", "__syncthreads", "__syncwarp", "a shuffle", "a vote"};
 
 sigjmp_buf escape;
 pthread_t launcher;
-struct sigaction former_actions[3];
+struct sigaction former_actions[TRAP_COUNT];
 Word random_state;
+volatile bool advanced;
 unsigned char lane_orders[ORDERS][LANES + 1];
 std::vector<Warp> warps;
 std::vector<Block> blocks;
@@ -49,7 +51,7 @@ Word& canary_of(Warp& warp, unsigned lane) { return *(Word*)(warp.stacks + lane 
 
 [[noreturn]] void run_lane() {
     run_kernel(launch->arguments);
-    meet(site_of(EXIT, 0), 0);
+    meet(site_of(EXIT, 0));
     __builtin_trap();
 }
 
@@ -60,7 +62,6 @@ void start_block(Block& block) {
     for (unsigned member = 0; member < warps_a_block; member++) {
         Word place = (&block - blocks.data()) * warps_a_block + member;
         Warp& warp = warps[place];
-        warp.first_thread = member * LANES;
         warp.barriers_passed = 0;
         warp.runnable = true;
         warp.block = &block;
@@ -70,31 +71,33 @@ void start_block(Block& block) {
 #ifdef __x86_64__
             top -= 8;  // Where a call would have left its return address.
 #endif
-            warp.contexts[lane] = {top, nullptr, (void*)run_lane};
+            warp.fibers[lane] = {top, nullptr, (void*)run_lane, nullptr, 0, 0, 0, 0, member * LANES + lane};
         }
     }
     // One stack a block is enough to show a wrong estimate, and spares the others a page fault.
     canary_of(warps[(&block - blocks.data()) * warps_a_block], 0) = CANARY;
 }
 
-// Runs every lane up to its next sync point, and returns that site.
-__attribute__((noinline)) unsigned step(Warp& warp) {
-    memcpy(running.published, warp.offered, sizeof warp.offered);
-    if (stop_at(warp.sites[0]) == VOTE) {
-        running.ballot = 0;
-        for (unsigned lane = 0; lane < LANES; lane++) running.ballot |= unsigned(warp.offered[lane]) << lane;
+// Runs every lane up to its next sync point, delivers what they exchange there, and returns that site.
+EMULATOR_INLINE unsigned step(Warp& warp) {
+    Fiber* lanes = warp.fibers;
+    meet(0);
+    advanced = true;
+    unsigned site = lanes[0].site, differing = 0;
+#pragma GCC unroll 32
+    for (unsigned lane = 0; lane < LANES; lane++) {
+        differing |= lanes[lane].site ^ site;
+        lanes[lane].received = lanes[lanes[lane].source].offered;
     }
-    running.successors = lane_orders[random_below(ORDERS)];
-    running.lane = running.successors[SCHEDULER];
-    jump(&warp.contexts[SCHEDULER], &warp.contexts[running.lane]);
-
-    unsigned site = warp.sites[0], differing = 0;
-    for (unsigned lane = 0; lane < LANES; lane++) differing |= warp.sites[lane] ^ site;
     if (differing) {
-        for (running.lane = 0; warp.sites[running.lane] == site;) running.lane++;
-        unsigned other = warp.sites[running.lane];
+        for (current = lanes; current->site == site;) current++;
         fault(nullptr, "the warp diverged: this lane is at %s (line %u) and lane 0 at %s (line %u)",
-              STOP_NAMES[stop_at(other)], line_at(other), STOP_NAMES[stop_at(site)], line_at(site));
+              STOP_NAMES[stop_at(current->site)], line_at(current->site), STOP_NAMES[stop_at(site)], line_at(site));
+    }
+    if (stop_at(site) == VOTE) {
+        Word ballot = 0;
+        for (unsigned lane = 0; lane < LANES; lane++) ballot |= lanes[lane].offered << lane;
+        for (unsigned lane = 0; lane < LANES; lane++) lanes[lane].received = ballot;
     }
     return site;
 }
@@ -103,7 +106,6 @@ void wait_or_exit(Warp& warp, unsigned site) {
     Block& block = *warp.block;
     Warp* members = &warps[(&block - blocks.data()) * warps_a_block];
     warp.runnable = false;
-    running.lane = 0;
     if (stop_at(site) == EXIT) {
         block.live_warps--;
     } else {
@@ -120,7 +122,7 @@ void wait_or_exit(Warp& warp, unsigned site) {
         block.waiting_warps = 0;
         block.barriers_passed++;
         for (unsigned member = 0; member < warps_a_block; member++)
-            members[member].runnable = stop_at(members[member].sites[0]) == SYNCTHREADS;
+            members[member].runnable = stop_at(members[member].fibers[0].site) == SYNCTHREADS;
     }
 }
 
@@ -128,9 +130,11 @@ void wait_or_exit(Warp& warp, unsigned site) {
 // happens elsewhere between a read and the write that follows it as if every warp advanced together.
 void take_turn(Warp& warp) {
     running.warp = &warp;
-    running.first_thread = warp.first_thread;
     running.block = warp.block->index;
     running.shared = warp.block->shared;
+    const unsigned char* successors = lane_orders[random_below(ORDERS)];
+    for (unsigned place = 0; place <= LANES; place++) warp.fibers[place].next = &warp.fibers[successors[place]];
+    current = &warp.fibers[SCHEDULER];
     for (unsigned left = 1 + random_below(2 * launch->turn - 1); left > 0; left--) {
         unsigned site = step(warp);
         if (stop_at(site) == SYNCWARP) warp.barriers_passed++;
@@ -138,7 +142,7 @@ void take_turn(Warp& warp) {
     }
 }
 
-void run_grid() {
+__attribute__((noinline)) void run_grid() {
     random_state = launch->seed;
     draw_lane_orders();
     running.block_size = launch->block_size;
@@ -159,7 +163,12 @@ void run_grid() {
 void on_trap(int number, siginfo_t* info, void*) {
     if (!pthread_equal(pthread_self(), launcher)) {
         // Another thread's crash: it traps again on return, into the handler that it would have had.
-        for (int trap = 0; trap < 3; trap++) sigaction(TRAPS[trap], &former_actions[trap], nullptr);
+        for (int trap = 0; trap < TRAP_COUNT; trap++) sigaction(TRAPS[trap], &former_actions[trap], nullptr);
+        return;
+    }
+    if (number == SIGVTALRM) {
+        if (!advanced) fault(nullptr, "stuck: no sync point or exit for %llu seconds", launch->stuck_seconds);
+        advanced = false;
         return;
     }
     if (number == SIGFPE) fault(nullptr, "integer division by zero");
@@ -190,19 +199,40 @@ struct CatchingTraps {
         action.sa_sigaction = on_trap;
         action.sa_flags = SA_SIGINFO | SA_ONSTACK;
         launcher = pthread_self();
-        for (int trap = 0; trap < 3; trap++) sigaction(TRAPS[trap], &action, &former_actions[trap]);
+        for (int trap = 0; trap < TRAP_COUNT; trap++) sigaction(TRAPS[trap], &action, &former_actions[trap]);
     }
     ~CatchingTraps() {
-        for (int trap = 0; trap < 3; trap++) sigaction(TRAPS[trap], &former_actions[trap], nullptr);
+        for (int trap = 0; trap < TRAP_COUNT; trap++) sigaction(TRAPS[trap], &former_actions[trap], nullptr);
         sigaltstack(&former_stack, nullptr);
+    }
+};
+
+// A loop that probes garbage would otherwise hang its test.
+struct Watchdog {
+    timer_t timer;
+    bool started;
+    Watchdog() {
+        sigevent event = {};
+        event.sigev_notify = SIGEV_THREAD_ID;
+        event.sigev_signo = SIGVTALRM;
+        event._sigev_un._tid = gettid();
+        timespec period = {time_t(launch->stuck_seconds), 0};
+        itimerspec schedule = {period, period};
+        advanced = false;
+        started = timer_create(CLOCK_THREAD_CPUTIME_ID, &event, &timer) == 0;
+        if (started) timer_settime(timer, 0, &schedule, nullptr);
+    }
+    ~Watchdog() {
+        if (started) timer_delete(timer);
     }
 };
 
 }  // namespace
 
 void fault(const void* code, const char* format, ...) {
-    int used = snprintf(launch->fault, sizeof launch->fault, "block %u, thread %u: ", running.block,
-                        running.first_thread + running.lane);
+    Word lane = current - running.warp->fibers;  // No lane at all in the scheduler, or on a trap inside libm.
+    unsigned thread = running.warp->fibers[lane < LANES ? lane : 0].thread;
+    int used = snprintf(launch->fault, sizeof launch->fault, "block %u, thread %u: ", running.block, thread);
     va_list details;
     va_start(details, format);
     vsnprintf(launch->fault + used, sizeof launch->fault - used, format, details);
@@ -218,7 +248,10 @@ EMULATOR_EXPORT void emulator_launch(Launch* described) {
     begin_races();
     FlushingDenormals flushing;
     CatchingTraps catching;
+    Watchdog watchdog;
+    Fiber* volatile callers_register = current;
     if (sigsetjmp(escape, 1) == 0) run_grid();
+    current = callers_register;
 }
 
 }  // namespace emulator

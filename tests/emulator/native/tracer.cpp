@@ -1,9 +1,9 @@
 // The hooks that -fsanitize=thread and -fsanitize=undefined call, in place of those sanitisers' libraries.
 // They check every access against the live allocations, and note exactly which bytes a kernel reads and writes.
+#include "launch.h"
+
 #include <algorithm>
 #include <vector>
-
-#include "launch.h"
 
 namespace emulator {
 namespace {

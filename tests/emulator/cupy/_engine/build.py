@@ -18,7 +18,14 @@ SOURCE_NAME = "module.cu"
 
 _COMMON = ["-std=c++17", "-fPIC", "-fvisibility=hidden", "-fno-stack-protector", "-U_FORTIFY_SOURCE", f"-I{NATIVE}"]
 # Nothing is contracted or reordered, so that the plain and the checked build agree to the bit.
-_KERNEL = ["-ffp-contract=off", "-fno-strict-aliasing", "-fno-math-errno", "-fno-exceptions", "-Werror=return-type"]
+_KERNEL = [
+    "-ffp-contract=off",
+    "-fno-strict-aliasing",
+    "-fno-math-errno",
+    "-fno-finite-loops",
+    "-fno-exceptions",
+    "-Werror=return-type",
+]
 _PLAIN = ["-O2", "-fwrapv"]
 _CHECKED = [
     "-O1",
@@ -27,13 +34,14 @@ _CHECKED = [
     "--param=tsan-instrument-func-entry-exit=0",
 ]
 _DYNAMIC_SHARED = re.compile(r"extern\s+__shared__\s+([\w ]+?)\s+(\w+)\s*\[\s*\]\s*;")
+_PREFETCH = re.compile(r'asm(?:\s+volatile)?\s*\(\s*"prefetch\.[^"]*"')
 _KERNEL_HEAD = re.compile(r'extern\s+"C"\s+__global__\s+void\s+(?:__launch_bounds__\s*\(([^{;]*?)\)\s*)?(\w+)\s*\(')
 
 
 @cache
 def _processor_flags():
     if platform.machine() != "x86_64":
-        return []
+        return ["-mbranch-protection=none"]
     features = set(Path("/proc/cpuinfo").read_text().split())
     return ["-fcf-protection=none", *(["-mavx2", "-mfma"] if {"avx2", "fma"} <= features else [])]
 
@@ -77,7 +85,7 @@ def _for_host(code):
     """The text behind the dialect's header, with its lines numbered as they were."""
     arrays = {name: element for element, name in _DYNAMIC_SHARED.findall(code)}
     macros = "".join(f"#define {name} (({element}*)emulator::shared_memory())\n" for name, element in arrays.items())
-    body = _DYNAMIC_SHARED.sub("", code)
+    body = _PREFETCH.sub('EMULATOR_IGNORED(""', _DYNAMIC_SHARED.sub("", code))
     return f'#include "dialect.h"\n#include "entry.h"\n{macros}#line 1 "{SOURCE_NAME}"\n{body}\n'
 
 

@@ -26,7 +26,7 @@ class _Launch(ctypes.Structure):
 
     _fields_ = (
         ("arguments", _Pointer),
-        *((name, _Word) for name in ("grid_size", "block_size", "resident_blocks", "turn", "seed")),
+        *((name, _Word) for name in ("grid_size", "block_size", "resident_blocks", "turn", "seed", "stuck_seconds")),
         *((name, _Word) for name in ("stacks", "stack_bytes", "shared", "shared_bytes", "shared_stride")),
         *((name, _Word) for name in ("allocations", "allocation_count", "find_races", "fault_code")),
         ("fault", ctypes.c_char * 512),
@@ -135,6 +135,7 @@ class Launch(Work):
             resident_blocks=resident,
             turn=settings.turn,
             seed=settings.seed,
+            stuck_seconds=settings.stuck_seconds,
             stacks=_room("stacks", resident * self.block_size * library.stack_bytes),
             stack_bytes=library.stack_bytes,
             shared=_room("shared", resident * shared_stride),

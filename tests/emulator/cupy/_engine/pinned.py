@@ -20,8 +20,10 @@ class PinnedBuffer:
         pages.spoil(self.start, size)
         self.host = pages.view(self.start, (size,))
         self.forget_work()
+        self.predates_reset = False
 
     def forget_work(self):
+        self.predates_reset = True
         self._kept = pages.untouched(self.size, np.uint8)
         self._copies = pages.untouched(self.size, np.uint16)  # How many pending copies cover each byte.
         self._downloads = pages.untouched(self.size, np.uint16)

@@ -91,7 +91,9 @@ def freeHost(ptr):
         buffer = machine.pinned.find(ptr)
         if not buffer or buffer.start != ptr:
             raise CUDARuntimeError(errors.INVALID_VALUE)
-        now.timeline.finish(now.thread.device)
+        # Collecting what an earlier test left behind must not stand in for a wait that this one has dropped.
+        if buffer.claims or buffer.snapshots or not buffer.predates_reset:
+            now.timeline.finish(now.thread.device)
         if buffer.claims or buffer.snapshots:
             raise emulator.fault("pinned memory is freed while another device's work on it is pending")
         machine.pinned.remove(buffer)

@@ -1,0 +1,24 @@
+"""Compiles each [text, options] to a cubin with NVRTC, which needs no driver. Answers with its size and the log."""
+
+import json
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+from cupy.cuda import nvrtc
+
+
+def compiled(job):
+    text, options = job
+    program = nvrtc.createProgram(text, "module.cu", [], [])
+    # A hit in NVRTC's own cache would leave the assembler's report out of the log.
+    uncached = ["--no-cache"] if nvrtc.getVersion() >= (12, 9) else []
+    try:
+        nvrtc.compileProgram(program, [*options, *uncached])
+        size = len(nvrtc.getCUBIN(program))
+    except nvrtc.NVRTCError:
+        size = 0
+    return size, nvrtc.getProgramLog(program)
+
+
+with ThreadPoolExecutor(2) as pool:
+    json.dump(list(pool.map(compiled, json.load(sys.stdin))), sys.stdout)
