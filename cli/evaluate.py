@@ -38,14 +38,15 @@ def evaluate(
     per_relation: Annotated[bool, _edges("--per-relation", help="Add each relation's figures.")] = False,
     sample: Annotated[int | None, _edges(metavar="N", min=1, help="Rank among N random nodes, not all.")] = None,
     seed: Annotated[int | None, _edges(metavar="N", min=0, help="Of --sample. Default: 0.")] = None,
+    device: Annotated[str | None, _edges(help="Rank on cpu (the default), cuda or cuda:N.")] = None,
     **reading: Any,
 ) -> None:
     """Score a model by how well it predicts labels (Micro- and Macro-F1) or edges (MRR, Hits and AUC)."""
     from nbgraph.api.evaluation import evaluate_edges, evaluate_labels
     from nbgraph.api.opening import opened
 
-    asked = {"raw": raw or None, "per_relation": per_relation or None, "sample": sample, "seed": seed, **reading}
-    ranking = {name: value for name, value in asked.items() if value is not None}
+    asked = {"raw": raw or None, "per_relation": per_relation or None, "sample": sample, "seed": seed, "device": device}
+    ranking = {name: value for name, value in (asked | reading).items() if value is not None}
     if labels is not None and edges is None:
         _refuse({"filter": filters or None, **ranking}, "--edges")
         share = 0.5 if train_share is None else train_share

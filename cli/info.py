@@ -8,7 +8,7 @@ import typer
 import nbgraph
 from nbgraph.cli.flags import READING, Json, with_options
 from nbgraph.cli.printing import print_facts
-from nbgraph.errors import OptionError
+from nbgraph.errors import DeviceError, OptionError
 from nbgraph.options.declare import declared, flag
 from nbgraph.options.training import Options
 
@@ -39,14 +39,22 @@ def info(
 
 
 def _machine() -> dict[str, Any]:
+    from nbgraph import devices
     from nbgraph.cpu.device import Cpu
     from nbgraph.machine import cpu_name, size_text, usable_cores, usable_memory
 
+    gpus, trouble = {}, {}
+    try:
+        gpus = devices.list_gpus() if devices.has_driver() else {}
+    except DeviceError as error:
+        trouble = {"cuda": str(error)}
     return {
         "version": nbgraph.__version__,
         "cpu": cpu_name(),
         "instructions": Cpu.instructions,
         "cores": usable_cores(),
         "memory": size_text(usable_memory()),
-        "devices": [Cpu.name],
+        "devices": [Cpu.name, *gpus],
+        **gpus,
+        **trouble,
     }

@@ -39,6 +39,13 @@ def gather(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return gathered
 
 
+def normalize(rows: np.ndarray) -> None:
+    """Scale each row to length 1. A row of zeros stays."""
+    for part in paced(rows):
+        lengths = np.sqrt(np.einsum("ij,ij->i", rows[part], rows[part]))
+        rows[part] /= np.where(lengths > 0, lengths, 1)[:, None]
+
+
 def column(values: Any, label: str) -> np.ndarray:
     """One value an edge. A list stays as objects, for NumPy would turn [1, nan] or [1, "a"] into something else."""
     if np.ma.is_masked(values):

@@ -52,11 +52,11 @@ class _Budget:
 _current: ContextVar[_Budget | None] = ContextVar("budget", default=None)
 
 
-def parse_size(text: str) -> int:
+def parse_size(text: str, flag: str = "--memory") -> int:
     """4G and 4GB are powers of 1000, 4Gi and 4GiB of 1024."""
     match = re.fullmatch(r"(\d{1,20}(?:\.\d*)?|\.\d+) *(?:([kmgt])(i?))?b?", text.strip().lower())
     if not match or not float(match[1]):
-        raise OptionError(f"--memory must be a size such as 400M or 4G, not {text!r}.")
+        raise OptionError(f"{flag} must be a size such as 400M or 4G, not {text!r}.")
     return int(float(match[1]) * (1024 if match[3] else 1000) ** (" kmgt".index(match[2] or " ")))
 
 

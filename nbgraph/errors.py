@@ -30,6 +30,10 @@ class MissingPackageError(NbgraphError, ImportError):
     """An optional dependency is not installed."""
 
 
+class DeviceError(NbgraphError, RuntimeError):
+    """A GPU or a cluster cannot be used."""
+
+
 class UnknownNameError(NbgraphError, KeyError):
     """No node, type or relation has this name."""
 

@@ -4,7 +4,7 @@ An epoch is some sweeps, each of which visits every bucket once and trains its s
 """
 
 from collections.abc import Iterator
-from itertools import count, product
+from itertools import accumulate, chain, count, pairwise, product
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from nbgraph.tables import RESIDENT
 
 Bucket = tuple[int, int]
+_GROUPS_HELD = 3  # two in use, and the next arriving
 
 
 class Stage(NamedTuple):
@@ -22,23 +23,65 @@ class Stage(NamedTuple):
     buckets: tuple[Bucket, ...]
     start: float  # the share of the epoch before it
     share: float
+    next_parts: tuple[int, ...] = ()  # to fetch meanwhile
+    staged: tuple[int, ...] = ()  # the partitions to have in the host's memory, of which a GPU holds `parts`
+    next_staged: tuple[int, ...] = ()
+
+    def without_parts(self) -> "Stage":
+        """For trainers that share its work items, and so may hold no partition."""
+        return Stage(self.sweep, (), self.buckets, self.start, self.share)
 
 
-def epochs(partitions: int, slots: int, sweeps: int, order: str, seed: int) -> Iterator[list[Stage]]:
+def epochs(
+    partitions: int, slots: int, sweeps: int, order: str, seed: int, device_slots: int | None = None
+) -> Iterator[list[Stage]]:
     """Each epoch's stages, without end. Partitions are relabelled at random for each sweep, except that a sweep
     begins with those that the last one left in the buffer.
     """
     visits: list[list[Bucket]] = [[(RESIDENT, RESIDENT)]]
     for epoch in count():
-        stages, done, random = [], 0, np.random.default_rng([seed, epoch])
+        stages, done, random, sizes = [], 0, np.random.default_rng([seed, epoch]), [1]
         for sweep in range(sweeps):
             if partitions > 1:
-                visits = _relabelled(sweep_order(order, partitions, slots, random), visits[-1], partitions, random)
-            for buckets in [[], *visits]:
-                shares = (number / (sweeps * partitions**2) for number in (done, len(buckets)))
-                stages.append(Stage(sweep, _parts(buckets or visits[0]), tuple(buckets), *shares))
-                done += len(buckets)
+                nests = nested_order(order, partitions, slots, device_slots or slots, random)
+                visits = _relabelled(list(chain(*nests)), visits[-1], partitions, random)
+                sizes = list(map(len, nests))
+            for first, last in pairwise(accumulate(sizes, initial=0)):
+                staged = _parts(list(chain(*visits[first:last])))
+                for buckets in [list[Bucket]()] * (first == 0) + visits[first:last]:
+                    start, share = (number / (sweeps * partitions**2) for number in (done, len(buckets)))
+                    stages.append(Stage(sweep, _parts(buckets or visits[0]), tuple(buckets), start, share, (), staged))
+                    done += len(buckets)
+        for number in reversed(range(len(stages) - 1)):
+            stage, following = stages[number : number + 2]
+            staged = following.next_staged if following.staged == stage.staged else following.staged
+            stages[number] = stage._replace(next_parts=following.parts, next_staged=staged)
         yield stages
+
+
+def nested_order(
+    order: str, partitions: int, slots: int, device_slots: int, random: np.random.Generator
+) -> list[list[list[Bucket]]]:
+    """A sweep's visits, in runs whose partitions are in the host's memory together.
+
+    If the host has more slots than the device, the disk swaps groups of partitions as if each were one, and each
+    bucket of groups is split into buckets that fit the device.
+    """
+    if device_slots >= slots:
+        return [[visit] for visit in sweep_order(order, partitions, slots, random)]
+    if slots >= partitions:
+        return [sweep_order(order, partitions, device_slots, random)]
+    size = max(1, slots // _GROUPS_HELD)
+    nests = []
+    for outer in sweep_order(order, -(-partitions // size), slots // size, random):
+        parts = [part for part in range(1, partitions + 1) if -(-part // size) in _parts(outer)]
+        inner = [
+            [(parts[i - 1], parts[j - 1]) for i, j in visit]
+            for visit in sweep_order(order, len(parts), device_slots, random)
+        ]
+        wanted = ([(i, j) for i, j in visit if (-(-i // size), -(-j // size)) in outer] for visit in inner)
+        nests.append(list(filter(None, wanted)))
+    return nests
 
 
 def sweep_order(order: str, partitions: int, slots: int, random: np.random.Generator) -> list[list[Bucket]]:
@@ -82,13 +125,13 @@ def _chained(buckets: list[Bucket]) -> list[Bucket]:
     for bucket in buckets:
         for part in bucket:
             touching[part].append(bucket)
-    chain = [left.popitem()[0]]
+    chained = [left.popitem()[0]]
     while left:
-        i, j = chain[-1]
+        i, j = chained[-1]
         near = (bucket for bucket in [(j, i), *touching[i], *touching[j]] if bucket in left)
-        chain.append(next(near, None) or next(iter(left)))
-        del left[chain[-1]]
-    return chain
+        chained.append(next(near, None) or next(iter(left)))
+        del left[chained[-1]]
+    return chained
 
 
 def _relabelled(

@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +11,11 @@ settings.register_profile(
     "quick", derandomize=True, deadline=None, max_examples=60, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("quick")
+
+ON_HARDWARE = os.environ.get("NBGRAPH_GPU") == "hardware"
+EMULATOR = Path(__file__).parent / "emulator"
+if not ON_HARDWARE:
+    sys.path.insert(0, str(EMULATOR))
 
 DATA = Path(os.environ.get("NBGRAPH_DATA", Path(__file__).parents[2] / "shared" / "data")).resolve()
 
@@ -32,6 +38,50 @@ def inputs(data):
     """The folder of real edge lists, which lies beside the graphs."""
     need((data.parent / "inputs").is_dir(), "the folder inputs beside NBGRAPH_DATA")
     return data.parent / "inputs"
+
+
+@pytest.fixture(autouse=True)
+def no_gpu_unless_asked(monkeypatch):
+    """So that `--device auto` is the CPU on any machine."""
+    monkeypatch.setattr("nbgraph.devices.has_driver", lambda: False)
+
+
+@pytest.fixture
+def emulator():
+    """The controls of an emulated machine, which must show no fault by the end."""
+    if ON_HARDWARE:
+        pytest.skip("needs the emulated GPU")
+    need(shutil.which("g++"), "g++")
+    from cupy import emulator
+
+    emulator.reset(devices=2)
+    yield emulator
+    emulator.finish()
+    assert not emulator.faults
+
+
+@pytest.fixture
+def cuda(request):
+    """Make `device="cuda"` work: on hardware, or else emulated."""
+    if not ON_HARDWARE:
+        request.getfixturevalue("emulator")
+
+
+@pytest.fixture
+def gpu(cuda, request):
+    """When emulated, every access is checked."""
+    from nbgraph.devices import open_gpu
+
+    if not ON_HARDWARE:
+        request.getfixturevalue("emulator").reset(checked=True)
+    return open_gpu(0)
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+def device(request):
+    from nbgraph.cpu.device import Cpu
+
+    return Cpu() if request.param == "cpu" else request.getfixturevalue("gpu")
 
 
 @pytest.fixture

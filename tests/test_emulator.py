@@ -553,7 +553,7 @@ def multiply(left, right, out, *, transposed=(False, False), beta=0, compute=cub
         for array, leading in ((left, lda), (right, None), (out, None))
     ]
     cublas.gemmStridedBatchedEx(
-        cupy.cuda.get_cublas_handle(),
+        cublas.create(),
         *(cublas.CUBLAS_OP_T if flag else cublas.CUBLAS_OP_N for flag in transposed),
         *(m, n, left.shape[2 if transposed[0] else 1], address(scalars), *described[0], *described[1]),
         *(address(scalars[1:]), *described[2], batch, compute, cublas.CUBLAS_GEMM_DEFAULT),

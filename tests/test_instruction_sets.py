@@ -30,7 +30,7 @@ def kernel_tests(shape, *selection, **variables):
     script = (
         "import sys, pytest, nbgraph.cpu.simd as simd\n"
         f"simd.LANES, simd.REGISTERS = {shape}\n"
-        "sys.exit(pytest.main(['-q', '-x', '-p', 'no:cacheprovider', *sys.argv[1:]]))"
+        "sys.exit(pytest.main(['-q', '-x', '-m', 'not cuda', '-p', 'no:cacheprovider', *sys.argv[1:]]))"
     )
     assert " passed" in python("-c", script, *selection, **variables)
 

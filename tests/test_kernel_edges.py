@@ -14,9 +14,7 @@ from scipy.special import logsumexp
 from nbgraph import Graph, schedule
 from nbgraph.budget import limited
 from nbgraph.cpu import chunks, matmul
-from nbgraph.cpu.device import Cpu
-from nbgraph.cpu.entities import decay
-from nbgraph.cpu.memory import padded, zeros
+from nbgraph.cpu.memory import padded
 from nbgraph.cpu.optimizers import OPTIMIZERS, new_rows
 from nbgraph.objectives.edge_plan import EdgePiles
 from nbgraph.objectives.edges import EdgeScoring
@@ -24,6 +22,7 @@ from nbgraph.objectives.entities import as_trained, bags_of, type_sizes
 from nbgraph.options.resolve import resolve
 from nbgraph.options.training import COMPARATORS, LOSSES, OPERATORS
 from nbgraph.tables import Layout
+from nbgraph.training.shards import InPlace
 
 RATE = 2.0**-13  # small enough that the order of the updates does not matter
 
@@ -149,7 +148,7 @@ def cubes(operator, x):
     return np.sum(np.abs(x.copy().view(complex) if operator in ("complex_diagonal", "rotation") else x) ** 3)
 
 
-def twin(graph, options, objective, nodes, relations, shifts):
+def twin(graph, options, learner, nodes, relations, shifts):
     """An epoch's loss, N3 penalty and violators, edge by edge."""
     offsets, members = bags_of(graph, options)
 
@@ -160,12 +159,12 @@ def twin(graph, options, objective, nodes, relations, shifts):
 
     vectors = [vector(node) for node in range(len(nodes))]
     loss = penalty = violators = 0
-    for turn, (group, *ends, kinds, weights) in enumerate(chunks_of(objective._plan, objective._order_key)):
+    for turn, (group, *ends, kinds, weights) in enumerate(chunks_of(learner._plan, learner._order_key)):
         for end in (0, 1):
             first, count, key = (
                 group[chunks.FIRST_ROW + end],
                 group[chunks.ROWS + end],
-                twins.bits(objective._key, 2 * turn + end),
+                twins.bits(learner._key, 2 * turn + end),
             )
             drawn = (
                 range(count)
@@ -203,7 +202,7 @@ def twin(graph, options, objective, nodes, relations, shifts):
     return loss, penalty, violators
 
 
-def check_one_epoch(graph, **given):
+def check_one_epoch(device, graph, **given):
     given = {
         "method": "complex",
         "dim": 6,
@@ -215,20 +214,24 @@ def check_one_epoch(graph, **given):
     } | given
     options = resolve(given | {"relation_lr": given["lr"]})
     graph = as_trained(graph, options)
-    objective = EdgeScoring(graph, options, Cpu())
-    objective.start({"nodes": new_rows(graph.node_count, options.dim, 0)}, objective.layout(1), 1)
-    parameters, random = objective._parameters, np.random.default_rng(1)
-    tables = [parameters.entities.rows.values, parameters.relations.values, parameters.shifts.values]
-    for table in tables:
-        table[:] = random.normal(size=table.shape) / options.dim**0.25
-        table.reshape(-1, padded(options.dim))[:, options.dim :] = 0
-    before = [table.astype(float) for table in tables]
-    items, worker = objective.begin(0, first_epoch()[0], {0: 0}), objective.new_worker()
-    tallies = [worker(item, 1.0) for item in range(items)]
-    tally = sum(tallies[1:], tallies[0])
+    objective, random, stage = EdgeScoring(graph, options), np.random.default_rng(1), first_epoch()[0]
+    objective.prepare(objective.layout(1), 1)
+    shapes = {"nodes": (graph.node_count, options.dim), **objective.shared_shapes}
+    first = {name: new_rows(*shape, OPTIMIZERS["sgd"]) for name, shape in shapes.items()}
+    for rows in first.values():
+        rows.values[:] = random.normal(size=rows.values.shape) / options.dim**0.25
+        rows.values.reshape(-1, padded(options.dim))[:, options.dim :] = 0
+    before, nodes = [rows.values.astype(float) for rows in first.values()], {"nodes": device.put(first.pop("nodes"))}
+    shared = InPlace(device, first, nodes)
+    shared.fetch()
+    learner = objective.learner(device, nodes, shared)
+    learner.begin(0, stage, {0: 0})
+    tally = learner.new_worker()(range(objective.count_items(0, stage)), 1.0)
+    shared.store()
+    tables = [device.get(nodes["nodes"].values), *(rows.values for rows in first.values())]
 
     def expected(nodes, relations, shifts):
-        return twin(graph, options, objective, nodes[:, : options.dim], relations, shifts[:, : options.dim])
+        return twin(graph, options, learner, nodes[:, : options.dim], relations, shifts[:, : options.dim])
 
     assert (tally.loss, tally.regularizer) == pytest.approx(expected(*before)[:2], rel=0.01)
     assert tally.violators == pytest.approx(expected(*before)[2], abs=1, rel=0.01)
@@ -256,19 +259,19 @@ def triples(count=7, nodes=9):
 
 @pytest.mark.parametrize("reciprocal", [True, False])
 @pytest.mark.parametrize("operator", OPERATORS)
-def test_operators(operator, reciprocal):
-    check_one_epoch(triples(), operator=operator, reciprocal=reciprocal, n3=0.1, batch_negatives=3)
+def test_operators(device, operator, reciprocal):
+    check_one_epoch(device, triples(), operator=operator, reciprocal=reciprocal, n3=0.1, batch_negatives=3)
 
 
 @pytest.mark.parametrize("bias", [False, True])
 @pytest.mark.parametrize("loss", LOSSES)
 @pytest.mark.parametrize("comparator", COMPARATORS)
-def test_comparators_and_losses(comparator, loss, bias):
-    check_one_epoch(triples(), comparator=comparator, loss=loss, bias=bias, n3=0, batch_negatives=4 * bias)
+def test_comparators_and_losses(device, comparator, loss, bias):
+    check_one_epoch(device, triples(), comparator=comparator, loss=loss, bias=bias, n3=0, batch_negatives=4 * bias)
 
 
 @pytest.mark.parametrize("negatives", [{"negatives": "all"}, {"negatives": 0, "batch_negatives": 3}, {"negatives": 4}])
-def test_types_bags_and_global_vectors(negatives):
+def test_types_bags_and_global_vectors(device, negatives):
     sources, relations = ["red shoe", "shoe", "red hat box", "hat", "1", "2"], ["finds"] * 4 + ["resembles"] * 2
     graph = Graph.from_edges(sources, ["1", "1", "2", "3", "3", "1"], relations=relations)
     table = {
@@ -276,7 +279,13 @@ def test_types_bags_and_global_vectors(negatives):
         "resembles": {"source": "item", "target": "item", "operator": "affine"},
     }
     check_one_epoch(
-        graph, relations=table, entities={"query": {"featurized": True}}, global_vector=True, n3=0.1, **negatives
+        device,
+        graph,
+        relations=table,
+        entities={"query": {"featurized": True}},
+        global_vector=True,
+        n3=0.1,
+        **negatives,
     )
 
 
@@ -284,7 +293,7 @@ def test_types_bags_and_global_vectors(negatives):
 @given(
     st.fixed_dictionaries(
         {
-            "dim": st.sampled_from([2, 16, 34, 100]),
+            "dim": st.sampled_from([2, 16, 34, 100, 134]),
             "operator": st.sampled_from(OPERATORS),
             "comparator": st.sampled_from(["dot", "cos", "squared_l2"]),
             "reciprocal": st.booleans(),
@@ -293,22 +302,10 @@ def test_types_bags_and_global_vectors(negatives):
         }
     )
 )
-def test_any_shape(options):
-    check_one_epoch(triples(19, 40), n3=0, **options)
+def test_any_shape(device, options):
+    check_one_epoch(device, triples(19, 40), n3=0, **options)
 
 
-def test_negatives_beyond_one_block():
+def test_negatives_beyond_one_block(device):
     rate = 8 * RATE  # each negative's share is small, and must not be lost to rounding
-    check_one_epoch(triples(3, 40), lr=rate, negatives=230, batch_negatives=3, comparator="l2", bias=True, n3=0)
-
-
-@pytest.mark.parametrize("optimizer", OPTIMIZERS)
-def test_decay_matches_its_twin(optimizer):
-    rows = new_rows(4, 5, OPTIMIZERS[optimizer])
-    rows.values[:, :5] = table = np.random.default_rng(0).normal(size=(4, 5))
-    stepper = twins.Optimizer(optimizer, table)
-    for _ in range(3):
-        assert decay(rows, 0.3, 0.1, zeros(1, 16)) == pytest.approx(0.3 * np.sum(table**2), rel=1e-4)
-        for row, gradient in enumerate(twins.slopes(lambda: 0.3 * np.sum(table**2), table)):
-            stepper.step(row, -gradient, 1, 0.1)
-    np.testing.assert_allclose(rows.values[:, :5], table, atol=1e-5)
+    check_one_epoch(device, triples(3, 40), lr=rate, negatives=230, batch_negatives=3, comparator="l2", bias=True, n3=0)

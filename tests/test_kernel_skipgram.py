@@ -10,13 +10,12 @@ from hypothesis import strategies as st
 from scipy.special import expit
 
 from nbgraph.cpu.optimizers import OPTIMIZERS, new_rows
-from nbgraph.cpu.pairs import PairTrainer, pour_pairs
 from nbgraph.cpu.random import alias_tables, subkey
 from nbgraph.cpu.simd import address_of, load, store
-from nbgraph.cpu.skipgram import SkipGramTrainer
 from nbgraph.cpu.vector_math import exp_negative, sigmoid_and_softplus
 from nbgraph.cpu.walks import STOPPED
 from nbgraph.cpu.window import Settings
+from nbgraph.tables import Layout
 
 NODES, KEY = 12, 77
 NOISE = alias_tables(np.arange(1, NODES + 1, dtype=np.float32))
@@ -50,7 +49,8 @@ def batches(walks, noise, settings):
             return node
 
         windows = []
-        for step, (walk, place) in enumerate(np.argwhere(batch != STOPPED).tolist()):
+        for walk, place in np.argwhere(batch != STOPPED).tolist():
+            step = walk * length + place
             random = twins.bits(twins.bits(KEY, 1), (first + walk) * length + place)
             reach = 1 + twins.below(random, settings.window) if settings.shrink_window else settings.window
             contexts = [
@@ -104,32 +104,58 @@ def twin(vertex, context, all_batches, settings, optimizer, rate):
                 stepper.step(row, push[row], used[row], rate)
 
 
-def random_rows(dim, optimizer, seed):
+def random_rows(device, dim, optimizer, seed):
     rows = new_rows(NODES, dim, OPTIMIZERS[optimizer])
     rows.values[:, :dim] = np.random.default_rng(seed).normal(size=(NODES, dim)) / dim**0.25
-    return rows, rows.values[:, :dim].astype(float)
+    return device.put(rows), rows.values[:, :dim].astype(float)
+
+
+def train(device, vertex, context, noise, settings, rate):
+    """A batch at a time. Returns the loss and the weight."""
+    noise = device.put(NOISE[:0] if noise is None else noise)
+    trainer = device.SkipGramTrainer(vertex, context, noise, settings, WALKS.shape[1], settings.batch_size)
+    trainer.train(device.put(WALKS), KEY, rate)
+    return trainer.take_totals()
+
+
+def assert_moved_alike(device, tables, before, expected, share):
+    for rows, start, end in zip(tables, before, expected, strict=True):
+        moved = twins.values(device, rows) - start
+        np.testing.assert_allclose(moved, end - start, atol=share * np.abs(end - start).max() + 1e-6)
+
+
+def check_against_twin(device, optimizer, settings, dim, from_batch=False, one_table=False):
+    vertex, slow_vertex = random_rows(device, dim, optimizer, 1)
+    tied = one_table and optimizer == "sgd"
+    context, slow_context = (vertex, slow_vertex) if tied else random_rows(device, dim, optimizer, 2)
+    noise, before = None if from_batch else NOISE, (slow_vertex.copy(), slow_context.copy())
+    # On a GPU plain SGD sees a row's change later than its twin does, which only a small step hides.
+    in_order = optimizer != "sgd" or device.on_host
+    rate = 0.01 if in_order else 5e-5
+    train(device, vertex, context, noise, settings, rate)
+    twin(slow_vertex, slow_context, batches(WALKS, noise, settings), settings, optimizer, rate)
+    assert_moved_alike(device, (vertex, context), before, (slow_vertex, slow_context), 0.02)
+    for rows, expected in [(vertex, slow_vertex), (context, slow_context)] if in_order else []:
+        np.testing.assert_allclose(twins.values(device, rows), expected, atol=2e-4 if optimizer == "adam" else 3e-5)
 
 
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)
 @given(settings, st.sampled_from([1, 7, 16, 33, 100, 128, 150]), st.booleans(), st.booleans())
-def test_kernel_matches_its_twin(optimizer, settings, dim, from_batch, one_table):
-    vertex, slow_vertex = random_rows(dim, optimizer, 1)
-    tied = one_table and optimizer == "sgd"
-    context, slow_context = (vertex, slow_vertex) if tied else random_rows(dim, optimizer, 2)
-    noise = None if from_batch else NOISE
-    SkipGramTrainer(vertex, context, noise, settings, WALKS.shape[1]).train(WALKS, KEY, 0.01)
-    twin(slow_vertex, slow_context, batches(WALKS, noise, settings), settings, optimizer, 0.01)
-    for rows, expected in [(vertex, slow_vertex), (context, slow_context)]:
-        np.testing.assert_allclose(rows.values[:, :dim], expected, atol=2e-4 if optimizer == "adam" else 3e-5)
-        assert not rows.values[:, dim:].any()
+def test_kernel_matches_its_twin(device, optimizer, settings, dim, from_batch, one_table):
+    check_against_twin(device, optimizer, settings, dim, from_batch, one_table)
+
+
+@pytest.mark.parametrize(("dim", "negatives"), [(300, 5), (700, 3), (5000, 2), (20, 70)])
+def test_a_window_of_any_size(device, dim, negatives):
+    check_against_twin(device, "sgd-mean", Settings(5, False, 0.0, True, negatives, 0.2, 0.0, 4), dim)
 
 
 @pytest.mark.parametrize("laplacian", [0.0, 0.5])
-def test_a_small_step_follows_the_gradient_of_the_textbook_loss(laplacian):
+def test_a_small_step_follows_the_gradient_of_the_textbook_loss(device, laplacian):
     settings = Settings(3, True, 0.2, True, 4, 0.7, laplacian, 4)
-    (vertex, slow_vertex), (context, slow_context) = random_rows(5, "sgd", 1), random_rows(5, "sgd", 2)
+    (vertex, slow_vertex), (context, slow_context) = (random_rows(device, 5, "sgd", seed) for seed in (1, 2))
     (windows,) = batches(WALKS, NOISE, settings)
-    loss, pairs = SkipGramTrainer(vertex, context, NOISE, settings, WALKS.shape[1]).train(WALKS, KEY, 1e-4)
+    loss, pairs = train(device, vertex, context, NOISE, settings, 1e-4)
 
     def expected():
         return textbook_loss(slow_vertex, slow_context, windows, settings)
@@ -138,60 +164,71 @@ def test_a_small_step_follows_the_gradient_of_the_textbook_loss(laplacian):
     assert pairs == pytest.approx(sum(weight for _, contexts, _ in windows for _, weight in contexts))
     for rows, before in [(vertex, slow_vertex), (context, slow_context)]:
         np.testing.assert_allclose(
-            (before - rows.values[:, :5]) / 1e-4, twins.slopes(expected, before), rtol=0.01, atol=0.02
+            (before - twins.values(device, rows)) / 1e-4, twins.slopes(expected, before), rtol=0.01, atol=0.02
         )
 
 
-@given(settings)
-def test_pairs_are_poured_into_their_buckets(settings):
-    parts, rows = np.where(WALKS == STOPPED, 0, 1 + WALKS % 3).astype(int), (WALKS // 3).astype(int)
-    pairs, offsets = np.zeros((400, 2), np.int32), np.ones(11, int)
-    pour_pairs(parts, rows, 3, settings, subkey(KEY, 1), pairs, offsets)
+def check_pouring(device, settings):
+    layout, rooms, offsets = Layout(5, [NODES], [False]), np.zeros((2, 400, 2), np.int32), np.ones((2, 27), int)
+    twice, segments = device.put(np.vstack([WALKS, WALKS])), list(zip(rooms, offsets, strict=True))
+    device.Pourer(layout, settings, len(WALKS)).pour(twice, [subkey(KEY, 1)] * 2, segments)
+    _, parts, rows = layout.locate(np.arange(NODES))
     expected = [
         (centre, node)
         for batch in batches(WALKS, NOISE, settings)
         for centre, contexts, _ in batch
         for node, _ in contexts
     ]
-    for number, bucket in enumerate(np.ndindex(3, 3)):
-        poured = pairs[offsets[number] : offsets[number + 1]] * 3 + bucket
-        assert poured.tolist() == [[a, b] for a, b in expected if (a % 3, b % 3) == bucket]
+    for (pairs, starts), (number, (i, j)) in itertools.product(segments, enumerate(np.ndindex(5, 5))):
+        wanted = [[rows[a], rows[b]] for a, b in expected if (parts[a], parts[b]) == (i + 1, j + 1)]
+        assert sorted(pairs[starts[number] : starts[number + 1]].tolist()) == sorted(wanted)
 
 
-@pytest.mark.parametrize("optimizer", ["sgd", "adagrad"])
-@given(settings, st.booleans())
-def test_pair_kernel_matches_its_twin(optimizer, settings, from_batch):
+@given(settings)
+def test_pairs_are_poured_into_their_buckets(device, settings):
+    check_pouring(device, settings)
+
+
+def check_pairs(device, optimizer, settings, from_batch=False):
     pairs = np.random.default_rng(0).integers([3, NODES], size=(40, 2)).astype(np.int32)
-    (vertex, slow_vertex), (context, slow_context) = random_rows(20, optimizer, 1), random_rows(20, optimizer, 2)
+    (vertex, slow_vertex), (context, slow_context) = (random_rows(device, 20, optimizer, seed) for seed in (1, 2))
+    trainer = device.PairTrainer(vertex, settings, 2.5, 15, 1)
 
     def negative(slot):
         random = twins.bits(twins.bits(KEY, 0), slot)
         return pairs[twins.below(random, 40), 1] if from_batch else twins.draw(NOISE, random)
 
-    all_batches, at, meetings = [], 0, 0
+    all_batches, at = [], 0
     for batch in np.split(pairs, [15, 30]):
         all_batches.append([])
-        for centre, run in itertools.groupby(batch.tolist(), lambda pair: pair[0]):
+        meetings, runs = (
+            at,
+            itertools.groupby(batch.tolist(), (lambda pair: pair[0]) if trainer.longest_run > 1 else id),
+        )
+        for _, (*run,) in runs:
             contexts = [(node, 1) for _, node in run]
             at += len(contexts)
             meets = twins.bits(twins.bits(KEY, 1), at) % 2**53 / 2**53 < len(contexts) / 2.5
             negatives = [negative(meetings * settings.negatives // 2 + i) for i in range(settings.negatives * meets)]
-            all_batches[-1].append((centre, contexts, negatives, 2.5))
+            all_batches[-1].append((run[0][0], contexts, negatives, 2.5))
             meetings += meets
-    PairTrainer(vertex, settings, 2.5, 15).train(pairs, vertex, context, NOISE[:0] if from_batch else NOISE, KEY, 1e-3)
+    trainer.train(pairs, vertex, context, device.put(NOISE[:0] if from_batch else NOISE), KEY, 3e-4)
+    assert trainer.take_totals()[0] > 0
     before = slow_vertex.copy(), slow_context.copy()
-    twin(slow_vertex, slow_context, all_batches, settings, optimizer, 1e-3)
-    for rows, start, expected in zip((vertex, context), before, (slow_vertex, slow_context), strict=True):
-        np.testing.assert_allclose(
-            rows.values[:, :20] - start, expected - start, atol=0.01 * np.abs(expected - start).max()
-        )
+    twin(slow_vertex, slow_context, all_batches, settings, optimizer, 3e-4)
+    assert_moved_alike(device, (vertex, context), before, (slow_vertex, slow_context), 0.01)
 
 
-def test_nan_in_a_row_reaches_the_loss():
-    (vertex, _), (context, _) = random_rows(20, "sgd", 1), random_rows(20, "sgd", 2)
-    context.values[3, 19] = np.nan
-    trainer = SkipGramTrainer(vertex, context, NOISE, Settings(2, False, 0.0, True, 2, 1.0, 0.0, 4), WALKS.shape[1])
-    assert np.isnan(trainer.train(WALKS, KEY, 0.01)[0])
+@pytest.mark.parametrize("optimizer", ["sgd", "adagrad"])
+@given(settings, st.booleans())
+def test_pair_kernel_matches_its_twin(device, optimizer, settings, from_batch):
+    check_pairs(device, optimizer, settings, from_batch)
+
+
+def test_nan_in_a_row_reaches_the_loss(device):
+    (vertex, _), (context, _) = (random_rows(device, 20, "sgd", seed) for seed in (1, 2))
+    device.copy(context.values[3:4], np.full((1, 32), np.nan, np.float32))
+    assert np.isnan(train(device, vertex, context, NOISE, Settings(2, False, 0.0, True, 2, 1.0, 0.0, 4), 0.01)[0])
 
 
 @numba.njit

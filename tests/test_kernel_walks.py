@@ -7,14 +7,16 @@ from scipy.stats import chi2
 
 from nbgraph.cpu import adjacency
 from nbgraph.cpu.adjacency import build_adjacency
+from nbgraph.cpu.device import Cpu
 from nbgraph.cpu.memory import zeros
 from nbgraph.cpu.sparse import mix_with_neighbors
-from nbgraph.cpu.walks import STOPPED, Walker
+from nbgraph.cpu.walks import STOPPED, index_walks
 
 
-def walks_of(graph, count, length, first=0, key=3, **options):
-    walks = np.empty((count, length), np.int32)
-    visited = Walker(build_adjacency(graph, graph.directed), graph.directed, **options).fill(walks, first, key)
+def walks_of(graph, count, length, first=0, key=3, device=None, **options):
+    device, index = device or Cpu(), index_walks(build_adjacency(graph, graph.directed), graph.directed, **options)
+    room = device.zeros(count, length, dtype=np.int32)
+    visited, walks = device.Walker(device.put(index)).fill(room, first, key), device.get(room)
     assert visited == (walks != STOPPED).sum()
     return walks
 
@@ -79,14 +81,24 @@ def test_walks_follow_edges_and_stop_only_at_dead_ends(graph):
                 assert matrix[here, there] > 0
 
 
-def test_a_plain_walk_matches_its_twin():
+def test_a_plain_walk_matches_its_twin(device):
     graph = tangled(weighted=False, directed=True)
     matrix, key = twins.dense_adjacency(graph, True), twins.bits(3, 1)
-    for number, walk in enumerate(walks_of(graph, 20, 5)):
+    for number, walk in enumerate(walks_of(graph, 20, 5, device=device)):
         expected = [walk[0]]
         while len(expected) < 5 and len(options := np.flatnonzero(matrix[expected[-1]])):
             expected.append(options[twins.below(twins.bits(key, number * 5 + len(expected)), len(options))])
         assert walk[walk != STOPPED].tolist() == expected
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("directed", [False, True])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_both_devices_make_the_same_walks(gpu, weighted, directed):
+    graph, biases = tangled(weighted, directed), [(1, 1), (0.25, 4), (4, 0.25), (1e6, 1e6), (1e6, 1e-6), (0.02, 0.01)]
+    for options in [{"by_weight": True}, *({"p": p, "q": q} for p, q in biases)]:
+        given = graph, 300, 9, 2**40 + 5
+        assert np.array_equal(walks_of(*given, device=gpu, **options), walks_of(*given, **options))
 
 
 def test_a_walk_depends_on_its_number_and_key_alone():

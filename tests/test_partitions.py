@@ -15,7 +15,7 @@ from test_train_edges import CLANS, right_clan
 import nbgraph
 from nbgraph import Graph, NbgraphError, schedule
 from nbgraph.options.training import BUCKET_ORDERS
-from nbgraph.store.buffer import Buffer, Traffic, buffer_rows
+from nbgraph.store.buffer import Background, Buffer, Traffic, buffer_rows
 from nbgraph.tables import Layout, Tables
 
 
@@ -65,7 +65,7 @@ def run_schedule(partitions, slots, order, sweeps=1, epochs=1, seed=0):
     """Each stage adds to its rows how many buckets they were in. Returns the store and the traffic."""
     layout, traffic = Layout(partitions, [3 * partitions + 1], [False]), Traffic()
     store, rows = SlowStore(layout), np.zeros((buffer_rows(layout.part_rows, slots), 2), int)
-    buffer = Buffer({"rows": rows}, layout.part_rows, slots, store, traffic)
+    buffer = Buffer({"rows": rows}, layout.part_rows, slots, Background(store), traffic)
     for stages in islice(schedule.epochs(partitions, slots, sweeps, order, seed), epochs):
         everyone = list(product(range(1, partitions + 1), repeat=2))
         for sweep in range(sweeps):
@@ -110,7 +110,7 @@ def test_the_next_partition_arrives_while_the_current_ones_are_held():
     layout, arrived = Layout(4, [8], [False]), threading.Event()
     store = SlowStore(layout)
     store.read = lambda part, into: part == 3 and arrived.set()
-    buffer = Buffer({"rows": np.zeros((6, 2))}, layout.part_rows, 3, store, Traffic())
+    buffer = Buffer({"rows": np.zeros((6, 2))}, layout.part_rows, 3, Background(store), Traffic())
     buffer.hold((1, 2), (1, 3))
     assert arrived.wait(30)
 
@@ -119,7 +119,7 @@ def test_a_failed_write_is_not_read_back():
     layout = Layout(4, [8], [False])
     store = SlowStore(layout)
     store.write = lambda part, arrays: 1 / 0
-    buffer = Buffer({"rows": np.zeros((6, 2))}, layout.part_rows, 3, store, Traffic())
+    buffer = Buffer({"rows": np.zeros((6, 2))}, layout.part_rows, 3, Background(store), Traffic())
     buffer.hold((1, 2, 3))
     with pytest.raises(ZeroDivisionError):
         buffer.hold((2, 4, 3))

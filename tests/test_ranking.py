@@ -10,8 +10,8 @@ from link_twins import figures, listed, make_model, random_triples, shop, triple
 import nbgraph
 from nbgraph import NbgraphError
 from nbgraph.api.evaluation import evaluate_edges
-from nbgraph.evaluation import ranking
 from nbgraph.evaluation.ranking import rank_edges
+from nbgraph.evaluation.screening import Screen
 from nbgraph.graph import select_edges
 from nbgraph.options.training import COMPARATORS, OPERATORS
 
@@ -20,7 +20,7 @@ TRAIN, VALID, TEST = random_triples(60, seed=0), random_triples(40, seed=1), ran
 
 @pytest.fixture
 def small_tiles(monkeypatch):
-    monkeypatch.setattr(ranking, "_TILE", (3, 5))
+    monkeypatch.setattr(Screen, "tile", lambda *_: (3, 5))
 
 
 def write(path, graph, extra=""):

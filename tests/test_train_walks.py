@@ -13,7 +13,6 @@ from scipy import sparse
 import nbgraph
 from nbgraph import NbgraphError
 from nbgraph.cpu.adjacency import build_adjacency
-from nbgraph.cpu.device import Cpu
 from nbgraph.cpu.memory import zeros
 from nbgraph.objectives.refinement import refine
 
@@ -87,7 +86,7 @@ def test_unrefined_vectors_are_the_vertex_table():
     assert np.array_equal(model.vectors, model.tables.parts[0]["vertex"])
 
 
-def test_refinement_matches_its_twin():
+def test_refinement_matches_its_twin(device):
     rows = zeros(GRAPH.node_count, 16)
     rows[:, :6] = np.random.default_rng(0).normal(1, size=(len(rows), 6))
     matrix = twins.dense_adjacency(GRAPH, False)
@@ -101,7 +100,7 @@ def test_refinement_matches_its_twin():
         expected = unit(matrix @ expected)
         left, spreads, _ = np.linalg.svd(expected - expected.mean(axis=0), full_matrices=False)
         expected = left * spreads**0.5 * len(rows) ** 0.25
-    refine(rows, 6, build_adjacency(GRAPH, False), 2, Cpu(), lines=1, threads=1)
+    refine(rows, 6, build_adjacency(GRAPH, False), 2, device, lines=1, threads=1)
     np.testing.assert_allclose(rows @ rows.T, expected @ expected.T, atol=1e-4)
 
 

@@ -74,3 +74,10 @@ def slopes(loss, array, step=1e-5):
         gradient[index] = (above - loss()) / (2 * step)
         array[index] = value
     return gradient
+
+
+def values(device, rows):
+    """A copy on the host of a device's rows, without their padding, which must still be zero."""
+    found = device.get(rows.values)
+    assert not found[:, rows.floats :].any()
+    return found[:, : rows.floats].astype(float)

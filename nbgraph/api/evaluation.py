@@ -23,6 +23,7 @@ from nbgraph.evaluation.scoring import learns_relations
 from nbgraph.graph import Graph
 from nbgraph.io.labels import read_labels
 from nbgraph.model import Embedding
+from nbgraph.options.resolve import gpu_numbers
 
 PathLike = str | os.PathLike[str]
 
@@ -51,6 +52,7 @@ def evaluate_edges(
     per_relation: bool = False,
     sample: int | None = None,
     seed: int | None = None,
+    device: str = "cpu",
     **reading: Any,
 ) -> dict[str, Any]:
     """Rank a file's edges. Unless `raw`, its own edges, the training edges and those of `filters` are no rivals."""
@@ -59,13 +61,14 @@ def evaluate_edges(
     if seed is not None and sample is None:
         raise OptionError("--seed applies only with --sample. Leave it out.")
     _check_reading(model.graph, reading)
+    screen = _screen_on(device)
     edges, *others = (in_rows_of(model, read_for(model, os.fspath(file), reading)) for file in (path, *filters))
     if per_relation and edges.relations is None:
         raise OptionError(f"--per-relation needs relations, and none were read from {path}. Name a --relation-column.")
     if not raw and not model.graph.edge_count:
         log.info("The model holds no training edges. To leave them out of the rankings, pass them with --filter.")
     known = None if raw else [model.graph, *others]
-    result = rank_edges(model, edges, known, per_relation=per_relation, sample=sample, seed=seed or 0)
+    result = rank_edges(model, edges, known, per_relation=per_relation, sample=sample, seed=seed or 0, screen=screen)
     if not result["ranked"]:
         raise InputError(
             f"Every edge of {path} has a node or a relation that the model has not seen. Check how its columns "
@@ -74,6 +77,16 @@ def evaluate_edges(
     if result["unseen"]:
         log.info("Edges with an unseen node or relation count as misses: %s.", f"{result['unseen']:,}")
     return result
+
+
+def _screen_on(device: str) -> Any:
+    if device == "cpu":
+        return None
+    from nbgraph.devices import open_gpu
+
+    if len(numbers := gpu_numbers(device)) != 1:
+        raise OptionError(f"To rank, --device must be cpu, or one GPU such as cuda or cuda:1, not {device!r}.")
+    return open_gpu(numbers[0]).screen()
 
 
 def _check_reading(trained: Graph, reading: Mapping[str, Any]) -> None:

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from nbgraph.api.training import graph_from
-from nbgraph.cpu.device import Cpu
-from nbgraph.cpu.walks import STOPPED
+from nbgraph.cpu.walks import STOPPED, Walker
 from nbgraph.errors import OptionError
 from nbgraph.graph import Graph
 from nbgraph.objectives.walking import Walks
@@ -24,11 +23,11 @@ def first_epoch_walks(source: Any, **options: Any) -> tuple[Graph, Iterator[list
     if resolved.method not in WALK_METHODS:
         raise OptionError(f"{resolved.method} makes no walks. Use --method {' or '.join(WALK_METHODS)}.")
     graph = graph_from(source, reading, resolved.method)
-    return graph, _each(Walks(graph, resolved, Cpu()))
+    return graph, _each(Walks(graph, resolved))
 
 
 def _each(walks: Walks) -> Iterator[list[int]]:
     room = np.empty((max(1, _STEPS_AT_ONCE // walks.length), walks.length), np.int32)
     for first in range(0, walks.count, len(room)):
-        for walk in walks.make(0, first, room)[0].tolist():
+        for walk in walks.make(Walker(walks.index), 0, first, room)[0].tolist():
             yield walk[: walk.index(STOPPED)] if walk[-1] == STOPPED else walk

@@ -1,16 +1,18 @@
 """Dealing an epoch's edges into chunks, in a fresh random order that is computed rather than stored."""
 
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
 
-from nbgraph.cpu.jit import helper
+from nbgraph.cpu.jit import helper, kernel
 from nbgraph.cpu.random import bits, shuffled
 from nbgraph.cpu.simd import address_of, prefetch
 
 # The columns of a group: edges that may share negatives. Those for an end come as source, then target.
 FIRST_EDGE, EDGES, FIRST_CHUNK, TYPE, FIRST_ROW, ROWS = 0, 1, 2, 3, 5, 7
 GROUP_COLUMNS = 9
+_FEWEST_EDGES = 4096  # that are worth a thread of their own
 
 
 class Plan(NamedTuple):
@@ -55,3 +57,35 @@ def deal(plan: Plan, turn: int, key: int, chunk: Chunk) -> tuple[int, int]:
     for place in range(count, len(chunk.weights)):
         chunk.weights[place] = 0
     return group, count
+
+
+class Dealer:
+    """Deals many chunks at once, for a GPU."""
+
+    def __init__(self, threads: int) -> None:
+        self._threads, self._pool = threads, ThreadPoolExecutor(threads)
+
+    def deal(
+        self, plan: Plan, turns: range, key: int, ends: np.ndarray, weights: np.ndarray, groups: np.ndarray
+    ) -> tuple[int, float]:
+        """Fill a row of each array for each chunk, whose group gets its own EDGES. Returns the edges and weight."""
+        step = max(-(-len(turns) // self._threads), _FEWEST_EDGES // plan.chunk_size, 1)
+
+        def deal_run(first: int) -> None:
+            run, edges = slice(first, first + step), np.empty(plan.chunk_size, np.int64)
+            _deal_run(plan, turns.start + first, key, ends[run], weights[run], groups[run], edges)
+
+        others = self._pool.map(deal_run, range(step, len(turns), step))
+        deal_run(0)
+        list(others)
+        return int(groups[:, EDGES].sum()), float(weights.sum(dtype=np.float64))
+
+
+@kernel
+def _deal_run(
+    plan: Plan, first: int, key: int, ends: np.ndarray, weights: np.ndarray, groups: np.ndarray, edges: np.ndarray
+) -> None:
+    for number in range(len(groups)):
+        group, count = deal(plan, first + number, key, Chunk(ends[number], weights[number], edges))
+        for column in range(GROUP_COLUMNS):
+            groups[number, column] = count if column == EDGES else plan.groups[group, column]

@@ -4,7 +4,7 @@ Nodes' rows are updated in place. The pushes (negated gradients) on relations an
 separate step to apply.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -12,24 +12,34 @@ from nbgraph.cpu.chunks import FIRST_ROW, ROWS, TYPE, Chunk, Plan, deal
 from nbgraph.cpu.comparators import Comparator, compare_backward
 from nbgraph.cpu.edge_room import Room, RoomSize, new_room
 from nbgraph.cpu.edge_side import ALL, Parameters, Settings, Side, enter, push_bands, push_ends, score, step_drawn
-from nbgraph.cpu.entities import decay, gather, step_node
+from nbgraph.cpu.entities import gather, step_node
 from nbgraph.cpu.jit import helper, int64, kernel
 from nbgraph.cpu.losses import apply_loss
 from nbgraph.cpu.memory import padded, zeros
-from nbgraph.cpu.optimizers import Sums, apply_sums, new_sums, row_address, some_rows, sum_for
+from nbgraph.cpu.optimizers import Sums, row_address, sum_for
 from nbgraph.cpu.random import bits
 from nbgraph.cpu.scores import Scores
 from nbgraph.cpu.simd import address_of, prefetch
+from nbgraph.cpu.totals import Totals
 from nbgraph.cpu.vector_math import clear, prefetch_row
 
 _AHEAD = 3  # rows
 
 
 class EdgeTrainer:
-    """One thread's state."""
+    """One thread's state. A call trains up to `chunks`; a GPU deals them with so many `threads`."""
 
-    def __init__(self, parameters: Parameters, settings: Settings, size: RoomSize, batch_edges: int) -> None:
-        self._parameters, self._settings, self._room = parameters, settings, new_room(size)
+    def __init__(
+        self,
+        parameters: Parameters,
+        settings: Settings,
+        size: RoomSize,
+        chunks: int,
+        sums: Mapping[str, Sums],
+        threads: int,
+    ) -> None:
+        self._parameters = parameters._replace(entities=parameters.entities._replace(fixed_sums=sums["nodes"]))
+        self._settings, self._room, self._totals = settings, new_room(size), Totals(5)
         terms, slopes = self._room.terms, self._room.slopes
         self._comparator = Comparator(
             settings.comparator, settings.bias, terms.ctypes.data, terms.strides[0], slopes.ctypes.data
@@ -37,26 +47,15 @@ class EdgeTrainer:
         self._chunk = Chunk(
             zeros(3, size.chunk, dtype=np.int32), zeros(padded(size.chunk)), zeros(size.chunk, dtype=np.int64)
         )
-        self._shared = parameters.relations, parameters.shifts
-        self._sums = tuple(new_sums(min(len(rows.values), 2 * batch_edges), rows.floats) for rows in self._shared)
+        self._sums = sums["relation_rows"], sums["global_vectors"]
 
-    def train(
-        self, plan: Plan, turns: range, order_key: int, key: int, rate: float
-    ) -> tuple[int, float, float, float, float]:
-        """Train on a batch of chunks. Returns its edges, loss, weight, regulariser and violators."""
+    def train(self, plan: Plan, turns: range, order_key: int, key: int, rate: float) -> None:
         state = self._parameters, self._settings, self._comparator, self._room, self._sums
-        return _train(*state, plan, self._chunk, turns.start, turns.stop, order_key, key, rate)
+        self._totals.add(*_train(*state, plan, self._chunk, turns.start, turns.stop, order_key, key, rate))
 
-    def step_shared(self, rate: float) -> None:
-        for sums, rows in zip(self._sums, self._shared, strict=True):
-            if sums.filled[0]:
-                apply_sums(sums, rows, rate)
-
-    def decay(self, weight: float, held: Sequence[tuple[int, int]], rate: float, shared_rate: float) -> float:
-        """Weight decay on the shared parameters and on runs of rows, each a start and a count. Returns the penalty."""
-        tables = [(some_rows(self._parameters.entities.rows, *run), rate) for run in held]
-        tables += [(rows, shared_rate) for rows in self._shared]
-        return sum(decay(rows, weight, each, zeros(1, rows.values.shape[1])) for rows, each in tables)
+    def take_totals(self) -> list[float]:
+        """The edges, loss, weight, regulariser and violators, since the last call."""
+        return self._totals.take()
 
 
 @kernel

@@ -1,13 +1,12 @@
 """A node's vector in an edge model: its row or its features' mean, plus its type's global vector."""
 
-import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from nbgraph.cpu.jit import helper, int64, kernel, routine
-from nbgraph.cpu.optimizers import Rows, row_address, step_row
-from nbgraph.cpu.vector_math import add_scaled, clear, copy_scaled, dot
+from nbgraph.cpu.jit import helper, int64, routine
+from nbgraph.cpu.optimizers import Rows, limit_length, row_address, step_row, sum_for
+from nbgraph.cpu.vector_math import add_scaled, clear, copy_scaled
 
 
 class Entities(NamedTuple):
@@ -15,6 +14,8 @@ class Entities(NamedTuple):
     bag_offsets: np.ndarray  # int64, by row, into bag_members; no row past its end is a bag
     bag_members: np.ndarray  # int32 rows
     max_norm: float  # 0 for none
+    fixed_rows: int  # so many of the first rows take no step here
+    fixed_sums: Any = None  # where their pushes go instead, if these sums have any room
 
 
 @helper
@@ -51,21 +52,8 @@ def step_node(entities: Entities, node: int, push: int, to_shift: int, rate: flo
         copy_scaled(push, push, 1 / (stop - start), size)
     for member in range(start, stop if stop > start else start + 1):
         row = int64(entities.bag_members[member]) if stop > start else node
-        step_row(entities.rows, row, push, 1, rate)
-        if entities.max_norm > 0:
-            address = row_address(values, row)
-            length = math.sqrt(dot(address, address, size))
-            if length > entities.max_norm:
-                copy_scaled(address, address, entities.max_norm / length, size)
-
-
-@kernel
-def decay(rows: Rows, weight: float, rate: float, room: np.ndarray) -> float:
-    """A step on `weight` times the squared norm of every row. Returns that penalty."""
-    size, push, squares = rows.values.strides[0], row_address(room, 0), 0.0
-    for row in range(len(rows.values)):
-        address = row_address(rows.values, row)
-        squares += dot(address, address, size)
-        copy_scaled(push, address, -2 * weight, size)
-        step_row(rows, row, push, 1, rate)
-    return weight * squares
+        if row >= entities.fixed_rows:
+            step_row(entities.rows, row, push, 1, rate)
+            limit_length(row_address(values, row), size, entities.max_norm)
+        elif len(entities.fixed_sums.slots):
+            add_scaled(sum_for(entities.fixed_sums, row), push, 1.0, size)

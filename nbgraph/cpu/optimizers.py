@@ -1,6 +1,8 @@
 """How a row takes a step, and the sums of a batch's steps. A `push` is a negated gradient."""
 
-from typing import NamedTuple
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -8,7 +10,7 @@ from nbgraph.cpu.jit import float32, helper, kernel, routine
 from nbgraph.cpu.memory import padded, zeros
 from nbgraph.cpu.random import below, bits
 from nbgraph.cpu.simd import LINE, LINE_BYTES, address_of, fma, load, load_one, root, store
-from nbgraph.cpu.vector_math import add_scaled, clear, dot
+from nbgraph.cpu.vector_math import add_scaled, clear, copy_scaled, dot
 from nbgraph.tables import STATE
 
 SGD, SGD_MEAN, ADAGRAD, ADAM = range(4)
@@ -30,7 +32,7 @@ def state_width(floats: int, optimizer: int) -> int:
     return {ADAGRAD: 1, ADAM: 2 * padded(floats) + LINE}.get(optimizer, 0)
 
 
-def new_rows(count: int, floats: int, optimizer: int) -> Rows:
+def new_rows(count: int, floats: int, optimizer: int, zeros: Callable[..., Any] = zeros) -> Rows:
     return Rows(zeros(count, padded(floats)), zeros(count, state_width(floats, optimizer)), floats, optimizer)
 
 
@@ -40,7 +42,7 @@ def some_rows(rows: Rows, first: int, count: int) -> Rows:
 
 def stored(name: str, rows: Rows) -> dict[str, np.ndarray]:
     """Views of the rows and their state, as a model keeps them."""
-    return {name: rows.values[:, : rows.floats]} | ({name + STATE: rows.state} if rows.state.size else {})
+    return {name: rows.values[:, : rows.floats]} | ({name + STATE: rows.state} if rows.state.shape[1] else {})
 
 
 @helper
@@ -62,6 +64,14 @@ def step_row(rows: Rows, row: int, push: int, uses: int, rate: float) -> None:
     elif rows.optimizer == SGD_MEAN:
         rate /= uses
     add_scaled(values, push, rate, size)
+
+
+@helper
+def limit_length(address: int, size: int, longest: float) -> None:
+    if longest > 0:
+        length = math.sqrt(dot(address, address, size))
+        if length > longest:
+            copy_scaled(address, address, longest / length, size)
 
 
 @helper
@@ -122,3 +132,49 @@ def apply_sums(sums: Sums, rows: Rows, rate: float) -> None:
         clear(push, sums.pushes.strides[0])
         sums.slots[sums.entries[slot, 2]] = 0
     sums.filled[0] = 0
+
+
+@kernel
+def step_rows(
+    rows: Rows, chosen: np.ndarray, uses: np.ndarray, pushes: np.ndarray, rate: float, longest: float
+) -> None:
+    """Apply sums that were taken from a device. No row grows past `longest`, unless that is 0."""
+    for number in range(len(chosen)):
+        step_row(rows, chosen[number], row_address(pushes, number), uses[number], rate)
+        limit_length(row_address(rows.values, chosen[number]), pushes.strides[0], longest)
+
+
+@kernel
+def _decay(rows: Rows, weight: float, rate: float, room: np.ndarray) -> float:
+    size, push, squares = rows.values.strides[0], row_address(room, 0), 0.0
+    for row in range(len(rows.values)):
+        address = row_address(rows.values, row)
+        squares += dot(address, address, size)
+        copy_scaled(push, address, -2 * weight, size)
+        step_row(rows, row, push, 1, rate)
+    return weight * squares
+
+
+class Steps:
+    """What a worker does with sums and rows between its kernels."""
+
+    def new_sums(self, rows: Rows, most_rows: int) -> Sums:
+        return new_sums(min(len(rows.values), most_rows), rows.floats)
+
+    def apply_sums(self, sums: Sums, rows: Rows, rate: float) -> None:
+        if sums.filled[0]:
+            apply_sums(sums, rows, rate)
+
+    def take_sums(self, sums: Sums) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Empty the sums into arrays on the host: the rows, their uses, and their pushes."""
+        filled = int(sums.filled[0])
+        (rows, uses, places), pushes = sums.entries[:filled].T.copy(), sums.pushes[:filled].copy()
+        sums.pushes[:filled] = sums.slots[places] = sums.filled[0] = 0
+        return rows, uses, pushes
+
+    def decay(self, rows: Rows, weight: float, rate: float) -> float:
+        """A step on `weight` times the squared norm of every row. Returns that penalty."""
+        return _decay(rows, weight, rate, zeros(1, rows.values.shape[1]))
+
+    def set_rows(self, values: np.ndarray, rows: np.ndarray, given: np.ndarray) -> None:
+        values[rows] = given

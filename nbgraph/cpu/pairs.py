@@ -4,6 +4,8 @@ A window's contexts end up in different buckets. So that negatives cost what the
 pairs meet any, and those weigh as much as a window's.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from nbgraph.cpu.jit import float32, int64, kernel
@@ -11,15 +13,31 @@ from nbgraph.cpu.memory import zeros
 from nbgraph.cpu.optimizers import Rows, Sums, apply_sums, row_address
 from nbgraph.cpu.random import below, bits, draw, subkey, uniform
 from nbgraph.cpu.skipgram import window_around
+from nbgraph.cpu.totals import Totals
 from nbgraph.cpu.vector_math import prefetch_row
+from nbgraph.cpu.walks import STOPPED
 from nbgraph.cpu.window import Settings, Window, add_row, learn, new_window, sums_for_batch
+from nbgraph.tables import Layout
 
 _AHEAD = 6  # pairs between prefetching their rows and using them
 _MOST_CONTEXTS = 16  # in a run of pairs with one centre that is trained as one step
 
 
+class Pourer:
+    def __init__(self, layout: Layout, settings: Settings, item_walks: int) -> None:
+        self._layout, self._settings, self._item_walks = layout, settings, item_walks
+
+    def pour(self, walks: np.ndarray, keys: Sequence[int], segments: Sequence[tuple[np.ndarray, np.ndarray]]) -> None:
+        """Each key pours `item_walks` of the walks into its segment: room for pairs, and for their offsets."""
+        for number, (key, segment) in enumerate(zip(keys, segments, strict=True)):
+            some = walks[number * self._item_walks :][: self._item_walks]
+            _, parts, rows = self._layout.locate(some)
+            parts[some == STOPPED] = 0
+            _pour(parts, rows, self._layout.partitions, self._settings, key, *segment)
+
+
 @kernel
-def pour_pairs(
+def _pour(
     parts: np.ndarray,
     rows: np.ndarray,
     partitions: int,
@@ -59,16 +77,22 @@ def pour_pairs(
 class PairTrainer:
     """One thread's state. `contexts` is the mean number in a window, and a batch has `batch_pairs`."""
 
-    def __init__(self, table: Rows, settings: Settings, contexts: float, batch_pairs: int) -> None:
-        self._settings, self._contexts, self._batch_pairs = settings, contexts, batch_pairs
+    longest_run = _MOST_CONTEXTS
+
+    def __init__(self, table: Rows, settings: Settings, contexts: float, batch_pairs: int, crowd: int) -> None:
+        self._settings, self._contexts, self._batch_pairs, self._totals = settings, contexts, batch_pairs, Totals(1)
         self._window = new_window(_MOST_CONTEXTS + settings.negatives, 0)
         self._negatives = zeros(2 * settings.negatives, dtype=np.int32)
         self._sums = sums_for_batch(table, batch_pairs, 1 + settings.negatives)
 
-    def train(self, pairs: np.ndarray, vertex: Rows, context: Rows, noise: np.ndarray, key: int, rate: float) -> float:
-        """`noise` is an alias table over the context's rows, or empty to draw from the pairs. Returns the loss."""
+    def train(self, pairs: np.ndarray, vertex: Rows, context: Rows, noise: np.ndarray, key: int, rate: float) -> None:
+        """`noise` is an alias table over the context's rows, or empty to draw from the pairs."""
         state = self._settings, self._window, self._negatives, self._sums, self._contexts, self._batch_pairs
-        return _train(pairs, vertex, context, noise, *state, subkey(key, 0), subkey(key, 1), rate)
+        self._totals.add(_train(pairs, vertex, context, noise, *state, subkey(key, 0), subkey(key, 1), rate))
+
+    def take_totals(self) -> list[float]:
+        """The loss since the last call."""
+        return self._totals.take()
 
 
 @kernel
@@ -88,9 +112,10 @@ def _train(
     rate: float,
 ) -> float:
     size, each = vertex.values.strides[0], settings.negatives
-    loss, meetings, drawn = 0.0, 0, 0
+    loss = 0.0
     for first in range(0, len(pairs), batch_pairs):
         at, stop = first, first + batch_pairs if first + batch_pairs < len(pairs) else len(pairs)
+        meetings, drawn = first, first * each >> 1
         while at < stop:
             centre, filled = int64(pairs[at, 0]), 0
             while at < stop and pairs[at, 0] == centre and filled < _MOST_CONTEXTS:

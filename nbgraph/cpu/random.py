@@ -3,6 +3,7 @@
 A draw depends on a key and a counter alone, so work gives the same draws on any thread and in any order.
 """
 
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -133,11 +134,15 @@ def _fill_alias_tables(weights: np.ndarray, offsets: np.ndarray, table: np.ndarr
             left -= mean - held
 
 
-def fill_uniform(rows: np.ndarray, floats: int, bound: float, key: int) -> None:
+def fill_uniform(rows: np.ndarray, floats: int, bound: float, key: int, threads: int = 1) -> None:
     """Set the first `floats` of each row to random numbers between -bound and bound."""
-    step = max(1, 2**25 // floats)
-    for start in range(0, len(rows), step):
+    step = max(1, 2**22 // floats)
+
+    def fill(start: int) -> None:
         _fill_uniform(rows[start : start + step], floats, bound, key, start * floats)
+
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(fill, range(0, len(rows), step)))
 
 
 @kernel

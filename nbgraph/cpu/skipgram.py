@@ -12,6 +12,7 @@ from nbgraph.cpu.jit import float32, helper, int64, kernel
 from nbgraph.cpu.memory import zeros
 from nbgraph.cpu.optimizers import Rows, Sums, apply_sums, row_address
 from nbgraph.cpu.random import below, bits, draw, subkey
+from nbgraph.cpu.totals import Totals
 from nbgraph.cpu.walks import STOPPED
 from nbgraph.cpu.window import Settings, Window, add_row, learn, new_window, sums_for_batch
 
@@ -19,23 +20,29 @@ _AHEAD = 3  # steps between prefetching a row and using it
 
 
 class SkipGramTrainer:
-    """One thread's state. `noise` is an alias table over the nodes; without one, negatives come from the batch."""
+    """One thread's state. `noise` is an alias table over the nodes; if it is empty, negatives come from the batch.
 
-    def __init__(self, vertex: Rows, context: Rows, noise: np.ndarray | None, settings: Settings, length: int) -> None:
-        self._vertex, self._context, self._settings = vertex, context, settings
-        self._noise = np.empty((0, 2), np.uint32) if noise is None else noise
+    `crowd` is the most walks that may be trained on at once, which matters only on a GPU.
+    """
+
+    def __init__(
+        self, vertex: Rows, context: Rows, noise: np.ndarray, settings: Settings, length: int, crowd: int
+    ) -> None:
+        self._vertex, self._context, self._noise, self._settings = vertex, context, noise, settings
+        self._totals = Totals(2)
         upcoming = 2 + (settings.negatives + 1) // 2  # a centre, a context, and half of a step's negatives
         self._window = new_window(2 * min(settings.window, length) + settings.negatives, upcoming)
         steps = settings.batch_size * length
         self._negatives = zeros(((steps + _AHEAD) // 2 + 2) * settings.negatives, dtype=np.int32)
         self._sums = sums_for_batch(vertex, steps, 1 + settings.negatives)
 
-    def train(self, walks: np.ndarray, key: int, rate: float) -> tuple[float, float]:
-        """Returns the summed loss, and the summed weight of the (node, context) pairs."""
-        tables, keys = (self._vertex, self._context), (subkey(key, 0), subkey(key, 1))
-        return _train(
-            walks, *tables, self._noise, self._settings, self._window, self._negatives, self._sums, *keys, rate
-        )
+    def train(self, walks: np.ndarray, key: int, rate: float) -> None:
+        state = self._vertex, self._context, self._noise, self._settings, self._window, self._negatives, self._sums
+        self._totals.add(*_train(walks, *state, subkey(key, 0), subkey(key, 1), rate))
+
+    def take_totals(self) -> list[float]:
+        """The loss and the weight of the (node, context) pairs, since the last call."""
+        return self._totals.take()
 
 
 @kernel
@@ -57,14 +64,13 @@ def _train(
     for first in range(0, count, settings.batch_size):
         last = first + settings.batch_size if first + settings.batch_size < count else count
         _draw_negatives(walks, first, last, noise, negatives, settings.negatives, bits(negative_key, first))
-        step = -1
         for walk in range(first, last):
             for place in range(length):
                 node = walks[walk, place]
                 if node == STOPPED:
                     break
-                step += 1
                 position = walk * length + place
+                step = position - first * length
                 _look_ahead(walks, position, vertex.values, context.values, negatives, step, settings, window.upcoming)
                 filled, weight = settings.negatives, float32(0)
                 start, stop = window_around(place, length, settings, bits(reach_key, position))
@@ -100,21 +106,22 @@ def window_around(place: int, length: int, settings: Settings, random: int) -> t
 def _draw_negatives(
     walks: np.ndarray, first: int, last: int, noise: np.ndarray, negatives: np.ndarray, each: int, key: int
 ) -> None:
-    """For a batch. Step number s uses the `each` draws from place s * each // 2 on."""
+    """For a batch. The step at place s of it uses the `each` draws from s * each // 2 on."""
     length = walks.shape[1]
-    steps = 0
-    for position in range(first * length, last * length):
-        steps += walks.flat[np.uint64(position)] != STOPPED
-    for slot in range((steps + 1) * each >> 1):
-        random = bits(key, slot)
-        if len(noise):
-            node = draw(noise, 0, len(noise), random)
-        else:
-            node = STOPPED
-            while node == STOPPED:
-                node = walks.flat[first * length + below(random, (last - first) * length)]
-                random = bits(random, 0)
-        negatives[slot] = node
+    for walk in range(last - first):
+        stop = (walk + 1) * length
+        while walks.flat[np.uint64(first * length + stop - 1)] == STOPPED:
+            stop -= 1
+        for slot in range(walk * length * each >> 1, (stop + 1) * each >> 1):
+            random = bits(key, slot)
+            if len(noise):
+                node = draw(noise, 0, len(noise), random)
+            else:
+                node = STOPPED
+                while node == STOPPED:
+                    node = walks.flat[first * length + below(random, (last - first) * length)]
+                    random = bits(random, 0)
+            negatives[slot] = node
 
 
 @helper

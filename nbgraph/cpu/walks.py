@@ -20,20 +20,32 @@ class Bias(NamedTuple):
     returns_evenly: bool  # every arc has a reverse, and all weigh the same
 
 
-class Walker:
-    """Walks start once from every node, in a fresh order, then again; or `by_weight`, as LINE draws its edges."""
+class WalkIndex(NamedTuple):
+    graph: Adjacency
+    steps: np.ndarray  # each node's alias table, or empty if its arcs weigh the same
+    starts: np.ndarray  # one over the nodes, or empty to start once from every node, in a fresh order, and then again
+    bias: Bias | None
 
-    def __init__(self, graph: Adjacency, directed: bool, p: float = 1, q: float = 1, by_weight: bool = False) -> None:
-        self._graph = graph
-        none = np.empty((0, 2), np.uint32)
-        self._steps = alias_tables(graph.weights, graph.offsets) if len(graph.weights) else none
-        strengths = graph.totals * (graph.heaviest / graph.heaviest.max()) if by_weight else None
-        self._starts = none if strengths is None else alias_tables(strengths.astype(np.float32))
-        self._bias = None if p == q == 1 else Bias(1 / p, 1 / q, not directed and not len(graph.weights))
+
+def index_walks(graph: Adjacency, directed: bool, p: float = 1, q: float = 1, by_weight: bool = False) -> WalkIndex:
+    """LINE draws its edges `by_weight`."""
+    none = np.empty((0, 2), np.uint32)
+    strengths = graph.totals * (graph.heaviest / graph.heaviest.max()) if by_weight else None
+    return WalkIndex(
+        graph,
+        alias_tables(graph.weights, graph.offsets) if len(graph.weights) else none,
+        none if strengths is None else alias_tables(strengths.astype(np.float32)),
+        None if p == q == 1 else Bias(1 / p, 1 / q, not directed and not len(graph.weights)),
+    )
+
+
+class Walker:
+    def __init__(self, index: WalkIndex) -> None:
+        self._index = index
 
     def fill(self, walks: np.ndarray, first: int, key: int) -> int:
         """Write the walks numbered from `first` into the rows of an int32 array. Returns the nodes visited."""
-        return _walk(self._graph, self._steps, self._starts, self._bias, walks, first, subkey(key, 0), subkey(key, 1))
+        return _walk(*self._index, walks, first, subkey(key, 0), subkey(key, 1))
 
 
 @kernel

@@ -25,12 +25,12 @@ from nbgraph.evaluation.candidates import (
     positions_in,
 )
 from nbgraph.evaluation.scoring import SIDES, Scorer, each_with_each, groups, learns_relations, row_by_row, runs
+from nbgraph.evaluation.screening import Screen, count_lines
 from nbgraph.graph import Graph, edges_where, select_edges
 from nbgraph.model import Embedding
 from nbgraph.nodes import UNKNOWN
 from nbgraph.options.training import WALK_METHODS
 
-_TILE = (512, 2048)  # queries by candidates: scores that stay in the cache while they are counted
 _QUERIES_PER_SAMPLE = 64
 _EDGE_BYTES = 160  # of an edge being ranked: its figures, its queries and their orders
 _MATRIX_PAYS_FROM = 1 / 128  # of a tile's scores in doubt
@@ -45,11 +45,12 @@ def rank_edges(
     per_relation: bool = False,
     sample: int | None = None,
     seed: int = 0,
+    screen: Any = None,
 ) -> dict[str, Any]:
     """Rank both ends of each edge, leaving out the edges of `known` and of `edges` itself; or nothing, given None.
 
     The graphs are in the model's rows and relations. A node that it lacks is UNKNOWN, and a relation that it lacks
-    is numbered after its own. `sample` ranks among so many random candidates instead of all.
+    is numbered after its own. `sample` ranks among so many random candidates instead of all. `screen` is a GPU's.
     """
     if not edges.edge_count:
         raise InputError("There are no edges to rank.")
@@ -62,7 +63,8 @@ def rank_edges(
     filters = None if known is None else [ranked, *(_seen_part(model, graph) for graph in known)]
     ranks, beaten = np.full((2, edges.edge_count), np.inf), np.zeros((2, edges.edge_count))
     for at, side in enumerate(SIDES if ranked.edge_count else ()):
-        ahead, rivals = _count_side(model, ranked, filters, side, sample, np.random.default_rng([seed, at]))
+        random = np.random.default_rng([seed, at])
+        ahead, rivals = _count_side(model, ranked, filters, side, sample, random, screen or Screen())
         ranks[at, seen] = 1 + ahead
         beaten[at, seen] = np.where(rivals > 0, 1 - ahead / np.maximum(rivals, 1), 0.5)
     result = _figures(ranks, beaten)
@@ -79,10 +81,11 @@ def _count_side(
     side: str,
     sample: int | None,
     random: np.random.Generator,
+    screen: Screen,
 ) -> np.ndarray:
     counts = np.empty((2, edges.edge_count))
     for part in KnownLoad(model, known or (), side).parts(ends(edges, side)[0]):
-        counts[:, part] = _Ranker(model, select_edges(edges, part), known, side).count(sample, random)
+        counts[:, part] = _Ranker(model, select_edges(edges, part), known, side).count(sample, random, screen)
     return counts
 
 
@@ -143,17 +146,19 @@ class _Ranker:
         # By cosine a node is its own nearest, which says nothing about the model.
         self._skips_anchor = known is not None and model.options["method"] in WALK_METHODS
 
-    def count(self, sample: int | None, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    def count(self, sample: int | None, random: np.random.Generator, screen: Screen) -> tuple[np.ndarray, np.ndarray]:
         """For each edge, the rivals that score higher plus half of those that tie; and the number of rivals."""
         ahead, rivals = np.zeros((2, len(self._truths)))
+        tile = screen.tile(self._scorer.model.vectors.shape[1])
         for edges, rows in self._batches(sample, random):
-            tiles = [(edges[part], self._anchors(edges[part])) for part in runs(len(edges), _TILE[0])]
-            for columns in runs(len(rows), min(_TILE[1], self._scorer.rows_at_once)):
+            tiles = [(edges[part], self._anchors(edges[part])) for part in runs(len(edges), tile[0])]
+            for columns in runs(len(rows), min(tile[1], self._scorer.rows_at_once)):
                 candidates = self._candidates(rows[columns], int(self._queries.relations[edges[0]]))
                 for lines, anchors in tiles:
                     skipped = self._skipped(lines, rows[columns])
-                    ahead[lines] += _count_ahead(self._scorer, anchors, candidates, skipped)
-                    rivals[lines] += len(candidates.lifted) - _count_lines(skipped)
+                    ahead[lines] += _count_ahead(self._scorer, anchors, candidates, skipped, screen)
+                    width = len(candidates.lifted)
+                    rivals[lines] += width - np.bincount(skipped // width, minlength=len(lines))
         return ahead, rivals
 
     def _batches(self, sample: int | None, random: np.random.Generator) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -178,51 +183,40 @@ class _Ranker:
         return _Candidates(lifted, _narrow(lifted), _lengths(lifted).max(), np.abs(lifted).max(axis=0))
 
     def _skipped(self, edges: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """Which candidates are no rivals."""
-        queries, skipped = self._queries.take(edges), np.zeros((len(edges), len(rows)), bool)
+        """The flat positions in the tile of the candidates that are no rivals."""
+        queries = self._queries.take(edges)
+        places = [self._known.among(queries, rows)] if self._known else []
         for nodes in [self._truths[edges]] + [queries.anchors] * self._skips_anchor:
             present, columns = positions_in(rows, nodes)
-            skipped[present, columns] = True
-        if self._known:
-            skipped[self._known.among(queries, rows)] = True
-        return skipped
+            places.append((np.flatnonzero(present), columns))
+        return np.unique(np.concatenate([lines * len(rows) + columns for lines, columns in places]))
 
 
-def _count_ahead(scorer: Scorer, anchors: _Anchors, candidates: _Candidates, skipped: np.ndarray) -> np.ndarray:
+def _count_ahead(
+    scorer: Scorer, anchors: _Anchors, candidates: _Candidates, skipped: np.ndarray, screen: Screen
+) -> np.ndarray:
+    width = len(candidates.lifted)
     if scorer.comparator != "l2" and max(anchors.lengths.max(), candidates.longest) < 1e18:  # or float32 overflows
-        above, doubtful = _screen(anchors, candidates, ~skipped)
-        if len(doubtful) <= _MATRIX_PAYS_FROM * skipped.size:
-            lines, columns = np.divmod(doubtful, skipped.shape[1])
+        bounds, most = _doubt(anchors, candidates), int(_MATRIX_PAYS_FROM * len(anchors.lifted) * width)
+        if screened := screen.count(anchors.narrow, anchors.narrow_rows, candidates.narrow, bounds, skipped, most):
+            above, (lines, columns) = screened[0], np.divmod(screened[1], width)
             scores = scorer.compare(anchors.lifted[lines], candidates.lifted[columns], row_by_row)
             leads, rounding = scores - anchors.true_scores[lines], anchors.rounding[lines]
             return above + np.bincount(lines, np.where(leads > rounding, 1, (leads >= -rounding) / 2), len(above))
     leads = scorer.compare(anchors.lifted, candidates.lifted, each_with_each) - anchors.true_scores[:, None]
-    leads[skipped] = -np.inf
+    leads.flat[skipped] = -np.inf
     rounding = anchors.rounding[:, None]
-    return (_count_lines(leads > rounding) + _count_lines(leads >= -rounding)) / 2
+    return (count_lines(leads > rounding) + count_lines(leads >= -rounding)) / 2
 
 
-def _screen(anchors: _Anchors, candidates: _Candidates, rivals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """In float32: how many rivals in each line are surely ahead, and the flat positions of those in doubt."""
+def _doubt(anchors: _Anchors, candidates: _Candidates) -> np.ndarray:
+    """For each line, the two float32 scores between which a product could be on either side of the true one."""
     # Two bounds on the sum of a product's terms' magnitudes. The second is the tighter for distances.
     by_column = (np.abs(anchors.narrow) @ _narrow(candidates.largest))[anchors.narrow_rows]
     size = np.minimum(anchors.lengths * candidates.longest, by_column)
     underflow = float(_FLOAT32.tiny) * (1 + anchors.lengths + candidates.longest)
     error = (anchors.lifted.shape[1] + 8) * (float(_FLOAT32.eps) / 2 * size + underflow) + anchors.rounding
-    scores = each_with_each(anchors.narrow, candidates.narrow)
-    if len(scores) < len(rivals):
-        scores = scores[anchors.narrow_rows]
-    above = scores > _narrow(anchors.true_scores + error)[:, None]
-    doubtful = scores >= _narrow(anchors.true_scores - error)[:, None]
-    doubtful ^= above
-    doubtful &= rivals
-    above &= rivals
-    return _count_lines(above), np.flatnonzero(doubtful)
-
-
-def _count_lines(mask: np.ndarray) -> np.ndarray:
-    """Several times as fast as summing the booleans."""
-    return np.bitwise_count(np.packbits(mask, axis=1)).sum(axis=1, dtype=np.int32)
+    return _narrow(np.stack([anchors.true_scores - error, anchors.true_scores + error], axis=1))
 
 
 def _lengths(vectors: np.ndarray) -> np.ndarray:

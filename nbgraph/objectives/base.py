@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
-from nbgraph.cpu.device import Cpu as Device
 from nbgraph.cpu.optimizers import Rows
+from nbgraph.devices import Device
 from nbgraph.schedule import Stage
 from nbgraph.tables import Arrays, Layout
 
-__all__ = ["Device", "Needs", "Objective", "Tally", "Worker"]
+__all__ = ["Device", "Learner", "Needs", "Objective", "Shared", "Stepper", "Tally", "Worker"]
 
 STAGED_SHARE = 1 / 8  # of the memory budget, for an epoch's edges or pairs; more than that wait on the disk
 
@@ -41,13 +41,49 @@ class Tally:
         return self.loss / self.weight if self.weight else 0.0
 
 
-Worker = Callable[[int, float], Tally]  # trains one item of the current stage at a share of the learning rate
+Worker = Callable[[range, float], Tally]  # trains some items of the current stage at a share of the learning rate
+
+
+class Stepper(Protocol):
+    """One worker's way to change the shared parameters. Everything is by their names."""
+
+    sums: Mapping[str, Any]  # where its kernels add their pushes
+
+    def step(self, rates: Mapping[str, float], batches: int) -> None:
+        """So many more batches have been summed. They are applied now, or after some more."""
+
+    def decay(self, weight: float, rates: Mapping[str, float]) -> float:
+        """Weight decay. Returns the penalty."""
+
+
+class Shared(Protocol):
+    """The parameters that every bucket touches, as one device reads them.
+
+    Under a table's name are those of its first rows that other trainers use too, and that kernels must not step.
+    """
+
+    rows: Mapping[str, Rows]
+
+    def stepper(self, most_rows: int) -> Stepper:
+        """For a worker that pushes no more than so many rows of each, tables aside, between two steps."""
+
+
+class Learner(Protocol):
+    """An objective at work on one device."""
+
+    def begin(self, epoch: int, stage: Stage, first_rows: Mapping[int, int]) -> None: ...
+
+    def new_worker(self) -> Worker:
+        """One for each thread."""
 
 
 class Objective(Protocol):
+    """What is the same for every trainer. It lives on the host, and its work items do not depend on the device."""
+
     unit: str  # what a sample is called
     marks: int  # points on the loss curve in an epoch
     widths: dict[str, int]  # the floats in a row of each table
+    shared_shapes: dict[str, tuple[int, int]]  # the rows and floats of the parameters that belong to no node
 
     def layout(self, partitions: int) -> Layout: ...
 
@@ -58,20 +94,24 @@ class Objective(Protocol):
         and the largest stage holds `stage_share` of a sweep.
         """
 
-    def start(self, tables: Mapping[str, Rows], layout: Layout, sweeps: int) -> None:
-        """Index the graph and make the shared parameters. `tables` are the buffer's rows."""
+    def prepare(self, layout: Layout, sweeps: int) -> None:
+        """Index the graph."""
 
     def initialize(self, rows: Mapping[str, Rows], part: int) -> None:
         """Give a part's rows their first values."""
 
-    def begin(self, epoch: int, stage: Stage, first_rows: Mapping[int, int]) -> int:
-        """Returns how many work items the stage has. Each is short enough for Ctrl-C and a progress bar."""
+    def initialize_shared(self, rows: Mapping[str, Rows]) -> None: ...
 
-    def new_worker(self) -> Worker:
-        """One for each thread."""
+    def count_items(self, epoch: int, stage: Stage) -> int:
+        """Each is short enough for Ctrl-C and a progress bar."""
+
+    def learner(self, device: Device, tables: Mapping[str, Rows], shared: Shared) -> Learner:
+        """`tables` are the rows of the device's buffer."""
+
+    def prepared(self, items: range) -> Arrays:
+        """What some items of a sweep's opening made, for another process to `adopt`."""
+
+    def adopt(self, items: range, arrays: Arrays) -> None: ...
 
     def describe(self, epoch: Tally) -> dict[str, float]:
         """The figures to report for an epoch."""
-
-    def shared(self) -> Arrays:
-        """Views of the parameters that belong to no node, and of their optimiser's state."""

@@ -38,11 +38,17 @@ class EdgePiles:
         self.mean_group = self._sizes @ (self._sizes / graph.edge_count)  # the size of a typical edge's group
         self._fill()
 
-    def plan(self, epoch: int, stage: Stage, first_rows: Mapping[int, int], chunk_size: int) -> Plan:
+    def count_chunks(self, epoch: int, stage: Stage, chunk_size: int) -> int:
+        return int((-(-self._sizes[self._groups_in(epoch, stage)] // chunk_size)).sum())
+
+    def _groups_in(self, epoch: int, stage: Stage) -> np.ndarray:
         pile = np.random.default_rng([self._options.seed, epoch]).permutation(self._sweeps)[stage.sweep]
         lowest = np.array([np.ravel_multi_index((pile, *bucket, 0, 0, 0), self._shape) for bucket in stage.buckets])
         bounds = np.searchsorted(self._keys, [lowest, lowest + np.prod(self._shape[3:])]).T
-        chosen = np.concatenate([np.arange(*each) for each in bounds])
+        return np.concatenate([np.arange(*each) for each in bounds])
+
+    def plan(self, epoch: int, stage: Stage, first_rows: Mapping[int, int], chunk_size: int) -> Plan:
+        chosen = self._groups_in(epoch, stage)
         sizes, starts, ends, weights = self._sizes[chosen], self._starts[chosen], self._ends, self._weights
         # Edges are taken in random order, which suits memory and not a file.
         if not in_memory(ends) and 0 < sizes.sum() * ends.strides[0] <= STAGED_SHARE * allowed():

@@ -5,19 +5,19 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from nbgraph.arrays import paced
+from nbgraph.arrays import normalize, paced
 from nbgraph.budget import big_array
 from nbgraph.cpu.memory import LINE, padded
 from nbgraph.graph import Graph
+from nbgraph.machine import usable_cores
 from nbgraph.objectives.entities import bags_of
-from nbgraph.objectives.refinement import normalize, refine
 from nbgraph.objectives.relations import RelationLayout
 from nbgraph.operators import operators_of
 from nbgraph.options.training import WALK_METHODS, Options
 from nbgraph.tables import Arrays, Tables
 
 if TYPE_CHECKING:
-    from nbgraph.objectives.base import Device
+    from nbgraph.devices import Device
 
 
 def finish(
@@ -33,9 +33,13 @@ def finish(
         return _finish_edge_model(graph, options, tables, shared, vectors)
     _join_orders(tables, vectors)
     if options.refine and device:
+        from nbgraph.cpu.adjacency import build_adjacency  # late, so that opening a model imports no numba
+        from nbgraph.objectives.refinement import refine
+
         # A narrow strip suits the cache, but each one is a pass over all of a file.
         lines = 1 if fits else int(np.clip(room // strip, 1, width // LINE))
-        refine(rows, options.dim, device.build_adjacency(graph, False), options.refine, device, lines, options.threads)
+        threads = min(options.threads * options.trainers, usable_cores())
+        refine(rows, options.dim, build_adjacency(graph, False), options.refine, device, lines, threads)
     if options.normalize:
         normalize(vectors)
     return {"vectors": vectors}

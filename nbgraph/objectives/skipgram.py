@@ -7,24 +7,27 @@ import numpy as np
 
 from nbgraph.arrays import paced
 from nbgraph.budget import big_array
-from nbgraph.cpu.memory import padded, zeros
-from nbgraph.cpu.optimizers import Rows, some_rows
-from nbgraph.cpu.random import subkey
-from nbgraph.cpu.walks import STOPPED
+from nbgraph.cpu.memory import padded
+from nbgraph.cpu.optimizers import Rows
+from nbgraph.cpu.random import alias_tables, fill_uniform, subkey
 from nbgraph.cpu.window import Settings
 from nbgraph.graph import Graph
-from nbgraph.objectives.base import STAGED_SHARE, Device, Needs, Tally, Worker
+from nbgraph.objectives.base import STAGED_SHARE, Device, Learner, Needs, Shared, Tally
 from nbgraph.objectives.pool import Pool
+from nbgraph.objectives.skipgram_work import Course, PoolLearner, WalkLearner
 from nbgraph.objectives.walking import Walks, walk_shape
 from nbgraph.options.training import Options
 from nbgraph.schedule import Stage
-from nbgraph.tables import Layout
+from nbgraph.tables import Arrays, Layout
 
-_START_STREAM, _TRAIN_STREAM, _POUR_STREAM = 1, 2, 3
+_START_STREAM = 1  # of the seed; the walks and the learners use others
 _ITEM_FLOATS = 2**27  # row elements that a work item touches: some tens of milliseconds
 _FEWEST_ITEMS = 200  # in an epoch, so that the rate falls smoothly on a small graph too
 _ENOUGH_SWEEPS = 32  # in a run: more do not improve the vectors
 _SMALLEST_POOL = 256e6  # bytes that a pool may take even beside small tables
+# A walk in flight holds its rows for some steps, unseen by the others. docs/gpus.md says how these were measured.
+_NODES_A_WALK = 32
+_WALKS_ON_A_HUB = 2  # of those in flight, how many may be expected at the most visited node
 
 
 class SkipGram:
@@ -37,8 +40,9 @@ class SkipGram:
     unit = "steps"
     marks = 20
 
-    def __init__(self, graph: Graph, options: Options, device: Device) -> None:
-        self._graph, self._options, self._device = graph, options, device
+    def __init__(self, graph: Graph, options: Options) -> None:
+        self._graph, self._options = graph, options
+        self.shared_shapes: dict[str, tuple[int, int]] = {}
         line = options.method == "line"
         first = {"first": options.dim, "both": options.dim // 2, "second": 0}[options.order] if line else 0
         widths = {"first_order": first, "vertex": options.dim - first, "context": options.dim - first}
@@ -82,7 +86,7 @@ class SkipGram:
             # Neighbours; and either the sort's second copy or, for repeated or weighted edges, weights and aliases.
             "the adjacency": 16 * arcs + 24 * graph.node_count,
             "degrees": 24 * graph.node_count,
-            "the threads' work": 4 * (item + batch_rows + sums) * options.threads,
+            "the threads' work": 4 * (item + batch_rows + sums) * options.threads * options.trainers,
         }
         products = self._count * self._length * (2 * self._contexts + self._settings.negatives)
         pool = 8 * self._items * self._item_pairs * (partitions > 1)
@@ -95,102 +99,59 @@ class SkipGram:
         fewest = self.needs(partitions).staged / max(tables, _SMALLEST_POOL)
         return min(self._items, math.ceil(max(fewest, min(affordable / 2, _ENOUGH_SWEEPS / self._options.epochs))))
 
-    def start(self, tables: Mapping[str, Rows], layout: Layout, sweeps: int) -> None:
-        self._tables, self._layout, self._sweeps = tables, layout, sweeps
-        self._walks = Walks(self._graph, self._options, self._device)
-        self._noise = self._noise_by_part()
+    def prepare(self, layout: Layout, sweeps: int) -> None:
+        walks, pool = Walks(self._graph, self._options), None
         if layout.partitions > 1:
             shape = -(-self._items // sweeps), self._item_pairs, 2
-            self._pool = Pool(big_array(shape, np.int32, STAGED_SHARE), layout.partitions)
+            pool = Pool(big_array(shape, np.int32, STAGED_SHARE), layout.partitions, self._item_pairs // 4)
+        degrees = self._degrees(walks)
+        crowd = min(len(degrees) / _NODES_A_WALK, _WALKS_ON_A_HUB * degrees.sum()) / layout.partitions
+        self._course = Course(
+            *(self._options, self._settings, self._pairings, self._contexts, self._item_walks, self._items, sweeps),
+            *(layout, walks, self._noise_by_part(degrees, layout), max(1, int(crowd)), pool),
+        )
 
-    def _noise_by_part(self) -> list[np.ndarray]:
-        """An alias table over each part's rows, by weighted degree to the power 3/4, incoming edges included."""
-        adjacency, graph, layout = self._walks.adjacency, self._graph, self._layout
-        if self._options.negative_source == "batch":
-            return [np.empty((0, 2), np.uint32)] * len(layout.part_rows)
+    def _degrees(self, walks: Walks) -> np.ndarray:
+        """Weighted, with incoming edges included, as shares of the highest."""
+        adjacency, graph = walks.index.graph, self._graph
         degrees = adjacency.totals * adjacency.heaviest
         for block in paced(graph.targets) if graph.directed else ():
             weights = 1.0 if graph.weights is None else graph.weights[block].astype(float)
             np.add.at(degrees, graph.targets[block], weights)
-        degrees /= degrees.max()
+        return np.divide(degrees, degrees.max(), out=degrees)
+
+    def _noise_by_part(self, degrees: np.ndarray, layout: Layout) -> list[np.ndarray]:
+        """An alias table over each part's rows, by degree to the power 3/4."""
+        if self._options.negative_source == "batch":
+            return [np.empty((0, 2), np.uint32)] * len(layout.part_rows)
         shares = np.power(degrees, 0.75, out=degrees).astype(np.float32)
         nodes = (layout.nodes_at(0, part, np.arange(rows)) for part, rows in enumerate(layout.part_rows))
-        return [self._device.alias_tables(shares[each]) for each in nodes]
+        return [alias_tables(shares[each]) for each in nodes]
 
     def initialize(self, rows: Mapping[str, Rows], part: int) -> None:
         for number, (name, _) in enumerate(self._pairings):
             key = subkey(self._options.seed, _START_STREAM, number, part)
-            self._device.fill_uniform(rows[name].values, rows[name].floats, 1 / rows[name].floats, key)
+            fill_uniform(rows[name].values, rows[name].floats, 1 / rows[name].floats, key, self._options.threads)
 
-    def begin(self, epoch: int, stage: Stage, first_rows: Mapping[int, int]) -> int:
-        self._epoch, self._stage, self._first_rows = epoch, stage, first_rows
-        self._sweep_items = range(*(sweep * self._items // self._sweeps for sweep in (stage.sweep, stage.sweep + 1)))
-        if self._layout.partitions == 1:
-            return len(self._sweep_items) if stage.buckets else 0
-        if not stage.buckets:
-            return len(self._sweep_items)
-        self._portions = self._pool.portions(stage.buckets, len(self._sweep_items), self._item_pairs // 4)
-        return len(self._portions)
+    def initialize_shared(self, rows: Mapping[str, Rows]) -> None:
+        """There are none."""
 
-    def new_worker(self) -> Worker:
-        room = zeros(self._item_walks, self._length, dtype=np.int32)
-        return self._walk_worker(room) if self._layout.partitions == 1 else self._pool_worker(room)
+    def count_items(self, epoch: int, stage: Stage) -> int:
+        course = self._course
+        if course.pool and stage.buckets:
+            return len(course.portions(stage))
+        return len(course.sweep_items(stage)) if course.pool or stage.buckets else 0
 
-    def _walk_worker(self, room: np.ndarray) -> Worker:
-        trainers = [
-            self._device.SkipGramTrainer(
-                self._tables[centres], self._tables[contexts], self._noise[0], self._settings, self._length
-            )
-            for centres, contexts in self._pairings
-        ]
+    def learner(self, device: Device, tables: Mapping[str, Rows], shared: Shared) -> Learner:
+        return (PoolLearner if self._course.pool else WalkLearner)(self._course, device, tables)
 
-        def work(item: int, rate_share: float) -> Tally:
-            number = self._sweep_items[item]
-            walks, steps = self._walks.make(self._epoch, number * self._item_walks, room)
-            tally = Tally(samples=steps)
-            for order, trainer in enumerate(trainers):
-                key = subkey(self._options.seed, _TRAIN_STREAM, self._epoch, number, order)
-                tally += Tally(0, *trainer.train(walks, key, self._options.lr * rate_share))
-            return tally
+    def prepared(self, items: range) -> Arrays:
+        assert self._course.pool
+        return self._course.pool.contents(items)
 
-        return work
-
-    def _pool_worker(self, room: np.ndarray) -> Worker:
-        # A pair carries no weight, so a context is kept as often as its distance would have weighed it.
-        settings = self._settings._replace(shrink_window=self._settings.shrink_window or self._settings.fade > 0)
-        batch_pairs = math.ceil(self._options.batch_size * self._length * self._contexts / self._layout.partitions)
-        trainers = [
-            self._device.PairTrainer(self._tables[centres], settings, self._contexts, batch_pairs)
-            for centres, _ in self._pairings
-        ]
-
-        def pour(item: int) -> Tally:
-            number = self._sweep_items[item]
-            walks, steps = self._walks.make(self._epoch, number * self._item_walks, room)
-            _, parts, rows = self._layout.locate(walks)
-            parts[walks == STOPPED] = 0
-            key = subkey(self._options.seed, _POUR_STREAM, self._epoch, number)
-            self._device.pour_pairs(parts, rows, self._layout.partitions, settings, key, *self._pool.segment(item))
-            return Tally(samples=steps)
-
-        def train(item: int, rate: float) -> Tally:
-            portion, tally = self._portions[item], Tally()
-            pairs, noise = self._pool.take(portion), self._noise[portion.bucket[1]]
-            for order, (trainer, names) in enumerate(zip(trainers, self._pairings, strict=True)):
-                centres, contexts = map(self._held, names, portion.bucket)
-                key = subkey(
-                    self._options.seed, _TRAIN_STREAM, self._epoch, self._stage.sweep, *portion.bucket, item, order
-                )
-                tally += Tally(0, trainer.train(pairs, centres, contexts, noise, key, rate), len(pairs))
-            return tally
-
-        return lambda item, share: train(item, self._options.lr * share) if self._stage.buckets else pour(item)
-
-    def _held(self, table: str, part: int) -> Rows:
-        return some_rows(self._tables[table], self._first_rows[part], self._layout.part_rows[part])
+    def adopt(self, items: range, arrays: Arrays) -> None:
+        assert self._course.pool
+        self._course.pool.adopt(items, arrays)
 
     def describe(self, epoch: Tally) -> dict[str, float]:
         return {"loss": epoch.mean_loss, "count": epoch.samples}
-
-    def shared(self) -> dict[str, np.ndarray]:
-        return {}

@@ -1,10 +1,11 @@
 """Which walks an epoch has, for training and for `nbgraph walk` alike."""
 
-import numpy as np
+from typing import Any
 
+from nbgraph.cpu.adjacency import build_adjacency
 from nbgraph.cpu.random import subkey
+from nbgraph.cpu.walks import index_walks
 from nbgraph.graph import Graph
-from nbgraph.objectives.base import Device
 from nbgraph.options.training import Options
 
 _STREAM = 0  # of the seed; the objective uses others
@@ -17,14 +18,13 @@ def walk_shape(graph: Graph, options: Options) -> tuple[int, int]:
 
 
 class Walks:
-    def __init__(self, graph: Graph, options: Options, device: Device) -> None:
-        line = options.method == "line"
+    def __init__(self, graph: Graph, options: Options) -> None:
         self.count, self.length = walk_shape(graph, options)
-        self.adjacency = device.build_adjacency(graph, graph.directed)
-        self._walker = device.Walker(self.adjacency, graph.directed, options.p, options.q, by_weight=line)
+        adjacency = build_adjacency(graph, graph.directed)
+        self.index = index_walks(adjacency, graph.directed, options.p, options.q, by_weight=options.method == "line")
         self._seed = options.seed
 
-    def make(self, epoch: int, first: int, room: np.ndarray) -> tuple[np.ndarray, int]:
+    def make(self, walker: Any, epoch: int, first: int, room: Any) -> tuple[Any, int]:
         """The walks from number `first` on, as many as fit in `room`, and how many nodes they visit."""
         walks = room[: self.count - first]
-        return walks, self._walker.fill(walks, first, subkey(self._seed, _STREAM, epoch))
+        return walks, walker.fill(walks, first, subkey(self._seed, _STREAM, epoch))

@@ -1,5 +1,6 @@
 """From what a user gave to the full set of options."""
 
+import re
 import secrets
 import tomllib
 from collections.abc import Iterator, Mapping
@@ -16,7 +17,8 @@ from nbgraph.options.schema import TABLES, checked_table
 from nbgraph.options.training import WALK_METHODS, Options
 
 _AVERAGING = {"average_kind", "average_span"}
-_CHANGEABLE = {"epochs", "threads", "device", "memory", "checkpoint_every"}  # when a run is resumed
+_PLACING = {"device", "device_memory", "trainers", "threads", "cluster"}
+_CHANGEABLE = {"epochs", "memory", "checkpoint_every", "sync_every", *_PLACING}  # when a run is resumed
 
 
 def read_config(path: Path) -> dict[str, Any]:
@@ -48,7 +50,8 @@ def resolve(given: Mapping[str, Any], nodes: int = 1, edges: int = 1) -> Options
             raise OptionError(
                 f"{flag(name)} does not apply to {method}. Leave it out, or use --method {' or '.join(option.methods)}."
             )
-    machine = {"seed": secrets.randbits(32), "threads": usable_cores()}
+    trainers = given.get("trainers", max(1, len(gpu_numbers(given.get("device", "auto")))))
+    machine = {"seed": secrets.randbits(32), "trainers": trainers, "threads": max(1, usable_cores() // trainers)}
     options = Options(**{**machine, **defaults_for(given, nodes, edges), **given})
     for name in () if options.average_parameters else given.keys() & _AVERAGING:
         raise OptionError(f"{flag(name)} applies only with --average-parameters.")
@@ -59,7 +62,30 @@ def resolve(given: Mapping[str, Any], nodes: int = 1, edges: int = 1) -> Options
     return options
 
 
+def gpu_numbers(device: str) -> list[int]:
+    """The GPUs that --device names."""
+    match = re.fullmatch(r"auto|cpu|(cuda)(?::([0-9]{1,4}(?:,[0-9]{1,4})*))?", device)
+    if not match:
+        raise OptionError(f"--device must be auto, cpu, cuda, or GPUs by number as in cuda:0,1, not {device!r}.")
+    numbers = list(map(int, (match[2] or "0").split(","))) if match[1] else []
+    if len(set(numbers)) < len(numbers):
+        raise OptionError(f"--device {device} names a GPU twice.")
+    return numbers
+
+
+def _placing_conflicts(options: Options) -> Iterator[tuple[Any, str]]:
+    gpus, remote = len(gpu_numbers(options.device)), options.cluster not in (None, "local")
+    yield options.device_memory and options.device == "cpu", "--device-memory applies only to a GPU. Leave it out."
+    yield remote and gpus > 1, "A cluster's worker takes one GPU, the first that it sees. Use --device cuda."
+    yield (
+        gpus and gpus != options.trainers and not remote,
+        f"Each GPU is one trainer, so --device {options.device} does not go with --trainers {options.trainers}. "
+        "Name the GPUs, as in --device cuda:0,1.",
+    )
+
+
 def _conflicts(options: Options) -> Iterator[tuple[Any, str]]:
+    yield from _placing_conflicts(options)
     yield options.patience and not options.holdout, "--patience needs edges to validate on. Add --holdout 0.05."
     if options.method in WALK_METHODS:
         yield options.negatives in (0, "all"), f"{options.method} needs a number of --negatives, at least 1."
@@ -97,6 +123,9 @@ def idle_options(given: Mapping[str, Any], options: Options) -> Iterator[str]:
         ("self_negative", options.negatives == "all", "with --negatives all"),
         ("weight_decay_interval", not options.weight_decay, "without --weight-decay"),
         ("bucket_order", options.partitions == 1, "with one partition"),
+        ("sync_every", options.trainers == 1 and not options.cluster, "with one trainer"),
+        ("sync_every", options.cluster, "on a cluster, where shared parameters are exchanged once a task"),
+        ("sync_every", options.method in WALK_METHODS, "on a walk model, which has no shared parameters"),
         ("relation_init", not operators, "without an operator"),
         ("reciprocal", not operators, "without an operator"),
         ("relation_lr", not (operators or options.global_vector), "without an operator or --global-vector"),
@@ -132,4 +161,7 @@ def continued(stored: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, 
             raise OptionError(
                 f"The run began {had}, and cannot resume with {value}. Leave it out, or start anew with --force."
             )
-    return {**stored, **given}
+    # Where it ran is forgotten if anything about that is given anew. A stored address is never connected to unasked.
+    moved = any(given[name] != stored.get(name) for name in given.keys() & _PLACING - {"threads", "device_memory"})
+    forgotten = _PLACING if moved or stored.get("cluster") not in (None, "local") else set()
+    return {name: value for name, value in stored.items() if name not in forgotten} | dict(given)

@@ -29,6 +29,10 @@ def _large(kind: type, default: Any, help: str, **limits: Any) -> Any:
     return option(kind, default, help, "Large graphs and long runs", **limits)
 
 
+def _many(kind: type, default: Any, help: str, **limits: Any) -> Any:
+    return option(kind, default, help, "GPUs, trainers and clusters", **limits)
+
+
 def _walk(kind: type, default: Any, help: str, methods: tuple[str, ...] = WALK_METHODS, **limits: Any) -> Any:
     return option(kind, default, help, "Walk models", methods=methods, **limits)
 
@@ -48,13 +52,14 @@ class Options:
     seed: int = _main(
         int, None, "With --threads 1, repeats a run exactly. Default: random.", at_least=0, at_most=2**64 - 1
     )
-    threads: int = _main(int, None, "Default: every core that may be used.", at_least=1, at_most=1024)
-    device: str = _main(str, "auto", "Where to compute.", words=("auto", "cpu"))
+    threads: int = _main(int, None, "For each trainer. Default: all the cores, shared out.", at_least=1, at_most=1024)
+    device: str = _main(str, "auto", "Where to compute: auto, cpu, cuda, or GPUs by number, as in cuda:0,1.")
     memory: str | None = _main(str, None, "Most memory to use, such as 4G. Default: most of what there is.")
 
     optimizer: str = _fit(str, None, "Default: sgd for walks, adagrad for edges.", words=OPTIMIZERS)
     lr: float = _fit(float, None, "Learning rate at the start. Default: by optimizer.", above=0)
     lr_floor: float = _fit(float, None, "The share of --lr to which the rate falls linearly.", at_least=0, at_most=1)
+    warmup: float = _fit(float, 0.0, "The share of the run over which the rate rises from 0.", at_least=0, at_most=1)
     negatives: int | str = _fit(
         int, None, "Drawn for each positive; edge models also take all.", at_least=0, at_most=10**6, words=("all",)
     )
@@ -75,6 +80,16 @@ class Options:
     )
     bucket_order: str = _large(str, "beta", "The order of a sweep.", words=BUCKET_ORDERS)
     checkpoint_every: float = _large(float, 300.0, "Seconds between checkpoints.", above=0)
+
+    device_memory: str | None = _many(str, None, "Most of each GPU's memory to use. Default: most of what is free.")
+    device_slots: int = _many(
+        int, None, "Partitions on a GPU at once. Default: by --device-memory.", at_least=2, at_most=256
+    )
+    trainers: int = _many(int, 1, "Workers that train different partitions at once.", at_least=1, at_most=128)
+    sync_every: int = _many(
+        int, 8, "Batches that a trainer sums before it updates shared parameters.", at_least=1, at_most=10**6
+    )
+    cluster: str | None = _many(str, None, "A Dask scheduler's address, or local to start --trainers workers here.")
 
     walks: int = _walk(int, 10, "Walks from each node in an epoch.", at_least=1, at_most=10**6)
     walk_length: int = _walk(int, 80, "Nodes in a walk.", at_least=2, at_most=10**6)

@@ -1,11 +1,12 @@
 """A few partitions in fixed slots, swapped behind the computation. It knows nothing of disks or devices."""
 
 import contextvars
+import threading
 import time
 from collections.abc import Callable, Collection, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
-from dataclasses import dataclass, field
-from typing import Protocol
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, Protocol
 
 from nbgraph.tables import RESIDENT, Arrays
 
@@ -14,6 +15,52 @@ class Store(Protocol):
     def read(self, part: int, into: Arrays) -> None: ...
 
     def write(self, part: int, arrays: Arrays) -> None: ...
+
+
+class Move(Protocol):
+    def result(self) -> None:
+        """Wait until it is done."""
+
+
+class Mover(Protocol):
+    """Starts moves. Each comes after those that were started earlier on the same slot or partition."""
+
+    def read(self, part: int, into: Arrays) -> Move: ...
+
+    def write(self, part: int, arrays: Arrays) -> Move: ...
+
+    def await_before_use(self, move: Any) -> None:
+        """Whatever is computed from now on comes after this read."""
+
+    def close(self) -> None: ...
+
+
+class Background:
+    """Moves to and from a store on one thread. After a failure every move fails, so no stale partition is read."""
+
+    def __init__(self, store: Store) -> None:
+        self._store, self._thread, self._errors = store, ThreadPoolExecutor(1), list[BaseException]()
+
+    def read(self, part: int, into: Arrays) -> Move:
+        return self._thread.submit(contextvars.copy_context().run, self._move, self._store.read, part, into)
+
+    def write(self, part: int, arrays: Arrays) -> Move:
+        return self._thread.submit(contextvars.copy_context().run, self._move, self._store.write, part, arrays)
+
+    def await_before_use(self, move: Move) -> None:
+        move.result()
+
+    def close(self) -> None:
+        self._thread.shutdown(cancel_futures=True)
+
+    def _move(self, move: Callable[[int, Arrays], None], part: int, rows: Arrays) -> None:
+        for error in self._errors:
+            raise error
+        try:
+            move(part, rows)
+        except BaseException as error:
+            self._errors.append(error)
+            raise
 
 
 @dataclass
@@ -28,7 +75,8 @@ class _Slot:
     first_row: int
     part: int | None = None
     dirty: bool = False
-    moves: list[Future[None]] = field(default_factory=list)
+    arrival: Move | None = None  # its last read
+    departure: Move | None = None  # its last write
 
 
 def buffer_rows(part_rows: Sequence[int], slots: int) -> int:
@@ -38,37 +86,50 @@ def buffer_rows(part_rows: Sequence[int], slots: int) -> int:
 class Buffer:
     """`arrays` hold the resident part's rows and then each slot's. A partition's rows in all of them move together."""
 
-    def __init__(self, arrays: Arrays, part_rows: Sequence[int], slots: int, store: Store, traffic: Traffic) -> None:
-        self._arrays, self._part_rows, self._store, self._traffic = arrays, part_rows, store, traffic
+    def __init__(self, arrays: Arrays, part_rows: Sequence[int], slots: int, mover: Mover, traffic: Traffic) -> None:
+        self._arrays, self._part_rows, self.mover, self._traffic = arrays, part_rows, mover, traffic
         self._slots = [_Slot(buffer_rows(part_rows, number)) for number in range(slots)]  # the longest unused first
-        self._mover = ThreadPoolExecutor(1)  # one thread, so a partition is always written before it is read again
+        self._lock = threading.Lock()  # trainers share a buffer that holds every partition
 
     def rows_of(self, part: int, first_row: int) -> Arrays:
         return {name: array[first_row : first_row + self._part_rows[part]] for name, array in self._arrays.items()}
 
     def hold(self, parts: Collection[int], upcoming: Collection[int] = ()) -> dict[int, int]:
         """Each part's first row, which may be changed until the next call. Free slots start fetching `upcoming`."""
-        held = [self._fetch(part, spare=upcoming, keep=parts) for part in parts]
-        for part in upcoming:
-            if any(slot.part not in (*parts, *upcoming) for slot in self._slots):
-                self._fetch(part, spare=(), keep=(*parts, *upcoming))
-        start = time.perf_counter()
-        for slot in held:
-            self._settle(slot)
-            slot.dirty = True
-        self._traffic.waited += time.perf_counter() - start if held else 0
-        self._slots.sort(key=lambda slot: slot.part in parts)
-        return {RESIDENT: 0} | {part: slot.first_row for part, slot in zip(parts, held, strict=True)}
+        with self._lock:
+            wanted = {*parts, *upcoming}
+            held = [self._fetch(part, spare=upcoming, keep=parts) for part in parts]
+            for part in upcoming:
+                if any(slot.part not in wanted for slot in self._slots):
+                    self._fetch(part, spare=(), keep=wanted)
+            start = time.perf_counter()
+            for slot in held:
+                self.mover.await_before_use(slot.arrival)
+                slot.dirty = True
+            waited = time.perf_counter() - start if held else 0
+            self._traffic.waited += waited
+            self._slots.sort(key=lambda slot: slot.part in parts)
+            return {RESIDENT: 0} | {part: slot.first_row for part, slot in zip(parts, held, strict=True)}
+
+    def release(self, keep: Collection[int] = ()) -> list[Move]:
+        """Forget all other partitions. The store has them, and is left alone, once these moves are done."""
+        for slot in self._slots:
+            if slot.part not in keep:
+                self._write_back(slot)
+                slot.part = None
+        return self._moves()
 
     def flush(self) -> None:
         """Bring the store up to date. Call `hold` again before changing any row."""
         for slot in self._slots:
             self._write_back(slot)
-        for slot in self._slots:
-            self._settle(slot)
+        finish(self._moves())
 
     def close(self) -> None:
-        self._mover.shutdown(cancel_futures=True)
+        self.mover.close()
+
+    def _moves(self) -> list[Move]:
+        return [move for slot in self._slots for move in (slot.departure, slot.arrival) if move]
 
     def _fetch(self, part: int, spare: Collection[int], keep: Collection[int]) -> _Slot:
         for slot in self._slots:
@@ -77,24 +138,21 @@ class Buffer:
         free = (slot for slot in self._slots if slot.part not in keep)
         slot = min(free, key=lambda slot: (slot.part in spare, slot.part is not None))
         self._write_back(slot)
-        self._traffic.swaps += slot.part is not None
-        slot.part = part
-        self._move(self._store.read, slot, part)
+        self._traffic.swaps += slot.arrival is not None
+        slot.part, slot.arrival = part, self.mover.read(part, self._counted(slot, part))
         return slot
 
     def _write_back(self, slot: _Slot) -> None:
         if slot.dirty and slot.part is not None:
-            self._move(self._store.write, slot, slot.part)
-            slot.dirty = False
+            slot.dirty, slot.departure = False, self.mover.write(slot.part, self._counted(slot, slot.part))
 
-    def _move(self, move: Callable[[int, Arrays], None], slot: _Slot, part: int) -> None:
+    def _counted(self, slot: _Slot, part: int) -> Arrays:
         rows = self.rows_of(part, slot.first_row)
-        self._traffic.bytes_moved += sum(array.nbytes for array in rows.values())
-        slot.moves.append(self._mover.submit(contextvars.copy_context().run, move, part, rows))
+        size = sum(array.nbytes for array in rows.values())
+        self._traffic.bytes_moved += size
+        return rows
 
-    def _settle(self, slot: _Slot) -> None:
-        """A failure on any slot surfaces here: a partition whose write failed must not be read back and used."""
-        wait(slot.moves)
-        for each in self._slots:
-            while each.moves and each.moves[0].done():
-                each.moves.pop(0).result()
+
+def finish(moves: Sequence[Move]) -> None:
+    for move in moves:
+        move.result()

@@ -3,32 +3,23 @@
 import threading
 from collections.abc import Callable, Sequence
 from contextvars import copy_context
+from functools import partial
 
 _TICK = 0.1  # seconds between looks at the threads
 
 
-def work_through(
-    workers: Sequence[Callable[[int], None]], items: range, pause: Callable[[], bool], tick: Callable[[], None]
-) -> int:
-    """Run items until they are done or `pause` says so. Returns the first that was not run; all before it were."""
-    lock, waiting, errors = threading.Lock(), iter(items), list[BaseException]()
-    abandoned = False
+def run_all(jobs: Sequence[Callable[[], None]], stop: threading.Event, tick: Callable[[], None]) -> None:
+    """Each on a thread. The first error sets `stop`, which the jobs must heed, and is raised once they have ended."""
+    errors: list[BaseException] = []
 
-    def take() -> int | None:
-        with lock:
-            return None if abandoned or errors or pause() else next(waiting, None)
-
-    def work(worker: Callable[[int], None]) -> None:
+    def run(job: Callable[[], None]) -> None:
         try:
-            while (item := take()) is not None:
-                worker(item)
+            job()
         except BaseException as error:
             errors.append(error)
+            stop.set()
 
-    threads = [
-        threading.Thread(target=copy_context().run, args=(work, worker), daemon=True)
-        for worker in workers[: len(items)]
-    ]
+    threads = [threading.Thread(target=copy_context().run, args=(run, job), daemon=True) for job in jobs]
     try:
         for thread in threads:
             thread.start()
@@ -36,8 +27,30 @@ def work_through(
             while thread.is_alive():
                 thread.join(_TICK)
                 tick()
-    finally:
-        abandoned = True  # on an exception here, each thread ends with its item; one that is compiling is not awaited
+    except BaseException:
+        stop.set()  # each thread ends with its item; one that is compiling is not awaited
+        raise
     if errors:
         raise errors[0]
+
+
+def work_through(
+    workers: Sequence[Callable[[range], None]],
+    items: range,
+    at_once: int,
+    pause: Callable[[], bool] = lambda: False,
+    tick: Callable[[], None] = lambda: None,
+) -> int:
+    """Run items until they are done or `pause` says so. Returns the first that was not run; all before it were."""
+    lock, waiting, stop = threading.Lock(), iter(items[::at_once]), threading.Event()
+
+    def take() -> int | None:
+        with lock:
+            return None if stop.is_set() or pause() else next(waiting, None)
+
+    def work(worker: Callable[[range], None]) -> None:
+        while (first := take()) is not None:
+            worker(range(first, min(first + at_once, items.stop)))
+
+    run_all([partial(work, worker) for worker in workers[: len(items)]], stop, tick)
     return next(waiting, items.stop)

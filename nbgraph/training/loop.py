@@ -2,27 +2,38 @@
 
 import math
 import threading
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
 
 from nbgraph import schedule
 from nbgraph.console import log
-from nbgraph.objectives.base import Device, Objective, Tally, Worker
+from nbgraph.cpu.device import timing_compilation
+from nbgraph.objectives.base import Objective, Tally, Worker
 from nbgraph.options.training import Options
 from nbgraph.schedule import Stage
+from nbgraph.training.agenda import Agenda
 from nbgraph.training.checkpoints import Checkpoints
-from nbgraph.training.crew import work_through
+from nbgraph.training.crew import run_all, work_through
 from nbgraph.training.parameters import Parameters, diverged
 from nbgraph.training.progress import Progress
 from nbgraph.training.state import RunState
+from nbgraph.training.trainers import Team, Trainer
 from nbgraph.training.validation import Validation
+
+_FEWEST_RATES = 200  # in a run, on a device that takes many items at one rate
+
+
+def rate_share(options: Options, done: float) -> float:
+    """Of --lr, when this share of the run is done."""
+    return (1 - done * (1 - options.lr_floor)) * (done / options.warmup if done < options.warmup else 1)
 
 
 @dataclass
 class Loop:
     objective: Objective
-    device: Device
+    team: Team
     options: Options
     state: RunState
     parameters: Parameters
@@ -30,56 +41,110 @@ class Loop:
     validation: Validation | None
     progress: Progress
     _lock: threading.Lock = field(default_factory=threading.Lock)
+    _stop: threading.Event = field(default_factory=threading.Event)
+    _begun: dict[int, float] = field(default_factory=dict)  # by unfinished stage: how many buckets' worth is done
 
     def run(self) -> None:
         options, state = self.options, self.state
-        self._workers = [self.objective.new_worker() for _ in range(options.threads)]
-        epochs = schedule.epochs(options.partitions, options.slots, options.sweeps, options.bucket_order, options.seed)
-        for stages in islice(epochs, state.epoch, options.epochs):
+        shape = options.partitions, options.slots, options.sweeps
+        epochs = schedule.epochs(*shape, options.bucket_order, options.seed, options.device_slots)
+        for self._stages in islice(epochs, state.epoch, options.epochs):
             if self.validation and self.validation.out_of_patience:
                 log.info("Stopping early, and keeping epoch %d.", self.validation.kept_epoch + 1)
                 return
             state.marks = state.marks or [Tally()] * self.objective.marks
-            self._prepare_again(stages)
-            for stage, following in zip(stages[state.stage :], [*stages[state.stage + 1 :], None], strict=True):
-                self._train(stage, following)
-                state.stage, state.item, state.buckets = state.stage + 1, 0, state.buckets + len(stage.buckets)
-                if following is None or following.sweep != stage.sweep:
+            self._finished = sum(len(stage.buckets) for at, stage in enumerate(self._stages) if state.has_finished(at))
+            self._prepare_again()
+            while state.stage < len(self._stages):
+                sweep = self._stages[state.stage].sweep
+                with timing_compilation(partial(state.move_seconds, "train", "compile")):
+                    self._train_on()
+                if state.stage == len(self._stages) or self._stages[state.stage].sweep != sweep:
                     self.parameters.sample_for_average()
+                elif self.checkpoints.due():
+                    self.checkpoints.commit()
             self._end_epoch()
 
-    def _train(self, stage: Stage, following: Stage | None) -> None:
-        state = self.state
-        while True:
-            first_rows = self.parameters.buffer.hold(stage.parts, following.parts if following else ())
-            items = self.objective.begin(state.epoch, stage, first_rows)
-            workers = [partial(self._train_item, worker, stage, items) for worker in self._workers]
-            with self.device.timing_compilation(partial(state.move_seconds, "train", "compile")):
-                state.item = work_through(workers, range(state.item, items), self.checkpoints.due, self.progress.show)
-            if state.item == items:
-                return
-            self.checkpoints.commit()
+    def _train_on(self) -> None:
+        """Until a stage or a sweep is done, or there is a reason to pause. Every trainer is then at rest."""
+        trainers, first = self.team.trainers(), self.state.stage
+        stage = self._stages[first]
+        if len(trainers) == 1 or not (stage.buckets and stage.parts):
+            self._train(trainers, first, stage, self.progress.show)
+            return
+        stages = islice(enumerate(self._stages), first, None)
+        left = {at: each for at, each in stages if each.sweep == stage.sweep and not self.state.has_finished(at)}
+        agenda = Agenda(left, self._pauses)
+        jobs = [partial(agenda.follow, trainer, partial(self._train, [trainer])) for trainer in trainers]
+        run_all(jobs, self._stop, self.progress.show)
 
-    def _train_item(self, worker: Worker, stage: Stage, items: int, item: int) -> None:
+    def _pauses(self) -> bool:
+        return self._stop.is_set() or self.checkpoints.due() or self.team.has_changed()
+
+    def _train(
+        self, trainers: Sequence[Trainer], at: int, stage: Stage, tick: Callable[[], None] = lambda: None
+    ) -> None:
+        state, items = self.state, self.objective.count_items(self.state.epoch, stage)
+        with self._lock:
+            left = range(state.next_item(at), items)
+        took_part = {trainers[0]} if len(trainers) == 1 else set()
+
+        def work(trainer: Trainer, worker: Worker, some: range) -> None:
+            took_part.add(trainer)
+            self._train_items(worker, at, len(stage.buckets) / items, some)
+
+        stopped_at = self._work_through(trainers, stage, left, work, self._pauses, tick)
+        with self._lock:
+            state.record(at, stopped_at, finished=stopped_at == items)
+            if stopped_at == items:
+                self._begun.pop(at, 0)
+                self._finished += len(stage.buckets)
+                state.count_buckets([trainer.number for trainer in took_part], len(stage.buckets))
+
+    def _work_through(
+        self,
+        trainers: Sequence[Trainer],
+        stage: Stage,
+        items: range,
+        work: Callable[[Trainer, Worker, range], None],
+        *pause_and_tick: Callable,
+    ) -> int:
+        for trainer in trainers:
+            trainer.begin(self.state.epoch, stage if len(trainers) == 1 else stage.without_parts(), items.stop)
+        most_share = min(self.options.epochs / _FEWEST_RATES, 1 / self.objective.marks)
+        smooth = items.stop * most_share / stage.share if stage.share else items.stop
+        at_once = trainers[0].items_at_once(max(1, int(min(smooth, items.stop / len(trainers)))))
+        workers = [partial(work, trainer, worker) for trainer in trainers for worker in trainer.workers]
+        stopped_at = work_through(workers, items, at_once, *pause_and_tick)
+        for trainer in trainers:
+            trainer.rest()
+        return stopped_at
+
+    def _train_items(self, worker: Worker, at: int, item_buckets: float, items: range) -> None:
+        """The rate follows the work of all the trainers."""
         options, state = self.options, self.state
-        before, after = (stage.start + stage.share * number / items for number in (item, item + 1))
-        tally = worker(item, 1 - (state.epoch + before) / options.epochs * (1 - options.lr_floor))
+        with self._lock:
+            self._begun[at] = max(self._begun.get(at, 0), (items.start + items.stop) / 2 * item_buckets)
+            middle = self._share_of_epoch()
+        tally = worker(items, rate_share(options, (state.epoch + middle) / options.epochs))
         if not math.isfinite(tally.loss):
             raise diverged(options)
         with self._lock:
-            state.marks[int(before * len(state.marks))] += tally
-            self.progress.add((state.epoch + after) / options.epochs, tally)
+            self._begun[at] = max(self._begun[at], items.stop * item_buckets)
+            state.marks[int(middle * len(state.marks))] += tally
+            self.progress.add((state.epoch + self._share_of_epoch()) / options.epochs, tally)
         self.checkpoints.note_work()
 
-    def _prepare_again(self, stages: list[Stage]) -> None:
+    def _share_of_epoch(self) -> float:
+        return (self._finished + sum(self._begun.values())) / (self.options.sweeps * self.options.partitions**2)
+
+    def _prepare_again(self) -> None:
         """A run that resumes inside a sweep makes again what the sweep's opening had prepared."""
-        state = self.state
+        state, stages = self.state, self._stages
         opening = next(stage for stage in stages if stage.sweep == stages[state.stage].sweep)
-        items = self.objective.begin(state.epoch, opening, {})
-        workers = [partial(_unrecorded, worker) for worker in self._workers]
-        work_through(
-            workers, range(state.item if opening is stages[state.stage] else items), lambda: False, lambda: None
-        )
+        items = state.item if opening is stages[state.stage] else self.objective.count_items(state.epoch, opening)
+        if items:
+            self._work_through(self.team.trainers(), opening.without_parts(), range(items), _unrecorded)
 
     def _end_epoch(self) -> None:
         state = self.state
@@ -91,9 +156,9 @@ class Loop:
         state.by_epoch.append(figures)
         state.curve += [mark.mean_loss for mark in state.marks if mark.weight]
         state.epoch, state.stage, state.marks = state.epoch + 1, 0, []
-        if self.options.partitions > 1 and state.epoch < self.options.epochs:
+        if self.parameters.swaps_with_files and state.epoch < self.options.epochs:
             self.checkpoints.commit()
 
 
-def _unrecorded(worker: Worker, item: int) -> None:
-    worker(item, 0.0)
+def _unrecorded(trainer: Trainer, worker: Worker, items: range) -> None:
+    worker(items, 0.0)

@@ -1,20 +1,24 @@
-"""Where a run's parameters are: rows in a buffer over partition files, shared arrays, and their averages."""
+"""Where a run's parameters are: rows in buffers over partition files, shared arrays, and their averages."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 
 import numpy as np
 
 from nbgraph.arrays import paced
-from nbgraph.cpu.optimizers import OPTIMIZERS, some_rows, stored
+from nbgraph.cpu.device import Cpu
+from nbgraph.cpu.optimizers import OPTIMIZERS, new_rows
 from nbgraph.errors import DivergedError
 from nbgraph.model import Embedding
 from nbgraph.objectives.base import Device, Objective
 from nbgraph.options.training import Options
-from nbgraph.store.buffer import Buffer, buffer_rows
 from nbgraph.store.partitions import PartitionFiles
 from nbgraph.tables import RESIDENT, STATE, Arrays, Tables
 from nbgraph.training.averaging import Averager
+from nbgraph.training.holding import Holding, Shelves, as_stored, copy_arrays
+from nbgraph.training.placement import Placement
+from nbgraph.training.shards import InPlace, Replica, cut_into_shards
 from nbgraph.training.state import RunState
+from nbgraph.training.trainers import LocalTrainer
 
 _LARGEST = 1e15  # above it, a sum of squares could overflow
 
@@ -27,43 +31,83 @@ def diverged(options: Options) -> DivergedError:
 
 
 class Parameters:
+    """It is also the team of this process's trainers, one for each device. A cluster's driver has none."""
+
     def __init__(
-        self, objective: Objective, options: Options, device: Device, files: PartitionFiles, state: RunState
+        self,
+        objective: Objective,
+        placement: Placement,
+        devices: Sequence[Device],
+        files: PartitionFiles,
+        state: RunState,
     ) -> None:
-        self._objective, self._options, self._files, self._state = objective, options, files, state
-        self.layout = objective.layout(options.partitions)
-        rows, optimizer = buffer_rows(self.layout.part_rows, options.slots or 0), OPTIMIZERS[options.optimizer]
-        self._tables = {name: device.new_rows(rows, floats, optimizer) for name, floats in objective.widths.items()}
-        objective.start(self._tables, self.layout, options.sweeps)
-        arrays = {key: array for name, table in self._tables.items() for key, array in stored(name, table).items()}
-        self.buffer = Buffer(arrays, self.layout.part_rows, options.slots or 0, files, state.traffic)
-        self.resident = self.buffer.rows_of(RESIDENT, 0)
+        options = self._options = placement.options
+        self._objective, self._devices, self._files, self._state = objective, devices, files, state
+        self.layout, optimizer = objective.layout(options.partitions), OPTIMIZERS[options.optimizer]
+        self._shelves = Shelves(objective.widths, optimizer, self.layout.part_rows, state.traffic)
+        self._common = self._shelves.over_files((devices or [Cpu()])[0].host_zeros, placement.common_slots, files)
+        self.resident = self._common.rows(0, self.layout.part_rows[RESIDENT])
+        self.shared = {name: new_rows(*shape, optimizer) for name, shape in objective.shared_shapes.items()}
+        # Then an epoch has written them all anyway.
+        self.swaps_with_files = placement.common_slots < options.partitions > 1
         self._averager = Averager(options) if options.average_parameters else None
+        self._trainers: list[LocalTrainer] = []
 
     def initialize(self) -> None:
-        """Partitions are made one by one in the first slot."""
-        for part, count in enumerate(self.layout.part_rows):
-            first = 0 if part == RESIDENT else self.layout.part_rows[RESIDENT]
-            self._objective.initialize(
-                {name: some_rows(rows, first, count) for name, rows in self._tables.items()}, part
-            )
-            if part != RESIDENT:
-                self._files.write(part, self.buffer.rows_of(part, first))
+        """Partitions are made one by one, in the first slot if there is one."""
+        self._objective.initialize_shared(self.shared)
+        self._objective.initialize(self.resident, RESIDENT)
+        first, *counts = self.layout.part_rows
+        shelf = (
+            self._common if self._common.slots or not counts else self._shelves.over_files(Cpu.zeros, 1, self._files)
+        )
+        for part, count in enumerate(counts, 1):
+            self._objective.initialize(shelf.rows(first, count), part)
+            self._files.write(part, as_stored(shelf.rows(first, count)))
 
     def restore(self, earlier: Embedding) -> None:
         """The partitions are already in their files."""
         assert earlier.tables
-        _copy(earlier.tables.parts[RESIDENT], self.resident)
-        _copy(earlier.shared, self._objective.shared())
+        copy_arrays(earlier.tables.parts[RESIDENT], as_stored(self.resident))
+        copy_arrays(earlier.shared, as_stored(self.shared))
         if self._averager and self._state.averaged:
             self._averager.prepare(*self.current())
-            _copy(earlier.shared, self._averager.arrays())
+            copy_arrays(earlier.shared, self._averager.arrays())
+
+    def hand_out(self) -> None:
+        """Make the trainers, once the parameters have their values."""
+        options, alone, common = self._options, len(self._devices) == 1, self._common
+        shards = {} if alone else cut_into_shards(self.shared, self.resident, len(self._devices), options.max_norm)
+        for number, device in enumerate(self._devices):
+            host = common
+            if not alone and not common.slots:
+                host = self._shelves.over_files(device.host_zeros, options.slots or 0, self._files)
+            works_on_host = device.on_host and (alone or host is not common)
+            slots = None if works_on_host else options.device_slots or options.slots or 0
+            holding = Holding(self._shelves, host, device, slots)
+            shared: InPlace | Replica
+            if alone:
+                shared = InPlace(device, self.shared, holding.shelf.tables)
+                holding.fetch_resident()
+                shared.fetch()
+            else:
+                shared = Replica(device, shards, holding.shelf.tables, options.sync_every, number)
+            self._trainers.append(LocalTrainer(number, self._objective, device, holding, shared, options.threads))
+
+    def trainers(self) -> Sequence[LocalTrainer]:
+        return self._trainers
+
+    def has_changed(self) -> bool:
+        return False
 
     def current(self) -> tuple[Tables, Arrays]:
         """The tables and the shared arrays. Partitions stay as they are now; the rest are views."""
-        self.buffer.flush()
-        parts = [self.resident, *map(self._files.mapped, range(1, len(self.layout.part_rows)))]
-        return Tables(self.layout, parts), self._objective.shared()
+        if len(self._trainers) == 1:  # several have handed everything back whenever they are at rest
+            self._trainers[0].holding.store_all()
+            self._trainers[0].shared.store()
+        self._common.buffer.flush()
+        parts = [as_stored(self.resident), *map(self._files.mapped, range(1, len(self.layout.part_rows)))]
+        return Tables(self.layout, parts), as_stored(self.shared)
 
     def checked(self) -> tuple[Tables, Arrays]:
         """`current`, with the averages among the shared arrays. An update may overflow with no loss to show it."""
@@ -84,12 +128,8 @@ class Parameters:
             self._state.averaged += 1
 
     def close(self) -> None:
-        self.buffer.close()
+        while self._trainers:
+            self._trainers.pop().holding.close()
+        self._common.buffer.close()
         if self._averager:
             self._averager.close()
-
-
-def _copy(source: Mapping[str, np.ndarray], into: Arrays) -> None:
-    for name, array in into.items():
-        for block in paced(array):
-            array[block] = source[name][block]

@@ -1,7 +1,8 @@
-"""From a memory budget to the number of partitions, slots and sweeps."""
+"""From the memory budgets to the number of partitions, slots and sweeps."""
 
 import math
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,22 +10,26 @@ import numpy as np
 from nbgraph.budget import MAPPED_BYTES, allowed, check_resident, in_memory
 from nbgraph.cpu.memory import LINE, padded
 from nbgraph.cpu.optimizers import OPTIMIZERS, state_width
-from nbgraph.errors import OptionError
+from nbgraph.errors import DeviceError, OptionError
 from nbgraph.graph import Graph
+from nbgraph.machine import size_text
 from nbgraph.objectives.base import STAGED_SHARE, Objective
 from nbgraph.options.declare import declared
 from nbgraph.options.training import WALK_METHODS, Options
-from nbgraph.schedule import sweep_order
+from nbgraph.schedule import nested_order
 from nbgraph.store.buffer import buffer_rows
 
 # With c slots a sweep moves bytes in proportion to c / (c - 2): a fourth saves a third, and more save little.
 _FEWEST_SLOTS, _GOOD_SLOTS = 3, 4
-_SWAP_BYTES_A_SECOND = 1.5e9  # nominal, like the objectives' seconds: the schedule never depends on a clock
+_PARTITIONS_A_TRAINER = 4  # two in use, one arriving and one leaving
+# Nominal, like the objectives' seconds: the schedule never depends on a clock.
+_DISK_BYTES_A_SECOND, _BUS_BYTES_A_SECOND, _CORES_A_GPU = 1.5e9, 2e10, 200
 _SAMPLES_A_SPAN = 6  # of the average, where a sweep costs no swaps
 
 
 class Placement(NamedTuple):
     options: Options  # with partitions, slots and sweeps settled
+    common_slots: int  # of the host's buffer that all trainers go through; with 0, each has its own
     table_bytes: int
     buffer_bytes: int
     other_bytes: int
@@ -34,68 +39,136 @@ class Placement(NamedTuple):
         return allowed() - self.buffer_bytes - self.other_bytes
 
 
-def place(objective: Objective, graph: Graph, options: Options, resumed: bool) -> Placement:
-    optimizer = OPTIMIZERS[options.optimizer]
-    row_bytes = sum(4 * (padded(floats) + state_width(floats, optimizer)) for floats in objective.widths.values())
+def place(objective: Objective, graph: Graph, options: Options, gpu_bytes: float | None, resumed: bool) -> Placement:
+    """`gpu_bytes` is the room for parameters on each GPU, if those train."""
+    sizes = _Sizes(objective, graph, options, gpu_bytes)
+    choices = list(_choices(options, has_tables=bool(objective.widths)))
+    partitions, slots = next((choice for choice in choices if sizes.fit(*choice)), choices[-1])
+    sizes.check(partitions, slots, resumed)
+    on_gpu, on_host = options.device_slots or slots, options.slots or slots
+    if sizes.trainers == 1 and not options.cluster and partitions > 1 and not resumed:
+        on_gpu, on_host = sizes.most_slots(partitions, on_gpu, on_host)
+    common = on_host
+    if sizes.trainers > 1 or options.cluster:
+        common = partitions * (partitions > 1 and not options.cluster and sizes.fit_host(partitions, on_host, True))
 
-    def needs(partitions: int, slots: int) -> dict[str, int]:
-        rows = buffer_rows(objective.layout(partitions).part_rows, slots)
-        tables = f"{slots} of {partitions} partitions" if partitions > 1 else "the tables"
-        return {tables: rows * row_bytes, **_besides_tables(objective, graph, options, partitions, row_bytes)}
-
-    def fits(partitions: int, slots: int) -> bool:
-        return sum(needs(partitions, slots).values()) <= allowed()
-
-    choices = _choices(options)
-    partitions, slots = next((choice for choice in choices if fits(*choice)), choices[-1])
-    cure = "Raise --memory or --partitions" if options.partitions else "Raise --memory"
-    check_resident(
-        needs(partitions, slots),
-        "Raise --memory" if resumed else f"{cure}, or lower --dim, --batch-size or --negatives",
-    )
-    while options.memory and not options.slots and 1 < slots < partitions and fits(partitions, slots + 1):
-        slots += 1
-
-    visits = sweep_order(options.bucket_order, partitions, slots, np.random.default_rng(0))
-    swap_seconds = 2 * len(visits) * graph.node_count * row_bytes / partitions / _SWAP_BYTES_A_SECOND
-    affordable = objective.needs(partitions).seconds / swap_seconds if slots < partitions else math.inf
+    nests = nested_order(options.bucket_order, partitions, on_host, on_gpu, np.random.default_rng(0))
+    visits = [visit for nest in nests for visit in nest]
+    swap_bytes, seconds = 2 * len(visits) * sizes.tables / partitions, objective.needs(partitions).seconds
+    speed = _DISK_BYTES_A_SECOND if common < partitions or not gpu_bytes else _BUS_BYTES_A_SECOND
+    affordable = math.inf
+    if min(on_gpu, on_host) < partitions and swap_bytes:
+        affordable = seconds / (_CORES_A_GPU if gpu_bytes else 1) / (swap_bytes / speed)
     sweeps = objective.sweeps(partitions, affordable, max(map(len, visits)) / partitions**2)
     if options.average_parameters:  # parameters are sampled once a sweep
         sweeps = max(sweeps, math.ceil((_SAMPLES_A_SPAN if partitions == 1 else 2) / options.average_span))
-    settled = replace(options, partitions=partitions, slots=slots or None, sweeps=options.sweeps or sweeps)  # type: ignore[arg-type]
-    buffer, *others = needs(partitions, slots).values()
-    return Placement(settled, graph.node_count * row_bytes, buffer, sum(others))
+    counts = {"slots": on_host or None, "device_slots": on_gpu if on_gpu < on_host else options.device_slots}
+    settled = replace(options, partitions=partitions, sweeps=options.sweeps or sweeps, **counts)  # type: ignore[arg-type]
+    buffer, *others = sizes.on_host(partitions, on_host, sizes.trainers > 1 and common > 0).values()
+    return Placement(settled, common, sizes.tables, buffer, sum(others))
 
 
-def _choices(options: Options) -> list[tuple[int, int]]:
+def _choices(options: Options, has_tables: bool) -> Iterator[tuple[int, int]]:
     """Partitions and slots, in order of preference."""
-    if options.slots and (options.partitions or 0) < options.slots:
-        raise OptionError(f"--slots {options.slots} needs --partitions of at least as many.")
-    if options.partitions:
-        return [
-            (options.partitions, options.slots or min(options.partitions, _FEWEST_SLOTS) * (options.partitions > 1))
-        ]
+    for flag, slots in [("--slots", options.slots), ("--device-slots", options.device_slots)]:
+        if slots and (options.partitions or 0) < slots:
+            raise OptionError(f"{flag} {slots} needs --partitions of at least as many.")
+    if (options.device_slots or 0) > (options.slots or math.inf):
+        raise OptionError("--device-slots cannot be more than --slots, through which they are filled.")
+    many = has_tables and (options.trainers > 1 or options.cluster)
     most = int(declared(Options)["partitions"].at_most or 0)
-    return [
-        (1, 0),
-        *((partitions, _GOOD_SLOTS) for partitions in range(_GOOD_SLOTS + 1, most + 1)),
-        (most, _FEWEST_SLOTS),
-    ]
+    if many and (options.partitions or most) < 2 * options.trainers:
+        raise OptionError(
+            f"Each trainer needs two partitions to itself, so {options.trainers} need {2 * options.trainers} or more, "
+            f"and the run has {options.partitions}. Use fewer trainers, or start it with more --partitions."
+        )
+    if options.partitions:
+        fewest = min(options.partitions, _FEWEST_SLOTS) * (options.partitions > 1)
+        yield options.partitions, options.device_slots or options.slots or fewest
+    elif many:
+        fewest = min(most, _PARTITIONS_A_TRAINER * options.trainers)
+        yield from ((partitions, _FEWEST_SLOTS) for partitions in range(fewest, most + 1))
+    else:
+        yield 1, 0
+        if has_tables:
+            yield from ((partitions, _GOOD_SLOTS) for partitions in range(_GOOD_SLOTS + 1, most + 1))
+            yield most, _FEWEST_SLOTS
 
 
-def _besides_tables(
-    objective: Objective, graph: Graph, options: Options, partitions: int, row_bytes: int
-) -> dict[str, int]:
-    needs, nodes, tables = objective.needs(partitions), graph.nodes, graph.node_count * row_bytes
-    # Each copy of the tables or the vectors is in memory only while it is small; see big_array.
-    copies = 3 * options.average_parameters + 2 * (options.holdout > 0)
-    refines = options.method in WALK_METHODS and options.refine > 0
-    return {
-        "names": in_memory(nodes.names.data, nodes.names.offsets, nodes.type_ids),
-        "edges": in_memory(graph.sources, graph.targets, graph.weights, graph.relations),
-        "edges or pairs in training": int(min(needs.staged, STAGED_SHARE * allowed())),
-        **needs.resident,
-        "averages and validation": int(copies * min(tables, allowed() / 32)),
-        "refinement": refines * (4 * LINE * graph.node_count + 40 * options.dim**2),  # a strip, and the whitening
-        "files' pages": int(min(MAPPED_BYTES, tables)),
-    }
+@dataclass
+class _Sizes:
+    objective: Objective
+    graph: Graph
+    options: Options
+    gpu_bytes: float | None
+
+    def __post_init__(self) -> None:
+        self._row_bytes = sum(map(self._bytes_of, self.objective.widths.values()))
+        self.tables = self.graph.node_count * self._row_bytes
+        self.trainers = 1 if self.options.cluster not in (None, "local") else self.options.trainers  # on this machine
+
+    def _bytes_of(self, floats: int) -> int:
+        return 4 * (padded(floats) + state_width(floats, OPTIMIZERS[self.options.optimizer]))
+
+    def _buffer(self, partitions: int, slots: int) -> int:
+        return buffer_rows(self.objective.layout(partitions).part_rows, slots) * self._row_bytes
+
+    def on_gpu(self, partitions: int, slots: int) -> int:
+        shared = sum(2 * rows * self._bytes_of(floats) for rows, floats in self.objective.shared_shapes.values())
+        return self._buffer(partitions, slots) + shared
+
+    def on_host(self, partitions: int, slots: int, pooled: bool = False) -> dict[str, int]:
+        """If `pooled`, every partition is in memory behind the trainers' own slots."""
+        graph, options = self.graph, self.options
+        needs, nodes = self.objective.needs(partitions), graph.nodes
+        buffers = self.trainers * self._buffer(partitions, slots) * (not (pooled and self.gpu_bytes))
+        buffers += self._buffer(partitions, partitions * pooled) * (self.trainers > 1)
+        # Each copy of the tables or the vectors is in memory only while it is small; see big_array.
+        copies = 3 * options.average_parameters + 2 * (options.holdout > 0)
+        refines = options.method in WALK_METHODS and options.refine > 0
+        return {
+            f"{self.trainers * slots} of {partitions} partitions" if partitions > 1 else "the tables": buffers,
+            "names": in_memory(nodes.names.data, nodes.names.offsets, nodes.type_ids),
+            "edges": in_memory(graph.sources, graph.targets, graph.weights, graph.relations),
+            "edges or pairs in training": int(min(needs.staged, STAGED_SHARE * allowed())),
+            **needs.resident,
+            "averages and validation": int(copies * min(self.tables, allowed() / 32)),
+            "refinement": refines * (4 * LINE * graph.node_count + 40 * options.dim**2),  # a strip, and the whitening
+            "files' pages": int(min(MAPPED_BYTES, self.tables)),
+        }
+
+    def fit_host(self, partitions: int, slots: int, pooled: bool = False) -> bool:
+        return sum(self.on_host(partitions, slots, pooled).values()) <= allowed()
+
+    def fit_gpu(self, partitions: int, slots: int) -> bool:
+        return self.gpu_bytes is None or self.on_gpu(partitions, slots) <= self.gpu_bytes
+
+    def fit(self, partitions: int, slots: int) -> bool:
+        return self.fit_gpu(partitions, slots) and self.fit_host(partitions, self.options.slots or slots)
+
+    def check(self, partitions: int, slots: int, resumed: bool) -> None:
+        options = self.options
+        if self.gpu_bytes is not None and not self.fit_gpu(partitions, slots):
+            cure = "resume with --device cpu" if resumed else "raise --partitions, or lower --dim"
+            raise DeviceError(
+                f"The parameters need {size_text(self.on_gpu(partitions, slots))} of the GPU's memory, and may use "
+                f"{size_text(self.gpu_bytes)} of it. Free some, raise --device-memory, {cure}."
+            )
+        cure = "Raise --memory or --partitions" if options.partitions else "Raise --memory"
+        check_resident(
+            self.on_host(partitions, options.slots or slots),
+            "Raise --memory" if resumed else f"{cure}, or lower --dim, --batch-size or --negatives",
+        )
+
+    def most_slots(self, partitions: int, on_gpu: int, on_host: int) -> tuple[int, int]:
+        """Slots that were not given grow into a budget that was, and behind a GPU into all the host's memory."""
+        options, has_gpu = self.options, self.gpu_bytes is not None
+        if not options.slots and (has_gpu or options.memory):
+            while on_host < partitions and self.fit_host(partitions, on_host + 1):
+                on_host += 1
+        if not has_gpu:
+            return options.device_slots or on_host, on_host
+        if not options.device_slots and (options.device_memory or not options.partitions):
+            while on_gpu < on_host and self.fit_gpu(partitions, on_gpu + 1):
+                on_gpu += 1
+        return on_gpu, on_host

@@ -10,14 +10,14 @@ import numpy as np
 from nbgraph.budget import allowed
 from nbgraph.console import log
 from nbgraph.cpu.device import Cpu
+from nbgraph.errors import DeviceError
 from nbgraph.evaluation.holdout import split_edges
 from nbgraph.graph import Graph, summary
 from nbgraph.machine import size_text
 from nbgraph.model import Embedding
-from nbgraph.objectives.base import Objective, Tally
-from nbgraph.objectives.edges import EdgeScoring
+from nbgraph.objectives.base import Device, Objective, Tally
 from nbgraph.objectives.finishing import finish
-from nbgraph.objectives.skipgram import SkipGram
+from nbgraph.objectives.kinds import new_objective
 from nbgraph.options.resolve import applicable
 from nbgraph.options.training import EDGE_METHODS, Options
 from nbgraph.store.folder import ModelFolder
@@ -26,9 +26,11 @@ from nbgraph.store.partitions import PartitionFiles
 from nbgraph.tables import RESIDENT, Arrays, Tables
 from nbgraph.training.averaging import averaged
 from nbgraph.training.checkpoints import Checkpoints
+from nbgraph.training.choosing import choose_devices, fall_back
+from nbgraph.training.holding import as_stored
 from nbgraph.training.loop import Loop
 from nbgraph.training.parameters import Parameters
-from nbgraph.training.placement import place
+from nbgraph.training.placement import Placement, place
 from nbgraph.training.progress import showing_progress
 from nbgraph.training.state import RunState
 from nbgraph.training.validation import Validation, kept_epoch
@@ -41,22 +43,34 @@ class Run:
 
     def __init__(self, graph: Graph, options: Options, state: RunState, folder: ModelFolder, kept: bool) -> None:
         self._state, self._folder, self._kept = state, folder, kept
-        self._device, self._facts, self._held = Cpu(), summary(graph), None
+        self._facts, self._held = summary(graph), None
         if options.holdout:
             graph, self._held = split_edges(graph, options.holdout, options.seed, options.method in EDGE_METHODS)
             log.info(
                 "Set %s of %s edges aside to validate on.", f"{self._held.edge_count:,}", f"{self._facts['edges']:,}"
             )
-        self._graph, self.options = graph, options
-        self._placement = place(self._new_objective(), graph, options, resumed=bool(state.buckets or state.marks))
+        self._graph, self._objective = graph, new_objective(graph, options)
+        self._devices: list[Any] = [] if options.cluster else choose_devices(options)
+        try:
+            self._placement = self._place(options)
+        except DeviceError as error:
+            fall_back(options, error)
+            self._devices = [Cpu()]
+            self._placement = self._place(options)
         self.options = self._placement.options
+        self._device: Device = (self._devices or [Cpu()])[0]  # which validates and finishes
         self._files: dict[str, str] = {}
+
+    def _place(self, options: Options) -> Placement:
+        rooms = [device.memory - device.work_bytes for device in self._devices if not device.on_host]
+        resumed = bool(self._state.buckets or self._state.marks)
+        return place(self._objective, self._graph, options, min(rooms, default=None), resumed)
 
     def run(self, earlier: Embedding | None, earlier_files: dict[str, str], verbose: bool) -> Embedding:
         """Train from the start, or on from an `earlier` checkpoint or model in the folder."""
         self._announce(resumed=earlier is not None)
         self._files = {role: name for role, name in earlier_files.items() if role != "vectors" or self.options.patience}
-        tables, shared, best = self._train(earlier, verbose)
+        tables, shared, best = self._train(vars(self).pop("_objective"), earlier, verbose)  # its index is freed after
         room = self._placement.spare_bytes
         if self._kept:  # the tables are read back from their files, and leave their memory to the vectors
             assert self._folder.manifest.checkpoint
@@ -76,20 +90,17 @@ class Run:
             self._describe(tables, finished=True), vectors=arrays.pop("vectors"), shared={**shared, **arrays}
         )
 
-    def _new_objective(self) -> Objective:
-        return (EdgeScoring if self.options.method in EDGE_METHODS else SkipGram)(
-            self._graph, self.options, self._device
-        )
-
-    def _train(self, earlier: Embedding | None, verbose: bool) -> tuple[Tables, Arrays, Arrays]:
+    def _train(self, objective: Objective, earlier: Embedding | None, verbose: bool) -> tuple[Tables, Arrays, Arrays]:
         """Returns the tables, the shared arrays, and the best vectors if those were kept."""
-        options, state, objective = self.options, self._state, self._new_objective()
+        options, state = self.options, self._state
         partitions = PartitionFiles(self._folder, self._files)
         with state.phase("prepare"):
-            parameters = Parameters(objective, options, self._device, partitions, state)
+            objective.prepare(objective.layout(options.partitions), options.sweeps)
+            parameters = Parameters(objective, self._placement, self._devices, partitions, state)
         with closing(parameters):
             with state.phase("prepare"):
                 parameters.restore(earlier) if earlier else parameters.initialize()
+                parameters.hand_out()
             validation = self._validation(parameters, earlier)
 
             def save() -> None:
@@ -99,7 +110,7 @@ class Run:
             checkpoints = Checkpoints(save if self._kept else None, options.checkpoint_every)
             with checkpoints.catching_signals():
                 with state.phase("train"), showing_progress(objective.unit, verbose) as progress:
-                    Loop(objective, self._device, options, state, parameters, checkpoints, validation, progress).run()
+                    Loop(objective, parameters, options, state, parameters, checkpoints, validation, progress).run()
                 checkpoints.commit()
             tables, shared = parameters.current() if self._kept else parameters.checked()
             return tables, shared, validation.best if validation else {}
@@ -112,7 +123,9 @@ class Run:
             room = max(self._placement.spare_bytes / 2, allowed() / 32)
             return finish(self._graph, self.options, *averaged(*parameters.checked()), room, self._device)
 
-        validation = Validation(self._graph, self._held, self.options, finished, self._state.holdout)
+        validation = Validation(
+            self._graph, self._held, self.options, finished, self._state.holdout, self._device.screen()
+        )
         if earlier and "vectors" in self._files:
             relations = {name: array for name, array in earlier.shared.items() if name == "relations"}
             validation.best = {"vectors": earlier.vectors, **relations}
@@ -120,7 +133,7 @@ class Run:
 
     def _save(self, parameters: Parameters, partitions: PartitionFiles, best: Arrays) -> None:
         tables, shared = parameters.checked()
-        contents: dict[str, Arrays | Graph] = {f"tables-{RESIDENT}": parameters.resident, "shared": shared}
+        contents: dict[str, Arrays | Graph] = {f"tables-{RESIDENT}": as_stored(parameters.resident), "shared": shared}
         if "graph" not in self._files:
             contents["graph"] = self._graph
         if best:
@@ -134,7 +147,7 @@ class Run:
             **self._facts,
             "method": options.method,
             "seed": options.seed,
-            "device": self._device.name,
+            "device": self._device_name(),
             "finished": finished,
             "samples": sum(epoch["count"] for epoch in state.by_epoch) + sum(state.marks, Tally()).samples,
             "loss": state.curve,
@@ -142,25 +155,43 @@ class Run:
             "partitions": options.partitions,
             "swaps": state.traffic.swaps,
             "bytes_moved": state.traffic.bytes_moved,
-            "buckets_by_trainer": [state.buckets],
+            "buckets_by_trainer": state.by_trainer + [0] * (options.trainers - len(state.by_trainer)),
             "seconds": state.seconds | {"wait": state.traffic.waited},
             **({"holdout": state.holdout[kept_epoch(state.holdout, options)]} if state.holdout else {}),
         }
         return Embedding(self._graph, np.empty(0), applicable(options), report, tables, progress=state.to_json())
 
     def _announce(self, resumed: bool) -> None:
-        graph, options, placement, objective = self._graph, self.options, self._placement, self._new_objective()
+        graph, options, placement, objective = self._graph, self.options, self._placement, self._objective
         if not resumed and (self._kept or options.partitions > 1):
             versions = 2 if options.partitions > 1 and self._kept and options.epochs > 1 else 1
             self._folder.check_room(versions * placement.table_bytes + 4 * graph.node_count * options.dim)
         parameters = (
             graph.node_count * sum(objective.widths.values()) + objective.needs(options.partitions).shared_parameters
         )
-        threads = f"{options.threads} thread{'s' * (options.threads > 1)}"
         memory = size_text(placement.buffer_bytes + placement.other_bytes)
         log.info(
-            "Training %s on %s: %s parameters, about %s of memory.", options.method, threads, f"{parameters:,}", memory
+            "Training %s on %s: %s parameters, about %s of memory.",
+            options.method,
+            self._where(),
+            f"{parameters:,}",
+            memory,
         )
         if options.partitions > 1:
-            layout = size_text(placement.table_bytes), options.partitions, options.slots, options.sweeps
-            log.info("The %s of tables are in %d partitions, %d in memory at once; sweeps an epoch: %d.", *layout)
+            held = f"{options.slots} {'with each trainer' if options.trainers > 1 else 'in memory at once'}"
+            held += f", {options.device_slots} of them on the GPU" * bool(
+                options.device_slots and not self._device.on_host
+            )
+            layout = size_text(placement.table_bytes), options.partitions, held, options.sweeps
+            log.info("The %s of tables are in %d partitions, %s; sweeps an epoch: %d.", *layout)
+
+    def _device_name(self) -> str:
+        gpus = [str(device.number) for device in self._devices if not device.on_host]
+        return f"cuda:{','.join(gpus)}" if gpus else "cpu"
+
+    def _where(self) -> str:
+        options = self.options
+        if not self._device.on_host:
+            return f"{self._device_name()} ({', '.join(dict.fromkeys(device.model for device in self._devices))})"
+        threads = f"{options.threads} thread{'s' * (options.threads > 1)}"
+        return threads if options.trainers == 1 else f"{options.trainers} trainers of {threads}"

@@ -1,7 +1,7 @@
 """How far a run has come: all that a checkpoint must record besides the parameters."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import asdict, dataclass, field
@@ -10,6 +10,8 @@ from typing import Any
 from nbgraph.objectives.base import Tally
 from nbgraph.store.buffer import Traffic
 
+_FINISHED = -1  # as a stage's next item
+
 
 @dataclass
 class RunState:
@@ -17,12 +19,14 @@ class RunState:
     epoch: int = 0  # these three name the next work item
     stage: int = 0
     item: int = 0
+    ahead: dict[str, int] = field(default_factory=dict)  # the next item of any later stage that has been begun
     marks: list[Tally] = field(default_factory=list)  # over equal stretches of the current epoch
     curve: list[float] = field(default_factory=list)  # the mean loss at earlier epochs' marks
     by_epoch: list[dict[str, float]] = field(default_factory=list)
     holdout: list[dict[str, float]] = field(default_factory=list)  # the figures after each epoch
     averaged: int = 0  # samples of the parameters
     buckets: int = 0
+    by_trainer: list[int] = field(default_factory=list)  # the same
     traffic: Traffic = field(default_factory=Traffic)
     seconds: dict[str, float] = field(default_factory=dict)
 
@@ -37,6 +41,26 @@ class RunState:
     def __post_init__(self) -> None:
         self._phases: list[str] = []
         self._since = 0.0
+        self.by_trainer = self.by_trainer or [self.buckets]
+
+    def next_item(self, stage: int) -> int:
+        return self.item if stage == self.stage else self.ahead.get(str(stage), 0)
+
+    def has_finished(self, stage: int) -> bool:
+        return stage < self.stage or self.next_item(stage) == _FINISHED
+
+    def record(self, stage: int, next_item: int, finished: bool) -> None:
+        self.ahead |= {str(self.stage): self.item, str(stage): _FINISHED if finished else next_item}
+        while (item := self.ahead.pop(str(self.stage), 0)) == _FINISHED:
+            self.stage += 1
+        self.item = item
+
+    def count_buckets(self, trainers: Sequence[int], buckets: int) -> None:
+        """A bucket whose work items were shared counts for each trainer that had some."""
+        self.buckets += buckets
+        for trainer in trainers:
+            self.by_trainer += [0] * (trainer + 1 - len(self.by_trainer))
+            self.by_trainer[trainer] += buckets
 
     @contextmanager
     def phase(self, name: str) -> Iterator[None]:

@@ -1,6 +1,7 @@
 """Ranking held-out edges after each epoch, and keeping the best vectors."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -25,12 +26,14 @@ class Validation:
         options: Options,
         finished: Callable[[], Arrays],
         results: list[dict[str, float]],
+        screen: Any,
     ) -> None:
         self._graph, self._held, self._options, self._finished, self._results = graph, held, options, finished, results
         count = min(held.edge_count, _MOST_EDGES, max(200, _MOST_SCORES // graph.node_count))
         self._sample = select_edges(
             held, np.sort(np.random.default_rng(options.seed).choice(held.edge_count, count, replace=False))
         )
+        self._screen = screen
         self.best: Arrays = {}  # kept only for --patience
 
     @property
@@ -45,7 +48,7 @@ class Validation:
         """The filtered MRR."""
         arrays = self._finished()
         model = Embedding(self._graph, arrays["vectors"], applicable(self._options), {}, shared=arrays)
-        figures = rank_edges(model, self._sample, [self._graph, self._held])
+        figures = rank_edges(model, self._sample, [self._graph, self._held], screen=self._screen)
         self._results.append({"edges": self._held.edge_count, "epoch": len(self._results) + 1, **figures})
         if self._options.patience and self.kept_epoch == len(self._results) - 1:
             self.best = arrays

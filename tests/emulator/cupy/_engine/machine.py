@@ -26,7 +26,6 @@ class _Thread(threading.local):
         self.queues = {}  # The current stream of each device.
         self.former_devices = []
         self.former_queues = []
-        self.blas_handles = {}
 
 
 class Machine:

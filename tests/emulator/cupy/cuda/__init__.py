@@ -2,7 +2,7 @@
 from cupy.cuda import _cublas as cublas
 from cupy.cuda import _driver as driver
 from cupy.cuda import compiler, memory, runtime
-from cupy.cuda.device import Device, get_cublas_handle
+from cupy.cuda.device import Device
 from cupy.cuda.stream import Event, Stream
 
-__all__ = ["Device", "Event", "Stream", "compiler", "cublas", "driver", "get_cublas_handle", "memory", "runtime"]
+__all__ = ["Device", "Event", "Stream", "compiler", "cublas", "driver", "memory", "runtime"]

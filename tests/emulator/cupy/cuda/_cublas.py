@@ -2,6 +2,7 @@
 
 import ctypes
 import operator
+from itertools import count
 
 import numpy as np
 
@@ -20,12 +21,26 @@ __all__ = [
     "CUBLAS_OP_N",
     "CUBLAS_OP_T",
     "CUBLASError",
+    "create",
+    "destroy",
     "gemmStridedBatchedEx",
 ]
 
 CUBLAS_OP_N, CUBLAS_OP_T = 0, 1
 CUBLAS_COMPUTE_32F, CUBLAS_COMPUTE_32F_FAST_TF32 = 68, 77
 CUBLAS_GEMM_DEFAULT = -1
+_numbers, _devices = count(0xB1A5000, 0x10), {}  # Of the handles.
+
+
+def create():
+    with machine.entered() as now:
+        handle = next(_numbers)
+        _devices[handle] = now.device
+        return handle
+
+
+def destroy(handle):
+    del _devices[handle]
 
 
 class _Matrices:
@@ -105,9 +120,8 @@ def gemmStridedBatchedEx(
     right = _Matrices(B, transb, k, n, ldb, strideB, batchCount)
     result = _Matrices(C, CUBLAS_OP_N, m, n, ldc, strideC, batchCount)
     with machine.entered() as now:
-        if handle != now.thread.blas_handles.get(now.device):
-            # CuPy sets the handle's stream at each call, so two threads that share one race.
-            raise emulator.fault("the cuBLAS handle belongs to another device or thread")
+        if _devices.get(handle) != now.device:
+            raise emulator.fault("the cuBLAS handle belongs to another device")
         if not (m and n and batchCount):
             return
         tf32 = computeType == CUBLAS_COMPUTE_32F_FAST_TF32 and now.settings.capability[0] >= 8

@@ -1,9 +1,6 @@
 import operator
-from itertools import count
 
 from cupy._engine import machine
-
-_handles = count(0xB1A5000, 0x10)
 
 
 class Device:
@@ -30,9 +27,3 @@ class Device:
 
     def __eq__(self, other):
         return isinstance(other, Device) and self._id == other._id
-
-
-def get_cublas_handle():
-    """One for each thread and device."""
-    with machine.entered() as now:
-        return now.thread.blas_handles.setdefault(now.device, next(_handles))

@@ -1,0 +1,184 @@
+// The edge trainer around its matrix products: from rows to vectors, and from pushes on those back to rows.
+// A warp takes an entry. Nothing is stepped here: every push is summed by row, so that a hub steps once a wave.
+#include "sheets.cuh"
+
+constexpr int ALL = -1;  // as a number of negatives
+
+struct Entities {
+    Rows rows;
+    Array<int64> bag_offsets;
+    Array<int> bag_members;
+    int fixed_rows;
+};
+
+struct Parameters {
+    Entities entities;
+    Rows relations;
+    Array<int64> operators;
+    Rows shifts;
+};
+
+struct Pushes {
+    Sums nodes;
+    Sums fixed;  // of the rows that are not stepped here, if they are wanted
+    Sums relations;
+    Sums shifts;
+};
+
+struct Entry {
+    int64 sheet, chunk, index;
+    const int64* group;
+    int side, band, place, end;  // `side` is the answers' end, and `end` that of this entry's node
+    int relation_row, either, applied;  // the relation's operator, and what of it falls on this entry
+    float4* input;  // or null if it is not kept
+
+    INLINE Entry(int64 index, const Parameters& parameters, const Settings& settings, const Wave& wave, const Sheets& sheets)
+        : sheet(index / sheets.entries), chunk(sheet / 2), index(index), group(wave.groups.row(chunk)), side(sheet % 2) {
+        const int number = int(index - sheet * sheets.entries);
+        band = min(number / sheets.band, int(DRAWN)), place = number - band * sheets.band;
+        end = band >= ANSWERS ? side : 1 - side;
+        const int relation = wave.ends.row(chunk)[2 * sheets.band + (band == DRAWN || place >= group[EDGES] ? 0 : place)];
+        relation_row = settings.reciprocal ? 2 * relation + 1 - side : relation;
+        either = int(parameters.operators[relation]);
+        applied = (band == QUERIES) == (settings.reciprocal || side == 0) ? either : NONE;
+        input = number < sheets.kept ? quads(sheets.inputs, sheet * sheets.kept + number) : nullptr;
+    }
+};
+
+// The rows behind a node's vector: its features, or else itself.
+struct Bag {
+    const int* members = nullptr;
+    int node, size = 1;
+
+    INLINE Bag(const Entities& entities, int node) : node(node) {
+        if (node + 1ll < entities.bag_offsets.length && entities.bag_offsets[node + 1ll] > entities.bag_offsets[node]) {
+            members = &entities.bag_members[entities.bag_offsets[node]];
+            size = int(entities.bag_offsets[node + 1ll] - entities.bag_offsets[node]);
+        }
+    }
+
+    INLINE int operator[](int member) const { return members ? members[member] : node; }
+};
+
+INLINE int node_of(const Entry& entry, const Settings& settings, const Wave& wave, int band, uint64 key) {
+    const int64* group = entry.group;
+    if (entry.band == DRAWN) {
+        const int64 first = group[FIRST_ROW + entry.end], rows = group[ROWS + entry.end];
+        if (settings.negatives == ALL) return entry.place < rows ? int(first + entry.place) : IDLE;
+        return int(first + below(bits(key, entry.place), rows));
+    }
+    const bool is_wanted = entry.band != OWN_NODES || (settings.self_negative && group[TYPE] == group[TYPE + 1]);
+    return is_wanted && entry.place < group[EDGES] ? wave.ends.row(entry.chunk)[entry.end * band + entry.place] : IDLE;
+}
+
+// Notes a vector's terms. Its bias is taken out, and for a cosine it is scaled to length 1.
+INLINE void prepare(const Settings& settings, float4* vector, float4* terms, int count) {
+    float bias = 0;
+    if (settings.bias && lane() == 0) bias = vector->x, vector->x = 0;
+    const float square = settings.comparator == DOT ? 0 : warp_dot(vector, vector, count) + TINY;
+    if (settings.comparator == COS) EACH_LANE(q, count) vector[q] = vector[q] * rsqrtf(square);
+    if (lane() == 0) *terms = make_float4(square, bias, 0, 0);
+}
+
+INLINE void prepare_backward(const Settings& settings, const float4* vector, const float* terms, float4* push, int count) {
+    if (settings.comparator == COS) {
+        const float along = warp_dot(push, vector, count);
+        EACH_LANE(q, count) push[q] = (push[q] - vector[q] * along) * rsqrtf(terms[SQUARE]);
+    } else if (settings.comparator != DOT) {
+        EACH_LANE(q, count) push[q] += vector[q] * (2 * terms[SQUARE_PUSH]);
+    }
+    if (settings.bias && lane() == 0) push->x = terms[BIAS_PUSH];
+}
+
+// An idle entry keeps an old vector, which meets only pushes of zero.
+extern "C" __global__ void enter(
+    Parameters parameters, Settings settings, Wave wave, Sheets sheets, int64 first_turn, int64 key
+) {
+    const Rows& table = parameters.entities.rows;
+    const int count = quad_count(table.values);
+    EACH_WARP(index, 2 * wave.groups.length * sheets.entries) {
+        const Entry entry(index, parameters, settings, wave, sheets);
+        const int node = node_of(entry, settings, wave, sheets.band, bits(key, 2 * first_turn + entry.sheet));
+        if (lane() == 0) sheets.ids[index] = node;
+        if (node == IDLE) continue;
+        float4 *vector = quads(sheets.vectors, index), *gathered = entry.input ? entry.input : vector;
+        const Bag bag(parameters.entities, node);
+        EACH_LANE(q, count) {
+            float4 sum = quads(table.values, bag[0])[q];
+            for (int member = 1; member < bag.size; member++) sum += quads(table.values, bag[member])[q];
+            if (bag.size > 1) sum = sum * (1.f / bag.size);
+            if (parameters.shifts.values.length) sum += quads(parameters.shifts.values, entry.group[TYPE + entry.end])[q];
+            gathered[q] = sum;
+        }
+        if (entry.input) {
+            const float4* relation = entry.applied ? quads(parameters.relations.values, entry.relation_row) : nullptr;
+            operate(entry.applied, relation, entry.input, vector, table.floats, count);
+        }
+        if (has_terms(settings)) prepare(settings, vector, quads(sheets.terms, index), count);
+    }
+}
+
+// Adds what the matrix products leave out: each query's products with its own node and with its answer.
+INLINE void push_pairs(const Entry& entry, const Settings& settings, const Sheets& sheets, float4* push, int count) {
+    const int64 query = entry.index - entry.band * sheets.band;
+    const float* factors = sheets.paired.row(entry.sheet * sheets.band + entry.place) - OWN_NODES;
+    const float4* queries = quads(sheets.vectors, query);
+    const int64 band = int64(sheets.band) * count;
+    EACH_LANE(q, count) {
+        if (entry.band == QUERIES) {
+            push[q] += queries[OWN_NODES * band + q] * factors[OWN_NODES] + queries[ANSWERS * band + q] * factors[ANSWERS];
+        } else {
+            push[q] = (entry.band == ANSWERS && settings.from_batch ? push[q] : splat(0)) + queries[q] * factors[entry.band];
+        }
+    }
+}
+
+// From the push on what the operator made to that on its input, which it replaces.
+INLINE void push_through(
+    const Entry& entry, const Parameters& parameters, const Pushes& sums, const float4* push, float n3, double& penalty
+) {
+    const int count = quad_count(parameters.entities.rows.values), floats = parameters.entities.rows.floats;
+    const bool is_query = entry.band == QUERIES, has_relation = entry.applied || (is_query && entry.either);
+    const bool weighs_relation = is_query && has_relation && entry.either != ROTATION && entry.either != LINEAR;
+    const float4* relation = has_relation ? quads(parameters.relations.values, entry.relation_row) : nullptr;
+    float4* to_relation = has_relation ? sum_for(sums.relations, entry.relation_row, is_query) : nullptr;
+    if (entry.applied >= LINEAR) __syncwarp();
+    EACH_LANE(q, count) {
+        const float4 x = entry.input[q];
+        float4 for_x = operate_backward(entry.applied, relation, x, push, to_relation, q, floats, count);
+        if (n3 > 0) for_x += penalize_cubes(entry.either, x, n3, penalty);
+        if (n3 > 0 && weighs_relation) add_atomically(to_relation + q, penalize_cubes(entry.either, relation[q], n3, penalty));
+        entry.input[q] = for_x;
+    }
+}
+
+extern "C" __global__ void push_back(Parameters parameters, Settings settings, Wave wave, Sheets sheets, Pushes sums) {
+    const Entities& entities = parameters.entities;
+    const int count = quad_count(entities.rows.values);
+    double penalty = 0;
+    EACH_WARP(index, 2 * wave.groups.length * sheets.entries) {
+        if (sheets.ids[index] == IDLE) continue;
+        const Entry entry(index, parameters, settings, wave, sheets);
+        float4* push = quads(sheets.pushes, index);
+        if (entry.band != DRAWN) push_pairs(entry, settings, sheets, push, count);
+        if (has_terms(settings)) prepare_backward(settings, quads(sheets.vectors, index), sheets.terms.row(index), push, count);
+        if (entry.input) {
+            const bool is_end = entry.band == QUERIES || entry.band == ANSWERS;
+            const float n3 = is_end ? settings.n3 * wave.weights.row(entry.chunk)[entry.place] : 0;
+            push_through(entry, parameters, sums, push, n3, penalty);
+            push = entry.input;
+        }
+        if (parameters.shifts.values.length) {
+            float4* to = sum_for(sums.shifts, int(entry.group[TYPE + entry.end]), entry.place == 0 && entry.band % 2 == 0);
+            EACH_LANE(q, count) add_atomically(to + q, push[q]);
+        }
+        const Bag bag(entities, sheets.ids[index]);
+        for (int member = 0; member < bag.size; member++) {
+            const bool is_fixed = bag[member] < entities.fixed_rows;
+            if (is_fixed && !sums.fixed.keys.length) continue;
+            float4* to = is_fixed ? sum_for(sums.fixed, bag[member], 0) : sum_for(sums.nodes, bag[member], 0);
+            EACH_LANE(q, count) add_atomically(to + q, push[q] * (1.f / bag.size));
+        }
+    }
+    report(&sheets.totals[PENALTY], penalty);
+}

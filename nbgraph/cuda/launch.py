@@ -1,0 +1,88 @@
+"""The one way that a kernel is launched. CuPy checks no argument, so each is held to what the .cu text declares."""
+
+import math
+import struct
+from functools import cache
+from numbers import Integral, Real
+from typing import Any
+
+import cupy
+import numpy as np
+
+from nbgraph.cuda.context import Context, address_of, is_pinned
+from nbgraph.cuda.source import OPTIONS, fields_of, kernels_of, text_of
+
+LANES = 32
+_BLOCK, _BLOCKS_A_PROCESSOR = 128, 16
+_SCALARS = {"bool": "?", "int": "i", "unsigned": "I", "int64": "q", "uint64": "Q", "float": "f", "double": "d"}
+_KINDS: dict[str, Any] = {"?": (bool, np.bool_), "f": Real, "d": Real}
+
+
+class Kernel:
+    """A struct is given as a named tuple with its fields, and an `Array` as an array on the GPU or pinned."""
+
+    def __init__(self, context: Context, module: str, name: str) -> None:
+        self._context, self._module, self._name = context, module, name
+        self._parameters = kernels_of(module)[name]
+        self._packed: dict[str, tuple[Any, np.ndarray]] = {}  # most arguments are those of the last launch
+        with context.current():
+            self._function = _compiled(module).get_function(name)
+
+    def by_thread(self, tasks: int, *arguments: Any) -> None:
+        most = _BLOCKS_A_PROCESSOR * self._context.properties["multiProcessorCount"]
+        self.by_block(min(-(-tasks // _BLOCK), most), _BLOCK, 0, *arguments)
+
+    def by_warp(self, tasks: int, *arguments: Any) -> None:
+        self.by_thread(LANES * tasks, *arguments)
+
+    def by_block(self, blocks: int, threads: int, shared_bytes: int, *arguments: Any) -> None:
+        packed = tuple(
+            self._pack(*declared, value) for declared, value in zip(self._parameters, arguments, strict=True)
+        )
+        if blocks:
+            with self._context.current():
+                if shared_bytes > self._context.properties["sharedMemPerBlock"]:
+                    self._function.max_dynamic_shared_size_bytes = self._context.properties["sharedMemPerBlockOptin"]
+                self._function((blocks,), (threads,), packed, shared_mem=shared_bytes)
+
+    def _pack(self, kind: str, name: str, value: Any) -> np.ndarray:
+        if name not in self._packed or self._packed[name][0] is not value:
+            data = self._bytes(kind, name, value)
+            self._packed[name] = value, np.frombuffer(data, f"V{len(data)}")
+        return self._packed[name][1]
+
+    def _bytes(self, kind: str, name: str, value: Any) -> bytes:
+        if kind in _SCALARS:
+            if not isinstance(value, _KINDS.get(_SCALARS[kind], Integral)):
+                raise self._mismatch(name, kind, repr(value))
+            return struct.pack(_SCALARS[kind], value)
+        if kind.startswith("Array<"):
+            return self._array_bytes(kind, name, value)
+        data = b""
+        for field_kind, field in fields_of(self._module, kind):
+            data += bytes(-len(data) % _alignment(self._module, field_kind))
+            data += self._bytes(field_kind, f"{name}.{field}", getattr(value, field))
+        return data + bytes(-len(data) % _alignment(self._module, kind))
+
+    def _array_bytes(self, kind: str, name: str, array: Any) -> bytes:
+        on_device = isinstance(array, cupy.ndarray) and array.device.id == self._context.number
+        if not (on_device or is_pinned(array) or (isinstance(array, np.ndarray) and not array.size)):
+            raise self._mismatch(name, kind, f"a {type(array).__name__} that is neither on this GPU nor pinned")
+        if array.dtype != _SCALARS[kind[len("Array<") : -1]]:
+            raise self._mismatch(name, kind, f"an array of {array.dtype}")
+        return struct.pack("Pqq", address_of(array), len(array), math.prod(array.shape[1:]))
+
+    def _mismatch(self, name: str, kind: str, given: str) -> TypeError:
+        return TypeError(f"{self._name} takes {name} as {kind}, and was given {given}.")
+
+
+@cache
+def _compiled(module: str) -> Any:
+    return cupy.RawModule(code=text_of(module), options=OPTIONS)
+
+
+@cache
+def _alignment(module: str, kind: str) -> int:
+    if kind in _SCALARS or kind.startswith("Array<"):
+        return struct.calcsize(_SCALARS.get(kind, "P"))
+    return max(_alignment(module, field_kind) for field_kind, _ in fields_of(module, kind))

@@ -1,0 +1,71 @@
+// How a row takes a step. A warp has a row to itself, so nothing here needs to be atomic.
+#include "rows.cuh"
+
+constexpr float BETA_1 = 0.9f, BETA_2 = 0.999f, ADAM_EPSILON = 1e-8f, ADAGRAD_EPSILON = 1e-10f;
+
+// Lane 0 adds to a number of the row's state, and every lane gets the result.
+INLINE float add_to_state(float* state, float more) {
+    if (lane() == 0) *state = more += *state;
+    return __shfl_sync(ALL_LANES, more, 0);
+}
+
+// The push is `scale` times `push`, which may be the row itself.
+INLINE void step_row(const Rows& rows, int64 row, const float4* push, float scale, int uses, float rate) {
+    const int count = quad_count(rows.values);
+    float4* values = quads(rows.values, row);
+    if (rows.optimizer == ADAM) {
+        float4 *means = quads(rows.state, row), *squares = means + count;
+        const float steps = add_to_state(rows.state.row(row) + 8 * count, 1);
+        const float unbias = 1 / (1 - powf(BETA_2, steps));
+        rate /= 1 - powf(BETA_1, steps);
+        EACH_LANE(q, count) {
+            const float4 pushed = push[q] * scale;
+            const float4 mean = means[q] = means[q] * BETA_1 + pushed * (1 - BETA_1);
+            const float4 square = squares[q] = squares[q] * BETA_2 + pushed * pushed * (1 - BETA_2);
+            values[q] += mean / (root(square * unbias) + splat(ADAM_EPSILON)) * rate;
+        }
+        return;
+    }
+    if (rows.optimizer == ADAGRAD) {
+        const float mean_square = warp_dot(push, push, count) * scale * scale / rows.floats;
+        rate /= sqrtf(add_to_state(rows.state.row(row), mean_square)) + ADAGRAD_EPSILON;
+    } else if (rows.optimizer == SGD_MEAN) {
+        rate /= max(uses, 1);
+    }
+    EACH_LANE(q, count) values[q] += push[q] * (scale * rate);
+}
+
+// Steps each row once, and empties the sums. A warp looks through 32 slots at a time.
+extern "C" __global__ void apply_sums(Sums sums, Rows rows, float rate, float max_norm) {
+    const int count = quad_count(rows.values);
+    EACH_WARP(group, (sums.keys.length + LANES - 1) / LANES) {
+        const int64 own = group * LANES + lane();
+        const int key = own < sums.keys.length ? sums.keys[own] : 0, uses = key ? sums.uses[own] : 0;
+        if (key) sums.keys[own] = sums.uses[own] = 0;
+        for (unsigned filled = __ballot_sync(ALL_LANES, key); filled; filled &= filled - 1) {
+            const int owner = __ffs(filled) - 1, row = __shfl_sync(ALL_LANES, key, owner) - 1;
+            float4 *push = quads(sums.pushes, group * LANES + owner), *values = quads(rows.values, row);
+            step_row(rows, row, push, 1, rows.optimizer == SGD_MEAN ? __shfl_sync(ALL_LANES, uses, owner) : 1, rate);
+            EACH_LANE(q, count) push[q] = splat(0);
+            const float length = max_norm > 0 ? sqrtf(warp_dot(values, values, count)) : 0;
+            if (length > max_norm) EACH_LANE(q, count) values[q] = values[q] * (max_norm / length);
+        }
+    }
+}
+
+// A step on `weight` times the squared norm of every row.
+extern "C" __global__ void decay(Rows rows, float weight, float rate, Array<double> penalty) {
+    double squares = 0;
+    EACH_WARP(row, rows.values.length) {
+        const float4* values = quads(rows.values, row);
+        EACH_LANE(q, quad_count(rows.values)) squares += dot(values[q], values[q]);
+        step_row(rows, row, values, -2 * weight, 1, rate);
+    }
+    report(penalty.data, weight * squares);
+}
+
+extern "C" __global__ void set_rows(Array<float> values, Array<int64> rows, Array<float> given) {
+    EACH_WARP(number, rows.length) {
+        EACH_LANE(q, quad_count(values)) quads(values, rows[number])[q] = quads(given, number)[q];
+    }
+}

@@ -1,0 +1,94 @@
+// Skip-gram across partitions, as in cpu/pairs.py.
+#include "window.cuh"
+
+constexpr int AHEAD = 4;  // pairs between prefetching their rows and using them
+
+struct Deal {
+    int nodes;
+    int partitions;
+};
+
+// A node's partition, counted from 0, as tables.py deals them. Its row there is node / partitions.
+INLINE int partition_of(const Deal& deal, int node) {
+    const unsigned round = node / deal.partitions;
+    const bool is_full = round < unsigned(deal.nodes / deal.partitions);
+    const uint64 shift = is_full ? uint64(round * 0x9E3779B1u) * deal.partitions >> 32 : 0;
+    return int((node + shift) % deal.partitions);
+}
+
+// Each key pours `item_walks` walks, and has a row of `cursors`, by bucket. With no room for pairs, they are counted.
+extern "C" __global__ void pour_pairs(
+    Array<int> walks, int item_walks, Array<int64> keys, Deal deal, Settings settings, Array<uint64> cursors,
+    Array<int> pairs
+) {
+    const int length = int(walks.width);
+    EACH_THREAD(step, walks.length * length) {
+        const int64 item = step / length / item_walks;
+        const int place = int(step % length), *walk = walks.row(step / length);
+        if (walk[place] == STOPPED) continue;
+        const int2 span = window_around(place, length, settings, bits(keys[item], step - item * item_walks * length));
+        uint64* from_here = cursors.row(item) + partition_of(deal, walk[place]) * deal.partitions;
+        for (int other = span.x; other < span.y && walk[other] != STOPPED; other++) {
+            if (other == place) continue;
+            const uint64 at = atomicAdd(from_here + partition_of(deal, walk[other]), 1ull);
+            if (pairs.length) {
+                *reinterpret_cast<int2*>(pairs.row(at)) = {walk[place] / deal.partitions, walk[other] / deal.partitions};
+            }
+        }
+    }
+}
+
+struct Job {
+    Array<int> pairs;
+    Array<unsigned> noise;
+    int64 first;  // of the pairs to train on
+    int64 last;
+    int stretch;  // pairs that a warp takes at a time
+    float contexts;  // in a window, on average
+    int64 negative_key;
+    int64 chance_key;
+    float rate;
+    Array<double> loss;
+};
+
+// The context has slot 0, and the negatives the rest.
+INLINE void train_on_pairs(const Tables& tables, const Settings& settings, const Job& job, float4* room, int slots) {
+    const int each = settings.negatives;
+    Window window(tables, room, slots);
+    EACH_LANE(slot, slots) {
+        window.slots[slot] = slot;
+        window.weights[slot] = slot ? -settings.negative_weight * fmaxf(job.contexts, 1.f) : 1;
+    }
+    double loss = 0;
+    EACH_WARP(task, (job.last - job.first + job.stretch - 1) / job.stretch) {
+        const int64 first = job.first + task * job.stretch, stop = min(first + job.stretch, job.last);
+        int64 meetings = first, drawn = first * each / 2;
+        int next_negative = 0;
+        for (int64 at = first; at < stop; at++) {
+            if (at + AHEAD < stop && lane() < 16) {
+                const int end = lane() / 8;
+                prefetch_row(end ? tables.context.values : tables.vertex.values, job.pairs.row(at + AHEAD)[end]);
+            }
+            window.seat(0, job.pairs.row(at)[1]);
+            const bool meets = float(uniform(bits(job.chance_key, at + 1))) * job.contexts < 1;
+            for (const int64 last = meets ? meetings++ * each / 2 + each : 0; drawn < last; drawn++) {
+                const uint64 random = bits(job.negative_key, drawn);
+                window.seat(1 + next_negative, job.noise.length ? int(draw(job.noise, 0, job.noise.length, random))
+                                                                : job.pairs.row(below(random, job.pairs.length))[1]);
+                if (++next_negative == each) next_negative = 0;
+            }
+            window.learn(job.pairs.row(at)[0], meets ? slots : 1, settings.laplacian, job.rate);
+        }
+        window.leave();
+        loss += window.loss, window.loss = 0;
+    }
+    report(job.loss.data, loss);
+}
+
+extern "C" __global__ void __launch_bounds__(32, 16) train_pairs(
+    Tables tables, Settings settings, Job job, int slots, Array<float> rooms
+) {
+    extern __shared__ float4 on_chip[];
+    if (rooms.length) train_on_pairs(tables, settings, job, quads(rooms, blockIdx.x), slots);
+    else train_on_pairs(tables, settings, job, on_chip, slots);
+}

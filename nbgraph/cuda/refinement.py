@@ -1,0 +1,55 @@
+"""The steps of refinement, on rows that stay on the GPU from the first to the last."""
+
+import numpy as np
+
+from nbgraph.cpu.adjacency import Adjacency
+from nbgraph.cuda.context import Context
+from nbgraph.cuda.launch import Kernel
+from nbgraph.cuda.matmul import multiply
+
+_RUN = 128  # arcs for a warp, or rows for a thread
+_BLOCK_ROWS = 1 << 15  # whose scatter is summed in float32
+
+
+class Refiner:
+    def __init__(self, context: Context, padded_rows: np.ndarray, dim: int, graph: Adjacency) -> None:
+        self._context, self._home, self._dim = context, padded_rows, dim
+        self._rows, self._spare = (context.zeros(*padded_rows.shape) for _ in range(2))
+        context.copy(self._rows, padded_rows)
+        self._graph = context.put(graph._replace(heaviest=np.empty(0)))
+
+    def normalize(self) -> None:
+        self._kernel("normalize_rows").by_warp(len(self._rows), self._rows)
+
+    def centre(self) -> None:
+        rows, sums = self._rows, self._context.zeros(self._rows.shape[1], dtype=np.float64)
+        self._kernel("sum_columns").by_thread(-(-len(rows) // _RUN) * rows.shape[1], rows, _RUN, sums)
+        if len(rows) > 1:
+            self._kernel("subtract_means").by_warp(len(rows), rows, sums)
+
+    def mix(self, own_weight: float) -> None:
+        given, runs = (self._graph, self._rows, self._spare), -(-len(self._graph.neighbors) // _RUN)
+        self._context.clear(self._spare)
+        Kernel(self._context, "sparse", "add_neighbors").by_warp(runs, *given, _RUN)
+        self._kernel("mix_in_own").by_warp(len(self._rows), *given, own_weight)
+        self._rows, self._spare = self._spare, self._rows
+
+    def scatter(self) -> np.ndarray:
+        part, total = self._context.zeros(self._dim, self._dim), np.zeros((self._dim, self._dim))
+        for first in range(0, len(self._rows), _BLOCK_ROWS):
+            block = self._rows[first : first + _BLOCK_ROWS, : self._dim]
+            multiply(self._context, part, block, block, "left")
+            total += self._context.get(part)
+        return total
+
+    def transform(self, matrix: np.ndarray) -> None:
+        on_device = self._context.zeros(*matrix.shape)
+        self._context.copy(on_device, matrix)
+        multiply(self._context, self._spare[:, : self._dim], self._rows[:, : self._dim], on_device)
+        self._rows, self._spare = self._spare, self._rows
+
+    def finish(self) -> None:
+        self._context.copy(self._home, self._rows)
+
+    def _kernel(self, name: str) -> Kernel:
+        return Kernel(self._context, "refinement", name)

@@ -1,0 +1,31 @@
+// Parameters and the sums of their pushes (negated gradients), as in cpu/optimizers.py.
+#include "random.cuh"
+
+enum Optimizer { SGD, SGD_MEAN, ADAGRAD, ADAM };
+
+struct Rows {
+    Array<float> values;
+    Array<float> state;
+    int floats;
+    int optimizer;
+};
+
+// A hash table by row that is never more than half full, unless it is `direct`: a slot for every row.
+struct Sums {
+    Array<float> pushes;
+    Array<int> keys;  // a row plus one, or 0
+    Array<int> uses;
+    bool direct;
+};
+
+// Where to add a push to this row, atomically. The whole warp calls it.
+INLINE float4* sum_for(const Sums& sums, int row, int uses) {
+    int64 slot = sums.direct ? row : below(bits(0, row), sums.keys.length);
+    if (lane() == 0) {
+        for (int key; (key = atomicCAS(&sums.keys[slot], 0, row + 1)) != 0 && key != row + 1;) {
+            if (++slot == sums.keys.length) slot = 0;
+        }
+        if (uses) atomicAdd(&sums.uses[slot], uses);
+    }
+    return quads(sums.pushes, sums.direct ? slot : __shfl_sync(ALL_LANES, slot, 0));
+}

@@ -1,0 +1,53 @@
+"""Skip-gram on a GPU: a warp to a walk."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nbgraph.cpu.optimizers import Rows
+from nbgraph.cpu.random import subkey
+from nbgraph.cpu.window import Settings
+from nbgraph.cuda.context import Context
+from nbgraph.cuda.launch import Kernel
+from nbgraph.cuda.window import Windows
+
+
+class _Job(NamedTuple):
+    walks: Any
+    negatives: Any
+    first: int
+    last: int
+    reach_key: int
+    rate: float
+    totals: Any
+
+
+class SkipGramTrainer:
+    """An optimiser that sums pushes steps once a wave: as many whole batches as are in flight together."""
+
+    def __init__(
+        self, context: Context, vertex: Rows, contexts: Rows, noise: Any, settings: Settings, length: int, crowd: int
+    ) -> None:
+        self._context, self._tables, self._noise, self._batch = context, (vertex, contexts), noise, settings.batch_size
+        slots = settings.negatives + 2 * min(settings.window, length - 1) + 1
+        kernel, self._draw = (Kernel(context, "skipgram", name) for name in ("train_walks", "draw_negatives"))
+        self._windows = Windows(kernel, context, vertex, settings, slots, crowd, length)
+        self._wave = max(1, self._windows.warps // self._batch) * self._batch
+        self._windows.make_sums(self._wave)
+        draws = (self._batch * length + 1) * settings.negatives // 2 + 1  # the last is only prefetched
+        self._negatives = context.zeros(0, draws, dtype=np.int32)
+        self._totals = context.zeros(2, dtype=np.float64)
+
+    def train(self, walks: Any, key: int, rate: float) -> None:
+        batches = -(-len(walks) // self._batch)
+        if batches > len(self._negatives):
+            self._negatives = self._context.zeros(batches, self._negatives.shape[1], dtype=np.int32)
+        negatives = self._negatives[:batches]
+        self._draw.by_thread(negatives.size, walks, self._noise, self._batch, subkey(key, 0), negatives)
+        wave = self._wave if self._windows.summed else len(walks)
+        for first in range(0, len(walks), wave):
+            job = _Job(walks, negatives, first, min(first + wave, len(walks)), subkey(key, 1), rate, self._totals)
+            self._windows.train(*self._tables, job, job.last - first)
+
+    def take_totals(self) -> list[float]:
+        return self._context.take(self._totals)

@@ -1,0 +1,47 @@
+"""The kernels' text, and what it declares."""
+
+import re
+from functools import cache
+from pathlib import Path
+
+_FOLDER = Path(__file__).parent
+MODULES = tuple(sorted(path.stem for path in _FOLDER.glob("*.cu")))
+OPTIONS = ("--std=c++17",)
+
+Declared = list[tuple[str, str]]  # types and names
+
+
+@cache
+def text_of(module: str) -> str:
+    """With its headers pasted in, so that CuPy's cache sees an edit to any of them."""
+    included: set[str] = set()
+
+    def joined(name: str) -> str:
+        if name in included:
+            return ""
+        included.add(name)
+        text = (_FOLDER / name).read_text("utf-8")
+        return re.sub(r'^#include "(.+)"$', lambda match: joined(match[1]), text, flags=re.MULTILINE)
+
+    return joined(f"{module}.cu")
+
+
+@cache
+def kernels_of(module: str) -> dict[str, Declared]:
+    found = re.findall(r"__global__ void (?:__launch_bounds__\(.*?\)\s+)?(\w+)\((.*?)\)", _code(module), re.DOTALL)
+    return {name: _declared(parameters.split(",")) for name, parameters in found}
+
+
+@cache
+def fields_of(module: str, struct: str) -> Declared:
+    """A struct that is passed to a kernel holds only data, one field to a declaration."""
+    (body,) = re.findall(rf"^struct {struct} {{(.*?)}};", _code(module), re.DOTALL | re.MULTILINE)
+    return _declared(body.split(";")[:-1])
+
+
+def _code(module: str) -> str:
+    return re.sub(r"//.*|\bconst ", "", text_of(module))
+
+
+def _declared(declarations: list[str]) -> Declared:
+    return [(kind, name) for kind, name in map(str.split, declarations)]

@@ -1,0 +1,53 @@
+"""Launching the kernels that keep a window of rows on the chip (window.cuh)."""
+
+from typing import Any, NamedTuple
+
+from nbgraph.cpu.memory import padded
+from nbgraph.cpu.optimizers import SGD, Rows
+from nbgraph.cpu.window import Settings
+from nbgraph.cuda.context import Context
+from nbgraph.cuda.launch import LANES, Kernel
+from nbgraph.cuda.optimizers import Steps, Sums
+
+_MOST_BLOCKS, _FEWEST_BLOCKS = 24, 4  # on a processor; with fewer, a room in memory is the faster
+_RESERVED_BYTES = 1024  # of shared memory, by the system for each block
+
+
+class _Tables(NamedTuple):
+    vertex: Rows
+    context: Rows
+    vertex_sums: Sums
+    context_sums: Sums
+
+
+class Windows:
+    """`crowd` is the most warps that may be at work at once. Each goes through `warp_steps` before the others' pushes
+    are applied, if the optimiser sums them.
+    """
+
+    def __init__(
+        self, kernel: Kernel, context: Context, table: Rows, settings: Settings, slots: int, crowd: int, warp_steps: int
+    ) -> None:
+        self._kernel, self._settings, self._slots, self._steps = kernel, settings, slots, Steps(context)
+        chip, width = context.properties, padded(table.floats)
+        room = padded((1 + 2 * slots) * width + 5 * slots)
+        blocks = min(_MOST_BLOCKS, chip["sharedMemPerMultiprocessor"] // (4 * room + _RESERVED_BYTES))
+        self._shared_bytes = 4 * room if blocks >= _FEWEST_BLOCKS else 0
+        self.summed = table.optimizer != SGD
+        self._rows_a_warp = [self.summed * warp_steps * rows for rows in (1, 2 + settings.negatives)]
+        warp_bytes = 4 * (room * (not self._shared_bytes) + 2 * width * sum(self._rows_a_warp))
+        affordable = context.work_bytes / 4 / max(1, warp_bytes)
+        resident = chip["multiProcessorCount"] * (blocks if self._shared_bytes else _MOST_BLOCKS)
+        self.warps = max(1, int(min(crowd, affordable, resident)))
+        self._rooms = context.zeros(0 if self._shared_bytes else self.warps, room)
+        self._table = table
+
+    def make_sums(self, tasks: int) -> None:
+        """For a wave of so many tasks."""
+        self._sums = [self._steps.new_sums(self._table, tasks * rows) for rows in self._rows_a_warp]
+
+    def train(self, vertex: Rows, context: Rows, job: Any, tasks: int) -> None:
+        arguments = _Tables(vertex, context, *self._sums), self._settings, job, self._slots, self._rooms
+        self._kernel.by_block(min(tasks, self.warps), LANES, self._shared_bytes, *arguments)
+        for sums, rows in zip(self._sums, (vertex, context), strict=True):
+            self._steps.apply_sums(sums, rows, job.rate)

@@ -1,0 +1,72 @@
+"""A taker of buckets: a device, the rows that it holds, and its workers."""
+
+from collections.abc import Collection, Sequence
+from typing import Protocol
+
+from nbgraph.objectives.base import Device, Objective, Worker
+from nbgraph.schedule import Stage
+from nbgraph.store.buffer import Move
+from nbgraph.training.holding import Holding
+from nbgraph.training.shards import InPlace, Replica
+
+
+class Trainer(Protocol):
+    number: int  # under which the work that it has just done is counted
+    slots: int  # partitions that it can hold, those that it fetches ahead included
+    workers: Sequence[Worker]
+
+    def begin(self, epoch: int, stage: Stage, items: int) -> None: ...
+
+    def items_at_once(self, smooth: int) -> int:
+        """For a worker to take, given that the learning rate falls smoothly with no more than `smooth`."""
+
+    def rest(self) -> None:
+        """Its workers have stopped."""
+
+    def release(self, keep: Collection[int]) -> Sequence[Move]:
+        """Another trainer may take any other partition once these moves are done."""
+
+
+class Team(Protocol):
+    def trainers(self) -> Sequence[Trainer]: ...
+
+    def has_changed(self) -> bool:
+        """Whether `trainers` would now give others."""
+
+
+class LocalTrainer:
+    def __init__(
+        self,
+        number: int,
+        objective: Objective,
+        device: Device,
+        holding: Holding,
+        shared: InPlace | Replica,
+        threads: int,
+    ) -> None:
+        self.number, self.slots, self.holding, self.shared, self._device = (
+            number,
+            holding.shelf.slots,
+            holding,
+            shared,
+            device,
+        )
+        self._learner = objective.learner(device, holding.shelf.tables, shared)
+        self.workers: Sequence[Worker] = [self._learner.new_worker() for _ in range(device.workers(threads))]
+
+    def begin(self, epoch: int, stage: Stage, items: int) -> None:
+        first_rows = self.holding.hold(stage)
+        if isinstance(self.shared, Replica):
+            self.shared.fetch()
+        if items:
+            self._learner.begin(epoch, stage, first_rows)
+
+    def items_at_once(self, smooth: int) -> int:
+        return min(self._device.most_items, smooth)
+
+    def rest(self) -> None:
+        if isinstance(self.shared, Replica):
+            self.shared.store()
+
+    def release(self, keep: Collection[int]) -> Sequence[Move]:
+        return self.holding.release(keep)
