@@ -5,8 +5,8 @@ import math
 import os
 import tempfile
 import time
-from collections.abc import Mapping
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -23,12 +23,13 @@ from nbgraph.graph import Graph, with_direction
 from nbgraph.model import Embedding
 from nbgraph.objectives.entities import as_trained
 from nbgraph.options.declare import flag
-from nbgraph.options.resolve import continued, idle_options, read_config, resolve, split
+from nbgraph.options.resolve import continued, gpu_numbers, idle_options, read_config, resolve, split
 from nbgraph.options.training import Options
 from nbgraph.store.folder import ModelFolder
 from nbgraph.store.graph import check_edges
 from nbgraph.store.manifest import Entry
 from nbgraph.store.model import open_entry
+from nbgraph.training.connecting import connected
 from nbgraph.training.run import Run
 from nbgraph.training.state import RunState
 from nbgraph.training.validation import out_of_patience
@@ -50,8 +51,10 @@ def train(
 
     `options` are those of `nbgraph train --help`, with underscores; they override any in the TOML file `config`.
     With `output` the model is stored there, with checkpoints from which `resume` goes on. `verbose` shows notes and
-    progress on standard error.
+    progress on standard error. `cluster` may be a `distributed.Client`, which is left open.
     """
+    client = options["cluster"] if hasattr(options.get("cluster"), "scheduler_info") else None
+    options |= {"cluster": client.scheduler.address} if client else {}
     given = {name: value for name, value in options.items() if value is not None or config is None}
     reading, training = split({**(read_config(Path(config)) if config else {}), **given})
     if resume and (force or output is None):
@@ -67,13 +70,27 @@ def train(
         if entry:
             training = split(continued(entry.options, training))[1]
         stack.enter_context(limited(training.get("memory"), path))
-        trained = _train(graph, reading, training, folder, entry, kept=output is not None, verbose=verbose)
+        if "cluster" in training:
+            client = stack.enter_context(_joined(training, client))
+        trained = _train(graph, reading, training, folder, entry, output is not None, verbose, client)
     if output is None:
         assert trained
         vectors = trained.vectors
         return as_model(replace(trained, vectors=np.ascontiguousarray(vectors) if in_memory(vectors) else vectors))
     model = load(output)
     return model if trained is None else replace(model, report=trained.report)
+
+
+@contextmanager
+def _joined(training: dict[str, Any], client: Any) -> Iterator[Any]:
+    """A client of the cluster. Its workers, as they now are, settle the trainers and threads that were not given."""
+    local = training["cluster"] == "local"
+    wanted = training.get("trainers", max(1, len(gpu_numbers(training.get("device", "auto")))))
+    with connected(training["cluster"], wanted, client) as client:
+        if not local and (threads := client.nthreads().values()):
+            training.setdefault("trainers", max(1, min(len(threads), training.get("partitions", 256) // 2)))
+            training.setdefault("threads", min(threads))
+        yield client
 
 
 def _train(
@@ -84,6 +101,7 @@ def _train(
     entry: Entry | None,
     kept: bool,
     verbose: bool,
+    client: Any,
 ) -> Embedding | None:
     """None if there was nothing left to do."""
     if "method" in training:
@@ -103,7 +121,7 @@ def _train(
         earlier = open_entry(folder.path, entry, math.inf)
     state.seconds["read"] = state.seconds.get("read", 0) + time.perf_counter() - start
     with state.phase("prepare"):
-        run = Run(graph, options, state, folder, kept)
+        run = Run(graph, options, state, folder, kept, client)
     for note in () if entry else idle_options(training, run.options):
         log.info("%s", note)
     return run.run(earlier, entry.files if entry else {}, verbose)

@@ -18,7 +18,7 @@ class _Tray:
 
 
 class Staging:
-    """Two trays take turns: the host fills one and a stream of their own carries it while the GPU works from the other."""
+    """Two trays take turns: the host fills one, and it goes up, while the GPU works from the other."""
 
     def __init__(self, context: Context, like: Sequence[np.ndarray]) -> None:
         self._context, self._trays = context, cycle([_Tray(context, like) for _ in range(2)])

@@ -21,7 +21,7 @@ from nbgraph.store.manifest import MANIFEST, Entry, Manifest, checksum, read_man
 from nbgraph.tables import Arrays
 
 _LOCK = "nbgraph.lock"
-_OUR_FILE = re.compile(r"(graph|vectors|shared|tables-\d+|manifest)\.[0-9a-f]{12}\.(h5|json)")
+_OUR_FILE = re.compile(r"(graph|vectors|shared|prepared|tables-\d+|manifest)\.[0-9a-f]{12}\.(h5|json)")
 
 
 class ModelFolder:
@@ -32,6 +32,7 @@ class ModelFolder:
     def __init__(self, path: Path, force: bool = False, resume: bool = False) -> None:
         self.path, self._force, self._resume = path, force, resume
         self.manifest = Manifest()
+        self.spared: set[str] = set()  # files that the run still needs, though no commit names them
 
     def __enter__(self) -> "ModelFolder":
         with naming_failures(self.path):
@@ -65,10 +66,7 @@ class ModelFolder:
 
     def add(self, role: str, contents: Arrays | Graph) -> str:
         """Write a new file, which is no part of the model until a commit names it."""
-        path = self._new_path(role, "h5")
-        with naming_failures(self.path):
-            write_graph(path, contents) if isinstance(contents, Graph) else write_arrays(path, contents)
-        return path.name
+        return add_file(self.path, role, contents)
 
     def discard(self, name: str) -> None:
         if name not in self.manifest.checksums:
@@ -87,7 +85,7 @@ class ModelFolder:
             checksums = {name: known[name] for name in files.values()}
             entry = Entry(dict(state.options), dict(state.report), dict(state.progress), layout, dict(files), checksums)
             manifest = Manifest(entry) if finished else Manifest(None if alone else self.manifest.model, entry)
-            draft = self._new_path("manifest", "json")
+            draft = _new_path(self.path, "manifest", "json")
             draft.write_text(manifest.to_json() + "\n", "utf-8")
             sync(draft)
             sync(self.path)
@@ -96,11 +94,8 @@ class ModelFolder:
             self.manifest = manifest
             self._tidy()
 
-    def _new_path(self, role: str, suffix: str) -> Path:
-        return self.path / f"{role}.{secrets.token_hex(6)}.{suffix}"
-
     def _tidy(self) -> None:
-        committed = self.manifest.checksums
+        committed = self.manifest.checksums.keys() | self.spared
         for path in self.path.iterdir():
             if _OUR_FILE.fullmatch(path.name) and path.name not in committed:
                 path.unlink()
@@ -138,3 +133,15 @@ class ModelFolder:
         with suppress(OSError):
             (self.path / _LOCK).unlink()
         self._held.close()
+
+
+def add_file(folder: Path, role: str, contents: Arrays | Graph) -> str:
+    """It needs no lock: the name is new, and nobody reads the file until they are told of it."""
+    path = _new_path(folder, role, "h5")
+    with naming_failures(folder):
+        write_graph(path, contents) if isinstance(contents, Graph) else write_arrays(path, contents)
+    return path.name
+
+
+def _new_path(folder: Path, role: str, suffix: str) -> Path:
+    return folder / f"{role}.{secrets.token_hex(6)}.{suffix}"

@@ -1,6 +1,6 @@
 """Partitions as files in a model's folder: the store behind a buffer."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from nbgraph.store.arrays import map_arrays, overwrite_arrays, read_arrays
 from nbgraph.store.files import naming_failures
@@ -30,6 +30,14 @@ class PartitionFiles:
             self._folder.discard(self._files.pop(part))
         self._files[part] = self._folder.add(f"tables-{part}", arrays)
         self._unsealed.add(part)
+
+    def names(self, parts: Iterable[int]) -> dict[int, str]:
+        return {part: self._files[part] for part in parts}
+
+    def adopt(self, part: int, name: str) -> None:
+        """Another process has written this partition's next version."""
+        self._folder.discard(self._files[part])
+        self._files[part] = name
 
     def seal(self) -> dict[str, str]:
         """The current files, by role."""

@@ -47,14 +47,14 @@ class Shelves:
 
 
 class Holding:
-    """The device works on the `host` shelf itself, unless it is given `slots` of its own. A host shelf with every
-    partition on it may be behind several trainers.
+    """The device works on the `host` shelf itself, unless it is given `slots` of its own. A host shelf that
+    `keeps_all` the partitions may be behind several trainers.
     """
 
-    def __init__(self, shelves: Shelves, host: Shelf, device: Device, slots: int | None) -> None:
+    def __init__(self, shelves: Shelves, host: Shelf, device: Device, slots: int | None, keeps_all: bool) -> None:
         self._part_rows, self._host = shelves.part_rows, host
         self._own = None if slots is None else shelves.over_memory(device, slots, self._home)
-        self._has_all = self._own is not None and host.slots == len(self._part_rows) - 1
+        self._has_all = keeps_all
         self._first_rows = {RESIDENT: 0}  # on the host
         self.shelf = self._own or host
 

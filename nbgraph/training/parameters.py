@@ -77,22 +77,27 @@ class Parameters:
     def hand_out(self) -> None:
         """Make the trainers, once the parameters have their values."""
         options, alone, common = self._options, len(self._devices) == 1, self._common
-        shards = {} if alone else cut_into_shards(self.shared, self.resident, len(self._devices), options.max_norm)
+        shards = (
+            {}
+            if len(self._devices) < 2
+            else cut_into_shards(self.shared, self.resident, len(self._devices), options.max_norm)
+        )
         for number, device in enumerate(self._devices):
             host = common
             if not alone and not common.slots:
                 host = self._shelves.over_files(device.host_zeros, options.slots or 0, self._files)
             works_on_host = device.on_host and (alone or host is not common)
             slots = None if works_on_host else options.device_slots or options.slots or 0
-            holding = Holding(self._shelves, host, device, slots)
-            shared: InPlace | Replica
-            if alone:
-                shared = InPlace(device, self.shared, holding.shelf.tables)
-                holding.fetch_resident()
-                shared.fetch()
-            else:
-                shared = Replica(device, shards, holding.shelf.tables, options.sync_every, number)
+            keeps_all = not works_on_host and host is common and common.slots == len(self.layout.part_rows) - 1
+            holding = Holding(self._shelves, host, device, slots, keeps_all)
+            shared = (
+                InPlace(device, self.shared, holding.shelf.tables)
+                if alone
+                else Replica(device, shards, holding.shelf.tables, options.sync_every, number)
+            )
             self._trainers.append(LocalTrainer(number, self._objective, device, holding, shared, options.threads))
+            if alone:
+                self._trainers[0].load()
 
     def trainers(self) -> Sequence[LocalTrainer]:
         return self._trainers
@@ -103,8 +108,7 @@ class Parameters:
     def current(self) -> tuple[Tables, Arrays]:
         """The tables and the shared arrays. Partitions stay as they are now; the rest are views."""
         if len(self._trainers) == 1:  # several have handed everything back whenever they are at rest
-            self._trainers[0].holding.store_all()
-            self._trainers[0].shared.store()
+            self._trainers[0].store()
         self._common.buffer.flush()
         parts = [as_stored(self.resident), *map(self._files.mapped, range(1, len(self.layout.part_rows)))]
         return Tables(self.layout, parts), as_stored(self.shared)

@@ -1,13 +1,13 @@
 """A whole run: refuse what cannot work, train, finish the vectors, store them."""
 
 import gc
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from nbgraph.budget import allowed
+from nbgraph.budget import allowed, parse_size
 from nbgraph.console import log
 from nbgraph.cpu.device import Cpu
 from nbgraph.errors import DeviceError
@@ -27,12 +27,14 @@ from nbgraph.tables import RESIDENT, Arrays, Tables
 from nbgraph.training.averaging import averaged
 from nbgraph.training.checkpoints import Checkpoints
 from nbgraph.training.choosing import choose_devices, fall_back
+from nbgraph.training.cluster import Cluster
 from nbgraph.training.holding import as_stored
 from nbgraph.training.loop import Loop
 from nbgraph.training.parameters import Parameters
 from nbgraph.training.placement import Placement, place
 from nbgraph.training.progress import showing_progress
 from nbgraph.training.state import RunState
+from nbgraph.training.trainers import Team
 from nbgraph.training.validation import Validation, kept_epoch
 
 _WORTH_COLLECTING = 30e6  # bytes: a collection takes longer than a small run does
@@ -41,7 +43,11 @@ _WORTH_COLLECTING = 30e6  # bytes: a collection takes longer than a small run do
 class Run:
     """Unless the model is to be `kept` in the folder, that only holds partitions, and nothing is committed."""
 
-    def __init__(self, graph: Graph, options: Options, state: RunState, folder: ModelFolder, kept: bool) -> None:
+    def __init__(
+        self, graph: Graph, options: Options, state: RunState, folder: ModelFolder, kept: bool, client: Any = None
+    ) -> None:
+        self._client = client  # Dask's
+        self._cluster: Cluster | None = None
         self._state, self._folder, self._kept = state, folder, kept
         self._facts, self._held = summary(graph), None
         if options.holdout:
@@ -63,6 +69,8 @@ class Run:
 
     def _place(self, options: Options) -> Placement:
         rooms = [device.memory - device.work_bytes for device in self._devices if not device.on_host]
+        if options.cluster and options.device_memory:
+            rooms = [parse_size(options.device_memory, "--device-memory") / 2]
         resumed = bool(self._state.buckets or self._state.marks)
         return place(self._objective, self._graph, options, min(rooms, default=None), resumed)
 
@@ -94,13 +102,22 @@ class Run:
         """Returns the tables, the shared arrays, and the best vectors if those were kept."""
         options, state = self.options, self._state
         partitions = PartitionFiles(self._folder, self._files)
-        with state.phase("prepare"):
-            objective.prepare(objective.layout(options.partitions), options.sweeps)
-            parameters = Parameters(objective, self._placement, self._devices, partitions, state)
-        with closing(parameters):
+        with ExitStack() as stack:
             with state.phase("prepare"):
+                if self._client:
+                    self._files["graph"] = self._files.get("graph") or self._folder.add("graph", self._graph)
+                    self._cluster = stack.enter_context(
+                        closing(Cluster(self._client, self._folder, self._files["graph"], options))
+                    )
+                objective.prepare(objective.layout(options.partitions), options.sweeps)
+                parameters = stack.enter_context(
+                    closing(Parameters(objective, self._placement, self._devices, partitions, state))
+                )
                 parameters.restore(earlier) if earlier else parameters.initialize()
                 parameters.hand_out()
+                if self._cluster:
+                    self._cluster.start(objective, parameters.shared | parameters.resident, partitions, state.traffic)
+            team: Team = self._cluster or parameters
             validation = self._validation(parameters, earlier)
 
             def save() -> None:
@@ -110,7 +127,7 @@ class Run:
             checkpoints = Checkpoints(save if self._kept else None, options.checkpoint_every)
             with checkpoints.catching_signals():
                 with state.phase("train"), showing_progress(objective.unit, verbose) as progress:
-                    Loop(objective, parameters, options, state, parameters, checkpoints, validation, progress).run()
+                    Loop(objective, team, options, state, parameters, checkpoints, validation, progress).run()
                 checkpoints.commit()
             tables, shared = parameters.current() if self._kept else parameters.checked()
             return tables, shared, validation.best if validation else {}
@@ -178,19 +195,22 @@ class Run:
             memory,
         )
         if options.partitions > 1:
-            held = f"{options.slots} {'with each trainer' if options.trainers > 1 else 'in memory at once'}"
-            held += f", {options.device_slots} of them on the GPU" * bool(
-                options.device_slots and not self._device.on_host
-            )
+            many, on_gpu = options.trainers > 1 or options.cluster, not self._device.on_host and options.device_slots
+            held = f"{options.slots} {'with each trainer' if many else 'in memory at once'}"
+            held += f", {on_gpu} of them on the GPU" if on_gpu else ""
             layout = size_text(placement.table_bytes), options.partitions, held, options.sweeps
             log.info("The %s of tables are in %d partitions, %s; sweeps an epoch: %d.", *layout)
 
     def _device_name(self) -> str:
+        if self._cluster:
+            return ", ".join(sorted(self._cluster.devices)) or "cpu"
         gpus = [str(device.number) for device in self._devices if not device.on_host]
         return f"cuda:{','.join(gpus)}" if gpus else "cpu"
 
     def _where(self) -> str:
         options = self.options
+        if options.cluster:
+            return f"the cluster {options.cluster}"
         if not self._device.on_host:
             return f"{self._device_name()} ({', '.join(dict.fromkeys(device.model for device in self._devices))})"
         threads = f"{options.threads} thread{'s' * (options.threads > 1)}"

@@ -54,6 +54,16 @@ class LocalTrainer:
         self._learner = objective.learner(device, holding.shelf.tables, shared)
         self.workers: Sequence[Worker] = [self._learner.new_worker() for _ in range(device.workers(threads))]
 
+    def load(self) -> None:
+        """Bring the resident and the shared rows to the device. For a trainer that works alone, as is `store`."""
+        self.holding.fetch_resident()
+        self.shared.fetch()
+
+    def store(self) -> None:
+        """Bring the host up to date."""
+        self.holding.store_all()
+        self.shared.store()
+
     def begin(self, epoch: int, stage: Stage, items: int) -> None:
         first_rows = self.holding.hold(stage)
         if isinstance(self.shared, Replica):
