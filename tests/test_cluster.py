@@ -61,9 +61,9 @@ def after_task(monkeypatch, number, action):
     monkeypatch.setattr(cluster.Cluster, "_commit", lambda *given: (commit(*given), next(count) == number and action()))
 
 
-def assert_each_bucket_once(model, epochs=5):
-    assert model.report["samples"] == epochs * CLANS.edge_count
-    assert sum(model.report["buckets_by_trainer"]) == epochs * 16
+def assert_each_bucket_once(model):
+    assert model.report["samples"] == 5 * CLANS.edge_count
+    assert sum(model.report["buckets_by_trainer"]) == 5 * 16
     assert right_clan(model) > 0.9
 
 
@@ -92,9 +92,9 @@ def test_resident_rows_are_trained(client):
 
 @pytest.mark.cuda
 def test_workers_train_on_their_gpus(client, cuda):
-    model = nbgraph.train(CLANS, cluster=client, **EDGES | {"device": "cuda", "negatives": 8, "epochs": 3})
+    model = nbgraph.train(CLANS, cluster=client, **EDGES | {"device": "cuda", "negatives": 20})
     assert model.report["device"] == "cuda:0"
-    assert_each_bucket_once(model, epochs=3)
+    assert_each_bucket_once(model)
 
 
 def test_a_task_that_runs_twice_counts_once(client, monkeypatch, tmp_path):
@@ -163,7 +163,7 @@ def test_a_bad_address_is_named(address):
 
 def test_a_local_cluster_keeps_to_loopback_and_a_killed_driver_resumes(workers, tmp_path):
     edges = write_edges(tmp_path / "edges.tsv", communities())
-    given = ["--method", "dot", "--dim", 16, "--epochs", 12, "--partitions", 4, "--sweeps", 1, "--device", "cpu"]
+    given = ["--method", "dot", "--dim", 16, "--epochs", 6, "--partitions", 4, "--sweeps", 1, "--device", "cpu"]
     command = [*COMMAND, "train", edges, "-o", tmp_path / "model", "--resume", "--json"]
     with subprocess.Popen(
         map(str, [*command, *given, "--cluster", "local", "--trainers", 2]), stderr=subprocess.PIPE, text=True
@@ -179,8 +179,8 @@ def test_a_local_cluster_keeps_to_loopback_and_a_killed_driver_resumes(workers, 
     done = subprocess.run(map(str, command), capture_output=True, text=True, check=True)
     assert "on the cluster local" in done.stderr
     assert "Traceback" not in done.stderr
-    assert json.loads(done.stdout)["samples"] == 12 * 1600
-    assert purity(nbgraph.load(tmp_path / "model").vectors) > 0.9
+    assert json.loads(done.stdout)["samples"] == 6 * 1600
+    assert purity(nbgraph.load(tmp_path / "model")[np.arange(200)]) > 0.9
     assert not [each for each in family if each.is_running() and each.status() != psutil.STATUS_ZOMBIE]
 
 

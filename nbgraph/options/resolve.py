@@ -164,4 +164,6 @@ def continued(stored: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, 
     # Where it ran is forgotten if anything about that is given anew. A stored address is never connected to unasked.
     moved = any(given[name] != stored.get(name) for name in given.keys() & _PLACING - {"threads", "device_memory"})
     forgotten = _PLACING if moved or stored.get("cluster") not in (None, "local") else set()
+    if not any(each.get("trainers", 1) > 1 or each.get("cluster") for each in (stored, given)):
+        forgotten = forgotten - {"threads"}
     return {name: value for name, value in stored.items() if name not in forgotten} | dict(given)
