@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import venv
@@ -9,9 +10,12 @@ from pathlib import Path
 from typing import Any
 
 HERE = Path(__file__).parent
+# The peer itself comes first.
 REQUIREMENTS = {
+    "cleora": ["pycleora>=3.2", "numpy", "scipy"],
     "gensim": ["gensim>=4.4"],
-    "pbg": ["torch==2.13.0", "torchbiggraph==1.0.0", "setuptools<80"],
+    "grape": ["ensmallen"],
+    "pbg": ["torchbiggraph==1.0.0", "torch==2.13.0", "setuptools<80"],
     "pecanpy": ["pecanpy", "numpy<2", "setuptools<80"],
 }
 # These pin OpenBLAS to slow kernels, which would handicap a peer.
@@ -37,8 +41,23 @@ def run_peer(peer: str, **job: Any) -> dict[str, Any]:
     return last_json([python_of(peer), HERE / f"run_{peer}.py", json.dumps(job)])
 
 
+def version_of(peer: str) -> str:
+    script = "import importlib.metadata as installed, json, sys; print(json.dumps({0: installed.version(sys.argv[1])}))"
+    return last_json([python_of(peer), "-c", script, re.split("[<=>]", REQUIREMENTS[peer][0])[0]])["0"]
+
+
+def nbgraph_command(*arguments: Any) -> list[Any]:
+    return [Path(sys.executable).with_name("nbgraph"), *arguments, "--json"]
+
+
 def run_nbgraph(*arguments: Any) -> dict[str, Any]:
-    return last_json([Path(sys.executable).with_name("nbgraph"), *arguments, "--json"])
+    return last_json(nbgraph_command(*arguments))
+
+
+def measured(command: list[Any]) -> tuple[dict[str, Any], float, int]:
+    """What a command reports, its seconds, and the peak memory of its largest process."""
+    found = last_json([sys.executable, "-S", HERE / "stopwatch.py", *command])
+    return found["report"], found["seconds"], found["peak"]
 
 
 def last_json(command: list[Any]) -> dict[str, Any]:

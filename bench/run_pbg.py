@@ -57,10 +57,31 @@ def config_of(job: dict[str, Any], folder: Path) -> dict[str, Any]:
     }
 
 
+def plain_config_of(job: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """For a graph with no relations, with each edge both ways."""
+    ends = np.loadtxt(job["edges"], np.int64, ndmin=2)
+    (folder / "entity_count_all_0.txt").write_text(str(job["nodes"]))
+    triples = np.insert(np.vstack([ends, ends[:, ::-1]]), 1, 0, axis=1)
+    return {
+        "entity_path": str(folder),
+        "edge_paths": [write_edges(folder / "edges", triples)],
+        "checkpoint_path": str(folder / "model"),
+        "entities": {"all": {"num_partitions": 1}},
+        "relations": [{"name": "all", "lhs": "all", "rhs": "all", "operator": "none"}],
+        **{"dimension": 128, "global_emb": False, "comparator": "dot", "loss_fn": "softmax", "lr": 0.1},
+        **{"num_epochs": max(3, min(30, 3_000_000 // len(triples))), "workers": job["threads"]},
+        **{"eval_fraction": 0, "hogwild_delay": 0, **job.get("settings", {})},
+    }
+
+
 if __name__ == "__main__":  # its workers import this file again
     timings, logger = Timings(), logging.getLogger("torchbiggraph")
     logger.addHandler(timings)
     logger.setLevel(logging.INFO)
     with tempfile.TemporaryDirectory() as scratch:
-        train(parse_config(config_of(json.loads(sys.argv[1]), Path(scratch))))
+        job = json.loads(sys.argv[1])
+        train(parse_config((plain_config_of if "out" in job else config_of)(job, Path(scratch))))
+        for path in Path(scratch, "model").glob("embeddings_all_0.*") if "out" in job else ():
+            with h5py.File(path) as file:
+                np.save(job["out"], file["embeddings"][()])
     print(json.dumps(timings.last))

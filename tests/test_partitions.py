@@ -181,6 +181,15 @@ def test_small_types_and_bags_stay_resident():
     assert shelves.tolist() == queries.tolist() == [item % 4 for item in range(200)]
 
 
+def test_an_edge_model_s_partitions_end_on_one_mean():
+    model = nbgraph.train(communities(3000, 6000), method="dot", dim=8, epochs=1, negatives=8, partitions=3, threads=1)
+    parts, rows = model.tables.layout.locate(np.arange(3000))[1], np.empty_like(model.vectors)
+    model.tables.gather("nodes", rows)
+    for part in (1, 2, 3):
+        own = rows[parts == part]
+        np.testing.assert_allclose(model.vectors[parts == part], own - own.mean(axis=0) + rows.mean(axis=0), atol=1e-5)
+
+
 def test_slots_need_partitions():
     with pytest.raises(NbgraphError, match="--slots 4 needs --partitions"):
         nbgraph.train(CLANS, slots=4, partitions=3)

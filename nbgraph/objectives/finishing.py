@@ -14,10 +14,12 @@ from nbgraph.objectives.entities import bags_of
 from nbgraph.objectives.relations import RelationLayout
 from nbgraph.operators import operators_of
 from nbgraph.options.training import WALK_METHODS, Options
-from nbgraph.tables import Arrays, Tables
+from nbgraph.tables import Arrays, Layout, Tables
 
 if TYPE_CHECKING:
     from nbgraph.devices import Device
+
+_FEWEST_TO_LEVEL = 1000  # nodes of a type in a partition; the mean of fewer is too much a matter of chance
 
 
 def finish(
@@ -60,6 +62,7 @@ def _finish_edge_model(
     """Bags averaged, global vectors added, and complex numbers parted into halves."""
     relations = RelationLayout(operators_of(asdict(options), graph.relation_names), options.dim, options.reciprocal)
     tables.gather("nodes", vectors)
+    _level_partitions(tables.layout, vectors)
     offsets, members = bags_of(graph, options)
     bags = np.flatnonzero(np.diff(offsets))
     for block in paced(bags, 1024):
@@ -71,3 +74,23 @@ def _finish_edge_model(
         for block in paced(rows):
             rows[block] = (rows[block] + shift).take(relations.columns, axis=1)
     return {"vectors": vectors, "relations": relations.for_model(shared["relation_rows"])}
+
+
+def _level_partitions(layout: Layout, vectors: np.ndarray) -> None:
+    """Give a type's nodes the same mean in every partition. They were dealt at random, but they drift apart, since a
+    node only ever competes with those of its own partition.
+    """
+    for kind, rows in enumerate(np.split(vectors, layout.first_nodes[1:-1])):
+        counts = layout.counts[1:, kind, None]
+        if layout.resident[kind] or counts.min() < _FEWEST_TO_LEVEL:
+            continue
+
+        def parts_of(block: slice, first: int = layout.first_nodes[kind], size: int = len(rows)) -> np.ndarray:
+            return layout.locate(first + np.arange(*block.indices(size)))[1] - 1
+
+        sums = np.zeros((layout.partitions, rows.shape[1]))
+        for block in paced(rows):
+            sums += (parts_of(block) == np.arange(layout.partitions)[:, None]).astype(np.float32) @ rows[block]
+        shifts = (sums.sum(axis=0) / len(rows) - sums / counts).astype(np.float32)
+        for block in paced(rows):
+            rows[block] += shifts[parts_of(block)]

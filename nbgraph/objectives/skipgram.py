@@ -25,9 +25,9 @@ _ITEM_FLOATS = 2**27  # row elements that a work item touches: some tens of mill
 _FEWEST_ITEMS = 200  # in an epoch, so that the rate falls smoothly on a small graph too
 _ENOUGH_SWEEPS = 32  # in a run: more do not improve the vectors
 _SMALLEST_POOL = 256e6  # bytes that a pool may take even beside small tables
-# A walk in flight holds its rows for some steps, unseen by the others. docs/gpus.md says how these were measured.
+# A walk in flight holds its rows for some steps, unseen by the others. docs/benchmarks.md says how these were measured.
 _NODES_A_WALK = 32
-_WALKS_ON_A_HUB = 2  # of those in flight, how many may be expected at the most visited node
+_WALKS_ON_A_HUB = 8  # of those in flight, how many may be expected at the most visited node
 
 
 class SkipGram:

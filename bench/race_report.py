@@ -1,0 +1,88 @@
+"""The table and the chart of bench/race.py."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from statistics import median
+from typing import Any, NamedTuple
+
+from matplotlib.figure import Figure
+from matplotlib.ticker import NullFormatter, ScalarFormatter
+
+OURS, THEIRS = "#2b6cb8", "#777777"
+
+
+class Lap(NamedTuple):
+    graph: str
+    tool: str
+    version: str
+    seconds: float  # of the whole process
+    rate: str  # of the training alone: a number, and what it counts
+    peak_bytes: int
+    quality: float | None = None
+    metric: str = ""
+
+
+def write_report(laps: Sequence[Lap], machine: str, folder: Path) -> str:
+    by_graph: dict[str, dict[str, list[Lap]]] = defaultdict(lambda: defaultdict(list))
+    for lap in laps:
+        by_graph[lap.graph][lap.tool].append(lap)
+    raced = {graph: tools for graph, tools in by_graph.items() if next(iter(tools.values()))[0].metric}
+    versions = ", ".join(dict.fromkeys(f"{lap.tool.split()[0]} {lap.version}" for lap in laps))
+    lines = [
+        "# The race",
+        "",
+        f"Written by `bench/race.py` on {machine}. Versions: {versions}.",
+        "Each figure is the median of the runs, with their range. [Benchmarks](benchmarks.md#the-race) has the method.",
+    ]
+    if raced:
+        _draw(raced, folder / "race.png")
+        lines += ["", "![Quality against the seconds of the whole process](race.png)"]
+    for graph, tools in raced.items():
+        metric = next(iter(tools.values()))[0].metric
+        lines += [
+            "",
+            f"## {graph}",
+            "",
+            f"| | seconds | trained a second | peak MB | runs | {metric} |",
+            "|---" * 6 + "|",
+        ]
+        lines += [
+            f"{_row(tool, runs)} {_spread(runs, lambda lap: lap.quality, '.3f')} |" for tool, runs in tools.items()
+        ]
+    if sized := [
+        (f"{graph}: {tool}", runs) for graph in by_graph if graph not in raced for tool, runs in by_graph[graph].items()
+    ]:
+        lines += ["", "## By size", "", "| | seconds | trained a second | peak MB | runs |", "|---" * 5 + "|"]
+        lines += [_row(*each) for each in sized]
+    (folder / "race.md").write_text("\n".join(lines) + "\n", "utf-8")
+    return "\n".join(lines)
+
+
+def _row(title: str, runs: list[Lap]) -> str:
+    rate = f"{_spread(runs, lambda lap: float(lap.rate.split()[0]) / 1e6, '.2f')} M {runs[0].rate.split()[1]}"
+    peak = median(lap.peak_bytes for lap in runs) / 1e6
+    return f"| {title} | {_spread(runs, lambda lap: lap.seconds, '.1f')} | {rate} | {peak:,.0f} | {len(runs)} |"
+
+
+def _spread(runs: list[Lap], figure: Callable[[Lap], Any], form: str) -> str:
+    values = list(map(figure, runs))
+    middle, low, high = (format(pick(values), form) for pick in (median, min, max))
+    return middle if low == high else f"{middle} ({low} to {high})"
+
+
+def _draw(raced: dict[str, dict[str, list[Lap]]], path: Path) -> None:
+    """Of the graph on which most tools ran."""
+    graph, tools = max(raced.items(), key=lambda each: len(each[1]))
+    axes = (figure := Figure((7.5, 4), layout="constrained")).subplots()
+    for tool, runs in tools.items():
+        seconds, qualities = [lap.seconds for lap in runs], [lap.quality for lap in runs]
+        x, y, colour = median(seconds), median(qualities), OURS if tool.startswith("nbgraph") else THEIRS
+        spreads = [[x - min(seconds)], [max(seconds) - x]], [[y - min(qualities)], [max(qualities) - y]]
+        axes.errorbar(x, y, xerr=spreads[0], yerr=spreads[1], fmt="o", color=colour)
+        axes.annotate(tool, (x, y), (0, 7), textcoords="offset points", color=colour, ha="center", fontsize=9)
+    axes.set(xscale="log", xlabel="seconds from edge list to vectors", ylabel=f"{runs[0].metric} on {graph}")
+    axes.xaxis.set(major_formatter=ScalarFormatter(), minor_formatter=NullFormatter())
+    axes.margins(0.12)
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(path, dpi=110)
