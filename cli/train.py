@@ -9,14 +9,19 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import nbgraph
-from nbgraph.cli.flags import READING, Json, with_options
+from nbgraph.cli.flags import READING, with_options
 from nbgraph.console import log
 from nbgraph.errors import OptionError
 from nbgraph.options.declare import declared
-from nbgraph.options.training import Options
+from nbgraph.options.training import RUN_GROUP, Options
 
 if TYPE_CHECKING:
     from nbgraph import Model
+
+
+def _run(*names: str, **details: Any) -> Any:
+    """Under a later heading, so that the first has only what most people need."""
+    return typer.Option(*names, rich_help_panel=RUN_GROUP, **details)
 
 
 @with_options({**declared(Options), **READING})
@@ -27,15 +32,15 @@ def train(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="MODEL", help="Default: named after the first file.")
     ] = None,
-    demo: Annotated[bool, typer.Option("--demo", help="Train on a generated graph with known communities.")] = False,
-    config: Annotated[Path | None, typer.Option(metavar="FILE.toml", help="Options; flags override them.")] = None,
+    demo: Annotated[bool, _run("--demo", help="Train on a generated graph with known communities.")] = False,
+    config: Annotated[Path | None, _run(metavar="FILE.toml", help="Options; flags override them.")] = None,
     pbg_config: Annotated[
         Path | None,
-        typer.Option(metavar="FILE.py", help="Run a PyTorch-BigGraph config; EDGES replace its edge_paths."),
+        _run(metavar="FILE.py", help="Run a PyTorch-BigGraph config; EDGES replace its edge_paths."),
     ] = None,
-    force: Annotated[bool, typer.Option("--force", help="Replace the model, once the new one is whole.")] = False,
+    force: Annotated[bool, _run("--force", help="Replace the model, once the new one is whole.")] = False,
     resume: Annotated[bool, typer.Option("--resume", help="Go on from the model's checkpoint, if it has one.")] = False,
-    as_json: Json = False,
+    as_json: Annotated[bool, _run("--json", help="Print one JSON object.")] = False,
     **options: Any,
 ) -> None:
     """Learn a vector for each node, and store them in a folder."""

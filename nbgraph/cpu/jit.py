@@ -11,7 +11,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
-from numba.core import event
+from numba.core import caching, event
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -29,9 +29,22 @@ def kernel(function: Function) -> Function:
     # numba reads its setting as it decorates; other users of numba keep their own.
     theirs, numba.config.CACHE_DIR = numba.config.CACHE_DIR, folder or ""
     try:
-        return _compile(function, cache=folder is not None)
+        compiled: Any = _compile(function)
+        if folder:
+            compiled._cache = _QuickCache(function)
+        return compiled
     finally:
         numba.config.CACHE_DIR = theirs
+
+
+class _QuickCache(caching.FunctionCache):
+    """numba would first import and register all that it can compile, and SciPy: half of a short run's time. A cached
+    kernel needs none of that, since it allocates nothing and calls no library.
+    """
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
 
 
 def helper(function: Function) -> Function:

@@ -133,8 +133,10 @@ def _is_initials(names: Sequence[str]) -> bool:
 def _worded_ends(names: Sequence[str]) -> tuple[int, int] | None:
     if _is_initials(names):
         return 0, 2
+    # The affixes are slow to compile, so first see whether the words are there at all.
+    present = [words for words in _ENDS if all(re.search(word, " ".join(names)) for word in words)]
     for affixes in ("", _AFFIXES):  # `source` goes before `source_label`
-        for words in _ENDS:
+        for words in present:
             source, target = (_find(f"{affixes}(?:{word}){affixes}", names) for word in words)
             if source is not None and target is not None:
                 return source, target

@@ -13,12 +13,17 @@ COMPARATORS = ("dot", "cos", "l2", "squared_l2")
 LOSSES = ("ranking", "logistic", "softmax")
 OPTIMIZERS = ("sgd", "sgd-mean", "adagrad", "adam")
 BUCKET_ORDERS = ("beta", "inside_out", "outside_in", "affinity", "random")
+RUN_GROUP = "The run"
 _WINDOWED = ("deepwalk", "node2vec")
 _BIAS: dict[str, Any] = {"methods": ("node2vec",), "at_least": 1e-30, "at_most": 1e30}
 
 
 def _main(kind: type, default: Any, help: str, **limits: Any) -> Any:
     return option(kind, default, help, "Options", **limits)
+
+
+def _run(kind: type, default: Any, help: str, **limits: Any) -> Any:
+    return option(kind, default, help, RUN_GROUP, **limits)
 
 
 def _fit(kind: type, default: Any, help: str, **limits: Any) -> Any:
@@ -49,10 +54,10 @@ class Options:
     preset: str = _main(str, "default", "Trades time for quality.", words=("fast", "default", "best"))
     dim: int = _main(int, None, "Floats in a vector. Default: 128; 256 with relations.", at_least=1, at_most=2**16)
     epochs: int = _main(int, None, "Passes over the walks or edges. Default: by method.", at_least=1, at_most=10**6)
-    seed: int = _main(
-        int, None, "With --threads 1, repeats a run exactly. Default: random.", at_least=0, at_most=2**64 - 1
+    seed: int = _run(
+        int, None, "On one CPU thread, repeats a run exactly. Default: random.", at_least=0, at_most=2**64 - 1
     )
-    threads: int = _main(int, None, "For each trainer. Default: all the cores, shared out.", at_least=1, at_most=1024)
+    threads: int = _run(int, None, "For each trainer. Default: all the cores, shared out.", at_least=1, at_most=1024)
     device: str = _main(str, "auto", "Where to compute: auto, cpu, cuda, or GPUs by number, as in cuda:0,1.")
     memory: str | None = _main(str, None, "Most memory to use, such as 4G. Default: most of what there is.")
 
