@@ -13,6 +13,7 @@ HERE = Path(__file__).parent
 # The peer itself comes first.
 REQUIREMENTS = {
     "cleora": ["pycleora>=3.2", "numpy", "scipy"],
+    "dgl": ["dgl==2.1.0", "torch==2.13.0", "numpy<2", "setuptools<80", "packaging", "pandas", "pyyaml", "pydantic"],
     "gensim": ["gensim>=4.4"],
     "grape": ["ensmallen"],
     "pbg": ["torchbiggraph==1.0.0", "torch==2.13.0", "setuptools<80"],

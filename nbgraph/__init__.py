@@ -4,12 +4,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
-__all__ = ["Graph", "GraphEmbedder", "Model", "NbgraphError", "load", "read_graph", "train"]
+__all__ = ["Graph", "GraphEmbedder", "Model", "NbgraphError", "load", "read_graph", "sample_neighbors", "train"]
 
 if TYPE_CHECKING:
     from nbgraph.api.estimator import GraphEmbedder
     from nbgraph.api.model import Model, load
     from nbgraph.api.reading import read_graph
+    from nbgraph.api.sampling import sample_neighbors
     from nbgraph.api.training import train
     from nbgraph.errors import NbgraphError
     from nbgraph.graph import Graph
@@ -22,6 +23,7 @@ _HOMES = {
     "NbgraphError": "errors",
     "load": "api.model",
     "read_graph": "api.reading",
+    "sample_neighbors": "api.sampling",
     "train": "api.training",
 }
 

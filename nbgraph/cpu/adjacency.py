@@ -1,5 +1,6 @@
 """From a list of edges to each node's sorted neighbours."""
 
+from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -42,6 +43,11 @@ def build_adjacency(graph: Graph, directed: bool) -> Adjacency:
         by_source.add(by_target.columns[part], targets, by_target.weights[part], False)
     del by_target
     return _merged(by_source.offsets[:-1], by_source.columns, by_source.weights)
+
+
+def incoming_adjacency(graph: Graph) -> Adjacency:
+    """Lists, for each node, the sources of the edges that lead to it."""
+    return build_adjacency(replace(graph, sources=graph.targets, targets=graph.sources), graph.directed)
 
 
 def node_slices(offsets: np.ndarray, arcs: int) -> list[tuple[int, int]]:

@@ -1,18 +1,63 @@
-"""Products of the adjacency matrix with dense rows."""
+"""Products of a sparse matrix with padded rows (SpMM), and of pairs of rows at its entries (SDDMM).
+
+A backward pass adds to the gradients of rows, which several entries share, and sets those of entries. None divides by
+a value, so zeros, repeats and empty rows need no care.
+"""
 
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from nbgraph.arrays import paced
-from nbgraph.cpu.adjacency import Adjacency, node_slices, weight_of
-from nbgraph.cpu.jit import kernel
+from nbgraph.cpu.adjacency import Adjacency, node_slices
+from nbgraph.cpu.jit import float32, helper, kernel
 from nbgraph.cpu.memory import zeros
 from nbgraph.cpu.optimizers import row_address
-from nbgraph.cpu.simd import LINE, LINE_BYTES, fma, load, prefetch, store
+from nbgraph.cpu.simd import LANES, LINE, LINE_BYTES, fma, load, splat, store
+from nbgraph.cpu.vector_math import add_scaled, dot, prefetch_row
+from nbgraph.features import Sparse
 
-_AHEAD = 16  # arcs
+_AHEAD = 16  # entries
+_WIDE = max(LINE, min(8 * LANES, 64))  # floats of a sum that stay in registers
+_SMALLEST_TOTAL = 1e-30  # under it, a mean's reciprocal could overflow
+_NONE = np.empty(0, np.float32)
+
+
+class Mean(NamedTuple):
+    """Makes SpMM a weighted mean, in which row i also counts `dense[i]`, by `own[i]`.
+
+    A row with no weight at all is `dense[i]`; or zeros, if `own` is empty.
+    """
+
+    own: np.ndarray = _NONE  # float32
+
+
+def spmm(matrix: Sparse, dense: np.ndarray, out: np.ndarray, mean: Mean | None = None) -> None:
+    """out = matrix @ dense"""
+    _spmm(matrix, dense, 0, out.ctypes.data, out.strides[0], *_mode(mean))
+
+
+def spmm_backward(matrix: Sparse, out_gradient: np.ndarray, gradient: np.ndarray, mean: Mean | None = None) -> None:
+    """To the dense rows."""
+    _spmm_backward(matrix, out_gradient, gradient, *_mode(mean))
+
+
+def spmm_backward_values(
+    matrix: Sparse,
+    dense: np.ndarray,
+    out: np.ndarray,
+    out_gradient: np.ndarray,
+    gradient: np.ndarray,
+    mean: Mean | None = None,
+) -> None:
+    """To the matrix's values."""
+    _spmm_backward_values(matrix, dense, out, out_gradient, gradient, *_mode(mean))
+
+
+def _mode(mean: Mean | None) -> tuple[bool, np.ndarray]:
+    return (False, _NONE) if mean is None else (True, mean.own)
 
 
 def mix_with_neighbors(graph: Adjacency, rows: np.ndarray, own_weight: float, lines: int, threads: int) -> None:
@@ -21,6 +66,12 @@ def mix_with_neighbors(graph: Adjacency, rows: np.ndarray, own_weight: float, li
     The node itself counts as `own_weight` neighbours of its mean weight. The only copy is a strip of columns, so many
     cache lines wide.
     """
+
+    def mix(strip: np.ndarray, out: np.ndarray, first: int, last: int) -> None:
+        matrix = Sparse(graph.offsets[first : last + 1], graph.neighbors, graph.weights)
+        own = (own_weight * graph.totals[first:last] / np.diff(matrix.offsets).clip(1)).astype(np.float32)
+        _spmm(matrix, strip, first, out[first:].ctypes.data, out.strides[0], True, own)
+
     room = zeros(len(rows) * lines * LINE)
     slices = node_slices(graph.offsets, (1 << 20) // lines)
     with ThreadPoolExecutor(threads) as pool:
@@ -29,22 +80,147 @@ def mix_with_neighbors(graph: Adjacency, rows: np.ndarray, own_weight: float, li
             strip = room[: columns.size].reshape(columns.shape)
             for block in paced(rows):
                 strip[block] = columns[block]
-            list(pool.map(partial(_mix, graph, strip, rows, column, own_weight), *zip(*slices, strict=True)))
+            list(pool.map(partial(mix, strip, columns), *zip(*slices, strict=True)))
+
+
+@helper
+def _value(matrix: Sparse, entry: int) -> float:
+    return matrix.values[np.uint64(entry)] if len(matrix.values) else float32(1)
+
+
+@helper
+def _factors(matrix: Sparse, row: int, mean: bool, own: np.ndarray) -> tuple[float, float]:
+    """What multiplies each of a row's values, and the share of its own dense row."""
+    if not mean:
+        return 1.0, 0.0
+    total = weight = np.float64(own[row] if len(own) else 0)
+    if len(matrix.values):
+        for entry in range(matrix.offsets[row], matrix.offsets[row + 1]):
+            total += matrix.values[np.uint64(entry)]
+    else:
+        total += matrix.offsets[row + 1] - matrix.offsets[row]
+    if total < _SMALLEST_TOTAL:
+        return 0.0, 1.0 if len(own) else 0.0
+    return 1 / total, weight / total
+
+
+def _summing(lanes: int) -> Any:
+    @helper
+    def add_up(matrix: Sparse, row: int, dense: int, stride: int, factor: float, own: int, share: float) -> Any:
+        sums = load(own, lanes) * share if share else splat(0, lanes)
+        for entry in range(matrix.offsets[row], matrix.offsets[row + 1]):
+            if entry + _AHEAD < len(matrix.columns):
+                prefetch_row(dense + stride * matrix.columns[np.uint64(entry + _AHEAD)], 4 * lanes)
+            source = dense + stride * matrix.columns[np.uint64(entry)]
+            sums = fma(load(source, lanes), _value(matrix, entry) * float32(factor), sums)
+        return sums
+
+    return add_up
+
+
+_add_up_wide, _add_up_line = _summing(_WIDE), _summing(LINE)
 
 
 @kernel
-def _mix(
-    graph: Adjacency, strip: np.ndarray, rows: np.ndarray, column: int, own_weight: float, first: int, last: int
+def _spmm(matrix: Sparse, dense: np.ndarray, first: int, out: int, stride: int, mean: bool, own: np.ndarray) -> None:
+    """The matrix's own rows lie in `dense` from `first` on."""
+    start, size = row_address(dense, 0), 4 * dense.shape[1]
+    for row in range(len(matrix.offsets) - 1):
+        factor, share = _factors(matrix, row, mean, own)
+        itself, into, at = start + (first + row) * size, out + row * stride, 0
+        while at + 4 * _WIDE <= size:
+            store(into + at, _add_up_wide(matrix, row, start + at, size, factor, itself + at, share))
+            at += 4 * _WIDE
+        while at < size:
+            store(into + at, _add_up_line(matrix, row, start + at, size, factor, itself + at, share))
+            at += LINE_BYTES
+
+
+@kernel
+def _spmm_backward(matrix: Sparse, out_gradient: np.ndarray, gradient: np.ndarray, mean: bool, own: np.ndarray) -> None:
+    size = 4 * gradient.shape[1]
+    for row in range(len(matrix.offsets) - 1):
+        factor, share = _factors(matrix, row, mean, own)
+        source = row_address(out_gradient, row)
+        if share:
+            add_scaled(row_address(gradient, row), source, share, size)
+        for entry in range(matrix.offsets[row], matrix.offsets[row + 1]):
+            add_scaled(row_address(gradient, matrix.columns[entry]), source, _value(matrix, entry) * factor, size)
+
+
+@kernel
+def _spmm_backward_values(
+    matrix: Sparse,
+    dense: np.ndarray,
+    out: np.ndarray,
+    out_gradient: np.ndarray,
+    gradient: np.ndarray,
+    mean: bool,
+    own: np.ndarray,
 ) -> None:
-    for node in range(first, last):
-        start, stop = graph.offsets[node], graph.offsets[node + 1]
-        if start == stop:
-            continue
-        own = own_weight * graph.totals[node] / (stop - start)
-        for at in range(0, strip.strides[0], LINE_BYTES):
-            mixed = load(row_address(strip, node) + at, LINE) * own
-            for arc in range(start, stop):
-                if arc + _AHEAD < len(graph.neighbors):
-                    prefetch(row_address(strip, graph.neighbors[arc + _AHEAD]) + at)
-                mixed = fma(load(row_address(strip, graph.neighbors[arc]) + at, LINE), weight_of(graph, arc), mixed)
-            store(row_address(rows, node) + 4 * column + at, mixed * (1 / (own + graph.totals[node])))
+    size = 4 * dense.shape[1]
+    for row in range(len(matrix.offsets) - 1):
+        factor, source = _factors(matrix, row, mean, own)[0], row_address(out_gradient, row)
+        diluted = dot(source, row_address(out, row), size) if mean else 0.0
+        for entry in range(matrix.offsets[row], matrix.offsets[row + 1]):
+            gradient[entry] = (dot(source, row_address(dense, matrix.columns[entry]), size) - diluted) * factor
+
+
+@kernel
+def sddmm_dot(matrix: Sparse, left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
+    """For each entry (i, j), the number left[i] . right[j]. The matrix's values play no part in SDDMM."""
+    for row in range(len(matrix.offsets) - 1):
+        for entry in range(matrix.offsets[row], matrix.offsets[row + 1]):
+            out[entry] = dot(row_address(left, row), row_address(right, matrix.columns[entry]), 4 * left.shape[1])
+
+
+@kernel
+def sddmm_dot_backward(
+    matrix: Sparse,
+    left: np.ndarray,
+    right: np.ndarray,
+    out_gradient: np.ndarray,
+    left_gradient: np.ndarray,
+    right_gradient: np.ndarray,
+) -> None:
+    """The two gradients may be one array."""
+    size = 4 * left.shape[1]
+    for row in range(len(matrix.offsets) - 1):
+        for entry in range(matrix.offsets[row], matrix.offsets[row + 1]):
+            column, factor = matrix.columns[entry], out_gradient[entry]
+            if factor:
+                add_scaled(row_address(left_gradient, row), row_address(right, column), factor, size)
+                add_scaled(row_address(right_gradient, column), row_address(left, row), factor, size)
+
+
+@kernel
+def sddmm_product(matrix: Sparse, left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
+    """For each entry (i, j), the row left[i] * right[j]."""
+    for row in range(len(matrix.offsets) - 1):
+        for entry in range(matrix.offsets[row], matrix.offsets[row + 1]):
+            a, b = row_address(left, row), row_address(right, matrix.columns[entry])
+            for at in range(0, 4 * left.shape[1], LINE_BYTES):
+                store(row_address(out, entry) + at, load(a + at, LINE) * load(b + at, LINE))
+
+
+@kernel
+def sddmm_product_backward(
+    matrix: Sparse,
+    left: np.ndarray,
+    right: np.ndarray,
+    out_gradient: np.ndarray,
+    left_gradient: np.ndarray,
+    right_gradient: np.ndarray,
+) -> None:
+    size = 4 * left.shape[1]
+    for row in range(len(matrix.offsets) - 1):
+        for entry in range(matrix.offsets[row], matrix.offsets[row + 1]):
+            column, factors = matrix.columns[entry], row_address(out_gradient, entry)
+            _add_product(row_address(left_gradient, row), factors, row_address(right, column), size)
+            _add_product(row_address(right_gradient, column), factors, row_address(left, row), size)
+
+
+@helper
+def _add_product(target: int, a: int, b: int, size: int) -> None:
+    for at in range(0, size, LINE_BYTES):
+        store(target + at, fma(load(a + at, LINE), load(b + at, LINE), load(target + at, LINE)))

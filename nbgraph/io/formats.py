@@ -45,7 +45,7 @@ def read_batches(path: str, reading: Reading) -> Generator[Batch, None, None]:
         yield from read_ogb(reading, Path(path))
         return
     with open_stream(path) as stream:
-        kind = kind or _format(reading.file, stream.peek())
+        kind = kind or format_of(reading.file, stream.peek())
         if kind in _TEXT_READERS:
             yield from _TEXT_READERS[kind](reading, Text(reading.file, stream, reading.options.encoding))
         else:
@@ -53,7 +53,7 @@ def read_batches(path: str, reading: Reading) -> Generator[Batch, None, None]:
             yield from _BINARY_READERS[kind](reading, stream if on_disk else io.BytesIO(stream.read()))
 
 
-def _format(file: str, start: bytes) -> str:
+def format_of(file: str, start: bytes) -> str:
     for kind, signature in _SIGNATURES.items():
         if re.match(signature, start):
             return kind

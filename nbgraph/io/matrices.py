@@ -50,7 +50,7 @@ def read_mtx(reading: Reading, text: Text) -> Iterator[Batch]:
 def read_npz(reading: Reading, stream: BinaryIO) -> Iterator[Batch]:
     reading.refuse_options("a SciPy matrix", *_NOT_FOR_MATRICES, "weight_column", *TEXT_OPTIONS)
     reading.how.append("SciPy sparse matrix")
-    shape, rows, columns, data = _entries(reading.file, load_numpy(reading.file, stream, ".npz"))
+    shape, rows, columns, data = matrix_entries(reading.file, load_numpy(reading.file, stream, ".npz"))
     symmetric = shape[0] == shape[1] and _is_symmetric(rows, columns, data)
     reading.weighted = reading.options.weight_column != NONE and not (data == 1).all()
     yield from _nodes(reading, shape, 0, symmetric)
@@ -116,7 +116,7 @@ def _indices(rows: Rows, axis: int, count: int) -> np.ndarray:
     return values.astype(np.int64)
 
 
-def _entries(file: str, saved: Mapping[str, np.ndarray]) -> tuple[list[int], np.ndarray, np.ndarray, np.ndarray]:
+def matrix_entries(file: str, saved: Mapping[str, np.ndarray]) -> tuple[list[int], np.ndarray, np.ndarray, np.ndarray]:
     """The shape, and each entry's row, column and value."""
     if not {"format", "shape", "data"} <= saved.keys():
         raise InputError(

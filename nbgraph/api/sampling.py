@@ -1,0 +1,152 @@
+"""`nbgraph.sample_neighbors`."""
+
+import re
+from collections.abc import Sequence
+from functools import cached_property
+from numbers import Integral
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from nbgraph.arrays import column, name_strings
+from nbgraph.cpu.adjacency import incoming_adjacency
+from nbgraph.cpu.neighbors import ALL, NeighborSampler, Sample
+from nbgraph.cpu.random import alias_tables, subkey
+from nbgraph.errors import InputError, OptionError
+from nbgraph.graph import Graph
+from nbgraph.nodes import Nodes
+from nbgraph.store.graph import check_edges
+
+_MOST_DRAWS = 2**31 - 1  # in a layer, since places are int32
+
+
+class Block(NamedTuple):
+    """One hop. Target `i` is `nodes[i]`, and it drew `nodes[neighbors[offsets[i]:offsets[i + 1]]]`."""
+
+    nodes: np.ndarray  # int32 rows of the graph: the targets in the order given, then each new neighbour once
+    offsets: np.ndarray  # int64, one more than there are targets
+    neighbors: np.ndarray  # int32 places in `nodes`
+    weights: np.ndarray | None  # float32, of each drawn edge and its repeats; None if the graph has no weights
+
+
+def sample_neighbors(
+    graph: Graph,
+    nodes: Any,
+    fanouts: Sequence[int] = (10, 10),
+    *,
+    by: str | None = None,
+    weighted: bool = False,
+    replace: bool = False,
+    seed: int | np.random.Generator | None = None,
+) -> list[Block]:
+    """Draw sources of the edges that lead to `nodes`, hop by hop. Each block's nodes are the next one's targets.
+
+    `nodes` are names or rows. Whole numbers that could be either need `by="name"` or `by="row"`. A fan-out of -1
+    takes every neighbour. A whole number as `seed` repeats one call; a NumPy Generator repeats a sequence of calls
+    that differ. The first call indexes the graph, and the index lasts as long as the graph does.
+    """
+    if not isinstance(graph, Graph):
+        raise InputError(f"Expected a Graph, not this {type(graph).__name__}. Make one with nbgraph.read_graph.")
+    limits, key = _limits(fanouts, replace), _key(seed)
+    index = _INDEXES.get(graph) or _INDEXES.setdefault(graph, _Index(graph))
+    targets = index.rows(nodes, by)
+    sampler, blocks = index.lend(weighted), []
+    for hop, fanout in enumerate(limits):
+        if len(targets) * fanout > _MOST_DRAWS and index.draws(targets, fanout, replace) > _MOST_DRAWS - len(targets):
+            raise OptionError(f"Hop {hop + 1} would draw over {_MOST_DRAWS:,} edges. Use fewer nodes or less fan-out.")
+        sample = sampler.sample(targets, fanout, bool(replace), subkey(key, hop))
+        weights = None if graph.weights is None else index.weights(sample)
+        blocks.append(Block(sample.nodes, sample.offsets, sample.neighbors, weights))
+        targets = sample.nodes
+    index.idle[bool(weighted)].append(sampler)
+    return blocks
+
+
+class _Index:
+    """What calls on one graph share. It must not refer to the graph, or neither would be freed."""
+
+    def __init__(self, graph: Graph) -> None:
+        check_edges(graph)
+        self._nodes, self._has_weights = graph.nodes, graph.weights is not None
+        self._incoming = incoming_adjacency(graph)
+        self.idle: dict[bool, list[NeighborSampler]] = {False: [], True: []}
+
+    def lend(self, weighted: bool) -> NeighborSampler:
+        """A sampler that no other thread is using."""
+        if weighted and not self._has_weights and not len(self._incoming.weights):
+            raise OptionError("This graph has no weights to draw by. Give it some, or leave out `weighted`.")
+        try:
+            return self.idle[bool(weighted)].pop()
+        except IndexError:
+            return NeighborSampler(self._incoming, self._aliases if weighted else np.empty((0, 2), np.uint32))
+
+    def draws(self, targets: np.ndarray, fanout: int, replace: bool) -> int:
+        degrees = self._incoming.offsets[1:][targets] - self._incoming.offsets[targets]
+        return int(np.count_nonzero(degrees)) * fanout if replace else int(degrees.clip(max=fanout).sum())
+
+    def weights(self, sample: Sample) -> np.ndarray:
+        heaviest = self._incoming.heaviest[sample.nodes[: len(sample.offsets) - 1]].repeat(np.diff(sample.offsets))
+        shares = self._incoming.weights
+        return (heaviest * shares[sample.arcs] if len(shares) else heaviest).astype(np.float32)
+
+    def rows(self, nodes: Any, by: str | None) -> np.ndarray:
+        if by not in (None, "name", "row"):
+            raise OptionError(f"`by` must be 'name' or 'row', not {by!r}.")
+        if isinstance(nodes, list) and nodes and all(isinstance(key, tuple) for key in nodes) and by != "row":
+            return np.array([self._nodes.row(key) for key in nodes], np.int32)
+        values = column(np.asarray(nodes) if hasattr(nodes, "__array__") and not np.ma.isMA(nodes) else nodes, "nodes")
+        numbers = values.dtype.kind in "iu" or all(map(_is_whole, values))
+        if numbers and by is None and len(values) and self._misleading_name is not None:
+            raise InputError(
+                f"These numbers could be names or rows: the node named {self._nodes.names[self._misleading_name]} is "
+                f"in row {self._misleading_name}. Pass by='name', or by='row' for places in graph.names."
+            )
+        if by == "name" or (by is None and not numbers):
+            return self._nodes.rows(name_strings(values, "nodes"))
+        if not numbers:
+            raise InputError("With by='row', nodes must be whole numbers.")
+        if len(values) and not 0 <= values.min() <= values.max() < len(self._nodes):
+            wrong = values.min() if values.min() < 0 else values.max()
+            raise InputError(f"There is no row {wrong}: this graph's are 0 to {len(self._nodes) - 1:,}.")
+        return values.astype(np.int32)
+
+    @cached_property
+    def _misleading_name(self) -> int | None:
+        return _first_misleading(self._nodes)
+
+    @cached_property
+    def _aliases(self) -> np.ndarray:
+        return alias_tables(self._incoming.weights, self._incoming.offsets if len(self._incoming.weights) else None)
+
+
+_INDEXES: WeakKeyDictionary[Graph, _Index] = WeakKeyDictionary()
+
+
+def _first_misleading(nodes: Nodes) -> int | None:
+    """The first row whose name is a whole number, but not the row's own."""
+    is_number = re.compile(r"0|-?[1-9][0-9]*").fullmatch
+    for part in nodes.names.parts():
+        for row, name in enumerate(nodes.names.tolist(part.start, part.stop), part.start):
+            if name != str(row) and is_number(name):
+                return row
+    return None
+
+
+def _is_whole(value: Any) -> bool:
+    return type(value) is int or (isinstance(value, Integral) and not isinstance(value, bool))
+
+
+def _limits(fanouts: Any, replace: bool) -> list[int]:
+    listed = list(fanouts) if np.iterable(fanouts) else []
+    if not listed or not all(_is_whole(fanout) and (fanout > 0 or fanout == -1) for fanout in listed):
+        raise OptionError(f"`fanouts` must list a whole number above 0, or -1, for each hop, not {fanouts!r}.")
+    if replace and -1 in listed:
+        raise OptionError("A fan-out of -1 takes each neighbour once, so `replace` does not apply.")
+    return [ALL if fanout == -1 else min(int(fanout), ALL) for fanout in listed]
+
+
+def _key(seed: Any) -> int:
+    if not (seed is None or isinstance(seed, np.random.Generator) or (_is_whole(seed) and seed >= 0)):
+        raise OptionError(f"`seed` must be a whole number from 0 or a numpy.random.Generator, not {seed!r}.")
+    return int(np.random.default_rng(seed).integers(2**63))

@@ -1,0 +1,86 @@
+"""What a network does to whole matrices of padded rows. Each backward pass changes its gradient in place."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from nbgraph.cpu.jit import kernel
+from nbgraph.cpu.optimizers import row_address
+from nbgraph.cpu.simd import LINE, LINE_BYTES, address_of, load, store, where_positive
+from nbgraph.cpu.vector_math import add_scaled, copy_scaled, dot
+
+SMALLEST_LENGTH = 1e-15  # a shorter row counts as zeros
+
+
+def matmul(left: np.ndarray, right: np.ndarray, out: np.ndarray, turned: str = "") -> None:
+    """out = left @ right, on the calling thread alone. `turned` names an operand to transpose, "left" or "right"."""
+    with _ONE_THREAD.held(), np.errstate(all="ignore"):  # divergence is told by the loss
+        np.matmul(left.T if turned == "left" else left, right.T if turned == "right" else right, out=out)
+
+
+def add_outer_products(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
+    """out += left.T @ right"""
+    with _ONE_THREAD.held(), np.errstate(all="ignore"):
+        out += left.T @ right
+
+
+class _BlasLimit:
+    """BLAS's count of threads belongs to the process, so the first to come lowers it and the last to go restores it."""
+
+    def __init__(self) -> None:
+        self._lock, self._holders = threading.Lock(), 0
+        self._limit: Any = None
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        with self._lock:
+            self._limit = self._limit if self._holders else _libraries().limit(limits=1)
+            self._holders += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._holders -= 1
+                if not self._holders:
+                    self._limit.restore_original_limits()
+
+
+@cache
+def _libraries() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+_ONE_THREAD = _BlasLimit()
+
+
+@kernel
+def leaky_relu(signs: np.ndarray, rows: np.ndarray, slope: float) -> None:
+    """Scale `rows` by `slope` where `signs` is not positive. Forward they are one array; backward, its gradient."""
+    for at in range(0, 4 * rows.size, LINE_BYTES):
+        values = load(address_of(rows) + at, LINE)
+        store(address_of(rows) + at, where_positive(load(address_of(signs) + at, LINE), values, values * slope))
+
+
+@kernel
+def normalize_rows(rows: np.ndarray, factors: np.ndarray) -> None:
+    """Scale each row to length 1, and note by what. A row of zeros stays."""
+    for row in range(len(rows)):
+        squares = 0.0
+        for column in range(rows.shape[1]):
+            squares += np.float64(rows[row, column]) * rows[row, column]
+        factors[row] = 0 if squares < SMALLEST_LENGTH**2 else 1 / np.sqrt(squares)
+        copy_scaled(row_address(rows, row), row_address(rows, row), factors[row], 4 * rows.shape[1])
+
+
+@kernel
+def normalize_rows_backward(units: np.ndarray, factors: np.ndarray, gradient: np.ndarray) -> None:
+    size = 4 * units.shape[1]
+    for row in range(len(units)):
+        unit, own = row_address(units, row), row_address(gradient, row)
+        add_scaled(own, unit, -dot(own, unit, size), size)
+        copy_scaled(own, own, factors[row], size)

@@ -1,0 +1,189 @@
+"""Draws neighbours, and numbers them afresh. A target's draws depend only on the key and on its place in the list."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from nbgraph.cpu.adjacency import Adjacency
+from nbgraph.cpu.jit import helper, int64, kernel
+from nbgraph.cpu.memory import zeros
+from nbgraph.cpu.random import below, bits, draw, uniform
+from nbgraph.cpu.simd import address_of, prefetch
+
+ALL = 2**31 - 1  # a fan-out that no degree exceeds
+SEARCH_SPEED = 16  # comparisons with earlier draws that cost as much as a draw
+_AHEAD = 32  # arcs
+
+
+class Sample(NamedTuple):
+    """One layer. Target i drew the nodes at the places `neighbors[offsets[i]:offsets[i + 1]]` of `nodes`."""
+
+    nodes: np.ndarray  # int32: the targets as given, then each other node in order of its first draw
+    offsets: np.ndarray  # int64
+    neighbors: np.ndarray  # int32
+    arcs: np.ndarray  # int64: where each draw lies in the list that it came from
+
+
+class NeighborSampler:
+    """For one thread. `incoming` lists the sources of each node's edges; `aliases` are of its weights, or empty."""
+
+    def __init__(self, incoming: Adjacency, aliases: np.ndarray) -> None:
+        self._graph, self._aliases = incoming, aliases
+        self._places = zeros(len(incoming.totals), dtype=np.int32)  # from 1; all zero between calls
+
+    def sample(self, targets: np.ndarray, fanout: int, replace: bool, key: int) -> Sample:
+        """Without replacement, a target with no more than `fanout` neighbours takes them all."""
+        offsets = np.empty(len(targets) + 1, np.int64)
+        arcs = np.empty(_count(self._graph.offsets, targets, fanout, replace, offsets), np.int64)
+        _choose(self._graph, self._aliases, targets, offsets, replace, key, arcs)
+        return self._numbered(targets, offsets, arcs, self._graph.neighbors)
+
+    def resample(self, candidates: Sample, chances: np.ndarray, fanout: int, key: int) -> Sample:
+        """Draw from a sample, with replacement, by `chances` that add up to 1 for each target."""
+        count = len(candidates.offsets) - 1
+        offsets = np.empty(count + 1, np.int64)
+        arcs = np.empty(_count(candidates.offsets, np.arange(count, dtype=np.int32), fanout, True, offsets), np.int64)
+        _choose_by_chances(candidates.offsets, chances, offsets, key, arcs)
+        return self._numbered(candidates.nodes[:count], offsets, arcs, candidates.nodes[candidates.neighbors])
+
+    def _numbered(self, targets: np.ndarray, offsets: np.ndarray, arcs: np.ndarray, sources: np.ndarray) -> Sample:
+        nodes = np.empty(len(targets) + min(len(arcs), len(self._places)) + 1, np.int32)
+        neighbors = np.empty(len(arcs), np.int32)
+        count = _number(targets, arcs, sources, self._places, nodes, neighbors)
+        return Sample(nodes[:count], offsets, neighbors, arcs)
+
+
+@kernel
+def _count(starts: np.ndarray, targets: np.ndarray, fanout: int, replace: bool, offsets: np.ndarray) -> int:
+    offsets[0] = total = 0
+    for place in range(len(targets)):
+        degree = starts[targets[place] + 1] - starts[targets[place]]
+        total += fanout if degree > fanout or (replace and degree > 0) else degree
+        offsets[place + 1] = total
+    return total
+
+
+@kernel
+def _choose(
+    graph: Adjacency,
+    aliases: np.ndarray,
+    targets: np.ndarray,
+    offsets: np.ndarray,
+    replace: bool,
+    key: int,
+    arcs: np.ndarray,
+) -> None:
+    for place in range(len(targets)):
+        start, stop = graph.offsets[targets[place]], graph.offsets[targets[place] + 1]
+        first, count, degree, own_key = (
+            offsets[place],
+            offsets[place + 1] - offsets[place],
+            stop - start,
+            bits(key, place),
+        )
+        if replace:
+            for turn in range(count):
+                random = bits(own_key, turn)
+                arcs[first + turn] = start + (
+                    draw(aliases, start, degree, random) if len(aliases) else below(random, degree)
+                )
+        elif count == degree:
+            for turn in range(count):
+                arcs[first + turn] = start + turn
+        elif len(aliases):
+            _distinct_by_weight(graph.weights, aliases, start, stop, own_key, arcs, first, count)
+        elif count * count > SEARCH_SPEED * degree:
+            _distinct_in_one_pass(start, stop, own_key, arcs, first, count)
+        else:
+            _distinct_by_floyd(start, stop, own_key, arcs, first, count)
+
+
+@helper
+def _distinct_by_floyd(start: int, stop: int, key: int, arcs: np.ndarray, first: int, count: int) -> None:
+    for turn in range(count):
+        newest = stop - count + turn
+        arc = start + below(bits(key, turn), newest - start + 1)
+        arcs[first + turn] = newest if _is_among(arc, arcs, first, turn) else arc
+
+
+@helper
+def _distinct_in_one_pass(start: int, stop: int, key: int, arcs: np.ndarray, first: int, count: int) -> None:
+    taken, arc = 0, start
+    while taken < count:
+        arcs[first + taken] = arc
+        taken += below(bits(key, arc - start), stop - arc) < count - taken
+        arc += 1
+
+
+@helper
+def _distinct_by_weight(
+    weights: np.ndarray, aliases: np.ndarray, start: int, stop: int, key: int, arcs: np.ndarray, first: int, count: int
+) -> None:
+    """Each draw is by weight among those left. Repeats are rejected until that has cost as much as weighing them."""
+    for turn in range(count):
+        turn_key, chosen = bits(key, turn), -1
+        for trial in range(stop - start):
+            arc = start + draw(aliases, start, stop - start, bits(turn_key, 2 * trial))
+            if not _is_among(arc, arcs, first, turn):
+                chosen = arc
+                break
+        if chosen < 0:
+            total = 0.0
+            for arc in range(start, stop):
+                if not _is_among(arc, arcs, first, turn):
+                    total += weights[arc]
+                    if uniform(bits(turn_key, 2 * (arc - start) + 1)) * total <= weights[arc]:
+                        chosen = arc
+        arcs[first + turn] = chosen
+
+
+@helper
+def _is_among(arc: int, arcs: np.ndarray, first: int, count: int) -> bool:
+    found = False
+    for earlier in range(first, first + count):
+        found |= arcs[np.uint64(earlier)] == arc
+    return found
+
+
+@kernel
+def _choose_by_chances(
+    starts: np.ndarray, chances: np.ndarray, offsets: np.ndarray, key: int, arcs: np.ndarray
+) -> None:
+    for place in range(len(offsets) - 1):
+        for turn in range(offsets[place + 1] - offsets[place]):
+            left, chosen = uniform(bits(bits(key, place), turn)), starts[place]
+            for arc in range(starts[place], starts[place + 1]):
+                if left >= 0 and chances[arc] > 0:  # so rounding never lands on one with no chance
+                    chosen = arc
+                left -= chances[arc]
+            arcs[offsets[place] + turn] = chosen
+
+
+@kernel
+def _number(
+    targets: np.ndarray,
+    arcs: np.ndarray,
+    sources: np.ndarray,
+    places: np.ndarray,
+    nodes: np.ndarray,
+    neighbors: np.ndarray,
+) -> int:
+    """`nodes` has a spare place, so that a node is written with no branch on whether it is new."""
+    count = len(targets)
+    for place in range(count - 1, -1, -1):  # a repeated target is known by its first place
+        nodes[place], places[targets[place]] = targets[place], place + 1
+    for at in range(len(arcs)):
+        if at + _AHEAD < len(arcs):
+            prefetch(address_of(sources) + 4 * arcs[at + _AHEAD])
+        neighbors[at] = sources[np.uint64(arcs[at])]
+    for at in range(len(arcs)):
+        node = np.uint32(neighbors[at])
+        place = int64(places[node])
+        is_new = place == 0
+        nodes[np.uint64(count)] = node
+        count += is_new
+        place += count * is_new
+        places[node], neighbors[at] = place, place - 1
+    for place in range(count):
+        places[np.uint32(nodes[place])] = 0
+    return count

@@ -1,0 +1,185 @@
+"""The kernels that only GraphSAGE needs. A batch lists its anchors, a partner for each, and then further negatives."""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from nbgraph.cpu.adjacency import Adjacency
+from nbgraph.cpu.jit import float32, helper, int64, kernel
+from nbgraph.cpu.neighbors import Sample
+from nbgraph.cpu.optimizers import row_address
+from nbgraph.cpu.random import below, bits, draw, shuffled
+from nbgraph.cpu.simd import LINE, LINE_BYTES, Vector, at_least, evens, load, odds, splat, store, total, where_positive
+from nbgraph.cpu.vector_math import copy_scaled, exp_negative, prefetch_row
+from nbgraph.features import Sparse
+
+DROP_STEPS = 256  # a number is dropped by one byte of a draw
+_LEFT_OUT = -1e30  # the score of a negative that is no negative
+
+
+@kernel
+def fill_batch(
+    graph: Adjacency, aliases: np.ndarray, anchors: np.ndarray, first: int, pairs: int, key: int, batch: np.ndarray
+) -> None:
+    """The `anchors` go round in a fresh order each time. A partner is one of the anchor's neighbours, by weight."""
+    for pair in range(pairs):
+        turn = (first + pair) // len(anchors)
+        anchor = anchors[shuffled(first + pair - turn * len(anchors), len(anchors), bits(bits(key, 0), turn))]
+        start, random = graph.offsets[anchor], bits(bits(key, 1), first + pair)
+        degree = graph.offsets[anchor + 1] - start
+        arc = start + (draw(aliases, start, degree, random) if len(aliases) else below(random, degree))
+        batch[pair], batch[pairs + pair] = anchor, graph.neighbors[arc]
+    for place in range(2 * pairs, len(batch)):
+        batch[place] = below(bits(bits(bits(key, 2), first), place), len(graph.offsets) - 1)
+
+
+@kernel
+def take_dense(features: np.ndarray, nodes: np.ndarray, dropped: int, key: int, out: np.ndarray) -> None:
+    """The nodes' rows, with `dropped` numbers in DROP_STEPS set to zero."""
+    width = features.shape[1]
+    for place in range(len(nodes)):
+        if place + 2 < len(nodes):
+            prefetch_row(row_address(features, nodes[place + 2]), 4 * width)
+        source, into, own_key = row_address(features, nodes[place]), row_address(out, place), bits(key, place)
+        if not dropped:
+            copy_scaled(into, source, 1, 4 * width)
+            continue
+        for eighth in range(width // 8):
+            kept = _bytes_as_floats(bits(own_key, eighth)) - (dropped - 0.5)
+            store(into + 32 * eighth, where_positive(kept, load(source + 32 * eighth, 8), 0.0))
+
+
+def take_sparse(features: Sparse, nodes: np.ndarray, dropped: int, key: int) -> Sparse:
+    most = int((features.offsets[1:][nodes] - features.offsets[nodes]).sum())
+    taken = Sparse(np.empty(len(nodes) + 1, np.int64), np.empty(most, np.int32), np.empty(most, np.float32))
+    count = _take_sparse(features, nodes, dropped, key, taken)
+    return Sparse(taken.offsets, taken.columns[:count], taken.values[:count])
+
+
+@kernel
+def _take_sparse(features: Sparse, nodes: np.ndarray, dropped: int, key: int, taken: Sparse) -> int:
+    """Drops the same numbers as `take_dense`."""
+    taken.offsets[0] = count = 0
+    for place in range(len(nodes)):
+        own_key = bits(key, place)
+        for entry in range(features.offsets[nodes[place]], features.offsets[nodes[place] + 1]):
+            column = int64(features.columns[entry])
+            taken.columns[count], taken.values[count] = column, features.values[entry]
+            count += (bits(own_key, column >> 3) >> 8 * (column & 7) & 255) >= dropped
+        taken.offsets[place + 1] = count
+    return count
+
+
+@helper
+def _is_hidden(sample: Sample, pairs: int, place: int, entry: int) -> bool:
+    """A pair's own edge is hidden from both ends, or the network would learn to look the answer up."""
+    other = place + pairs if place < pairs else place - pairs
+    return place < 2 * pairs and sample.nodes[sample.neighbors[entry]] == sample.nodes[other]
+
+
+@kernel
+def hide_partners(sample: Sample, pairs: int, values: np.ndarray) -> None:
+    """1 for each draw, or 0 if it is hidden."""
+    for place in range(len(sample.offsets) - 1):
+        for entry in range(sample.offsets[place], sample.offsets[place + 1]):
+            values[entry] = not _is_hidden(sample, pairs, place, entry)
+
+
+@kernel
+def weigh_targets(
+    starts: np.ndarray, nodes: np.ndarray, matrix: Sparse, fanout: int, weight: float, own: np.ndarray
+) -> None:
+    """Make each target count as `weight` of its neighbours, of which at most `fanout` count, however many it drew."""
+    for place in range(len(own)):
+        degree, first, last = (
+            starts[nodes[place] + 1] - starts[nodes[place]],
+            matrix.offsets[place],
+            matrix.offsets[place + 1],
+        )
+        drawn = 0.0 if len(matrix.values) else last - first
+        for entry in range(first, last if len(matrix.values) else first):
+            drawn += matrix.values[entry]
+        own[place] = weight * drawn / (fanout if degree > fanout else degree) if degree else 0
+
+
+@kernel
+def softmax_draws(sample: Sample, pairs: int, sharpness: float, scores: np.ndarray) -> None:
+    """Turn each target's scores into chances, in place. Hidden draws get none."""
+    for place in range(len(sample.offsets) - 1):
+        entries, best, chances = range(sample.offsets[place], sample.offsets[place + 1]), -np.inf, 0.0
+        for entry in entries:
+            if scores[entry] > best and not _is_hidden(sample, pairs, place, entry):
+                best = scores[entry]
+        for entry in entries:
+            hidden = _is_hidden(sample, pairs, place, entry)
+            scores[entry] = 0 if hidden else np.exp(float32(sharpness * (scores[entry] - best)))
+            chances += scores[entry]
+        for entry in entries:
+            scores[entry] = scores[entry] / chances if chances else 0
+
+
+@kernel
+def reinforce(
+    starts: np.ndarray, chances: np.ndarray, drawn: Sample, gains: np.ndarray, sharpness: float, out: np.ndarray
+) -> None:
+    """The policy gradient of the candidates' scores: each draw's gain over the target's other draws, times the
+    gradient of its log chance. That is written for a softmax, so no chance is divided by.
+    """
+    for place in range(len(starts) - 1):
+        first, last, gained = drawn.offsets[place], drawn.offsets[place + 1], 0.0
+        for entry in range(first, last):
+            gained += gains[entry]
+        alone = last - first == 1  # otherwise the gains over the others add up to nothing
+        for candidate in range(starts[place], starts[place + 1]):
+            out[candidate] = -sharpness * gained * chances[candidate] if alone else 0
+        for entry in range(first, last):
+            if chances[drawn.arcs[entry]] > 0:
+                others = 0.0 if alone else (gained - gains[entry]) / (last - first - 1)
+                out[drawn.arcs[entry]] += sharpness * (gains[entry] - others)
+
+
+@kernel
+def contrast(batch: np.ndarray, sharpness: float, scores: np.ndarray, losses: np.ndarray) -> None:
+    """The cross-entropy of picking each anchor's partner from the rest of the batch. Scores, a padded row of cosines
+    for each anchor, become the negated gradient of the mean loss; each anchor's own loss is added to `losses`.
+    """
+    pairs, size, candidates = len(scores), 4 * scores.shape[1], len(batch) - len(scores)
+    for pair in range(pairs):
+        row, anchor, partner, right = row_address(scores, pair), batch[pair], batch[pairs + pair], scores[pair, pair]
+        for column in range(candidates):
+            node = batch[np.uint64(pairs + column)]
+            scores[pair, column] = float32(_LEFT_OUT) if (node == anchor) | (node == partner) else scores[pair, column]
+        for column in range(candidates, scores.shape[1]):
+            scores[pair, column] = _LEFT_OUT
+        scores[pair, pair], highest = right, splat(right, LINE)
+        for at in range(0, size, LINE_BYTES):
+            highest = at_least(load(row + at, LINE), highest)
+        best, sums = _largest(highest), splat(0, LINE)
+        for at in range(0, size, LINE_BYTES):
+            cosines = load(row + at, LINE)
+            weights = where_positive(cosines - _LEFT_OUT / 2, exp_negative((cosines - best) * sharpness), 0.0)
+            store(row + at, weights)
+            sums += weights
+        losses[pair] += np.log(total(sums)) + sharpness * (best - right)
+        copy_scaled(row, row, -sharpness / pairs / total(sums), size)
+        scores[pair, pair] += sharpness / pairs
+
+
+@helper
+def _largest(lanes: Any) -> float:
+    for _ in range(4):  # each turn halves the LINE lanes that differ
+        lanes = at_least(evens(lanes, lanes), odds(lanes, lanes))
+    return total(lanes) / LINE
+
+
+@intrinsic
+def _bytes_as_floats(typing: Any, random: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.uitofp(
+            builder.bitcast(values[0], ir.VectorType(ir.IntType(8), 8)), ir.VectorType(ir.FloatType(), 8)
+        )
+
+    return Vector(8)(types.int64), emit

@@ -1,0 +1,48 @@
+"""Node features, as plain data."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from nbgraph.arrays import paced
+
+
+class Sparse(NamedTuple):
+    """A matrix by rows: row i has `values[offsets[i]:offsets[i + 1]]` in the `columns` at the same places."""
+
+    offsets: np.ndarray  # int64
+    columns: np.ndarray  # int32
+    values: np.ndarray  # float32; empty stands for ones
+
+
+class Features(NamedTuple):
+    """A row for each node of a graph, all finite."""
+
+    matrix: np.ndarray | Sparse  # float32; sparse if few of the numbers differ from zero, whatever form they came in
+    width: int
+    given: np.ndarray  # bool: the rows of the other nodes hold zeros
+
+
+def entries(matrix: np.ndarray | Sparse) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """The row, the column and the value of each number that is not zero, in order and in bounded runs."""
+    if isinstance(matrix, Sparse):
+        for part in paced(matrix.columns):
+            places = np.arange(*part.indices(len(matrix.columns)))
+            yield np.searchsorted(matrix.offsets, places, "right") - 1, matrix.columns[part], matrix.values[part]
+    else:
+        for part in paced(matrix):
+            rows, columns = np.nonzero(matrix[part])
+            yield rows + part.start, columns, matrix[part][rows, columns]
+
+
+def sparse_from(count: int, rows: np.ndarray, columns: np.ndarray, values: np.ndarray) -> Sparse:
+    """From entries in any order. Those in one place are added, and zeros are left out."""
+    places = rows.astype(np.int64) << 32 | columns
+    if (np.diff(places) <= 0).any():
+        order = np.argsort(places, kind="stable")
+        firsts = np.flatnonzero(np.diff(places[order], prepend=-1))
+        places, values = places[order[firsts]], np.add.reduceat(values[order], firsts)
+    places, values = places[values != 0], values[values != 0]
+    offsets = np.searchsorted(places, np.arange(count + 1) << 32)
+    return Sparse(offsets, (places & 2**32 - 1).astype(np.int32), values.astype(np.float32))

@@ -1,0 +1,1 @@
+"""GraphSAGE: vectors computed from features, so that all the parameters are shared."""

@@ -1,0 +1,84 @@
+"""Vectors from trained weights. Nothing is drawn: each layer takes the mean that its draws would estimate."""
+
+from typing import Any
+
+import numpy as np
+
+from nbgraph.cpu.adjacency import Adjacency
+from nbgraph.cpu.memory import padded
+from nbgraph.cpu.neighbors import ALL, NeighborSampler, Sample
+from nbgraph.cpu.sparse import Mean
+from nbgraph.features import Sparse
+from nbgraph.objectives.base import Device
+from nbgraph.objectives.sage.drawing import pattern_of
+from nbgraph.objectives.sage.inputs import Inputs
+from nbgraph.objectives.sage.weights import OWN_WEIGHT, SHARPNESS, SLOPE, Shape
+
+_NODES_AT_ONCE = 1 << 12
+
+
+def embed(
+    device: Device, shape: Shape, weights: np.ndarray, incoming: Adjacency, features: Any, rows: np.ndarray | None
+) -> np.ndarray:
+    """The vectors of some rows, or with None of all. `features` are scaled, and on the device."""
+    hops = _whole_graph(incoming, shape) if rows is None else _around(rows, incoming, shape)
+    table = device.zeros(len(weights), padded(shape.dim))
+    device.copy(table, np.pad(weights, [(0, 0), (0, table.shape[1] - weights.shape[1])]))
+    (first, *later), policy = shape.split(table)
+    # Each hop's nodes begin with those of the hop before, so the last one's serve them all.
+    nodes, starts = device.put(hops[-1][0].nodes), device.put(incoming.offsets)
+    projected, mixed = (device.zeros(len(nodes), table.shape[1]) for _ in range(2))
+    factors, means = device.zeros(len(nodes)), []
+    if shape.sampler == "pass":
+        _project(device, features, nodes, policy, projected)
+        device.dense.normalize_rows(projected, factors)
+    for number, (sample, values) in enumerate(hops):
+        if not number or sample is not hops[number - 1][0]:
+            matrix = _chances(device, device.put(sample), projected) if shape.sampler == "pass" else None
+            matrix = matrix or device.put(pattern_of(sample)._replace(values=values))
+        assert matrix
+        own = device.zeros(len(sample.offsets) - 1)
+        device.sage.weigh_targets(starts, nodes, matrix, shape.fanouts[number], OWN_WEIGHT, own)
+        means.append((matrix, Mean(own)))
+    _project(device, features, nodes, first, projected)
+    for (matrix, mean), following in zip(means[::-1], [*later, None], strict=True):
+        out = mixed[: len(mean.own)]
+        device.sparse.spmm(matrix, projected, out, mean)
+        if following is not None:
+            device.dense.leaky_relu(out, out, SLOPE)
+            device.dense.matmul(out, following, projected[: len(out)])
+    device.dense.normalize_rows(out, factors)
+    return device.get(out)[:, : shape.dim]
+
+
+def _whole_graph(incoming: Adjacency, shape: Shape) -> list[tuple[Sample, np.ndarray]]:
+    everyone = np.arange(len(incoming.totals), dtype=np.int32)
+    sample = Sample(everyone, incoming.offsets, incoming.neighbors, np.empty(0, np.int64))
+    return [(sample, _weights(incoming, shape))] * len(shape.fanouts)
+
+
+def _around(rows: np.ndarray, incoming: Adjacency, shape: Shape) -> list[tuple[Sample, np.ndarray]]:
+    sampler, weights, hops = NeighborSampler(incoming, np.empty((0, 2), np.uint32)), _weights(incoming, shape), []
+    for _ in shape.fanouts:
+        sample = sampler.sample(rows, ALL, False, 0)
+        hops.append((sample, weights[sample.arcs] if len(weights) else weights))
+        rows = sample.nodes
+    return hops
+
+
+def _weights(incoming: Adjacency, shape: Shape) -> np.ndarray:
+    return incoming.weights if shape.sampler == "weighted" else incoming.weights[:0]
+
+
+def _chances(device: Device, sample: Sample, units: Any) -> Sparse:
+    chances = device.zeros(len(sample.neighbors))
+    device.sparse.sddmm_dot(pattern_of(sample), units, units, chances)
+    device.sage.softmax_draws(sample, 0, SHARPNESS, chances)
+    return Sparse(sample.offsets, sample.neighbors, chances)
+
+
+def _project(device: Device, features: Any, nodes: Any, matrix: Any, out: Any) -> None:
+    inputs = Inputs(device, features, min(len(nodes), _NODES_AT_ONCE))
+    for start in range(0, len(nodes), _NODES_AT_ONCE):
+        inputs.take(nodes[start : start + _NODES_AT_ONCE])
+        inputs.project(matrix, out[start : start + _NODES_AT_ONCE])
