@@ -11,14 +11,16 @@ import numpy as np
 
 from nbgraph.arrays import column, name_strings
 from nbgraph.cpu.adjacency import incoming_adjacency
-from nbgraph.cpu.neighbors import ALL, NeighborSampler, Sample
+from nbgraph.cpu.neighbors import ALL, DISTINCT, INDEPENDENT, NeighborSampler, Sample
 from nbgraph.cpu.random import alias_tables, subkey
 from nbgraph.errors import InputError, OptionError
 from nbgraph.graph import Graph
+from nbgraph.machine import usable_memory
 from nbgraph.nodes import Nodes
 from nbgraph.store.graph import check_edges
 
-_MOST_DRAWS = 2**31 - 1  # in a layer, since places are int32
+_MOST_DRAWS = 2**30  # in a hop, since places are int32
+_DRAW_BYTES = 40
 
 
 class Block(NamedTuple):
@@ -53,9 +55,8 @@ def sample_neighbors(
     targets = index.rows(nodes, by)
     sampler, blocks = index.lend(weighted), []
     for hop, fanout in enumerate(limits):
-        if len(targets) * fanout > _MOST_DRAWS and index.draws(targets, fanout, replace) > _MOST_DRAWS - len(targets):
-            raise OptionError(f"Hop {hop + 1} would draw over {_MOST_DRAWS:,} edges. Use fewer nodes or less fan-out.")
-        sample = sampler.sample(targets, fanout, bool(replace), subkey(key, hop))
+        index.check_room(targets, fanout, replace)
+        sample = sampler.sample(targets, fanout, INDEPENDENT if replace else DISTINCT, subkey(key, hop))
         weights = None if graph.weights is None else index.weights(sample)
         blocks.append(Block(sample.nodes, sample.offsets, sample.neighbors, weights))
         targets = sample.nodes
@@ -70,6 +71,7 @@ class _Index:
         check_edges(graph)
         self._nodes, self._has_weights = graph.nodes, graph.weights is not None
         self._incoming = incoming_adjacency(graph)
+        self._most_draws = min(_MOST_DRAWS, int(usable_memory()) // _DRAW_BYTES)
         self.idle: dict[bool, list[NeighborSampler]] = {False: [], True: []}
 
     def lend(self, weighted: bool) -> NeighborSampler:
@@ -81,9 +83,16 @@ class _Index:
         except IndexError:
             return NeighborSampler(self._incoming, self._aliases if weighted else np.empty((0, 2), np.uint32))
 
-    def draws(self, targets: np.ndarray, fanout: int, replace: bool) -> int:
+    def check_room(self, targets: np.ndarray, fanout: int, replace: bool) -> None:
+        if len(targets) * fanout <= self._most_draws:
+            return
         degrees = self._incoming.offsets[1:][targets] - self._incoming.offsets[targets]
-        return int(np.count_nonzero(degrees)) * fanout if replace else int(degrees.clip(max=fanout).sum())
+        draws = int(np.count_nonzero(degrees)) * fanout if replace else int(degrees.clip(max=fanout).sum())
+        if draws > self._most_draws:
+            raise OptionError(
+                f"One hop would draw {draws:,} edges, and the limit on this machine is {self._most_draws:,}. "
+                "Use fewer nodes or smaller fan-outs."
+            )
 
     def weights(self, sample: Sample) -> np.ndarray:
         heaviest = self._incoming.heaviest[sample.nodes[: len(sample.offsets) - 1]].repeat(np.diff(sample.offsets))

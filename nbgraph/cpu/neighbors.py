@@ -12,6 +12,9 @@ from nbgraph.cpu.simd import address_of, prefetch
 
 ALL = 2**31 - 1  # a fan-out that no degree exceeds
 SEARCH_SPEED = 16  # comparisons with earlier draws that cost as much as a draw
+# How a target's draws relate. SPREAD ones are evenly spaced from one random start: each alone is as likely as an
+# INDEPENDENT one, but their mean varies far less.
+DISTINCT, INDEPENDENT, SPREAD = range(3)
 _AHEAD = 32  # arcs
 
 
@@ -31,15 +34,15 @@ class NeighborSampler:
         self._graph, self._aliases = incoming, aliases
         self._places = zeros(len(incoming.totals), dtype=np.int32)  # from 1; all zero between calls
 
-    def sample(self, targets: np.ndarray, fanout: int, replace: bool, key: int) -> Sample:
-        """Without replacement, a target with no more than `fanout` neighbours takes them all."""
+    def sample(self, targets: np.ndarray, fanout: int, draws: int, key: int) -> Sample:
+        """With DISTINCT draws, a target with no more than `fanout` neighbours takes them all."""
         offsets = np.empty(len(targets) + 1, np.int64)
-        arcs = np.empty(_count(self._graph.offsets, targets, fanout, replace, offsets), np.int64)
-        _choose(self._graph, self._aliases, targets, offsets, replace, key, arcs)
+        arcs = np.empty(_count(self._graph.offsets, targets, fanout, draws != DISTINCT, offsets), np.int64)
+        _choose(self._graph, self._aliases, targets, offsets, draws, key, arcs)
         return self._numbered(targets, offsets, arcs, self._graph.neighbors)
 
     def resample(self, candidates: Sample, chances: np.ndarray, fanout: int, key: int) -> Sample:
-        """Draw from a sample, with replacement, by `chances` that add up to 1 for each target."""
+        """SPREAD draws from a sample, by `chances` that add up to 1 for each target."""
         count = len(candidates.offsets) - 1
         offsets = np.empty(count + 1, np.int64)
         arcs = np.empty(_count(candidates.offsets, np.arange(count, dtype=np.int32), fanout, True, offsets), np.int64)
@@ -69,21 +72,17 @@ def _choose(
     aliases: np.ndarray,
     targets: np.ndarray,
     offsets: np.ndarray,
-    replace: bool,
+    draws: int,
     key: int,
     arcs: np.ndarray,
 ) -> None:
     for place in range(len(targets)):
         start, stop = graph.offsets[targets[place]], graph.offsets[targets[place] + 1]
-        first, count, degree, own_key = (
-            offsets[place],
-            offsets[place + 1] - offsets[place],
-            stop - start,
-            bits(key, place),
-        )
-        if replace:
+        first, count = offsets[place], offsets[place + 1] - offsets[place]
+        degree, own_key = stop - start, bits(key, place)
+        if draws != DISTINCT:
             for turn in range(count):
-                random = bits(own_key, turn)
+                random = _spread(own_key, turn, count) if draws == SPREAD else bits(own_key, turn)
                 arcs[first + turn] = start + (
                     draw(aliases, start, degree, random) if len(aliases) else below(random, degree)
                 )
@@ -96,6 +95,12 @@ def _choose(
             _distinct_in_one_pass(start, stop, own_key, arcs, first, count)
         else:
             _distinct_by_floyd(start, stop, own_key, arcs, first, count)
+
+
+@helper
+def _spread(key: int, turn: int, count: int) -> int:
+    """Random bits, of which only the high ones differ evenly from turn to turn."""
+    return int64(np.uint64(bits(key, 0)) + np.uint64(turn) * (np.uint64(2**64 - 1) // np.uint64(count)))
 
 
 @helper
@@ -150,8 +155,9 @@ def _choose_by_chances(
     starts: np.ndarray, chances: np.ndarray, offsets: np.ndarray, key: int, arcs: np.ndarray
 ) -> None:
     for place in range(len(offsets) - 1):
-        for turn in range(offsets[place + 1] - offsets[place]):
-            left, chosen = uniform(bits(bits(key, place), turn)), starts[place]
+        count = offsets[place + 1] - offsets[place]
+        for turn in range(count):
+            left, chosen = uniform(_spread(bits(key, place), turn, count) >> 11), starts[place]
             for arc in range(starts[place], starts[place + 1]):
                 if left >= 0 and chances[arc] > 0:  # so rounding never lands on one with no chance
                     chosen = arc

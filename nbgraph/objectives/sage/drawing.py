@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from nbgraph.cpu.memory import padded
-from nbgraph.cpu.neighbors import Sample
+from nbgraph.cpu.neighbors import DISTINCT, Sample
 from nbgraph.cpu.random import subkey
 from nbgraph.features import Sparse
 from nbgraph.objectives.base import Device
@@ -26,7 +26,7 @@ class Policy:
 
     def draw(self, sampler: Any, matrix: Any, targets: Any, fanout: int, pairs: int, key: int) -> Sample:
         device = self._device
-        self._candidates = candidates = sampler.sample(targets, CANDIDATES * fanout, False, subkey(key, 0))
+        self._candidates = candidates = sampler.sample(targets, CANDIDATES * fanout, DISTINCT, subkey(key, 0))
         units, chances = self._units[: len(candidates.nodes)], self._chances[: len(candidates.neighbors)]
         self._inputs.take(candidates.nodes)
         self._inputs.project(matrix, units)

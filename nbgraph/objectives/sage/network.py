@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nbgraph.cpu.memory import padded
-from nbgraph.cpu.neighbors import Sample
+from nbgraph.cpu.neighbors import DISTINCT, SPREAD, Sample
 from nbgraph.cpu.random import subkey
 from nbgraph.cpu.sage import DROP_STEPS
 from nbgraph.cpu.sparse import Mean
@@ -127,7 +127,8 @@ class Network:
                 sample = hop.policy.draw(self._sampler, policy, targets, fanout, self._task.pairs, subkey(key, number))
             else:
                 # With replacement, the mean of draws by weight estimates the weighted mean.
-                sample = self._sampler.sample(targets, fanout, self._shape.sampler == "weighted", subkey(key, number))
+                draws = SPREAD if self._shape.sampler == "weighted" else DISTINCT
+                sample = self._sampler.sample(targets, fanout, draws, subkey(key, number))
             hop.weigh(sample, self._graph.incoming.offsets, fanout, self._task.pairs)
             targets = sample.nodes
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from nbgraph.cpu.adjacency import Adjacency
 from nbgraph.cpu.memory import padded
-from nbgraph.cpu.neighbors import ALL, NeighborSampler, Sample
+from nbgraph.cpu.neighbors import ALL, DISTINCT, NeighborSampler, Sample
 from nbgraph.cpu.sparse import Mean
 from nbgraph.features import Sparse
 from nbgraph.objectives.base import Device
@@ -60,7 +60,7 @@ def _whole_graph(incoming: Adjacency, shape: Shape) -> list[tuple[Sample, np.nda
 def _around(rows: np.ndarray, incoming: Adjacency, shape: Shape) -> list[tuple[Sample, np.ndarray]]:
     sampler, weights, hops = NeighborSampler(incoming, np.empty((0, 2), np.uint32)), _weights(incoming, shape), []
     for _ in shape.fanouts:
-        sample = sampler.sample(rows, ALL, False, 0)
+        sample = sampler.sample(rows, ALL, DISTINCT, 0)
         hops.append((sample, weights[sample.arcs] if len(weights) else weights))
         rows = sample.nodes
     return hops

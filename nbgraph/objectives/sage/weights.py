@@ -8,12 +8,12 @@ import numpy as np
 from nbgraph.cpu.memory import padded
 from nbgraph.objectives.sage.scaling import input_width
 
-SLOPE = 0.25  # of the leaky ReLU
-OWN_WEIGHT = 2.0  # a node counts as so many of its neighbours
+SLOPE = 0.5  # of the leaky ReLU
+OWN_WEIGHT = 2.5  # a node counts as so many of its neighbours
 SHARPNESS = 3.0  # PASS's log chances are its cosines times this, so no neighbour's chance falls to nothing
 # The vectors have length 1, so only a matrix's size beside the learning rate matters. A small first one soon forgets
 # its random start.
-_INPUT_SCALE, _POLICY_SCALE = 0.1, 0.15
+_INPUT_SCALE, _POLICY_SCALE = 0.05, 0.15
 
 
 @dataclass(frozen=True)
