@@ -10,10 +10,10 @@ from numba.extending import intrinsic
 from nbgraph.cpu.adjacency import Adjacency
 from nbgraph.cpu.jit import float32, helper, int64, kernel
 from nbgraph.cpu.neighbors import Sample
-from nbgraph.cpu.optimizers import row_address
+from nbgraph.cpu.optimizers import Sums, row_address, sum_for
 from nbgraph.cpu.random import below, bits, draw, shuffled
-from nbgraph.cpu.simd import LINE, LINE_BYTES, Vector, at_least, evens, load, odds, splat, store, total, where_positive
-from nbgraph.cpu.vector_math import copy_scaled, exp_negative, prefetch_row
+from nbgraph.cpu.simd import LINE, LINE_BYTES, Vector, at_least, evens, load, magnitude, odds, splat, store, total, where_positive
+from nbgraph.cpu.vector_math import add_scaled, clear, copy_scaled, exp_negative, prefetch_row
 from nbgraph.features import Sparse
 
 DROP_STEPS = 256  # a number is dropped by one byte of a draw
@@ -183,3 +183,16 @@ def _bytes_as_floats(typing: Any, random: Any) -> Any:
         )
 
     return Vector(8)(types.int64), emit
+
+
+@kernel
+def hand_over(pushes: np.ndarray, sums: Sums) -> None:
+    """Move the pushes into the sums. A row with none, such as a rare feature's, takes no step."""
+    size = pushes.strides[0]
+    for row in range(len(pushes)):
+        push, sizes = row_address(pushes, row), splat(0, LINE)
+        for at in range(0, size, LINE_BYTES):
+            sizes += magnitude(load(push + at, LINE))
+        if total(sizes) != 0:
+            add_scaled(sum_for(sums, row), push, 1, size)
+            clear(push, size)

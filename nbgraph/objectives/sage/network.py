@@ -6,8 +6,6 @@ lies between layers. The two steps commute, so whichever shrinks the work goes f
 
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from nbgraph.cpu.memory import padded
 from nbgraph.cpu.neighbors import DISTINCT, SPREAD, Sample
 from nbgraph.cpu.random import subkey
@@ -26,41 +24,52 @@ class Task(NamedTuple):
     temperature: float
     dropout: float
 
+    @property
+    def batch(self) -> int:
+        return 2 * self.pairs + self.negatives
 
-class Reach(NamedTuple):
+
+class Indexed(NamedTuple):
+    """A graph, as kernels read it."""
+
+    incoming: Any
+    aliases: Any  # of its weights, or empty
+    features: Any  # scaled
+    widest: int  # the highest degree
+
+
+class _Reach(NamedTuple):
     """The most that one hop can touch."""
 
     targets: int
     arcs: int
     nodes: int
+    candidate_arcs: int  # of PASS
+    candidates: int
 
 
-def reach_of(targets: int, fanout: int, replace: bool, degrees: np.ndarray) -> Reach:
-    arcs = targets * (fanout if replace else min(fanout, int(degrees.max())))
-    return Reach(targets, arcs, targets + min(arcs, len(degrees)))
-
-
-def reaches(shape: Shape, task: Task, degrees: np.ndarray) -> list[Reach]:
-    """Hop by hop. Only the batch itself repeats nodes."""
-    batch, hops = 2 * task.pairs + task.negatives, []
+def _reaches(shape: Shape, task: Task, nodes: int, widest: int) -> list[_Reach]:
+    hops, targets, most = [], task.batch, task.batch + nodes  # only the batch itself repeats nodes
     for fanout in shape.fanouts:
-        reach = reach_of(hops[-1].nodes if hops else batch, fanout, shape.sampler != "uniform", degrees)
-        hops.append(reach._replace(nodes=min(reach.nodes, batch + len(degrees))))
+        arcs = targets * (min(fanout, widest) if shape.sampler == "uniform" else fanout)
+        offered = targets * min(CANDIDATES * fanout, widest) * (shape.sampler == "pass")
+        hops.append(_Reach(targets, arcs, min(targets + arcs, most), offered, min(targets + offered, most) * bool(offered)))
+        targets = hops[-1].nodes
     return hops
 
 
-class Indexed(NamedTuple):
-    """A graph and its features, on the device."""
-
-    incoming: Any
-    aliases: Any
-    features: Any
+def network_floats(shape: Shape, task: Task, nodes: int, row_floats: int, sparse: bool) -> int:
+    """About the most that a Network holds, if a node's features take `row_floats`."""
+    hops, floats = _reaches(shape, task, nodes, nodes), padded(shape.dim)
+    layers = sum(4 * floats * hop.targets + (2 * floats + row_floats) * hop.candidates for hop in hops)
+    inputs = hops[-1].nodes * row_floats + 2 * (hops[-1].nodes * floats if sparse else hops[-1].targets * row_floats)
+    return layers + inputs + 6 * sum(hop.arcs + hop.candidate_arcs for hop in hops) + task.pairs * task.batch
 
 
 class _Hop:
     """A layer's draws, and its mean over them."""
 
-    def __init__(self, device: Device, reach: Reach, policy: Policy | None) -> None:
+    def __init__(self, device: Device, reach: _Reach, policy: Policy | None) -> None:
         self._device, self.policy = device, policy
         self._values, self._own = device.zeros(reach.arcs), device.zeros(reach.targets)
         self._gains = device.zeros(reach.arcs if policy else 0)
@@ -88,15 +97,12 @@ class _Hop:
 
 
 class Network:
-    def __init__(self, device: Device, shape: Shape, task: Task, graph: Indexed, degrees: np.ndarray) -> None:
+    def __init__(self, device: Device, shape: Shape, task: Task, graph: Indexed) -> None:
         self._device, self._shape, self._task, self._graph = device, shape, task, graph
         aliases = graph.aliases if shape.sampler == "weighted" else graph.aliases[:0]
         self._sampler, floats = device.NeighborSampler(graph.incoming, aliases), padded(shape.dim)
-        hops = reaches(shape, task, degrees)
-        self._hops = [
-            _Hop(device, reach, self._policy(reach, fanout, degrees))
-            for reach, fanout in zip(hops, shape.fanouts, strict=True)
-        ]
+        hops = _reaches(shape, task, len(graph.incoming.offsets) - 1, graph.widest)
+        self._hops = [_Hop(device, reach, self._policy(reach)) for reach in hops]
         self._inputs = Inputs(device, graph.features, hops[-1].nodes)
         # Between a layer's two steps: its means; or for sparse features, their projections.
         first = (hops[-1].nodes, floats) if self._inputs.are_sparse else (hops[-1].targets, shape.heights[0])
@@ -106,11 +112,10 @@ class Network:
         self._outs, self._out_pushes = ([device.zeros(count, floats) for count in rows] for _ in range(2))
         self._factors, self._scores = device.zeros(rows[0]), device.zeros(task.pairs, rows[0] - task.pairs)
 
-    def _policy(self, reach: Reach, fanout: int, degrees: np.ndarray) -> Policy | None:
+    def _policy(self, reach: _Reach) -> Policy | None:
         if self._shape.sampler != "pass":
             return None
-        candidates = reach_of(reach.targets, CANDIDATES * fanout, False, degrees)
-        return Policy(self._device, self._graph.features, self._shape.dim, candidates.nodes, candidates.arcs)
+        return Policy(self._device, self._graph.features, self._shape.dim, reach.candidates, reach.candidate_arcs)
 
     def learn(self, batch: Any, key: int, weights: Any, pushes: Any, losses: Any) -> None:
         """Add the pushes of a batch's mean loss to `pushes`, and each pair's loss to `losses`."""
@@ -135,7 +140,7 @@ class Network:
     def _forward(self, matrices: list[Any], key: int) -> None:
         """`matrices` are by hop, so the first layer's is last."""
         dense, last = self._device.dense, len(self._hops) - 1
-        dropped = round(self._task.dropout * DROP_STEPS)
+        dropped = int(self._task.dropout * DROP_STEPS)
         rows = self._inputs.take(self._hops[last].sample.nodes, dropped, key)
         for number in range(last, -1, -1):
             hop = self._hops[number]

@@ -1,26 +1,64 @@
 """Vectors from trained weights. Nothing is drawn: each layer takes the mean that its draws would estimate."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from nbgraph.cpu.adjacency import Adjacency
+from nbgraph.cpu.device import Cpu
 from nbgraph.cpu.memory import padded
 from nbgraph.cpu.neighbors import ALL, DISTINCT, NeighborSampler, Sample
 from nbgraph.cpu.sparse import Mean
+from nbgraph.errors import DeviceError, InputError
 from nbgraph.features import Sparse
+from nbgraph.graph import Graph
 from nbgraph.objectives.base import Device
 from nbgraph.objectives.sage.drawing import pattern_of
 from nbgraph.objectives.sage.inputs import Inputs
-from nbgraph.objectives.sage.weights import OWN_WEIGHT, SHARPNESS, SLOPE, Shape
+from nbgraph.objectives.sage.scaling import fit_scaling, scaled
+from nbgraph.objectives.sage.weights import OWN_WEIGHT, ROWS, SHARPNESS, SLOPE, Shape
+from nbgraph.options.training import Options
+from nbgraph.store.graph import check_edges
+from nbgraph.tables import Arrays
 
 _NODES_AT_ONCE = 1 << 12
 
 
-def embed(
-    device: Device, shape: Shape, weights: np.ndarray, incoming: Adjacency, features: Any, rows: np.ndarray | None
+def finish_sage(graph: Graph, options: Options, shared: Arrays, device: "Device | None") -> dict[str, np.ndarray]:
+    """The `vectors`, and the `network` and `feature_scaling` that give them."""
+    assert graph.features
+    learned = {"network": np.array(shared[ROWS]), "feature_scaling": fit_scaling(graph.features)}
+    return {"vectors": sage_vectors(graph, options, learned, device=device), **learned}
+
+
+def sage_vectors(
+    graph: Graph, options: Options, learned: Arrays, rows: np.ndarray | None = None, device: "Device | None" = None
 ) -> np.ndarray:
-    """The vectors of some rows, or with None of all. `features` are scaled, and on the device."""
+    """The vectors of some rows of any graph with features, or of all. `learned` is a model's `shared`.
+
+    Given `rows`, only the nodes within the network's reach of them are computed.
+    """
+    check_edges(graph)
+    weights, scaling = learned["network"], learned["feature_scaling"]
+    if graph.features is None or graph.features.width != scaling.shape[1]:
+        found = graph.features.width if graph.features else 0
+        raise InputError(f"The model was trained on {scaling.shape[1]:,} features a node, and these nodes have {found:,}.")
+    shape = Shape.of(options, graph.features.width)
+    if weights.shape != (sum(shape.heights), shape.dim):
+        raise InputError("The model is damaged: its network does not have the shape that its options give.")
+    if rows is not None:
+        rows = np.arange(graph.node_count, dtype=np.int32)[rows]  # NumPy checks what the kernels would not
+    given = shape, weights, incoming_adjacency(graph), scaled(graph.features, scaling), rows
+    if device and not device.on_host:
+        with suppress(DeviceError):  # two layers of every node do not fit
+            return _embed(device, *given)
+    return _embed(Cpu(), *given)
+
+
+def _embed(
+    device: Any, shape: Shape, weights: np.ndarray, incoming: Adjacency, inputs: Any, rows: np.ndarray | None
+) -> np.ndarray:
     hops = _whole_graph(incoming, shape) if rows is None else _around(rows, incoming, shape)
     table = device.zeros(len(weights), padded(shape.dim))
     device.copy(table, np.pad(weights, [(0, 0), (0, table.shape[1] - weights.shape[1])]))
@@ -28,15 +66,16 @@ def embed(
     # Each hop's nodes begin with those of the hop before, so the last one's serve them all.
     nodes, starts = device.put(hops[-1][0].nodes), device.put(incoming.offsets)
     projected, mixed = (device.zeros(len(nodes), table.shape[1]) for _ in range(2))
-    factors, means = device.zeros(len(nodes)), []
+    factors, features, means = device.zeros(len(nodes)), device.put(inputs), []
     if shape.sampler == "pass":
         _project(device, features, nodes, policy, projected)
         device.dense.normalize_rows(projected, factors)
     for number, (sample, values) in enumerate(hops):
         if not number or sample is not hops[number - 1][0]:
-            matrix = _chances(device, device.put(sample), projected) if shape.sampler == "pass" else None
-            matrix = matrix or device.put(pattern_of(sample)._replace(values=values))
-        assert matrix
+            if shape.sampler == "pass":
+                matrix = _chances(device, device.put(sample), projected)
+            else:
+                matrix = device.put(pattern_of(sample)._replace(values=values))
         own = device.zeros(len(sample.offsets) - 1)
         device.sage.weigh_targets(starts, nodes, matrix, shape.fanouts[number], OWN_WEIGHT, own)
         means.append((matrix, Mean(own)))
