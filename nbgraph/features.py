@@ -1,11 +1,13 @@
 """Node features, as plain data."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from nbgraph.arrays import paced
+
+_STORED = "feature_"
 
 
 class Sparse(NamedTuple):
@@ -22,6 +24,35 @@ class Features(NamedTuple):
     matrix: np.ndarray | Sparse  # float32; sparse if few of the numbers differ from zero, whatever form they came in
     width: int
     given: np.ndarray  # bool: the rows of the other nodes hold zeros
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """As a graph's file keeps them."""
+        parts = self.matrix._asdict() if isinstance(self.matrix, Sparse) else {"matrix": self.matrix}
+        return {
+            _STORED + name: array
+            for name, array in {**parts, "width": np.array([self.width]), "given": self.given}.items()
+        }
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Features | None":
+        parts = {name.removeprefix(_STORED): array for name, array in arrays.items() if name.startswith(_STORED)}
+        if not parts:
+            return None
+        matrix = parts["matrix"] if "matrix" in parts else Sparse(*(parts[name] for name in Sparse._fields))
+        return cls(matrix, int(parts["width"][0]), parts["given"])
+
+    def fit(self, nodes: int) -> bool:
+        """Whether kernels would stay in bounds."""
+        if not isinstance(self.matrix, Sparse):
+            return self.matrix.shape == (nodes, self.width) and self.given.shape == (nodes,)
+        offsets, columns, values = self.matrix
+        return (
+            len(offsets) - 1 == len(self.given) == nodes
+            and offsets[0] == 0
+            and offsets[-1] == len(columns) == len(values)
+            and bool((np.diff(offsets) >= 0).all())
+            and 0 <= columns.min(initial=0) <= columns.max(initial=0) < self.width
+        )
 
 
 def entries(matrix: np.ndarray | Sparse) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:

@@ -10,6 +10,7 @@ import numpy as np
 from nbgraph.arrays import checked_weights, column, gather, number_names, paced
 from nbgraph.budget import big_array, check_resident, in_memory
 from nbgraph.errors import InputError, OptionError
+from nbgraph.features import Features
 from nbgraph.nodes import Names, Nodes
 
 
@@ -26,6 +27,7 @@ class Graph:
     directed: bool = False
     reading: Mapping[str, Any] = field(default_factory=dict)  # the reading options that were given for its file
     folded: bool = False  # its source had each edge both ways, and one of the two was kept
+    features: Features | None = None  # those that a sage model was trained on
 
     @cached_property
     def names(self) -> list[str]:

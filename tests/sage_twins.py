@@ -138,3 +138,15 @@ def vectors(graph, inputs, shape, weights):
         rows = np.where(rows > 0, rows, SLOPE * rows) if number else rows
         rows = (own * rows + (1 - own) * (odds / odds.sum(axis=1, keepdims=True).clip(1e-300)) @ rows) @ layers[number]
     return unit(rows)[:, : shape.dim]
+
+
+def filled(device, values, dtype=np.float32):
+    """A copy on the device that kernels may write."""
+    values = np.array(values, dtype)
+    array = device.zeros(*values.shape, dtype=dtype)
+    device.copy(array, values)
+    return array
+
+
+def fetched(device, arrays):
+    return type(arrays)(*(np.array(device.get(array)) for array in arrays))

@@ -66,6 +66,14 @@ def test_results_outlive_later_calls_other_threads_and_the_graph():
     assert list(map(flat, kept)) == expected
 
 
+@pytest.mark.cuda
+def test_a_gpu_makes_the_same_blocks(cuda):
+    graph = communities()  # its repeated edges are weights
+    for how in ({}, {"weighted": True}, {"weighted": True, "replace": True}):
+        on_gpu, on_cpu = (sample_neighbors(graph, range(30), [4, 9], seed=1, device=d, **how) for d in ("cuda", "cpu"))
+        assert flat(on_gpu) == flat(on_cpu)
+
+
 def test_numbers_are_rows_or_names_only_where_that_is_plain():
     def targets(graph, nodes, **how):
         return sample_neighbors(graph, nodes, [1], **how)[0].nodes[: len(nodes)].tolist()
@@ -97,6 +105,7 @@ def test_numbers_are_rows_or_names_only_where_that_is_plain():
         ({"fanouts": [-1], "replace": True}, "does not apply"),
         ({"fanouts": [10**12], "replace": True}, "would draw"),
         ({"weighted": True}, "no weights"),
+        ({"device": "cuda:0,1"}, "one GPU"),
         ({"seed": -1}, "seed"),
     ],
 )

@@ -13,9 +13,8 @@ from nbgraph.errors import InputError, OptionError
 from nbgraph.graph import Graph, count_where, edges_where, with_direction
 from nbgraph.options.declare import checked, flag
 from nbgraph.options.reading import ReadingOptions
-from nbgraph.options.training import EDGE_METHODS, WALK_METHODS
+from nbgraph.options.training import METHODS
 
-_METHODS = WALK_METHODS + EDGE_METHODS
 _HDF5 = b"\x89HDF\r\n\x1a\n"
 _AnyPath = str | os.PathLike[str]
 
@@ -27,8 +26,8 @@ def read_graph(paths: _AnyPath | Iterable[_AnyPath], *, method: str | None = Non
     to one that learns relations, three columns with no header are source, relation and target.
     """
     given = checked(ReadingOptions, options)
-    if method is not None and method not in _METHODS:
-        raise OptionError(f"--method must be one of {', '.join(_METHODS)}, not {method!r}.")
+    if method is not None and method not in METHODS:
+        raise OptionError(f"--method must be one of {', '.join(METHODS)}, not {method!r}.")
     files = _file_names(paths)
     stored = [file for file in files if _is_stored(file) or given.get("input_format") == "graph"]
     if stored and len(files) > 1:

@@ -1,7 +1,9 @@
 """`nbgraph.sample_neighbors`."""
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -10,9 +12,11 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from nbgraph.arrays import column, name_strings
-from nbgraph.cpu.adjacency import incoming_adjacency
-from nbgraph.cpu.neighbors import ALL, DISTINCT, INDEPENDENT, NeighborSampler, Sample
+from nbgraph.cpu.adjacency import Adjacency, incoming_adjacency
+from nbgraph.cpu.device import Cpu
+from nbgraph.cpu.neighbors import ALL, DISTINCT, INDEPENDENT
 from nbgraph.cpu.random import alias_tables, subkey
+from nbgraph.devices import open_gpu
 from nbgraph.errors import InputError, OptionError
 from nbgraph.graph import Graph
 from nbgraph.machine import usable_memory
@@ -41,26 +45,29 @@ def sample_neighbors(
     weighted: bool = False,
     replace: bool = False,
     seed: int | np.random.Generator | None = None,
+    device: str = "cpu",
 ) -> list[Block]:
     """Draw sources of the edges that lead to `nodes`, hop by hop. Each block's nodes are the next one's targets.
 
     `nodes` are names or rows. Whole numbers that could be either need `by="name"` or `by="row"`. A fan-out of -1
     takes every neighbour. A whole number as `seed` repeats one call; a NumPy Generator repeats a sequence of calls
     that differ. The first call indexes the graph, and the index lasts as long as the graph does.
+    With `device="cuda"` or `"cuda:1"` a GPU makes the same draws, and the blocks are still NumPy's.
     """
     if not isinstance(graph, Graph):
         raise InputError(f"Expected a Graph, not this {type(graph).__name__}. Make one with nbgraph.read_graph.")
     limits, key = _limits(fanouts, replace), _key(seed)
     index = _INDEXES.get(graph) or _INDEXES.setdefault(graph, _Index(graph))
-    targets = index.rows(nodes, by)
-    sampler, blocks = index.lend(weighted), []
+    targets, kind = index.rows(nodes, by), (_device_name(device), bool(weighted))
+    computer, sampler = lent = index.lend(*kind)
+    blocks = []
     for hop, fanout in enumerate(limits):
         index.check_room(targets, fanout, replace)
-        sample = sampler.sample(targets, fanout, INDEPENDENT if replace else DISTINCT, subkey(key, hop))
-        weights = None if graph.weights is None else index.weights(sample)
-        blocks.append(Block(sample.nodes, sample.offsets, sample.neighbors, weights))
-        targets = sample.nodes
-    index.idle[bool(weighted)].append(sampler)
+        drawn = sampler.sample(computer.put(targets), fanout, INDEPENDENT if replace else DISTINCT, subkey(key, hop))
+        targets, offsets, neighbors = map(computer.get, drawn[:3])
+        weights = None if graph.weights is None else index.weights(targets, offsets, computer.get(drawn.arcs))
+        blocks.append(Block(targets, offsets, neighbors, weights))
+    index.idle[kind].append(lent)
     return blocks
 
 
@@ -72,16 +79,21 @@ class _Index:
         self._nodes, self._has_weights = graph.nodes, graph.weights is not None
         self._incoming = incoming_adjacency(graph)
         self._most_draws = min(_MOST_DRAWS, int(usable_memory()) // _DRAW_BYTES)
-        self.idle: dict[bool, list[NeighborSampler]] = {False: [], True: []}
+        self._placed: dict[str, tuple[Any, Adjacency]] = {}
+        self.idle: dict[tuple[str, bool], list[tuple[Any, Any]]] = defaultdict(list)
 
-    def lend(self, weighted: bool) -> NeighborSampler:
-        """A sampler that no other thread is using."""
+    def lend(self, name: str, weighted: bool) -> tuple[Any, Any]:
+        """A device, and a sampler on it that no other thread is using."""
+        with suppress(IndexError):
+            return self.idle[name, weighted].pop()
         if weighted and not self._has_weights and not len(self._incoming.weights):
             raise OptionError("This graph has no weights to draw by. Give it some, or leave out `weighted`.")
-        try:
-            return self.idle[bool(weighted)].pop()
-        except IndexError:
-            return NeighborSampler(self._incoming, self._aliases if weighted else np.empty((0, 2), np.uint32))
+        if name not in self._placed:
+            opened: Any = Cpu() if name == "cpu" else open_gpu(int(name.removeprefix("cuda:")))
+            self._placed[name] = opened, opened.put(self._incoming)
+        device, incoming = self._placed[name]
+        aliases = device.put(self._aliases) if weighted else np.empty((0, 2), np.uint32)
+        return device, device.NeighborSampler(incoming, aliases)
 
     def check_room(self, targets: np.ndarray, fanout: int, replace: bool) -> None:
         if len(targets) * fanout <= self._most_draws:
@@ -94,10 +106,12 @@ class _Index:
                 "Use fewer nodes or smaller fan-outs."
             )
 
-    def weights(self, sample: Sample) -> np.ndarray:
-        heaviest = self._incoming.heaviest[sample.nodes[: len(sample.offsets) - 1]].repeat(np.diff(sample.offsets))
-        shares = self._incoming.weights
-        return (heaviest * shares[sample.arcs] if len(shares) else heaviest).astype(np.float32)
+    def weights(self, nodes: np.ndarray, offsets: np.ndarray, arcs: np.ndarray) -> np.ndarray:
+        heaviest, shares = (
+            self._incoming.heaviest[nodes[: len(offsets) - 1]].repeat(np.diff(offsets)),
+            self._incoming.weights,
+        )
+        return (heaviest * shares[arcs] if len(shares) else heaviest).astype(np.float32)
 
     def rows(self, nodes: Any, by: str | None) -> np.ndarray:
         if by not in (None, "name", "row"):
@@ -153,6 +167,12 @@ def _limits(fanouts: Any, replace: bool) -> list[int]:
     if replace and -1 in listed:
         raise OptionError("A fan-out of -1 takes each neighbour once, so `replace` does not apply.")
     return [ALL if fanout == -1 else min(int(fanout), ALL) for fanout in listed]
+
+
+def _device_name(device: Any) -> str:
+    if not (isinstance(device, str) and re.fullmatch(r"cpu|cuda(:[0-9]{1,4})?", device)):
+        raise OptionError(f"`device` must be 'cpu', 'cuda' or one GPU such as 'cuda:1', not {device!r}.")
+    return "cuda:0" if device == "cuda" else device
 
 
 def _key(seed: Any) -> int:

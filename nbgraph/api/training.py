@@ -19,7 +19,9 @@ from nbgraph.arrays import paced
 from nbgraph.budget import in_memory, limited
 from nbgraph.console import log, showing_notes
 from nbgraph.errors import InputError, OptionError
+from nbgraph.features import Features
 from nbgraph.graph import Graph, with_direction
+from nbgraph.io.features import read_features
 from nbgraph.model import Embedding
 from nbgraph.objectives.entities import as_trained
 from nbgraph.options.declare import flag
@@ -56,7 +58,10 @@ def train(
     client = options["cluster"] if hasattr(options.get("cluster"), "scheduler_info") else None
     options |= {"cluster": client.scheduler.address} if client else {}
     given = {name: value for name, value in options.items() if value is not None or config is None}
-    reading, training = split({**(read_config(Path(config)) if config else {}), **given})
+    given = {**(read_config(Path(config)) if config else {}), **given}
+    if (features := given.get("features")) is not None:  # a model's options note only where they came from
+        given["features"] = os.fspath(features) if isinstance(features, str | os.PathLike) else "(in memory)"
+    reading, training = split(given)
     if resume and (force or output is None):
         raise OptionError("--resume continues the run in a folder. Give it an output, and leave out --force.")
     with ExitStack() as stack:
@@ -72,7 +77,7 @@ def train(
         stack.enter_context(limited(training.get("memory"), path))
         if "cluster" in training:
             client = stack.enter_context(_joined(training, client))
-        trained = _train(graph, reading, training, folder, entry, output is not None, verbose, client)
+        trained = _train(graph, features, reading, training, folder, entry, output is not None, verbose, client)
     if output is None:
         assert trained
         vectors = trained.vectors
@@ -95,6 +100,7 @@ def _joined(training: dict[str, Any], client: Any) -> Iterator[Any]:
 
 def _train(
     source: Any,
+    features: Any,
     reading: dict[str, Any],
     training: dict[str, Any],
     folder: ModelFolder,
@@ -104,6 +110,8 @@ def _train(
     client: Any,
 ) -> Embedding | None:
     """None if there was nothing left to do."""
+    if features is not None:
+        training.setdefault("method", "sage")
     if "method" in training:
         resolve(training)  # refuses bad options before a long read
     start = time.perf_counter()
@@ -113,6 +121,8 @@ def _train(
     training.setdefault("method", "deepwalk" if graph.relations is None else "complex")
     options = resolve(training, graph.node_count, graph.edge_count)
     graph = as_trained(graph, options)
+    stored = open_entry(folder.path, entry, 0).graph if entry else graph
+    graph = replace(graph, features=_features_for(graph, options, features, isinstance(source, Graph), stored))
     fingerprint, earlier = _fingerprint(graph), None
     state = RunState.from_json(entry.progress) if entry else RunState(fingerprint)
     if entry:
@@ -127,12 +137,24 @@ def _train(
     return run.run(earlier, entry.files if entry else {}, verbose)
 
 
+def _features_for(graph: Graph, options: Options, source: Any, order_is_known: bool, stored: Graph) -> Features | None:
+    """Those given; or else those that a resumed run, or a model's graph, has `stored`."""
+    if options.method != "sage":
+        return None
+    if source is not None:
+        return read_features(source, graph.nodes, graph.reading.get("encoding", "utf-8"), order_is_known)
+    if stored.features is None:
+        raise OptionError("sage learns from the nodes' features. Give --features FILE, or use another --method.")
+    return stored.features
+
+
 def _goes_on(entry: Entry, state: RunState, fingerprint: str, options: Options, folder: ModelFolder) -> bool:
     """Whether a resumed run has work left. One that would not be the same run is refused."""
     planned, begun = entry.options["epochs"], state.epoch + bool(state.marks)
     if fingerprint != state.edges:
         raise InputError(
-            f"These are not the edges that {folder.path} was trained on, or they were read another way. "
+            f"These are not the edges{' and features' * (options.method == 'sage')} that {folder.path} was trained on, "
+            "or they were read another way. "
             "Give the same ones, or start anew with --force."
         )
     if options.epochs < begun:
@@ -150,7 +172,8 @@ def _fingerprint(graph: Graph) -> str:
     nodes = graph.nodes
     digest = hashlib.sha256(repr((graph.directed, graph.relation_names, nodes.type_names)).encode())
     names = nodes.names.data, nodes.names.offsets, nodes.type_ids
-    for array in (*names, graph.sources, graph.targets, graph.weights, graph.relations):
+    features = graph.features.arrays().values() if graph.features else ()
+    for array in (*names, graph.sources, graph.targets, graph.weights, graph.relations, *features):
         for block in () if array is None else paced(array):
             digest.update(np.ascontiguousarray(np.asarray(array)[block]).data)
     return digest.hexdigest()

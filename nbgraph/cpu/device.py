@@ -7,7 +7,7 @@ import numpy as np
 from numba.core import event
 
 from nbgraph.arrays import paced
-from nbgraph.cpu import edges, memory, optimizers, pairs, simd, skipgram, walks
+from nbgraph.cpu import dense, edges, memory, neighbors, optimizers, pairs, sage, simd, skipgram, sparse, walks
 
 if TYPE_CHECKING:
     from nbgraph.cpu.edge_room import RoomSize
@@ -31,6 +31,11 @@ class Cpu:
     PairTrainer = pairs.PairTrainer
     EdgeTrainer = edges.EdgeTrainer
     Steps = optimizers.Steps
+    NeighborSampler = neighbors.NeighborSampler
+    dense, sage, sparse = dense, sage, sparse
+
+    def clear(self, array: Any) -> None:
+        array.fill(0)
 
     def put(self, value: Value) -> Value:
         """An array from the host, or a named tuple of them, for kernels to read."""

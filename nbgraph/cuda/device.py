@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from nbgraph.cpu.adjacency import Adjacency
-from nbgraph.cuda import edges, pairs, ranking, refinement, skipgram, swapping, walks
+from nbgraph.cuda import dense, edges, neighbors, pairs, ranking, refinement, sage, skipgram, sparse, swapping, walks
 from nbgraph.cuda.context import Context
 from nbgraph.cuda.optimizers import Steps
 
@@ -27,6 +27,8 @@ class Gpu(Context):
         self.batches_at_once = partial(edges.batches_at_once, self)
         self.Swapper = partial(swapping.Swapper, self)
         self.Steps = partial(Steps, self)
+        self.NeighborSampler = partial(neighbors.NeighborSampler, self)
+        self.dense, self.sage, self.sparse = dense.DenseSteps(self), sage.SageKernels(self), sparse.SparseProducts(self)
 
     def workers(self, threads: int) -> int:
         return 1

@@ -10,8 +10,10 @@ from nbgraph.cuda.context import Context
 _FACTORS = np.array([0, 1], np.float32)
 
 
-def multiply(context: Context, out: Any, left: Any, right: Any, turned: str = "", rough: bool = False) -> None:
-    """out = left @ right, for matrices or for stacks of them, whose rows may lie apart.
+def multiply(
+    context: Context, out: Any, left: Any, right: Any, turned: str = "", rough: bool = False, add: bool = False
+) -> None:
+    """out = left @ right, plus out if `add`, for matrices or for stacks of them, whose rows may lie apart.
 
     `turned` names an operand to transpose, "left" or "right". `rough` allows tensor cores, with 10 bits of precision.
     """
@@ -30,7 +32,7 @@ def multiply(context: Context, out: Any, left: Any, right: Any, turned: str = ""
             *(cublas.CUBLAS_OP_T if turn else cublas.CUBLAS_OP_N for turn in (turn_right, turn_left)),
             *(columns, rows, depth),
             *(one, *_operand(context, right), *_operand(context, left)),
-            *(zero, *_operand(context, out)),
+            *(one if add else zero, *_operand(context, out)),
             stack[0] if stack else 1,
             cublas.CUBLAS_COMPUTE_32F_FAST_TF32 if on_tensor_cores else cublas.CUBLAS_COMPUTE_32F,
             cublas.CUBLAS_GEMM_DEFAULT,

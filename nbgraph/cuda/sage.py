@@ -18,7 +18,9 @@ class SageKernels:
     def __init__(self, context: Context) -> None:
         self._context, self._kernel = context, partial(Kernel, context, "sage")
 
-    def fill_batch(self, graph: Adjacency, aliases: Any, anchors: Any, first: int, pairs: int, key: int, batch: Any) -> None:
+    def fill_batch(
+        self, graph: Adjacency, aliases: Any, anchors: Any, first: int, pairs: int, key: int, batch: Any
+    ) -> None:
         self._kernel("fill_batch").by_thread(len(batch) - pairs, graph, aliases, anchors, first, pairs, key, batch)
 
     def take_dense(self, features: Any, nodes: Any, dropped: int, key: int, out: Any) -> None:

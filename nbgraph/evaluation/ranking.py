@@ -29,7 +29,7 @@ from nbgraph.evaluation.screening import Screen, count_lines
 from nbgraph.graph import Graph, edges_where, select_edges
 from nbgraph.model import Embedding
 from nbgraph.nodes import UNKNOWN
-from nbgraph.options.training import WALK_METHODS
+from nbgraph.options.training import EDGE_METHODS
 
 _QUERIES_PER_SAMPLE = 64
 _EDGE_BYTES = 160  # of an edge being ranked: its figures, its queries and their orders
@@ -144,7 +144,7 @@ class _Ranker:
         self._queries = Queries(anchors, np.where(relations < len(model.graph.relation_names), relations, ANY_RELATION))
         self._known = None if known is None else KnownEnds(model, known, self._queries, side)
         # By cosine a node is its own nearest, which says nothing about the model.
-        self._skips_anchor = known is not None and model.options["method"] in WALK_METHODS
+        self._skips_anchor = known is not None and model.options["method"] not in EDGE_METHODS
 
     def count(self, sample: int | None, random: np.random.Generator, screen: Screen) -> tuple[np.ndarray, np.ndarray]:
         """For each edge, the rivals that score higher plus half of those that tie; and the number of rivals."""

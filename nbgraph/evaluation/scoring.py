@@ -14,7 +14,7 @@ from nbgraph.budget import allowed
 from nbgraph.errors import InputError
 from nbgraph.model import Embedding
 from nbgraph.operators import COMPLEX, WITH_MATRIX, operators_of
-from nbgraph.options.training import WALK_METHODS
+from nbgraph.options.training import EDGE_METHODS
 
 SIDES = ("target", "source")  # in the order of a relation's parameters
 _FEWEST_FLOATS, _MOST_FLOATS = 1 << 18, 1 << 21  # in a block of vectors
@@ -31,7 +31,7 @@ def row_by_row(anchors: np.ndarray, candidates: np.ndarray) -> np.ndarray:
 
 
 def learns_relations(model: Embedding) -> bool:
-    return model.options["method"] not in WALK_METHODS and bool(model.graph.relation_names)
+    return model.options["method"] in EDGE_METHODS and bool(model.graph.relation_names)
 
 
 def runs(count: int, step: int) -> list[slice]:
@@ -57,7 +57,7 @@ class Scorer:
     @classmethod
     def of(cls, model: Embedding, side: str) -> "Scorer":
         options = model.options
-        if options["method"] in WALK_METHODS:
+        if options["method"] not in EDGE_METHODS:
             return cls(model, side, "cos", False, [])
         operators = operators_of(options, model.graph.relation_names)
         return cls(

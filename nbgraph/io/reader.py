@@ -19,7 +19,7 @@ from nbgraph.io.numbering import Numbering
 from nbgraph.io.sink import Chunk, Sink
 from nbgraph.io.streams import shown_name
 from nbgraph.nodes import Nodes
-from nbgraph.options.training import WALK_METHODS
+from nbgraph.options.training import EDGE_METHODS
 
 _LONGEST_SHOWN = 60
 
@@ -132,7 +132,7 @@ def _first_edge(batch: Batch) -> str:
 
 def _note(reading: Reading, tally: _Tally) -> str:
     kind = ("directed" if reading.directed else "undirected") + ", bipartite" * reading.bipartite
-    if tally.has_relations and reading.directed is None and reading.method not in WALK_METHODS:
+    if tally.has_relations and reading.directed is None and reading.method in (None, *EDGE_METHODS):
         kind = kind.removeprefix("un")  # as a model of relations takes them
     stated = " as the file says" if reading.directed and "directed" not in reading.given else ""
     edges = [f"{tally.edges:,} edge{'s' * (tally.edges > 1)}, {kind}{stated}", f"the first is {tally.first_edge}"]

@@ -1,4 +1,4 @@
-"""From the rows that training leaves to a model's vectors. Only refinement needs kernels."""
+"""From the rows that training leaves to a model's vectors. Only refinement and sage need kernels."""
 
 from dataclasses import asdict
 from typing import TYPE_CHECKING
@@ -26,6 +26,10 @@ def finish(
     graph: Graph, options: Options, tables: Tables, shared: Arrays, room: float, device: "Device | None"
 ) -> dict[str, np.ndarray]:
     """The `vectors`, and any `relations`, in about `room` bytes of memory. With no device there is no refinement."""
+    if options.method == "sage":
+        from nbgraph.objectives.sage.vectors import finish_sage  # late, as below
+
+        return finish_sage(graph, options, shared, device)
     width = padded(options.dim) if device and options.method in WALK_METHODS else options.dim
     strip = 4 * graph.node_count * LINE
     fits = 4 * graph.node_count * width + strip <= room

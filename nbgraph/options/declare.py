@@ -21,6 +21,7 @@ class Option:
     words: tuple[str, ...] = ()  # for str, the only choices; for a number, words allowed besides
     aliases: Mapping[str, str] = field(default_factory=dict)  # other spellings of words
     methods: tuple[str, ...] = ()  # the methods it applies to; empty for all
+    listed: bool = False  # text that may also be given as a list, which commas then join
 
     def check(self, name: str, value: Any) -> Any:
         """The value as a plain Python one, or an error that says what is allowed."""
@@ -28,6 +29,8 @@ class Option:
             if self.aliases.get(value, value).replace("-", "_") == word.replace("-", "_"):
                 return word
         value = value.item() if getattr(value, "shape", None) == () else value  # a NumPy scalar
+        if self.listed and (isinstance(value, list | tuple) or hasattr(value, "shape")):
+            value = ",".join(map(str, value))
         if self.kind is str and not self.words and isinstance(value, str | int) and not isinstance(value, bool):
             return str(value)
         if self.kind is bool and isinstance(value, bool):

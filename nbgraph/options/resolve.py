@@ -14,11 +14,11 @@ from nbgraph.options.declare import checked, declared, flag
 from nbgraph.options.defaults import defaults_for
 from nbgraph.options.reading import ReadingOptions
 from nbgraph.options.schema import TABLES, checked_table
-from nbgraph.options.training import WALK_METHODS, Options
+from nbgraph.options.training import EDGE_METHODS, WALK_METHODS, Options
 
 _AVERAGING = {"average_kind", "average_span"}
 _PLACING = {"device", "device_memory", "trainers", "threads", "cluster"}
-_CHANGEABLE = {"epochs", "memory", "checkpoint_every", "sync_every", *_PLACING}  # when a run is resumed
+_CHANGEABLE = {"epochs", "features", "memory", "checkpoint_every", "sync_every", *_PLACING}  # when a run is resumed
 
 
 def read_config(path: Path) -> dict[str, Any]:
@@ -87,6 +87,9 @@ def _placing_conflicts(options: Options) -> Iterator[tuple[Any, str]]:
 def _conflicts(options: Options) -> Iterator[tuple[Any, str]]:
     yield from _placing_conflicts(options)
     yield options.patience and not options.holdout, "--patience needs edges to validate on. Add --holdout 0.05."
+    if options.method == "sage":
+        yield from _sage_conflicts(options)
+        return
     if options.method in WALK_METHODS:
         yield options.negatives in (0, "all"), f"{options.method} needs a number of --negatives, at least 1."
         yield (
@@ -112,9 +115,19 @@ def _conflicts(options: Options) -> Iterator[tuple[Any, str]]:
     yield options.batch_negatives > options.batch_size, "--batch-negatives cannot be more than --batch-size."
 
 
+def _sage_conflicts(options: Options) -> Iterator[tuple[Any, str]]:
+    yield (
+        not re.fullmatch(r" *[1-9][0-9]{0,3} *(, *[1-9][0-9]{0,3} *){0,7}", options.fanouts),
+        f"--fanouts must list 1 to 8 whole numbers from 1 to 9999, such as 10,10, not {options.fanouts!r}.",
+    )
+    yield options.negatives == "all", "sage needs a number of --negatives, which it adds to those of the batch."
+    yield options.batch_size == 1 and not options.negatives, "There would be no negatives. Raise --batch-size."
+    yield (options.partitions or 1) > 1, "sage has no row for each node to cut into --partitions. Leave it out."
+
+
 def idle_options(given: Mapping[str, Any], options: Options) -> Iterator[str]:
     """Notes on options that apply to the method, but that the other options leave with nothing to do."""
-    edges = options.method not in WALK_METHODS
+    edges = options.method in EDGE_METHODS
     operators = edges and {
         options.operator,
         *(each.get("operator", "none") for each in options.relations.values()),
@@ -136,7 +149,7 @@ def idle_options(given: Mapping[str, Any], options: Options) -> Iterator[str]:
         ),
         (
             "batch_size",
-            not edges and (options.optimizer, options.negative_source) == ("sgd", "degree"),
+            options.method in WALK_METHODS and (options.optimizer, options.negative_source) == ("sgd", "degree"),
             "on what plain SGD learns",
         ),
     ]:

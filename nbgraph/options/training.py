@@ -8,6 +8,7 @@ from nbgraph.options.reading import RELATION_METHODS
 
 WALK_METHODS = ("deepwalk", "node2vec", "line")
 EDGE_METHODS = ("dot", *RELATION_METHODS)
+METHODS = (*WALK_METHODS, *EDGE_METHODS, "sage")
 OPERATORS = ("none", "translation", "diagonal", "complex_diagonal", "rotation", "linear", "affine")
 COMPARATORS = ("dot", "cos", "l2", "squared_l2")
 LOSSES = ("ranking", "logistic", "softmax")
@@ -46,10 +47,14 @@ def _edge(kind: type, default: Any, help: str, **limits: Any) -> Any:
     return option(kind, default, help, "Edge models", methods=EDGE_METHODS, **limits)
 
 
+def _sage(kind: type, default: Any, help: str, **limits: Any) -> Any:
+    return option(kind, default, help, "Node features (sage)", methods=("sage",), **limits)
+
+
 @dataclass(frozen=True)
 class Options:
     method: str = _main(
-        str, None, "Default: deepwalk, or complex if edges have relations.", words=WALK_METHODS + EDGE_METHODS
+        str, None, "Default: deepwalk; complex if edges have relations; sage with --features.", words=METHODS
     )
     preset: str = _main(str, "default", "Trades time for quality.", words=("fast", "default", "best"))
     dim: int = _main(int, None, "Floats in a vector. Default: 128; 256 with relations.", at_least=1, at_most=2**16)
@@ -61,7 +66,7 @@ class Options:
     device: str = _main(str, "auto", "Where to compute: auto, cpu, cuda, or GPUs by number, as in cuda:0,1.")
     memory: str | None = _main(str, None, "Most memory to use, such as 4G. Default: most of what there is.")
 
-    optimizer: str = _fit(str, None, "Default: sgd for walks, adagrad for edges.", words=OPTIMIZERS)
+    optimizer: str = _fit(str, None, "Default: sgd for walks, adagrad for edges, adam for sage.", words=OPTIMIZERS)
     lr: float = _fit(float, None, "Learning rate at the start. Default: by optimizer.", above=0)
     lr_floor: float = _fit(float, None, "The share of --lr to which the rate falls linearly.", at_least=0, at_most=1)
     warmup: float = _fit(float, 0.0, "The share of the run over which the rate rises from 0.", at_least=0, at_most=1)
@@ -139,6 +144,12 @@ class Options:
     init_scale: float = _edge(
         float, None, "Standard deviation of the first rows. Default: by method.", at_least=1e-6, at_most=1000
     )
+
+    features: str | None = _sage(str, None, "A table of a name and numbers for each node, or a .npy or .npz file.")
+    fanouts: str = _sage(str, "10,10", "Neighbours drawn at each hop; a layer for each.", listed=True)
+    sampler: str = _sage(str, "uniform", "How they are drawn; pass learns it.", words=("uniform", "weighted", "pass"))
+    dropout: float = _sage(float, 0.5, "Share of the features hidden in each batch.", at_least=0, at_most=0.95)
+    temperature: float = _sage(float, 0.45, "Divides the cosines in the loss.", at_least=0.01, at_most=100)
 
     # Tables, from a config file or Python. schema.py declares what they hold.
     relations: dict[str, dict[str, Any]] = field(default_factory=dict)

@@ -6,6 +6,7 @@ import numpy as np
 
 from nbgraph.arrays import paced
 from nbgraph.errors import InputError
+from nbgraph.features import Features
 from nbgraph.graph import Graph
 from nbgraph.nodes import Names, Nodes
 from nbgraph.store.arrays import map_arrays, write_arrays
@@ -23,6 +24,7 @@ def write_graph(path: Path, graph: Graph) -> None:
         "targets": graph.targets,
         "weights": graph.weights,
         "relations": graph.relations,
+        **(graph.features.arrays() if graph.features else {}),
     }
     about = {
         "format": FORMAT,
@@ -55,6 +57,7 @@ def open_graph(path: Path) -> Graph:
             about["directed"],
             about["reading"],
             about["folded"],
+            Features.from_arrays(arrays),
         )
     except KeyError as error:
         raise InputError(f"{path} is damaged: it lacks {error}.") from error
@@ -76,6 +79,8 @@ def check_edges(graph: Graph) -> None:
     weights = graph.weights
     if weights is not None and not (len(weights) == graph.edge_count and _between(weights, 0, np.inf)):
         raise InputError("The graph is damaged: its weights are not all positive and finite.")
+    if graph.features and not graph.features.fit(graph.node_count):
+        raise InputError("The graph is damaged: its features do not fit its nodes.")
 
 
 def _between(values: np.ndarray, low: float, high: float) -> bool:

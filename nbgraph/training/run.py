@@ -144,8 +144,8 @@ class Run:
             self._graph, self._held, self.options, finished, self._state.holdout, self._device.screen()
         )
         if earlier and "vectors" in self._files:
-            relations = {name: array for name, array in earlier.shared.items() if name == "relations"}
-            validation.best = {"vectors": earlier.vectors, **relations}
+            kept = earlier.shared.keys() & {"relations", "network", "feature_scaling"}
+            validation.best = {"vectors": earlier.vectors, **{name: earlier.shared[name] for name in kept}}
         return validation
 
     def _save(self, parameters: Parameters, partitions: PartitionFiles, best: Arrays) -> None:

@@ -11,6 +11,7 @@ from nbgraph.cpu.device import Cpu
 from nbgraph.cpu.memory import padded
 from nbgraph.cpu.optimizers import OPTIMIZERS, Rows, new_rows
 from nbgraph.errors import DeviceError
+from nbgraph.features import Features
 from nbgraph.graph import Graph
 from nbgraph.objectives.base import Device, Tally
 from nbgraph.objectives.kinds import new_objective
@@ -22,17 +23,22 @@ from nbgraph.training.shards import InPlace
 _NODES, _EDGES, _DIM = 40, 120, 20
 _RATE = 2.0**-12  # so small that the order of the steps does not matter
 _TOLERANCE = 0.05  # of the largest change; tensor cores round, and a few hinges may fall the other way
-_KEPT = ("method", "p", "q", "order", "operator", "comparator", "bias", "loss", "reciprocal", "n3")
+_KEPT = ("method", "p", "q", "order", "operator", "comparator", "bias", "loss", "reciprocal", "n3", "sampler")
 
 
 def check_against_cpu(gpu: Device, options: Options) -> None:
     """Both train an epoch of the same kind of model on a tiny graph, from the same rows and with the same draws."""
     small = {"dim": _DIM, "epochs": 1, "seed": 0, "threads": 1, "optimizer": "sgd", "lr": _RATE, "negatives": 4}
-    small |= {"walks": 1, "walk_length": 12} if options.method in WALK_METHODS else {"relation_lr": _RATE}
+    if options.method == "sage":
+        small["fanouts"] = "2,2"  # few draws, since rounding could tip one of PASS's the other way
+    else:
+        small |= {"walks": 1, "walk_length": 12} if options.method in WALK_METHODS else {"relation_lr": _RATE}
     kept = {name: value for name, value in asdict(options).items() if name in _KEPT}
     trial = replace(resolve({"method": options.method, **small}, _NODES, _EDGES), **kept)
     sources, targets, relations = np.random.default_rng(0).integers([[_NODES], [_NODES], [3]], size=(3, _EDGES))
     graph = Graph.from_edges(sources, targets, 1 + relations, relations)
+    features = np.random.default_rng(0).random((graph.node_count, _DIM), np.float32)
+    graph = replace(graph, features=Features(features, _DIM, np.ones(len(features), bool)))
     expected = _outcome(Cpu(), graph, trial)
     try:
         found = _outcome(gpu, graph, trial)

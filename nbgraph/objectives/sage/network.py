@@ -53,7 +53,9 @@ def _reaches(shape: Shape, task: Task, nodes: int, widest: int) -> list[_Reach]:
     for fanout in shape.fanouts:
         arcs = targets * (min(fanout, widest) if shape.sampler == "uniform" else fanout)
         offered = targets * min(CANDIDATES * fanout, widest) * (shape.sampler == "pass")
-        hops.append(_Reach(targets, arcs, min(targets + arcs, most), offered, min(targets + offered, most) * bool(offered)))
+        hops.append(
+            _Reach(targets, arcs, min(targets + arcs, most), offered, min(targets + offered, most) * bool(offered))
+        )
         targets = hops[-1].nodes
     return hops
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from nbgraph.cpu.adjacency import Adjacency
+from nbgraph.cpu.adjacency import Adjacency, incoming_adjacency
 from nbgraph.cpu.device import Cpu
 from nbgraph.cpu.memory import padded
 from nbgraph.cpu.neighbors import ALL, DISTINCT, NeighborSampler, Sample
@@ -43,7 +43,9 @@ def sage_vectors(
     weights, scaling = learned["network"], learned["feature_scaling"]
     if graph.features is None or graph.features.width != scaling.shape[1]:
         found = graph.features.width if graph.features else 0
-        raise InputError(f"The model was trained on {scaling.shape[1]:,} features a node, and these nodes have {found:,}.")
+        raise InputError(
+            f"The model was trained on {scaling.shape[1]:,} features a node, and these nodes have {found:,}."
+        )
     shape = Shape.of(options, graph.features.width)
     if weights.shape != (sum(shape.heights), shape.dim):
         raise InputError("The model is damaged: its network does not have the shape that its options give.")

@@ -171,6 +171,7 @@ EMULATOR_INLINE double __dadd_rn(double a, double b) { return a + b; }
 
 extern "C" {
 float expf(float), logf(float), log1pf(float), powf(float, float), sqrtf(float), fabsf(float);
+double sqrt(double);
 float fmaf(float, float, float);
 double fabs(double);
 }
