@@ -8,8 +8,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import test_kernel_edges
+import test_kernel_neighbors
 import test_kernel_optimizers
+import test_kernel_sage
 import test_kernel_skipgram
+import test_kernel_sparse
 import test_kernel_walks
 import test_train_walks
 from graphs import communities
@@ -104,6 +107,14 @@ CHECKS = [
     test_kernel_optimizers.test_rows_are_set,
     test_train_walks.test_refinement_matches_its_twin,
     ranks,
+    lambda gpu: test_kernel_neighbors.check_against_twin(gpu, GRAPH, [3, 30, 3, 17], 4, 0),
+    test_kernel_neighbors.test_resampling_follows_the_chances,
+    lambda gpu: test_kernel_sparse.check_spmm(gpu, "mean with own", [[1, 2], [], [0, 5] * 9], 3, True),
+    lambda gpu: test_kernel_sparse.check_sddmm(gpu, "product", [[1, 2], [], [0, 5] * 9], 3),
+    lambda gpu: test_kernel_sage.test_the_network_matches_its_twin(gpu, "pass", "dense", (2, 2)),
+    lambda gpu: test_kernel_sage.test_the_network_matches_its_twin(gpu, "uniform", "sparse", (2,)),
+    test_kernel_sage.test_batches_go_round_the_anchors_and_draw_partners_by_weight,
+    test_kernel_sage.test_pushes_move_into_the_sums,
     swaps,
     returns_to_another_slot,
     closes,
@@ -175,7 +186,7 @@ def test_gpus_without_vector_atomics(emulator):
 def test_no_two_threads_race_but_hogwild_s(emulator):
     """A row is read while other warps add to it. Anything else would be a missing barrier or atomic."""
     emulator.reset(find_races=True)
-    for check in CHECKS[:9]:
+    for check in CHECKS[: CHECKS.index(swaps)]:
         check(open_gpu(0))
     hogwild = {race for race in emulator.races if race.kernel.startswith("train_") and race.memory == "global"}
     assert emulator.races == hogwild
@@ -262,7 +273,8 @@ def test_without_cupy_the_cure_is_named(monkeypatch):
     ("emptied", "machine", "options", "words"),
     [
         ("train_walks", {}, QUICK, "failed a check"),
-        ("mix_in_own", {}, QUICK, "on refinement"),
+        ("begin_means", {}, QUICK, "on refinement"),
+        ("reinforce", {}, {"features": np.eye(40), "sampler": "pass", "epochs": 1}, "failed a check"),
         ("push_back", {}, {"method": "rescal", "dim": 8, "epochs": 1}, "failed a check"),
         ("", {"devices": 0}, QUICK, "CUDA finds no GPU"),
         ("", {"memory": 400_000}, QUICK | {"dim": 4096, "partitions": 1, "refine": 0}, "of the GPU's memory"),
@@ -277,7 +289,7 @@ def test_auto_says_why_it_passes_over_a_gpu(emulator, monkeypatch, caplog, empti
     assert re.search(f"Using the CPU, not the GPU.*{words}", caplog.text)
 
 
-@pytest.mark.parametrize("method", ["node2vec", "line", "transe", "complex", "rotate", "rescal"])
+@pytest.mark.parametrize("method", ["node2vec", "line", "transe", "complex", "rotate", "rescal", "sage"])
 def test_a_sound_gpu_passes_the_check(gpu, method):
     from nbgraph.options.resolve import resolve
     from nbgraph.training.trial import check_against_cpu

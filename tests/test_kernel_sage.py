@@ -53,7 +53,7 @@ def learn(device, shape, task, features, weights, batch):
         ("pass", "sparse", (2, 3)),
     ],
 )
-def test_the_network_matches_its_twin_and_finite_differences(device, sampler, form, fanouts):
+def test_the_network_matches_its_twin(device, sampler, form, fanouts):
     shape, task, random = Shape(WIDTH, DIM, fanouts, sampler), Task(4, 2, 0.4, 0.25), np.random.default_rng(1)
     anchors = [12, 3, 3, 7]
     batch = np.array([*anchors, *INCOMING.neighbors[INCOMING.offsets[anchors] + [0, 0, 1, 1]], 13, 3])
@@ -86,6 +86,9 @@ def test_the_network_matches_its_twin_and_finite_differences(device, sampler, fo
             total += gains @ np.log(chances[sample.arcs].clip(1e-300))
         return total
 
+    for hop, (offered, _) in zip(network._hops, offers, strict=False):
+        expected = twins.chances(offered, twins.visible(offered, task.pairs), FEATURES @ shape.split(weights)[1])
+        np.testing.assert_allclose(device.get(hop.policy._chances)[: len(expected)], expected, atol=1e-5)
     assert not shown[0].all()
     np.testing.assert_allclose(losses, pair_losses(weights), rtol=1e-4, atol=1e-4)
     assert not pushes[:, DIM:].any()

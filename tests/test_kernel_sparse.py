@@ -33,6 +33,10 @@ def slope_along(function, array, direction):
 @few
 @given(PATTERNS, st.sampled_from([3, 80, 150]), st.booleans())
 def test_spmm_and_its_gradients(device, mode, rows, width, valued):
+    check_spmm(device, mode, rows, width, valued)
+
+
+def check_spmm(device, mode, rows, width, valued):
     random, entries = np.random.default_rng(width), sum(map(len, rows))
     values = random.choice([0.5, 1, 3], entries) if valued else np.ones(entries)
     own = random.choice([0, 2.0], len(rows)) if mode == "mean with own" else None
@@ -61,6 +65,10 @@ def test_spmm_and_its_gradients(device, mode, rows, width, valued):
 @few
 @given(PATTERNS, st.sampled_from([3, 150]))
 def test_sddmm_and_its_gradients(device, kind, rows, width):
+    check_sddmm(device, kind, rows, width)
+
+
+def check_sddmm(device, kind, rows, width):
     random, host = np.random.default_rng(width), matrix_of(rows)
     left, right = (pad(random.normal(size=(ROWS, width))).astype(float) for _ in range(2))
 

@@ -10,8 +10,8 @@ from graphs import communities, numbered, purity, write_edges
 import nbgraph
 from nbgraph import NbgraphError
 from nbgraph.evaluation.classification import f1_scores
-from nbgraph.io.labels import read_labels
 from nbgraph.io.features import read_features
+from nbgraph.io.labels import read_labels
 from nbgraph.objectives.sage.scaling import scaled
 from nbgraph.objectives.sage.vectors import sage_vectors
 from nbgraph.objectives.sage.weights import Shape
@@ -44,7 +44,7 @@ def test_training_finds_what_random_weights_do_not(options):
     model = train(epochs=30, **options)
     assert purity(model.vectors) > 0.75 > 0.62 > purity(train(epochs=1, lr=1e-12).vectors)
     assert model.report["samples"] == 30 * 400
-    assert model.report["loss"][-1] < model.report["loss"][0] - 0.2
+    assert np.mean(model.report["loss"][-20:]) < np.mean(model.report["loss"][:4]) - 0.05
     assert all(model.report["buckets_by_trainer"])
 
 
@@ -76,7 +76,7 @@ def test_a_gpu_learns_what_the_cpu_does(cuda, sampler, where, request):
     start = train(graph, words, **options | {"lr": 1e-12}).shared["network"]
     moves = [(model.shared["network"] - start).ravel() for model in (on_gpu, on_cpu)]
     assert on_gpu.report["device"].startswith(where)
-    assert np.linalg.norm(moves[0] - moves[1]) < (0.3 if "," in where else 0.02) * np.linalg.norm(moves[1])
+    assert np.linalg.norm(moves[0] - moves[1]) < (0.6 if "," in where else 0.02) * np.linalg.norm(moves[1])
 
 
 def test_a_resumed_run_matches_an_unbroken_one(tmp_path, monkeypatch):

@@ -12,7 +12,20 @@ from nbgraph.cpu.jit import float32, helper, int64, kernel
 from nbgraph.cpu.neighbors import Sample
 from nbgraph.cpu.optimizers import Sums, row_address, sum_for
 from nbgraph.cpu.random import below, bits, draw, shuffled
-from nbgraph.cpu.simd import LINE, LINE_BYTES, Vector, at_least, evens, load, magnitude, odds, splat, store, total, where_positive
+from nbgraph.cpu.simd import (
+    LINE,
+    LINE_BYTES,
+    Vector,
+    at_least,
+    evens,
+    load,
+    magnitude,
+    odds,
+    splat,
+    store,
+    total,
+    where_positive,
+)
 from nbgraph.cpu.vector_math import add_scaled, clear, copy_scaled, exp_negative, prefetch_row
 from nbgraph.features import Sparse
 

@@ -60,6 +60,12 @@ def _mode(mean: Mean | None) -> tuple[bool, np.ndarray]:
     return (False, _NONE) if mean is None else (True, mean.own)
 
 
+def own_weights(graph: Adjacency, count: float, nodes: slice) -> np.ndarray:
+    """For a Mean in which each node weighs as much as `count` of its neighbours do on average."""
+    degrees = graph.offsets[1:][nodes] - graph.offsets[:-1][nodes]
+    return (count * graph.totals[nodes] / degrees.clip(1)).astype(np.float32)
+
+
 def mix_with_neighbors(graph: Adjacency, rows: np.ndarray, own_weight: float, lines: int, threads: int) -> None:
     """Replace each padded row by a weighted mean of its neighbours and itself, in place.
 
@@ -69,7 +75,7 @@ def mix_with_neighbors(graph: Adjacency, rows: np.ndarray, own_weight: float, li
 
     def mix(strip: np.ndarray, out: np.ndarray, first: int, last: int) -> None:
         matrix = Sparse(graph.offsets[first : last + 1], graph.neighbors, graph.weights)
-        own = (own_weight * graph.totals[first:last] / np.diff(matrix.offsets).clip(1)).astype(np.float32)
+        own = own_weights(graph, own_weight, slice(first, last))
         _spmm(matrix, strip, first, out[first:].ctypes.data, out.strides[0], True, own)
 
     room = zeros(len(rows) * lines * LINE)

@@ -41,5 +41,5 @@ class Gpu(Context):
 
     def refiner(self, padded_rows: np.ndarray, dim: int, graph: Adjacency) -> Any:
         """None if the rows do not fit twice."""
-        fits = self.has_room(2 * padded_rows.nbytes + 16 * padded_rows.shape[1] ** 2)
+        fits = self.has_room(2 * padded_rows.nbytes + 8 * len(padded_rows) + 16 * padded_rows.shape[1] ** 2)
         return refinement.Refiner(self, padded_rows, dim, graph) if fits else None

@@ -8,14 +8,18 @@ constexpr int SEARCH_SPEED = 16;
 constexpr int LAST_TURN = 0x7FFFFFFF;
 
 // With no `targets`, target i is row i of `starts`.
-extern "C" __global__ void count_draws(Array<int64> starts, Array<int> targets, int fanout, bool replace, Array<int64> offsets) {
+extern "C" __global__ void count_draws(
+    Array<int64> starts, Array<int> targets, int fanout, bool replace, Array<int64> offsets
+) {
     EACH_THREAD(place, offsets.length - 1) {
         const int64 row = targets.length ? targets[place] : place, degree = starts[row + 1] - starts[row];
         offsets[place + 1] = degree > fanout || (replace && degree > 0) ? fanout : degree;
     }
 }
 
-INLINE uint64 spread(uint64 key, int64 turn, int64 count) { return bits(key, 0) + uint64(turn) * (~0ull / uint64(count)); }
+INLINE uint64 spread(uint64 key, int64 turn, int64 count) {
+    return bits(key, 0) + uint64(turn) * (~0ull / uint64(count));
+}
 
 INLINE bool is_among(int64 arc, const int64* arcs, int64 count) {
     for (int64 earlier = 0; earlier < count; earlier++) {
@@ -26,7 +30,8 @@ INLINE bool is_among(int64 arc, const int64* arcs, int64 count) {
 
 // One more arc, by weight, that is not among the `taken`.
 INLINE int64 another_by_weight(
-    const Adjacency& graph, const Array<unsigned>& aliases, int64 start, int64 degree, uint64 key, const int64* arcs, int64 taken
+    const Adjacency& graph, const Array<unsigned>& aliases, int64 start, int64 degree, uint64 key, const int64* arcs,
+    int64 taken
 ) {
     for (int64 trial = 0; trial < degree; trial++) {
         const int64 arc = start + draw(aliases, start, degree, bits(key, 2 * trial));
@@ -43,7 +48,8 @@ INLINE int64 another_by_weight(
 }
 
 extern "C" __global__ void choose(
-    Adjacency graph, Array<unsigned> aliases, Array<int> targets, Array<int64> offsets, int draws, int64 key, Array<int64> all_arcs
+    Adjacency graph, Array<unsigned> aliases, Array<int> targets, Array<int64> offsets, int draws, int64 key,
+    Array<int64> all_arcs
 ) {
     EACH_THREAD(place, targets.length) {
         const int64 start = graph.offsets[targets[place]], degree = degree_of(graph, targets[place]);
@@ -92,7 +98,9 @@ extern "C" __global__ void choose_by_chances(
 
 // Numbering. The targets and then the draws each have a turn, and `claims` ends up holding each node's earliest,
 // counted down from LAST_TURN so that zero means none. Unless `names` is empty, `sources` are places in it.
-extern "C" __global__ void claim(Array<int> targets, Array<int> sources, Array<int> names, Sample sample, Array<int> claims) {
+extern "C" __global__ void claim(
+    Array<int> targets, Array<int> sources, Array<int> names, Sample sample, Array<int> claims
+) {
     EACH_THREAD(turn, targets.length + sample.arcs.length) {
         const int64 entry = turn - targets.length;
         int node;

@@ -1,24 +1,5 @@
 // The steps of refinement that are not matrix products.
-#include "adjacency.cuh"
-
-// Makes `out`, the sums of the neighbours' rows, into means. A node counts as `own_weight` neighbours of its mean weight.
-extern "C" __global__ void mix_in_own(Adjacency graph, Array<float> rows, Array<float> out, float own_weight) {
-    EACH_WARP(node, rows.length) {
-        const int64 degree = degree_of(graph, node);
-        const float total = float(graph.totals[node]), own = degree ? own_weight * total / degree : 1;
-        EACH_LANE(q, quad_count(rows)) {
-            quads(out, node)[q] = (quads(out, node)[q] + quads(rows, node)[q] * own) * (1 / (own + total));
-        }
-    }
-}
-
-extern "C" __global__ void normalize_rows(Array<float> rows) {
-    EACH_WARP(row, rows.length) {
-        float4* values = quads(rows, row);
-        const float square = warp_dot(values, values, quad_count(rows));
-        if (square > 0) EACH_LANE(q, quad_count(rows)) values[q] = values[q] * (1 / sqrtf(square));
-    }
-}
+#include "array.cuh"
 
 extern "C" __global__ void sum_columns(Array<float> rows, int run, Array<double> sums) {
     EACH_THREAD(task, (rows.length + run - 1) / run * rows.width) {

@@ -3,11 +3,15 @@
 import numpy as np
 
 from nbgraph.cpu.adjacency import Adjacency
+from nbgraph.cpu.sparse import Mean, own_weights
 from nbgraph.cuda.context import Context
+from nbgraph.cuda.dense import DenseSteps
 from nbgraph.cuda.launch import Kernel
 from nbgraph.cuda.matmul import multiply
+from nbgraph.cuda.sparse import SparseProducts
+from nbgraph.features import Sparse
 
-_RUN = 128  # arcs for a warp, or rows for a thread
+_RUN = 128  # rows for a thread
 _BLOCK_ROWS = 1 << 15  # whose scatter is summed in float32
 
 
@@ -16,10 +20,10 @@ class Refiner:
         self._context, self._home, self._dim = context, padded_rows, dim
         self._rows, self._spare = (context.zeros(*padded_rows.shape) for _ in range(2))
         context.copy(self._rows, padded_rows)
-        self._graph = context.put(graph._replace(heaviest=np.empty(0)))
+        self._graph, self._matrix = graph, context.put(Sparse(*graph[:3]))
 
     def normalize(self) -> None:
-        self._kernel("normalize_rows").by_warp(len(self._rows), self._rows)
+        DenseSteps(self._context).normalize_rows(self._rows, self._context.zeros(len(self._rows)))
 
     def centre(self) -> None:
         rows, sums = self._rows, self._context.zeros(self._rows.shape[1], dtype=np.float64)
@@ -28,10 +32,8 @@ class Refiner:
             self._kernel("subtract_means").by_warp(len(rows), rows, sums)
 
     def mix(self, own_weight: float) -> None:
-        given, runs = (self._graph, self._rows, self._spare), -(-len(self._graph.neighbors) // _RUN)
-        self._context.clear(self._spare)
-        Kernel(self._context, "sparse", "add_neighbors").by_warp(runs, *given, _RUN)
-        self._kernel("mix_in_own").by_warp(len(self._rows), *given, own_weight)
+        own = self._context.put(own_weights(self._graph, own_weight, slice(None)))
+        SparseProducts(self._context).spmm(self._matrix, self._rows, self._spare, Mean(own))
         self._rows, self._spare = self._spare, self._rows
 
     def scatter(self) -> np.ndarray:

@@ -18,19 +18,22 @@ extern "C" __global__ void fill_batch(
         const int64 start = graph.offsets[anchor], degree = degree_of(graph, anchor);
         const uint64 random = bits(bits(key, 1), number);
         batch[place] = anchor;
-        batch[pairs + place] = graph.neighbors[start + (aliases.length ? draw(aliases, start, degree, random) : below(random, degree))];
+        const int64 partner = aliases.length ? draw(aliases, start, degree, random) : below(random, degree);
+        batch[pairs + place] = graph.neighbors[start + partner];
     }
 }
 
 INLINE bool is_kept(uint64 random, int column, int dropped) { return int(random >> 8 * (column & 7) & 255) >= dropped; }
 
-extern "C" __global__ void take_dense(Array<float> features, Array<int> nodes, int dropped, int64 key, Array<float> out) {
+extern "C" __global__ void take_dense(
+    Array<float> features, Array<int> nodes, int dropped, int64 key, Array<float> out
+) {
     EACH_WARP(place, nodes.length) {
         const uint64 own_key = bits(key, place);
         EACH_LANE(q, quad_count(features)) {
             const uint64 random = bits(own_key, q / 2);
             const float4 x = quads(features, nodes[place])[q];
-            const auto kept = [&](int part, float value) { return is_kept(random, 4 * q + part, dropped) ? value : 0.f; };
+            const auto kept = [&](int part, float y) { return is_kept(random, 4 * q + part, dropped) ? y : 0.f; };
             quads(out, place)[q] = make_float4(kept(0, x.x), kept(1, x.y), kept(2, x.z), kept(3, x.w));
         }
     }
@@ -87,7 +90,8 @@ extern "C" __global__ void softmax_draws(Sample sample, int pairs, float sharpne
         }
         best = warp_max(best);
         EACH_ENTRY(entry, sample.offsets, place) {
-            total += scores[entry] = is_hidden(sample, pairs, place, entry) ? 0 : expf(sharpness * (scores[entry] - best));
+            const bool hidden = is_hidden(sample, pairs, place, entry);
+            total += scores[entry] = hidden ? 0 : expf(sharpness * (scores[entry] - best));
         }
         total = warp_sum(total);
         EACH_ENTRY(entry, sample.offsets, place) scores[entry] = total != 0 ? scores[entry] / total : 0;
@@ -118,7 +122,8 @@ extern "C" __global__ void contrast(Array<int> batch, float sharpness, Array<flo
         float* row = scores.row(pair);
         const int anchor = batch[pair], partner = batch[pairs + pair];
         const auto counts = [&](int column) {
-            return column == pair || (column < candidates && batch[pairs + column] != anchor && batch[pairs + column] != partner);
+            if (column >= candidates) return false;
+            return column == pair || (batch[pairs + column] != anchor && batch[pairs + column] != partner);
         };
         const float right = row[pair];
         float best = right, total = 0;

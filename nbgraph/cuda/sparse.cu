@@ -29,7 +29,9 @@ INLINE void each_piece(const Sparse& matrix, int run, Work work) {
 
 // Notes what multiplies each row's values in a mean, and adds the share of its own row of `dense` to `out`. Both
 // passes begin so; with an empty `out` it only notes.
-extern "C" __global__ void begin_means(Sparse matrix, Array<float> own, Array<float> dense, Array<float> out, Array<float> factors) {
+extern "C" __global__ void begin_means(
+    Sparse matrix, Array<float> own, Array<float> dense, Array<float> out, Array<float> factors
+) {
     EACH_WARP(row, factors.length) {
         const double weight = own.length ? own[row] : 0, total = weight + total_of(matrix, row);
         const bool weightless = total < SMALLEST_TOTAL;
@@ -68,7 +70,8 @@ extern "C" __global__ void spmm_backward(
 }
 
 extern "C" __global__ void spmm_backward_values(
-    Sparse matrix, int run, Array<float> factors, Array<float> dense, Array<float> out, Array<float> out_gradient, Array<float> gradient
+    Sparse matrix, int run, Array<float> factors, Array<float> dense, Array<float> out, Array<float> out_gradient,
+    Array<float> gradient
 ) {
     const int count = quad_count(dense);
     each_piece(matrix, run, [&](int64 row, int64 start, int64 stop) {
@@ -91,7 +94,8 @@ extern "C" __global__ void sddmm_dot(Sparse matrix, int run, Array<float> left, 
 }
 
 extern "C" __global__ void sddmm_dot_backward(
-    Sparse matrix, int run, Array<float> left, Array<float> right, Array<float> out_gradient, Array<float> left_gradient, Array<float> right_gradient
+    Sparse matrix, int run, Array<float> left, Array<float> right, Array<float> out_gradient,
+    Array<float> left_gradient, Array<float> right_gradient
 ) {
     each_piece(matrix, run, [&](int64 row, int64 start, int64 stop) {
         EACH_LANE(q, quad_count(left)) {
@@ -107,7 +111,9 @@ extern "C" __global__ void sddmm_dot_backward(
     });
 }
 
-extern "C" __global__ void sddmm_product(Sparse matrix, int run, Array<float> left, Array<float> right, Array<float> out) {
+extern "C" __global__ void sddmm_product(
+    Sparse matrix, int run, Array<float> left, Array<float> right, Array<float> out
+) {
     each_piece(matrix, run, [&](int64 row, int64 start, int64 stop) {
         for (int64 entry = start; entry < stop; entry++) {
             const float4 *a = quads(left, row), *b = quads(right, matrix.columns[entry]);
@@ -117,7 +123,8 @@ extern "C" __global__ void sddmm_product(Sparse matrix, int run, Array<float> le
 }
 
 extern "C" __global__ void sddmm_product_backward(
-    Sparse matrix, int run, Array<float> left, Array<float> right, Array<float> out_gradient, Array<float> left_gradient, Array<float> right_gradient
+    Sparse matrix, int run, Array<float> left, Array<float> right, Array<float> out_gradient,
+    Array<float> left_gradient, Array<float> right_gradient
 ) {
     each_piece(matrix, run, [&](int64 row, int64 start, int64 stop) {
         EACH_LANE(q, quad_count(left)) {

@@ -36,7 +36,7 @@ def table_in_archive(saved: dict[str, np.ndarray], file: str) -> Table:
     if "format" in saved:
         table = _sparse(*matrix_entries(file, saved), file)
     elif len(saved) == 1:
-        table = _unnamed(*saved.values(), file)
+        table = _unnamed(saved.popitem()[1], file)
     else:
         raise InputError(
             f"{file} holds {', '.join(saved) or 'no features'}. Save one array of features, with the nodes' `names` "

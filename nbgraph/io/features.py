@@ -160,7 +160,8 @@ def _mark_given(piece: _Piece, given: np.ndarray, nodes: Nodes) -> None:
 def _compact(numbers: np.ndarray) -> np.ndarray | Sparse:
     if np.count_nonzero(numbers) > _DENSEST_SPARSE * numbers.size:
         return numbers
-    return sparse_from(len(numbers), *np.nonzero(numbers), numbers[numbers != 0])
+    rows, columns = np.nonzero(numbers)
+    return sparse_from(len(numbers), rows, columns, numbers[rows, columns])
 
 
 def _assembled(

@@ -56,7 +56,7 @@ def _sage_defaults(given: Mapping[str, Any], preset: tuple[int, float], nodes: i
     (per_edge, most), batch = preset, given.get("batch_size", 512)
     epochs = max(min(per_edge * edges, most) / nodes, _FEWEST_SAGE_STEPS / math.ceil(nodes / batch))
     lr = _SAGE_RATES[given.get("optimizer", "adam")]
-    fixed = {"dim": 128, "optimizer": "adam", "lr_floor": 0.0, "negatives": 0}
+    fixed = {"dim": 128, "optimizer": "adam", "lr_floor": 0.0, "negatives": 0, "sync_every": 1}
     return {**fixed, "epochs": max(1, round(epochs)), "lr": lr, "batch_size": batch}
 
 

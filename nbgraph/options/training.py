@@ -97,7 +97,11 @@ class Options:
     )
     trainers: int = _many(int, 1, "Workers that train different partitions at once.", at_least=1, at_most=128)
     sync_every: int = _many(
-        int, 8, "Batches that a trainer sums before it updates shared parameters.", at_least=1, at_most=10**6
+        int,
+        8,
+        "Batches that a trainer sums before it updates shared parameters; for sage, 1.",
+        at_least=1,
+        at_most=10**6,
     )
     cluster: str | None = _many(str, None, "A Dask scheduler's address, or local to start --trainers workers here.")
 
