@@ -32,16 +32,21 @@ def main() -> None:
     print("| graph | random projection | SVD | untrained | uniform | pass |\n|---|---|---|---|---|---|")
     for name, clean, features, truth in graphs(given.data):
         for label, graph in [(name, clean), (f"{name}, noisy", with_noise(clean))] * (name in given.graphs):
-            cells = [f"{f1_scores(vectors, truth)['micro_f1']:.3f}" for vectors in baselines(graph, features)]
+            cells = [f"{f1(graph, vectors, truth):.3f}" for vectors in baselines(graph, features)]
             for options in ({"epochs": 1, "lr": 1e-30}, {}, {"sampler": "pass"}):
                 models = [
                     nbgraph.train(graph, features=(graph.names, features), seed=seed, threads=given.threads, **options)
                     for seed in range(given.seeds)
                 ]
-                scores = [f1_scores(model.vectors, truth)["micro_f1"] for model in models]
+                scores = [f1(graph, model.vectors, truth) for model in models]
                 seconds = min(model.report["seconds"]["train"] for model in models)
                 cells.append(f"{np.mean(scores):.3f}" + f" ({seconds:.1f} s)" * ("lr" not in options))
             print(f"| {label} | {' | '.join(cells)} |", flush=True)
+
+
+def f1(graph: nbgraph.Graph, vectors: np.ndarray, truth: np.ndarray) -> float:
+    order = np.argsort(graph.names)  # the splits of `nbgraph eval`
+    return f1_scores(vectors[order], truth[order])["micro_f1"]
 
 
 def graphs(data: Path) -> Iterator[tuple[str, nbgraph.Graph, Any, np.ndarray]]:

@@ -20,6 +20,10 @@ def test_the_python_page_runs(tmp_path, monkeypatch):
     assert (tmp_path / "people.npz").exists()
 
 
+def test_the_sampling_example_runs():
+    exec("\n".join(examples(ROOT / "docs" / "features.md", "python")), {})
+
+
 def test_the_config_example_is_valid():
     (config,) = examples(ROOT / "docs" / "models.md", "toml")
     assert resolve(split(tomllib.loads(config))[1]).entities["query"]["featurized"]

@@ -29,14 +29,14 @@ _LARGEST_MARGIN = 4.0
 _SMALL_GRAPH = 30_000  # edges; under it relations take few steps, and need longer ones
 
 _SAGE_RATES = {"sgd": 0.01, "sgd-mean": 0.01, "adagrad": 0.003, "adam": 0.0005}
-_SAGE_PRESETS = {"fast": (4, 1e5), "default": (8, 5e5), "best": (8, 5e6)}  # pairs for each edge, and at most
+_SAGE_PRESETS = {"fast": (8, 1e5), "default": (16, 5e5), "best": (16, 5e6)}  # the most epochs, and the most pairs
 _FEWEST_SAGE_STEPS = 48
 
 
 def defaults_for(given: Mapping[str, Any], nodes: int, edges: int) -> dict[str, Any]:
     method, preset = given["method"], given.get("preset", "default")
     if method == "sage":
-        return _sage_defaults(given, _SAGE_PRESETS[preset], nodes, edges)
+        return _sage_defaults(given, _SAGE_PRESETS[preset], nodes)
     if method in WALK_METHODS:
         return {
             "dim": 128,
@@ -51,10 +51,10 @@ def defaults_for(given: Mapping[str, Any], nodes: int, edges: int) -> dict[str, 
     return _edge_defaults(given, _EDGE_PRESETS[preset], nodes, edges)
 
 
-def _sage_defaults(given: Mapping[str, Any], preset: tuple[int, float], nodes: int, edges: int) -> dict[str, Any]:
+def _sage_defaults(given: Mapping[str, Any], preset: tuple[int, float], nodes: int) -> dict[str, Any]:
     """An epoch has a pair for each node. Longer runs learn a small graph's edges by heart."""
-    (per_edge, most), batch = preset, given.get("batch_size", 512)
-    epochs = max(min(per_edge * edges, most) / nodes, _FEWEST_SAGE_STEPS / math.ceil(nodes / batch))
+    (most_epochs, most_pairs), batch = preset, given.get("batch_size", 512)
+    epochs = max(min(most_epochs, most_pairs / nodes), _FEWEST_SAGE_STEPS / math.ceil(nodes / batch))
     lr = _SAGE_RATES[given.get("optimizer", "adam")]
     fixed = {"dim": 128, "optimizer": "adam", "lr_floor": 0.0, "negatives": 0, "sync_every": 1}
     return {**fixed, "epochs": max(1, round(epochs)), "lr": lr, "batch_size": batch}

@@ -153,7 +153,7 @@ class Options:
     fanouts: str = _sage(str, "10,10", "Neighbours drawn at each hop; a layer for each.", listed=True)
     sampler: str = _sage(str, "uniform", "How they are drawn; pass learns it.", words=("uniform", "weighted", "pass"))
     dropout: float = _sage(float, 0.5, "Share of the features hidden in each batch.", at_least=0, at_most=0.95)
-    temperature: float = _sage(float, 0.45, "Divides the cosines in the loss.", at_least=0.01, at_most=100)
+    temperature: float = _sage(float, 0.33, "Divides the cosines in the loss.", at_least=0.01, at_most=100)
 
     # Tables, from a config file or Python. schema.py declares what they hold.
     relations: dict[str, dict[str, Any]] = field(default_factory=dict)
