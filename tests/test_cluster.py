@@ -9,6 +9,7 @@ import time
 import numpy as np
 import psutil
 import pytest
+import test_train_sage
 from conftest import EMULATOR, ON_HARDWARE
 from distributed import Client, LocalCluster
 from graphs import communities, purity, write_edges
@@ -84,6 +85,12 @@ def test_a_walk_model_trains_at_an_address_through_checkpoints(client, tmp_path)
     assert purity(model.vectors) > 0.9
     assert model.report["samples"] == 200 * 40 * 30
     assert_tidy(tmp_path)
+
+
+def test_sage_finds_its_features_on_the_workers(client):
+    model = test_train_sage.train(epochs=10, lr=0.003, cluster=client, device="cpu")
+    assert purity(model.vectors) > 0.7
+    assert len(model.report["buckets_by_trainer"]) == 2
 
 
 def test_resident_rows_are_trained(client):
