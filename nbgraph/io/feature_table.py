@@ -8,9 +8,10 @@ import numpy as np
 from nbgraph.cpu.tokenize import COMMA_MARK, POINT_MARK, UNCLEAR_MARK
 from nbgraph.errors import InputError
 from nbgraph.io.batches import Place, Reading
+from nbgraph.io.columns import SAMPLE_ROWS
 from nbgraph.io.fields import Fields
 from nbgraph.io.headers import NUMBER, Row, plain
-from nbgraph.io.layout import find_delimiter, syntax_for
+from nbgraph.io.layout import DELIMITERS, syntax_for
 from nbgraph.io.rows import Rows, Text, split
 
 _FEWEST_LINES = 30  # from which to tell the layout
@@ -25,7 +26,9 @@ def read_table(text: Text, is_node: Callable[[str], bool]) -> Iterator[tuple[lis
     while text.head.count(b"\n") < _FEWEST_LINES and text.widen_head():
         pass
     reading = Reading(text.file, {})
-    delimiter = find_delimiter(reading, text)
+    delimiter = max(
+        DELIMITERS, key=lambda each: _fit(split(text.file, text.head, syntax_for(reading, each))[0], is_node)
+    )
     syntax = syntax_for(reading, delimiter)
     head = _without_comments(split(text.file, text.head, syntax)[0], is_node)
     top = [Row(int(head.lines[row]), head.cells(row)) for row in range(min(len(head), _FEWEST_LINES))]
@@ -49,6 +52,12 @@ def read_table(text: Text, is_node: Callable[[str], bool]) -> Iterator[tuple[lis
             names = rows.names(skipped)
             yield [names[row] for row in range(len(rows))], numbers.parse(rows, skipped + 1, width), rows.place
     numbers.finish(semicolons=delimiter == ";")
+
+
+def _fit(head: Rows, is_node: Callable[[str], bool]) -> tuple[int, int]:
+    """How many rows a delimiter splits after a node's name, and how many it splits at all."""
+    firsts = head.firsts[head.widths > 1][:SAMPLE_ROWS]
+    return sum(is_node(head.fields[first]) for first in firsts), len(firsts)
 
 
 def _without_comments(rows: Rows, is_node: Callable[[str], bool]) -> Rows:
