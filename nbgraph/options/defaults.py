@@ -7,8 +7,10 @@ from typing import Any
 from nbgraph.operators import WITH_MATRIX
 from nbgraph.options.training import WALK_METHODS
 
+PARTITIONS_A_TRAINER = 4  # two in use, one arriving and one leaving
+
 _WALK_RATES = {"sgd": 0.015, "sgd-mean": 0.05, "adagrad": 0.1, "adam": 0.01}
-_WALK_PRESETS: dict[str, dict[str, Any]] = {"fast": {"walks": 3}, "default": {}, "best": {"walks": 40}}
+_FAST_STEPS, _MOST_FAST_WALKS = 1e6, 10  # a small graph can afford more than one walk from each node
 
 _EDGE_MODELS = {
     "dot": ("none", "dot"),
@@ -38,15 +40,20 @@ def defaults_for(given: Mapping[str, Any], nodes: int, edges: int) -> dict[str, 
     if method == "sage":
         return _sage_defaults(given, _SAGE_PRESETS[preset], nodes)
     if method in WALK_METHODS:
+        lr, fast_walks = _WALK_RATES[given.get("optimizer", "sgd")], round(_FAST_STEPS / 80 / nodes)
+        presets = {
+            "fast": {"walks": max(1, min(fast_walks, _MOST_FAST_WALKS)), "refine": 8},
+            "best": {"walks": 40, "window": 10, "lr": lr / 2, "refine": 20},
+        }
         return {
             "dim": 128,
             "epochs": 1,
             "optimizer": "sgd",
-            "lr": _WALK_RATES[given.get("optimizer", "sgd")],
+            "lr": lr,
             "lr_floor": 0.004,
             "negatives": 5,
             "batch_size": 640 if method == "line" else 16,
-            **_WALK_PRESETS[preset],
+            **presets.get(preset, {}),
         }
     return _edge_defaults(given, _EDGE_PRESETS[preset], nodes, edges)
 

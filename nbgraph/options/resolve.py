@@ -11,7 +11,7 @@ from typing import Any
 from nbgraph.errors import OptionError
 from nbgraph.machine import usable_cores
 from nbgraph.options.declare import checked, declared, flag
-from nbgraph.options.defaults import defaults_for
+from nbgraph.options.defaults import PARTITIONS_A_TRAINER, defaults_for
 from nbgraph.options.reading import ReadingOptions
 from nbgraph.options.schema import TABLES, checked_table
 from nbgraph.options.training import EDGE_METHODS, WALK_METHODS, Options
@@ -52,7 +52,8 @@ def resolve(given: Mapping[str, Any], nodes: int = 1, edges: int = 1) -> Options
             )
     trainers = given.get("trainers", max(1, len(gpu_numbers(given.get("device", "auto")))))
     machine = {"seed": secrets.randbits(32), "trainers": trainers, "threads": max(1, usable_cores() // trainers)}
-    options = Options(**{**machine, **defaults_for(given, nodes, edges), **given})
+    likely = {"partitions": PARTITIONS_A_TRAINER * trainers} if trainers > 1 or "cluster" in given else {}
+    options = Options(**{**machine, **defaults_for({**likely, **given}, nodes, edges), **given})
     for name in () if options.average_parameters else given.keys() & _AVERAGING:
         raise OptionError(f"{flag(name)} applies only with --average-parameters.")
     options = replace(options, average_span=options.average_span or options.epochs / 5)

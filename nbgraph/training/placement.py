@@ -15,13 +15,13 @@ from nbgraph.graph import Graph
 from nbgraph.machine import size_text
 from nbgraph.objectives.base import STAGED_SHARE, Objective
 from nbgraph.options.declare import declared
+from nbgraph.options.defaults import PARTITIONS_A_TRAINER
 from nbgraph.options.training import WALK_METHODS, Options
 from nbgraph.schedule import nested_order
 from nbgraph.store.buffer import buffer_rows
 
 # With c slots a sweep moves bytes in proportion to c / (c - 2): a fourth saves a third, and more save little.
 _FEWEST_SLOTS, _GOOD_SLOTS = 3, 4
-_PARTITIONS_A_TRAINER = 4  # two in use, one arriving and one leaving
 # Nominal, like the objectives' seconds: the schedule never depends on a clock.
 _DISK_BYTES_A_SECOND, _BUS_BYTES_A_SECOND, _CORES_A_GPU = 1.5e9, 2e10, 200
 _SAMPLES_A_SPAN = 6  # of the average, where a sweep costs no swaps
@@ -86,7 +86,7 @@ def _choices(options: Options, has_tables: bool) -> Iterator[tuple[int, int]]:
         fewest = min(options.partitions, _FEWEST_SLOTS) * (options.partitions > 1)
         yield options.partitions, options.device_slots or options.slots or fewest
     elif many:
-        fewest = min(most, _PARTITIONS_A_TRAINER * options.trainers)
+        fewest = min(most, PARTITIONS_A_TRAINER * options.trainers)
         yield from ((partitions, _FEWEST_SLOTS) for partitions in range(fewest, most + 1))
     else:
         yield 1, 0
