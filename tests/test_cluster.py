@@ -196,6 +196,6 @@ def test_moves_made_side_by_side_do_not_overshoot():
     for _ in range(20):  # four tasks each move the row from where they found it all the way to 1
         change = tasks.Change(chosen, 1 - rows.values[chosen], np.ones((1, 1), np.float32))
         for missed in range(4):
-            cluster.merge(rows, change, np.array([missed]), 3 - missed)
+            cluster.merge(rows, change, np.array([max(missed, 3 - missed)]))
     assert rows.values[1, 0] == pytest.approx(1)
     assert rows.values[0, 0] == 0

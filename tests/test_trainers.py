@@ -18,7 +18,7 @@ import nbgraph
 from nbgraph import Graph, NbgraphError, schedule
 from nbgraph.cpu.device import Cpu
 from nbgraph.cpu.optimizers import OPTIMIZERS, Steps, new_rows
-from nbgraph.options.resolve import resolve
+from nbgraph.options.resolve import continued, resolve
 from nbgraph.options.training import BUCKET_ORDERS
 from nbgraph.training import loop
 from nbgraph.training.agenda import Agenda
@@ -231,6 +231,31 @@ def test_one_rate_follows_the_work_of_all(monkeypatch):
     np.testing.assert_allclose(shares, np.linspace(0, 1, len(shares)), atol=0.1)
     warming = resolve({"method": "dot", "warmup": 0.2, "lr_floor": 0.5})
     assert [rate_share(warming, done) for done in (0, 0.1, 0.2, 1)] == pytest.approx([0, 0.475, 0.9, 0.5])
+
+
+@pytest.mark.parametrize(
+    ("stored", "given", "kept"),
+    [
+        ({"cluster": "local", "trainers": 2}, {"trainers": 3}, {"cluster", "device"}),
+        ({"cluster": "tcp://10.0.0.1:8786", "trainers": 8}, {}, {"device"}),
+        ({"device": "cuda", "device_memory": "4G"}, {"device": "cuda:1"}, {"device_memory", "trainers", "threads"}),
+        ({"device": "cuda", "device_memory": "4G"}, {"device": "cpu"}, {"trainers", "threads"}),
+        ({}, {"device": "cuda:0,1"}, set()),
+    ],
+)
+def test_a_run_that_moves_keeps_the_options_that_still_hold(stored, given, kept):
+    assert continued({"device": "cpu", "trainers": 1, "threads": 4} | stored, given).keys() - given.keys() == kept
+
+
+def test_trainers_that_the_slots_leave_idle_are_noted(caplog):
+    nbgraph.train(CLANS, trainers=2, partitions=8, slots=6, **EDGES | {"epochs": 1})
+    assert "Only 1 of the trainers can work at once" in caplog.text
+
+
+def test_each_trainer_s_copy_of_the_relations_counts_against_the_memory():
+    graph = Graph.from_edges(np.arange(9000) % 50, np.arange(9000) % 49, relations=np.arange(9000))
+    with pytest.raises(NbgraphError, match="the trainers' shared parameters 7"):
+        nbgraph.train(graph, method="distmult", dim=256, trainers=4, threads=1, memory="80M")
 
 
 def test_too_few_partitions_are_refused():

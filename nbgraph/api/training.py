@@ -75,6 +75,8 @@ def train(
         if entry:
             training = split(continued(entry.options, training))[1]
         stack.enter_context(limited(training.get("memory"), path))
+        if training.get("cluster") == "none":
+            del training["cluster"]
         if "cluster" in training:
             client = stack.enter_context(_joined(training, client))
         trained = _train(graph, features, reading, training, folder, entry, output is not None, verbose, client)

@@ -66,7 +66,10 @@ class EdgeLearner:
     def new_worker(self) -> Worker:
         course, options, device, chunks = self._course, self._course.options, self._device, self._course.batch_chunks
         optimizer, steps = self._parameters.relations.optimizer, device.Steps()
-        at_once = device.batches_at_once(course.size, chunks, course.edges // _FEWEST_STEPS, optimizer)
+        crowd = max(1, course.edges // _FEWEST_STEPS)
+        at_once = device.batches_at_once(course.size, chunks, crowd, optimizer)
+        # To share gradients stops a GPU, so its wave counts as one batch unless that would leave too few steps.
+        counted = max(1, min(at_once, options.sync_every * at_once * chunks * course.size.chunk // crowd))
         stepper = self._shared.stepper(2 * at_once * chunks * course.size.chunk)
         given = course.settings, course.size, at_once * chunks, stepper.sums, options.threads
         trainer = device.EdgeTrainer(self._parameters, *given)
@@ -80,7 +83,7 @@ class EdgeLearner:
                 some = batches[first : first + at_once]
                 turns = range(self._plan.chunks)[some.start * chunks : some.stop * chunks]
                 trainer.train(self._plan, turns, self._order_key, self._key, rate)
-                stepper.step(rates, len(some))
+                stepper.step(rates, counted)
                 for batch in some if weight else ():
                     if subkey(self._decay_key, batch) % options.weight_decay_interval == 0:
                         penalty += stepper.decay(weight, rates) + sum(

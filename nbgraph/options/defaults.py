@@ -41,7 +41,7 @@ def defaults_for(given: Mapping[str, Any], nodes: int, edges: int) -> dict[str, 
         return _sage_defaults(given, _SAGE_PRESETS[preset], nodes)
     if method in WALK_METHODS:
         lr, fast_walks = _WALK_RATES[given.get("optimizer", "sgd")], round(_FAST_STEPS / 80 / nodes)
-        presets = {
+        presets: dict[str, dict[str, Any]] = {
             "fast": {"walks": max(1, min(fast_walks, _MOST_FAST_WALKS)), "refine": 8},
             "best": {"walks": 40, "window": 10, "lr": lr / 2, "refine": 20},
         }

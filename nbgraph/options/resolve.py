@@ -175,9 +175,17 @@ def continued(stored: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, 
             raise OptionError(
                 f"The run began {had}, and cannot resume with {value}. Leave it out, or start anew with --force."
             )
-    # Where it ran is forgotten if anything about that is given anew. A stored address is never connected to unasked.
-    moved = any(given[name] != stored.get(name) for name in given.keys() & _PLACING - {"threads", "device_memory"})
-    forgotten = _PLACING if moved or stored.get("cluster") not in (None, "local") else set()
-    if not any(each.get("trainers", 1) > 1 or each.get("cluster") for each in (stored, given)):
-        forgotten = forgotten - {"threads"}
-    return {name: value for name, value in stored.items() if name not in forgotten} | dict(given)
+    return {name: value for name, value in stored.items() if name not in _outdated(stored, given)} | dict(given)
+
+
+def _outdated(stored: Mapping[str, Any], given: Mapping[str, Any]) -> set[str]:
+    """The stored options that a move to another place makes wrong. An address is never connected to unasked."""
+    changed = {name for name, value in given.items() if value != stored.get(name)}
+    if stored.get("cluster", "local") != "local" or "cluster" in changed:
+        outdated = {"cluster", "trainers", "threads"}
+    elif "device" in changed and len(gpu_numbers(given["device"])) != len(gpu_numbers(stored["device"])):
+        several = stored.get("trainers", 1) > 1 or len(gpu_numbers(given["device"])) > 1
+        outdated = {"trainers", "threads"} if several else set()
+    else:
+        outdated = {"threads"} if "trainers" in changed else set()
+    return outdated | ({"device_memory"} if given.get("device") == "cpu" else set())

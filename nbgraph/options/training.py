@@ -103,7 +103,7 @@ class Options:
         at_least=1,
         at_most=10**6,
     )
-    cluster: str | None = _many(str, None, "A Dask scheduler's address, or local to start --trainers workers here.")
+    cluster: str | None = _many(str, None, "A Dask scheduler's address; local, to start --trainers here; or none.")
 
     walks: int = _walk(int, 10, "Walks from each node in an epoch.", at_least=1, at_most=10**6)
     walk_length: int = _walk(int, 80, "Nodes in a walk.", at_least=2, at_most=10**6)

@@ -35,7 +35,7 @@ class Cluster:
         self._looked, self._present, self._enlisted = -np.inf, list[str](), list[str]()
         self._prepared: dict[str, range] = {}
         self._sweep: tuple[int, int] | None = None  # that it is for
-        self._running = 0  # tasks
+        self._running = self._tasks = 0  # tasks, now and so far
         self.devices: set[str] = set()  # that have trained
         self.trainers()
         self._readying = [self._submit(None, worker) for worker in self._enlisted]
@@ -86,6 +86,8 @@ class Cluster:
             task = Task(epoch, stage, items, rate_share, self._files.names(stage.parts), prepared, shared)
         with self._explained():
             result = self._submit(task, worker).result()
+            if result.worker not in self._numbers:
+                vet(self._client, [result.worker], self._job.folder / self._job.graph)
         with self._lock:
             self._running -= 1
             self._commit(task, result, seen)
@@ -109,8 +111,11 @@ class Cluster:
             self._prepared[result.prepared] = task.items
             self._objective.adopt(task.items, map_arrays(self._folder.path / result.prepared)[0])
         for name, change in result.changes.items():
-            merge(self._shared[name], change, self._commits[name][change.rows] - seen[name][change.rows], self._running)
+            commits = self._commits[name][change.rows]
+            expected = self._running * (1 + commits) / (1 + self._tasks)  # of those, how many will move each row
+            merge(self._shared[name], change, np.maximum(commits - seen[name][change.rows], expected))
             self._commits[name][change.rows] += 1
+        self._tasks += bool(task.stage.buckets)
         self._traffic.swaps += len(result.files)
         self._traffic.bytes_moved += result.bytes_moved
         self.devices.add(result.device)
@@ -138,11 +143,11 @@ class Cluster:
             raise DeviceError(f"The cluster failed: {error}. Once it is back, pass --resume.") from error
 
 
-def merge(rows: Rows, change: Change, missed: np.ndarray, running: int) -> None:
+def merge(rows: Rows, change: Change, rivals: np.ndarray) -> None:
     """Tasks that run side by side each move a busy row all the way to where it should be, so adding their moves would
-    overshoot. A move counts for less by the number of others that it `missed`, or that are still `running`.
+    overshoot. A move counts for less by the number of `rivals` that moved the same row meanwhile, or will.
     """
-    shares = (1 / (1 + np.maximum(missed, running)[:, None])).astype(np.float32)
+    shares = (1 / (1 + rivals[:, None])).astype(np.float32)
     rows.values[change.rows] += shares * change.moves
     rows.state[change.rows] += shares * (change.state - rows.state[change.rows])
 

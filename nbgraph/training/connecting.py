@@ -69,9 +69,7 @@ def vet(client: Any, workers: Sequence[str], file: Path) -> None:
         if not importlib.util.find_spec("nbgraph"):
             return "no nbgraph", shared
         package = importlib.import_module("nbgraph")
-        sources = sorted(
-            each for end in ("py", "cu*") for each in pathlib.Path(package.__path__[0]).glob(f"[!.]*/*.{end}")
-        )
+        sources = sorted(each for end in ("py", "cu*") for each in pathlib.Path(package.__path__[0]).rglob(f"*.{end}"))
         digest = hashlib.sha256(b"".join(each.read_bytes() for each in sources if each.parent.name != "cli"))
         return f"nbgraph {package.__version__} ({digest.hexdigest()[:8]})", shared
 

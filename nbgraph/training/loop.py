@@ -10,6 +10,7 @@ from itertools import islice
 from nbgraph import schedule
 from nbgraph.console import log
 from nbgraph.cpu.device import timing_compilation
+from nbgraph.errors import DeviceError
 from nbgraph.objectives.base import Objective, Tally, Worker
 from nbgraph.options.training import Options
 from nbgraph.schedule import Stage
@@ -67,7 +68,11 @@ class Loop:
 
     def _train_on(self) -> None:
         """Until a stage or a sweep is done, or there is a reason to pause. Every trainer is then at rest."""
-        trainers, first = self.team.trainers(), self.state.stage
+        try:
+            trainers, first = self.team.trainers(), self.state.stage
+        except DeviceError:  # a worker that joined is unfit, or the cluster is gone
+            self.checkpoints.commit()
+            raise
         stage = self._stages[first]
         if len(trainers) == 1 or not (stage.buckets and stage.parts):
             self._train(trainers, first, stage, self.progress.show)
@@ -124,19 +129,20 @@ class Loop:
         """The rate follows the work of all the trainers."""
         options, state = self.options, self.state
         with self._lock:
-            self._begun[at] = max(self._begun.get(at, 0), (items.start + items.stop) / 2 * item_buckets)
-            middle = self._share_of_epoch()
+            own = (items.start + items.stop) / 2 * item_buckets
+            self._begun[at] = max(self._begun.get(at, 0), own)
+            middle = self._share_of_epoch({**self._begun, at: own})  # a later item may have overtaken this one
         tally = worker(items, rate_share(options, (state.epoch + middle) / options.epochs))
         if not math.isfinite(tally.loss):
             raise diverged(options)
         with self._lock:
             self._begun[at] = max(self._begun[at], items.stop * item_buckets)
             state.marks[int(middle * len(state.marks))] += tally
-            self.progress.add((state.epoch + self._share_of_epoch()) / options.epochs, tally)
+            self.progress.add((state.epoch + self._share_of_epoch(self._begun)) / options.epochs, tally)
         self.checkpoints.note_work()
 
-    def _share_of_epoch(self) -> float:
-        return (self._finished + sum(self._begun.values())) / (self.options.sweeps * self.options.partitions**2)
+    def _share_of_epoch(self, begun: dict[int, float]) -> float:
+        return (self._finished + sum(begun.values())) / (self.options.sweeps * self.options.partitions**2)
 
     def _prepare_again(self) -> None:
         """A run that resumes inside a sweep makes again what the sweep's opening had prepared."""

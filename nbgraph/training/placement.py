@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nbgraph.budget import MAPPED_BYTES, allowed, check_resident, in_memory
+from nbgraph.console import log
 from nbgraph.cpu.memory import LINE, padded
 from nbgraph.cpu.optimizers import OPTIMIZERS, state_width
 from nbgraph.errors import DeviceError, OptionError
@@ -54,6 +55,16 @@ def place(objective: Objective, graph: Graph, options: Options, gpu_bytes: float
 
     nests = nested_order(options.bucket_order, partitions, on_host, on_gpu, np.random.default_rng(0))
     visits = [visit for nest in nests for visit in nest]
+    widest = max(len({part for bucket in visit for part in bucket}) for visit in visits)
+    if 1 < partitions < widest * options.trainers:
+        log.warning(
+            "Only %d of the trainers can work at once, since a stage holds %d of the %d partitions. "
+            "A run that starts with --slots 3 has room for %d.",
+            partitions // widest,
+            widest,
+            partitions,
+            partitions // 2,
+        )
     swap_bytes, seconds = 2 * len(visits) * sizes.tables / partitions, objective.needs(partitions).seconds
     speed = _DISK_BYTES_A_SECOND if common < partitions or not gpu_bytes else _BUS_BYTES_A_SECOND
     affordable = math.inf
@@ -113,9 +124,13 @@ class _Sizes:
     def _buffer(self, partitions: int, slots: int) -> int:
         return buffer_rows(self.objective.layout(partitions).part_rows, slots) * self._row_bytes
 
+    def _shared(self, partitions: int) -> int:
+        """A trainer's copy of the shared parameters and, if it is one of several, a worker's sums for resident rows."""
+        copy = sum(rows * self._bytes_of(floats) for rows, floats in self.objective.shared_shapes.values())
+        return copy + self._buffer(partitions, 0) * self.options.threads * (self.trainers > 1)
+
     def on_gpu(self, partitions: int, slots: int) -> int:
-        shared = sum(2 * rows * self._bytes_of(floats) for rows, floats in self.objective.shared_shapes.values())
-        return self._buffer(partitions, slots) + shared
+        return self._buffer(partitions, slots) + 2 * self._shared(partitions)
 
     def on_host(self, partitions: int, slots: int, pooled: bool = False) -> dict[str, int]:
         """If `pooled`, every partition is in memory behind the trainers' own slots."""
@@ -123,6 +138,7 @@ class _Sizes:
         needs, nodes = self.objective.needs(partitions), graph.nodes
         buffers = self.trainers * self._buffer(partitions, slots) * (not (pooled and self.gpu_bytes))
         buffers += self._buffer(partitions, partitions * pooled) * (self.trainers > 1)
+        graph_bytes = needs.resident.get("the adjacency", 0)
         # Each copy of the tables or the vectors is in memory only while it is small; see big_array.
         copies = 3 * options.average_parameters + 2 * (options.holdout > 0)
         refines = options.method in WALK_METHODS and options.refine > 0
@@ -132,6 +148,10 @@ class _Sizes:
             "edges": in_memory(graph.sources, graph.targets, graph.weights, graph.relations),
             "edges or pairs in training": int(min(needs.staged, STAGED_SHARE * allowed())),
             **needs.resident,
+            "the trainers' shared parameters": self.trainers * self._shared(partitions) * (self.trainers > 1),
+            "the adjacency again, pinned": self.trainers
+            * graph_bytes
+            * (not self.fit_gpu(partitions, min(slots, _GOOD_SLOTS), graph_bytes)),
             "averages and validation": int(copies * min(self.tables, allowed() / 32)),
             "refinement": refines * (4 * LINE * graph.node_count + 40 * options.dim**2),  # a strip, and the whitening
             "files' pages": int(min(MAPPED_BYTES, self.tables)),
@@ -140,8 +160,8 @@ class _Sizes:
     def fit_host(self, partitions: int, slots: int, pooled: bool = False) -> bool:
         return sum(self.on_host(partitions, slots, pooled).values()) <= allowed()
 
-    def fit_gpu(self, partitions: int, slots: int) -> bool:
-        return self.gpu_bytes is None or self.on_gpu(partitions, slots) <= self.gpu_bytes
+    def fit_gpu(self, partitions: int, slots: int, besides: int = 0) -> bool:
+        return self.gpu_bytes is None or self.on_gpu(partitions, slots) + besides <= self.gpu_bytes
 
     def fit(self, partitions: int, slots: int) -> bool:
         return self.fit_gpu(partitions, slots) and self.fit_host(partitions, self.options.slots or slots)

@@ -3,7 +3,7 @@ gradients to shards that have a lock and an optimiser's state each, as in Marian
 """
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,11 +11,16 @@ import numpy as np
 from nbgraph.cpu.optimizers import SGD, SGD_MEAN, Rows, Steps, new_rows, some_rows, step_rows
 from nbgraph.objectives.base import Device, Stepper
 
+_BLOCK_FLOATS = 1 << 20
+
 
 class InPlace:
     def __init__(self, device: Device, masters: Mapping[str, Rows], tables: Mapping[str, Rows]) -> None:
         self._device, self._masters = device, masters
-        own = masters if device.on_host else _copies(device, masters)
+        own = {
+            name: rows if device.on_host else new_rows(len(rows.values), rows.floats, rows.optimizer, device.zeros)
+            for name, rows in masters.items()
+        }
         self.rows: Mapping[str, Rows] = {**own, **{name: some_rows(table, 0, 0) for name, table in tables.items()}}
 
     def stepper(self, most_rows: int) -> Stepper:
@@ -82,17 +87,18 @@ class ShardedRows:
                 self._stamp(shard, slice(first, stop))
         return penalty
 
-    def changes(self, seen: list[int]) -> list[tuple[np.ndarray, np.ndarray]]:
-        """By shard, the rows that have changed since this reader last asked, and their values."""
-        found = []
+    def changes(self, seen: list[int]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """The rows that have changed since this reader last asked, and their values, a block at a time."""
+        step = max(1, _BLOCK_FLOATS // self.rows.values.shape[1])
         for shard, lock in enumerate(self._locks):
             first, stop = self._bounds[shard : shard + 2]
             with lock:
-                if seen[shard] < self._clocks[shard]:
-                    rows = first + np.flatnonzero(self._changed[first:stop] > seen[shard])
-                    found.append((rows, self.rows.values[rows]))
-                    seen[shard] = self._clocks[shard]
-        return found
+                since, seen[shard] = seen[shard], self._clocks[shard]
+                changed = first + np.flatnonzero(self._changed[first:stop] > since)
+            for start in range(0, len(changed), step):
+                with lock:
+                    values = self.rows.values[changed[start : start + step]]
+                yield changed[start : start + step], values
 
     def _stamp(self, shard: int, rows: Any) -> None:
         self._clocks[shard] += 1
@@ -122,7 +128,11 @@ class Replica:
     ) -> None:
         self.device, self.sync_every, self.number, self._tables = device, sync_every, number, tables
         self.rows: Mapping[str, Rows] = {
-            **_copies(device, {name: each.rows for name, each in shards.items() if name not in tables}),
+            **{
+                name: each.rows._replace(values=device.zeros(*each.rows.values.shape), state=device.zeros(0, 0))
+                for name, each in shards.items()
+                if name not in tables
+            },
             **{name: some_rows(table, 0, len(shards[name].rows.values)) for name, table in tables.items()},
         }
         self.shards = {name: each for name, each in shards.items() if len(each.rows.values)}
@@ -173,9 +183,3 @@ class _Pusher:
 
     def decay(self, weight: float, rates: Mapping[str, float]) -> float:
         return sum(shards.decay(weight, rates[name]) for name, shards in self._replica.shards.items())
-
-
-def _copies(device: Device, masters: Mapping[str, Rows]) -> dict[str, Rows]:
-    return {
-        name: new_rows(len(rows.values), rows.floats, rows.optimizer, device.zeros) for name, rows in masters.items()
-    }

@@ -12,8 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from nbgraph.budget import limited
+from nbgraph.cpu.device import Cpu
 from nbgraph.cpu.optimizers import OPTIMIZERS, Rows, new_rows
-from nbgraph.objectives.base import Tally, Worker
+from nbgraph.errors import DeviceError
+from nbgraph.objectives.base import Device, Tally, Worker
 from nbgraph.objectives.kinds import new_objective
 from nbgraph.options.resolve import gpu_numbers
 from nbgraph.options.training import Options
@@ -23,7 +25,7 @@ from nbgraph.store.buffer import Traffic, finish
 from nbgraph.store.folder import add_file
 from nbgraph.store.graph import open_graph
 from nbgraph.tables import RESIDENT, Arrays
-from nbgraph.training.choosing import choose_devices
+from nbgraph.training.choosing import choose_devices, fall_back
 from nbgraph.training.crew import work_through
 from nbgraph.training.holding import Holding, Shelves
 from nbgraph.training.shards import InPlace
@@ -86,20 +88,28 @@ class _Bench:
         options = self._options = job.options
         self.token, self._files, self._traffic = job.token, _Files(job.folder, {}), Traffic()
         objective = self._objective = new_objective(open_graph(job.folder / job.graph), options)
-        layout, optimizer = objective.layout(options.partitions), OPTIMIZERS[options.optimizer]
-        objective.prepare(layout, options.sweeps)
+        objective.prepare(objective.layout(options.partitions), options.sweeps)
         gpus = gpu_numbers(options.device)
         own = replace(options, device=f"cuda:{gpus[number % len(gpus)]}") if gpus else options
-        device = self._device = choose_devices(own if options.cluster == "local" else replace(own, trainers=1))[0]
+        try:
+            self._equip(choose_devices(own if options.cluster == "local" else replace(own, trainers=1))[0])
+        except DeviceError as error:
+            fall_back(options, error)
+            self._equip(Cpu())
+        self._adopted: Mapping[str, range] = {}
+
+    def _equip(self, device: Device) -> None:
+        options, objective = self._options, self._objective
+        layout, optimizer = objective.layout(options.partitions), OPTIMIZERS[options.optimizer]
+        slots = options.slots or 0
+        slots = options.device_slots or slots - (2 < slots < options.partitions)  # none is needed to fetch ahead
         shelves = Shelves(objective.widths, optimizer, layout.part_rows, self._traffic)
-        host = shelves.over_files(device.host_zeros, options.slots or 0, self._files)
-        slots = None if device.on_host else options.device_slots or options.slots or 0
-        holding = Holding(shelves, host, device, slots, keeps_all=False)
+        host = shelves.over_files(device.host_zeros, slots, self._files)
+        holding = Holding(shelves, host, device, None if device.on_host else slots, keeps_all=False)
         masters = {name: new_rows(*shape, optimizer) for name, shape in objective.shared_shapes.items()}
-        self._shared = {**masters, **host.rows(0, layout.part_rows[RESIDENT])}
+        self._device, self._shared = device, {**masters, **host.rows(0, layout.part_rows[RESIDENT])}
         shared = InPlace(device, masters, holding.shelf.tables)
         self._trainer = LocalTrainer(0, objective, device, holding, shared, options.threads)
-        self._adopted: Mapping[str, range] = {}
 
     def run(self, task: Task, worker: str) -> Result:
         trainer, files, objective = self._trainer, self._files, self._objective
