@@ -11,6 +11,7 @@ from nbgraph.cli.evaluate import evaluate
 from nbgraph.cli.export import export
 from nbgraph.cli.flags import GroupedHelp
 from nbgraph.cli.importing import import_edges
+from nbgraph.cli.infer import infer
 from nbgraph.cli.info import info
 from nbgraph.cli.interrupts import acknowledging_interrupts
 from nbgraph.cli.plot import plot
@@ -35,6 +36,7 @@ for _name, _command in [
     ("eval", evaluate),
     ("similar", similar),
     ("predict", predict),
+    ("infer", infer),
     ("export", export),
     ("plot", plot),
     ("import", import_edges),

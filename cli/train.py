@@ -40,6 +40,7 @@ def train(
     ] = None,
     force: Annotated[bool, _run("--force", help="Replace the model, once the new one is whole.")] = False,
     resume: Annotated[bool, typer.Option("--resume", help="Go on from the model's checkpoint, if it has one.")] = False,
+    init: Annotated[Path | None, _run(metavar="MODEL", help="Start from this model's vectors and options.")] = None,
     as_json: Annotated[bool, _run("--json", help="Print one JSON object.")] = False,
     **options: Any,
 ) -> None:
@@ -60,7 +61,8 @@ def train(
         source, options = read_job(pbg_config, (read_config(config) if config else {}) | options, edges or ())
         output = output or Path(f"{pbg_config.stem}-model")
     output = output or (_named_after(Path(edges[0])) if edges else _unused_demo_folder(force))
-    model = nbgraph.train(source, output=output, force=force, resume=resume, config=config, verbose=True, **options)
+    options |= {"force": force, "resume": resume, "init": init, "config": config}
+    model = nbgraph.train(source, output=output, verbose=True, **options)
     report = {**model.report, "model": str(output)}
     lines = [f"{output} holds {len(model):,} vectors of {model.vectors.shape[1]} floats."]
     if demo:

@@ -60,9 +60,9 @@ def evaluate_edges(
         raise OptionError("--raw leaves nothing out, so --filter does not apply. Give one or the other.")
     if seed is not None and sample is None:
         raise OptionError("--seed applies only with --sample. Leave it out.")
-    _check_reading(model.graph, reading)
+    check_reading(model.graph, reading)
     screen = _screen_on(device)
-    edges, *others = (in_rows_of(model, read_for(model, os.fspath(file), reading)) for file in (path, *filters))
+    edges, *others = (in_rows_of(model, read_for(model, [os.fspath(file)], reading)) for file in (path, *filters))
     if per_relation and edges.relations is None:
         raise OptionError(f"--per-relation needs relations, and none were read from {path}. Name a --relation-column.")
     if not raw and not model.graph.edge_count:
@@ -89,44 +89,44 @@ def _screen_on(device: str) -> Any:
     return open_gpu(numbers[0]).screen()
 
 
-def _check_reading(trained: Graph, reading: Mapping[str, Any]) -> None:
+def check_reading(trained: Graph, reading: Mapping[str, Any]) -> None:
     if reading.get("directed") not in (None, trained.directed):
         kind, given = ("directed", "--no-directed") if trained.directed else ("undirected", "--directed")
-        raise OptionError(f"The model's graph is {kind}, and its edges are ranked so. Leave out {given}.")
+        raise OptionError(f"The model's graph is {kind}, and so are any other edges for it. Leave out {given}.")
     if reading.get("bipartite") and trained.nodes.type_ids is None:
         raise OptionError("The model's nodes have no types. Leave out --bipartite, or train with it.")
 
 
-def read_for(model: Embedding, file: str, given: Mapping[str, Any]) -> Graph:
+def read_for(model: Embedding, files: Sequence[str], given: Mapping[str, Any]) -> Graph:
     """Read as the training edges were. A short file may not show what its columns are, and a test file often has no
     weights, so after a failure the model settles what the user did not.
     """
     inherited = dict(model.graph.reading)
-    if h5py.is_hdf5(file):  # imported, so already parsed
+    if h5py.is_hdf5(files[0]):  # imported, so already parsed
         inherited = {name: value for name, value in inherited.items() if name == "min_weight"}
     if model.graph.directed:
         inherited["directed"] = True
     try:
-        return _read(model, file, {**inherited, **given})
+        return _read(model, files, {**inherited, **given})
     except (InputError, OptionError) as error:
         unweighted = {name: value for name, value in inherited.items() if name not in ("weight_column", "min_weight")}
         columns: dict[str, Any] = {"relation_column": 2} if model.graph.relation_names else {}
         settled = columns or {"weight_column": "none" if model.graph.weights is None else 3}
         attempts = [settled | inherited, unweighted, columns | unweighted]
-        for attempt in attempts if Path(file).is_file() else ():  # a pipe can be read only once
+        for attempt in attempts if all(Path(file).is_file() for file in files) else ():  # a pipe is read only once
             with suppress(InputError, OptionError):
-                graph = _read(model, file, {**attempt, **given})
+                graph = _read(model, files, {**attempt, **given})
                 log.info("It was read so because the model's own reading options failed: %s", error)
                 return graph
         raise
 
 
-def _read(model: Embedding, file: str, options: Mapping[str, Any]) -> Graph:
-    graph = read_graph(file, method=model.options["method"], **options)
+def _read(model: Embedding, files: Sequence[str], options: Mapping[str, Any]) -> Graph:
+    graph = read_graph(files, method=model.options["method"], **options)
     if graph.relations is not None or not learns_relations(model):
         return graph
     if len(model.graph.relation_names) > 1:
-        raise InputError(f"The model needs relations, and none were read from {file}. Name a --relation-column.")
+        raise InputError(f"The model needs relations, and none were read from {files[0]}. Name a --relation-column.")
     relations = big_array((graph.edge_count,), np.int32)
     return replace(graph, relations=relations, relation_names=model.graph.relation_names)
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from nbgraph.arrays import column, name_strings
-from nbgraph.budget import allowed
+from nbgraph.budget import allowed, limited
 from nbgraph.console import log
 from nbgraph.errors import OptionError
 from nbgraph.evaluation.candidates import ends
@@ -85,6 +86,17 @@ class Model(Embedding):
         if predictor.chooses_relations:
             return [(names[row], score, self.graph.relation_names[chosen]) for _, chosen, row, score in edges]
         return [(names[row], score) for _, _, row, score in edges]
+
+    def infer(self, edges: Any, **options: Any) -> "Model":
+        """A model that also has vectors for the new nodes of `edges`: a Graph, a path or a list of paths.
+
+        This one is left as it is. `options` are those of `nbgraph infer --help`; `report["infer"]` has the counts.
+        """
+        from nbgraph.api.inference import infer
+
+        memory = options.pop("memory", None)
+        with limited(str(memory)) if memory else nullcontext():
+            return as_model(infer(self, edges, options))
 
     def save(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
         """Store the model in a folder. One that is there is replaced only with `force`, once the new one is whole."""

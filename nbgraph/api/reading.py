@@ -28,7 +28,7 @@ def read_graph(paths: _AnyPath | Iterable[_AnyPath], *, method: str | None = Non
     given = checked(ReadingOptions, options)
     if method is not None and method not in METHODS:
         raise OptionError(f"--method must be one of {', '.join(METHODS)}, not {method!r}.")
-    files = _file_names(paths)
+    files = file_names(paths)
     stored = [file for file in files if _is_stored(file) or given.get("input_format") == "graph"]
     if stored and len(files) > 1:
         raise InputError(f"{stored[0]} is an imported graph, and is read alone. Import all the edge lists together.")
@@ -43,7 +43,7 @@ def read_graph(paths: _AnyPath | Iterable[_AnyPath], *, method: str | None = Non
     return _without_light_edges(graph, given.get("min_weight", 0.0), files[0])
 
 
-def _file_names(paths: Any) -> list[str]:
+def file_names(paths: Any) -> list[str]:
     listed = list(paths) if isinstance(paths, Iterable) and not isinstance(paths, str) else [paths]
     if (
         hasattr(paths, "shape")

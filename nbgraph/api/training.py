@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from nbgraph.api.model import Model, as_model, load
+from nbgraph.api.origin import Origin
 from nbgraph.api.reading import read_graph
 from nbgraph.arrays import paced
 from nbgraph.budget import in_memory, limited
@@ -45,6 +46,7 @@ def train(
     output: PathLike | None = None,
     force: bool = False,
     resume: bool = False,
+    init: Model | PathLike | None = None,
     config: PathLike | None = None,
     verbose: bool = False,
     **options: Any,
@@ -53,7 +55,8 @@ def train(
 
     `options` are those of `nbgraph train --help`, with underscores; they override any in the TOML file `config`.
     With `output` the model is stored there, with checkpoints from which `resume` goes on. `verbose` shows notes and
-    progress on standard error. `cluster` may be a `distributed.Client`, which is left open.
+    progress on standard error. `cluster` may be a `distributed.Client`, which is left open. `init` is a model to start
+    from, whose options are then the defaults.
     """
     client = options["cluster"] if hasattr(options.get("cluster"), "scheduler_info") else None
     options |= {"cluster": client.scheduler.address} if client else {}
@@ -71,15 +74,18 @@ def train(
         folder = stack.enter_context(ModelFolder(path, force, resume))
         entry = (folder.manifest.checkpoint or folder.manifest.model) if resume else None
         if entry and not entry.progress:
-            raise OptionError(f"{path} was not trained by nbgraph, and cannot be resumed. Name another output.")
+            raise OptionError(f"{path} was imported or inferred, and cannot be resumed. Train on from it with --init.")
         if entry:
             training = split(continued(entry.options, training))[1]
-        stack.enter_context(limited(training.get("memory"), path))
         if training.get("cluster") == "none":
             del training["cluster"]
+        if entry and init is not None and not entry.progress.get("init"):
+            raise OptionError(f"The run in {path} began without --init. Leave it out, or start anew with --force.")
+        origin = None if init is None or entry else Origin(init)
+        stack.enter_context(limited(training.get("memory", origin.memory if origin else None), path))
         if "cluster" in training:
             client = stack.enter_context(_joined(training, client))
-        trained = _train(graph, features, reading, training, folder, entry, output is not None, verbose, client)
+        trained = _train(graph, features, reading, training, folder, entry, origin, output is not None, verbose, client)
     if output is None:
         assert trained
         vectors = trained.vectors
@@ -107,11 +113,15 @@ def _train(
     training: dict[str, Any],
     folder: ModelFolder,
     entry: Entry | None,
+    origin: Origin | None,
     kept: bool,
     verbose: bool,
     client: Any,
 ) -> Embedding | None:
     """None if there was nothing left to do."""
+    asked = training
+    if origin:
+        training = origin.options(asked)
     if features is not None:
         training.setdefault("method", "sage")
     if "method" in training:
@@ -119,7 +129,12 @@ def _train(
     start = time.perf_counter()
     if entry and not isinstance(source, Graph):
         reading = {**open_entry(folder.path, entry, 0).graph.reading, **reading}
-    graph = graph_from(source, reading, training.get("method"))
+    if origin and not isinstance(source, Graph):
+        graph = graph_from(origin.read(source, reading), {}, None)
+    else:
+        graph = graph_from(source, reading, training.get("method"))
+    if origin:
+        graph, training = origin.adapt(graph, training)
     training.setdefault("method", "deepwalk" if graph.relations is None else "complex")
     options = resolve(training, graph.node_count, graph.edge_count)
     graph = as_trained(graph, options)
@@ -134,7 +149,9 @@ def _train(
     state.seconds["read"] = state.seconds.get("read", 0) + time.perf_counter() - start
     with state.phase("prepare"):
         run = Run(graph, options, state, folder, kept, client)
-    for note in () if entry else idle_options(training, run.options):
+        if origin:
+            run.start, state.init = origin.start(graph, run.options)
+    for note in () if entry else idle_options(asked, run.options):
         log.info("%s", note)
     return run.run(earlier, entry.files if entry else {}, verbose)
 

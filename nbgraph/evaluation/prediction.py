@@ -20,6 +20,7 @@ from nbgraph.evaluation.candidates import (
 )
 from nbgraph.evaluation.naming import find_rows, relation_ids
 from nbgraph.evaluation.scoring import Scorer, each_with_each, learns_relations, runs
+from nbgraph.inferred import unreached_rows
 from nbgraph.model import Embedding
 from nbgraph.options.declare import Option
 
@@ -68,10 +69,16 @@ class Predictor:
         load = KnownLoad(model, [model.graph], self._scorer.side)
         types = model.nodes.type_ids
         rows = np.arange(len(model.nodes)) if types is None else np.flatnonzero(self._usual_types[types])
+        rows = self._reached(rows)
         queries_at_once = min(self._scorer.rows_at_once, kept // self._k)
         for run in runs(len(rows), max(1, queries_at_once // len(self._relations))):
             for part in load.parts(rows[run]):
                 yield self._best_edges(rows[run][part])
+
+    def _reached(self, rows: np.ndarray) -> np.ndarray:
+        """An unreached node's zeros say nothing, yet may outscore real vectors."""
+        unreached = unreached_rows(self._model)
+        return rows[~np.isin(rows, unreached)] if len(unreached) else rows
 
     def _row(self, node: Any) -> int:
         nodes = self._model.nodes
@@ -89,6 +96,7 @@ class Predictor:
         known = KnownEnds(self._model, [self._model.graph], queries, self._scorer.side)
         found = [np.empty(0, _EDGE)]
         for chosen, rows in by_candidates(self._scorer, queries, self._allowed):
+            rows = self._reached(rows)
             tiles = [
                 _Leaders(self._scorer, queries.take(chosen[part]), self._k) for part in runs(len(chosen), _TILE[0])
             ]

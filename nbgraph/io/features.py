@@ -34,11 +34,13 @@ class _Piece(NamedTuple):
     place: Place
 
 
-def read_features(source: Any, nodes: Nodes, encoding: str = "utf-8", order_is_known: bool = True) -> Features:
+def read_features(
+    source: Any, nodes: Nodes, encoding: str = "utf-8", order_is_known: bool = True, held: Any = False
+) -> Features:
     """From a path, an array, a sparse matrix, a (names, array) pair, a mapping or a data frame.
 
     Rows with no names follow the nodes' numbers, or else their order, if the user can know that: the order in which
-    a file happens to mention its nodes is no one's intent.
+    a file happens to mention its nodes is no one's intent. `held` masks nodes that need none, having them already.
     """
     is_path = isinstance(source, str | os.PathLike)
     label = shown_name(os.fspath(source)) if is_path else "`features`"
@@ -46,7 +48,7 @@ def read_features(source: Any, nodes: Nodes, encoding: str = "utf-8", order_is_k
         pieces = _pieces_in_file(os.fspath(source), nodes, encoding, order_is_known)
     else:
         pieces = iter([_piece(table_of(source, label), nodes, label, order_is_known)])
-    given, kept, held = np.zeros(len(nodes), bool), [], 0
+    given, kept, size = np.zeros(len(nodes), bool), [], 0
     surplus, example = 0, ""
     for piece in pieces:
         _mark_given(piece, given, nodes)
@@ -55,8 +57,8 @@ def read_features(source: Any, nodes: Nodes, encoding: str = "utf-8", order_is_k
             example = piece.names[unknown[0]] if piece.names else str(unknown[0])
         surplus += len(unknown)
         kept.append((piece.rows, piece.matrix))
-        held += in_memory(*piece.matrix) if isinstance(piece.matrix, Sparse) else in_memory(piece.matrix)
-        check_resident({"the features": 2 * held})
+        size += in_memory(*piece.matrix) if isinstance(piece.matrix, Sparse) else in_memory(piece.matrix)
+        check_resident({"the features": 2 * size})
     if not given.any():
         raise InputError(
             f"No name in {label} is a node: it has {example!r}, and the graph has names like {nodes.names[0]!r}. "
@@ -64,12 +66,12 @@ def read_features(source: Any, nodes: Nodes, encoding: str = "utf-8", order_is_k
         )
     if surplus:
         log.warning(f"{label}: left out {surplus:,} of its rows that are no node of the graph, such as {example!r}.")
-    if missing := len(nodes) - np.count_nonzero(given):
+    if missing := len(nodes) - np.count_nonzero(given | held):
         log.warning(
             f"{label} has no features for {missing:,} of the {len(nodes):,} nodes, such as "
-            f"{nodes.names[int(given.argmin())]!r}. Their vectors come from their neighbours' features."
+            f"{nodes.names[int((given | held).argmin())]!r}. Their vectors come from their neighbours' features."
         )
-    return Features(_assembled(kept, given, piece.width), piece.width, given)
+    return Features(assembled(kept, given, piece.width), piece.width, given)
 
 
 def _pieces_in_file(path: str, nodes: Nodes, encoding: str, order_is_known: bool) -> Iterator[_Piece]:
@@ -164,7 +166,7 @@ def _compact(numbers: np.ndarray) -> np.ndarray | Sparse:
     return sparse_from(len(numbers), rows, columns, numbers[rows, columns])
 
 
-def _assembled(
+def assembled(
     pieces: list[tuple[np.ndarray, np.ndarray | Sparse]], given: np.ndarray, width: int
 ) -> np.ndarray | Sparse:
     def placed(rows: np.ndarray, matrix: np.ndarray | Sparse) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:

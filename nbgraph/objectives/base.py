@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 from nbgraph.cpu.optimizers import Rows
 from nbgraph.devices import Device
+from nbgraph.graph import Graph
 from nbgraph.schedule import Stage
 from nbgraph.tables import Arrays, Layout
 
@@ -75,6 +76,17 @@ class Learner(Protocol):
 
     def new_worker(self) -> Worker:
         """One for each thread."""
+
+
+class Start(Protocol):
+    """First values for the parameters, which go over those that the objective has given them."""
+
+    def prepare(self, graph: Graph, layout: Layout, widths: Mapping[str, int]) -> Arrays:
+        """Returns the anchors that the run must keep among its shared arrays."""
+
+    def fill(self, tables: Mapping[str, Rows], part: int) -> None: ...
+
+    def fill_shared(self, shared: Mapping[str, Rows]) -> None: ...
 
 
 class Objective(Protocol):

@@ -25,22 +25,28 @@ def as_trained(graph: Graph, options: Options) -> Graph:
     if any(end in relation for relation in options.relations.values() for end in _ENDS):
         graph = _typed(graph, options.relations)
     _check_names("entities", options.entities, graph.nodes.type_names)
-    for type_name, separator in _separators(options).items():
+    for type_name, separator in separators_of(options.entities).items():
         graph = _with_features(graph, type_name, separator)
     return graph
 
 
 def bags_of(graph: Graph, options: Options) -> tuple[np.ndarray, np.ndarray]:
     """Offsets by node into the rows of each bag's features. Both are empty if no node is a bag."""
-    nodes, separators = graph.nodes, _separators(options)
+    nodes, separators = graph.nodes, separators_of(options.entities)
     sizes = np.zeros(len(nodes) + 1 if separators else 0, np.int64)
     members = [np.empty(0, np.int32)]
     for type_name in filter(separators.__contains__, nodes.type_names):
         rows = nodes.rows_of_type(type_name)
-        bags = [_features(name, separators[type_name]) for name in nodes.names.take(rows).tolist()]
+        bags = [features_in(name, separators[type_name]) for name in nodes.names.take(rows).tolist()]
         sizes[rows + 1] = list(map(len, bags))
         members.append(nodes.rows([feature for bag in bags for feature in bag], feature_type(type_name)))
     return np.cumsum(sizes), np.concatenate(members)
+
+
+def bag_members(graph: Graph, options: Options) -> tuple[np.ndarray, np.ndarray]:
+    """The same as two columns: a bag, and one of its features."""
+    offsets, members = bags_of(graph, options)
+    return np.repeat(np.arange(len(offsets[1:])), np.diff(offsets)), members
 
 
 def type_sizes(graph: Graph) -> list[int]:
@@ -84,14 +90,14 @@ def _typed(graph: Graph, relations: Mapping[str, Mapping[str, Any]]) -> Graph:
     return typed
 
 
-def _separators(options: Options) -> dict[str, str]:
-    for name, entity in options.entities.items():
+def separators_of(entities: Mapping[str, Mapping[str, Any]]) -> dict[str, str]:
+    for name, entity in entities.items():
         if "separator" in entity and not (entity["separator"] and entity.get("featurized")):
             raise OptionError(f"entities.{name}.separator needs featurized = true, and at least one character.")
-    return {name: entity.get("separator", " ") for name, entity in options.entities.items() if entity.get("featurized")}
+    return {name: entity.get("separator", " ") for name, entity in entities.items() if entity.get("featurized")}
 
 
-def _features(name: str, separator: str) -> list[str]:
+def features_in(name: str, separator: str) -> list[str]:
     return [feature for feature in name.split(separator) if feature] or [name]
 
 
@@ -106,7 +112,7 @@ def _with_features(graph: Graph, type_name: str, separator: str) -> Graph:
             )
         return graph  # a model's own graph
     bags = nodes.names.take(nodes.rows_of_type(type_name)).tolist()
-    added = Names.from_strings(dict.fromkeys(feature for name in bags for feature in _features(name, separator)))
+    added = Names.from_strings(dict.fromkeys(feature for name in bags for feature in features_in(name, separator)))
     offsets = np.concatenate([nodes.names.offsets, nodes.names.offsets[-1] + added.offsets[1:]])
     names = Names(np.concatenate([nodes.names.data, added.data]), offsets)
     type_ids = np.append(np.asarray(nodes.type_ids), np.full(len(added), len(nodes.type_names), np.int32))

@@ -10,6 +10,7 @@ from nbgraph.budget import big_array
 from nbgraph.cpu.memory import LINE, padded
 from nbgraph.graph import Graph
 from nbgraph.machine import usable_cores
+from nbgraph.objectives.alignment import align
 from nbgraph.objectives.entities import bags_of
 from nbgraph.objectives.relations import RelationLayout
 from nbgraph.operators import operators_of
@@ -46,6 +47,7 @@ def finish(
         lines = 1 if fits else int(np.clip(room // strip, 1, width // LINE))
         threads = min(options.threads * options.trainers, usable_cores())
         refine(rows, options.dim, build_adjacency(graph, False), options.refine, device, lines, threads)
+    align(vectors, shared)
     if options.normalize:
         normalize(vectors)
     return {"vectors": vectors}

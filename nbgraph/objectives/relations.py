@@ -1,6 +1,6 @@
 """Between the kernels' layout of relations (cpu/operators.py) and a model's (operators.py)."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -40,6 +40,15 @@ class RelationLayout:
                 reordered = matrices[:, self.columns][:, :, self.columns]
                 parameters[relation, :, self._vector :] = reordered.reshape(self._sides, -1)
         return parameters
+
+    def from_model(self, rows: np.ndarray, parameters: Mapping[int, np.ndarray]) -> None:
+        """The reverse, for the relations that are given, by number."""
+        dim, back = self._dim, np.argsort(self.columns)
+        for relation, (operator, (vectors, matrices)) in enumerate(self._parts(rows)):
+            if relation in parameters and operator in WITH_VECTOR:
+                vectors[:] = parameters[relation][:, back]
+            if relation in parameters and operator in WITH_MATRIX:
+                matrices[:] = parameters[relation][:, -dim * dim :].reshape(-1, dim, dim)[:, back][:, :, back]
 
     def _parts(self, rows: np.ndarray) -> list[tuple[str, tuple[np.ndarray, np.ndarray]]]:
         """Each relation's operator, with views of its sides' vectors and matrices."""

@@ -1,9 +1,9 @@
 """The options of training. Where the help names no default, defaults.py settles it by the method."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from nbgraph.options.declare import option
+from nbgraph.options.declare import Option, declared, option
 from nbgraph.options.reading import RELATION_METHODS
 
 WALK_METHODS = ("deepwalk", "node2vec", "line")
@@ -160,5 +160,16 @@ class Options:
     entities: dict[str, dict[str, Any]] = field(default_factory=dict)
 
 
+# What `nbgraph infer` takes.
+INFERRING: dict[str, Option] = {
+    name: replace(declared(Options)[name], help=help)
+    for name, help in {
+        "epochs": "An edge model's passes over the new edges. Default: 4, or more if they are few.",
+        "features": "For sage: the new nodes' features, as in training.",
+        "seed": "With --threads 1, repeats an edge model's new vectors exactly. Default: 0.",
+        "threads": "Default: all the cores.",
+        "device": "Where an edge model or sage computes: auto, cpu, cuda, or cuda:N.",
+    }.items()
+}
 # What `nbgraph walk` takes.
 WALKING = ("method", "walks", "walk_length", "p", "q", "seed")

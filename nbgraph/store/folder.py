@@ -32,6 +32,7 @@ class ModelFolder:
     def __init__(self, path: Path, force: bool = False, resume: bool = False) -> None:
         self.path, self._force, self._resume = path, force, resume
         self.manifest = Manifest()
+        self._linked: dict[str, int] = {}  # checksums
         self.spared: set[str] = set()  # files that the run still needs, though no commit names them
 
     def __enter__(self) -> "ModelFolder":
@@ -68,6 +69,17 @@ class ModelFolder:
         """Write a new file, which is no part of the model until a commit names it."""
         return add_file(self.path, role, contents)
 
+    def link(self, role: str, source: Path, crc: int) -> str:
+        """`add` another model's committed file. Neither model will write to it, so they share it where they can."""
+        path = _new_path(self.path, role, "h5")
+        with naming_failures(self.path):
+            try:
+                os.link(source, path)
+            except OSError:
+                shutil.copyfile(source, path)
+        self._linked[path.name] = crc
+        return path.name
+
     def discard(self, name: str) -> None:
         if name not in self.manifest.checksums:
             (self.path / name).unlink()
@@ -80,7 +92,7 @@ class ModelFolder:
             known = self.manifest.checksums
             for name in set(files.values()) - known.keys():
                 sync(self.path / name)
-                known[name] = checksum(self.path / name)
+                known[name] = self._linked.get(name) or checksum(self.path / name)
             layout = asdict(state.tables.layout) if state.tables else None
             checksums = {name: known[name] for name in files.values()}
             entry = Entry(dict(state.options), dict(state.report), dict(state.progress), layout, dict(files), checksums)

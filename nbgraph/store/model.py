@@ -1,5 +1,8 @@
 """Opening and saving a whole model."""
 
+import math
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +15,7 @@ from nbgraph.store.graph import open_graph
 from nbgraph.store.manifest import MANIFEST, Entry, checksum, read_manifest
 from nbgraph.tables import Layout, Tables
 
-__all__ = ["MANIFEST", "open_entry", "open_model", "save_model"]
+__all__ = ["MANIFEST", "link_tables", "open_entry", "open_model", "save_model", "verify_model", "write_model"]
 
 _QUICKLY_CHECKED = 16 << 20  # bytes; a larger file is not read through merely to be opened
 
@@ -50,10 +53,35 @@ def open_entry(folder: Path, entry: Entry, checked_bytes: float) -> Embedding:
         raise InputError(f"{folder} is damaged: {MANIFEST} does not match its files ({error}).") from error
 
 
+def verify_model(folder: Path, tables: bool = True) -> None:
+    """Hold the files to their checksums, before what they hold goes into another model under new ones."""
+    if (folder / MANIFEST).exists():
+        entry = read_manifest(folder).current
+        if not tables:
+            files = {role: name for role, name in entry.files.items() if not role.startswith("tables-")}
+            entry = replace(entry, files=files, layout=None)
+        if sum((folder / name).stat().st_size for name in entry.checksums) > _QUICKLY_CHECKED:
+            open_entry(folder, entry, math.inf)
+
+
 def save_model(model: Embedding, path: Path, force: bool) -> None:
+    with ModelFolder(path, force) as folder:
+        write_model(model, folder, {})
+
+
+def link_tables(source: Path, folder: ModelFolder) -> dict[str, str]:
+    """Add a stored model's tables to a folder, unread. Returns their files by role."""
+    if not (source / MANIFEST).exists():
+        return {}
+    entry = read_manifest(source).current
+    tables = {role: name for role, name in entry.files.items() if role.startswith("tables-")}
+    return {role: folder.link(role, source / name, entry.checksums[name]) for role, name in tables.items()}
+
+
+def write_model(model: Embedding, folder: ModelFolder, added: Mapping[str, str]) -> None:
+    """`added` are those of its files that the folder already has, by role."""
     parts = {f"tables-{number}": part for number, part in enumerate(model.tables.parts if model.tables else ())}
     contents = {"vectors": {"vectors": model.vectors}, "shared": model.shared, **parts}
-    with ModelFolder(path, force) as folder:
-        files = {role: folder.add(role, each) for role, each in contents.items()}
-        files["graph"] = folder.add("graph", model.graph)
-        folder.commit(files, model, finished=model.report.get("finished", True), alone=True)
+    files = {role: added.get(role) or folder.add(role, each) for role, each in contents.items()}
+    files["graph"] = folder.add("graph", model.graph)
+    folder.commit(files, model, finished=model.report.get("finished", True), alone=True)

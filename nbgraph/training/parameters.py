@@ -9,7 +9,8 @@ from nbgraph.cpu.device import Cpu
 from nbgraph.cpu.optimizers import OPTIMIZERS, new_rows
 from nbgraph.errors import DivergedError
 from nbgraph.model import Embedding
-from nbgraph.objectives.base import Device, Objective
+from nbgraph.objectives.alignment import anchors_in
+from nbgraph.objectives.base import Device, Objective, Start
 from nbgraph.options.training import Options
 from nbgraph.store.partitions import PartitionFiles
 from nbgraph.tables import RESIDENT, STATE, Arrays, Tables
@@ -52,22 +53,29 @@ class Parameters:
         self.swaps_with_files = placement.common_slots < options.partitions > 1
         self._averager = Averager(options) if options.average_parameters else None
         self._trainers: list[LocalTrainer] = []
+        self.anchors: Arrays = {}
 
-    def initialize(self) -> None:
+    def initialize(self, start: Start | None = None) -> None:
         """Partitions are made one by one, in the first slot if there is one."""
         self._objective.initialize_shared(self.shared)
         self._objective.initialize(self.resident, RESIDENT)
+        if start:
+            start.fill_shared(self.shared)
+            start.fill(self.resident, RESIDENT)
         first, *counts = self.layout.part_rows
         shelf = (
             self._common if self._common.slots or not counts else self._shelves.over_files(Cpu.zeros, 1, self._files)
         )
         for part, count in enumerate(counts, 1):
             self._objective.initialize(shelf.rows(first, count), part)
+            if start:
+                start.fill(shelf.rows(first, count), part)
             self._files.write(part, as_stored(shelf.rows(first, count)))
 
     def restore(self, earlier: Embedding) -> None:
         """The partitions are already in their files."""
         assert earlier.tables
+        self.anchors = anchors_in(earlier.shared)
         copy_arrays(earlier.tables.parts[RESIDENT], as_stored(self.resident))
         copy_arrays(earlier.shared, as_stored(self.shared))
         if self._averager and self._state.averaged:
@@ -123,7 +131,7 @@ class Parameters:
                     -limit < array[block].min() <= array[block].max() < limit for block in paced(array)
                 ):
                     raise diverged(self._options)
-        return tables, {**shared, **(self._averager.arrays() if self._averager else {})}
+        return tables, {**shared, **self.anchors, **(self._averager.arrays() if self._averager else {})}
 
     def sample_for_average(self) -> None:
         if self._averager:

@@ -15,7 +15,7 @@ from nbgraph.evaluation.holdout import split_edges
 from nbgraph.graph import Graph, summary
 from nbgraph.machine import size_text
 from nbgraph.model import Embedding
-from nbgraph.objectives.base import Device, Objective, Tally
+from nbgraph.objectives.base import Device, Objective, Start, Tally
 from nbgraph.objectives.finishing import finish
 from nbgraph.objectives.kinds import new_objective
 from nbgraph.options.resolve import applicable
@@ -66,6 +66,7 @@ class Run:
         self.options = self._placement.options
         self._device: Device = (self._devices or [Cpu()])[0]  # which validates and finishes
         self._files: dict[str, str] = {}
+        self.start: Start | None = None  # of a run that is not resumed
 
     def _place(self, options: Options) -> Placement:
         rooms = [device.memory - device.work_bytes for device in self._devices if not device.on_host]
@@ -113,7 +114,10 @@ class Run:
                 parameters = stack.enter_context(
                     closing(Parameters(objective, self._placement, self._devices, partitions, state))
                 )
-                parameters.restore(earlier) if earlier else parameters.initialize()
+                if self.start:
+                    parameters.anchors = self.start.prepare(self._graph, parameters.layout, objective.widths)
+                parameters.restore(earlier) if earlier else parameters.initialize(self.start)
+                self.start = None  # which frees its guesses
                 parameters.hand_out()
                 if self._cluster:
                     self._cluster.start(objective, parameters.shared | parameters.resident, partitions, state.traffic)
@@ -174,6 +178,7 @@ class Run:
             "bytes_moved": state.traffic.bytes_moved,
             "buckets_by_trainer": state.by_trainer + [0] * (options.trainers - len(state.by_trainer)),
             "seconds": state.seconds | {"wait": state.traffic.waited},
+            **({"init": state.init} if state.init else {}),
             **({"holdout": state.holdout[kept_epoch(state.holdout, options)]} if state.holdout else {}),
         }
         return Embedding(self._graph, np.empty(0), applicable(options), report, tables, progress=state.to_json())

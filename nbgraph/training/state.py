@@ -29,6 +29,7 @@ class RunState:
     by_trainer: list[int] = field(default_factory=list)  # the same
     traffic: Traffic = field(default_factory=Traffic)
     seconds: dict[str, float] = field(default_factory=dict)
+    init: dict[str, int] = field(default_factory=dict)  # how many nodes it took from a model, if it began from one
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)

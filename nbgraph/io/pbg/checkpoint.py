@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import h5py
@@ -10,13 +11,13 @@ import numpy as np
 
 from nbgraph.arrays import blocks
 from nbgraph.console import log
-from nbgraph.errors import InputError
+from nbgraph.errors import InputError, OptionError
 from nbgraph.graph import summary
 from nbgraph.io.pbg import files
 from nbgraph.io.pbg.config import Config, parse_config
 from nbgraph.io.pbg.graph import Imported, read_imported
 from nbgraph.io.pbg.names import Dictionary, holds_entities, read_dictionary
-from nbgraph.io.pbg.options import scoring_options, tables
+from nbgraph.io.pbg.options import scoring_options, tables, training_options
 from nbgraph.io.pbg.parameters import parameters_of
 from nbgraph.model import Embedding
 from nbgraph.nodes import Nodes, feature_type
@@ -46,6 +47,8 @@ def open_checkpoint(path: Path) -> Embedding:
             vectors[_rows_of(graph.nodes, type_name)][position] = rows[list(bag)].mean(axis=0)
     relations = _read_relations(model_file, operators_of(options, graph.relation_names), dim, config.dynamic_relations)
     report = {**summary(graph), "format": "PyTorch-BigGraph checkpoint", "checkpoint_version": version, "loss": []}
+    with suppress(OptionError):  # then `infer` and `--init` use nbgraph's defaults
+        report["trained_with"] = training_options(config, {})
     return Embedding(graph, vectors, options, report, shared={"relations": relations})
 
 

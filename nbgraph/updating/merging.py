@@ -1,0 +1,183 @@
+"""A model's graph with more edges, and with the nodes that those bring."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nbgraph.arrays import gather, paced
+from nbgraph.budget import allowed, big_array
+from nbgraph.console import log
+from nbgraph.errors import InputError, suggest
+from nbgraph.evaluation.candidates import ANY_RELATION, joined_types
+from nbgraph.evaluation.scoring import learns_relations
+from nbgraph.graph import Graph, edges_where, split_by_type, with_direction
+from nbgraph.model import Embedding
+from nbgraph.nodes import UNKNOWN, Names, Nodes, feature_type
+from nbgraph.objectives.entities import features_in, separators_of
+from nbgraph.updating.matching import matching_rows
+
+_BYTES_A_LOOKUP = 400  # of the budget, for each edge that is being looked up; it takes about a quarter of that
+
+
+class Merged(NamedTuple):
+    """Within each type, the model's nodes come first and keep their order."""
+
+    graph: Graph
+    old_rows: np.ndarray  # for each node, its row in the model, or UNKNOWN
+    left_out: int  # edges
+
+
+def merge(model: Embedding, edges: Graph) -> Merged:
+    """An edge that the model already holds is not added again, so `edges` may be the whole graph as it now is."""
+    old, given = model.graph, edges.edge_count
+    edges = _with_types(model, _with_relations(model, with_direction(edges, old.directed)))
+    rows, left_out = matching_rows(old.nodes, edges.nodes), given - edges.edge_count
+    arrivals = np.flatnonzero(rows == UNKNOWN)
+    added = edges.nodes.take(arrivals)
+    nodes = _joined([old.nodes, added, *_new_features(model, added)])
+    rows[arrivals] = old.node_count + np.arange(len(arrivals))
+    old_rows = np.arange(len(nodes), dtype=np.int32)
+    moved = None
+    if nodes.type_ids is not None:
+        old_rows = np.argsort(nodes.type_ids, kind="stable").astype(np.int32)
+        nodes, moved = nodes.take(old_rows), np.argsort(old_rows).astype(np.int32)
+    edges = _without_held(old, _renumbered(edges, rows))
+    columns = {name: _column(name, old, edges) for name in ("sources", "targets", "weights", "relations")}
+    if moved is not None:
+        columns |= {end: _through(moved, columns[end]) for end in ("sources", "targets")}
+    old_rows[old_rows >= old.node_count] = UNKNOWN
+    return Merged(replace(old, nodes=nodes, relation_names=edges.relation_names, **columns), old_rows, left_out)
+
+
+def _with_relations(model: Embedding, edges: Graph) -> Graph:
+    """Numbered as the model's are. An edge of a relation that it cannot use is left out, and its nodes stay."""
+    known = model.graph.relation_names
+    if not known:
+        if edges.relations is not None and model.options.get("operator", "none") != "none":
+            raise InputError(
+                "These edges have relations, and the model was trained without. Pass --relation-column none."
+            )
+        return replace(edges, relations=None, relation_names=())
+    if edges.relations is None:
+        if len(known) > 1:
+            raise InputError("The model's edges have relations, and these have none. Name a --relation-column.")
+        return replace(edges, relations=big_array((edges.edge_count,), np.int32), relation_names=known)
+    ids = {name: relation for relation, name in enumerate(dict.fromkeys(known + edges.relation_names))}
+    numbers = np.array([ids[name] for name in edges.relation_names], np.int32)
+    relations = _through(numbers, edges.relations)
+    edges = replace(edges, relations=relations, relation_names=tuple(ids))
+    if len(ids) == len(known) or not (learns_relations(model) or model.options.get("relations")):
+        return edges
+    usable = edges_where(replace(edges, relation_names=known), lambda part: relations[part] < len(known))
+    name = str(edges.relation_names[len(known)])
+    advice = f"such as {name!r}.{suggest(name, map(str, known))} `nbgraph train --init` learns new relations."
+    if not usable.edge_count:
+        raise InputError(f"Every edge has a relation that the model has not seen, {advice}")
+    log.warning("Left out %s edges of unseen relations, %s", f"{edges.edge_count - usable.edge_count:,}", advice)
+    return usable
+
+
+def _with_types(model: Embedding, edges: Graph) -> Graph:
+    """The model's types. Unless the edges name those themselves, an end has the type that such ends had in training."""
+    names, theirs = model.nodes.type_names, edges.nodes
+    if not names:
+        if theirs.type_ids is not None:
+            raise InputError("These nodes have types, and the model's have none. Read them with --no-bipartite.")
+        return edges
+    if theirs.type_ids is not None and set(theirs.type_names) <= set(names):
+        numbers = np.array([names.index(name) for name in theirs.type_names], np.int32)
+        return replace(edges, nodes=Nodes(theirs.names, numbers[theirs.type_ids], names))
+    joined, known = joined_types(model), len(model.graph.relation_names)
+    relations = [each if each < known else ANY_RELATION for each in range(len(edges.relation_names))]
+    pairs = [np.argwhere(joined[relation]) for relation in relations or [ANY_RELATION]]
+    if any(len(each) != 1 for each in pairs) or (theirs.type_ids is not None and set(theirs.type_names) & set(names)):
+        raise InputError(
+            f"The model's nodes have the types {', '.join(names)}, and these edges do not tell which their nodes have. "
+            "Give them in the form of the training edges."
+        )
+    if theirs.type_ids is not None:  # two of its types may be one of the model's
+        spelt = theirs.names.tolist()
+        row_of = {name: row for row, name in enumerate(dict.fromkeys(spelt))}
+        rows = np.array([row_of[name] for name in spelt], np.int32)
+        edges = _renumbered(replace(edges, nodes=Nodes(Names.from_strings(row_of))), rows)
+    return split_by_type(edges, names, np.concatenate(pairs))
+
+
+def _new_features(model: Embedding, added: Nodes) -> list[Nodes]:
+    found = []
+    for type_name, separator in separators_of(model.options.get("entities", {})).items():
+        bags, of_features = added.names.take(added.rows_of_type(type_name)).tolist(), feature_type(type_name)
+        features = list(dict.fromkeys(feature for bag in bags for feature in features_in(bag, separator)))
+        absent = (model.nodes.find(features, of_features) == UNKNOWN) & (added.find(features, of_features) == UNKNOWN)
+        names = Names.from_strings(features).take(np.flatnonzero(absent))
+        found.append(Nodes(names, np.full(len(names), added.type_id(of_features), np.int32), added.type_names))
+    return found
+
+
+def _joined(groups: Sequence[Nodes]) -> Nodes:
+    data = big_array((sum(len(each.names.data) for each in groups),), np.uint8)
+    offsets, row = big_array((sum(map(len, groups)) + 1,), np.int64), 0
+    for each in groups:
+        np.add(each.names.offsets, int(offsets[row]), out=offsets[row : row + len(each) + 1])
+        data[offsets[row] : offsets[row + len(each)]] = each.names.data
+        row += len(each)
+    type_ids = [each.type_ids for each in groups if each.type_ids is not None]
+    return Nodes(Names(data, offsets), np.concatenate(type_ids) if type_ids else None, groups[0].type_names)
+
+
+def _renumbered(edges: Graph, rows: np.ndarray) -> Graph:
+    return replace(edges, sources=_through(rows, edges.sources), targets=_through(rows, edges.targets))
+
+
+def _through(table: np.ndarray, ids: np.ndarray) -> np.ndarray:
+    mapped = big_array(ids.shape, np.int32)
+    for part in paced(ids):
+        mapped[part] = gather(table, ids[part])
+    return mapped
+
+
+def _without_held(old: Graph, edges: Graph) -> Graph:
+    """The edges between known nodes are looked up in turns, each as many as the memory holds."""
+    is_new = big_array((edges.edge_count,), bool)
+    for part in paced(is_new, int(min(edges.edge_count, max(allowed() / _BYTES_A_LOOKUP, 1 << 16)))):
+        is_new[part] = np.maximum(edges.sources[part], edges.targets[part]) >= old.node_count
+        doubtful = np.flatnonzero(~is_new[part])
+        if len(doubtful):
+            is_new[part][doubtful] = ~_are_held(old, *(column[doubtful] for column in _identities(edges, part)))
+    return edges_where(edges, is_new.__getitem__)
+
+
+def _identities(graph: Graph, part: slice) -> tuple[np.ndarray, np.ndarray]:
+    """Each edge's two ends as one number, and its relation."""
+    sources, targets = graph.sources[part], graph.targets[part]
+    if not graph.directed:
+        sources, targets = np.minimum(sources, targets), np.maximum(sources, targets)
+    relations = np.zeros(len(sources), np.int32) if graph.relations is None else graph.relations[part]
+    return sources.astype(np.int64) << 32 | targets, relations
+
+
+def _are_held(old: Graph, pairs: np.ndarray, relations: np.ndarray) -> np.ndarray:
+    pairs, ranks = np.unique(pairs, return_inverse=True)
+    keys, positions = np.unique(ranks.astype(np.int64) << 32 | relations, return_inverse=True)
+    held = np.zeros(len(keys), bool)
+    for part in paced(old.sources):
+        its_pairs, its_relations = _identities(old, part)
+        order = np.argsort(its_pairs)  # searching in order stays in the cache
+        ranks = np.searchsorted(pairs, its_pairs[order]).clip(max=len(pairs) - 1)
+        its_keys = (ranks << 32 | its_relations[order])[pairs[ranks] == its_pairs[order]]
+        places = np.searchsorted(keys, its_keys).clip(max=len(keys) - 1)
+        held[places[keys[places] == its_keys]] = True
+    return held[positions]
+
+
+def _column(name: str, old: Graph, edges: Graph) -> Any:
+    """Edges with no weights weigh 1 beside those that have some."""
+    if getattr(old, name) is None and getattr(edges, name) is None:
+        return None
+    joined = big_array((old.edge_count + edges.edge_count,), np.float32 if name == "weights" else np.int32)
+    for graph, into in zip((old, edges), np.split(joined, [old.edge_count]), strict=True):
+        for part in paced(into):
+            into[part] = 1 if getattr(graph, name) is None else getattr(graph, name)[part]
+    return joined

@@ -1,0 +1,127 @@
+"""Giving nodes the mean of their neighbours' rows. It is NumPy, since loading a kernel would take longer."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from nbgraph.arrays import blocks, gather, paced
+from nbgraph.budget import big_array, check_resident
+from nbgraph.graph import Graph
+
+_LONGEST_RUN = 256  # arcs summed at once; a hub's are cut into such runs
+_FLOATS_AT_ONCE = 1 << 17
+_BYTES_AN_ARC = 80  # at the most, while they are sorted or summed
+_PASSES = 2  # in which nodes that all lacked a row hear from each other
+
+Fetch = Callable[[np.ndarray], np.ndarray]  # a row for each of some nodes
+Carry = Callable[[np.ndarray, np.ndarray], np.ndarray]  # what rows become on their way over arcs of these kinds
+
+
+class Arcs(NamedTuple):
+    """Some nodes' edges, whichever way they point, in order of their owners. Loops are left out."""
+
+    nodes: np.ndarray  # ascending
+    owners: np.ndarray  # positions in `nodes`
+    neighbors: np.ndarray
+    weights: np.ndarray
+    kinds: np.ndarray  # twice the relation, plus 1 if the owner is the source
+
+
+def arcs_of(graph: Graph, nodes: np.ndarray) -> Arcs:
+    chosen = np.zeros(graph.node_count, bool)
+    chosen[nodes] = True
+    found, count = [], 0
+    for part in paced(graph.sources):
+        ends = graph.targets[part], graph.sources[part]
+        for side in range(2):
+            edges = np.flatnonzero(chosen[ends[side]])
+            edges = edges[ends[0][edges] != ends[1][edges]]
+            weights = np.ones(len(edges), np.float32) if graph.weights is None else graph.weights[part][edges]
+            relations = np.zeros(len(edges), np.int32) if graph.relations is None else graph.relations[part][edges]
+            found.append((ends[side][edges], ends[1 - side][edges], weights, 2 * relations + side))
+            count += len(edges)
+        check_resident({"the new nodes' edges": _BYTES_AN_ARC * count}, "Raise --memory, or add fewer nodes at once")
+    owners, *columns = map(np.concatenate, zip(*found, strict=True))
+    places = (np.cumsum(chosen, dtype=np.int32) - 1)[owners]
+    order = np.argsort(places.astype(np.min_scalar_type(len(nodes))), kind="stable")  # narrow numbers sort by radix
+    return Arcs(nodes, places[order], *(column[order] for column in columns))
+
+
+def neighbor_means(arcs: Arcs, fetch: Fetch, floats: int) -> np.ndarray:
+    """Weighted, for nodes whose neighbours all have rows."""
+    means, everything = np.zeros((len(arcs.nodes), floats), np.float32), np.arange(len(arcs.owners))
+    _add_sums(means, arcs, everything, _shares(arcs, everything), lambda some: fetch(arcs.neighbors[some]))
+    return means
+
+
+def spread(arcs: Arcs, fetch: Fetch, floats: int, carry: Carry | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """Rows for the arcs' nodes, from those of all other nodes, and whether each was reached. If not, it is zeros.
+
+    Rows go outward in waves, so that a node at any distance gets one at full strength.
+    """
+    count = len(arcs.nodes)
+    places = np.searchsorted(arcs.nodes, arcs.neighbors).clip(max=count - 1)
+    is_inner = arcs.nodes[places] == arcs.neighbors
+    outer, inner = np.flatnonzero(~is_inner), np.flatnonzero(is_inner)
+    first, rows = (big_array((count, floats), np.float32) for _ in range(2))
+
+    def carried(values: np.ndarray, some: np.ndarray) -> np.ndarray:
+        return carry(values, arcs.kinds[some]) if carry else values
+
+    def from_inside(some: np.ndarray) -> np.ndarray:
+        return carried(gather(rows, places[some]), some)
+
+    _add_sums(first, arcs, outer, _shares(arcs, outer), lambda some: carried(fetch(arcs.neighbors[some]), some))
+    for part in paced(rows):
+        rows[part] = first[part]
+    reached = np.bincount(arcs.owners[outer], minlength=count) > 0
+    offsets, wave = np.searchsorted(arcs.owners[inner], np.arange(count + 1)), np.flatnonzero(reached)
+    while len(wave):
+        wave = places[inner[_runs(offsets, wave)]]
+        wave = np.unique(wave[~reached[wave]])
+        back = inner[_runs(offsets, wave)]
+        back = back[reached[places[back]]]
+        _add_sums(rows, arcs, back, _shares(arcs, back), from_inside)
+        reached[wave] = True
+
+    shares = _shares(arcs, np.arange(len(places)))
+    outside = np.bincount(arcs.owners[outer], shares[outer], count).astype(np.float32)[:, None]
+    for _ in range(_PASSES if len(inner) else 0):
+        mixed = big_array((count, floats), np.float32)
+        for part in paced(mixed):
+            mixed[part] = first[part] * outside[part]
+        _add_sums(mixed, arcs, inner, shares[inner], from_inside)
+        rows = mixed
+    return rows, reached
+
+
+def _runs(offsets: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    sizes = offsets[chosen + 1] - offsets[chosen]
+    return np.repeat(offsets[chosen + 1] - np.cumsum(sizes), sizes) + np.arange(sizes.sum())
+
+
+def _shares(arcs: Arcs, chosen: np.ndarray) -> np.ndarray:
+    """Of each chosen arc, in the weight of its owner's chosen arcs."""
+    owners, weights = arcs.owners[chosen], arcs.weights[chosen]
+    ranks = np.cumsum(np.diff(owners, prepend=owners[:1]) != 0)
+    return (weights / np.bincount(ranks, weights)[ranks]).astype(np.float32)
+
+
+def _add_sums(into: np.ndarray, arcs: Arcs, chosen: np.ndarray, shares: np.ndarray, values: Fetch) -> None:
+    """Runs of equal length are summed together, as a stack of matrix products."""
+    owners = arcs.owners[chosen]
+    is_start = np.diff(owners, prepend=-1) != 0
+    firsts = np.flatnonzero(is_start)
+    is_start |= (np.arange(len(owners)) - firsts[np.cumsum(is_start) - 1]) % _LONGEST_RUN == 0
+    starts = np.flatnonzero(is_start)
+    sizes = np.diff(starts, append=len(owners))
+    for size in np.flatnonzero(np.bincount(sizes)).tolist():
+        alike = starts[sizes == size]
+        for part in blocks(alike, _FLOATS_AT_ONCE // (size * into.shape[1])):
+            runs = alike[part, None] + np.arange(size)
+            sums = (shares[runs][:, None] @ values(chosen[runs.ravel()]).reshape(*runs.shape, -1))[:, 0]
+            if size < _LONGEST_RUN:
+                into[owners[alike[part]]] += sums
+            else:
+                np.add.at(into, owners[alike[part]], sums)  # a hub has several
