@@ -7,7 +7,7 @@ import numpy as np
 
 from nbgraph.cpu.jit import helper, kernel
 from nbgraph.cpu.random import bits, shuffled
-from nbgraph.cpu.simd import address_of, prefetch
+from nbgraph.cpu.simd import address_of, prefetch_to_read
 
 # The columns of a group: edges that may share negatives. Those for an end come as source, then target.
 FIRST_EDGE, EDGES, FIRST_CHUNK, TYPE, FIRST_ROW, ROWS = 0, 1, 2, 3, 5, 7
@@ -46,7 +46,7 @@ def deal(plan: Plan, turn: int, key: int, chunk: Chunk) -> tuple[int, int]:
     order_key, flip_key = bits(key, 2 + group), bits(key, 1)
     for place in range(count):
         chunk.edges[place] = plan.groups[group, FIRST_EDGE] + shuffled(first + place, edges, order_key)
-        prefetch(address_of(plan.ends) + chunk.edges[place] * plan.ends.strides[0])
+        prefetch_to_read(address_of(plan.ends) + chunk.edges[place] * plan.ends.strides[0])
     for place in range(count):
         edge = chunk.edges[place]
         flip = bits(flip_key, edge) & 1 if either_way else 0

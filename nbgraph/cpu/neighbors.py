@@ -8,7 +8,7 @@ from nbgraph.cpu.adjacency import Adjacency
 from nbgraph.cpu.jit import helper, int64, kernel
 from nbgraph.cpu.memory import zeros
 from nbgraph.cpu.random import below, bits, draw, uniform
-from nbgraph.cpu.simd import address_of, prefetch
+from nbgraph.cpu.simd import address_of, prefetch_to_read
 
 ALL = 2**31 - 1  # a fan-out that no degree exceeds
 SEARCH_SPEED = 16  # comparisons with earlier draws that cost as much as a draw
@@ -180,7 +180,7 @@ def _number(
         nodes[place], places[targets[place]] = targets[place], place + 1
     for at in range(len(arcs)):
         if at + _AHEAD < len(arcs):
-            prefetch(address_of(sources) + 4 * arcs[at + _AHEAD])
+            prefetch_to_read(address_of(sources) + 4 * arcs[at + _AHEAD])
         neighbors[at] = sources[np.uint64(arcs[at])]
     for at in range(len(arcs)):
         node = np.uint32(neighbors[at])

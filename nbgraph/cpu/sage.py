@@ -26,7 +26,7 @@ from nbgraph.cpu.simd import (
     total,
     where_positive,
 )
-from nbgraph.cpu.vector_math import add_scaled, clear, copy_scaled, exp_negative, prefetch_row
+from nbgraph.cpu.vector_math import add_scaled, clear, copy_scaled, exp_negative, prefetch_row_to_read
 from nbgraph.features import Sparse
 
 DROP_STEPS = 256  # a number is dropped by one byte of a draw
@@ -55,7 +55,7 @@ def take_dense(features: np.ndarray, nodes: np.ndarray, dropped: int, key: int, 
     width = features.shape[1]
     for place in range(len(nodes)):
         if place + 2 < len(nodes):
-            prefetch_row(row_address(features, nodes[place + 2]), 4 * width)
+            prefetch_row_to_read(row_address(features, nodes[place + 2]), 4 * width)
         source, into, own_key = row_address(features, nodes[place]), row_address(out, place), bits(key, place)
         if not dropped:
             copy_scaled(into, source, 1, 4 * width)

@@ -264,17 +264,22 @@ def address_of(typing: Any, array: Any) -> Any:
     return types.int64(array), emit
 
 
-@intrinsic
-def prefetch(typing: Any, address: Any) -> Any:
-    """Start fetching a cache line that is about to be written. Any address is harmless."""
+def _prefetching(to_write: bool) -> Any:
+    @intrinsic
+    def start_fetching(typing: Any, address: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            pointer = builder.inttoptr(values[0], cgutils.voidptr_t)
+            kind = ir.FunctionType(ir.VoidType(), [pointer.type, _INT, _INT, _INT])
+            function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+            builder.call(function, [pointer, _INT(int(to_write)), _INT(3), _INT(1)])
 
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        pointer = builder.inttoptr(values[0], cgutils.voidptr_t)
-        kind = ir.FunctionType(ir.VoidType(), [pointer.type, _INT, _INT, _INT])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [pointer, _INT(1), _INT(3), _INT(1)])
+        return types.void(types.int64), emit
 
-    return types.void(types.int64), emit
+    return start_fetching
+
+
+# Any address is harmless. The first takes the cache line from other cores, so it is only for one that will be written.
+prefetch, prefetch_to_read = _prefetching(True), _prefetching(False)
 
 
 @intrinsic

@@ -16,7 +16,7 @@ from nbgraph.cpu.jit import float32, helper, kernel
 from nbgraph.cpu.memory import zeros
 from nbgraph.cpu.optimizers import row_address
 from nbgraph.cpu.simd import LANES, LINE, LINE_BYTES, fma, load, splat, store
-from nbgraph.cpu.vector_math import add_scaled, dot, prefetch_row
+from nbgraph.cpu.vector_math import add_scaled, dot, prefetch_row_to_read
 from nbgraph.features import Sparse
 
 _AHEAD = 16  # entries
@@ -116,7 +116,7 @@ def _summing(lanes: int) -> Any:
         sums = load(own, lanes) * share if share else splat(0, lanes)
         for entry in range(matrix.offsets[row], matrix.offsets[row + 1]):
             if entry + _AHEAD < len(matrix.columns):
-                prefetch_row(dense + stride * matrix.columns[np.uint64(entry + _AHEAD)], 4 * lanes)
+                prefetch_row_to_read(dense + stride * matrix.columns[np.uint64(entry + _AHEAD)], 4 * lanes)
             source = dense + stride * matrix.columns[np.uint64(entry)]
             sums = fma(load(source, lanes), _value(matrix, entry) * float32(factor), sums)
         return sums

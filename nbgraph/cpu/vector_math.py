@@ -13,6 +13,7 @@ from nbgraph.cpu.simd import (
     magnitude,
     nearest_whole,
     prefetch,
+    prefetch_to_read,
     splat,
     store,
     total,
@@ -72,3 +73,9 @@ def clear(target: int, size: int) -> None:
 def prefetch_row(row: int, size: int) -> None:
     for at in range(0, size, LINE_BYTES):
         prefetch(row + at)
+
+
+@helper
+def prefetch_row_to_read(row: int, size: int) -> None:
+    for at in range(0, size, LINE_BYTES):
+        prefetch_to_read(row + at)

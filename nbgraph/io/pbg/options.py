@@ -146,7 +146,7 @@ def _refusals(config: Config, overrides: Mapping[str, Any]) -> Iterator[OptionEr
         if getattr(config, name):
             yield _refusal(name, "it always corrupts both ends of an edge. Remove the setting")
     if config.init_path is not None:
-        yield _refusal("init_path", "it starts from a checkpoint only through --init. Remove the setting, and pass that")
+        yield _refusal("init_path", "it takes a starting point as a flag. Remove the setting, and pass --init")
     if config.regularization_coef and config.regularizer != "N3" and "n3" not in overrides:
         yield _refusal(f"regularizer={config.regularizer!r}", "it has only N3")
     if len({relation.all_negs for relation in config.relations}) > 1 and "negatives" not in overrides:
