@@ -62,6 +62,7 @@ def main() -> None:
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
     parser.add_argument("--presets", nargs="*", choices=PRESETS, default=PRESETS)
     parser.add_argument("--sizes", nargs="*", type=int, default=[10**5, 10**6, 10**7], help="nodes, for nbgraph alone")
+    parser.add_argument("--relation-column", help="of graphs that have one; relations are then ignored")
     parser.add_argument("--device", default="cpu", help="nbgraph's")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--repeats", type=int, default=3)
@@ -82,7 +83,7 @@ def run_all(given: argparse.Namespace, scratch: Path) -> Iterator[Lap]:
     ours = ["-o", scratch / "model", "--force", "--device", given.device, "--threads", given.threads]
     measured(nbgraph_command("train", "--demo", *ours, "--preset", "fast"))  # compiles
     for source in given.graphs or [None] * bool(given.peers or given.presets):
-        course = lay_out(source, scratch / "edges.tsv")
+        course = lay_out(source, scratch / "edges.tsv", given.relation_column)
         for _ in range(given.repeats):
             for preset in given.presets:
                 lap = run_ours(course.name, course.edges, preset, ours)
@@ -96,13 +97,15 @@ def run_all(given: argparse.Namespace, scratch: Path) -> Iterator[Lap]:
         yield run_ours(f"{nodes:,} nodes, {5 * nodes:,} edges", scratch / "edges.tsv", "fast", ours)
 
 
-def lay_out(source: Path | None, edges: Path) -> Course:
+def lay_out(source: Path | None, edges: Path, relation_column: str | None) -> Course:
     labels = held = None
     if source is None:
         graph = nbgraph.Graph.from_edges(*planted_edges(10_000, 60_000, 20, outside=0.6, seed=0))
         labels = np.arange(10_000), np.arange(10_000)[:, None] % 20 == np.arange(20)
     else:
-        graph = nbgraph.read_graph(source / "edges.tsv.gz" if source.is_dir() else source, method="deepwalk")
+        graph = nbgraph.read_graph(
+            source / "edges.tsv.gz" if source.is_dir() else source, relation_column=relation_column
+        )
         if (source / "labels.tsv.gz").exists():
             read = read_labels(source / "labels.tsv.gz", graph.nodes, None)
             order = np.argsort(graph.nodes.names.take(read.rows).tolist(), kind="stable")  # as `nbgraph eval` does

@@ -68,9 +68,9 @@ def plain_config_of(job: dict[str, Any], folder: Path) -> dict[str, Any]:
         "checkpoint_path": str(folder / "model"),
         "entities": {"all": {"num_partitions": 1}},
         "relations": [{"name": "all", "lhs": "all", "rhs": "all", "operator": "none"}],
-        **{"dimension": 128, "global_emb": False, "comparator": "dot", "loss_fn": "softmax", "lr": 0.1},
+        **{"dimension": 128, "global_emb": False, "comparator": "dot", "loss_fn": "softmax", "lr": 0.02},
         **{"num_epochs": max(3, min(30, 3_000_000 // len(triples))), "workers": job["threads"]},
-        **{"eval_fraction": 0, "hogwild_delay": 0, **job.get("settings", {})},
+        **{"eval_fraction": 0, "hogwild_delay": 0},
     }
 
 

@@ -10,7 +10,7 @@ from nbgraph.options.training import WALK_METHODS
 PARTITIONS_A_TRAINER = 4  # two in use, one arriving and one leaving
 
 _WALK_RATES = {"sgd": 0.015, "sgd-mean": 0.05, "adagrad": 0.1, "adam": 0.01}
-_FAST_STEPS, _MOST_FAST_WALKS = 1e6, 10  # a small graph can afford more than one walk from each node
+_FAST_STEPS, _MOST_FAST_WALKS = 6e5, 10  # a small graph can afford more than one walk from each node
 
 _EDGE_MODELS = {
     "dot": ("none", "dot"),
