@@ -7,7 +7,7 @@ from statistics import median
 from typing import Any, NamedTuple
 
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullFormatter, ScalarFormatter
+from matplotlib.ticker import LogLocator, NullFormatter
 
 OURS, THEIRS = "#2b6cb8", "#777777"
 
@@ -75,14 +75,18 @@ def _draw(raced: dict[str, dict[str, list[Lap]]], path: Path) -> None:
     """Of the graph on which most tools ran."""
     graph, tools = max(raced.items(), key=lambda each: len(each[1]))
     axes = (figure := Figure((7.5, 4), layout="constrained")).subplots()
-    for tool, runs in tools.items():
+    places = [(median(lap.seconds for lap in runs), median(lap.quality for lap in runs)) for runs in tools.values()]
+    height = max(y for _, y in places) - min(y for _, y in places)
+    for (tool, runs), (x, y) in zip(tools.items(), places, strict=True):
         seconds, qualities = [lap.seconds for lap in runs], [lap.quality for lap in runs]
-        x, y, colour = median(seconds), median(qualities), OURS if tool.startswith("nbgraph") else THEIRS
+        colour = OURS if tool.startswith("nbgraph") else THEIRS
         spreads = [[x - min(seconds)], [max(seconds) - x]], [[y - min(qualities)], [max(qualities) - y]]
         axes.errorbar(x, y, xerr=spreads[0], yerr=spreads[1], fmt="o", color=colour)
-        axes.annotate(tool, (x, y), (0, 7), textcoords="offset points", color=colour, ha="center", fontsize=9)
+        crowded = any(1.2 * x < other_x < 2 * x and abs(other_y - y) < height / 20 for other_x, other_y in places)
+        end, gap, side = (min(seconds), -6, "right") if crowded else (max(seconds), 6, "left")
+        axes.annotate(tool, (end, y), (gap, 0), textcoords="offset points", color=colour, ha=side, va="center", size=9)
     axes.set(xscale="log", xlabel="seconds from edge list to vectors", ylabel=f"{runs[0].metric} on {graph}")
-    axes.xaxis.set(major_formatter=ScalarFormatter(), minor_formatter=NullFormatter())
+    axes.xaxis.set(major_locator=LogLocator(subs=(1, 3)), major_formatter="{x:g}", minor_formatter=NullFormatter())
     axes.margins(0.12)
     axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(path, dpi=110)

@@ -32,12 +32,19 @@ struct Entry {
     int relation_row, either, applied;  // the relation's operator, and what of it falls on this entry
     float4* input;  // or null if it is not kept
 
-    INLINE Entry(int64 index, const Parameters& parameters, const Settings& settings, const Wave& wave, const Sheets& sheets)
-        : sheet(index / sheets.entries), chunk(sheet / 2), index(index), group(wave.groups.row(chunk)), side(sheet % 2) {
+    INLINE Entry(
+        int64 index, const Parameters& parameters, const Settings& settings, const Wave& wave, const Sheets& sheets
+    )
+        : sheet(index / sheets.entries),
+          chunk(sheet / 2),
+          index(index),
+          group(wave.groups.row(chunk)),
+          side(sheet % 2) {
         const int number = int(index - sheet * sheets.entries);
         band = min(number / sheets.band, int(DRAWN)), place = number - band * sheets.band;
         end = band >= ANSWERS ? side : 1 - side;
-        const int relation = wave.ends.row(chunk)[2 * sheets.band + (band == DRAWN || place >= group[EDGES] ? 0 : place)];
+        const int relation =
+            wave.ends.row(chunk)[2 * sheets.band + (band == DRAWN || place >= group[EDGES] ? 0 : place)];
         relation_row = settings.reciprocal ? 2 * relation + 1 - side : relation;
         either = int(parameters.operators[relation]);
         applied = (band == QUERIES) == (settings.reciprocal || side == 0) ? either : NONE;
@@ -80,7 +87,9 @@ INLINE void prepare(const Settings& settings, float4* vector, float4* terms, int
     if (lane() == 0) *terms = make_float4(square, bias, 0, 0);
 }
 
-INLINE void prepare_backward(const Settings& settings, const float4* vector, const float* terms, float4* push, int count) {
+INLINE void prepare_backward(
+    const Settings& settings, const float4* vector, const float* terms, float4* push, int count
+) {
     if (settings.comparator == COS) {
         const float along = warp_dot(push, vector, count);
         EACH_LANE(q, count) push[q] = (push[q] - vector[q] * along) * rsqrtf(terms[SQUARE]);
@@ -107,7 +116,8 @@ extern "C" __global__ void enter(
             float4 sum = quads(table.values, bag[0])[q];
             for (int member = 1; member < bag.size; member++) sum += quads(table.values, bag[member])[q];
             if (bag.size > 1) sum = sum * (1.f / bag.size);
-            if (parameters.shifts.values.length) sum += quads(parameters.shifts.values, entry.group[TYPE + entry.end])[q];
+            if (parameters.shifts.values.length)
+                sum += quads(parameters.shifts.values, entry.group[TYPE + entry.end])[q];
             gathered[q] = sum;
         }
         if (entry.input) {
@@ -126,9 +136,11 @@ INLINE void push_pairs(const Entry& entry, const Settings& settings, const Sheet
     const int64 band = int64(sheets.band) * count;
     EACH_LANE(q, count) {
         if (entry.band == QUERIES) {
-            push[q] += queries[OWN_NODES * band + q] * factors[OWN_NODES] + queries[ANSWERS * band + q] * factors[ANSWERS];
+            push[q] +=
+                queries[OWN_NODES * band + q] * factors[OWN_NODES] + queries[ANSWERS * band + q] * factors[ANSWERS];
         } else {
-            push[q] = (entry.band == ANSWERS && settings.from_batch ? push[q] : splat(0)) + queries[q] * factors[entry.band];
+            push[q] =
+                (entry.band == ANSWERS && settings.from_batch ? push[q] : splat(0)) + queries[q] * factors[entry.band];
         }
     }
 }
@@ -147,7 +159,8 @@ INLINE void push_through(
         const float4 x = entry.input[q];
         float4 for_x = operate_backward(entry.applied, relation, x, push, to_relation, q, floats, count);
         if (n3 > 0) for_x += penalize_cubes(entry.either, x, n3, penalty);
-        if (n3 > 0 && weighs_relation) add_atomically(to_relation + q, penalize_cubes(entry.either, relation[q], n3, penalty));
+        if (n3 > 0 && weighs_relation)
+            add_atomically(to_relation + q, penalize_cubes(entry.either, relation[q], n3, penalty));
         entry.input[q] = for_x;
     }
 }
@@ -161,7 +174,8 @@ extern "C" __global__ void push_back(Parameters parameters, Settings settings, W
         const Entry entry(index, parameters, settings, wave, sheets);
         float4* push = quads(sheets.pushes, index);
         if (entry.band != DRAWN) push_pairs(entry, settings, sheets, push, count);
-        if (has_terms(settings)) prepare_backward(settings, quads(sheets.vectors, index), sheets.terms.row(index), push, count);
+        if (has_terms(settings))
+            prepare_backward(settings, quads(sheets.vectors, index), sheets.terms.row(index), push, count);
         if (entry.input) {
             const bool is_end = entry.band == QUERIES || entry.band == ANSWERS;
             const float n3 = is_end ? settings.n3 * wave.weights.row(entry.chunk)[entry.place] : 0;
@@ -169,7 +183,8 @@ extern "C" __global__ void push_back(Parameters parameters, Settings settings, W
             push = entry.input;
         }
         if (parameters.shifts.values.length) {
-            float4* to = sum_for(sums.shifts, int(entry.group[TYPE + entry.end]), entry.place == 0 && entry.band % 2 == 0);
+            float4* to =
+                sum_for(sums.shifts, int(entry.group[TYPE + entry.end]), entry.place == 0 && entry.band % 2 == 0);
             EACH_LANE(q, count) add_atomically(to + q, push[q]);
         }
         const Bag bag(entities, sheets.ids[index]);

@@ -18,7 +18,8 @@ INLINE void operate(int kind, const float4* relation, const float4* x, float4* o
             float parts[4] = {};
 #pragma unroll
             for (int i = 0; i < 4; i++) {
-                if (first + i < floats) EACH_LANE(q, count) parts[i] += dot(relation[(1ll + first + i) * count + q], x[q]);
+                if (first + i < floats)
+                    EACH_LANE(q, count) parts[i] += dot(relation[(1ll + first + i) * count + q], x[q]);
             }
             const float sum = warp_sums(parts);
             if (lane() % 8 == 0) reinterpret_cast<float*>(out)[first + lane() / 8] = sum;

@@ -19,10 +19,6 @@ class Sums(NamedTuple):
     direct: bool
 
 
-def sums_bytes(rows: Rows, most_rows: int) -> int:
-    return min(len(rows.values), 2 * most_rows) * (4 * padded(rows.floats) + 8)
-
-
 class Steps:
     def __init__(self, context: Context) -> None:
         self._context = context

@@ -32,7 +32,9 @@ extern "C" __global__ void pour_pairs(
             if (other == place) continue;
             const uint64 at = atomicAdd(from_here + partition_of(deal, walk[other]), 1ull);
             if (pairs.length) {
-                *reinterpret_cast<int2*>(pairs.row(at)) = {walk[place] / deal.partitions, walk[other] / deal.partitions};
+                *reinterpret_cast<int2*>(pairs.row(at)) = {
+                    walk[place] / deal.partitions, walk[other] / deal.partitions
+                };
             }
         }
     }

@@ -20,7 +20,9 @@ INLINE int scanned_step(const Adjacency& graph, const Bias& bias, int previous, 
     double total = 0;
     for (int64 arc = graph.offsets[here]; arc < graph.offsets[here + 1ll]; arc++) {
         const int candidate = graph.neighbors[arc];
-        const double factor = candidate == previous ? bias.back : find_arc(graph, previous, candidate) >= 0 ? 1 : bias.away;
+        const double factor = candidate == previous                       ? bias.back
+                              : find_arc(graph, previous, candidate) >= 0 ? 1
+                                                                          : bias.away;
         const double weight = factor * weight_of(graph, arc);
         total += weight;
         if (uniform(bits(key, arc)) * total < weight) chosen = candidate;

@@ -43,7 +43,7 @@ def defaults_for(given: Mapping[str, Any], nodes: int, edges: int) -> dict[str, 
         lr, fast_walks = _WALK_RATES[given.get("optimizer", "sgd")], round(_FAST_STEPS / 80 / nodes)
         presets: dict[str, dict[str, Any]] = {
             "fast": {"walks": max(1, min(fast_walks, _MOST_FAST_WALKS)), "refine": 8},
-            "best": {"walks": 40, "window": 20, "lr": round(lr / 3, 6), "refine": 32},
+            "best": {"walks": 40, "window": 20, "lr": round(lr / 3, 6), "refine": max(5, min(edges // nodes, 32))},
         }
         return {
             "dim": 128,
