@@ -1,5 +1,6 @@
 import itertools
 from collections import defaultdict
+from typing import NamedTuple
 
 import numba
 import numpy as np
@@ -9,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import expit
 
+from nbgraph.cpu.device import Cpu
 from nbgraph.cpu.optimizers import OPTIMIZERS, new_rows
 from nbgraph.cpu.random import alias_tables, subkey
 from nbgraph.cpu.simd import address_of, load, store
@@ -34,8 +36,15 @@ settings = st.builds(
 )
 
 
-def batches(walks, noise, settings):
-    """Each batch as a list of windows: the centre, its (context, weight) pairs, and their negatives."""
+class Step(NamedTuple):
+    team: int
+    centre: int
+    contexts: list  # of (node, weight, place in the batch)
+    negatives: list
+    stands_for: float = 0  # so many contexts, in the negatives' weight
+
+
+def batches(walks, noise, settings, team_size=4):
     length = walks.shape[1]
     for first in range(0, len(walks), settings.batch_size):
         batch = walks[first : first + settings.batch_size]
@@ -51,23 +60,23 @@ def batches(walks, noise, settings):
         windows = []
         for walk, place in np.argwhere(batch != STOPPED).tolist():
             step = walk * length + place
-            random = twins.bits(twins.bits(KEY, 1), (first + walk) * length + place)
+            random = twins.bits(twins.bits(KEY, 1), first * length + step - step % team_size)
             reach = 1 + twins.below(random, settings.window) if settings.shrink_window else settings.window
             contexts = [
-                (node, 1 - settings.fade * (abs(other - place) - 1))
+                (node, 1 - settings.fade * (abs(other - place) - 1), walk * length + other)
                 for other, node in enumerate(batch[walk])
                 if node != STOPPED and 0 < abs(other - place) <= reach and (settings.look_back or other > place)
             ]
-            negatives = [negative(step * settings.negatives // 2 + i) for i in range(settings.negatives)]
-            windows += [(batch[walk, place], contexts, negatives)] if contexts else []
+            negatives = [negative(step // team_size * settings.negatives + i) for i in range(settings.negatives)]
+            windows += [Step(step // team_size, batch[walk, place], contexts, negatives)] if contexts else []
         yield windows
 
 
 def textbook_loss(vertex, context, windows, settings):
     """Pair by pair, each with its own terms for the negatives."""
     loss = 0
-    for centre, contexts, negatives in windows:
-        for other, weight in contexts:
+    for _, centre, contexts, negatives, _ in windows:
+        for other, weight, _ in contexts:
             pair = np.logaddexp(0, -vertex[centre] @ context[other])
             pair += settings.negative_weight * np.logaddexp(0, context[negatives] @ vertex[centre]).sum()
             loss += weight * (pair + settings.laplacian / 2 * np.sum((vertex[centre] - context[other]) ** 2))
@@ -75,30 +84,38 @@ def textbook_loss(vertex, context, windows, settings):
 
 
 def twin(vertex, context, all_batches, settings, optimizer, rate):
-    """Plain SGD changes the rows as it goes; the others sum a batch's pushes first."""
+    """Plain SGD changes the rows a team at a time; the others sum a batch's pushes first."""
     steppers = twins.Optimizer(optimizer, vertex), twins.Optimizer(optimizer, context)
     for windows in all_batches:
         pushes = [np.zeros_like(vertex), np.zeros_like(context)]
         uses = [defaultdict(int), defaultdict(int)]
         (to_vertex, to_context), scale = ((vertex, context), rate) if optimizer == "sgd" else (pushes, 1)
-        for centre, contexts, negatives, *stands_for in windows:
-            held, weight = (
-                vertex[centre].copy(),
-                max([sum(w for _, w in contexts), *stands_for]) * settings.negative_weight,
-            )
-            factors = [(node, -weight * expit(held @ context[node])) for node in negatives]
-            factors += [(node, weight * expit(-held @ context[node])) for node, weight in contexts]
-            pushed = 0
-            for node, factor in factors:
-                pushed += scale * factor * context[node]
-                to_context[node] += scale * factor * held
-                uses[1][node] += 1
-            to_vertex[centre] += pushed
-            uses[0][centre] += 1
-            for node, weight in contexts:
-                pull = scale * settings.laplacian * weight * (context[node] - vertex[centre])
-                to_vertex[centre] += pull
-                to_context[node] -= pull
+        for _, (*team,) in itertools.groupby(windows, lambda step: step.team):
+            held, terms = vertex[[step.centre for step in team]], []
+            for member, step in enumerate(team):
+                against = (
+                    -max(sum(weight for _, weight, _ in step.contexts), step.stands_for) * settings.negative_weight
+                )
+                rows = [*step.contexts, *((node, against, 10**6 + at) for at, node in enumerate(step.negatives))]
+                for node, weight, order in rows:
+                    slope = expit(-np.sign(weight) * held[member] @ context[node])
+                    terms.append((order, node, member, scale * weight * slope))
+            length = np.linalg.norm([factor for *_, factor in terms])
+            damping, pushed = np.clip(0.4 / length, 1 / 4, 1) if optimizer == "sgd" else 1, np.zeros_like(held)
+            for (_, node), row_terms in itertools.groupby(sorted(terms), lambda term: term[:2]):
+                values = context[node].copy()
+                for _, _, member, factor in row_terms:
+                    pushed[member] += damping * factor * values
+                    to_context[node] += damping * factor * held[member]
+                    uses[1][node] += 1
+            for step, push in zip(team, pushed, strict=True):
+                to_vertex[step.centre] += push
+                uses[0][step.centre] += 1
+            for step in team:
+                for node, weight, _ in step.contexts:
+                    pull = scale * settings.laplacian * weight * (context[node] - vertex[step.centre])
+                    to_vertex[step.centre] += pull
+                    to_context[node] -= pull
         for stepper, push, used in zip(steppers, pushes, uses, strict=True):
             for row in used if optimizer != "sgd" else []:
                 stepper.step(row, push[row], used[row], rate)
@@ -145,6 +162,15 @@ def test_kernel_matches_its_twin(device, optimizer, settings, dim, from_batch, o
     check_against_twin(device, optimizer, settings, dim, from_batch, one_table)
 
 
+def test_a_long_step_is_damped_as_in_its_twin():
+    settings = Settings(5, False, 0.0, True, 5, 1.0, 0.0, 4)
+    for rate in (0.05, 0.2):  # the second meets the floor
+        (vertex, slow_vertex), (context, slow_context) = (random_rows(Cpu(), 20, "sgd", seed) for seed in (1, 2))
+        train(Cpu(), vertex, context, NOISE, settings, rate)
+        twin(slow_vertex, slow_context, batches(WALKS, NOISE, settings), settings, "sgd", rate)
+        np.testing.assert_allclose(twins.values(Cpu(), vertex), slow_vertex, atol=1e-3)
+
+
 @pytest.mark.parametrize(("dim", "negatives"), [(300, 5), (700, 3), (5000, 2), (20, 70)])
 def test_a_window_of_any_size(device, dim, negatives):
     check_against_twin(device, "sgd-mean", Settings(5, False, 0.0, True, negatives, 0.2, 0.0, 4), dim)
@@ -161,7 +187,7 @@ def test_a_small_step_follows_the_gradient_of_the_textbook_loss(device, laplacia
         return textbook_loss(slow_vertex, slow_context, windows, settings)
 
     assert loss == pytest.approx(expected(), rel=2e-3)
-    assert pairs == pytest.approx(sum(weight for _, contexts, _ in windows for _, weight in contexts))
+    assert pairs == pytest.approx(sum(weight for step in windows for _, weight, _ in step.contexts))
     for rows, before in [(vertex, slow_vertex), (context, slow_context)]:
         np.testing.assert_allclose(
             (before - twins.values(device, rows)) / 1e-4, twins.slopes(expected, before), rtol=0.01, atol=0.02
@@ -174,10 +200,10 @@ def check_pouring(device, settings):
     device.Pourer(layout, settings, len(WALKS)).pour(twice, [subkey(KEY, 1)] * 2, segments)
     _, parts, rows = layout.locate(np.arange(NODES))
     expected = [
-        (centre, node)
-        for batch in batches(WALKS, NOISE, settings)
-        for centre, contexts, _ in batch
-        for node, _ in contexts
+        (step.centre, node)
+        for batch in batches(WALKS, NOISE, settings, team_size=1)
+        for step in batch
+        for node, _, _ in step.contexts
     ]
     for (pairs, starts), (number, (i, j)) in itertools.product(segments, enumerate(np.ndindex(5, 5))):
         wanted = [[rows[a], rows[b]] for a, b in expected if (parts[a], parts[b]) == (i + 1, j + 1)]
@@ -190,28 +216,20 @@ def test_pairs_are_poured_into_their_buckets(device, settings):
 
 
 def check_pairs(device, optimizer, settings, from_batch=False):
-    pairs = np.random.default_rng(0).integers([3, NODES], size=(40, 2)).astype(np.int32)
+    pairs = np.random.default_rng(0).integers([3, NODES], size=(42, 2)).astype(np.int32)
     (vertex, slow_vertex), (context, slow_context) = (random_rows(device, 20, optimizer, seed) for seed in (1, 2))
-    trainer = device.PairTrainer(vertex, settings, 2.5, 15, 1)
+    trainer = device.PairTrainer(vertex, settings, 2.5, 16, 1)
 
-    def negative(slot):
-        random = twins.bits(twins.bits(KEY, 0), slot)
-        return pairs[twins.below(random, 40), 1] if from_batch else twins.draw(NOISE, random)
+    def negative(team, slot):
+        random = twins.bits(twins.bits(twins.bits(KEY, 0), team), slot)
+        return pairs[twins.below(random, 42), 1] if from_batch else twins.draw(NOISE, random)
 
-    all_batches, at = [], 0
-    for batch in np.split(pairs, [15, 30]):
-        all_batches.append([])
-        meetings, runs = (
-            at,
-            itertools.groupby(batch.tolist(), (lambda pair: pair[0]) if trainer.longest_run > 1 else id),
-        )
-        for _, (*run,) in runs:
-            contexts = [(node, 1) for _, node in run]
-            at += len(contexts)
-            meets = twins.bits(twins.bits(KEY, 1), at) % 2**53 / 2**53 < len(contexts) / 2.5
-            negatives = [negative(meetings * settings.negatives // 2 + i) for i in range(settings.negatives * meets)]
-            all_batches[-1].append((run[0][0], contexts, negatives, 2.5))
-            meetings += meets
+    all_batches = [[], [], []]
+    for at, (centre, node) in enumerate(pairs.tolist()):
+        team = at - at % 4
+        meets = twins.bits(twins.bits(KEY, 1), team) % 2**53 / 2**53 < 1 / 2.5
+        negatives = [negative(team, slot) for slot in range(settings.negatives * meets)]
+        all_batches[at // 16].append(Step(team, centre, [(node, 1, at)], negatives, 2.5))
     trainer.train(pairs, vertex, context, device.put(NOISE[:0] if from_batch else NOISE), KEY, 3e-4)
     assert trainer.take_totals()[0] > 0
     before = slow_vertex.copy(), slow_context.copy()

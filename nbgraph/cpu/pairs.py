@@ -1,26 +1,25 @@
 """Skip-gram across partitions: walks are poured into buckets of (centre, context) pairs, and a bucket is trained.
 
 A window's contexts end up in different buckets. So that negatives cost what they do in a whole window, only some
-pairs meet any, and those weigh as much as a window's.
+teams of pairs meet any, and those weigh as much as a window's.
 """
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from nbgraph.cpu.jit import float32, int64, kernel
-from nbgraph.cpu.memory import zeros
+from nbgraph.cpu.jit import helper, int64, kernel
 from nbgraph.cpu.optimizers import Rows, Sums, apply_sums, row_address
 from nbgraph.cpu.random import below, bits, draw, subkey, uniform
-from nbgraph.cpu.skipgram import window_around
+from nbgraph.cpu.simd import four, where_positive
+from nbgraph.cpu.skipgram import reach_of, window_around
 from nbgraph.cpu.totals import Totals
 from nbgraph.cpu.vector_math import prefetch_row
 from nbgraph.cpu.walks import STOPPED
-from nbgraph.cpu.window import Settings, Window, add_row, learn, new_window, sums_for_batch
+from nbgraph.cpu.window import TEAM, Settings, Window, add_centre, add_row, learn, new_window, sums_for_batch
 from nbgraph.tables import Layout
 
-_AHEAD = 6  # pairs between prefetching their rows and using them
-_MOST_CONTEXTS = 16  # in a run of pairs with one centre that is trained as one step
+_AHEAD = 2 * TEAM  # pairs between prefetching their rows and using them
 
 
 class Pourer:
@@ -59,7 +58,8 @@ def _pour(
             for place in range(length):
                 if not parts[walk, place]:
                     break
-                start, stop = window_around(place, length, settings, bits(key, walk * length + place))
+                reach = reach_of(settings, bits(key, walk * length + place))
+                start, stop = window_around(place, length, settings, reach)
                 for other in range(start, stop):
                     if other != place and parts[walk, other]:
                         counter = np.uint64((parts[walk, place] - 1) * partitions + parts[walk, other] + 1 - writing)
@@ -77,17 +77,14 @@ def _pour(
 class PairTrainer:
     """One thread's state. `contexts` is the mean number in a window, and a batch has `batch_pairs`."""
 
-    longest_run = _MOST_CONTEXTS
-
     def __init__(self, table: Rows, settings: Settings, contexts: float, batch_pairs: int, crowd: int) -> None:
         self._settings, self._contexts, self._batch_pairs, self._totals = settings, contexts, batch_pairs, Totals(1)
-        self._window = new_window(_MOST_CONTEXTS + settings.negatives, 0)
-        self._negatives = zeros(2 * settings.negatives, dtype=np.int32)
+        self._window = new_window(TEAM + settings.negatives, 2 * TEAM, table.floats)
         self._sums = sums_for_batch(table, batch_pairs, 1 + settings.negatives)
 
     def train(self, pairs: np.ndarray, vertex: Rows, context: Rows, noise: np.ndarray, key: int, rate: float) -> None:
         """`noise` is an alias table over the context's rows, or empty to draw from the pairs."""
-        state = self._settings, self._window, self._negatives, self._sums, self._contexts, self._batch_pairs
+        state = self._settings, self._window, self._sums, self._contexts, self._batch_pairs
         self._totals.add(_train(pairs, vertex, context, noise, *state, subkey(key, 0), subkey(key, 1), rate))
 
     def take_totals(self) -> list[float]:
@@ -103,7 +100,6 @@ def _train(
     noise: np.ndarray,
     settings: Settings,
     window: Window,
-    negatives: np.ndarray,
     sums: tuple[Sums, ...] | None,
     contexts: float,
     batch_pairs: int,
@@ -111,35 +107,43 @@ def _train(
     chance_key: int,
     rate: float,
 ) -> float:
-    size, each = vertex.values.strides[0], settings.negatives
-    loss = 0.0
+    size, loss = vertex.values.strides[0], 0.0
     for first in range(0, len(pairs), batch_pairs):
-        at, stop = first, first + batch_pairs if first + batch_pairs < len(pairs) else len(pairs)
-        meetings, drawn = first, first * each >> 1
-        while at < stop:
-            centre, filled = int64(pairs[at, 0]), 0
-            while at < stop and pairs[at, 0] == centre and filled < _MOST_CONTEXTS:
+        last = first + batch_pairs if first + batch_pairs < len(pairs) else len(pairs)
+        for start in range(first, last, TEAM):
+            for member in range(TEAM):
+                at = start + member if start + member < last else start
+                add_centre(window, member, vertex, int64(pairs[at, 0]), start + member < last, sums)
                 if at + _AHEAD < len(pairs):
-                    prefetch_row(row_address(vertex.values, pairs[at + _AHEAD, 0]), size)
-                    prefetch_row(row_address(context.values, pairs[at + _AHEAD, 1]), size)
-                add_row(window, filled, context, int64(pairs[at, 1]), float32(1), sums)
-                at, filled = at + 1, filled + 1
-            if uniform(bits(chance_key, at)) * contexts < filled:
-                # As in a walk, each negative serves twice. `negatives` is a ring that holds the next ones too.
-                start, meetings = meetings * each >> 1, meetings + 1
-                while drawn < (meetings * each >> 1) + each:
-                    random = bits(negative_key, drawn)
-                    node = draw(noise, 0, len(noise), random) if len(noise) else pairs[below(random, len(pairs)), 1]
-                    prefetch_row(row_address(context.values, node), size)
-                    negatives[drawn % len(negatives)], drawn = node, drawn + 1
-                weight = float32(-settings.negative_weight * (contexts if filled < contexts else filled))
-                for slot in range(each):
-                    add_row(
-                        window, filled + slot, context, int64(negatives[(start + slot) % len(negatives)]), weight, sums
-                    )
-                filled += each
-            loss += learn(window, vertex, centre, filled, settings.laplacian, sums, rate)
+                    window.upcoming[member] = row_address(vertex.values, pairs[at + _AHEAD, 0])
+                    window.upcoming[TEAM + member] = row_address(context.values, pairs[at + _AHEAD, 1])
+            filled = TEAM
+            for member in range(TEAM if start + TEAM < last else last - start):
+                alone = four(member == 0, member == 1, member == 2, member == 3)
+                add_row(window, filled, context, int64(pairs[start + member, 1]), alone, sums)
+                filled += 1
+            weight = -settings.negative_weight * (contexts if contexts > 1 else 1)
+            weights = where_positive(four(0, -1, -2, -3) + (last - start), weight, 0.0)
+            for slot in range(_meetings(settings, contexts, chance_key, start)):
+                add_row(window, filled, context, _negative(pairs, noise, negative_key, start, slot), weights, sums)
+                filled += 1
+            for slot in range(_meetings(settings, contexts, chance_key, start + _AHEAD)):
+                negative = _negative(pairs, noise, negative_key, start + _AHEAD, slot)
+                prefetch_row(row_address(context.values, negative), size)
+            loss += learn(window, filled, settings.laplacian, sums, rate)
         if sums is not None:
             apply_sums(sums[0], vertex, rate)
             apply_sums(sums[1], context, rate)
     return loss
+
+
+@helper
+def _meetings(settings: Settings, contexts: float, key: int, start: int) -> int:
+    """How many negatives the team that begins at this pair has."""
+    return settings.negatives if uniform(bits(key, start)) * contexts < 1 else 0
+
+
+@helper
+def _negative(pairs: np.ndarray, noise: np.ndarray, key: int, start: int, slot: int) -> int:
+    random = bits(bits(key, start), slot)
+    return draw(noise, 0, len(noise), random) if len(noise) else int64(pairs[below(random, len(pairs)), 1])

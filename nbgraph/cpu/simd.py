@@ -189,6 +189,19 @@ def splat(typing: Any, value: Any, lanes: Any) -> Any:
     return Vector(lanes.literal_value)(types.float32, lanes), emit
 
 
+@intrinsic
+def four(typing: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
+    """A vector of these numbers."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vector = ir.Constant(ir.VectorType(_FLOAT, 4), ir.Undefined)
+        for lane, value in enumerate(values):
+            vector = builder.insert_element(vector, value, _INT(lane))
+        return vector
+
+    return Vector(4)(*[types.float32] * 4), emit
+
+
 @intrinsic(prefer_literal=True)
 def load(typing: Any, address: Any, lanes: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:

@@ -2,9 +2,11 @@
 
 A step trains one node of a walk against the contexts in its window and against negatives that the whole window
 shares. A negative's term does not depend on the context, so it is computed once and weighted by the number of
-contexts: a window of c contexts with k negatives each costs c + k products, not c * (1 + k). Each negative then
-serves the next step too, which halves the rows fetched from memory.
+contexts: a window of c contexts with k negatives each costs c + k products, not c * (1 + k). A team of four steps in a
+row has the same negatives and the same reach, so that their windows are nearly the same rows.
 """
+
+from typing import Any
 
 import numpy as np
 
@@ -12,11 +14,12 @@ from nbgraph.cpu.jit import float32, helper, int64, kernel
 from nbgraph.cpu.memory import zeros
 from nbgraph.cpu.optimizers import Rows, Sums, apply_sums, row_address
 from nbgraph.cpu.random import below, bits, draw, subkey
+from nbgraph.cpu.simd import address_of, fma, four, load, magnitude, splat, store, total, where_positive
 from nbgraph.cpu.totals import Totals
 from nbgraph.cpu.walks import STOPPED
-from nbgraph.cpu.window import Settings, Window, add_row, learn, new_window, sums_for_batch
+from nbgraph.cpu.window import TEAM, Settings, Window, add_centre, add_row, learn, new_window, sums_for_batch
 
-_AHEAD = 3  # steps between prefetching a row and using it
+_AHEAD = 1  # teams between prefetching a row and using it
 
 
 class SkipGramTrainer:
@@ -30,10 +33,10 @@ class SkipGramTrainer:
     ) -> None:
         self._vertex, self._context, self._noise, self._settings = vertex, context, noise, settings
         self._totals = Totals(2)
-        upcoming = 2 + (settings.negatives + 1) // 2  # a centre, a context, and half of a step's negatives
-        self._window = new_window(2 * min(settings.window, length) + settings.negatives, upcoming)
+        rows, upcoming = TEAM + 2 * min(settings.window, length) + settings.negatives, 2 * TEAM + settings.negatives
+        self._window = new_window(rows, upcoming, vertex.floats)
         steps = settings.batch_size * length
-        self._negatives = zeros(((steps + _AHEAD) // 2 + 2) * settings.negatives, dtype=np.int32)
+        self._negatives = zeros(steps // TEAM + 1 + _AHEAD, settings.negatives, dtype=np.int32)
         self._sums = sums_for_batch(vertex, steps, 1 + settings.negatives)
 
     def train(self, walks: np.ndarray, key: int, rate: float) -> None:
@@ -59,35 +62,28 @@ def _train(
     reach_key: int,
     rate: float,
 ) -> tuple[float, float]:
-    count, length = walks.shape
+    length, batch_steps = walks.shape[1], settings.batch_size * walks.shape[1]
     loss = pairs = 0.0
-    for first in range(0, count, settings.batch_size):
-        last = first + settings.batch_size if first + settings.batch_size < count else count
-        _draw_negatives(walks, first, last, noise, negatives, settings.negatives, bits(negative_key, first))
-        for walk in range(first, last):
-            for place in range(length):
-                node = walks[walk, place]
-                if node == STOPPED:
-                    break
-                position = walk * length + place
-                step = position - first * length
-                _look_ahead(walks, position, vertex.values, context.values, negatives, step, settings, window.upcoming)
-                filled, weight = settings.negatives, float32(0)
-                start, stop = window_around(place, length, settings, bits(reach_key, position))
-                for other in range(start, stop):
-                    neighbor = walks[walk, other]
-                    if other != place and neighbor != STOPPED:
-                        share = float32(1 - settings.fade * (abs(other - place) - 1))
-                        add_row(window, filled, context, int64(neighbor), share, sums)
-                        weight += share
-                        filled += 1
-                if filled == settings.negatives:
-                    continue
-                for slot in range(settings.negatives):
-                    negative = negatives[np.uint64((step * settings.negatives >> 1) + slot)]
-                    add_row(window, slot, context, int64(negative), float32(-weight * settings.negative_weight), sums)
-                loss += learn(window, vertex, int64(node), filled, settings.laplacian, sums, rate)
-                pairs += weight
+    for first in range(0, walks.size, batch_steps):
+        last = first + batch_steps if first + batch_steps < walks.size else walks.size
+        _draw_negatives(walks, first, last, noise, negatives, bits(negative_key, first // length))
+        place = 0
+        for team in range((last - first + TEAM - 1) // TEAM):
+            start = first + team * TEAM
+            reach = reach_of(settings, bits(reach_key, start))
+            filled, weights, place = _add_contexts(window, walks, start, place, last, reach, context, settings, sums)
+            if total(weights) == 0:
+                continue
+            for slot in range(settings.negatives):
+                node = int64(negatives[np.uint64(team), np.uint64(slot)])
+                add_row(window, filled + slot, context, node, weights * -settings.negative_weight, sums)
+            store(address_of(window.weights), weights)
+            for member in range(TEAM):
+                is_there = window.weights[0, member] > 0
+                add_centre(window, member, vertex, _node(walks, start + member * is_there), is_there, sums)
+            _look_ahead(walks, start, vertex.values, context.values, negatives, team, settings.window, window.upcoming)
+            loss += learn(window, filled + settings.negatives, settings.laplacian, sums, rate)
+            pairs += total(weights)
         if sums is not None:
             apply_sums(sums[0], vertex, rate)
             apply_sums(sums[1], context, rate)
@@ -95,51 +91,100 @@ def _train(
 
 
 @helper
-def window_around(place: int, length: int, settings: Settings, random: int) -> tuple[int, int]:
+def _node(walks: np.ndarray, step: int) -> int:
+    return int64(walks.flat[np.uint64(step)])
+
+
+@helper
+def _add_contexts(
+    window: Window,
+    walks: np.ndarray,
+    start: int,
+    place: int,
+    last: int,
+    reach: int,
+    context: Rows,
+    settings: Settings,
+    sums: Any,
+) -> tuple[int, Any, int]:
+    """For the team that begins at this step of all the walks, which is at this place in its own. It may run on into
+    the next walk. Returns the slots now filled, each centre's total weight, and the next team's place.
+    """
+    length, lowest, highest = walks.shape[1], TEAM, 0
+    for member in range(TEAM):
+        low = high = member
+        if start + member < last and _node(walks, start + member) != STOPPED:
+            low, high = window_around(place, length, settings, reach)
+            low, high = low + member - place, high + member - place
+            lowest, highest = low if low < lowest else lowest, high
+        window.factors[0, member], window.factors[1, member] = low - 1, high
+        place = place + 1 if place + 1 < length else 0
+    before, beyond = load(row_address(window.factors, 0), TEAM), load(row_address(window.factors, 1), TEAM)
+    filled, sum_of_weights = TEAM, splat(0, TEAM)
+    for other in range(lowest, highest):
+        node = _node(walks, start + other)
+        if node != STOPPED:
+            here = splat(other, TEAM)
+            distances = magnitude(here - four(0, 1, 2, 3))
+            weights = where_positive(distances, fma(distances - 1, float32(-settings.fade), 1.0), 0.0)
+            weights = where_positive((here - before) * (beyond - here), weights, 0.0)
+            add_row(window, filled, context, node, weights, sums)
+            filled, sum_of_weights = filled + 1, sum_of_weights + weights
+    return filled, sum_of_weights, place
+
+
+@helper
+def reach_of(settings: Settings, random: int) -> int:
+    return 1 + below(random, settings.window) if settings.shrink_window else settings.window
+
+
+@helper
+def window_around(place: int, length: int, settings: Settings, reach: int) -> tuple[int, int]:
     """The places in a walk from which this one takes its contexts."""
-    reach = 1 + below(random, settings.window) if settings.shrink_window else settings.window
     start = place - reach if settings.look_back else place
     return start if start > 0 else 0, place + reach + 1 if place + reach < length else length
 
 
 @helper
 def _draw_negatives(
-    walks: np.ndarray, first: int, last: int, noise: np.ndarray, negatives: np.ndarray, each: int, key: int
+    walks: np.ndarray, first: int, last: int, noise: np.ndarray, negatives: np.ndarray, key: int
 ) -> None:
-    """For a batch. The step at place s of it uses the `each` draws from s * each // 2 on."""
-    length = walks.shape[1]
-    for walk in range(last - first):
-        stop = (walk + 1) * length
-        while walks.flat[np.uint64(first * length + stop - 1)] == STOPPED:
-            stop -= 1
-        for slot in range(walk * length * each >> 1, (stop + 1) * each >> 1):
+    """A row for each team of a batch, unless it has nobody."""
+    each = negatives.shape[1]
+    for team in range((last - first + TEAM - 1) // TEAM):
+        start = first + team * TEAM
+        stopped = STOPPED  # all ones, so it stays that only if every node is
+        for step in range(start, start + TEAM):
+            stopped &= _node(walks, step if step < last else start)
+        if stopped == STOPPED:
+            continue
+        for slot in range(team * each, (team + 1) * each):
             random = bits(key, slot)
             if len(noise):
                 node = draw(noise, 0, len(noise), random)
             else:
                 node = STOPPED
                 while node == STOPPED:
-                    node = walks.flat[first * length + below(random, (last - first) * length)]
+                    node = _node(walks, first + below(random, last - first))
                     random = bits(random, 0)
-            negatives[slot] = node
+            negatives.flat[np.uint64(slot)] = node
 
 
 @helper
 def _look_ahead(
     walks: np.ndarray,
-    position: int,
+    start: int,
     vertex: np.ndarray,
     context: np.ndarray,
     negatives: np.ndarray,
-    step: int,
-    settings: Settings,
+    team: int,
+    reach: int,
     upcoming: np.ndarray,
 ) -> None:
-    """Note the rows that are new to a step a little ahead."""
-    ahead = position + _AHEAD
-    if ahead + settings.window < walks.size:
-        upcoming[0] = row_address(vertex, walks.flat[ahead])
-        upcoming[1] = row_address(context, walks.flat[ahead + settings.window])
-    first_new = (step + _AHEAD + 1) * settings.negatives >> 1
-    for slot in range(len(upcoming) - 2):
-        upcoming[2 + slot] = row_address(context, negatives[np.uint64(first_new + slot)])
+    """Note the rows that are new to a team a little ahead."""
+    ahead = start + _AHEAD * TEAM
+    for member in range(TEAM if ahead + TEAM + reach <= walks.size else 0):
+        upcoming[member] = row_address(vertex, _node(walks, ahead + member))
+        upcoming[TEAM + member] = row_address(context, _node(walks, ahead + reach + member))
+    for slot in range(negatives.shape[1]):
+        upcoming[2 * TEAM + slot] = row_address(context, negatives[np.uint64(team + _AHEAD), np.uint64(slot)])

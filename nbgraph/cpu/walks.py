@@ -7,9 +7,10 @@ import numpy as np
 from nbgraph.cpu.adjacency import Adjacency, find_arc, weight_of
 from nbgraph.cpu.jit import helper, int64, kernel
 from nbgraph.cpu.random import alias_tables, below, bits, draw, shuffled, subkey, uniform
+from nbgraph.cpu.simd import address_of, prefetch_to_read
 
 STOPPED = -1  # fills a walk after a dead end
-_TOGETHER = 16  # walks that step in turn, so that their cache misses overlap
+_TOGETHER = 32  # walks that step in turn, so that their cache misses overlap
 
 
 class Bias(NamedTuple):
@@ -69,26 +70,39 @@ def _walk(
             walks[walk, 0] = shuffled(first + walk - turn * nodes, nodes, bits(start_key, turn))
     visited = count
     for group in range(0, count, _TOGETHER):
+        last = group + _TOGETHER if group + _TOGETHER < count else count
         for step in range(1, length):
-            for walk in range(group, group + _TOGETHER if group + _TOGETHER < count else count):
-                here = int64(walks[walk, step - 1])
-                if here == STOPPED or graph.offsets[here] == graph.offsets[here + 1]:
-                    walks[walk, step] = STOPPED
+            biased = bias is not None and step > 1
+            for walk in range(group, last):
+                here = int64(walks[np.uint64(walk), step - 1])
+                if here == STOPPED or graph.offsets[np.uint64(here)] == graph.offsets[np.uint64(here + 1)]:
+                    walks[np.uint64(walk), step] = STOPPED
                     continue
                 visited += 1
                 random = bits(step_key, (first + walk) * length + step)
-                if bias is not None and step > 1:
+                if bias is not None and biased:
                     walks[walk, step] = _biased_step(graph, steps, bias, int64(walks[walk, step - 2]), here, random)
-                else:
-                    walks[walk, step] = _step(graph, steps, here, random)
+                else:  # only chosen for now, so that the neighbour is on its way while the others choose
+                    walks[np.uint64(walk), step] = choice = _choose(graph, steps, here, random)
+                    prefetch_to_read(address_of(graph.neighbors) + 4 * (graph.offsets[np.uint64(here)] + choice))
+            for walk in range(group, group if biased else last):
+                here, choice = int64(walks[np.uint64(walk), step - 1]), int64(walks[np.uint64(walk), step])
+                if choice != STOPPED:
+                    walks[np.uint64(walk), step] = there = _neighbor(graph, here, choice)
+                    prefetch_to_read(address_of(graph.offsets) + 8 * there)
     return visited
 
 
 @helper
-def _step(graph: Adjacency, steps: np.ndarray, here: int, random: int) -> int:
-    start = graph.offsets[here]
-    degree = graph.offsets[here + 1] - start
-    return graph.neighbors[start + (draw(steps, start, degree, random) if len(steps) else below(random, degree))]
+def _choose(graph: Adjacency, steps: np.ndarray, here: int, random: int) -> int:
+    start = graph.offsets[np.uint64(here)]
+    degree = graph.offsets[np.uint64(here + 1)] - start
+    return draw(steps, start, degree, random) if len(steps) else below(random, degree)
+
+
+@helper
+def _neighbor(graph: Adjacency, here: int, choice: int) -> int:
+    return int64(graph.neighbors[np.uint64(graph.offsets[np.uint64(here)] + choice)])
 
 
 @helper
@@ -121,7 +135,7 @@ def _biased_step(graph: Adjacency, steps: np.ndarray, bias: Bias, previous: int,
             arc = find_arc(graph, here, int64(candidate))
             accepted = arc >= 0 and uniform(bits(key, 3 * trial + 3)) < weight_of(graph, arc)
         else:
-            candidate = _step(graph, steps, here, random)
+            candidate = _neighbor(graph, here, _choose(graph, steps, here, random))
             accepted = height < back + base or (find_arc(graph, previous, int64(candidate)) >= 0) == stays_close
         if accepted and candidate != previous:
             return candidate

@@ -1,30 +1,40 @@
-"""One step of skip-gram: a centre against the rows of its window. A `push` is a negated gradient."""
+"""Four steps of skip-gram at once: a team of centres against the rows of their windows.
 
+Each row is loaded and stored once for the whole team, so the arithmetic sets the pace. Weights come as a vector with a
+lane for each centre, and are 0 where a row is not in its window. A `push` is a negated gradient.
+"""
+
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from nbgraph.cpu.jit import helper
+from nbgraph.cpu.jit import helper, int64
 from nbgraph.cpu.memory import padded, zeros
 from nbgraph.cpu.optimizers import SGD, Rows, Sums, new_sums, row_address, sum_for
 from nbgraph.cpu.simd import (
     LANES,
     LINE,
     LINE_BYTES,
-    REGISTERS,
     address_of,
     fma,
+    keep_rolled,
     load,
+    load_address,
+    load_one,
     magnitude,
+    prefetch,
     splat,
     store,
     total,
     totals,
     where_positive,
 )
-from nbgraph.cpu.vector_math import prefetch_row, sigmoid_and_softplus
+from nbgraph.cpu.vector_math import copy_scaled, dot, sigmoid_and_softplus
 
-_BLOCK = LANES * REGISTERS // 4  # floats of the centre held in registers, beside as many of its push
+TEAM = 4  # steps that share their negatives and their reach
+_SLOT_BYTES = 4 * TEAM  # of weights or factors
+_LONGEST_STEP = 0.4  # as the norm of a team's factors; the default rate and window stay under it
 
 
 class Settings(NamedTuple):
@@ -39,19 +49,20 @@ class Settings(NamedTuple):
 
 
 class Window(NamedTuple):
-    """The rows that a step scores against its centre: negatives first, then contexts."""
+    """Addresses are int64. The first TEAM slots hold the centres, and the rest the rows that those are scored with."""
 
-    rows: np.ndarray  # int64 addresses
-    targets: np.ndarray  # int64: where their pushes are added, if not to the rows themselves
-    weights: np.ndarray  # float32, negative for negatives
-    factors: np.ndarray  # float32: first the scores, then the size of each push
-    upcoming: np.ndarray  # int64 addresses of rows to prefetch meanwhile
+    rows: np.ndarray  # addresses
+    targets: np.ndarray  # addresses at which their pushes are added, if not to the rows themselves
+    weights: np.ndarray  # float32, TEAM to a slot; negative for negatives
+    factors: np.ndarray  # likewise: first the scores, then the size of each push
+    upcoming: np.ndarray  # addresses of rows to prefetch meanwhile
+    nobody: np.ndarray  # a row of zeros, for a place in the team that is empty
 
 
-def new_window(most_rows: int, upcoming: int) -> Window:
-    room = padded(most_rows) + LINE
-    rows, targets, ahead = (zeros(size, dtype=np.int64) for size in (room, room, upcoming))
-    return Window(rows, targets, zeros(room), zeros(room), ahead)
+def new_window(most_rows: int, upcoming: int, floats: int) -> Window:
+    slots = TEAM + most_rows + LINE
+    rows, targets, ahead = (zeros(size, dtype=np.int64) for size in (slots, slots, upcoming))
+    return Window(rows, targets, zeros(slots, TEAM), zeros(slots, TEAM), ahead, zeros(padded(floats)))
 
 
 def sums_for_batch(table: Rows, steps: int, rows_a_step: int) -> tuple[Sums, ...] | None:
@@ -62,52 +73,82 @@ def sums_for_batch(table: Rows, steps: int, rows_a_step: int) -> tuple[Sums, ...
 
 
 @helper
-def add_row(window: Window, slot: int, context: Rows, node: int, weight: float, sums: Any) -> None:
-    window.rows[slot], window.weights[slot] = row_address(context.values, node), weight
+def add_centre(window: Window, slot: int, vertex: Rows, node: int, is_there: bool, sums: Any) -> None:
+    window.rows[slot] = row_address(vertex.values, node) if is_there else address_of(window.nobody)
     if sums is not None:
-        window.targets[slot] = sum_for(sums[1], node)
+        window.targets[slot] = sum_for(sums[0], node) if is_there else window.rows[slot]
 
 
 @helper
-def learn(window: Window, vertex: Rows, node: int, filled: int, laplacian: float, sums: Any, rate: float) -> float:
+def add_row(window: Window, slot: int, context: Rows, node: int, weights: Any, sums: Any) -> None:
+    window.rows[slot] = row_address(context.values, node)
+    store(row_address(window.weights, slot), weights)
+    if sums is not None:
+        window.targets[slot] = address_of(window.nobody)
+        for _ in range(int64(total(where_positive(magnitude(weights), 1.0, 0.0)))):  # each centre is one use
+            window.targets[slot] = sum_for(sums[1], node)
+
+
+@helper
+def learn(window: Window, filled: int, laplacian: float, sums: Any, rate: float) -> float:
     """Returns the loss."""
-    centre, size = row_address(vertex.values, node), vertex.values.strides[0]
+    size = window.nobody.nbytes
     if sums is None:
-        target, targets, scale = centre, window.rows, rate
+        targets, scale = window.rows, rate
     else:
-        target, targets, scale = sum_for(sums[0], node), window.targets, 1.0
-    _score(centre, window, filled, size)
+        targets, scale = window.targets, 1.0
+    _score(window, filled, size)
     loss = _weigh(window, filled, scale)
-    _push(centre, target, window, filled, size, sums)
+    if sums is None:
+        _damp(window, filled)
+    for line in range(0, size, LINE_BYTES):
+        for upcoming in window.upcoming:  # a line at a time: the CPU drops prefetches that come in a burst
+            keep_rolled()
+            prefetch(upcoming + line)
+        _push(window, address_of(targets), filled, line, sums)
     if laplacian > 0:
-        loss += _pull_together(centre, target, window, targets, filled, size, laplacian, scale)
+        loss += _pull_together(window, targets, filled, size, laplacian, scale)
     return loss
 
 
 @helper
-def _score(centre: int, window: Window, filled: int, size: int) -> None:
-    """Four products at a time share each load of the centre."""
-    rows = window.rows
-    rows[filled] = rows[filled + 1] = rows[filled + 2] = centre
-    for slot in range(0, filled, 4):
-        row_a, row_b, row_c, row_d = rows[slot], rows[slot + 1], rows[slot + 2], rows[slot + 3]
-        a = b = c = d = splat(0, LINE)
-        for at in range(0, size, LINE_BYTES):
-            held = load(centre + at, LINE)
-            a = fma(held, load(row_a + at, LINE), a)
-            b = fma(held, load(row_b + at, LINE), b)
-            c = fma(held, load(row_c + at, LINE), c)
-            d = fma(held, load(row_d + at, LINE), d)
-        store(address_of(window.factors) + 4 * slot, totals(a, b, c, d))
+def _score(window: Window, filled: int, size: int) -> None:
+    """Two rows at a time share each load of the centres."""
+    rows = address_of(window.rows)
+    centre_a, centre_b, centre_c, centre_d = _team(rows, 0)
+    window.rows[filled] = centre_a
+    for slot in range(TEAM, filled, 2):
+        row, next_row = load_address(rows + 8 * slot), load_address(rows + 8 * slot + 8)
+        a = b = c = d = next_a = next_b = next_c = next_d = splat(0, LANES)
+        for line in range(0, size, LINE_BYTES):
+            keep_rolled()
+            for part in range(0, LINE_BYTES, 4 * LANES):
+                at = line + part
+                values, next_values = load(row + at, LANES), load(next_row + at, LANES)
+                held_a, held_b = load(centre_a + at, LANES), load(centre_b + at, LANES)
+                held_c, held_d = load(centre_c + at, LANES), load(centre_d + at, LANES)
+                a, next_a = fma(held_a, values, a), fma(held_a, next_values, next_a)
+                b, next_b = fma(held_b, values, b), fma(held_b, next_values, next_b)
+                c, next_c = fma(held_c, values, c), fma(held_c, next_values, next_c)
+                d, next_d = fma(held_d, values, d), fma(held_d, next_values, next_d)
+        scores = address_of(window.factors) + slot * _SLOT_BYTES
+        store(scores, totals(a, b, c, d))
+        store(scores + _SLOT_BYTES, totals(next_a, next_b, next_c, next_d))
+
+
+@helper
+def _team(addresses: int, at: int) -> tuple[int, int, int, int]:
+    a, b = load_address(addresses), load_address(addresses + 8)
+    return a + at, b + at, load_address(addresses + 16) + at, load_address(addresses + 24) + at
 
 
 @helper
 def _weigh(window: Window, filled: int, rate: float) -> float:
     """Turn each score into the factor of its push. Returns the loss."""
     weights, factors = address_of(window.weights), address_of(window.factors)
-    store(weights + 4 * filled, splat(0, LINE))
+    store(weights + filled * _SLOT_BYTES, splat(0, LINE))
     loss = splat(0, LINE)
-    for at in range(0, 4 * filled, LINE_BYTES):
+    for at in range(TEAM * _SLOT_BYTES, filled * _SLOT_BYTES, LINE_BYTES):
         weight, score = load(weights + at, LINE), load(factors + at, LINE)
         slope, miss = sigmoid_and_softplus(where_positive(weight, -score, score))
         store(factors + at, slope * (weight * rate))
@@ -115,58 +156,53 @@ def _weigh(window: Window, filled: int, rate: float) -> float:
     return total(loss)
 
 
-def _pushing(lanes: int) -> Any:
-    @helper
-    def push_block(centre: int, target: int, window: Window, filled: int, at: int, sums: Any) -> None:
-        for upcoming in window.upcoming:  # a block at a time: the CPU drops prefetches that come in a burst
-            prefetch_row(upcoming + at, 4 * lanes)
-        held, pushed = load(centre + at, lanes), splat(0, lanes)
-        for slot in range(filled):
-            factor, row = window.factors[slot], window.rows[slot] + at
-            values = load(row, lanes)
-            pushed = fma(values, factor, pushed)
-            if sums is not None:
-                row = window.targets[slot] + at
-                values = load(row, lanes)
-            store(row, fma(held, factor, values))
-        store(target + at, load(target + at, lanes) + pushed)
-
-    return push_block
-
-
-_push_block, _push_line = _pushing(_BLOCK), _pushing(LINE)
+@helper
+def _damp(window: Window, filled: int) -> None:
+    """Steps taken in turn would each see the last one's effect. Taken at once, long ones overshoot and diverge, so
+    they are shortened: at most to the length of one.
+    """
+    factors, size = row_address(window.factors, TEAM), (filled - TEAM) * _SLOT_BYTES
+    squares = dot(factors, factors, size)
+    if squares > _LONGEST_STEP**2:
+        share = _LONGEST_STEP / math.sqrt(squares)
+        copy_scaled(factors, factors, share if share > 1 / TEAM else 1 / TEAM, size)
 
 
 @helper
-def _push(centre: int, target: int, window: Window, filled: int, size: int, sums: Any) -> None:
-    """Add the centre to each row and each row to the centre, by their factors."""
-    blocked = size - size % (4 * _BLOCK)
-    for at in range(0, blocked, 4 * _BLOCK):
-        _push_block(centre, target, window, filled, at, sums)
-    for at in range(blocked, size, LINE_BYTES):
-        _push_line(centre, target, window, filled, at, sums)
+def _push(window: Window, targets: int, filled: int, at: int, sums: Any) -> None:
+    """For one line of the rows: add the centres to each row and each row to the centres, by their factors."""
+    rows, factors = address_of(window.rows), address_of(window.factors)
+    centre_a, centre_b, centre_c, centre_d = _team(rows, at)
+    held_a, held_b = load(centre_a, LINE), load(centre_b, LINE)
+    held_c, held_d = load(centre_c, LINE), load(centre_d, LINE)
+    a = b = c = d = splat(0, LINE)
+    for slot in range(TEAM, filled):
+        keep_rolled()
+        row, own = load_address(rows + 8 * slot) + at, factors + slot * _SLOT_BYTES
+        for_a, for_b, for_c, for_d = load_one(own), load_one(own + 4), load_one(own + 8), load_one(own + 12)
+        values = load(row, LINE)
+        a, b, c, d = fma(values, for_a, a), fma(values, for_b, b), fma(values, for_c, c), fma(values, for_d, d)
+        if sums is not None:
+            row = load_address(targets + 8 * slot) + at
+            values = load(row, LINE)
+        store(row, fma(held_a, for_a, fma(held_b, for_b, fma(held_c, for_c, fma(held_d, for_d, values)))))
+    to_a, to_b, to_c, to_d = _team(targets, at)
+    store(to_a, load(to_a, LINE) + a)
+    store(to_b, load(to_b, LINE) + b)
+    store(to_c, load(to_c, LINE) + c)
+    store(to_d, load(to_d, LINE) + d)
 
 
 @helper
-def _pull_together(
-    centre: int,
-    target: int,
-    window: Window,
-    targets: np.ndarray,
-    filled: int,
-    size: int,
-    laplacian: float,
-    rate: float,
-) -> float:
-    """The Laplacian term: half the squared distance from the centre to each context."""
+def _pull_together(window: Window, targets: np.ndarray, filled: int, size: int, laplacian: float, rate: float) -> float:
+    """The Laplacian term: half the squared distance from each centre to each of its contexts."""
     loss = splat(0, LINE)
-    for slot in range(filled):
-        weight = laplacian * window.weights[slot]
-        if weight < 0:
-            continue
-        for at in range(0, size, LINE_BYTES):
-            gap = load(window.rows[slot] + at, LINE) - load(centre + at, LINE)
-            store(target + at, fma(gap, rate * weight, load(target + at, LINE)))
-            store(targets[slot] + at, fma(gap, -rate * weight, load(targets[slot] + at, LINE)))
-            loss = fma(gap * gap, weight / 2, loss)
+    for centre in range(TEAM):
+        for slot in range(TEAM, filled):
+            weight = laplacian * window.weights[slot, centre]
+            for at in range(0, size if weight > 0 else 0, LINE_BYTES):
+                gap = load(window.rows[slot] + at, LINE) - load(window.rows[centre] + at, LINE)
+                store(targets[centre] + at, fma(gap, rate * weight, load(targets[centre] + at, LINE)))
+                store(targets[slot] + at, fma(gap, -rate * weight, load(targets[slot] + at, LINE)))
+                loss = fma(gap * gap, weight / 2, loss)
     return total(loss)

@@ -64,20 +64,18 @@ INLINE void train_on_pairs(const Tables& tables, const Settings& settings, const
     double loss = 0;
     EACH_WARP(task, (job.last - job.first + job.stretch - 1) / job.stretch) {
         const int64 first = job.first + task * job.stretch, stop = min(first + job.stretch, job.last);
-        int64 meetings = first, drawn = first * each / 2;
-        int next_negative = 0;
         for (int64 at = first; at < stop; at++) {
             if (at + AHEAD < stop && lane() < 16) {
                 const int end = lane() / 8;
                 prefetch_row(end ? tables.context.values : tables.vertex.values, job.pairs.row(at + AHEAD)[end]);
             }
             window.seat(0, job.pairs.row(at)[1]);
-            const bool meets = float(uniform(bits(job.chance_key, at + 1))) * job.contexts < 1;
-            for (const int64 last = meets ? meetings++ * each / 2 + each : 0; drawn < last; drawn++) {
-                const uint64 random = bits(job.negative_key, drawn);
-                window.seat(1 + next_negative, job.noise.length ? int(draw(job.noise, 0, job.noise.length, random))
-                                                                : job.pairs.row(below(random, job.pairs.length))[1]);
-                if (++next_negative == each) next_negative = 0;
+            const int64 team = at - at % TEAM;
+            const bool meets = float(uniform(bits(job.chance_key, team))) * job.contexts < 1;
+            for (int slot = 0; slot < each && meets && (at == team || at == first); slot++) {
+                const uint64 random = bits(bits(job.negative_key, team), slot);
+                window.seat(1 + slot, job.noise.length ? int(draw(job.noise, 0, job.noise.length, random))
+                                                       : job.pairs.row(below(random, job.pairs.length))[1]);
             }
             window.learn(job.pairs.row(at)[0], meets ? slots : 1, settings.laplacian, job.rate);
         }

@@ -59,17 +59,14 @@ class Pourer:
 
 
 class PairTrainer:
-    longest_run = 1  # of pairs with one centre that are trained as one step
-
     def __init__(
         self, context: Context, table: Rows, settings: Settings, contexts: float, batch_pairs: int, crowd: int
     ) -> None:
         self._context, self._contexts, self._stretch = context, contexts, min(_STRETCH, batch_pairs)
         kernel = Kernel(context, "pairs", "train_pairs")
-        self._windows = Windows(kernel, context, table, settings, 1 + settings.negatives, crowd, self._stretch)
         self._tray_pairs = max(1, int(min(_MOST_PAIRS, context.work_bytes / 128)))
-        self._wave = min(max(1, self._windows.warps * self._stretch // batch_pairs) * batch_pairs, self._tray_pairs)
-        self._windows.make_sums(-(-self._wave // self._stretch))
+        steps = self._stretch, min(batch_pairs, self._tray_pairs)
+        self._windows = Windows(kernel, context, table, settings, 1 + settings.negatives, crowd, *steps)
         self._staging = Staging(context, [np.empty((self._tray_pairs, 2), np.int32)])
         self._loss = context.zeros(1, dtype=np.float64)
 
@@ -77,7 +74,7 @@ class PairTrainer:
         for number, start in enumerate(range(0, len(pairs), self._tray_pairs)):
             some, keys = pairs[start : start + self._tray_pairs], (subkey(key, 2 * number), subkey(key, 2 * number + 1))
             self._staging.next_tray(len(some))[0][:] = some
-            wave = self._wave if self._windows.summed else len(some)
+            wave = self._windows.wave if self._windows.summed else len(some)
             with self._staging.sent() as (sent,):
                 for first in range(0, len(some), wave):
                     last = min(first + wave, len(some))

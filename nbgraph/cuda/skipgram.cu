@@ -1,8 +1,8 @@
 // Skip-gram with the windows and negatives of cpu/skipgram.py. A warp slides along a walk, so each step brings in
-// only its centre, one context, and half of its negatives.
+// only its centre, one context, and once in a team its negatives.
 #include "window.cuh"
 
-// A row of `negatives` serves a batch. The step at place s of the batch uses those from s * negatives / 2 on.
+// A row of `negatives` serves a batch. Its team number t uses those from t * negatives on.
 extern "C" __global__ void draw_negatives(
     Array<int> walks, Array<unsigned> noise, int batch_size, int64 key, Array<int> negatives
 ) {
@@ -38,24 +38,29 @@ INLINE void train_on_walks(const Tables& tables, const Settings& settings, const
         EACH_LANE(place, length) live += walk[place] != STOPPED;
         live = warp_sum(live);
         const int64 first_step = number % settings.batch_size * length;
-        int64 drawn = first_step * each / 2;
-        int seated = 0, next_negative = 0, next_context = 0;
+        int64 seated_team = -1;
+        int seated = 0, next_context = 0;
         float weight_seen = 0;
         for (int place = 0; place < live; place++) {
-            const int2 span = window_around(place, live, settings, bits(job.reach_key, number * length + place));
+            const int64 team = (first_step + place) / TEAM;
+            const int member = int((first_step + place) % TEAM), share = (each + TEAM - 1) / TEAM;
+            const uint64 random = bits(job.reach_key, number * length + place - member);
+            const int2 span = window_around(place, live, settings, random);
             const int contexts = span.y - span.x - 1, before = place - span.x, after = contexts - before;
             if (contexts == 0) continue;
             for (; seated < min(place + reach + 1, live); seated++) {
                 window.seat(each + next_context, walk[seated]);
                 if (++next_context == ring) next_context = 0;
             }
-            for (const int64 stop = (first_step + place) * each / 2 + each; drawn < stop; drawn++) {
-                window.seat(next_negative, negatives[drawn]);
-                if (++next_negative == each) next_negative = 0;
+            for (int slot = 0; slot < each && team != seated_team; slot++) {
+                window.seat(slot, negatives[team * each + slot]);
             }
+            seated_team = team;
             if (place + 1 < live) {
-                for (int i = lane() / 8; i < 2 + (each + 1) / 2; i += 4) {
-                    const int node = i > 1 ? negatives[drawn + i - 2] : walk[i ? min(seated, live - 1) : place + 1];
+                const int* upcoming = negatives + (team + 1) * each;
+                for (int i = lane() / 8; i < 2 + share; i += 4) {
+                    const int node = i > 1 ? upcoming[min(member * share + i - 2, each - 1)]
+                                           : walk[i ? min(seated, live - 1) : place + 1];
                     prefetch_row(i ? tables.context.values : tables.vertex.values, node);
                 }
             }

@@ -6,7 +6,7 @@ import numpy as np
 
 from nbgraph.cpu.optimizers import Rows
 from nbgraph.cpu.random import subkey
-from nbgraph.cpu.window import Settings
+from nbgraph.cpu.window import TEAM, Settings
 from nbgraph.cuda.context import Context
 from nbgraph.cuda.launch import Kernel
 from nbgraph.cuda.window import Windows
@@ -23,18 +23,14 @@ class _Job(NamedTuple):
 
 
 class SkipGramTrainer:
-    """An optimiser that sums pushes steps once a wave: as many whole batches as are in flight together."""
-
     def __init__(
         self, context: Context, vertex: Rows, contexts: Rows, noise: Any, settings: Settings, length: int, crowd: int
     ) -> None:
         self._context, self._tables, self._noise, self._batch = context, (vertex, contexts), noise, settings.batch_size
         slots = settings.negatives + 2 * min(settings.window, length - 1) + 1
         kernel, self._draw = (Kernel(context, "skipgram", name) for name in ("train_walks", "draw_negatives"))
-        self._windows = Windows(kernel, context, vertex, settings, slots, crowd, length)
-        self._wave = max(1, self._windows.warps // self._batch) * self._batch
-        self._windows.make_sums(self._wave)
-        draws = (self._batch * length + 1) * settings.negatives // 2 + 1  # the last is only prefetched
+        self._windows = Windows(kernel, context, vertex, settings, slots, crowd, length, self._batch * length)
+        draws = (self._batch * length // TEAM + 2) * settings.negatives  # the last team's are only prefetched
         self._negatives = context.zeros(0, draws, dtype=np.int32)
         self._totals = context.zeros(2, dtype=np.float64)
 
@@ -44,7 +40,7 @@ class SkipGramTrainer:
             self._negatives = self._context.zeros(batches, self._negatives.shape[1], dtype=np.int32)
         negatives = self._negatives[:batches]
         self._draw.by_thread(negatives.size, walks, self._noise, self._batch, subkey(key, 0), negatives)
-        wave = self._wave if self._windows.summed else len(walks)
+        wave = self._windows.wave // walks.shape[1] if self._windows.summed else len(walks)
         for first in range(0, len(walks), wave):
             job = _Job(walks, negatives, first, min(first + wave, len(walks)), subkey(key, 1), rate, self._totals)
             self._windows.train(*self._tables, job, job.last - first)

@@ -5,6 +5,7 @@
 #include "rows.cuh"
 
 constexpr int STOPPED = -1;
+constexpr int TEAM = 4;  // steps in a row that share their negatives and their reach
 
 struct Settings {
     int window;

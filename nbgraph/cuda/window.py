@@ -21,12 +21,20 @@ class _Tables(NamedTuple):
 
 
 class Windows:
-    """`crowd` is the most warps that may be at work at once. Each goes through `warp_steps` before the others' pushes
-    are applied, if the optimiser sums them.
+    """`crowd` is the most warps that may be at work at once, and each takes a task of `warp_steps`. If the optimiser
+    sums pushes, they are applied after each `wave` of steps: as many whole batches as are in flight together.
     """
 
     def __init__(
-        self, kernel: Kernel, context: Context, table: Rows, settings: Settings, slots: int, crowd: int, warp_steps: int
+        self,
+        kernel: Kernel,
+        context: Context,
+        table: Rows,
+        settings: Settings,
+        slots: int,
+        crowd: int,
+        warp_steps: int,
+        batch_steps: int,
     ) -> None:
         self._kernel, self._settings, self._slots, self._steps = kernel, settings, slots, Steps(context)
         chip, width = context.properties, padded(table.floats)
@@ -34,20 +42,17 @@ class Windows:
         blocks = min(_MOST_BLOCKS, chip["sharedMemPerMultiprocessor"] // (4 * room + _RESERVED_BYTES))
         self._shared_bytes = 4 * room if blocks >= _FEWEST_BLOCKS else 0
         self.summed = table.optimizer != SGD
-        self._rows_a_warp = [self.summed * warp_steps * rows for rows in (1, 2 + settings.negatives)]
-        warp_bytes = 4 * (room * (not self._shared_bytes) + 2 * width * sum(self._rows_a_warp))
+        rows_a_warp = [self.summed * warp_steps * rows for rows in (1, 2 + settings.negatives)]
+        warp_bytes = 4 * (room * (not self._shared_bytes) + 2 * width * sum(rows_a_warp))
         affordable = context.work_bytes / 4 / max(1, warp_bytes)
         resident = chip["multiProcessorCount"] * (blocks if self._shared_bytes else _MOST_BLOCKS)
-        self.warps = max(1, int(min(crowd, affordable, resident)))
-        self._rooms = context.zeros(0 if self._shared_bytes else self.warps, room)
-        self._table = table
-
-    def make_sums(self, tasks: int) -> None:
-        """For a wave of so many tasks."""
-        self._sums = [self._steps.new_sums(self._table, tasks * rows) for rows in self._rows_a_warp]
+        self._warps = max(1, int(min(crowd, affordable, resident)))
+        self._rooms = context.zeros(0 if self._shared_bytes else self._warps, room)
+        self.wave = max(1, self._warps * warp_steps // batch_steps) * batch_steps
+        self._sums = [self._steps.new_sums(table, -(-self.wave // warp_steps) * rows) for rows in rows_a_warp]
 
     def train(self, vertex: Rows, context: Rows, job: Any, tasks: int) -> None:
         arguments = _Tables(vertex, context, *self._sums), self._settings, job, self._slots, self._rooms
-        self._kernel.by_block(min(tasks, self.warps), LANES, self._shared_bytes, *arguments)
+        self._kernel.by_block(min(tasks, self._warps), LANES, self._shared_bytes, *arguments)
         for sums, rows in zip(self._sums, (vertex, context), strict=True):
             self._steps.apply_sums(sums, rows, job.rate)
