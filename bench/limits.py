@@ -15,14 +15,14 @@ import nbgraph
 from nbgraph.cpu.adjacency import build_adjacency
 from nbgraph.cpu.memory import zeros
 from nbgraph.cpu.optimizers import row_address
-from nbgraph.cpu.sparse import mix_with_neighbors
+from nbgraph.cpu.refinement import Refiner
 from nbgraph.cpu.vector_math import add_scaled, prefetch_row
 from nbgraph.cpu.walks import Walker, index_walks
 from nbgraph.demo import planted_edges
 from nbgraph.machine import cpu_name
 
 DIM, LARGE, SMALL = 128, 1_000_000, 10_000
-STEP_ROWS, NEW_ROWS = 5.8 + 5, 2 + 2.5  # that a step scores against its centre; and that it is the first to touch
+STEP_ROWS, NEW_ROWS = 5.8 + 5, 2 + 5 / 4  # that a step scores against its centre; and that it is the first to touch
 
 
 @numba.njit(nogil=True)
@@ -61,9 +61,10 @@ def main() -> None:
         return a_second(lambda n: add_rows(table, picks[n], zeros(1, DIM), writes) or picks.shape[1], threads)
 
     def mixed(threads: int) -> float:
-        return a_second(
-            lambda _: mix_with_neighbors(adjacency, table[:LARGE], 1.1, 1, threads) or len(adjacency.neighbors), 1
-        )
+        with ThreadPoolExecutor(threads) as pool:
+            refiner = Refiner(table[:LARGE], DIM, adjacency, 1.1, 4, pool)
+            refiner.mix()  # which maps its strip
+            return a_second(lambda _: refiner.mix() or len(adjacency.neighbors), 1)
 
     def edges(dim: int, drawn: int) -> Callable[[int], float]:
         options = {"dim": dim, "negatives": drawn, "batch_negatives": 50 * (drawn == 50), "n3": 0}

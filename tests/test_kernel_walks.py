@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import twins
@@ -9,7 +11,7 @@ from nbgraph.cpu import adjacency
 from nbgraph.cpu.adjacency import build_adjacency
 from nbgraph.cpu.device import Cpu
 from nbgraph.cpu.memory import zeros
-from nbgraph.cpu.sparse import mix_with_neighbors
+from nbgraph.cpu.refinement import Refiner
 from nbgraph.cpu.walks import STOPPED, index_walks
 
 
@@ -140,5 +142,6 @@ def test_mixing_matches_its_twin(graph):
     degrees = (matrix > 0).sum(axis=1)
     matrix += np.diag(np.where(degrees, 1.5 * matrix.sum(axis=1) / degrees.clip(1), 1))
     expected = matrix @ rows / matrix.sum(axis=1, keepdims=True)
-    mix_with_neighbors(build_adjacency(graph, False), rows, 1.5, lines=2, threads=2)
+    with ThreadPoolExecutor(2) as pool:
+        Refiner(rows, 48, build_adjacency(graph, False), 1.5, 2, pool).mix()
     np.testing.assert_allclose(rows, expected, atol=1e-5)

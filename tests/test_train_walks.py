@@ -87,20 +87,21 @@ def test_unrefined_vectors_are_the_vertex_table():
 
 
 def test_refinement_matches_its_twin(device):
-    rows = zeros(GRAPH.node_count, 16)
+    rows, rounds = zeros(GRAPH.node_count, 16), 10
     rows[:, :6] = np.random.default_rng(0).normal(1, size=(len(rows), 6))
     matrix = twins.dense_adjacency(GRAPH, False)
-    matrix += np.diag(1.1 * matrix.sum(axis=1) / (matrix > 0).sum(axis=1))
+    degrees = (matrix > 0).sum(axis=1)
+    matrix += np.diag(1.1 * matrix.sum(axis=1) / degrees)
 
     def unit(x):
         return x / np.linalg.norm(x, axis=1, keepdims=True)
 
     expected = unit(rows[:, :6] - rows[:, :6].mean(axis=0))
-    for _ in range(2):
-        expected = unit(matrix @ expected)
+    for done in range(rounds):
+        expected = unit(matrix @ (expected * degrees[:, None] if done < rounds - 8 else expected))
         left, spreads, _ = np.linalg.svd(expected - expected.mean(axis=0), full_matrices=False)
-        expected = left * spreads**0.5 * len(rows) ** 0.25
-    refine(rows, 6, build_adjacency(GRAPH, False), 2, device, lines=1, threads=1)
+        expected = left * spreads**0.7 * len(rows) ** 0.15
+    refine(rows, 6, build_adjacency(GRAPH, False), rounds, device, lines=1, threads=2)
     np.testing.assert_allclose(rows @ rows.T, expected @ expected.T, atol=1e-4)
 
 

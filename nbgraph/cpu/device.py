@@ -64,5 +64,5 @@ class Cpu:
     def screen(self) -> None:
         """The float32 pass of ranking, if the device has its own."""
 
-    def refiner(self, padded_rows: np.ndarray, dim: int, graph: Any) -> None:
+    def refiner(self, padded_rows: np.ndarray, dim: int, graph: Any, own_weight: float) -> None:
         """The steps of refinement on a copy of the rows, if the device keeps one."""

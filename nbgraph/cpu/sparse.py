@@ -4,16 +4,12 @@ A backward pass adds to the gradients of rows, which several entries share, and 
 a value, so zeros, repeats and empty rows need no care.
 """
 
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from nbgraph.arrays import paced
-from nbgraph.cpu.adjacency import Adjacency, node_slices
+from nbgraph.cpu.adjacency import Adjacency
 from nbgraph.cpu.jit import float32, helper, kernel
-from nbgraph.cpu.memory import zeros
 from nbgraph.cpu.optimizers import row_address
 from nbgraph.cpu.simd import LANES, LINE, LINE_BYTES, fma, load, splat, store
 from nbgraph.cpu.vector_math import add_scaled, dot, prefetch_row_to_read
@@ -34,9 +30,9 @@ class Mean(NamedTuple):
     own: np.ndarray = _NONE  # float32
 
 
-def spmm(matrix: Sparse, dense: np.ndarray, out: np.ndarray, mean: Mean | None = None) -> None:
-    """out = matrix @ dense"""
-    _spmm(matrix, dense, 0, out.ctypes.data, out.strides[0], *_mode(mean))
+def spmm(matrix: Sparse, dense: np.ndarray, out: np.ndarray, mean: Mean | None = None, first: int = 0) -> None:
+    """out = matrix @ dense. For a mean, the matrix's own rows lie in `dense` from `first` on."""
+    _spmm(matrix, dense, first, out.ctypes.data, out.strides[0], *_mode(mean))
 
 
 def spmm_backward(matrix: Sparse, out_gradient: np.ndarray, gradient: np.ndarray, mean: Mean | None = None) -> None:
@@ -64,29 +60,6 @@ def own_weights(graph: Adjacency, count: float, nodes: slice) -> np.ndarray:
     """For a Mean in which each node weighs as much as `count` of its neighbours do on average."""
     degrees = graph.offsets[1:][nodes] - graph.offsets[:-1][nodes]
     return (count * graph.totals[nodes] / degrees.clip(1)).astype(np.float32)
-
-
-def mix_with_neighbors(graph: Adjacency, rows: np.ndarray, own_weight: float, lines: int, threads: int) -> None:
-    """Replace each padded row by a weighted mean of its neighbours and itself, in place.
-
-    The node itself counts as `own_weight` neighbours of its mean weight. The only copy is a strip of columns, so many
-    cache lines wide.
-    """
-
-    def mix(strip: np.ndarray, out: np.ndarray, first: int, last: int) -> None:
-        matrix = Sparse(graph.offsets[first : last + 1], graph.neighbors, graph.weights)
-        own = own_weights(graph, own_weight, slice(first, last))
-        _spmm(matrix, strip, first, out[first:].ctypes.data, out.strides[0], True, own)
-
-    room = zeros(len(rows) * lines * LINE)
-    slices = node_slices(graph.offsets, (1 << 20) // lines)
-    with ThreadPoolExecutor(threads) as pool:
-        for column in range(0, rows.shape[1], lines * LINE):
-            columns = rows[:, column : column + lines * LINE]
-            strip = room[: columns.size].reshape(columns.shape)
-            for block in paced(rows):
-                strip[block] = columns[block]
-            list(pool.map(partial(mix, strip, columns), *zip(*slices, strict=True)))
 
 
 @helper
@@ -129,7 +102,6 @@ _add_up_wide, _add_up_line = _summing(_WIDE), _summing(LINE)
 
 @kernel
 def _spmm(matrix: Sparse, dense: np.ndarray, first: int, out: int, stride: int, mean: bool, own: np.ndarray) -> None:
-    """The matrix's own rows lie in `dense` from `first` on."""
     start, size = row_address(dense, 0), 4 * dense.shape[1]
     for row in range(len(matrix.offsets) - 1):
         factor, share = _factors(matrix, row, mean, own)

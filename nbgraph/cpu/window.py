@@ -97,14 +97,14 @@ def learn(window: Window, filled: int, laplacian: float, sums: Any, rate: float)
         targets, scale = window.rows, rate
     else:
         targets, scale = window.targets, 1.0
-    _score(window, filled, size)
+    fetched = _score(window, filled, size)
     loss = _weigh(window, filled, scale)
     if sums is None:
         _damp(window, filled)
     for line in range(0, size, LINE_BYTES):
-        for upcoming in window.upcoming:  # a line at a time: the CPU drops prefetches that come in a burst
+        for upcoming in range(fetched, len(window.upcoming)):  # spread out, since the CPU drops a burst of them
             keep_rolled()
-            prefetch(upcoming + line)
+            prefetch(window.upcoming[np.uint64(upcoming)] + line)
         _push(window, address_of(targets), filled, line, sums)
     if laplacian > 0:
         loss += _pull_together(window, targets, filled, size, laplacian, scale)
@@ -112,16 +112,19 @@ def learn(window: Window, filled: int, laplacian: float, sums: Any, rate: float)
 
 
 @helper
-def _score(window: Window, filled: int, size: int) -> None:
-    """Two rows at a time share each load of the centres."""
-    rows = address_of(window.rows)
+def _score(window: Window, filled: int, size: int) -> int:
+    """Two rows at a time share each load of the centres. Returns how many upcoming rows it prefetched."""
+    rows, fetched = address_of(window.rows), 0
     centre_a, centre_b, centre_c, centre_d = _team(rows, 0)
     window.rows[filled] = centre_a
     for slot in range(TEAM, filled, 2):
         row, next_row = load_address(rows + 8 * slot), load_address(rows + 8 * slot + 8)
+        upcoming = window.upcoming[np.uint64(fetched)]
+        fetched += 2 * fetched + 2 < len(window.upcoming)
         a = b = c = d = next_a = next_b = next_c = next_d = splat(0, LANES)
         for line in range(0, size, LINE_BYTES):
             keep_rolled()
+            prefetch(upcoming + line)
             for part in range(0, LINE_BYTES, 4 * LANES):
                 at = line + part
                 values, next_values = load(row + at, LANES), load(next_row + at, LANES)
@@ -134,6 +137,7 @@ def _score(window: Window, filled: int, size: int) -> None:
         scores = address_of(window.factors) + slot * _SLOT_BYTES
         store(scores, totals(a, b, c, d))
         store(scores + _SLOT_BYTES, totals(next_a, next_b, next_c, next_d))
+    return fetched
 
 
 @helper

@@ -39,7 +39,7 @@ class Gpu(Context):
     def screen(self) -> Any:
         return ranking.Screen(self)
 
-    def refiner(self, padded_rows: np.ndarray, dim: int, graph: Adjacency) -> Any:
+    def refiner(self, padded_rows: np.ndarray, dim: int, graph: Adjacency, own_weight: float) -> Any:
         """None if the rows do not fit twice."""
-        fits = self.has_room(2 * padded_rows.nbytes + 8 * len(padded_rows) + 16 * padded_rows.shape[1] ** 2)
-        return refinement.Refiner(self, padded_rows, dim, graph) if fits else None
+        fits = self.has_room(2 * padded_rows.nbytes + 12 * len(padded_rows) + 16 * padded_rows.shape[1] ** 2)
+        return refinement.Refiner(self, padded_rows, dim, graph, own_weight) if fits else None

@@ -10,7 +10,7 @@ from nbgraph.cpu.comparators import L2, TERMS
 from nbgraph.cpu.edge_room import RoomSize
 from nbgraph.cpu.edge_side import Parameters, Settings
 from nbgraph.cpu.memory import padded
-from nbgraph.cpu.optimizers import ADAGRAD, SGD, SGD_MEAN
+from nbgraph.cpu.optimizers import ADAGRAD, taking_full_pushes
 from nbgraph.cuda.context import Context
 from nbgraph.cuda.launch import Kernel
 from nbgraph.cuda.matmul import multiply
@@ -74,8 +74,7 @@ class EdgeTrainer:
         self._apply_loss = Kernel(context, "losses", "apply_loss")
         self._sheets = _new_sheets(context, settings, size, 2 * chunks)
         entities, table = parameters.entities, parameters.entities.rows
-        # A node's row takes every push in full, under sgd-mean too.
-        self._table = table._replace(optimizer=SGD) if table.optimizer == SGD_MEAN else table
+        self._table = taking_full_pushes(table)
         most_rows = 2 * chunks * (size.chunk + size.drawn) + len(entities.bag_members)
         nodes = self._steps.new_sums(table, most_rows)
         self._sums = _Pushes(nodes, sums["nodes"], sums["relation_rows"], sums["global_vectors"])

@@ -16,3 +16,9 @@ extern "C" __global__ void subtract_means(Array<float> rows, Array<double> sums)
         EACH_LANE(column, rows.width) rows.row(row)[column] -= float(sums[column]) * share;
     }
 }
+
+extern "C" __global__ void scale_rows(Array<float> rows, Array<float> factors) {
+    EACH_WARP(row, rows.length) {
+        EACH_LANE(column, rows.width) rows.row(row)[column] *= factors[row];
+    }
+}

@@ -16,11 +16,14 @@ _BLOCK_ROWS = 1 << 15  # whose scatter is summed in float32
 
 
 class Refiner:
-    def __init__(self, context: Context, padded_rows: np.ndarray, dim: int, graph: Adjacency) -> None:
+    def __init__(
+        self, context: Context, padded_rows: np.ndarray, dim: int, graph: Adjacency, own_weight: float
+    ) -> None:
         self._context, self._home, self._dim = context, padded_rows, dim
         self._rows, self._spare = (context.zeros(*padded_rows.shape) for _ in range(2))
         context.copy(self._rows, padded_rows)
-        self._graph, self._matrix = graph, context.put(Sparse(*graph[:3]))
+        self._matrix = context.put(Sparse(*graph[:3]))
+        self._mean = Mean(context.put(own_weights(graph, own_weight, slice(None))))
 
     def normalize(self) -> None:
         DenseSteps(self._context).normalize_rows(self._rows, self._context.zeros(len(self._rows)))
@@ -31,9 +34,11 @@ class Refiner:
         if len(rows) > 1:
             self._kernel("subtract_means").by_warp(len(rows), rows, sums)
 
-    def mix(self, own_weight: float) -> None:
-        own = self._context.put(own_weights(self._graph, own_weight, slice(None)))
-        SparseProducts(self._context).spmm(self._matrix, self._rows, self._spare, Mean(own))
+    def scale(self, factors: np.ndarray) -> None:
+        self._kernel("scale_rows").by_warp(len(self._rows), self._rows, self._context.put(factors))
+
+    def mix(self) -> None:
+        SparseProducts(self._context).spmm(self._matrix, self._rows, self._spare, self._mean)
         self._rows, self._spare = self._spare, self._rows
 
     def scatter(self) -> np.ndarray:

@@ -112,17 +112,9 @@ class EdgePiles:
             source_parts, target_parts = (
                 np.where(parts == RESIDENT, either, parts) for parts in (source_parts, target_parts)
             )
-        places = (
-            chance % self._sweeps,
-            source_parts,
-            target_parts,
-            source_types,
-            target_types,
-            relations % self._shape[5],
-        )
-        return np.ravel_multi_index(places, self._shape), np.stack(
-            [sources, targets, relations], axis=1, dtype=np.int32
-        )
+        bucket, types = (source_parts, target_parts), (source_types, target_types)
+        groups = np.ravel_multi_index((chance % self._sweeps, *bucket, *types, relations % self._shape[5]), self._shape)
+        return groups, np.stack([sources, targets, relations], axis=1, dtype=np.int32)
 
 
 def _relation_weights(graph: Graph, options: Options) -> np.ndarray:

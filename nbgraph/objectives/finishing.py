@@ -43,8 +43,9 @@ def finish(
         from nbgraph.cpu.adjacency import build_adjacency  # late, so that opening a model imports no numba
         from nbgraph.objectives.refinement import refine
 
-        # A narrow strip suits the cache, but each one is a pass over all of a file.
-        lines = 1 if fits else int(np.clip(room // strip, 1, width // LINE))
+        # In memory, a strip of more than four lines gains little. In a file, each strip is a pass over all of it.
+        lines = min((room - rows.nbytes) / strip, 4) if fits else room / strip
+        lines = int(np.clip(lines, 1, width // LINE))
         threads = min(options.threads * options.trainers, usable_cores())
         refine(rows, options.dim, build_adjacency(graph, False), options.refine, device, lines, threads)
     align(vectors, shared)

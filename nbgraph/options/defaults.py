@@ -10,7 +10,7 @@ from nbgraph.options.training import WALK_METHODS
 PARTITIONS_A_TRAINER = 4  # two in use, one arriving and one leaving
 
 _WALK_RATES = {"sgd": 0.015, "sgd-mean": 0.05, "adagrad": 0.1, "adam": 0.01}
-_FAST_STEPS, _MOST_FAST_WALKS = 6e5, 10  # a small graph can afford more than one walk from each node
+_FAST_STEPS, _MOST_FAST_WALKS = 3e5, 10  # a small graph can afford more than one walk from each node
 
 _EDGE_MODELS = {
     "dot": ("none", "dot"),
@@ -42,8 +42,14 @@ def defaults_for(given: Mapping[str, Any], nodes: int, edges: int) -> dict[str, 
     if method in WALK_METHODS:
         lr, fast_walks = _WALK_RATES[given.get("optimizer", "sgd")], round(_FAST_STEPS / 80 / nodes)
         presets: dict[str, dict[str, Any]] = {
-            "fast": {"walks": max(1, min(fast_walks, _MOST_FAST_WALKS)), "refine": 8},
-            "best": {"walks": 40, "window": 20, "lr": round(lr / 3, 6), "refine": max(5, min(edges // nodes, 32))},
+            "fast": {"walks": max(1, min(fast_walks, _MOST_FAST_WALKS)), "lr": round(lr * 5 / 3, 6), "refine": 16},
+            "best": {
+                "dim": 256,
+                "walks": 40,
+                "window": 20,
+                "lr": round(lr / 3, 6),
+                "refine": max(5, min(edges // nodes, 32)),
+            },
         }
         return {
             "dim": 128,

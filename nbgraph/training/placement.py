@@ -125,9 +125,10 @@ class _Sizes:
         return buffer_rows(self.objective.layout(partitions).part_rows, slots) * self._row_bytes
 
     def _shared(self, partitions: int) -> int:
-        """A trainer's copy of the shared parameters and, if it is one of several, a worker's sums for resident rows."""
+        """A trainer's copy of the shared parameters and, beside other trainers, its sums for resident rows."""
         copy = sum(rows * self._bytes_of(floats) for rows, floats in self.objective.shared_shapes.values())
-        return copy + self._buffer(partitions, 0) * self.options.threads * (self.trainers > 1)
+        workers = self.options.threads if self.gpu_bytes is None else 1
+        return copy + self._buffer(partitions, 0) * workers * (self.trainers > 1)
 
     def on_gpu(self, partitions: int, slots: int) -> int:
         return self._buffer(partitions, slots) + 2 * self._shared(partitions)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from nbgraph.cpu.optimizers import SGD, SGD_MEAN, Rows, Steps, new_rows, some_rows, step_rows
+from nbgraph.cpu.optimizers import Rows, Steps, new_rows, some_rows, step_rows, taking_full_pushes
 from nbgraph.objectives.base import Device, Stepper
 
 _BLOCK_FLOATS = 1 << 20
@@ -108,10 +108,7 @@ class ShardedRows:
 def cut_into_shards(
     shared: Mapping[str, Rows], resident: Mapping[str, Rows], shards: int, max_norm: float
 ) -> dict[str, ShardedRows]:
-    # A node's row takes every push in full, under sgd-mean too.
-    nodes = {
-        name: rows._replace(optimizer=SGD) if rows.optimizer == SGD_MEAN else rows for name, rows in resident.items()
-    }
+    nodes = {name: taking_full_pushes(rows) for name, rows in resident.items()}
     return {name: ShardedRows(rows, shards, max_norm * (name in nodes)) for name, rows in {**shared, **nodes}.items()}
 
 

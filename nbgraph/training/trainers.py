@@ -44,13 +44,8 @@ class LocalTrainer:
         shared: InPlace | Replica,
         threads: int,
     ) -> None:
-        self.number, self.slots, self.holding, self.shared, self._device = (
-            number,
-            holding.shelf.slots,
-            holding,
-            shared,
-            device,
-        )
+        self.number, self.slots, self._device = number, holding.shelf.slots, device
+        self.holding, self.shared = holding, shared
         self._learner = objective.learner(device, holding.shelf.tables, shared)
         self.workers: Sequence[Worker] = [self._learner.new_worker() for _ in range(device.workers(threads))]
 
