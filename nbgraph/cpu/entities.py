@@ -41,7 +41,7 @@ def gather(entities: Entities, node: int, shift: int, out: int) -> None:
         add_scaled(out, shift, 1.0, size)
 
 
-@routine
+@helper
 def step_node(entities: Entities, node: int, push: int, to_shift: int, rate: float) -> None:
     """Update the rows behind a node's vector, and add the push to the global vector's, if there is one."""
     values, size = entities.rows.values, entities.rows.values.strides[0]

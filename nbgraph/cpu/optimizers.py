@@ -55,7 +55,7 @@ def row_address(values: np.ndarray, row: int) -> int:
     return address_of(values) + row * values.strides[0]
 
 
-@routine
+@helper
 def step_row(rows: Rows, row: int, push: int, uses: int, rate: float) -> None:
     """Move a row by the sum of the pushes that it got in so many uses."""
     values, state, size = row_address(rows.values, row), row_address(rows.state, row), rows.values.strides[0]
@@ -79,7 +79,7 @@ def limit_length(address: int, size: int, longest: float) -> None:
             copy_scaled(address, address, longest / length, size)
 
 
-@helper
+@routine
 def _adam(values: int, state: int, push: int, size: int, rate: float) -> None:
     """A row's moments move only when the row is used, so each row counts its own steps."""
     steps = load_one(state + 2 * size) + 1.0
