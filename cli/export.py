@@ -50,7 +50,7 @@ def export(
             relations=relations,
             replace=replace,
             exact_names=exact_names,
-            edges=None if edges is None else in_rows_of(loaded, read_for(loaded, edges, {})),
+            edges=None if edges is None else in_rows_of(loaded, read_for(loaded, [edges], {})),
             force=force,
         )
     summary = f"Wrote {result['rows']:,} vectors of {result['dim']:,} numbers to {' and '.join(result['files'])}."

@@ -39,6 +39,13 @@ def gather(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return gathered
 
 
+def spanned(starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each number from a start up to its stop: which span it is in, and itself."""
+    sizes = stops - starts
+    spans = np.repeat(np.arange(len(sizes)), sizes)
+    return spans, np.arange(len(spans)) + (stops - np.cumsum(sizes))[spans]
+
+
 def normalize(rows: np.ndarray) -> None:
     """Scale each row to length 1. A row of zeros stays."""
     for part in paced(rows):

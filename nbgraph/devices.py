@@ -25,14 +25,17 @@ def has_driver() -> bool:
     return True
 
 
-def open_gpu(number: int, memory: str | None = None) -> "Gpu":
-    """A GPU on which a kernel has been compiled and loaded, or an error that says why not."""
-    size = parse_size(memory, "--device-memory") if memory else None
-    count = _count_gpus()
-    if number >= count:
+def check_present(number: int) -> None:
+    if number >= (count := _count_gpus()):
         raise DeviceError(
             f"There is no GPU {number}: {count} can be seen, numbered from 0. Check CUDA_VISIBLE_DEVICES."
         )
+
+
+def open_gpu(number: int, memory: str | None = None) -> "Gpu":
+    """A GPU on which a kernel has been compiled and loaded, or an error that says why not."""
+    size = parse_size(memory, "--device-memory") if memory else None
+    check_present(number)
     from nbgraph.cuda.device import Gpu
 
     try:

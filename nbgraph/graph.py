@@ -159,6 +159,14 @@ def count_where(graph: Graph, test: Callable[[slice], np.ndarray]) -> int:
     return sum(int(np.count_nonzero(test(part))) for part in paced(graph.sources))
 
 
+def pair_keys(graph: Graph, part: slice, nodes: int) -> np.ndarray:
+    """The same number for every edge between the same two of so many nodes."""
+    first, second = graph.sources[part], graph.targets[part]
+    if not graph.directed:
+        first, second = np.minimum(first, second), np.maximum(first, second)
+    return first.astype(np.int64) * nodes + second
+
+
 def _blank_columns(graph: Graph, count: int) -> dict[str, Any]:
     columns = {name: getattr(graph, name) for name in ("sources", "targets", "weights", "relations")}
     return {name: big_array((count,), values.dtype) for name, values in columns.items() if values is not None}

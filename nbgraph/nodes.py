@@ -11,7 +11,7 @@ from zlib import crc32
 
 import numpy as np
 
-from nbgraph.arrays import gather, paced
+from nbgraph.arrays import gather, paced, spanned
 from nbgraph.budget import big_array, check_resident, in_memory
 from nbgraph.errors import InputError, UnknownNameError, suggest
 
@@ -76,10 +76,8 @@ class Names:
         wanted = [name.encode(errors="surrogatepass") for name in names]
         hashes = _hashes(wanted)
         starts, stops = np.searchsorted(self._keys, hashes), np.searchsorted(self._keys, hashes | _ROW_BITS)
-        sizes = stops - starts
-        positions = np.repeat(np.arange(len(wanted)), sizes)
-        keys = self._keys[np.arange(len(positions)) + (stops - np.cumsum(sizes))[positions]]
-        rows = (keys & _ROW_BITS).astype(np.int32)
+        positions, places = spanned(starts, stops)
+        rows = (self._keys[places] & _ROW_BITS).astype(np.int32)
         pairs = zip(positions.tolist(), self.take(rows).encoded(), strict=True)
         alike = np.fromiter((wanted[position] == name for position, name in pairs), bool, len(rows))
         return positions[alike], rows[alike]

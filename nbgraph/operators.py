@@ -23,10 +23,8 @@ WITH_MATRIX = {"linear", "affine"}
 
 def operators_of(options: Mapping[str, Any], relation_names: Sequence[str]) -> list[str]:
     """Each relation's operator."""
-    table = options.get("relations", {})
-    return [table.get(name, {}).get("operator", options["operator"]) for name in relation_names] or [
-        options["operator"]
-    ]
+    table, usual = options.get("relations", {}), options["operator"]
+    return [table.get(name, {}).get("operator", usual) for name in relation_names] or [usual]
 
 
 def part_sizes(operators: Iterable[str], dim: int) -> tuple[int, int]:

@@ -21,15 +21,18 @@ class Stage(NamedTuple):
     sweep: int
     parts: tuple[int, ...]  # the partitions to hold
     buckets: tuple[Bucket, ...]
-    start: float  # the share of the epoch before it
-    share: float
+    share: float  # of the epoch
     next_parts: tuple[int, ...] = ()  # to fetch meanwhile
     staged: tuple[int, ...] = ()  # the partitions to have in the host's memory, of which a GPU holds `parts`
     next_staged: tuple[int, ...] = ()
 
     def without_parts(self) -> "Stage":
         """For trainers that share its work items, and so may hold no partition."""
-        return Stage(self.sweep, (), self.buckets, self.start, self.share)
+        return Stage(self.sweep, (), self.buckets, self.share)
+
+    def sweep_items(self, items: int, sweeps: int) -> range:
+        """Its sweep's part of an epoch's work items."""
+        return range(self.sweep * items // sweeps, (self.sweep + 1) * items // sweeps)
 
 
 def epochs(
@@ -40,7 +43,7 @@ def epochs(
     """
     visits: list[list[Bucket]] = [[(RESIDENT, RESIDENT)]]
     for epoch in count():
-        stages, done, random, sizes = [], 0, np.random.default_rng([seed, epoch]), [1]
+        stages, random, sizes = [], np.random.default_rng([seed, epoch]), [1]
         for sweep in range(sweeps):
             if partitions > 1:
                 nests = nested_order(order, partitions, slots, device_slots or slots, random)
@@ -49,9 +52,8 @@ def epochs(
             for first, last in pairwise(accumulate(sizes, initial=0)):
                 staged = _parts(list(chain(*visits[first:last])))
                 for buckets in [list[Bucket]()] * (first == 0) + visits[first:last]:
-                    start, share = (number / (sweeps * partitions**2) for number in (done, len(buckets)))
-                    stages.append(Stage(sweep, _parts(buckets or visits[0]), tuple(buckets), start, share, (), staged))
-                    done += len(buckets)
+                    share = len(buckets) / (sweeps * partitions**2)
+                    stages.append(Stage(sweep, _parts(buckets or visits[0]), tuple(buckets), share, (), staged))
         for number in reversed(range(len(stages) - 1)):
             stage, following = stages[number : number + 2]
             staged = following.next_staged if following.staged == stage.staged else following.staged

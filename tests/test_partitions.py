@@ -70,7 +70,7 @@ def run_schedule(partitions, slots, order, sweeps=1, epochs=1, seed=0):
         everyone = list(product(range(1, partitions + 1), repeat=2))
         for sweep in range(sweeps):
             assert sorted(bucket for stage in stages if stage.sweep == sweep for bucket in stage.buckets) == everyone
-        assert [stage.start + stage.share for stage in stages] == pytest.approx([s.start for s in stages[1:]] + [1])
+        assert sum(stage.share for stage in stages) == pytest.approx(1)
         for stage, following in pairwise([*stages, stages[-1]]):
             assert len(stage.parts) <= slots
             first_rows = buffer.hold(stage.parts, following.parts)

@@ -10,7 +10,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from nbgraph.api.reading import read_graph
+from nbgraph.api.reading import PathLike, read_graph
 from nbgraph.arrays import blocks, gather
 from nbgraph.budget import big_array, check_resident
 from nbgraph.console import log
@@ -24,8 +24,6 @@ from nbgraph.graph import Graph
 from nbgraph.io.labels import read_labels
 from nbgraph.model import Embedding
 from nbgraph.options.resolve import gpu_numbers
-
-PathLike = str | os.PathLike[str]
 
 
 def evaluate_labels(model: Embedding, path: Path, node_type: str | None, train_share: float) -> dict[str, Any]:

@@ -16,10 +16,10 @@ from nbgraph.options.reading import ReadingOptions
 from nbgraph.options.training import METHODS
 
 _HDF5 = b"\x89HDF\r\n\x1a\n"
-_AnyPath = str | os.PathLike[str]
+PathLike = str | os.PathLike[str]
 
 
-def read_graph(paths: _AnyPath | Iterable[_AnyPath], *, method: str | None = None, **options: Any) -> Graph:
+def read_graph(paths: PathLike | Iterable[PathLike], *, method: str | None = None, **options: Any) -> Graph:
     """Read one graph from a file or a list of files; "-" is standard input.
 
     `options` are the command line's reading options, with underscores. `method` is the model that the edges are for:

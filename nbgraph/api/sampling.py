@@ -12,10 +12,10 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from nbgraph.arrays import column, name_strings
-from nbgraph.cpu.adjacency import Adjacency, incoming_adjacency
+from nbgraph.cpu.adjacency import Adjacency, arc_aliases, incoming_adjacency
 from nbgraph.cpu.device import Cpu
 from nbgraph.cpu.neighbors import ALL, DISTINCT, INDEPENDENT
-from nbgraph.cpu.random import alias_tables, subkey
+from nbgraph.cpu.random import subkey
 from nbgraph.devices import open_gpu
 from nbgraph.errors import InputError, OptionError
 from nbgraph.graph import Graph
@@ -140,7 +140,7 @@ class _Index:
 
     @cached_property
     def _aliases(self) -> np.ndarray:
-        return alias_tables(self._incoming.weights, self._incoming.offsets if len(self._incoming.weights) else None)
+        return arc_aliases(self._incoming)
 
 
 _INDEXES: WeakKeyDictionary[Graph, _Index] = WeakKeyDictionary()

@@ -15,10 +15,11 @@ import numpy as np
 
 from nbgraph.api.model import Model, as_model, load
 from nbgraph.api.origin import Origin
-from nbgraph.api.reading import read_graph
+from nbgraph.api.reading import PathLike, read_graph
 from nbgraph.arrays import paced
 from nbgraph.budget import in_memory, limited
 from nbgraph.console import log, showing_notes
+from nbgraph.devices import check_present
 from nbgraph.errors import InputError, OptionError
 from nbgraph.features import Features
 from nbgraph.graph import Graph, with_direction
@@ -36,8 +37,6 @@ from nbgraph.training.connecting import connected
 from nbgraph.training.run import Run
 from nbgraph.training.state import RunState
 from nbgraph.training.validation import out_of_patience
-
-PathLike = str | os.PathLike[str]
 
 
 def train(
@@ -126,6 +125,8 @@ def _train(
         training.setdefault("method", "sage")
     if "method" in training:
         resolve(training)  # refuses bad options before a long read
+    for number in () if "cluster" in training else gpu_numbers(training.get("device", "auto")):
+        check_present(number)
     start = time.perf_counter()
     if entry and not isinstance(source, Graph):
         reading = {**open_entry(folder.path, entry, 0).graph.reading, **reading}

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nbgraph.cpu.jit import float32, helper, kernel
+from nbgraph.cpu.random import alias_tables
 from nbgraph.graph import Graph
 
 _SLICE = 1 << 22  # arcs a call, so that Ctrl-C is heard
@@ -48,6 +49,11 @@ def build_adjacency(graph: Graph, directed: bool) -> Adjacency:
 def incoming_adjacency(graph: Graph) -> Adjacency:
     """Lists, for each node, the sources of the edges that lead to it."""
     return build_adjacency(replace(graph, sources=graph.targets, targets=graph.sources), graph.directed)
+
+
+def arc_aliases(graph: Adjacency) -> np.ndarray:
+    """Each node's alias table over its arcs, or empty if they weigh the same."""
+    return alias_tables(graph.weights, graph.offsets) if len(graph.weights) else np.empty((0, 2), np.uint32)
 
 
 def node_slices(offsets: np.ndarray, arcs: int) -> list[tuple[int, int]]:

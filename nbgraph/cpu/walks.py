@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nbgraph.cpu.adjacency import Adjacency, find_arc, weight_of
+from nbgraph.cpu.adjacency import Adjacency, arc_aliases, find_arc, weight_of
 from nbgraph.cpu.jit import helper, int64, kernel
 from nbgraph.cpu.random import alias_tables, below, bits, draw, shuffled, subkey, uniform
 from nbgraph.cpu.simd import address_of, prefetch_to_read
@@ -30,12 +30,11 @@ class WalkIndex(NamedTuple):
 
 def index_walks(graph: Adjacency, directed: bool, p: float = 1, q: float = 1, by_weight: bool = False) -> WalkIndex:
     """LINE draws its edges `by_weight`."""
-    none = np.empty((0, 2), np.uint32)
     strengths = graph.totals * (graph.heaviest / graph.heaviest.max()) if by_weight else None
     return WalkIndex(
         graph,
-        alias_tables(graph.weights, graph.offsets) if len(graph.weights) else none,
-        none if strengths is None else alias_tables(strengths.astype(np.float32)),
+        arc_aliases(graph),
+        np.empty((0, 2), np.uint32) if strengths is None else alias_tables(strengths.astype(np.float32)),
         None if p == q == 1 else Bias(1 / p, 1 / q, not directed and not len(graph.weights)),
     )
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nbgraph.arrays import gather, paced
+from nbgraph.arrays import gather, paced, spanned
 from nbgraph.budget import allowed as allowed_bytes
 from nbgraph.evaluation.scoring import Scorer, groups, learns_relations
 from nbgraph.graph import Graph
@@ -100,10 +100,8 @@ class KnownEnds:
         """Where the known edges lie, once each, in the matrix of these queries by these ascending rows."""
         bases = np.searchsorted(self._keys, self._key(*queries)) * self._node_count
         starts, stops = (np.searchsorted(self._pairs, bases + row) for row in (rows[0], rows[-1] + 1))
-        sizes = stops - starts
-        lines = np.repeat(np.arange(len(sizes)), sizes)
-        nodes = self._pairs[np.arange(len(lines)) + (stops - np.cumsum(sizes))[lines]] - bases[lines]
-        present, columns = positions_in(rows, nodes)
+        lines, places = spanned(starts, stops)
+        present, columns = positions_in(rows, self._pairs[places] - bases[lines])
         return lines[present], columns
 
     def _key(self, anchors: np.ndarray, relations: np.ndarray) -> np.ndarray:

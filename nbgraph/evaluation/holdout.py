@@ -6,7 +6,7 @@ from nbgraph.arrays import paced
 from nbgraph.budget import big_array, check_resident
 from nbgraph.console import log
 from nbgraph.errors import OptionError
-from nbgraph.graph import Graph, edges_where, select_edges
+from nbgraph.graph import Graph, edges_where, pair_keys, select_edges
 
 _MOST_SORTED = 500_000  # edges. Not taken from the budget, so that the split is the same under any --memory
 _NEVER = np.iinfo(np.uint32).max
@@ -62,7 +62,7 @@ def _draws(graph: Graph, seed: int, relations: np.ndarray | None) -> np.ndarray:
     salt = np.random.default_rng(seed).integers(2**64, dtype=np.uint64)
     draws = big_array((graph.edge_count,), np.uint32)
     for part in paced(draws):
-        hashes = _mixed(_keys(graph, part).view(np.uint64) ^ salt)
+        hashes = _mixed(pair_keys(graph, part, graph.node_count).view(np.uint64) ^ salt)
         draws[part] = hashes if relations is None else _mixed(hashes + relations[part].astype(np.uint64))
         for marks, ids in highest:
             np.maximum.at(marks, ids[part], draws[part])
@@ -88,17 +88,9 @@ def _check_count(held: int, share: float, total: int, what: str) -> None:
         log.info("Held out only %s of %s %s, so that each node keeps an edge.", f"{held:,}", f"{wanted:,}", what)
 
 
-def _keys(graph: Graph, part: slice) -> np.ndarray:
-    """The same number for every edge between the same nodes."""
-    first, second = graph.sources[part], graph.targets[part]
-    if not graph.directed:
-        first, second = np.minimum(first, second), np.maximum(first, second)
-    return first.astype(np.int64) * graph.node_count + second
-
-
 def _pairs(graph: Graph, relations: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
     """The number of each edge's pair, and an edge of each pair."""
-    keys = _keys(graph, slice(None))
+    keys = pair_keys(graph, slice(None), graph.node_count)
     if relations is not None:  # numbered first, for the three together may not fit 64 bits
         keys = np.unique(keys, return_inverse=True)[1] * len(graph.relation_names) + relations
     _, first_edges, pair_of_edge = np.unique(keys, return_index=True, return_inverse=True)

@@ -20,11 +20,10 @@ from nbgraph.evaluation.candidates import (
 )
 from nbgraph.evaluation.naming import find_rows, relation_ids
 from nbgraph.evaluation.scoring import Scorer, each_with_each, learns_relations, runs
+from nbgraph.evaluation.similarity import K
 from nbgraph.inferred import unreached_rows
 from nbgraph.model import Embedding
-from nbgraph.options.declare import Option
 
-_K = Option(int, None, "", "", at_least=1)
 _TILE = (256, 2048)
 _KEPT_AT_ONCE = 1 << 22
 _KEPT_BYTES = 80  # of a predicted edge while it is being sorted
@@ -36,7 +35,7 @@ class Predictor:
 
     def __init__(self, model: Embedding, side: str, relation: Any, type_name: str | None, k: int) -> None:
         self._model, self._scorer = model, Scorer.of(model, side)
-        self._k = _K.check("k", k)
+        self._k = K.check("k", k)
         check_resident({"lists of the nodes": NODE_BYTES * len(model.nodes)})
         if relation is not None:
             self._relations = relation_ids(model, [str(relation)])

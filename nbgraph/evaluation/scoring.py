@@ -126,17 +126,24 @@ class Scorer:
             parts += [vectors[:, :1], ones] if is_anchor else [ones, vectors[:, :1]]
         return np.hstack(parts) if len(parts) > 1 else compared
 
-    @np.errstate(invalid="ignore")  # the caller reports what is not finite
     def _operate(self, vectors: np.ndarray, relation: int) -> np.ndarray:
-        operator, dim = self.operators[relation], vectors.shape[1]
         sides = self.model.shared["relations"][relation]
-        parameters = sides[SIDES.index(self.side) % len(sides)].astype(np.float64)
-        vector, half = parameters[:dim], dim // 2
-        if operator in WITH_MATRIX:
-            vectors = vectors @ parameters[-dim * dim :].reshape(dim, dim).T
-        if operator in COMPLEX:
-            a, b, c, d = vectors[:, :half], vectors[:, half:], vector[:half], vector[half:]
-            return np.hstack([a * c - b * d, a * d + b * c])
-        if operator == "diagonal":
-            return vectors * vector
-        return vectors + vector if operator in ("translation", "affine") else vectors
+        return operated(self.operators[relation], sides[SIDES.index(self.side) % len(sides)].astype(float), vectors)
+
+
+@np.errstate(invalid="ignore")  # callers report what is not finite
+def operated(operator: str, parameters: np.ndarray, vectors: np.ndarray, backwards: bool = False) -> np.ndarray:
+    """Backwards is the transpose, which gives the same products, and for a translation or rotation the inverse."""
+    dim = vectors.shape[1]
+    vector = parameters[:dim]
+    if operator == "diagonal":
+        return vectors * vector
+    if operator in COMPLEX:
+        (a, b), (c, d) = np.split(vectors, 2, axis=1), np.split(vector, 2)
+        d = -d if backwards else d
+        return np.hstack([a * c - b * d, a * d + b * c])
+    shift = vector if operator in ("translation", "affine") else 0
+    if operator not in WITH_MATRIX:
+        return vectors - shift if backwards else vectors + shift
+    matrix = parameters[-dim * dim :].reshape(dim, dim)
+    return (vectors - shift) @ matrix if backwards else vectors @ matrix.T + shift

@@ -6,12 +6,12 @@ from nbgraph.arrays import paced
 from nbgraph.budget import check_resident
 from nbgraph.options.declare import Option
 
-_K = Option(int, None, "", "", at_least=1)
+K = Option(int, None, "", "", at_least=1)
 
 
 def best(scores: np.ndarray, k: int) -> np.ndarray:
     """The positions of the `k` highest scores, best first and earliest first among equals. -inf is never chosen."""
-    k = min(_K.check("k", k), len(scores))
+    k = min(K.check("k", k), len(scores))
     chosen = np.flatnonzero((scores >= np.partition(scores, -k)[-k]) & (scores > -np.inf))
     return chosen[np.argsort(-scores[chosen], kind="stable")[:k]]
 

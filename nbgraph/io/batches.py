@@ -1,7 +1,5 @@
 """What every format's reader is asked, and what it answers."""
 
-import math
-import os
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -10,6 +8,7 @@ import numpy as np
 
 from nbgraph.errors import InputError, OptionError
 from nbgraph.io.fields import Fields
+from nbgraph.machine import usable_memory
 from nbgraph.nodes import MAX_NODES
 from nbgraph.options.declare import flag
 from nbgraph.options.reading import RELATION_METHODS, ReadingOptions
@@ -81,8 +80,7 @@ def numbered_edges(sources: np.ndarray, targets: np.ndarray, weights: np.ndarray
 
 def numbered_nodes(file: str, first: int, count: int) -> Iterator[Batch]:
     """Nodes named by consecutive numbers, for formats that list them whether or not they have edges."""
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else math.inf
-    if count > (limit := min(MAX_NODES, memory // _NODE_BYTES)):
+    if count > (limit := min(MAX_NODES, int(usable_memory()) // _NODE_BYTES)):
         raise InputError(f"{file} declares {count:,} nodes, and the limit on this machine is {limit:,}.")
     for start in range(first, first + count, BATCH_EDGES):
         numbers = np.arange(start, min(start + BATCH_EDGES, first + count))

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from nbgraph.cpu.tokenize import COMMA_MARK, POINT_MARK, UNCLEAR_MARK
 from nbgraph.errors import InputError
 from nbgraph.io.batches import Place, Reading
 from nbgraph.io.columns import SAMPLE_ROWS
+from nbgraph.io.decimals import DecimalMarks
 from nbgraph.io.fields import Fields
 from nbgraph.io.headers import NUMBER, Row, plain
 from nbgraph.io.layout import DELIMITERS, syntax_for
@@ -93,39 +93,24 @@ def _heads_an_index(header: list[str]) -> bool:
     return plain(header[0]) in ("", "unnamed0") and bool(plain(header[1]) and _NAME_HEADING.fullmatch(plain(header[1])))
 
 
-class _Numbers:
-    """A file may use decimal points or decimal commas, but not both: one would be grouping thousands."""
-
-    def __init__(self) -> None:
-        self._first_with: dict[int, str] = {}
-
+class _Numbers(DecimalMarks):
     def parse(self, rows: Rows, start: int, stop: int) -> np.ndarray:
         fields = rows.fields.take((rows.firsts[:, None] + np.arange(start, stop)).ravel())
 
-        def cell(at: int) -> str:
+        def place(at: int) -> str:
             row, column = divmod(at, stop - start)
-            return f"{rows.place(row)}, column {start + column + 1}: {fields[at][:40]!r}"
+            return f"{rows.place(row)}, column {start + column + 1}"
 
         values, marks = fields.numbers()
         _read_truths(fields, values)
         if not (good := np.abs(values) <= _LARGEST).all():
+            bad = int(good.argmin())
             raise InputError(
-                f"{cell(int(good.argmin()))} is not a finite number that float32 holds. Fill in missing values, "
-                "and drop a column of text or turn it into columns of 0 and 1."
+                f"{place(bad)}: {fields[bad][:40]!r} is not a finite number that float32 holds. Fill in missing "
+                "values, and drop a column of text or turn it into columns of 0 and 1."
             )
-        for mark in {POINT_MARK, COMMA_MARK, UNCLEAR_MARK} - self._first_with.keys():
-            if (marks == mark).any():
-                self._first_with[mark] = cell(int((marks == mark).argmax()))
+        self.watch(fields, marks, place)
         return values.astype(np.float32).reshape(len(rows), -1)
-
-    def finish(self, semicolons: bool) -> None:
-        seen = self._first_with
-        comma = seen.get(COMMA_MARK) or seen.get(UNCLEAR_MARK)
-        if comma and (POINT_MARK in seen or not (COMMA_MARK in seen or semicolons)):
-            raise InputError(
-                f"{comma} has a comma that could group thousands. "
-                "Write all the numbers with a decimal point and no thousands separator."
-            )
 
 
 def _read_truths(fields: Fields, values: np.ndarray) -> None:

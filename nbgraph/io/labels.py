@@ -1,11 +1,8 @@
 """Reads the nodes' labels: one `node, label` pair a line."""
 
-import bz2
 import csv
-import gzip
-import lzma
+import io
 import os
-import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import islice
@@ -17,9 +14,9 @@ import numpy as np
 from nbgraph.budget import check_resident
 from nbgraph.console import log
 from nbgraph.errors import InputError
+from nbgraph.io.streams import open_stream
 from nbgraph.nodes import UNKNOWN, Nodes
 
-_OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _DELIMITERS = "\t,; "
 _COMMENT_MARKS = ("#", "%")
 _SAMPLE_LINES = 1000
@@ -68,8 +65,8 @@ def read_labels(path: str | os.PathLike[str], nodes: Nodes, type_name: str | Non
 
 def _lines(path: Path) -> list[str]:
     try:
-        with _OPENERS.get(path.suffix.lower(), open)(path, "rt", encoding="utf-8-sig", newline="") as file:
-            lines, characters = [], 0
+        with open_stream(str(path)) as stream:
+            file, lines, characters = io.TextIOWrapper(stream, "utf-8-sig", newline=""), [], 0
             while more := file.readlines(_TEXT_AT_ONCE):
                 lines += more
                 characters += sum(map(len, more))
@@ -77,9 +74,7 @@ def _lines(path: Path) -> list[str]:
                 check_resident({f"the first {len(lines):,} lines of {path}": size}, _CURE)
             return lines
     except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8, or name it .gz if it is gzipped.") from error
-    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
-        raise InputError(f"Cannot read the labels in {path}: {getattr(error, 'strerror', None) or error}.") from error
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
 
 
 def _pairs(path: Path, lines: list[str], find: _Find) -> list[tuple[str, str]]:

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from nbgraph.cpu.tokenize import COMMA_MARK, POINT_MARK, UNCLEAR_MARK
 from nbgraph.errors import InputError
 from nbgraph.io.batches import Place
+from nbgraph.io.decimals import DecimalMarks
 from nbgraph.io.fields import Fields
 
 _FLOAT32 = np.finfo(np.float32)
@@ -29,32 +29,9 @@ def checked(values: np.ndarray, place: Place, spelling: Callable[[int], str] | N
     return values.astype(np.float32)
 
 
-class WeightParser:
-    """A file may use decimal points or decimal commas, but not both: one would be grouping thousands."""
-
-    def __init__(self) -> None:
-        self._first_with: dict[int, tuple[str, str]] = {}
-
+class WeightParser(DecimalMarks):
     def parse(self, fields: Fields, place: Place) -> np.ndarray:
         values, marks = fields.numbers()
         weights = checked(values, place, fields.__getitem__)
-        for mark in {POINT_MARK, COMMA_MARK, UNCLEAR_MARK} - self._first_with.keys():
-            if (marks == mark).any():
-                edge = int((marks == mark).argmax())
-                self._first_with[mark] = place(edge), fields[edge]
-        comma = self._first_with.get(COMMA_MARK) or self._first_with.get(UNCLEAR_MARK)
-        if comma and POINT_MARK in self._first_with:
-            raise InputError(
-                f"{comma[0]}: the weight {comma[1]!r} has a comma, but {self._first_with[POINT_MARK][1]!r} has a "
-                "point. Write all with one decimal mark and no thousands separator."
-            )
+        self.watch(fields, marks, place)
         return weights
-
-    def finish(self, semicolons: bool) -> None:
-        """Semicolons between fields are how spreadsheets make room for decimal commas."""
-        if UNCLEAR_MARK in self._first_with and COMMA_MARK not in self._first_with and not semicolons:
-            place, written = self._first_with[UNCLEAR_MARK]
-            raise InputError(
-                f"{place}: the weight {written!r} could be {written.replace(',', '')} or {written.replace(',', '.')}. "
-                "Write the weights in one of those ways."
-            )

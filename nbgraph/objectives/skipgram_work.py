@@ -36,7 +36,7 @@ class Course(NamedTuple):
     pool: Pool | None
 
     def sweep_items(self, stage: Stage) -> range:
-        return range(*(sweep * self.items // self.sweeps for sweep in (stage.sweep, stage.sweep + 1)))
+        return stage.sweep_items(self.items, self.sweeps)
 
     def portions(self, stage: Stage) -> list[Portion]:
         assert self.pool

@@ -82,9 +82,8 @@ def averaged(tables: Tables, shared: Arrays) -> tuple[Tables, Arrays]:
     def means(arrays: Arrays, prefix: str) -> Arrays:
         return {name: shared.get(f"{_MEAN}{prefix}.{name}", array) for name, array in arrays.items()}
 
-    return Tables(tables.layout, [means(part, str(number)) for number, part in enumerate(tables.parts)]), means(
-        shared, "shared"
-    )
+    parts = [means(part, str(number)) for number, part in enumerate(tables.parts)]
+    return Tables(tables.layout, parts), means(shared, "shared")
 
 
 def _flat(tables: Tables, shared: Arrays) -> Arrays:

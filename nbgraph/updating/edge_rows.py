@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from nbgraph.arrays import gather
-from nbgraph.evaluation.scoring import groups
+from nbgraph.evaluation.scoring import groups, operated
 from nbgraph.model import Embedding
 from nbgraph.nodes import feature_type
 from nbgraph.objectives.entities import features_in, separators_of
 from nbgraph.objectives.relations import RelationLayout
-from nbgraph.operators import COMPLEX, WITH_MATRIX, operators_of
+from nbgraph.operators import operators_of
 from nbgraph.training.averaging import averaged
 from nbgraph.updating.spreading import Arcs, Fetch, spread
 
@@ -56,28 +56,10 @@ def guess_vectors(
             if (relation := relations[number]) is not None and operators[relation] != "none":
                 sides = model.shared["relations"][relation]
                 backwards = len(sides) == 1 and not to_source  # a single side applies to the target
-                vectors[chosen] = _operate(
-                    operators[relation], sides[to_source % len(sides)], vectors[chosen], backwards
-                )
+                parameters = sides[to_source % len(sides)]
+                vectors[chosen] = operated(operators[relation], parameters, vectors[chosen], backwards)
         # Or a chain of new nodes would multiply its way to infinity.
         return vectors * np.minimum(1, longest / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-20))
 
     longest = 2 * typical_length(model)
     return spread(arcs, fetch, model.vectors.shape[1], carry)
-
-
-def _operate(operator: str, parameters: np.ndarray, vectors: np.ndarray, backwards: bool) -> np.ndarray:
-    """Backwards is the transpose, which gives the same products, and for a translation or rotation the inverse."""
-    dim = vectors.shape[1]
-    vector = parameters[:dim]
-    if operator == "diagonal":
-        return vectors * vector
-    if operator in COMPLEX:
-        (a, b), (c, d) = np.split(vectors, 2, axis=1), np.split(vector, 2)
-        d = -d if backwards else d
-        return np.hstack([a * c - b * d, a * d + b * c])
-    shift = 0 if operator == "linear" else vector
-    if operator not in WITH_MATRIX:
-        return vectors - shift if backwards else vectors + shift
-    matrix = parameters[-dim * dim :].reshape(dim, dim)
-    return (vectors - shift) @ matrix if backwards else vectors @ matrix.T + shift

@@ -12,9 +12,9 @@ from nbgraph.console import log
 from nbgraph.errors import InputError, suggest
 from nbgraph.evaluation.candidates import ANY_RELATION, joined_types
 from nbgraph.evaluation.scoring import learns_relations
-from nbgraph.graph import Graph, edges_where, split_by_type, with_direction
+from nbgraph.graph import Graph, edges_where, pair_keys, split_by_type, with_direction
 from nbgraph.model import Embedding
-from nbgraph.nodes import UNKNOWN, Names, Nodes, feature_type
+from nbgraph.nodes import MAX_NODES, UNKNOWN, Names, Nodes, feature_type
 from nbgraph.objectives.entities import features_in, separators_of
 from nbgraph.updating.matching import matching_rows
 
@@ -151,11 +151,8 @@ def _without_held(old: Graph, edges: Graph) -> Graph:
 
 def _identities(graph: Graph, part: slice) -> tuple[np.ndarray, np.ndarray]:
     """Each edge's two ends as one number, and its relation."""
-    sources, targets = graph.sources[part], graph.targets[part]
-    if not graph.directed:
-        sources, targets = np.minimum(sources, targets), np.maximum(sources, targets)
-    relations = np.zeros(len(sources), np.int32) if graph.relations is None else graph.relations[part]
-    return sources.astype(np.int64) << 32 | targets, relations
+    pairs = pair_keys(graph, part, MAX_NODES)
+    return pairs, np.zeros(len(pairs), np.int32) if graph.relations is None else graph.relations[part]
 
 
 def _are_held(old: Graph, pairs: np.ndarray, relations: np.ndarray) -> np.ndarray:

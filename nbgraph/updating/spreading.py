@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nbgraph.arrays import blocks, gather, paced
+from nbgraph.arrays import blocks, gather, paced, spanned
 from nbgraph.budget import big_array, check_resident
 from nbgraph.graph import Graph
 
@@ -97,8 +97,7 @@ def spread(arcs: Arcs, fetch: Fetch, floats: int, carry: Carry | None = None) ->
 
 
 def _runs(offsets: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-    sizes = offsets[chosen + 1] - offsets[chosen]
-    return np.repeat(offsets[chosen + 1] - np.cumsum(sizes), sizes) + np.arange(sizes.sum())
+    return spanned(offsets[chosen], offsets[chosen + 1])[1]
 
 
 def _shares(arcs: Arcs, chosen: np.ndarray) -> np.ndarray:

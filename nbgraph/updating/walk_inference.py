@@ -15,7 +15,7 @@ from nbgraph.updating.spreading import arcs_of, neighbor_means, spread
 
 _EXAMPLES_A_FLOAT = 16  # known nodes to fit on, for each float of a vector
 _MOST_FLOATS = 1 << 22  # in all of them
-_RIDGE = 0.01  # as a share of the mean variance. It pulls toward the plain mean, and harder if examples are few
+_RIDGE = 0.01  # as a share of each column's variance. It pulls toward the plain mean, and harder if examples are few
 
 
 def infer_from_neighbors(model: Embedding, graph: Graph, vectors: np.ndarray, new: np.ndarray) -> np.ndarray:
@@ -48,6 +48,6 @@ def _fitted_map(model: Embedding) -> tuple[np.ndarray, np.ndarray, float]:
     centre, gaps = means.mean(axis=0), own - means
     means -= centre
     scatter = (means.T @ means).astype(np.float64)
-    ridge = (_RIDGE + (dim / len(means)) ** 2) * np.trace(scatter) / dim + 1e-6
-    change = np.linalg.solve(scatter + ridge * np.eye(dim), means.T @ gaps).astype(np.float32)
+    ridge = (_RIDGE + (dim / len(means)) ** 2) * scatter.diagonal() + 1e-6
+    change = np.linalg.solve(scatter + np.diag(ridge), means.T @ gaps).astype(np.float32)
     return np.eye(dim, dtype=np.float32) + change, gaps.mean(axis=0) - centre @ change, length

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nbgraph.budget import in_memory
-from nbgraph.cpu.adjacency import incoming_adjacency
+from nbgraph.cpu.adjacency import arc_aliases, incoming_adjacency
 from nbgraph.cpu.memory import padded
 from nbgraph.cpu.optimizers import OPTIMIZERS, Rows, state_width
-from nbgraph.cpu.random import alias_tables, subkey
+from nbgraph.cpu.random import subkey
 from nbgraph.errors import OptionError
 from nbgraph.features import Sparse
 from nbgraph.graph import Graph
@@ -36,7 +36,7 @@ class _Course(NamedTuple):
     sweeps: int
 
     def sweep_items(self, stage: Stage) -> range:
-        return range(*(sweep * self.items // self.sweeps for sweep in (stage.sweep, stage.sweep + 1)))
+        return stage.sweep_items(self.items, self.sweeps)
 
 
 class Sage:
@@ -82,10 +82,9 @@ class Sage:
         incoming = incoming_adjacency(self._graph)
         if self._shape.sampler == "weighted" and self._graph.weights is None and not len(incoming.weights):
             raise OptionError("This graph has no weights to draw by. Name a --weight-column, or use --sampler uniform.")
-        aliases = alias_tables(incoming.weights, incoming.offsets if len(incoming.weights) else None)
         degrees = np.diff(incoming.offsets)
         anchors, inputs = np.flatnonzero(degrees).astype(np.int32), scaled(self._features, fit_scaling(self._features))
-        graph = Indexed(incoming, aliases, inputs, int(degrees.max()))
+        graph = Indexed(incoming, arc_aliases(incoming), inputs, int(degrees.max()))
         items = -(-len(anchors) // self._task.pairs)
         self._course = _Course(self._options, self._shape, self._task, graph, anchors, items, sweeps)
 
