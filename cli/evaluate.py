@@ -41,7 +41,7 @@ def evaluate(
     device: Annotated[str | None, _edges(help="Rank on cpu (the default), cuda or cuda:N.")] = None,
     **reading: Any,
 ) -> None:
-    """Score a model by how well it predicts labels (Micro- and Macro-F1) or edges (MRR, Hits and AUC)."""
+    """Score how well a model predicts labels or edges. By Micro- and Macro-F1, or by MRR, Hits and AUC."""
     from nbgraph.api.evaluation import evaluate_edges, evaluate_labels
     from nbgraph.api.opening import opened
 

@@ -18,7 +18,7 @@ def import_edges(
     as_json: Json = False,
     **options: Any,
 ) -> None:
-    """Parse edge lists once, into a file that every command opens at once."""
+    """Parse edge lists once, into a file that opens at once."""
     from nbgraph.api.reading import read_graph
     from nbgraph.budget import limited
     from nbgraph.console import log

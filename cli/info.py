@@ -19,7 +19,7 @@ def info(
     as_json: Json = False,
     **options: Any,
 ) -> None:
-    """Show what edge lists or a model hold; with no argument, what this machine offers."""
+    """Show what edge lists or a model hold. With no argument, show what this machine offers."""
     from nbgraph.graph import summary
     from nbgraph.io.pbg.checkpoint import is_checkpoint
     from nbgraph.store.model import MANIFEST

@@ -2,47 +2,36 @@
 
 import gc
 import sys
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
 from nbgraph import __version__
-from nbgraph.cli.evaluate import evaluate
-from nbgraph.cli.export import export
 from nbgraph.cli.flags import GroupedHelp
-from nbgraph.cli.importing import import_edges
-from nbgraph.cli.infer import infer
-from nbgraph.cli.info import info
 from nbgraph.cli.interrupts import acknowledging_interrupts
-from nbgraph.cli.plot import plot
-from nbgraph.cli.predict import predict
-from nbgraph.cli.similar import similar
-from nbgraph.cli.train import train
-from nbgraph.cli.walk import walk
 from nbgraph.console import showing_notes
 from nbgraph.errors import NbgraphError
 
-app = typer.Typer(
-    help="Turn a graph into one vector per node. Start with: nbgraph train --demo",
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,  # rich would double the time that --help takes
-    context_settings={"help_option_names": ["--help", "-h"], "max_content_width": 120},
-)
-for _name, _command in [
-    ("train", train),
-    ("info", info),
-    ("eval", evaluate),
-    ("similar", similar),
-    ("predict", predict),
-    ("infer", infer),
-    ("export", export),
-    ("plot", plot),
-    ("import", import_edges),
-    ("walk", walk),
-]:
-    app.command(_name, cls=GroupedHelp)(_command)
+_COMMANDS = ("train", "info", "eval", "similar", "predict", "infer", "export", "plot", "import", "walk")
+_RENAMED = {"eval": ("evaluate", "evaluate"), "import": ("importing", "import_edges")}  # the module and the function
+
+
+def _app(arguments: list[str]) -> typer.Typer:
+    """With only the command that is asked for, if one is: typer would go through the flags of them all."""
+    app = typer.Typer(
+        callback=_start,
+        help="Turn a graph into one vector per node. Start with: nbgraph train --demo",
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,  # rich would double the time that --help takes
+        context_settings={"help_option_names": ["--help", "-h"], "max_content_width": 120},
+    )
+    for name in [name for name in arguments[:1] if name in _COMMANDS] or _COMMANDS:
+        module, function = _RENAMED.get(name, (name, name))
+        app.command(name, cls=GroupedHelp)(getattr(import_module(f"nbgraph.cli.{module}"), function))
+    return app
 
 
 def _print_version(wanted: bool) -> None:
@@ -51,7 +40,6 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _start(
     context: typer.Context,
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
@@ -62,7 +50,7 @@ def _start(
 
 def main() -> None:
     try:
-        app(prog_name="nbgraph")
+        _app(sys.argv[1:])(prog_name="nbgraph")
     except (NbgraphError, OSError, MemoryError) as error:
         print(f"Error: {str(error) or 'out of memory'}", file=sys.stderr)
         sys.exit(2)

@@ -23,7 +23,7 @@ def predict(
     memory: ModelMemory = None,
     as_json: Json = False,
 ) -> None:
-    """List the likeliest new edges: source, relation if there is one, target and score."""
+    """List the likeliest new edges. A line has the source, any relation, the target and a score."""
     from nbgraph.api.evaluation import predicted_edges
     from nbgraph.api.opening import opened
 
