@@ -1,5 +1,5 @@
 """The whole race: each peer, in an environment of its own, and nbgraph go in turn from the same edge list to stored
-vectors of 128 floats. Writes race.md and race.png.
+vectors of 128 floats, or 256 under nbgraph's best preset. Writes race.md and race.png.
 
 A graph is an edge list, taken as undirected and unweighted, or a folder with edges.tsv.gz and labels.tsv.gz.
 With labels, quality is Micro-F1; without, it is the AUC by cosine of edges that were held out. Given no graph, one is
@@ -81,13 +81,15 @@ def main() -> None:
 
 def run_all(given: argparse.Namespace, scratch: Path) -> Iterator[Lap]:
     ours = ["-o", scratch / "model", "--force", "--device", given.device, "--threads", given.threads]
-    measured(nbgraph_command("train", "--demo", *ours, "--preset", "fast"))  # compiles
+    write_edges(scratch / "edges.tsv", 1000, 5000)
+    measured(nbgraph_command("train", scratch / "edges.tsv", *ours, "--preset", "fast"))  # compiles
     for source in given.graphs or [None] * bool(given.peers or given.presets):
         course = lay_out(source, scratch / "edges.tsv", given.relation_column)
         for _ in range(given.repeats):
             for preset in given.presets:
                 lap = run_ours(course.name, course.edges, preset, ours)
-                model, vectors = nbgraph.load(scratch / "model"), np.zeros((course.nodes, 128), np.float32)
+                model = nbgraph.load(scratch / "model")
+                vectors = np.zeros((course.nodes, model.vectors.shape[1]), np.float32)
                 vectors[list(map(int, model.names))] = model.vectors
                 yield lap._replace(quality=course.quality(vectors), metric="Micro-F1" if course.labels else "AUC")
             for peer in given.peers:

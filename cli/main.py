@@ -61,6 +61,7 @@ def run() -> None:
     would only add a fifth to a short run.
     """
     gc.set_threshold(500_000)
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         main()
     finally:

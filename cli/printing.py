@@ -19,7 +19,7 @@ def print_facts(facts: Mapping[str, Any], as_json: bool) -> None:
     width = max(map(len, facts))
     for name, value in facts.items():
         if value not in ([], {}, None):
-            print(f"{name:{width}}  {_text(value)}")
+            print(f"{name:{width}}  {value if name == 'seed' else _text(value)}")
 
 
 def _text(value: Any) -> str:

@@ -39,7 +39,7 @@ def train(
         _run(metavar="FILE.py", help="Run a PyTorch-BigGraph config; EDGES replace its edge_paths."),
     ] = None,
     force: Annotated[bool, _run("--force", help="Replace the model, once the new one is whole.")] = False,
-    resume: Annotated[bool, typer.Option("--resume", help="Go on from the model's checkpoint, if it has one.")] = False,
+    resume: Annotated[bool, _run("--resume", help="Go on from the model's checkpoint, if it has one.")] = False,
     init: Annotated[Path | None, _run(metavar="MODEL", help="Start from this model's vectors and options.")] = None,
     as_json: Annotated[bool, _run("--json", help="Print one JSON object.")] = False,
     **options: Any,

@@ -45,6 +45,7 @@ def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence offering the nearest known words, with a leading space; empty if none is near."""
     by_folded = {other.casefold(): other for other in known}
     near = difflib.get_close_matches(word.casefold(), by_folded, n=3)
+    near = near or [other for other in by_folded if len(other) > 2 and word.casefold().startswith(other)][:3]
     return f" Did you mean {' or '.join(repr(by_folded[other]) for other in near)}?" if near else ""
 
 

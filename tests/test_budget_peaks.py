@@ -22,7 +22,7 @@ before = peak()
 {work}
 print(peak() - before)
 """
-COMMAND = "from nbgraph.cli.main import main; import nbgraph.api.evaluation, nbgraph.api.opening"
+COMMAND = "from nbgraph.cli.main import _app; app = _app([]); import nbgraph.api.evaluation, nbgraph.api.opening"
 
 
 def growth(folder, prepare, work):

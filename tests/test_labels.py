@@ -90,3 +90,7 @@ def test_reads_what_the_csv_module_writes(tmp_path, pairs, delimiter):
         csv.writer(file, delimiter=delimiter, quoting=csv.QUOTE_ALL).writerows(pairs)
     nodes = Nodes(Names.from_strings(sorted({name for name, _ in pairs})))
     assert pairs_of(read_labels(tmp_path / "labels", nodes), nodes) == set(pairs)
+
+
+def test_spaces_around_a_name_are_dropped(tmp_path):
+    assert pairs_of(read(tmp_path, b"a ,x\n NA\t,y\n")) == {("a", "x"), ("NA", "y")}

@@ -123,7 +123,7 @@ def test_names_and_labels_stay_text(drawn, tmp_path, caplog):
 def test_mistakes_are_named_and_leave_nothing(tmp_path, monkeypatch):
     with pytest.raises(OptionError, match=r"\.png"):
         plot(model(["a"]), tmp_path / "out.doc")
-    with pytest.raises(InputError, match="No such file"):
+    with pytest.raises(InputError, match="no file"):
         plot(model(["a"]), tmp_path / "out.png", labels=tmp_path / "missing")
     with pytest.raises(InputError, match="not finite"):
         plot(model(["a"], vectors=np.full((1, 2), np.nan)), tmp_path / "out.png")
@@ -148,3 +148,14 @@ def test_the_command_draws_and_overwrites_nothing_unasked(cli, tmp_path):
     run = cli("plot", folder, "-o", out, "--labels", tmp_path / "labels", "--force", "--json")
     assert json.loads(run.stdout) == {"file": str(out), "nodes": 2, "drawn": 2}
     assert np.ptp(imread(out)[..., :3], axis=2).max() > 0.3  # something has a colour
+
+
+def test_the_names_of_points_in_one_place_do_not_cover_each_other():
+    from matplotlib.figure import Figure
+
+    from nbgraph.io import plot_figure
+
+    axes, points = Figure().subplots(), np.array([[0, 0], [0, 0.001], [1, 1]])
+    plot_figure._draw_points(axes, plot_figure.Scene("", points, np.zeros(3, int), [], list("abc"), np.empty(0), None))
+    first, second, apart = (text.xyann for text in axes.texts)
+    assert first == apart != second

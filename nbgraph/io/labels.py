@@ -42,7 +42,10 @@ def read_labels(path: str | os.PathLike[str], nodes: Nodes, type_name: str | Non
     path = Path(path)
 
     def find(names: list[str]) -> np.ndarray:
-        return nodes.find(names, type_name)
+        rows = nodes.find(names, type_name)
+        absent = np.flatnonzero(rows == UNKNOWN)  # edge lists drop the spaces around a name that is not in quotes
+        rows[absent] = nodes.find([names[at].strip(" \t") for at in absent], type_name)
+        return rows
 
     pairs = _pairs(path, _lines(path), find)
     if not pairs:

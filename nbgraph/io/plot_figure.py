@@ -16,6 +16,7 @@ COLOURS = (
 OTHER, UNLABELLED = -1, -2  # the groups with no colour of their own
 _GREYS = {OTHER: ("other", "#a6a6a6"), UNLABELLED: ("no label", "#dcdcdc")}
 _LONGEST_TEXT = 32
+_CROWDED = 0.015  # of the picture's width; the names of points so near each other are stacked
 _STYLE = {
     "text.parse_math": False,  # `$` in a name is a dollar
     "axes.spines.top": False,
@@ -63,8 +64,11 @@ def _draw_points(axes: Any, scene: Scene) -> None:
     size = np.clip(25_000 / len(order), 4, 60)
     colours = [_colour(group) for group in scene.groups[order].tolist()]
     axes.scatter(*scene.points[order].T, s=size, c=colours, linewidths=0, alpha=0.85)
-    for name, point in zip(scene.names, scene.points, strict=False):
-        axes.annotate(_printable(name), point, xytext=(5, 4), textcoords="offset points", fontsize=8)
+    for number, (name, point) in enumerate(zip(scene.names, scene.points, strict=False)):
+        crowd = np.sum(
+            np.abs(scene.points[:number] - point).max(axis=1) <= _CROWDED * np.ptp(scene.points, axis=0).max()
+        )
+        axes.annotate(_printable(name), point, xytext=(5, 4 - 10 * crowd), textcoords="offset points", fontsize=8)
     axes.set_title(scene.title)
     axes.set_aspect("equal", adjustable="datalim")
     axes.set_axis_off()  # only nearness means anything

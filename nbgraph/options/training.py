@@ -57,9 +57,11 @@ class Options:
         str, None, "Default: deepwalk; complex if edges have relations; sage with --features.", words=METHODS
     )
     preset: str = _main(str, "default", "Trades time for quality.", words=("fast", "default", "best"))
-    dim: int = _main(int, None, "Floats in a vector. Default: 128; 256 with relations.", at_least=1, at_most=2**16)
+    dim: int = _main(
+        int, None, "Floats in a vector. Default: 128 to 512, by method and preset.", at_least=1, at_most=2**16
+    )
     epochs: int = _main(int, None, "Passes over the walks or edges. Default: by method.", at_least=1, at_most=10**6)
-    seed: int = _run(
+    seed: int = _main(
         int, None, "On one CPU thread, repeats a run exactly. Default: random.", at_least=0, at_most=2**64 - 1
     )
     threads: int = _run(int, None, "For each trainer. Default: all the cores, shared out.", at_least=1, at_most=1024)
