@@ -48,7 +48,7 @@ def defaults_for(given: Mapping[str, Any], nodes: int, edges: int) -> dict[str, 
                 "walks": 40,
                 "window": 20,
                 "lr": round(lr / 3, 6),
-                "refine": max(5, min(edges // nodes, 32)),
+                "refine": max(8, min(edges // nodes, 32)),
             },
         }
         return {

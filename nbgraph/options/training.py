@@ -113,7 +113,7 @@ class Options:
     p: float = _walk(float, 1.0, "node2vec: above 1, walks seldom step back.", **_BIAS)
     q: float = _walk(float, 1.0, "node2vec: above 1, walks stay close.", **_BIAS)
     order: str = _walk(str, "both", "LINE's proximity.", ("line",), words=("first", "second", "both"))
-    refine: int = _walk(int, 5, "Rounds of neighbour averaging and whitening after training.", at_least=0, at_most=1000)
+    refine: int = _walk(int, 8, "Rounds of neighbour averaging and whitening after training.", at_least=0, at_most=1000)
     normalize: bool = _walk(bool, True, "Scale each vector to length 1.")
     context_weight: str = _walk(
         str, "sampled", "How distance in the window counts.", _WINDOWED, words=("sampled", "distance", "uniform")
