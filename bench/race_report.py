@@ -62,7 +62,8 @@ def write_report(laps: Sequence[Lap], machine: str, folder: Path) -> str:
 def _row(title: str, runs: list[Lap]) -> str:
     rate = f"{_spread(runs, lambda lap: float(lap.rate.split()[0]) / 1e6, '.2f')} M {runs[0].rate.split()[1]}"
     peak = median(lap.peak_bytes for lap in runs) / 1e6
-    return f"| {title} | {_spread(runs, lambda lap: lap.seconds, '.1f')} | {rate} | {peak:,.0f} | {len(runs)} |"
+    seconds = _spread(runs, lambda lap: lap.seconds, ".2f" if runs[0].seconds < 10 else ".1f")
+    return f"| {title} | {seconds} | {rate} | {peak:,.0f} | {len(runs)} |"
 
 
 def _spread(runs: list[Lap], figure: Callable[[Lap], Any], form: str) -> str:

@@ -9,6 +9,7 @@ import numpy as np
 
 from nbgraph.graph import Graph
 from nbgraph.nodes import Nodes
+from nbgraph.options.training import EDGE_METHODS
 from nbgraph.tables import Tables
 
 
@@ -49,3 +50,7 @@ class Embedding:
         if parameters is None or parameters.size == 0:
             return None
         return parameters.reshape(len(parameters), -1)
+
+
+def learns_relations(model: Embedding) -> bool:
+    return model.options["method"] in EDGE_METHODS and bool(model.graph.relation_names)

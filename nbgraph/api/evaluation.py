@@ -19,10 +19,9 @@ from nbgraph.evaluation.classification import f1_scores, working_bytes
 from nbgraph.evaluation.naming import in_rows_of
 from nbgraph.evaluation.prediction import Predictor
 from nbgraph.evaluation.ranking import rank_edges
-from nbgraph.evaluation.scoring import learns_relations
 from nbgraph.graph import Graph
 from nbgraph.io.labels import read_labels
-from nbgraph.model import Embedding
+from nbgraph.model import Embedding, learns_relations
 from nbgraph.options.resolve import gpu_numbers
 
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from nbgraph.arrays import gather, paced, spanned
 from nbgraph.budget import allowed as allowed_bytes
-from nbgraph.evaluation.scoring import Scorer, groups, learns_relations
+from nbgraph.evaluation.scoring import Scorer, groups
 from nbgraph.graph import Graph
-from nbgraph.model import Embedding
+from nbgraph.model import Embedding, learns_relations
 from nbgraph.nodes import feature_type
 
 ANY_RELATION = -1  # also indexes the only operator of a model that has no relations

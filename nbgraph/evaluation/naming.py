@@ -9,9 +9,9 @@ from nbgraph.arrays import column, gather, name_strings, paced
 from nbgraph.budget import big_array
 from nbgraph.errors import InputError, UnknownNameError, suggest
 from nbgraph.evaluation.candidates import ANY_RELATION, joined_types
-from nbgraph.evaluation.scoring import groups, learns_relations
+from nbgraph.evaluation.scoring import groups
 from nbgraph.graph import Graph
-from nbgraph.model import Embedding
+from nbgraph.model import Embedding, learns_relations
 from nbgraph.nodes import UNKNOWN, Nodes
 
 _EDGES_AT_ONCE = 1 << 17

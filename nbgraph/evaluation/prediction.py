@@ -19,10 +19,10 @@ from nbgraph.evaluation.candidates import (
     positions_in,
 )
 from nbgraph.evaluation.naming import find_rows, relation_ids
-from nbgraph.evaluation.scoring import Scorer, each_with_each, learns_relations, runs
+from nbgraph.evaluation.scoring import Scorer, each_with_each, runs
 from nbgraph.evaluation.similarity import K
 from nbgraph.inferred import unreached_rows
-from nbgraph.model import Embedding
+from nbgraph.model import Embedding, learns_relations
 
 _TILE = (256, 2048)
 _KEPT_AT_ONCE = 1 << 22

@@ -24,10 +24,10 @@ from nbgraph.evaluation.candidates import (
     ends,
     positions_in,
 )
-from nbgraph.evaluation.scoring import SIDES, Scorer, each_with_each, groups, learns_relations, row_by_row, runs
+from nbgraph.evaluation.scoring import SIDES, Scorer, each_with_each, groups, row_by_row, runs
 from nbgraph.evaluation.screening import Screen, count_lines
 from nbgraph.graph import Graph, edges_where, select_edges
-from nbgraph.model import Embedding
+from nbgraph.model import Embedding, learns_relations
 from nbgraph.nodes import UNKNOWN
 from nbgraph.options.training import EDGE_METHODS
 

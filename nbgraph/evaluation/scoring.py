@@ -30,10 +30,6 @@ def row_by_row(anchors: np.ndarray, candidates: np.ndarray) -> np.ndarray:
     return np.einsum("ij,ij->i", anchors, candidates)
 
 
-def learns_relations(model: Embedding) -> bool:
-    return model.options["method"] in EDGE_METHODS and bool(model.graph.relation_names)
-
-
 def runs(count: int, step: int) -> list[slice]:
     return [slice(start, min(start + step, count)) for start in range(0, count, step)]
 

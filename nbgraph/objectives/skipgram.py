@@ -23,7 +23,7 @@ from nbgraph.tables import Arrays, Layout
 _START_STREAM = 1  # of the seed; the walks and the learners use others
 _ITEM_FLOATS = 2**27  # row elements that a work item touches: some tens of milliseconds
 _FEWEST_ITEMS = 200  # in an epoch, so that the rate falls smoothly on a small graph too
-_ENOUGH_SWEEPS = 32  # in a run: more do not improve the vectors
+_ENOUGH_SWEEPS = 8  # in a run: more barely improve the vectors, and cut the work too fine
 _SMALLEST_POOL = 256e6  # bytes that a pool may take even beside small tables
 # A walk in flight holds its rows for some steps, unseen by the others. docs/benchmarks.md says how these were measured.
 _NODES_A_WALK = 32

@@ -11,9 +11,8 @@ from nbgraph.budget import allowed, big_array
 from nbgraph.console import log
 from nbgraph.errors import InputError, suggest
 from nbgraph.evaluation.candidates import ANY_RELATION, joined_types
-from nbgraph.evaluation.scoring import learns_relations
 from nbgraph.graph import Graph, edges_where, pair_keys, split_by_type, with_direction
-from nbgraph.model import Embedding
+from nbgraph.model import Embedding, learns_relations
 from nbgraph.nodes import MAX_NODES, UNKNOWN, Names, Nodes, feature_type
 from nbgraph.objectives.entities import features_in, separators_of
 from nbgraph.updating.matching import matching_rows

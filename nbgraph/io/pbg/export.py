@@ -17,7 +17,7 @@ from nbgraph.io.pbg import export_config as settings
 from nbgraph.io.pbg import files
 from nbgraph.io.pbg.export_config import Kind
 from nbgraph.io.pbg.parameters import parameters_of
-from nbgraph.model import Embedding
+from nbgraph.model import Embedding, learns_relations
 from nbgraph.nodes import UNKNOWN
 from nbgraph.operators import WITH_MATRIX
 from nbgraph.store.files import whole_folder
@@ -135,7 +135,7 @@ def _kind_of_each(model: Embedding, kinds: list[Kind], edges: Graph, part: slice
     sources, targets = edges.sources[part], edges.targets[part]
     pairs = np.zeros_like(sources) if types is None else types[sources] * count + types[targets]
     pair_of_kind = np.array([kind.source_type * count + kind.target_type for kind in kinds])
-    if settings.learns_relations(model) and edges.relations is not None:
+    if learns_relations(model) and edges.relations is not None:
         relations = edges.relations[part]
         fits = (relations < len(kinds)) & (pair_of_kind.take(relations, mode="clip") == pairs)
         return np.where(fits, relations, UNKNOWN).astype(np.int64)

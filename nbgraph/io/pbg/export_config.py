@@ -10,7 +10,7 @@ import numpy as np
 from nbgraph.arrays import paced
 from nbgraph.errors import InputError
 from nbgraph.graph import Graph
-from nbgraph.model import Embedding
+from nbgraph.model import Embedding, learns_relations
 from nbgraph.operators import operators_of
 from nbgraph.options.training import EDGE_METHODS
 
@@ -55,10 +55,6 @@ def type_names(model: Embedding) -> tuple[str, ...]:
 
 def type_ids(model: Embedding) -> np.ndarray:
     return np.zeros(len(model.nodes), np.int32) if model.nodes.type_ids is None else model.nodes.type_ids
-
-
-def learns_relations(model: Embedding) -> bool:
-    return model.options["method"] in EDGE_METHODS and bool(model.graph.relation_names)
 
 
 def kinds_of(model: Embedding) -> list[Kind]:
