@@ -88,6 +88,6 @@ def _draw(raced: dict[str, dict[str, list[Lap]]], path: Path) -> None:
         axes.annotate(tool, (end, y), (gap, 0), textcoords="offset points", color=colour, ha=side, va="center", size=9)
     axes.set(xscale="log", xlabel="seconds from edge list to vectors", ylabel=f"{runs[0].metric} on {graph}")
     axes.xaxis.set(major_locator=LogLocator(subs=(1, 3)), major_formatter="{x:g}", minor_formatter=NullFormatter())
-    axes.margins(0.12)
+    axes.margins(x=0.22, y=0.12)
     axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(path, dpi=110)

@@ -53,7 +53,7 @@ class Window(NamedTuple):
 
     rows: np.ndarray  # addresses
     targets: np.ndarray  # addresses at which their pushes are added, if not to the rows themselves
-    weights: np.ndarray  # float32, TEAM to a slot; negative for negatives
+    weights: np.ndarray  # float32, TEAM to a slot; negative for negatives. The centres' slots are free for scratch
     factors: np.ndarray  # likewise: first the scores, then the size of each push
     upcoming: np.ndarray  # addresses of rows to prefetch meanwhile
     nobody: np.ndarray  # a row of zeros, for a place in the team that is empty
