@@ -44,7 +44,7 @@ def test_names_may_hold_other_delimiters_and_comment_marks(tmp_path, text):
 
 
 def test_gzip_is_read_and_a_truncated_one_is_refused(tmp_path):
-    packed = gzip.compress(b"a\tx\n")
+    packed = gzip.compress(b"a\tx\n", mtime=0)
     assert pairs_of(read(tmp_path, packed, "labels.gz")) == {("a", "x")}
     with pytest.raises(InputError, match="truncated"):
         read(tmp_path, packed[:-5], "labels.gz")

@@ -51,7 +51,7 @@ def file(tmp_path):
         '3 2\nb 1.5 0\n"c d" 0 -2\n#a 1 1\n',
         "# made by a script\nb,x,y\nb,1.5,0\n# more\nc d,0,-2\n#a,1,1\n",
         'b 1,5 0\n"c d" 0 -2,0\n#a 1,0 1\n',
-        gzip.compress(b"#a,1,1\nb,1.5,0\nc d,0,-2\n"),
+        gzip.compress(b"#a,1,1\nb,1.5,0\nc d,0,-2\n", mtime=0),
     ],
 )
 def test_tables_as_people_save_them(file, text, caplog):

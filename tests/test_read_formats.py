@@ -93,7 +93,7 @@ def test_bad_matrix_market(tmp_path, body, message):
 )
 def test_npy(tmp_path, array, weights):
     np.save(tmp_path / "e.npy", array)
-    (tmp_path / "e.gz").write_bytes(gzip.compress((tmp_path / "e.npy").read_bytes()))
+    (tmp_path / "e.gz").write_bytes(gzip.compress((tmp_path / "e.npy").read_bytes(), mtime=0))
     for graph in (read_graph(tmp_path / "e.npy"), read_graph(tmp_path / "e.gz")):
         assert pairs(graph) == [("7", "8"), ("8", "9"), ("9", "7")]
         assert (None if graph.weights is None else graph.weights.tolist()) == weights
@@ -146,7 +146,7 @@ def write_ogb(folder, tables):
     for name, text in tables.items():
         path = folder / "raw" / f"{name}.csv.gz"
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(gzip.compress(text.encode()))
+        path.write_bytes(gzip.compress(text.encode(), mtime=0))
     return folder
 
 

@@ -42,7 +42,7 @@ def notes(caplog):
 
 def saved_otherwise(data):
     yield data
-    yield gzip.compress(data)
+    yield gzip.compress(data, mtime=0)
     lines = data.removeprefix(b"\xef\xbb\xbf").splitlines()
     yield b"\xef\xbb\xbf" + b"\r\n".join(lines) + b"\r\n\r\n"
     yield b"\r".join(lines)
@@ -219,7 +219,7 @@ def test_many_chunks_keep_their_order(write, monkeypatch):
 
 
 def test_files_and_standard_input_make_one_graph(write, monkeypatch):
-    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(gzip.compress(b"b\tc\n"))))
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(gzip.compress(b"b\tc\n", mtime=0))))
     graph = read_graph([write("from,to\na,b\n"), write("", "empty"), "-"])
     assert (edges(graph), graph.names) == (PAIRS, ["a", "b", "c"])
     assert not sys.stdin.closed
