@@ -14,7 +14,7 @@ from peers import last_json, run_nbgraph, run_peer
 from threadpoolctl import threadpool_limits
 
 import nbgraph
-from nbgraph.machine import cpu_name
+from nbgraph.system.machine import cpu_name
 
 BATCH_NEGATIVES = 50
 BATCH_SIZE = 1000

@@ -18,11 +18,11 @@ import numpy as np
 from peers import HERE, last_json
 
 import nbgraph
-from nbgraph.demo import planted_edges
-from nbgraph.devices import list_gpus
+from nbgraph.api.demo import planted_edges
+from nbgraph.devices.gpus import list_gpus
 from nbgraph.evaluation.classification import f1_scores
 
-CHECKS = ["tests/test_cuda_faults.py", "-k", "each_check_passes"]  # these launch every kernel
+CHECKS = ["tests/cuda/test_cuda_faults.py", "-k", "each_check_passes"]  # these launch every kernel
 COMMUNITIES = 50
 
 
@@ -38,7 +38,7 @@ class Scale(NamedTuple):
 
 
 FULL = Scale(1_000_000, 20, 50_000, {"dim": 128}, {"dim": 256, "negatives": 500}, 10, [], CHECKS)
-ONE_TEST = ["tests/test_kernel_optimizers.py", "-k", "rows_are_set"]
+ONE_TEST = ["tests/cpu/test_kernel_optimizers.py", "-k", "rows_are_set"]
 TINY = Scale(200, 5, 200, {"dim": 8, "walks": 1, "walk_length": 8}, {"dim": 8, "negatives": 4}, 0, ONE_TEST, ONE_TEST)
 
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from nbgraph.machine import cpu_name
+from nbgraph.system.machine import cpu_name
 
 EDGES_AT_ONCE = 1_000_000
 COMMUNITIES = 1000

@@ -12,14 +12,14 @@ import numpy as np
 from edges import sgemm_rate
 
 import nbgraph
+from nbgraph.api.demo import planted_edges
 from nbgraph.cpu.adjacency import build_adjacency
 from nbgraph.cpu.memory import zeros
 from nbgraph.cpu.optimizers import row_address
 from nbgraph.cpu.refinement import Refiner
 from nbgraph.cpu.vector_math import add_scaled, prefetch_row
 from nbgraph.cpu.walks import Walker, index_walks
-from nbgraph.demo import planted_edges
-from nbgraph.machine import cpu_name
+from nbgraph.system.machine import cpu_name
 
 DIM, LARGE, SMALL = 128, 1_000_000, 10_000
 STEP_ROWS, NEW_ROWS = 5.8 + 5, 2 + 5 / 4  # that a step scores against its centre; and that it is the first to touch

@@ -21,11 +21,11 @@ from peers import HERE, measured, nbgraph_command, python_of, version_of
 from race_report import Lap, write_report
 
 import nbgraph
-from nbgraph.demo import planted_edges
+from nbgraph.api.demo import planted_edges
 from nbgraph.evaluation.classification import f1_scores
 from nbgraph.evaluation.holdout import split_edges
-from nbgraph.io.labels import read_labels
-from nbgraph.machine import cpu_name
+from nbgraph.io.nodes.labels import read_labels
+from nbgraph.system.machine import cpu_name
 
 PRESETS = ("fast", "default", "best")
 # By name: the environment, and the settings at which the peer does best.

@@ -14,10 +14,10 @@ import numpy as np
 import scipy.sparse
 
 import nbgraph
-from nbgraph.demo import planted_edges
+from nbgraph.api.demo import planted_edges
 from nbgraph.evaluation.classification import f1_scores
-from nbgraph.io.features import read_features
-from nbgraph.io.labels import read_labels
+from nbgraph.io.nodes.features import read_features
+from nbgraph.io.nodes.labels import read_labels
 
 DIM, NODES, COMMUNITIES = 128, 6000, 12
 

@@ -16,10 +16,10 @@ import numpy as np
 from peers import HERE, last_json, python_of
 
 import nbgraph
+from nbgraph.api.demo import planted_edges
 from nbgraph.cpu.adjacency import incoming_adjacency
-from nbgraph.demo import planted_edges
-from nbgraph.machine import cpu_name
 from nbgraph.nodes import Names, Nodes
+from nbgraph.system.machine import cpu_name
 
 
 def main() -> None:

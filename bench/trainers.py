@@ -8,8 +8,8 @@ from statistics import median
 import numpy as np
 from peers import run_nbgraph
 
-from nbgraph.demo import planted_edges
-from nbgraph.machine import cpu_name
+from nbgraph.api.demo import planted_edges
+from nbgraph.system.machine import cpu_name
 
 PLACES = {"in a process": [], "on Dask": ["--cluster", "local"]}
 

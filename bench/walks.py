@@ -12,8 +12,8 @@ import numpy as np
 from peers import run_nbgraph, run_peer
 
 import nbgraph
-from nbgraph.demo import planted_edges
-from nbgraph.machine import cpu_name
+from nbgraph.api.demo import planted_edges
+from nbgraph.system.machine import cpu_name
 
 BIAS = {"p": 0.25, "q": 4}
 

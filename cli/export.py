@@ -39,7 +39,7 @@ def export(
     from nbgraph.api.evaluation import read_for
     from nbgraph.api.opening import opened
     from nbgraph.evaluation.naming import in_rows_of
-    from nbgraph.io import export as exporting
+    from nbgraph.io.export import formats as exporting
 
     with opened(model, memory, out) as loaded:
         result = exporting.export(

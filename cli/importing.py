@@ -20,12 +20,12 @@ def import_edges(
 ) -> None:
     """Parse edge lists once, into a file that opens at once."""
     from nbgraph.api.reading import read_graph
-    from nbgraph.budget import limited
-    from nbgraph.console import log
     from nbgraph.errors import OutputError
     from nbgraph.graph import summary
-    from nbgraph.store.files import whole_files
     from nbgraph.store.graph import write_graph
+    from nbgraph.system.budget import limited
+    from nbgraph.system.console import log
+    from nbgraph.system.files import whole_files
 
     if output.exists() and any(Path(file).exists() and output.samefile(file) for file in edges):
         raise OutputError(f"{output} is one of the files to read. Name another with -o.")

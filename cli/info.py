@@ -22,7 +22,7 @@ def info(
     """Show what edge lists or a model hold. With no argument, show what this machine offers."""
     from nbgraph.graph import summary
     from nbgraph.io.pbg.checkpoint import is_checkpoint
-    from nbgraph.store.model import MANIFEST
+    from nbgraph.store.manifest import MANIFEST
 
     if paths and not (len(paths) == 1 and (Path(paths[0], MANIFEST).exists() or is_checkpoint(Path(paths[0])))):
         print_facts(summary(nbgraph.read_graph(paths, **options)), as_json)
@@ -39,13 +39,13 @@ def info(
 
 
 def _machine() -> dict[str, Any]:
-    from nbgraph import devices
     from nbgraph.cpu.device import Cpu
-    from nbgraph.machine import cpu_name, size_text, usable_cores, usable_memory
+    from nbgraph.devices.gpus import has_driver, list_gpus
+    from nbgraph.system.machine import cpu_name, size_text, usable_cores, usable_memory
 
     gpus, trouble = {}, {}
     try:
-        gpus = devices.list_gpus() if devices.has_driver() else {}
+        gpus = list_gpus() if has_driver() else {}
     except DeviceError as error:
         trouble = {"cuda": str(error)}
     return {

@@ -10,8 +10,8 @@ import typer
 from nbgraph import __version__
 from nbgraph.cli.flags import GroupedHelp
 from nbgraph.cli.interrupts import acknowledging_interrupts
-from nbgraph.console import showing_notes
 from nbgraph.errors import NbgraphError
+from nbgraph.system.console import showing_notes
 
 _COMMANDS = ("train", "info", "eval", "similar", "predict", "infer", "export", "plot", "import", "walk")
 _RENAMED = {"eval": ("evaluate", "evaluate"), "import": ("importing", "import_edges")}  # the module and the function

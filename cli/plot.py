@@ -22,7 +22,7 @@ def plot(
 ) -> None:
     """Draw the vectors in two dimensions, and the loss curve."""
     from nbgraph.api.opening import opened
-    from nbgraph.io import plot as plotting
+    from nbgraph.io.plot import scene as plotting
 
     with opened(model, memory, output) as loaded:
         result = plotting.plot(loaded, output, labels=labels, type=node_type, force=force)

@@ -10,10 +10,10 @@ import typer
 
 import nbgraph
 from nbgraph.cli.flags import READING, with_options
-from nbgraph.console import log
 from nbgraph.errors import OptionError
 from nbgraph.options.declare import declared
 from nbgraph.options.training import RUN_GROUP, Options
+from nbgraph.system.console import log
 
 if TYPE_CHECKING:
     from nbgraph import Model
@@ -51,7 +51,7 @@ def train(
         raise OptionError("Give either edge lists or --demo, as in: nbgraph train edges.csv -o model")
     source: Any = edges
     if demo:
-        from nbgraph.demo import demo_graph
+        from nbgraph.api.demo import demo_graph
 
         source = demo_graph()
     if pbg_config:
@@ -84,7 +84,7 @@ def _unused_demo_folder(force: bool) -> Path:
 
 
 def _finish_demo(model: "Model", output: Path) -> tuple[float, list[str]]:
-    from nbgraph.demo import COMMUNITIES, community_of, recovered_share
+    from nbgraph.api.demo import COMMUNITIES, community_of, recovered_share
 
     labels = output / "labels.tsv"
     labels.write_text("".join(f"{name}\t{community_of(name)}\n" for name in model.names), "utf-8")

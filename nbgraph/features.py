@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nbgraph.arrays import paced
+from nbgraph.system.blocks import paced
 
 _STORED = "feature_"
 

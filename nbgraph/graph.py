@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from nbgraph.arrays import checked_weights, column, gather, number_names, paced
-from nbgraph.budget import big_array, check_resident, in_memory
 from nbgraph.errors import InputError, OptionError
 from nbgraph.features import Features
-from nbgraph.nodes import Names, Nodes
+from nbgraph.nodes import Names, Nodes, column, number_names
+from nbgraph.system.blocks import gather, paced
+from nbgraph.system.budget import big_array, check_resident, in_memory
+
+_FLOAT32 = np.finfo(np.float32)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -227,3 +229,21 @@ def _weighted(graph: Graph, weights: np.ndarray | None) -> Graph:
     if graph.edge_count == 0:
         raise InputError("The graph has no edges, so there is nothing to learn from.")
     return graph
+
+
+def checked_weights(values: np.ndarray) -> np.ndarray:
+    """Weights as float32: zero, or positive and within its range."""
+    try:
+        if values.dtype.kind in "cmM":
+            raise TypeError(f"found {values.dtype}")
+        weights = values.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"Weights must be real numbers: {error}.") from error
+    bad = ~((weights == 0) | ((weights >= _FLOAT32.tiny) & (weights <= _FLOAT32.max)))
+    if bad.any():
+        position = int(bad.argmax())
+        raise InputError(
+            f"weights[{position}] is {weights[position]}, but a weight must be finite and not negative: "
+            f"zero, or from {_FLOAT32.tiny:.1e} to {_FLOAT32.max:.1e}."
+        )
+    return weights.astype(np.float32)

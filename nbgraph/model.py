@@ -12,6 +12,10 @@ from nbgraph.nodes import Nodes
 from nbgraph.options.training import EDGE_METHODS
 from nbgraph.tables import Tables
 
+# Among the shared arrays of a model that `infer` made, as ascending rows:
+INFERRED = "inferred_nodes"  # the tables are still the trained model's, and hold every node but these
+UNREACHED = "unreached_nodes"  # those of them that are zeros until an edge links them to the rest
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Embedding:
@@ -54,3 +58,17 @@ class Embedding:
 
 def learns_relations(model: Embedding) -> bool:
     return model.options["method"] in EDGE_METHODS and bool(model.graph.relation_names)
+
+
+def trained_on(model: Embedding) -> list[int]:
+    """The nodes and edges of the run behind a model, which settled its defaults."""
+    sizes = [model.report.get("nodes", len(model.vectors)), model.report.get("edges", model.graph.edge_count)]
+    return model.report.get("infer", {}).get("trained_on", sizes)
+
+
+def inferred_rows(model: Embedding) -> np.ndarray:
+    return model.shared.get(INFERRED, np.empty(0, np.int32))
+
+
+def unreached_rows(model: Embedding) -> np.ndarray:
+    return model.shared.get(UNREACHED, np.empty(0, np.int32))

@@ -1,19 +1,20 @@
 """Who the nodes are: a name each and, in some graphs, a type."""
 
 import heapq
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import compress, pairwise
+from numbers import Integral
 from os.path import commonprefix
 from typing import Any
 from zlib import crc32
 
 import numpy as np
 
-from nbgraph.arrays import gather, paced, spanned
-from nbgraph.budget import big_array, check_resident, in_memory
 from nbgraph.errors import InputError, UnknownNameError, suggest
+from nbgraph.system.blocks import gather, paced, spanned
+from nbgraph.system.budget import big_array, check_resident, in_memory
 
 MAX_NODES = 2**31 - 1  # rows are int32
 UNKNOWN = -1
@@ -220,3 +221,45 @@ class Nodes:
 def feature_type(type_name: str) -> str:
     """The type of the nodes that are a featurized type's features."""
     return f"{type_name}_feature"
+
+
+def column(values: Any, label: str) -> np.ndarray:
+    """One value an edge. A list stays as objects, for NumPy would turn [1, nan] or [1, "a"] into something else."""
+    if np.ma.is_masked(values):
+        raise InputError(f"{label} has masked values. Drop or fill them first.")
+    array = np.asarray(values) if hasattr(values, "dtype") else np.array(values, object)
+    if array.ndim != 1:
+        raise InputError(f"{label} must be a one-dimensional array or list, but has shape {array.shape}.")
+    return array
+
+
+def name_strings(values: np.ndarray, label: str) -> list[str]:
+    """Names as text. A float is refused: it is a missing value, or an id that may have lost digits."""
+    if values.dtype.kind in "mM":
+        raise InputError(f"{label} holds dates or times, but a name is text or a whole number.")
+    names = values.tolist()
+    for position, name in enumerate(names):
+        if isinstance(name, str):
+            continue
+        if isinstance(name, bool) or not isinstance(name, Integral):
+            raise InputError(
+                f"{label}[{position}] is {name!r}, but a name is text or a whole number. "
+                "Drop missing values, and convert the rest with astype(int) or astype(str)."
+            )
+        names[position] = str(name)
+    return names
+
+
+def number_names(columns: Mapping[str, np.ndarray]) -> tuple[list[str], list[np.ndarray]]:
+    """The distinct names in equally long columns, and each column as int32 positions among them."""
+    if not all(values.dtype.kind in "iu" for values in columns.values()):
+        texts = [name_strings(values, label) for label, values in columns.items()]
+        if not all(isinstance(value, Integral) for values in columns.values() for value in values):
+            row_of: dict[str, int] = {}
+            rows = [row_of.setdefault(name, len(row_of)) for edge in zip(*texts, strict=True) for name in edge]
+            return list(row_of), list(np.array(rows, np.int32).reshape(-1, len(columns)).T.copy())
+    # int64 beside uint64 would become floats.
+    exact = np.result_type(*columns.values()).kind != "f"
+    numbers = np.concatenate(list(columns.values()), dtype=None if exact else object)
+    distinct, positions = np.unique(numbers, return_inverse=True)
+    return [str(number) for number in distinct.tolist()], list(positions.astype(np.int32).reshape(len(columns), -1))

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from nbgraph.arrays import paced
+from nbgraph.system.blocks import paced
 
 RESIDENT = 0
 STATE = "_state"  # ends the name of an optimiser's array

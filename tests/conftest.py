@@ -1,12 +1,12 @@
-import os
 import shutil
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+from helpers.environment import DATA, EMULATOR, ON_HARDWARE, need
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, max_examples=60, database=None, suppress_health_check=list(HealthCheck)
@@ -16,18 +16,8 @@ settings.load_profile("quick")
 # A background job starts with SIGINT ignored, and so would every command that a test interrupts.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
-ON_HARDWARE = os.environ.get("NBGRAPH_GPU") == "hardware"
-EMULATOR = Path(__file__).parent / "emulator"
 if not ON_HARDWARE:
     sys.path.insert(0, str(EMULATOR))
-
-DATA = Path(os.environ.get("NBGRAPH_DATA", Path(__file__).parents[2] / "shared" / "data")).resolve()
-
-
-def need(present, what):
-    """Skip without something optional, except in CI, where nothing may be skipped."""
-    if not present:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
 
 
 @pytest.fixture(scope="session")
@@ -47,7 +37,7 @@ def inputs(data):
 @pytest.fixture(autouse=True)
 def no_gpu_unless_asked(monkeypatch):
     """So that `--device auto` is the CPU on any machine."""
-    monkeypatch.setattr("nbgraph.devices.has_driver", lambda: False)
+    monkeypatch.setattr("nbgraph.devices.gpus.has_driver", lambda: False)
 
 
 @pytest.fixture
@@ -74,7 +64,7 @@ def cuda(request):
 @pytest.fixture
 def gpu(cuda, request):
     """When emulated, every access is checked."""
-    from nbgraph.devices import open_gpu
+    from nbgraph.devices.gpus import open_gpu
 
     if not ON_HARDWARE:
         request.getfixturevalue("emulator").reset(checked=True)

@@ -2,11 +2,11 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 import pytest
-import twins
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
+from helpers import twins
 from nbgraph import Graph, NbgraphError
 from nbgraph.nodes import Names
 

@@ -11,18 +11,18 @@ import h5py
 import numpy as np
 
 from nbgraph.api.reading import PathLike, read_graph
-from nbgraph.arrays import blocks, gather
-from nbgraph.budget import big_array, check_resident
-from nbgraph.console import log
 from nbgraph.errors import InputError, OptionError
 from nbgraph.evaluation.classification import f1_scores, working_bytes
 from nbgraph.evaluation.naming import in_rows_of
 from nbgraph.evaluation.prediction import Predictor
 from nbgraph.evaluation.ranking import rank_edges
 from nbgraph.graph import Graph
-from nbgraph.io.labels import read_labels
+from nbgraph.io.nodes.labels import read_labels
 from nbgraph.model import Embedding, learns_relations
 from nbgraph.options.resolve import gpu_numbers
+from nbgraph.system.blocks import blocks, gather
+from nbgraph.system.budget import big_array, check_resident
+from nbgraph.system.console import log
 
 
 def evaluate_labels(model: Embedding, path: Path, node_type: str | None, train_share: float) -> dict[str, Any]:
@@ -79,7 +79,7 @@ def evaluate_edges(
 def _screen_on(device: str) -> Any:
     if device == "cpu":
         return None
-    from nbgraph.devices import open_gpu
+    from nbgraph.devices.gpus import open_gpu
 
     if len(numbers := gpu_numbers(device)) != 1:
         raise OptionError(f"To rank, --device must be cpu, or one GPU such as cuda or cuda:1, not {device!r}.")

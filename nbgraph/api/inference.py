@@ -12,7 +12,6 @@ from threadpoolctl import threadpool_limits
 from nbgraph.api.evaluation import check_reading, read_for
 from nbgraph.api.opening import opened
 from nbgraph.api.reading import file_names
-from nbgraph.console import log
 from nbgraph.errors import InputError, OptionError
 from nbgraph.graph import Graph, summary
 from nbgraph.model import Embedding
@@ -22,8 +21,9 @@ from nbgraph.options.resolve import gpu_numbers
 from nbgraph.options.training import EDGE_METHODS, INFERRING, WALK_METHODS
 from nbgraph.store.folder import ModelFolder
 from nbgraph.store.graph import check_edges
-from nbgraph.store.manifest import read_manifest
-from nbgraph.store.model import MANIFEST, link_tables, verify_model, write_model
+from nbgraph.store.manifest import MANIFEST, read_manifest
+from nbgraph.store.model import link_tables, verify_model, write_model
+from nbgraph.system.console import log
 from nbgraph.updating.inference import extended
 
 _SHOWN = 5  # unreached nodes, in a note

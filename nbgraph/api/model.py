@@ -9,9 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from nbgraph.arrays import column, name_strings
-from nbgraph.budget import allowed, limited
-from nbgraph.console import log
 from nbgraph.errors import OptionError
 from nbgraph.evaluation.candidates import ends
 from nbgraph.evaluation.naming import edges_named
@@ -19,10 +16,14 @@ from nbgraph.evaluation.prediction import Predictor
 from nbgraph.evaluation.scoring import SIDES, Scorer
 from nbgraph.evaluation.similarity import nearest
 from nbgraph.model import Embedding
+from nbgraph.nodes import column, name_strings
 from nbgraph.objectives.finishing import finish
 from nbgraph.options.training import Options
-from nbgraph.store.model import MANIFEST, open_model, save_model
-from nbgraph.training.averaging import averaged
+from nbgraph.store.manifest import MANIFEST
+from nbgraph.store.model import open_model, save_model
+from nbgraph.system.budget import allowed, limited
+from nbgraph.system.console import log
+from nbgraph.training.rows.averaging import averaged
 
 
 class Model(Embedding):
@@ -104,7 +105,7 @@ class Model(Embedding):
 
     def export(self, path: str | os.PathLike[str], **options: Any) -> dict[str, Any]:
         """Write the vectors for other tools. `options` are those of `nbgraph export --help`."""
-        from nbgraph.io.export import export
+        from nbgraph.io.export.formats import export
 
         return export(self, Path(path), **options)
 

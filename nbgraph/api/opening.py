@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from nbgraph.api.model import Model, load
-from nbgraph.budget import limited
 from nbgraph.store.manifest import MANIFEST, read_manifest
+from nbgraph.system.budget import limited
 
 _MAPPED_SHARE = 1 / 2  # where nobody set a limit, pages are worth keeping
 

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from nbgraph.console import log
 from nbgraph.errors import InputError, OptionError
 from nbgraph.graph import Graph, count_where, edges_where, with_direction
 from nbgraph.options.declare import checked, flag
 from nbgraph.options.reading import ReadingOptions
 from nbgraph.options.training import METHODS
+from nbgraph.system.console import log
 
 _HDF5 = b"\x89HDF\r\n\x1a\n"
 PathLike = str | os.PathLike[str]
@@ -35,7 +35,7 @@ def read_graph(paths: PathLike | Iterable[PathLike], *, method: str | None = Non
     if stored:
         graph = _open_stored(stored[0], given)
     else:
-        from nbgraph.io.reader import read_files  # imports numba, which a stored graph does without
+        from nbgraph.io.edges.reader import read_files  # imports numba, which a stored graph does without
 
         graph = read_files(files, given, method)
     if stored and "min_weight" not in given:

@@ -11,17 +11,16 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from nbgraph.arrays import column, name_strings
 from nbgraph.cpu.adjacency import Adjacency, arc_aliases, incoming_adjacency
 from nbgraph.cpu.device import Cpu
 from nbgraph.cpu.neighbors import ALL, DISTINCT, INDEPENDENT
 from nbgraph.cpu.random import subkey
-from nbgraph.devices import open_gpu
+from nbgraph.devices.gpus import open_gpu
 from nbgraph.errors import InputError, OptionError
 from nbgraph.graph import Graph
-from nbgraph.machine import usable_memory
-from nbgraph.nodes import Nodes
+from nbgraph.nodes import Nodes, column, name_strings
 from nbgraph.store.graph import check_edges
+from nbgraph.system.machine import usable_memory
 
 _MOST_DRAWS = 2**30  # in a hop, since places are int32
 _DRAW_BYTES = 40

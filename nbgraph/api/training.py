@@ -16,16 +16,13 @@ import numpy as np
 from nbgraph.api.model import Model, as_model, load
 from nbgraph.api.origin import Origin
 from nbgraph.api.reading import PathLike, read_graph
-from nbgraph.arrays import paced
-from nbgraph.budget import in_memory, limited
-from nbgraph.console import log, showing_notes
-from nbgraph.devices import check_present
+from nbgraph.devices.gpus import check_present
 from nbgraph.errors import InputError, OptionError
 from nbgraph.features import Features
 from nbgraph.graph import Graph, with_direction
-from nbgraph.io.features import read_features
+from nbgraph.io.nodes.features import read_features
+from nbgraph.methods.edges.bags import as_trained
 from nbgraph.model import Embedding
-from nbgraph.objectives.entities import as_trained
 from nbgraph.options.declare import flag
 from nbgraph.options.resolve import continued, gpu_numbers, idle_options, read_config, resolve, split
 from nbgraph.options.training import Options
@@ -33,7 +30,10 @@ from nbgraph.store.folder import ModelFolder
 from nbgraph.store.graph import check_edges
 from nbgraph.store.manifest import Entry
 from nbgraph.store.model import open_entry
-from nbgraph.training.connecting import connected
+from nbgraph.system.blocks import paced
+from nbgraph.system.budget import in_memory, limited
+from nbgraph.system.console import log, showing_notes
+from nbgraph.training.cluster.connecting import connected
 from nbgraph.training.run import Run
 from nbgraph.training.state import RunState
 from nbgraph.training.validation import out_of_patience

@@ -9,7 +9,7 @@ from nbgraph.api.training import graph_from
 from nbgraph.cpu.walks import STOPPED, Walker
 from nbgraph.errors import OptionError
 from nbgraph.graph import Graph
-from nbgraph.objectives.walking import Walks
+from nbgraph.methods.walks.walking import Walks
 from nbgraph.options.resolve import resolve, split
 from nbgraph.options.training import WALK_METHODS
 

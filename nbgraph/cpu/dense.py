@@ -10,8 +10,9 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from nbgraph.cpu.jit import kernel
+from nbgraph.cpu.memory import LINE
 from nbgraph.cpu.optimizers import row_address
-from nbgraph.cpu.simd import LINE, LINE_BYTES, address_of, load, store, where_positive
+from nbgraph.cpu.simd import LINE_BYTES, address_of, load, store, where_positive
 from nbgraph.cpu.vector_math import add_scaled, copy_scaled, dot
 
 SMALLEST_LENGTH = 1e-15  # a shorter row counts as zeros

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 from numba.core import event
 
-from nbgraph.arrays import paced
 from nbgraph.cpu import dense, edges, memory, neighbors, optimizers, pairs, sage, simd, skipgram, sparse, walks
+from nbgraph.system.blocks import paced
 
 if TYPE_CHECKING:
     from nbgraph.cpu.edge_room import RoomSize

@@ -7,8 +7,7 @@ import numpy as np
 
 from nbgraph.cpu.comparators import TERMS
 from nbgraph.cpu.matmul import TILE
-from nbgraph.cpu.memory import padded, zeros
-from nbgraph.cpu.simd import LINE
+from nbgraph.cpu.memory import LINE, padded, zeros
 
 _BLOCK_FLOATS = 24_000  # a block of negatives and its pushes should stay in the L2 cache
 

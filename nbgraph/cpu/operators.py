@@ -7,8 +7,8 @@ interleaved, real then imaginary, so that they fill SIMD lanes at any dimension.
 from typing import Any
 
 from nbgraph.cpu.jit import helper, routine
+from nbgraph.cpu.memory import LINE
 from nbgraph.cpu.simd import (
-    LINE,
     LINE_BYTES,
     fma,
     imaginaries,

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nbgraph.cpu.jit import float32, helper, kernel, routine
-from nbgraph.cpu.memory import padded, zeros
+from nbgraph.cpu.memory import LINE, padded, zeros
 from nbgraph.cpu.random import below, bits
-from nbgraph.cpu.simd import LINE, LINE_BYTES, address_of, fma, load, load_one, root, store
+from nbgraph.cpu.simd import LINE_BYTES, address_of, fma, load, load_one, root, store
 from nbgraph.cpu.vector_math import add_scaled, clear, copy_scaled, dot
 from nbgraph.tables import STATE
 

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from nbgraph.arrays import blocks, normalize
-from nbgraph.budget import hand_back
 from nbgraph.cpu.adjacency import Adjacency, node_slices
 from nbgraph.cpu.memory import LINE, zeros
 from nbgraph.cpu.sparse import Mean, own_weights, spmm
 from nbgraph.features import Sparse
+from nbgraph.system.blocks import blocks, normalize
+from nbgraph.system.budget import hand_back
 
 _BLOCK_FLOATS = 1 << 19
 

@@ -9,11 +9,11 @@ from numba.extending import intrinsic
 
 from nbgraph.cpu.adjacency import Adjacency
 from nbgraph.cpu.jit import float32, helper, int64, kernel
+from nbgraph.cpu.memory import LINE
 from nbgraph.cpu.neighbors import Sample
 from nbgraph.cpu.optimizers import Sums, row_address, sum_for
 from nbgraph.cpu.random import below, bits, draw, shuffled
 from nbgraph.cpu.simd import (
-    LINE,
     LINE_BYTES,
     Vector,
     at_least,

@@ -10,8 +10,9 @@ import numpy as np
 
 from nbgraph.cpu.adjacency import Adjacency
 from nbgraph.cpu.jit import float32, helper, kernel
+from nbgraph.cpu.memory import LINE
 from nbgraph.cpu.optimizers import row_address
-from nbgraph.cpu.simd import LANES, LINE, LINE_BYTES, fma, load, splat, store
+from nbgraph.cpu.simd import LANES, LINE_BYTES, fma, load, splat, store
 from nbgraph.cpu.vector_math import add_scaled, dot, prefetch_row_to_read
 from nbgraph.features import Sparse
 

@@ -3,8 +3,8 @@
 from typing import Any
 
 from nbgraph.cpu.jit import helper
+from nbgraph.cpu.memory import LINE
 from nbgraph.cpu.simd import (
-    LINE,
     LINE_BYTES,
     at_least,
     fma,

@@ -10,11 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nbgraph.cpu.jit import helper, int64
-from nbgraph.cpu.memory import padded, zeros
+from nbgraph.cpu.memory import LINE, padded, zeros
 from nbgraph.cpu.optimizers import SGD, Rows, Sums, new_sums, row_address, sum_for
 from nbgraph.cpu.simd import (
     LANES,
-    LINE,
     LINE_BYTES,
     address_of,
     fma,

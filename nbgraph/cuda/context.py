@@ -13,9 +13,9 @@ import cupy
 import numpy as np
 from cupy.cuda import runtime
 
-from nbgraph.arrays import paced
 from nbgraph.errors import DeviceError
-from nbgraph.machine import size_text
+from nbgraph.system.blocks import paced
+from nbgraph.system.machine import size_text
 
 _USABLE_SHARE = 0.9  # of the free memory; cuBLAS and the loaded kernels take some of the rest
 _WORK_SHARE, _MOST_WORK = 1 / 4, 4e9  # kept for the trainers' own arrays

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nbgraph.arrays import gather, paced, spanned
-from nbgraph.budget import allowed as allowed_bytes
-from nbgraph.evaluation.scoring import Scorer, groups
+from nbgraph.evaluation.scoring import Scorer
 from nbgraph.graph import Graph
 from nbgraph.model import Embedding, learns_relations
 from nbgraph.nodes import feature_type
+from nbgraph.system.blocks import gather, groups, paced, spanned
+from nbgraph.system.budget import allowed as allowed_bytes
 
 ANY_RELATION = -1  # also indexes the only operator of a model that has no relations
 NODE_BYTES = 32  # while ranking: the index of names, lists of candidates, degrees

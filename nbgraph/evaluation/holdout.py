@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from nbgraph.arrays import paced
-from nbgraph.budget import big_array, check_resident
-from nbgraph.console import log
 from nbgraph.errors import OptionError
 from nbgraph.graph import Graph, edges_where, pair_keys, select_edges
+from nbgraph.system.blocks import paced
+from nbgraph.system.budget import big_array, check_resident
+from nbgraph.system.console import log
 
 _MOST_SORTED = 500_000  # edges. Not taken from the budget, so that the split is the same under any --memory
 _NEVER = np.iinfo(np.uint32).max

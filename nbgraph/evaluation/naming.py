@@ -5,14 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from nbgraph.arrays import column, gather, name_strings, paced
-from nbgraph.budget import big_array
 from nbgraph.errors import InputError, UnknownNameError, suggest
 from nbgraph.evaluation.candidates import ANY_RELATION, joined_types
-from nbgraph.evaluation.scoring import groups
 from nbgraph.graph import Graph
 from nbgraph.model import Embedding, learns_relations
-from nbgraph.nodes import UNKNOWN, Nodes
+from nbgraph.nodes import UNKNOWN, Nodes, column, name_strings
+from nbgraph.system.blocks import gather, groups, paced
+from nbgraph.system.budget import big_array
 
 _EDGES_AT_ONCE = 1 << 17
 

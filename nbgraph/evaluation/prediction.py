@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from nbgraph.budget import allowed, check_resident
 from nbgraph.errors import OptionError
 from nbgraph.evaluation.candidates import (
     ANY_RELATION,
@@ -19,10 +18,11 @@ from nbgraph.evaluation.candidates import (
     positions_in,
 )
 from nbgraph.evaluation.naming import find_rows, relation_ids
-from nbgraph.evaluation.scoring import Scorer, each_with_each, runs
+from nbgraph.evaluation.scoring import Scorer, each_with_each
 from nbgraph.evaluation.similarity import K
-from nbgraph.inferred import unreached_rows
-from nbgraph.model import Embedding, learns_relations
+from nbgraph.model import Embedding, learns_relations, unreached_rows
+from nbgraph.system.blocks import runs
+from nbgraph.system.budget import allowed, check_resident
 
 _TILE = (256, 2048)
 _KEPT_AT_ONCE = 1 << 22

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nbgraph.budget import check_resident
 from nbgraph.errors import InputError
 from nbgraph.evaluation.candidates import (
     ANY_RELATION,
@@ -24,12 +23,14 @@ from nbgraph.evaluation.candidates import (
     ends,
     positions_in,
 )
-from nbgraph.evaluation.scoring import SIDES, Scorer, each_with_each, groups, row_by_row, runs
+from nbgraph.evaluation.scoring import SIDES, Scorer, each_with_each, row_by_row
 from nbgraph.evaluation.screening import Screen, count_lines
 from nbgraph.graph import Graph, edges_where, select_edges
 from nbgraph.model import Embedding, learns_relations
 from nbgraph.nodes import UNKNOWN
 from nbgraph.options.training import EDGE_METHODS
+from nbgraph.system.blocks import groups, runs
+from nbgraph.system.budget import check_resident
 
 _QUERIES_PER_SAMPLE = 64
 _EDGE_BYTES = 160  # of an edge being ranked: its figures, its queries and their orders

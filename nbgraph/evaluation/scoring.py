@@ -4,17 +4,17 @@ Both ends are lifted into vectors whose inner product is the score, so that many
 end that is held fixed is the anchor, the end that is ranked the candidate, and `side` names the candidate's end.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from nbgraph.arrays import gather
-from nbgraph.budget import allowed
 from nbgraph.errors import InputError
 from nbgraph.model import Embedding
-from nbgraph.operators import COMPLEX, WITH_MATRIX, operators_of
+from nbgraph.options.operators import COMPLEX, WITH_MATRIX, operators_of
 from nbgraph.options.training import EDGE_METHODS
+from nbgraph.system.blocks import gather, groups, runs
+from nbgraph.system.budget import allowed
 
 SIDES = ("target", "source")  # in the order of a relation's parameters
 _FEWEST_FLOATS, _MOST_FLOATS = 1 << 18, 1 << 21  # in a block of vectors
@@ -28,16 +28,6 @@ def each_with_each(anchors: np.ndarray, candidates: np.ndarray) -> np.ndarray:
 
 def row_by_row(anchors: np.ndarray, candidates: np.ndarray) -> np.ndarray:
     return np.einsum("ij,ij->i", anchors, candidates)
-
-
-def runs(count: int, step: int) -> list[slice]:
-    return [slice(start, min(start + step, count)) for start in range(0, count, step)]
-
-
-def groups(keys: np.ndarray) -> Iterator[np.ndarray]:
-    """For each distinct key, its positions in ascending order."""
-    order = np.argsort(keys, kind="stable")
-    return iter(np.split(order, np.flatnonzero(np.diff(keys[order])) + 1) if len(keys) else ())
 
 
 @dataclass(frozen=True, eq=False)

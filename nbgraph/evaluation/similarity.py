@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from nbgraph.arrays import paced
-from nbgraph.budget import check_resident
 from nbgraph.options.declare import Option
+from nbgraph.system.blocks import paced
+from nbgraph.system.budget import check_resident
 
 K = Option(int, None, "", "", at_least=1)
 

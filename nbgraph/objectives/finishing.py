@@ -5,20 +5,20 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from nbgraph.arrays import normalize, paced
-from nbgraph.budget import big_array
 from nbgraph.cpu.memory import LINE, padded
 from nbgraph.graph import Graph
-from nbgraph.machine import usable_cores
-from nbgraph.objectives.alignment import align
-from nbgraph.objectives.entities import bags_of
-from nbgraph.objectives.relations import RelationLayout
-from nbgraph.operators import operators_of
+from nbgraph.methods.edges.bags import bags_of
+from nbgraph.methods.edges.relations import RelationLayout
+from nbgraph.methods.walks.alignment import align
+from nbgraph.options.operators import operators_of
 from nbgraph.options.training import WALK_METHODS, Options
+from nbgraph.system.blocks import normalize, paced
+from nbgraph.system.budget import big_array
+from nbgraph.system.machine import usable_cores
 from nbgraph.tables import Arrays, Layout, Tables
 
 if TYPE_CHECKING:
-    from nbgraph.devices import Device
+    from nbgraph.devices.gpus import Device
 
 _FEWEST_TO_LEVEL = 1000  # nodes of a type in a partition; the mean of fewer is too much a matter of chance
 
@@ -28,7 +28,7 @@ def finish(
 ) -> dict[str, np.ndarray]:
     """The `vectors`, and any `relations`, in about `room` bytes of memory. With no device there is no refinement."""
     if options.method == "sage":
-        from nbgraph.objectives.sage.vectors import finish_sage  # late, as below
+        from nbgraph.methods.sage.vectors import finish_sage  # late, as below
 
         return finish_sage(graph, options, shared, device)
     width = padded(options.dim) if device and options.method in WALK_METHODS else options.dim
@@ -41,7 +41,7 @@ def finish(
     _join_orders(tables, vectors)
     if options.refine and device:
         from nbgraph.cpu.adjacency import build_adjacency  # late, so that opening a model imports no numba
-        from nbgraph.objectives.refinement import refine
+        from nbgraph.methods.walks.refinement import refine
 
         # In memory, a strip of more than four lines gains little. In a file, each strip is a pass over all of it.
         lines = min((room - rows.nbytes) / strip, 4) if fits else room / strip

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from nbgraph.operators import WITH_MATRIX
+from nbgraph.options.operators import WITH_MATRIX
 from nbgraph.options.training import WALK_METHODS
 
 PARTITIONS_A_TRAINER = 4  # two in use, one arriving and one leaving

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from nbgraph.errors import OptionError
-from nbgraph.machine import usable_cores
 from nbgraph.options.declare import checked, declared, flag
 from nbgraph.options.defaults import PARTITIONS_A_TRAINER, defaults_for
 from nbgraph.options.reading import ReadingOptions
 from nbgraph.options.schema import TABLES, checked_table
 from nbgraph.options.training import EDGE_METHODS, WALK_METHODS, Options
+from nbgraph.system.machine import usable_cores
 
 _AVERAGING = {"average_kind", "average_span"}
 _PLACING = {"device", "device_memory", "trainers", "threads", "cluster"}

@@ -12,9 +12,9 @@ from typing import Any
 import h5py
 import numpy as np
 
-from nbgraph.arrays import paced
-from nbgraph.budget import map_file
 from nbgraph.errors import InputError
+from nbgraph.system.blocks import paced
+from nbgraph.system.budget import map_file
 
 _ABOUT = "about"
 

@@ -12,12 +12,12 @@ from pathlib import Path
 
 from nbgraph.errors import InputError, OutputError
 from nbgraph.graph import Graph
-from nbgraph.machine import size_text
 from nbgraph.model import Embedding
 from nbgraph.store.arrays import write_arrays
-from nbgraph.store.files import naming_failures, sync
 from nbgraph.store.graph import write_graph
 from nbgraph.store.manifest import MANIFEST, Entry, Manifest, checksum, read_manifest
+from nbgraph.system.files import naming_failures, sync
+from nbgraph.system.machine import size_text
 from nbgraph.tables import Arrays
 
 _LOCK = "nbgraph.lock"

@@ -4,12 +4,12 @@ from pathlib import Path
 
 import numpy as np
 
-from nbgraph.arrays import paced
 from nbgraph.errors import InputError
 from nbgraph.features import Features
 from nbgraph.graph import Graph
 from nbgraph.nodes import Names, Nodes
 from nbgraph.store.arrays import map_arrays, write_arrays
+from nbgraph.system.blocks import paced
 
 FORMAT = "nbgraph graph"
 VERSION = 1

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping
 
 from nbgraph.store.arrays import map_arrays, overwrite_arrays, read_arrays
-from nbgraph.store.files import naming_failures
 from nbgraph.store.folder import ModelFolder
+from nbgraph.system.files import naming_failures
 from nbgraph.tables import RESIDENT, Arrays
 
 

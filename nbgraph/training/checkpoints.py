@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
-from nbgraph.console import log
+from nbgraph.system.console import log
 
 
 class Checkpoints:

@@ -1,25 +1,25 @@
 """Which devices train."""
 
-from nbgraph import devices
-from nbgraph.console import log
 from nbgraph.cpu.device import Cpu
+from nbgraph.devices import gpus
+from nbgraph.devices.gpus import Device
 from nbgraph.errors import DeviceError
-from nbgraph.objectives.base import Device
 from nbgraph.options.resolve import gpu_numbers
 from nbgraph.options.training import Options
-from nbgraph.training.trial import check_against_cpu
+from nbgraph.system.console import log
+from nbgraph.training.gpu_check import check_against_cpu
 
 
 def choose_devices(options: Options) -> list[Device]:
     """One for each trainer. A GPU that was asked for must work; `auto` passes over one that does not."""
     if numbers := gpu_numbers(options.device):
-        return [devices.open_gpu(number, options.device_memory) for number in numbers]
-    if options.device == "auto" and (devices.has_driver() or options.device_memory):
+        return [gpus.open_gpu(number, options.device_memory) for number in numbers]
+    if options.device == "auto" and (gpus.has_driver() or options.device_memory):
         try:
             if options.trainers > 1:
                 raise DeviceError("Several trainers need their GPUs named, as in --device cuda:0,1.")
-            gpu = devices.open_gpu(0, options.device_memory)
-            check_against_cpu(devices.open_gpu(0), options)
+            gpu = gpus.open_gpu(0, options.device_memory)
+            check_against_cpu(gpus.open_gpu(0), options)
             return [gpu]
         except DeviceError as error:
             fall_back(options, error)

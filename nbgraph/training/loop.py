@@ -7,19 +7,19 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
 
-from nbgraph import schedule
-from nbgraph.console import log
 from nbgraph.cpu.device import timing_compilation
 from nbgraph.errors import DeviceError
-from nbgraph.objectives.base import Objective, Tally, Worker
 from nbgraph.options.training import Options
-from nbgraph.schedule import Stage
-from nbgraph.training.agenda import Agenda
+from nbgraph.system.console import log
+from nbgraph.training import schedule
 from nbgraph.training.checkpoints import Checkpoints
-from nbgraph.training.crew import run_all, work_through
-from nbgraph.training.parameters import Parameters, diverged
+from nbgraph.training.objective import Objective, Tally, Worker
 from nbgraph.training.progress import Progress
+from nbgraph.training.queue import Agenda
+from nbgraph.training.rows.parameters import Parameters, diverged
+from nbgraph.training.schedule import Stage
 from nbgraph.training.state import RunState
+from nbgraph.training.threads import run_all, work_through
 from nbgraph.training.trainers import Team, Trainer
 from nbgraph.training.validation import Validation
 

@@ -7,19 +7,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nbgraph.budget import MAPPED_BYTES, allowed, check_resident, in_memory
-from nbgraph.console import log
 from nbgraph.cpu.memory import LINE, padded
 from nbgraph.cpu.optimizers import OPTIMIZERS, state_width
 from nbgraph.errors import DeviceError, OptionError
 from nbgraph.graph import Graph
-from nbgraph.machine import size_text
-from nbgraph.objectives.base import STAGED_SHARE, Objective
 from nbgraph.options.declare import declared
 from nbgraph.options.defaults import PARTITIONS_A_TRAINER
 from nbgraph.options.training import WALK_METHODS, Options
-from nbgraph.schedule import nested_order
 from nbgraph.store.buffer import buffer_rows
+from nbgraph.system.budget import MAPPED_BYTES, allowed, check_resident, in_memory
+from nbgraph.system.console import log
+from nbgraph.system.machine import size_text
+from nbgraph.training.objective import STAGED_SHARE, Objective
+from nbgraph.training.schedule import nested_order
 
 # With c slots a sweep moves bytes in proportion to c / (c - 2): a fourth saves a third, and more save little.
 _FEWEST_SLOTS, _GOOD_SLOTS = 3, 4

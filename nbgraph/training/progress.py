@@ -6,8 +6,8 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
-from nbgraph.console import log
-from nbgraph.objectives.base import Tally
+from nbgraph.system.console import log
+from nbgraph.training.objective import Tally
 
 _LINE_SECONDS = 2.0  # between plain lines at first; a long run spaces them out
 

@@ -7,15 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from nbgraph.budget import allowed, parse_size
-from nbgraph.console import log
 from nbgraph.cpu.device import Cpu
+from nbgraph.devices.gpus import Device
 from nbgraph.errors import DeviceError
 from nbgraph.evaluation.holdout import split_edges
 from nbgraph.graph import Graph, summary
-from nbgraph.machine import size_text
 from nbgraph.model import Embedding
-from nbgraph.objectives.base import Device, Objective, Start, Tally
 from nbgraph.objectives.finishing import finish
 from nbgraph.objectives.kinds import new_objective
 from nbgraph.options.resolve import applicable
@@ -23,16 +20,20 @@ from nbgraph.options.training import EDGE_METHODS, Options
 from nbgraph.store.folder import ModelFolder
 from nbgraph.store.model import open_entry
 from nbgraph.store.partitions import PartitionFiles
+from nbgraph.system.budget import allowed, parse_size
+from nbgraph.system.console import log
+from nbgraph.system.machine import size_text
 from nbgraph.tables import RESIDENT, Arrays, Tables
-from nbgraph.training.averaging import averaged
 from nbgraph.training.checkpoints import Checkpoints
 from nbgraph.training.choosing import choose_devices, fall_back
-from nbgraph.training.cluster import Cluster
-from nbgraph.training.holding import as_stored
+from nbgraph.training.cluster.driver import Cluster
 from nbgraph.training.loop import Loop
-from nbgraph.training.parameters import Parameters
+from nbgraph.training.objective import Objective, Start, Tally
 from nbgraph.training.placement import Placement, place
 from nbgraph.training.progress import showing_progress
+from nbgraph.training.rows.averaging import averaged
+from nbgraph.training.rows.buffers import as_stored
+from nbgraph.training.rows.parameters import Parameters
 from nbgraph.training.state import RunState
 from nbgraph.training.trainers import Team
 from nbgraph.training.validation import Validation, kept_epoch

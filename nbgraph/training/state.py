@@ -7,8 +7,8 @@ from copy import deepcopy
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from nbgraph.objectives.base import Tally
 from nbgraph.store.buffer import Traffic
+from nbgraph.training.objective import Tally
 
 _FINISHED = -1  # as a stage's next item
 

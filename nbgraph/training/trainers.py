@@ -3,11 +3,12 @@
 from collections.abc import Collection, Sequence
 from typing import Protocol
 
-from nbgraph.objectives.base import Device, Objective, Worker
-from nbgraph.schedule import Stage
+from nbgraph.devices.gpus import Device
 from nbgraph.store.buffer import Move
-from nbgraph.training.holding import Holding
-from nbgraph.training.shards import InPlace, Replica
+from nbgraph.training.objective import Objective, Worker
+from nbgraph.training.rows.buffers import Holding
+from nbgraph.training.rows.shards import InPlace, Replica
+from nbgraph.training.schedule import Stage
 
 
 class Trainer(Protocol):

@@ -5,15 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from nbgraph.arrays import gather, paced
-from nbgraph.budget import big_array
 from nbgraph.graph import Graph, summary
-from nbgraph.inferred import INFERRED, UNREACHED, inferred_rows, trained_on, unreached_rows
-from nbgraph.model import Embedding
+from nbgraph.methods.walks.inference import infer_from_neighbors
+from nbgraph.model import INFERRED, UNREACHED, Embedding, inferred_rows, trained_on, unreached_rows
 from nbgraph.nodes import UNKNOWN
 from nbgraph.options.training import WALK_METHODS
+from nbgraph.system.blocks import gather, paced
+from nbgraph.system.budget import big_array
 from nbgraph.updating.merging import merge
-from nbgraph.updating.walk_inference import infer_from_neighbors
 
 _MOST_NAMED = 1000  # unreached nodes, in the report
 
@@ -21,7 +20,7 @@ _MOST_NAMED = 1000  # unreached nodes, in the report
 def extended(model: Embedding, edges: Graph, options: Mapping[str, Any]) -> Embedding:
     graph, old_rows, left_out = merge(model, edges)
     if model.options["method"] == "sage":
-        from nbgraph.updating.sage_inference import infer_by_network, with_features  # imports numba
+        from nbgraph.methods.sage.inference import infer_by_network, with_features  # imports numba
 
         graph = with_features(model, graph, old_rows, options.get("features"))
     vectors = big_array((graph.node_count, model.vectors.shape[1]), np.float32, share=1 / 4)
@@ -37,7 +36,7 @@ def extended(model: Embedding, edges: Graph, options: Mapping[str, Any]) -> Embe
     elif model.options["method"] == "sage":
         reached = infer_by_network(model, graph, vectors, new, options)
     else:
-        from nbgraph.updating.edge_inference import infer_by_training  # imports numba
+        from nbgraph.methods.edges.inference import infer_by_training  # imports numba
 
         reached = infer_by_training(model, graph, vectors, new, options)
     untrained = np.flatnonzero(arrived | np.isin(old_rows, inferred_rows(model))).astype(np.int32)

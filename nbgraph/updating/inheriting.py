@@ -5,11 +5,10 @@ from typing import Any
 
 from nbgraph.errors import OptionError
 from nbgraph.graph import Graph
-from nbgraph.inferred import trained_on
-from nbgraph.model import Embedding
-from nbgraph.operators import operators_of
+from nbgraph.model import Embedding, trained_on
 from nbgraph.options.declare import declared, flag
 from nbgraph.options.defaults import defaults_for
+from nbgraph.options.operators import operators_of
 from nbgraph.options.schema import TABLES
 from nbgraph.options.training import Options
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from nbgraph.arrays import gather
-from nbgraph.budget import check_resident
 from nbgraph.nodes import UNKNOWN, Names, Nodes
+from nbgraph.system.blocks import gather
+from nbgraph.system.budget import check_resident
 
 _FACTORS = np.random.default_rng(0).integers(2**64, size=256, dtype=np.uint64)  # by a byte's place in its name
 

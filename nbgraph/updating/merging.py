@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nbgraph.arrays import gather, paced
-from nbgraph.budget import allowed, big_array
-from nbgraph.console import log
 from nbgraph.errors import InputError, suggest
 from nbgraph.evaluation.candidates import ANY_RELATION, joined_types
 from nbgraph.graph import Graph, edges_where, pair_keys, split_by_type, with_direction
+from nbgraph.methods.edges.bags import features_in, separators_of
 from nbgraph.model import Embedding, learns_relations
 from nbgraph.nodes import MAX_NODES, UNKNOWN, Names, Nodes, feature_type
-from nbgraph.objectives.entities import features_in, separators_of
+from nbgraph.system.blocks import gather, paced
+from nbgraph.system.budget import allowed, big_array
+from nbgraph.system.console import log
 from nbgraph.updating.matching import matching_rows
 
 _BYTES_A_LOOKUP = 400  # of the budget, for each edge that is being looked up; it takes about a quarter of that

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nbgraph.arrays import blocks, gather, paced, spanned
-from nbgraph.budget import big_array, check_resident
 from nbgraph.graph import Graph
+from nbgraph.system.blocks import blocks, gather, paced, spanned
+from nbgraph.system.budget import big_array, check_resident
 
 _LONGEST_RUN = 256  # arcs summed at once; a hub's are cut into such runs
 _FLOATS_AT_ONCE = 1 << 17

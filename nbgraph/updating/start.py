@@ -6,25 +6,23 @@ from typing import Any
 
 import numpy as np
 
-from nbgraph.arrays import gather, paced
-from nbgraph.budget import allowed
-from nbgraph.console import log
 from nbgraph.cpu.optimizers import ADAGRAD, Rows
 from nbgraph.errors import InputError, OptionError
-from nbgraph.evaluation.scoring import groups
 from nbgraph.graph import Graph
-from nbgraph.inferred import inferred_rows, unreached_rows
-from nbgraph.model import Embedding
+from nbgraph.methods.edges.guessing import global_vectors, guess_vectors
+from nbgraph.methods.edges.relations import RelationLayout
+from nbgraph.methods.sage.weights import ROWS, Shape
+from nbgraph.methods.walks.alignment import anchors
+from nbgraph.model import Embedding, inferred_rows, unreached_rows
 from nbgraph.nodes import UNKNOWN
-from nbgraph.objectives.alignment import anchors
-from nbgraph.objectives.relations import RelationLayout
-from nbgraph.objectives.sage.weights import ROWS, Shape
-from nbgraph.operators import operators_of
+from nbgraph.options.operators import operators_of
 from nbgraph.options.resolve import applicable
 from nbgraph.options.training import EDGE_METHODS, WALK_METHODS, Options
+from nbgraph.system.blocks import gather, groups, paced
+from nbgraph.system.budget import allowed
+from nbgraph.system.console import log
 from nbgraph.tables import STATE, Arrays, Layout, Tables
-from nbgraph.training.averaging import averaged
-from nbgraph.updating.edge_rows import global_vectors, guess_vectors
+from nbgraph.training.rows.averaging import averaged
 from nbgraph.updating.matching import matching_rows
 from nbgraph.updating.spreading import arcs_of, spread
 

@@ -9,8 +9,6 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from nbgraph.arrays import blocks
-from nbgraph.console import log
 from nbgraph.errors import InputError, OptionError
 from nbgraph.graph import summary
 from nbgraph.io.pbg import files
@@ -21,7 +19,9 @@ from nbgraph.io.pbg.options import scoring_options, tables, training_options
 from nbgraph.io.pbg.parameters import parameters_of
 from nbgraph.model import Embedding
 from nbgraph.nodes import Nodes, feature_type
-from nbgraph.operators import operators_of, part_sizes
+from nbgraph.options.operators import operators_of, part_sizes
+from nbgraph.system.blocks import blocks
+from nbgraph.system.console import log
 
 
 def is_checkpoint(path: Path) -> bool:

@@ -7,20 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from nbgraph.arrays import paced
-from nbgraph.budget import check_resident
-from nbgraph.console import log
 from nbgraph.errors import InputError, OutputError
 from nbgraph.graph import Graph, count_where
-from nbgraph.io.export_rows import FLOAT, Rows, node_rows
+from nbgraph.io.export.rows import FLOAT, Rows, node_rows
 from nbgraph.io.pbg import export_config as settings
 from nbgraph.io.pbg import files
 from nbgraph.io.pbg.export_config import Kind
 from nbgraph.io.pbg.parameters import parameters_of
 from nbgraph.model import Embedding, learns_relations
 from nbgraph.nodes import UNKNOWN
-from nbgraph.operators import WITH_MATRIX
-from nbgraph.store.files import whole_folder
+from nbgraph.options.operators import WITH_MATRIX
+from nbgraph.system.blocks import paced
+from nbgraph.system.budget import check_resident
+from nbgraph.system.console import log
+from nbgraph.system.files import whole_folder
 
 _PROGRAM = "config.py"
 _TEST_EDGES = "test"

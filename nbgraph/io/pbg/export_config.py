@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nbgraph.arrays import paced
 from nbgraph.errors import InputError
 from nbgraph.graph import Graph
 from nbgraph.model import Embedding, learns_relations
-from nbgraph.operators import operators_of
+from nbgraph.options.operators import operators_of
 from nbgraph.options.training import EDGE_METHODS
+from nbgraph.system.blocks import paced
 
 HEADING = '"""A model that nbgraph exported for PyTorch-BigGraph.'
 TRAINING_EDGES = "train"

@@ -8,14 +8,13 @@ from typing import NamedTuple
 import h5py
 import numpy as np
 
-from nbgraph.arrays import checked_weights
-from nbgraph.console import log
 from nbgraph.errors import InputError
-from nbgraph.graph import Graph, select_edges
+from nbgraph.graph import Graph, checked_weights, select_edges
 from nbgraph.io.pbg import files
 from nbgraph.io.pbg.config import Config
 from nbgraph.io.pbg.names import Dictionary
 from nbgraph.nodes import MAX_NODES, Names, Nodes, feature_type
+from nbgraph.system.console import log
 
 _SIDES = ("lhs", "rhs")
 _SEPARATORS = " ,;|\t\x1f"

@@ -4,10 +4,10 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from nbgraph.console import log
 from nbgraph.errors import InputError
 from nbgraph.io.pbg import files
 from nbgraph.io.pbg.config import Config
+from nbgraph.system.console import log
 
 
 @dataclass(frozen=True)

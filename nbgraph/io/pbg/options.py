@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from nbgraph.console import log
 from nbgraph.errors import OptionError, suggest
 from nbgraph.io.pbg.config import Config
 from nbgraph.io.pbg.graph import Imported
-from nbgraph.machine import usable_cores
 from nbgraph.options.declare import declared
 from nbgraph.options.training import COMPARATORS, EDGE_METHODS, Options
+from nbgraph.system.console import log
+from nbgraph.system.machine import usable_cores
 
 # The method only labels the model, for every option that it would choose is given.
 _METHODS = {

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from nbgraph.operators import COMPLEX, WITH_MATRIX, part_sizes
+from nbgraph.options.operators import COMPLEX, WITH_MATRIX, part_sizes
 
 
 class Parameter(NamedTuple):

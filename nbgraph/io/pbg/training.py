@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from nbgraph.console import log
 from nbgraph.errors import InputError, OptionError
 from nbgraph.graph import Graph
 from nbgraph.io.pbg.config import Config, run_config
@@ -14,6 +13,7 @@ from nbgraph.io.pbg.names import holds_entities, read_dictionary
 from nbgraph.io.pbg.options import note_machinery, tables, training_options
 from nbgraph.options.declare import flag
 from nbgraph.options.resolve import resolve, split
+from nbgraph.system.console import log
 
 
 def read_job(path: Path, overrides: Mapping[str, Any], edge_paths: Sequence[str] = ()) -> tuple[Graph, dict[str, Any]]:

@@ -1,0 +1,1 @@
+"""Edges from files of each format."""

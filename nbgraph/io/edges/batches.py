@@ -1,0 +1,37 @@
+"""What the reader of each format yields."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from nbgraph.errors import InputError
+from nbgraph.io.tabular.fields import Fields
+from nbgraph.nodes import MAX_NODES
+from nbgraph.system.machine import usable_memory
+
+BATCH_EDGES = 1 << 16
+_NODE_BYTES = 64  # about what a name takes while it is being numbered
+
+
+class Batch(NamedTuple):
+    """Edges by name. `sources` and `targets` index `names`; a name that neither picks is still a node."""
+
+    names: Fields
+    weights: np.ndarray | None = None  # float32; None stands for ones
+    relations: Fields | None = None
+    sources: slice | np.ndarray = np.s_[0::2]
+    targets: slice | np.ndarray = np.s_[1::2]
+
+
+def numbered_edges(sources: np.ndarray, targets: np.ndarray, weights: np.ndarray | None) -> Batch:
+    return Batch(Fields.from_integers(np.column_stack([sources, targets]).ravel()), weights)
+
+
+def numbered_nodes(file: str, first: int, count: int) -> Iterator[Batch]:
+    """Nodes named by consecutive numbers, for formats that list them whether or not they have edges."""
+    if count > (limit := min(MAX_NODES, int(usable_memory()) // _NODE_BYTES)):
+        raise InputError(f"{file} declares {count:,} nodes, and the limit on this machine is {limit:,}.")
+    for start in range(first, first + count, BATCH_EDGES):
+        numbers = np.arange(start, min(start + BATCH_EDGES, first + count))
+        yield Batch(Fields.from_integers(numbers), sources=np.s_[:0], targets=np.s_[:0])

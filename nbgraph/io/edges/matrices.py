@@ -1,0 +1,150 @@
+"""Sparse adjacency matrices: Matrix Market, and what scipy.sparse.save_npz writes."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import BinaryIO
+
+import numpy as np
+
+from nbgraph.cpu.tokenize import SPACE, Syntax
+from nbgraph.errors import InputError
+from nbgraph.io.edges.batches import BATCH_EDGES, Batch, numbered_edges, numbered_nodes
+from nbgraph.io.edges.numpy_files import load_numpy
+from nbgraph.io.edges.weights import WeightParser, checked
+from nbgraph.io.tabular.reading import NONE, TEXT_OPTIONS, Reading
+from nbgraph.io.tabular.rows import Rows, Text
+
+_BANNER = re.compile(rb"%+MatrixMarket\s+matrix\s+(\w+)\s+(\w+)\s+([\w-]+)", re.IGNORECASE)
+_ENTRY_WIDTHS = {"pattern": 2, "complex": 4}
+_NOT_FOR_MATRICES = ("source_column", "target_column", "relation_column")
+
+
+def read_mtx(reading: Reading, text: Text) -> Iterator[Batch]:
+    reading.refuse_options("in Matrix Market format", *_NOT_FOR_MATRICES, "header", "delimiter", "comment")
+    values, symmetric = _banner(reading, text)
+    width, weights = _ENTRY_WIDTHS.get(values, 3), WeightParser()
+    shape, promised, count = None, 0, 0
+    for chunk in text.rows(Syntax(SPACE, ord("%"))):
+        rows = chunk.where(~chunk.comments)
+        if shape is None and len(rows):
+            *shape, promised = _size_line(rows)
+            yield from _nodes(reading, shape, 1, symmetric)
+            rows = rows.where(rows.lines > rows.lines[0])
+        if shape is None:
+            continue
+        if (wrong := rows.widths != width).any():
+            raise InputError(f"{rows.place(int(wrong.argmax()))}: each entry of a {values} matrix has {width} fields.")
+        sources, targets = (_indices(rows, axis, shape[axis]) for axis in (0, 1))
+        entries = weights.parse(rows.column(2), rows.place) if reading.weighted else None
+        yield numbered_edges(sources, targets, entries)
+        if symmetric and reading.needs_both_triangles:
+            apart = sources != targets
+            yield numbered_edges(targets[apart], sources[apart], None if entries is None else entries[apart])
+        count += len(rows)
+    weights.finish(semicolons=False)
+    if count != promised:
+        raise InputError(
+            f"{reading.file} is truncated or damaged: it promises {promised:,} entries, but has {count:,}."
+        )
+
+
+def read_npz(reading: Reading, stream: BinaryIO) -> Iterator[Batch]:
+    reading.refuse_options("a SciPy matrix", *_NOT_FOR_MATRICES, "weight_column", *TEXT_OPTIONS)
+    reading.how.append("SciPy sparse matrix")
+    shape, rows, columns, data = matrix_entries(reading.file, load_numpy(reading.file, stream, ".npz"))
+    symmetric = shape[0] == shape[1] and _is_symmetric(rows, columns, data)
+    reading.weighted = reading.options.weight_column != NONE and not (data == 1).all()
+    yield from _nodes(reading, shape, 0, symmetric)
+    kept = np.ones(len(rows), bool) if reading.weighted else data != 0
+    if symmetric and not reading.needs_both_triangles:
+        kept &= rows <= columns
+    rows, columns, data = rows[kept], columns[kept], data[kept]
+    weights = (
+        checked(data, lambda at: f"{reading.file}, entry ({rows[at]}, {columns[at]})") if reading.weighted else None
+    )
+    for start in range(0, len(rows), BATCH_EDGES):
+        part = slice(start, start + BATCH_EDGES)
+        yield numbered_edges(rows[part], columns[part], None if weights is None else weights[part])
+
+
+def _nodes(reading: Reading, shape: list[int], first: int, symmetric: bool) -> Iterator[Batch]:
+    """Every row of a square matrix is a node, edges or none. Another shape has two kinds of node."""
+    reading.end_names = ("row", "column")
+    reading.bipartite = shape[0] != shape[1]
+    reading.folded = symmetric and not reading.needs_both_triangles
+    reading.directed = not (symmetric or reading.given.get("bipartite", reading.bipartite))
+    return numbered_nodes(reading.file, first, max(shape))
+
+
+def _banner(reading: Reading, text: Text) -> tuple[str, bool]:
+    """The kind of the values, and whether only one triangle is stored."""
+    banner = _BANNER.match(text.head)
+    if not banner:
+        raise InputError(
+            f"{reading.file}, line 1: Matrix Market starts like '%%MatrixMarket matrix coordinate real general'. "
+            "For a plain list of edges, pass --input-format edgelist."
+        )
+    layout, values, symmetry = (word.decode().lower() for word in banner.groups())
+    if layout != "coordinate":
+        raise InputError(f"{reading.file} holds a dense matrix. Save it as a sparse one, in coordinate format.")
+    if values == "pattern" or reading.options.weight_column != "3":
+        reading.refuse_options("in Matrix Market format", "weight_column")
+    reading.weighted = values != "pattern" and reading.options.weight_column != NONE
+    if reading.weighted and (values == "complex" or symmetry == "skew-symmetric"):
+        raise InputError(
+            f"{reading.file}: the entries of a {values} {symmetry} matrix are no weights. Pass --weight-column none."
+        )
+    reading.how.append(f"Matrix Market, {values} {symmetry}")
+    return values, symmetry != "general"
+
+
+def _size_line(rows: Rows) -> list[int]:
+    cells = rows.cells(0)
+    if len(cells) != 3 or not all(cell.isdecimal() and len(cell) < 20 for cell in cells):
+        raise InputError(f"{rows.place(0)}: expected the counts of rows, columns and entries.")
+    return list(map(int, cells))
+
+
+def _indices(rows: Rows, axis: int, count: int) -> np.ndarray:
+    fields = rows.column(axis)
+    values = fields.numbers()[0]
+    good = (values >= 1) & (values <= count) & (values == np.floor(values))
+    if not good.all():
+        row = int(good.argmin())
+        raise InputError(
+            f"{rows.place(row)}: {fields[row]!r} is not an index from 1 to {count:,}, as the size line says."
+        )
+    return values.astype(np.int64)
+
+
+def matrix_entries(file: str, saved: Mapping[str, np.ndarray]) -> tuple[list[int], np.ndarray, np.ndarray, np.ndarray]:
+    """The shape, and each entry's row, column and value."""
+    if not {"format", "shape", "data"} <= saved.keys():
+        raise InputError(
+            f"{file} holds {', '.join(saved) or 'nothing'}, not a matrix from scipy.sparse.save_npz. "
+            "Save an array of edges with numpy.save, or use Graph.from_edges."
+        )
+    layout, shape, data = str(saved["format"].astype(str)), saved["shape"].tolist(), saved["data"]
+    if layout not in ("csr", "csc", "coo"):
+        raise InputError(f"{file} holds a {layout} matrix. Save matrix.tocsr() instead.")
+    try:
+        if layout == "coo":
+            ends = list(saved["coords"]) if "coords" in saved else [saved["row"], saved["col"]]
+        else:
+            counts = np.diff(saved["indptr"])
+            if counts.sum() != len(data):
+                raise ValueError("its pointers do not match its entries")
+            ends = [np.repeat(np.arange(len(counts)), counts), saved["indices"]][:: 1 if layout == "csr" else -1]
+        rows, columns = ends
+        for end, size in zip(ends, shape, strict=True):
+            if end.shape != data.shape or end.min(initial=0) < 0 or end.max(initial=-1) >= size:
+                raise ValueError("its entries do not fit its shape")
+    except (KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{file} is damaged, or is not a two-dimensional matrix: {error}.") from error
+    return shape, rows, columns, data
+
+
+def _is_symmetric(rows: np.ndarray, columns: np.ndarray, data: np.ndarray) -> bool:
+    keys, mirrored = (first.astype(np.int64) << 32 | second for first, second in ((rows, columns), (columns, rows)))
+    order, mirrored_order = keys.argsort(), mirrored.argsort()
+    return np.array_equal(keys[order], mirrored[mirrored_order]) and np.array_equal(data[order], data[mirrored_order])

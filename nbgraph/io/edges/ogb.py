@@ -1,0 +1,114 @@
+"""An Open Graph Benchmark data set's folder, as downloaded and unzipped."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from nbgraph.cpu.tokenize import COMMA, Syntax
+from nbgraph.errors import InputError
+from nbgraph.io.edges.batches import BATCH_EDGES, Batch, numbered_edges, numbered_nodes
+from nbgraph.io.edges.numpy_files import load_numpy
+from nbgraph.io.edges.weights import checked
+from nbgraph.io.tabular.fields import Fields
+from nbgraph.io.tabular.reading import COLUMN_OPTIONS, NONE, TEXT_OPTIONS, Reading, row_place
+from nbgraph.io.tabular.rows import Text
+from nbgraph.io.tabular.streams import open_stream
+
+
+def read_ogb(reading: Reading, folder: Path) -> Iterator[Batch]:
+    raw = folder / "raw" if (folder / "raw").is_dir() else folder
+    typed = sorted((raw / "relations").glob("*___*___*"))
+    if not (typed or _table(raw, "edge") or (raw / "data.npz").is_file()):
+        raise InputError(
+            f"{folder} is a folder, but not an OGB data set: it has no raw/edge.csv.gz. Name the files to read."
+        )
+    reading.refuse_options("an OGB data set", *COLUMN_OPTIONS, *TEXT_OPTIONS)
+    reading.how.append("OGB data set")
+    if reading.options.directed is None:
+        reading.remarks.append("the folder does not say whether edges are directed (--directed would make them so)")
+    if typed:
+        reading.refuse_options("an OGB data set whose nodes have types", "bipartite")
+        yield from _typed_edges(reading, typed)
+    elif edges := _table(raw, "edge"):
+        yield from _nodes(raw, _whole_column(_table(raw, "num-node-list") or raw / "num-node-list.csv.gz"))
+        yield from _plain_edges(reading, raw, edges)
+    else:
+        yield from _binary_edges(raw / "data.npz")
+
+
+def _nodes(raw: Path, counts: np.ndarray) -> Iterator[Batch]:
+    if len(counts) != 1:
+        raise InputError(f"{raw} holds {len(counts):,} separate graphs, and nbgraph embeds the nodes of one.")
+    return numbered_nodes(str(raw), 0, int(counts[0]))
+
+
+def _plain_edges(reading: Reading, raw: Path, edges: Path) -> Iterator[Batch]:
+    weights = relations = None
+    if (path := _table(raw, "edge_weight")) and reading.options.weight_column != NONE:
+        weights, reading.weighted = checked(_whole_column(path), row_place(str(path), 0)), True
+    if (path := _table(raw, "edge_reltype")) and reading.options.relation_column != NONE:
+        relations = _whole_column(path).astype(np.int64)
+    start = 0
+    for names in _pairs(edges, *(len(each) for each in (weights, relations) if each is not None)):
+        part = slice(start, start := start + len(names) // 2)
+        yield Batch(
+            names,
+            None if weights is None else weights[part],
+            None if relations is None else Fields.from_integers(relations[part]),
+        )
+
+
+def _typed_edges(reading: Reading, folders: list[Path]) -> Iterator[Batch]:
+    """A folder a relation, named source type___relation___target type."""
+    triples = [folder.name.split("___", 2) for folder in folders]
+    distinct = len({relation for _, relation, _ in triples}) == len(triples)
+    for folder, (source_type, relation, target_type) in zip(folders, triples, strict=True):
+        name = relation if distinct else folder.name
+        reading.end_types[name] = source_type, target_type
+        label = Fields.from_strings(np.array([name]))
+        for names in _pairs(_table(folder, "edge") or folder / "edge.csv.gz"):
+            yield Batch(names, relations=label.take(np.zeros(len(names) // 2, np.int64)))
+
+
+def _binary_edges(path: Path) -> Iterator[Batch]:
+    with path.open("rb") as stream:
+        saved = load_numpy(str(path), stream, ".npz", only=("edge_index", "num_nodes_list"))
+    if len(saved) < 2:
+        raise InputError(f"{path} lacks edge_index or num_nodes_list. Download the data set again.")
+    yield from _nodes(path.parent, saved["num_nodes_list"])
+    sources, targets = saved["edge_index"]
+    for start in range(0, len(sources), BATCH_EDGES):
+        yield numbered_edges(sources[start : start + BATCH_EDGES], targets[start : start + BATCH_EDGES], None)
+
+
+def _pairs(path: Path, *promised: int) -> Iterator[Fields]:
+    """The names in an edge file, whose count must be each of those `promised` and the one listed beside it."""
+    listed, count = _table(path.parent, "num-edge-list"), 0
+    for names in _fields(path, 2):
+        count += len(names) // 2
+        yield names
+    for expected in (*promised, *([int(_whole_column(listed).sum())] if listed else [])):
+        if count != expected:
+            raise InputError(
+                f"{path} has {count:,} edges, but the files beside it have {expected:,}. Download it again."
+            )
+
+
+def _whole_column(path: Path) -> np.ndarray:
+    values = np.concatenate([fields.numbers()[0] for fields in _fields(path, 1)])
+    if not (good := np.isfinite(values)).all():
+        raise InputError(f"{path}, row {good.argmin() + 1}: expected a number. Download the data set again.")
+    return values
+
+
+def _fields(path: Path, width: int) -> Iterator[Fields]:
+    with open_stream(str(path)) as stream:
+        for rows in Text(str(path), stream, "utf-8").rows(Syntax(COMMA)):
+            if (wrong := rows.widths != width).any():
+                raise InputError(f"{rows.place(int(wrong.argmax()))}: expected {width} numbers. Download it again.")
+            yield rows.names(*range(width))
+
+
+def _table(folder: Path, name: str) -> Path | None:
+    return next((path for suffix in (".csv.gz", ".csv") if (path := folder / (name + suffix)).is_file()), None)

@@ -1,0 +1,81 @@
+"""Where edges go once their names are numbers."""
+
+from contextlib import suppress
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+
+from nbgraph.system.budget import allowed, map_file, scratch_failures, scratch_file
+
+_SHARE = 1 / 16  # of the budget, beyond which the edges move to files
+_ONES_AT_ONCE = 1 << 16
+
+
+class Chunk(NamedTuple):
+    sources: np.ndarray  # int32
+    targets: np.ndarray
+    weights: np.ndarray | None  # float32, zeros included; None stands for ones
+    relations: np.ndarray | None  # int32
+
+
+class Sink:
+    """Collects edges in memory or, once they are too many for the budget, in scratch files. Close it after use."""
+
+    def __init__(self) -> None:
+        self._columns = self._sources, self._targets, self._weights, self._relations = [_Column() for _ in range(4)]
+
+    def add(self, chunk: Chunk) -> None:
+        if chunk.weights is not None:
+            self._fill_weights()
+        for column, values in zip(self._columns, chunk, strict=True):
+            if values is not None:
+                self._append(column, values)
+
+    def edges(self) -> Chunk:
+        if self._weights.count:
+            self._fill_weights()
+        return Chunk(
+            self._sources.array(np.int32),
+            self._targets.array(np.int32),
+            self._weights.array(np.float32) if self._weights.count else None,
+            self._relations.array(np.int32) if self._relations.count else None,
+        )
+
+    def close(self) -> None:
+        for column in self._columns:
+            if column.file:
+                with suppress(OSError):  # a full disk, which has been reported
+                    column.file.close()
+
+    def _fill_weights(self) -> None:
+        while missing := self._sources.count - self._weights.count:
+            self._append(self._weights, np.ones(min(missing, _ONES_AT_ONCE), np.float32))
+
+    def _append(self, column: "_Column", values: np.ndarray) -> None:
+        column.count += len(values)
+        column.pending += values.tobytes()
+        if 4 * sum(each.count for each in self._columns) > _SHARE * allowed():
+            for each in self._columns:
+                each.spill()
+
+
+class _Column:
+    """A bytearray grows in place, where joining chunks at the end would hold every edge twice."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.pending = bytearray()
+        self.file: IO[bytes] | None = None
+
+    def spill(self) -> None:
+        if self.pending:
+            with scratch_failures():
+                self.file = self.file or scratch_file()
+                self.file.write(self.pending)
+                self.file.flush()
+            self.pending = bytearray()
+
+    def array(self, dtype: Any) -> np.ndarray:
+        if self.file is None:
+            return np.frombuffer(self.pending, dtype)
+        return map_file(self.file, dtype, (self.count,), shared=True)

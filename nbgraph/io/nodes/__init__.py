@@ -1,0 +1,1 @@
+"""The nodes' labels and features, from files and arrays."""

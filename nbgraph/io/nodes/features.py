@@ -1,0 +1,198 @@
+"""Reads the nodes' features from any source, and puts them in the order of a graph's rows."""
+
+import io
+import os
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nbgraph.errors import InputError, UnknownNameError
+from nbgraph.features import Features, Sparse, entries, sparse_from
+from nbgraph.io.edges.formats import format_of
+from nbgraph.io.edges.numpy_files import load_numpy
+from nbgraph.io.nodes.feature_arrays import Table, table_in_archive, table_of
+from nbgraph.io.nodes.feature_table import read_table
+from nbgraph.io.tabular.reading import Place
+from nbgraph.io.tabular.rows import Text
+from nbgraph.io.tabular.streams import open_stream, shown_name
+from nbgraph.nodes import UNKNOWN, Nodes
+from nbgraph.system.blocks import paced
+from nbgraph.system.budget import big_array, check_resident, in_memory
+from nbgraph.system.console import log
+
+_DENSEST_SPARSE = 0.15  # above this share of numbers that are not zero, a dense product is faster
+_FORMS = "Give a table of text whose first column is the name, or a .npy or .npz file."
+
+
+class _Piece(NamedTuple):
+    rows: np.ndarray  # of the graph; UNKNOWN where it has no such node
+    matrix: np.ndarray | Sparse
+    width: int
+    names: list[str] | None
+    place: Place
+
+
+def read_features(
+    source: Any, nodes: Nodes, encoding: str = "utf-8", order_is_known: bool = True, held: Any = False
+) -> Features:
+    """From a path, an array, a sparse matrix, a (names, array) pair, a mapping or a data frame.
+
+    Rows with no names follow the nodes' numbers, or else their order, if the user can know that: the order in which
+    a file happens to mention its nodes is no one's intent. `held` masks nodes that need none, having them already.
+    """
+    is_path = isinstance(source, str | os.PathLike)
+    label = shown_name(os.fspath(source)) if is_path else "`features`"
+    if is_path:
+        pieces = _pieces_in_file(os.fspath(source), nodes, encoding, order_is_known)
+    else:
+        pieces = iter([_piece(table_of(source, label), nodes, label, order_is_known)])
+    given, kept, size = np.zeros(len(nodes), bool), [], 0
+    surplus, example = 0, ""
+    for piece in pieces:
+        _mark_given(piece, given, nodes)
+        unknown = np.flatnonzero(piece.rows == UNKNOWN)
+        if len(unknown) and not surplus:
+            example = piece.names[unknown[0]] if piece.names else str(unknown[0])
+        surplus += len(unknown)
+        kept.append((piece.rows, piece.matrix))
+        size += in_memory(*piece.matrix) if isinstance(piece.matrix, Sparse) else in_memory(piece.matrix)
+        check_resident({"the features": 2 * size})
+    if not given.any():
+        raise InputError(
+            f"No name in {label} is a node: it has {example!r}, and the graph has names like {nodes.names[0]!r}. "
+            "Start each row with its node's name."
+        )
+    if surplus:
+        log.warning(f"{label}: left out {surplus:,} of its rows that are no node of the graph, such as {example!r}.")
+    if missing := len(nodes) - np.count_nonzero(given | held):
+        log.warning(
+            f"{label} has no features for {missing:,} of the {len(nodes):,} nodes, such as "
+            f"{nodes.names[int((given | held).argmin())]!r}. Their vectors come from their neighbours' features."
+        )
+    return Features(assembled(kept, given, piece.width), piece.width, given)
+
+
+def _pieces_in_file(path: str, nodes: Nodes, encoding: str, order_is_known: bool) -> Iterator[_Piece]:
+    file = shown_name(path)
+    if path != "-" and os.path.isdir(path):  # noqa: PTH112
+        raise InputError(f"{file} is a folder. {_FORMS}")
+    with open_stream(path) as stream:
+        try:
+            kind = format_of(file, stream.peek())
+        except InputError as error:  # its cures are for edges
+            raise InputError(f"{str(error).partition('. ')[0]}. {_FORMS}") from error
+        if kind in ("npy", "npz"):
+            saved = load_numpy(file, stream if kind == "npy" else io.BytesIO(stream.read()), f".{kind}")
+            table = table_of(saved, file) if kind == "npy" else table_in_archive(saved, file)
+            yield _piece(table, nodes, file, order_is_known)
+        elif kind == "edgelist":
+            for names, numbers, place in read_table(Text(file, stream, encoding), nodes.has):
+                yield _Piece(_find(nodes, names), _compact(numbers), numbers.shape[1], names, place)
+        else:
+            raise InputError(f"Features cannot be read from {file}, which is in the {kind} format. {_FORMS}")
+
+
+def _piece(table: Table, nodes: Nodes, label: str, order_is_known: bool) -> _Piece:
+    for rows, columns, values in entries(table.matrix) if not _all_finite(table.matrix) else ():
+        for at in np.flatnonzero(~np.isfinite(values))[:1]:
+            raise InputError(
+                f"{label}[{rows[at]}, {columns[at]}] is {values[at]} as a float32, but features must be finite. "
+                "Fill it in, or leave the node out."
+            )
+    if table.names is None:
+        rows = _unnamed_rows(table.shape[0], nodes, label, order_is_known)
+    else:
+        rows = _find(nodes, table.names)
+    return _Piece(rows, table.matrix, table.shape[1], table.names, lambda row: f"{label}[{row}]")
+
+
+def _all_finite(matrix: np.ndarray | Sparse) -> bool:
+    values = matrix.values if isinstance(matrix, Sparse) else matrix
+    return all(np.isfinite(values[part]).all() for part in paced(values))
+
+
+def _find(nodes: Nodes, names: list[str]) -> np.ndarray:
+    try:
+        return nodes.find(names)
+    except UnknownNameError as error:
+        raise InputError(
+            f"{str(error).partition('. Say')[0]}, so its features could be either's. Give the types names of their "
+            "own, or in Python give an array in the order of graph.names."
+        ) from error
+
+
+def _unnamed_rows(count: int, nodes: Nodes, label: str, order_is_known: bool) -> np.ndarray:
+    names = nodes.names.tolist() if nodes.type_ids is None else [""]
+    numbered = all(map(re.compile(r"0|[1-9][0-9]{0,17}").fullmatch, names))
+    numbers = np.array(names if numbered else [count], np.int64)
+    by_number = numbers.max() < count
+    by_order = count == len(nodes) and (order_is_known or (numbered and (np.diff(numbers) > 0).all()))
+    if by_order and (not by_number or (np.diff(numbers) > 0).all()):
+        return np.arange(count, dtype=np.int32)
+    if by_number and not by_order:
+        rows = np.full(count, UNKNOWN, np.int32)
+        rows[numbers] = np.arange(len(nodes))
+        return rows
+    if by_order:
+        fault = f"could follow the nodes' numbers or the order of graph.names, which starts {names[:3]}"
+    elif count == len(nodes):
+        fault = "have no names, and the nodes are not numbered from 0"
+    else:
+        fault = f"have no names, and the graph has {len(nodes):,} nodes"
+    raise InputError(
+        f"The {count:,} rows of {label} {fault}. Say which node each is: features=(names, array) in Python, "
+        "or numpy.savez(FILE, names=names, features=array)."
+    )
+
+
+def _mark_given(piece: _Piece, given: np.ndarray, nodes: Nodes) -> None:
+    known = np.flatnonzero(piece.rows != UNKNOWN)
+    rows, repeated = piece.rows[known], np.ones(len(known), bool)
+    repeated[np.unique(rows, return_index=True)[1]] = False
+    for at in np.flatnonzero(repeated | given[rows])[:1]:
+        raise InputError(
+            f"{piece.place(known[at])}: {nodes.names[rows[at]]!r} has features already. "
+            "Give each node one row, with its name first."
+        )
+    given[rows] = True
+
+
+def _compact(numbers: np.ndarray) -> np.ndarray | Sparse:
+    if np.count_nonzero(numbers) > _DENSEST_SPARSE * numbers.size:
+        return numbers
+    rows, columns = np.nonzero(numbers)
+    return sparse_from(len(numbers), rows, columns, numbers[rows, columns])
+
+
+def assembled(
+    pieces: list[tuple[np.ndarray, np.ndarray | Sparse]], given: np.ndarray, width: int
+) -> np.ndarray | Sparse:
+    def placed(rows: np.ndarray, matrix: np.ndarray | Sparse) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        for own_rows, columns, values in entries(matrix):
+            known = rows[own_rows] != UNKNOWN
+            yield rows[own_rows[known]], columns[known], values[known]
+
+    filled = sum(int(_filled_by_row(matrix)[rows != UNKNOWN].sum()) for rows, matrix in pieces)
+    if not filled:
+        raise InputError("The nodes' features are all zero, so there is nothing to learn from.")
+    if filled <= _DENSEST_SPARSE * width * np.count_nonzero(given):
+        runs = (run for piece in pieces for run in placed(*piece))
+        return sparse_from(len(given), *map(np.concatenate, zip(*runs, strict=True)))
+    dense = big_array((len(given), width), np.float32, share=1 / 4)
+    for rows, matrix in pieces:
+        if isinstance(matrix, Sparse):
+            for own_rows, columns, values in placed(rows, matrix):
+                dense[own_rows, columns] = values
+        else:
+            for part in paced(matrix):
+                known = rows[part] != UNKNOWN
+                dense[rows[part][known]] = matrix[part][known] + np.float32(0)  # -0.0 as a sparse form would have it
+    return dense
+
+
+def _filled_by_row(matrix: np.ndarray | Sparse) -> np.ndarray:
+    if isinstance(matrix, Sparse):
+        return np.diff(matrix.offsets)
+    return np.concatenate([np.count_nonzero(matrix[part], axis=1) for part in paced(matrix)])

@@ -1,0 +1,106 @@
+"""Draws a scene with matplotlib, leaving its global state as it was."""
+
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nbgraph.system.console import log
+
+COLOURS = (
+    *("#2b6cb8", "#f08a1c", "#2f9e55", "#d83a3a", "#8d5fc7", "#1fb5c9"),
+    *("#e874b8", "#8a5a3c", "#b5b820", "#1b2f66", "#8fd694", "#7a1240"),
+)
+OTHER, UNLABELLED = -1, -2  # the groups with no colour of their own
+_GREYS = {OTHER: ("other", "#a6a6a6"), UNLABELLED: ("no label", "#dcdcdc")}
+_LONGEST_TEXT = 32
+_CROWDED = 0.015  # of the picture's width; the names of points so near each other are stacked
+_STYLE = {
+    "text.parse_math": False,  # `$` in a name is a dollar
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.titlelocation": "left",
+    "axes.edgecolor": "#888888",
+    "legend.frameon": False,
+    "figure.constrained_layout.w_pad": 0.12,
+    "figure.constrained_layout.h_pad": 0.1,
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Scene:
+    title: str
+    points: np.ndarray  # an (x, y) row each
+    groups: np.ndarray  # for each point, an index into COLOURS and `legend`, or OTHER or UNLABELLED
+    legend: list[str]
+    names: list[str]  # to write beside the points; may be empty
+    loss: np.ndarray  # evenly spaced over the run
+    epochs: float | None
+
+
+def draw(scene: Scene, path: Path, kind: str) -> None:
+    from matplotlib import style
+    from matplotlib.figure import Figure
+
+    with style.context(["default", _STYLE]), warnings.catch_warnings(record=True) as caught:
+        warnings.filterwarnings("always", "Glyph")
+        figure = Figure(figsize=(11 if len(scene.loss) else 8, 6), layout="constrained")
+        if len(scene.loss):
+            panels = figure.subplot_mosaic("PK;PL", width_ratios=[2, 1], height_ratios=[6, 5])
+            _draw_loss(panels["L"], scene)
+        else:
+            panels = figure.subplot_mosaic("PK", width_ratios=[3, 1] if scene.legend else [1, 0.001])
+        _draw_points(panels["P"], scene)
+        _draw_legend(panels["K"], scene)
+        figure.savefig(path, format=kind, dpi=120)
+    if any("Glyph" in str(warning.message) for warning in caught):
+        log.info("Matplotlib's font lacks some characters of the names or labels; they are drawn as boxes.")
+
+
+def _draw_points(axes: Any, scene: Scene) -> None:
+    order = np.argsort(np.minimum(scene.groups, 0), kind="stable")  # greys below; no colour on top of the others
+    size = np.clip(25_000 / len(order), 4, 60)
+    colours = [_colour(group) for group in scene.groups[order].tolist()]
+    axes.scatter(*scene.points[order].T, s=size, c=colours, linewidths=0, alpha=0.85)
+    for number, (name, point) in enumerate(zip(scene.names, scene.points, strict=False)):
+        crowd = np.sum(
+            np.abs(scene.points[:number] - point).max(axis=1) <= _CROWDED * np.ptp(scene.points, axis=0).max()
+        )
+        axes.annotate(_printable(name), point, xytext=(5, 4 - 10 * crowd), textcoords="offset points", fontsize=8)
+    axes.set_title(scene.title)
+    axes.set_aspect("equal", adjustable="datalim")
+    axes.set_axis_off()  # only nearness means anything
+
+
+def _draw_legend(axes: Any, scene: Scene) -> None:
+    from matplotlib.lines import Line2D
+
+    axes.set_axis_off()
+    if not scene.legend:
+        return
+    groups = sorted(set(scene.groups.tolist()), key=lambda group: (group < 0, abs(group)))
+    markers = [Line2D([], [], marker="o", linestyle="", color=_colour(group)) for group in groups]
+    legend = axes.legend(markers, ["-"] * len(groups), loc="upper left", labelspacing=0.3, borderaxespad=0)
+    for entry, group in zip(legend.get_texts(), groups, strict=True):
+        # Set afterwards, as some versions of matplotlib drop an entry that starts with `_`.
+        entry.set_text(_GREYS[group][0] if group < 0 else _printable(scene.legend[group]))
+
+
+def _draw_loss(axes: Any, scene: Scene) -> None:
+    span = scene.epochs or 100
+    ends = np.linspace(0, span, len(scene.loss) + 1)[1:]
+    axes.plot(ends, scene.loss, color=COLOURS[0], marker="o" if len(ends) < 20 else "", markersize=4, clip_on=False)
+    axes.set(title="Training loss", xlabel="epoch" if scene.epochs else "% of the run", xlim=(0, span))
+    axes.grid(axis="y", color="#e8e8e8")
+
+
+def _colour(group: int) -> str:
+    return _GREYS[group][1] if group < 0 else COLOURS[group]
+
+
+def _printable(text: str) -> str:
+    """Short, and without the control characters that XML cannot hold."""
+    text = text if len(text) <= _LONGEST_TEXT else text[: _LONGEST_TEXT - 1] + "…"
+    return "".join(each if each.isprintable() else " " if each.isspace() else "\ufffd" for each in text)

@@ -1,0 +1,145 @@
+"""Tells from the start of a text file how it is laid out: delimiter, comments, title and header."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from nbgraph.cpu.tokenize import NO_BYTE, Syntax
+from nbgraph.errors import InputError, OptionError
+from nbgraph.io.tabular.columns import SAMPLE_ROWS, Sample
+from nbgraph.io.tabular.headers import NUMBER, Row, find_header, named_roles, names_both_ends, usual_width
+from nbgraph.io.tabular.reading import NONE, Reading
+from nbgraph.io.tabular.rows import MAX_COLUMNS, Rows, Text, split
+
+# In order of preference: names often hold spaces, and a file with semicolons often holds commas.
+DELIMITERS = {"\t": "tab", ";": "semicolon", ",": "comma", "|": "bar", " ": "space"}
+_ATTRIBUTES = re.compile(rb"([ \t,;|]) *\{('.*)?\}[ \t]*$")
+
+
+@dataclass(frozen=True)
+class Layout:
+    syntax: Syntax
+    sample: Sample
+    header_line: int  # 0 with no header
+    comments: list[str]  # those above the first row
+
+
+def syntax_for(reading: Reading, delimiter: str, attributes: bool = False) -> Syntax:
+    marks = reading.given.get("comment", "#%")
+    marks = "" if marks == NONE else marks
+    if len(marks) > 2 or not marks.isascii() or set(marks) & set(' \t\r\n"'):
+        raise OptionError(
+            f"--comment must be one or two ASCII characters, each a mark of its own, or none, not {marks!r}."
+        )
+    first, second = ([ord(mark) for mark in marks if mark != delimiter] + [NO_BYTE, NO_BYTE])[:2]
+    return Syntax(ord(delimiter), first, second, attributes)
+
+
+def asked_delimiter(reading: Reading) -> str | None:
+    given = reading.options.delimiter
+    if given is None:
+        return None
+    delimiter = {"\\t": "\t", **{word: mark for mark, word in DELIMITERS.items()}}.get(given.casefold(), given)
+    if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n\0':
+        raise OptionError(f"--delimiter must be tab, space or one ASCII character other than a quote, not {given!r}.")
+    return delimiter
+
+
+def find_layout(reading: Reading, text: Text, delimiter: str | None = None) -> Layout:
+    while np.count_nonzero(~_head(reading, text, " ").comments) < SAMPLE_ROWS and text.widen_head():
+        pass
+    before_attributes = _delimiter_before_attributes(text)
+    delimiter = asked_delimiter(reading) or delimiter or before_attributes or find_delimiter(reading, text)
+    syntax = syntax_for(reading, delimiter, attributes=before_attributes is not None)
+    head = split(text.file, text.head, syntax)[0]
+    rows = _sampled(head)
+    if not rows:  # reading on will find why
+        return Layout(syntax, Sample(None, [], 2), 0, [])
+    _refuse_other_tables(reading, [row.cells for row in rows])
+    comments = _sampled(head, head.comments & (head.lines < rows[0].line))
+    position = None if syntax.attributes else find_header(reading, rows)
+    if position is None:
+        header = _commented_header(reading, comments, usual_width(rows))
+    else:
+        header, rows = rows[position], rows[position + 1 :]
+        reading.remarks += [f"skipped a title above the header on line {header.line}"] if position else []
+    width = len(header.cells) if header else usual_width(rows)
+    sample = Sample(header.cells if header else None, [row.cells for row in rows], width)
+    return Layout(syntax, sample, header.line if header else 0, [" ".join(row.cells) for row in comments])
+
+
+def _refuse_other_tables(reading: Reading, rows: list[list[str]]) -> None:
+    top, width = rows[0], len(rows[0])
+    if max(map(len, rows)) > MAX_COLUMNS:
+        raise InputError(
+            f"{reading.file} has more than {MAX_COLUMNS:,} columns, but an edge list has one edge a line. "
+            "An adjacency list needs --input-format adjlist."
+        )
+    if width < 4 or len(rows) != min(width, SAMPLE_ROWS) or "source_column" in reading.given:
+        return
+    labelled = [row[0] for row in rows[1:]] == top[1 : len(rows)]
+    bare = all(len(row) == width and re.fullmatch(r"0\b[.0e+]*", row[at]) for at, row in enumerate(rows))
+    if labelled or bare:
+        raise InputError(
+            f"{reading.file} looks like an adjacency matrix. Write it with one edge a row, or use Graph.from_scipy. "
+            "If it is an edge list, say so with --source-column 1."
+        )
+
+
+def find_delimiter(reading: Reading, text: Text) -> str:
+    tables = {delimiter: [row.cells for row in _sampled(_head(reading, text, delimiter))] for delimiter in DELIMITERS}
+    shares = {delimiter: sum(len(row) > 1 for row in rows) / max(len(rows), 1) for delimiter, rows in tables.items()}
+    headed = (mark for mark, rows in tables.items() if shares[mark] and any(map(names_both_ends, rows[:10])))
+    usual = (mark for mark, share in shares.items() if share > 0.5)
+    delimiter = next(headed, " ")
+    if delimiter == " ":
+        delimiter = next(usual, max(shares, key=shares.__getitem__) if any(shares.values()) else " ")
+    rows, spaced = tables[delimiter], tables[" "]
+    if len(set(map(len, spaced))) == 1:
+        if delimiter == "\t" and _aligned_by_blanks(rows):
+            return " "
+        if delimiter == "," and all(_has_decimal_comma_only(row) for row in spaced[1:] or spaced):
+            return " "
+    return delimiter
+
+
+def _aligned_by_blanks(rows: list[list[str]]) -> bool:
+    """Whether tabs are only one kind of blank here: some rows have spaces instead, or several tabs together."""
+    tabbed = [row for row in rows if len(row) > 1]
+    uneven = any(len(row) == 1 for row in rows[1:]) or any("" in row[:2] for row in tabbed)
+    return uneven and not any(" " in cell for row in tabbed for cell in row)
+
+
+def _has_decimal_comma_only(cells: list[str]) -> bool:
+    return len(cells) > 2 and "," not in "".join(cells[:2]) and all(map(NUMBER.fullmatch, cells[2:]))
+
+
+def _delimiter_before_attributes(text: Text) -> str | None:
+    """None unless the first row ends in a Python dictionary, as NetworkX writes it."""
+    first = re.search(rb"^[^#%\n].*", text.head, re.MULTILINE)
+    found = first and _ATTRIBUTES.search(first[0][:4096])
+    return found[1].decode() if found else None
+
+
+def _head(reading: Reading, text: Text, delimiter: str) -> Rows:
+    return split(text.file, text.head, syntax_for(reading, delimiter))[0]
+
+
+def _sampled(head: Rows, chosen: np.ndarray | None = None) -> list[Row]:
+    positions = (
+        np.flatnonzero(~head.comments)[:SAMPLE_ROWS] if chosen is None else np.flatnonzero(chosen)[-SAMPLE_ROWS:]
+    )
+    return [Row(int(head.lines[row]), head.cells(row)) for row in positions]
+
+
+def _commented_header(reading: Reading, comments: list[Row], width: int) -> Row | None:
+    """A header written as the last comment, as SNAP, STRING and numpy.savetxt do."""
+    if not comments or reading.options.header is False:
+        return None
+    line, (first, *others) = comments[-1]
+    cells = [cell for cell in (first.lstrip("#% "), *others) if cell]
+    roles = named_roles(cells)
+    # np.savetxt's "# source target value" is still a weighted edge list, so unknown words must not hide column 3.
+    telling = width != 3 or len(roles) == 3
+    return Row(line, cells) if len(cells) == width and "source" in roles and telling else None

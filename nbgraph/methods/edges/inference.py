@@ -1,0 +1,214 @@
+"""New nodes of an edge model: it trains on their edges, with all else held still."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from nbgraph.cpu.memory import padded
+from nbgraph.cpu.optimizers import ADAGRAD, Rows, new_rows
+from nbgraph.devices.gpus import Device
+from nbgraph.errors import DivergedError
+from nbgraph.graph import Graph, count_where, edges_where
+from nbgraph.methods.edges.bags import bag_members, type_sizes
+from nbgraph.methods.edges.guessing import global_vectors, guess_vectors, typical_length
+from nbgraph.methods.edges.objective import EdgeScoring
+from nbgraph.methods.edges.relations import RelationLayout
+from nbgraph.model import Embedding
+from nbgraph.options.operators import operators_of
+from nbgraph.options.resolve import resolve
+from nbgraph.options.training import Options
+from nbgraph.system.blocks import gather, paced
+from nbgraph.system.budget import big_array, check_resident
+from nbgraph.training import schedule
+from nbgraph.training.choosing import choose_devices
+from nbgraph.training.rows.shards import InPlace
+from nbgraph.training.threads import work_through
+from nbgraph.updating.spreading import Arcs, arcs_of, neighbor_means
+
+_RATE = 0.7  # as a share of a typical float of a vector
+_EDGES, _FEWEST_EPOCHS, _MOST_EPOCHS = 60_000, 4, 50  # to train on in all, and within these
+_OTHERS = 0.4  # edges between known nodes that are drawn, for each edge of a new one
+_FEWEST_RIVALS = 20_000  # known nodes that are drawn to serve as negatives
+_FEWEST_OTHERS = 10_000
+_FROZEN = 1e30  # Adagrad's sum for a row that is to take no step. `fixed_rows` would hold only the first type's
+_SCORING = ("method", "dim", "operator", "comparator", "bias", "reciprocal", "relations", "entities")
+_LOSS = ("loss", "margin", "n3", "negatives", "batch_negatives", "batch_size", "self_negative", "max_norm")
+
+
+def infer_by_training(
+    model: Embedding, graph: Graph, vectors: np.ndarray, new: np.ndarray, given: Mapping[str, Any]
+) -> np.ndarray:
+    """Fill in the `new` rows of `vectors`. Returns whether each was reached."""
+    options = _options(model, given)
+    device = choose_devices(options)[0]
+    bags, features = bag_members(graph, options)
+    is_new = np.zeros(graph.node_count, bool)
+    is_new[new] = True
+    shifts = global_vectors(model)
+    reached = _guess(model, graph, vectors, new, bags[is_new[bags]], features[is_new[bags]], shifts)
+    moves = np.zeros(graph.node_count, bool)
+    moves[new[reached]] = True
+    # A bag has no row of its own, so its edges teach only its new features.
+    learns = moves.copy()
+    learns[bags] = False
+    learns[bags[moves[features]]] = True
+    if learns.any():
+        small, rows = _to_train_on(graph, learns, is_new & ~moves, bags, features, options.seed)
+        epochs = min(_MOST_EPOCHS, max(_FEWEST_EPOCHS, _EDGES // max(1, small.edge_count)))
+        options = replace(options, epochs=given.get("epochs", epochs))
+        _train(model, small, options, device, shifts, vectors, rows, moves[rows])
+    _average_bags(graph, vectors, bags[moves[bags]], features[moves[bags]], shifts)
+    return reached
+
+
+def _options(model: Embedding, given: Mapping[str, Any]) -> Options:
+    """The model's own loss, so that new vectors score on the scale of the old."""
+    trained = {**model.report.get("trained_with", {}), **model.options}
+    kept = {name: trained[name] for name in _SCORING + _LOSS if name in trained}
+    if trained.get("global_vector") and not model.tables:
+        kept.pop("max_norm", None)  # an imported model's vectors cannot be parted from their global vector
+    if kept.get("negatives") == "all" and len(model.vectors) > _FEWEST_RIVALS:
+        kept["negatives"] = 1000
+    rate = _RATE * typical_length(model) / model.vectors.shape[1] ** 0.5
+    fixed = {"optimizer": "adagrad", "lr": rate, "relation_lr": 0.0, "seed": 0}
+    return resolve({**kept, **fixed, **given}, len(model.vectors), model.graph.edge_count or 1)
+
+
+def _guess(
+    model: Embedding,
+    graph: Graph,
+    vectors: np.ndarray,
+    new: np.ndarray,
+    bags: np.ndarray,
+    features: np.ndarray,
+    shifts: np.ndarray,
+) -> np.ndarray:
+    """A new bag and each of its features count as neighbours, by a relation that does nothing."""
+    arcs = arcs_of(graph, new)
+    names = graph.relation_names or ("",)
+    if len(bags):
+        owners, neighbors = np.append(bags, features), np.append(features, bags)
+        kept = np.isin(owners, new)
+        count = np.count_nonzero(kept)
+        more = np.searchsorted(new, owners[kept]), neighbors[kept], np.ones(count), np.full(count, 2 * len(names))
+        order = np.argsort(np.append(arcs.owners, more[0]), kind="stable")
+        arcs = Arcs(new, *(np.append(*pair)[order] for pair in zip(arcs[1:], more, strict=True)))
+    guesses, reached = guess_vectors(model, graph.relation_names, arcs, partial(gather, vectors))
+    for part in paced(guesses):
+        vectors[new[part]] = guesses[part]
+    return reached
+
+
+def _to_train_on(
+    graph: Graph, learns: np.ndarray, unreached: np.ndarray, bags: np.ndarray, features: np.ndarray, seed: int
+) -> tuple[Graph, np.ndarray]:
+    """The new nodes' edges and a sample of the others, among their ends; and the rows of those.
+
+    On its own edges alone a new node would be the answer far too often, and would learn to outrank the old ones.
+    So the sample is weighted to push on it, as a negative, as hard as all the edges would in training.
+    """
+
+    def touches(edges: Graph, part: slice) -> np.ndarray:
+        return learns[edges.sources[part]] | learns[edges.targets[part]]
+
+    def is_chosen(part: slice) -> np.ndarray:
+        chance = np.random.default_rng([seed, part.start]).random(len(graph.sources[part]), np.float32)
+        return touches(graph, part) | (chance < share) & ~unreached[graph.sources[part]]
+
+    own = count_where(graph, partial(touches, graph))
+    share = max(_OTHERS * own, _FEWEST_OTHERS) / max(1, graph.edge_count - own)
+    edges = edges_where(graph, is_chosen)
+    chance = np.random.default_rng(seed).random(graph.node_count, np.float32)
+    chosen = learns | ~unreached & (chance < _FEWEST_RIVALS / graph.node_count)
+    for part in paced(edges.sources):
+        chosen[edges.sources[part]] = chosen[edges.targets[part]] = True
+    chosen[features[chosen[bags]]] = True
+    rows, weights = np.flatnonzero(chosen), big_array((edges.edge_count,), np.float32)
+    boost = max(1, (graph.edge_count * len(rows) / graph.node_count - own) / max(1, edges.edge_count - own))
+    for part in paced(weights):
+        given = 1 if edges.weights is None else edges.weights[part]
+        weights[part] = np.where(touches(edges, part), 1, boost) * given
+    return _among(replace(edges, weights=weights), rows), rows
+
+
+def _among(graph: Graph, rows: np.ndarray) -> Graph:
+    sources, targets = (big_array((graph.edge_count,), np.int32) for _ in range(2))
+    places = np.zeros(graph.node_count, np.int32)
+    places[rows] = np.arange(len(rows))
+    for part in paced(sources):
+        sources[part], targets[part] = places[graph.sources[part]], places[graph.targets[part]]
+    return replace(graph, nodes=graph.nodes.take(rows), sources=sources, targets=targets)
+
+
+def _train(
+    model: Embedding,
+    graph: Graph,
+    options: Options,
+    device: Device,
+    shifts: np.ndarray,
+    vectors: np.ndarray,
+    rows: np.ndarray,
+    moves: np.ndarray,
+) -> None:
+    """`graph` has only these `rows` of `vectors`."""
+    kinds = np.repeat(np.arange(len(shifts)), type_sizes(graph))
+    options = replace(options, global_vector=bool(shifts.any()))
+    objective, dim = EdgeScoring(graph, options), options.dim
+    relations = RelationLayout(operators_of(model.options, graph.relation_names), dim, options.reciprocal)
+    check_resident(
+        {"the new nodes and their neighbours": 4 * len(rows) * padded(dim), **objective.needs(1).resident},
+        "Raise --memory, or add fewer nodes at once",
+    )
+    objective.prepare(objective.layout(1), 1)
+    table = new_rows(len(rows), dim, ADAGRAD, device.host_zeros)
+    for part in paced(table.values):
+        table.values[part, relations.columns] = gather(vectors, rows[part]) - shifts[kinds[part]]
+    table.state[~moves] = _FROZEN
+    shared = {name: new_rows(*shape, ADAGRAD) for name, shape in objective.shared_shapes.items()}
+    relations.from_model(shared["relation_rows"].values, dict(enumerate(model.shared["relations"])))
+    if options.global_vector:
+        shared["global_vectors"].values[:, relations.columns] = shifts
+    _run(objective, options, device, table, shared)
+    for part in paced(table.values):
+        moved = part.start + np.flatnonzero(moves[part])
+        vectors[rows[moved]] = learned = table.values[moved][:, relations.columns] + shifts[kinds[moved]]
+        if not np.isfinite(learned).all():
+            raise DivergedError("The new vectors are not finite, and were not saved. Rescale the edges' weights.")
+
+
+def _run(objective: EdgeScoring, options: Options, device: Device, table: Rows, masters: Mapping[str, Rows]) -> None:
+    rows = table
+    if not device.on_host:
+        rows = new_rows(len(table.values), table.floats, table.optimizer, device.zeros)
+        device.copy(rows.values, table.values)
+        device.copy(rows.state, table.state)
+    shared = InPlace(device, masters, {"nodes": rows})
+    shared.fetch()
+    learner = objective.learner(device, {"nodes": rows}, shared)
+    workers = [learner.new_worker() for _ in range(device.workers(options.threads))]
+    stage = next(schedule.epochs(1, 0, 1, options.bucket_order, options.seed))[-1]
+    for epoch in range(options.epochs):
+        learner.begin(epoch, stage, {0: 0})
+        items = objective.count_items(epoch, stage)
+        at_once = max(1, min(device.most_items, items // 4))
+        work_through([partial(_at_rate, each, options.epochs, epoch, items) for each in workers], range(items), at_once)
+    if not device.on_host:
+        device.copy(table.values, rows.values)
+
+
+def _at_rate(worker: Any, epochs: int, epoch: int, items: int, some: range) -> None:
+    worker(some, 1 - (epoch + (some.start + some.stop) / 2 / items) / epochs)
+
+
+def _average_bags(
+    graph: Graph, vectors: np.ndarray, bags: np.ndarray, features: np.ndarray, shifts: np.ndarray
+) -> None:
+    types = np.asarray(graph.nodes.type_ids)
+    owners, places = np.unique(bags, return_inverse=True)
+    arcs = Arcs(owners, places, features, np.ones(len(bags)), np.zeros(len(bags), np.int32))
+    if len(bags):
+        means = neighbor_means(arcs, lambda rows: gather(vectors, rows) - shifts[types[rows]], vectors.shape[1])
+        vectors[owners] = means + shifts[types[owners]]

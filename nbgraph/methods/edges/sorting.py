@@ -1,0 +1,121 @@
+"""Sorting a graph's edges by sweep, by bucket, and into groups whose chunks can share negatives."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from nbgraph.cpu.chunks import EDGES, FIRST_CHUNK, FIRST_EDGE, FIRST_ROW, GROUP_COLUMNS, ROWS, TYPE, Plan
+from nbgraph.errors import OptionError
+from nbgraph.graph import Graph
+from nbgraph.options.training import Options
+from nbgraph.system.blocks import paced
+from nbgraph.system.budget import allowed, big_array, in_memory
+from nbgraph.tables import RESIDENT, Layout
+from nbgraph.training.objective import STAGED_SHARE
+from nbgraph.training.schedule import Stage
+
+_BLOCK_EDGES = 1 << 18
+
+
+def bytes_an_edge(graph: Graph, options: Options) -> int:
+    return 12 + 4 * (graph.weights is not None or bool((_relation_weights(graph, options) != 1).any()))
+
+
+class EdgePiles:
+    """Edges are dealt at random into a pile for each sweep. A group is those of one pile and bucket that join the
+    same two types and, unless relations are reciprocal, have the same relation.
+    """
+
+    def __init__(self, graph: Graph, options: Options, layout: Layout, sweeps: int) -> None:
+        self._graph, self._options, self._layout, self._sweeps = graph, options, layout, sweeps
+        parts, types = len(layout.part_rows), len(layout.sizes)
+        self._shape = sweeps, parts, parts, types, types, 1 if options.reciprocal else len(graph.relation_names) or 1
+        edge_bytes = bytes_an_edge(graph, options)
+        self._ends = big_array((graph.edge_count, 3), np.int32, STAGED_SHARE * 12 / edge_bytes)
+        self._weights = big_array((graph.edge_count * (edge_bytes > 12),), np.float32, STAGED_SHARE * 4 / edge_bytes)
+        self._keys, self._sizes = self._count_groups()
+        self._starts = np.cumsum(self._sizes) - self._sizes
+        self.mean_group = self._sizes @ (self._sizes / graph.edge_count)  # the size of a typical edge's group
+        self._fill()
+
+    def count_chunks(self, epoch: int, stage: Stage, chunk_size: int) -> int:
+        return int((-(-self._sizes[self._groups_in(epoch, stage)] // chunk_size)).sum())
+
+    def _groups_in(self, epoch: int, stage: Stage) -> np.ndarray:
+        pile = np.random.default_rng([self._options.seed, epoch]).permutation(self._sweeps)[stage.sweep]
+        lowest = np.array([np.ravel_multi_index((pile, *bucket, 0, 0, 0), self._shape) for bucket in stage.buckets])
+        bounds = np.searchsorted(self._keys, [lowest, lowest + np.prod(self._shape[3:])]).T
+        return np.concatenate([np.arange(*each) for each in bounds])
+
+    def plan(self, epoch: int, stage: Stage, first_rows: Mapping[int, int], chunk_size: int) -> Plan:
+        chosen = self._groups_in(epoch, stage)
+        sizes, starts, ends, weights = self._sizes[chosen], self._starts[chosen], self._ends, self._weights
+        # Edges are taken in random order, which suits memory and not a file.
+        if not in_memory(ends) and 0 < sizes.sum() * ends.strides[0] <= STAGED_SHARE * allowed():
+            runs = [slice(start, start + size) for start, size in zip(starts, sizes, strict=True)]
+            ends, weights = (np.concatenate([array[run] for run in runs]) for array in (ends, weights))
+            starts = np.cumsum(sizes) - sizes
+        chunks = -(-sizes // chunk_size)
+        groups = np.empty((len(chosen), GROUP_COLUMNS), np.int64)
+        groups[:, FIRST_EDGE], groups[:, EDGES], groups[:, FIRST_CHUNK] = starts, sizes, np.cumsum(chunks) - chunks
+        places, layout = np.unravel_index(self._keys[chosen], self._shape), self._layout
+        bases = np.array([first_rows.get(part, 0) for part in range(len(layout.part_rows))])
+        for end in range(2):
+            types = places[3 + end]
+            parts = np.where(np.array(layout.resident)[types], RESIDENT, places[1 + end])
+            groups[:, TYPE + end], groups[:, ROWS + end] = types, layout.counts[parts, types]
+            groups[:, FIRST_ROW + end] = bases[parts] + layout.starts[parts, types]
+        return Plan(ends, weights, groups, int(chunks.sum()), chunk_size, not self._graph.directed)
+
+    def _count_groups(self) -> tuple[np.ndarray, np.ndarray]:
+        keys, sizes = np.empty((2, 0), np.int64)
+        for block in paced(self._graph.sources, _BLOCK_EDGES):
+            more, counts = np.unique(self._located(block)[0], return_counts=True)
+            keys, positions = np.unique(np.append(keys, more), return_inverse=True)
+            sizes = np.bincount(positions, np.append(sizes, counts)).astype(np.int64)
+        return keys, sizes
+
+    def _fill(self) -> None:
+        """A counting sort, a block at a time."""
+        graph, cursors = self._graph, self._starts.copy()
+        by_relation = _relation_weights(graph, self._options)
+        small = np.min_scalar_type(len(self._keys))  # NumPy sorts narrow numbers by radix
+        heaviest = 0.0
+        for block in paced(graph.sources, _BLOCK_EDGES):
+            keys, ends = self._located(block)
+            groups = np.searchsorted(self._keys, keys).astype(small)
+            order, counts = np.argsort(groups, kind="stable"), np.bincount(groups, minlength=len(cursors))
+            places = np.repeat(cursors - (np.cumsum(counts) - counts), counts) + np.arange(len(order))
+            cursors += counts
+            self._ends[places] = ends[order]
+            if len(self._weights):
+                weights = by_relation[ends[:, 2]] * (1 if graph.weights is None else graph.weights[block])
+                self._weights[places], heaviest = weights[order].clip(max=1e30), max(heaviest, weights.max())
+        if len(self._weights) and not 1e-6 <= heaviest <= 1e12:  # the optimisers square the gradients, in float32
+            raise OptionError(
+                f"The heaviest edge weighs {heaviest:g}, and {self._options.method} needs that to be from 1e-6 to "
+                "1e12. Rescale the weights, or ignore them with --weight-column none."
+            )
+
+    def _located(self, block: slice) -> tuple[np.ndarray, np.ndarray]:
+        """Some edges' groups, and their rows of `Plan.ends`."""
+        graph, layout = self._graph, self._layout
+        source_types, source_parts, sources = layout.locate(graph.sources[block])
+        target_types, target_parts, targets = layout.locate(graph.targets[block])
+        relations = np.zeros(len(sources), np.int32) if graph.relations is None else graph.relations[block]
+        chance = np.random.default_rng([self._options.seed, block.start]).integers(
+            self._sweeps * layout.partitions, size=len(sources)
+        )
+        if layout.partitions > 1 and any(layout.resident):  # a resident end goes wherever the other end is
+            either = np.maximum(source_parts, target_parts)
+            either = np.where(either == RESIDENT, 1 + chance // self._sweeps, either)
+            source_parts, target_parts = (
+                np.where(parts == RESIDENT, either, parts) for parts in (source_parts, target_parts)
+            )
+        bucket, types = (source_parts, target_parts), (source_types, target_types)
+        groups = np.ravel_multi_index((chance % self._sweeps, *bucket, *types, relations % self._shape[5]), self._shape)
+        return groups, np.stack([sources, targets, relations], axis=1, dtype=np.int32)
+
+
+def _relation_weights(graph: Graph, options: Options) -> np.ndarray:
+    return np.array([options.relations.get(name, {}).get("weight", 1) for name in graph.relation_names] or [1], float)

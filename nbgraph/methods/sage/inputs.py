@@ -1,0 +1,34 @@
+"""Some nodes' features times a matrix, whether the features are dense or sparse."""
+
+from typing import Any
+
+from nbgraph.devices.gpus import Device
+from nbgraph.features import Sparse
+
+
+class Inputs:
+    """Holds the features of up to `most` nodes at a time."""
+
+    def __init__(self, device: Device, features: Any, most: int) -> None:
+        self._device, self._features = device, features
+        self.are_sparse = isinstance(features, Sparse)
+        self._room = device.zeros(most, 0 if self.are_sparse else features.shape[1])
+
+    def take(self, nodes: Any, dropped: int = 0, key: int = 0) -> Any:
+        if self.are_sparse:
+            self._taken = self._device.sage.take_sparse(self._features, nodes, dropped, key)
+        else:
+            self._taken = self._room[: len(nodes)]
+            self._device.sage.take_dense(self._features, nodes, dropped, key, self._taken)
+        return self._taken
+
+    def project(self, matrix: Any, out: Any) -> None:
+        multiply = self._device.sparse.spmm if self.are_sparse else self._device.dense.matmul
+        multiply(self._taken, matrix, out)
+
+    def project_backward(self, out_pushes: Any, pushes: Any) -> None:
+        """Adds to the matrix's pushes."""
+        if self.are_sparse:
+            self._device.sparse.spmm_backward(self._taken, out_pushes, pushes)
+        else:
+            self._device.dense.add_outer_products(self._taken, out_pushes, pushes)

@@ -1,0 +1,125 @@
+"""Vectors from trained weights. Nothing is drawn: each layer takes the mean that its draws would estimate."""
+
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from nbgraph.cpu.adjacency import Adjacency, incoming_adjacency
+from nbgraph.cpu.device import Cpu
+from nbgraph.cpu.memory import padded
+from nbgraph.cpu.neighbors import ALL, DISTINCT, NeighborSampler, Sample
+from nbgraph.cpu.sparse import Mean
+from nbgraph.devices.gpus import Device
+from nbgraph.errors import DeviceError, InputError
+from nbgraph.features import Sparse
+from nbgraph.graph import Graph
+from nbgraph.methods.sage.drawing import pattern_of
+from nbgraph.methods.sage.inputs import Inputs
+from nbgraph.methods.sage.scaling import fit_scaling, scaled
+from nbgraph.methods.sage.weights import OWN_WEIGHT, ROWS, SHARPNESS, SLOPE, Shape
+from nbgraph.options.training import Options
+from nbgraph.store.graph import check_edges
+from nbgraph.tables import Arrays
+
+_NODES_AT_ONCE = 1 << 12
+
+
+def finish_sage(graph: Graph, options: Options, shared: Arrays, device: "Device | None") -> dict[str, np.ndarray]:
+    """The `vectors`, and the `network` and `feature_scaling` that give them."""
+    assert graph.features
+    learned = {"network": np.array(shared[ROWS]), "feature_scaling": fit_scaling(graph.features)}
+    return {"vectors": sage_vectors(graph, options, learned, device=device), **learned}
+
+
+def sage_vectors(
+    graph: Graph, options: Options, learned: Arrays, rows: np.ndarray | None = None, device: "Device | None" = None
+) -> np.ndarray:
+    """The vectors of some rows of any graph with features, or of all. `learned` is a model's `shared`.
+
+    Given `rows`, only the nodes within the network's reach of them are computed.
+    """
+    check_edges(graph)
+    weights, scaling = learned["network"], learned["feature_scaling"]
+    if graph.features is None or graph.features.width != scaling.shape[1]:
+        found = graph.features.width if graph.features else 0
+        raise InputError(
+            f"The model was trained on {scaling.shape[1]:,} features a node, and these nodes have {found:,}."
+        )
+    shape = Shape.of(options, graph.features.width)
+    if weights.shape != (sum(shape.heights), shape.dim):
+        raise InputError("The model is damaged: its network does not have the shape that its options give.")
+    if rows is not None:
+        rows = np.arange(graph.node_count, dtype=np.int32)[rows]  # NumPy checks what the kernels would not
+    given = shape, weights, incoming_adjacency(graph), scaled(graph.features, scaling), rows
+    if device and not device.on_host:
+        with suppress(DeviceError):  # two layers of every node do not fit
+            return _embed(device, *given)
+    return _embed(Cpu(), *given)
+
+
+def _embed(
+    device: Any, shape: Shape, weights: np.ndarray, incoming: Adjacency, inputs: Any, rows: np.ndarray | None
+) -> np.ndarray:
+    hops = _whole_graph(incoming, shape) if rows is None else _around(rows, incoming, shape)
+    table = device.zeros(len(weights), padded(shape.dim))
+    device.copy(table, np.pad(weights, [(0, 0), (0, table.shape[1] - weights.shape[1])]))
+    (first, *later), policy = shape.split(table)
+    # Each hop's nodes begin with those of the hop before, so the last one's serve them all.
+    nodes, starts = device.put(hops[-1][0].nodes), device.put(incoming.offsets)
+    projected, mixed = (device.zeros(len(nodes), table.shape[1]) for _ in range(2))
+    factors, features, means = device.zeros(len(nodes)), device.put(inputs), []
+    if shape.sampler == "pass":
+        _project(device, features, nodes, policy, projected)
+        device.dense.normalize_rows(projected, factors)
+    for number, (sample, values) in enumerate(hops):
+        if not number or sample is not hops[number - 1][0]:
+            if shape.sampler == "pass":
+                matrix = _chances(device, device.put(sample), projected)
+            else:
+                matrix = device.put(pattern_of(sample)._replace(values=values))
+        own = device.zeros(len(sample.offsets) - 1)
+        device.sage.weigh_targets(starts, nodes, matrix, shape.fanouts[number], OWN_WEIGHT, own)
+        means.append((matrix, Mean(own)))
+    _project(device, features, nodes, first, projected)
+    for (matrix, mean), following in zip(means[::-1], [*later, None], strict=True):
+        out = mixed[: len(mean.own)]
+        device.sparse.spmm(matrix, projected, out, mean)
+        if following is not None:
+            device.dense.leaky_relu(out, out, SLOPE)
+            device.dense.matmul(out, following, projected[: len(out)])
+    device.dense.normalize_rows(out, factors)
+    return device.get(out)[:, : shape.dim]
+
+
+def _whole_graph(incoming: Adjacency, shape: Shape) -> list[tuple[Sample, np.ndarray]]:
+    everyone = np.arange(len(incoming.totals), dtype=np.int32)
+    sample = Sample(everyone, incoming.offsets, incoming.neighbors, np.empty(0, np.int64))
+    return [(sample, _weights(incoming, shape))] * len(shape.fanouts)
+
+
+def _around(rows: np.ndarray, incoming: Adjacency, shape: Shape) -> list[tuple[Sample, np.ndarray]]:
+    sampler, weights, hops = NeighborSampler(incoming, np.empty((0, 2), np.uint32)), _weights(incoming, shape), []
+    for _ in shape.fanouts:
+        sample = sampler.sample(rows, ALL, DISTINCT, 0)
+        hops.append((sample, weights[sample.arcs] if len(weights) else weights))
+        rows = sample.nodes
+    return hops
+
+
+def _weights(incoming: Adjacency, shape: Shape) -> np.ndarray:
+    return incoming.weights if shape.sampler == "weighted" else incoming.weights[:0]
+
+
+def _chances(device: Device, sample: Sample, units: Any) -> Sparse:
+    chances = device.zeros(len(sample.neighbors))
+    device.sparse.sddmm_dot(pattern_of(sample), units, units, chances)
+    device.sage.softmax_draws(sample, 0, SHARPNESS, chances)
+    return Sparse(sample.offsets, sample.neighbors, chances)
+
+
+def _project(device: Device, features: Any, nodes: Any, matrix: Any, out: Any) -> None:
+    inputs = Inputs(device, features, min(len(nodes), _NODES_AT_ONCE))
+    for start in range(0, len(nodes), _NODES_AT_ONCE):
+        inputs.take(nodes[start : start + _NODES_AT_ONCE])
+        inputs.project(matrix, out[start : start + _NODES_AT_ONCE])

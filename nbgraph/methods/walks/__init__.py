@@ -1,0 +1,1 @@
+"""DeepWalk, node2vec and LINE: skip-gram over random walks."""

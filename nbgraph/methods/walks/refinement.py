@@ -1,0 +1,47 @@
+"""Refinement: average each vector with its neighbours', and undo the collapse that averaging brings."""
+
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from nbgraph.cpu.adjacency import Adjacency
+from nbgraph.cpu.refinement import Refiner
+from nbgraph.system.console import log
+
+if TYPE_CHECKING:
+    from nbgraph.devices.gpus import Device
+
+# At exactly 1, the nodes of a clique would all become one vector.
+_OWN_WEIGHT = 1.1
+_WHITENING = -0.15  # the power of its variance by which an axis is scaled; -0.5 would leave them all alike
+_SMALLEST_VARIANCE = 1e-6  # as a share of the largest; an axis below it holds only rounding errors
+# A hub's vector is the surest, so in some first rounds a node counts by its degree. Plain ones must follow.
+_MOST_HUB_ROUNDS = _FEWEST_PLAIN_ROUNDS = 8
+_MOST_SCATTER_FLOATS = 1 << 24  # that threads hold at once
+
+
+def refine(
+    padded_rows: np.ndarray, dim: int, graph: Adjacency, rounds: int, device: "Device", lines: int, threads: int
+) -> None:
+    """In place. `lines` is how many cache lines of each row may be copied at once on the host."""
+    rows: Any = device.refiner(padded_rows, dim, graph, _OWN_WEIGHT)
+    if rows is None and not device.on_host:
+        log.info("Refining on the CPU, since the GPU has no room for the vectors twice.")
+    # BLAS's own threads would spin between its calls, on the cores that the other steps need.
+    with threadpool_limits(1), ThreadPoolExecutor(min(threads, 1 + _MOST_SCATTER_FLOATS // dim**2)) as pool:
+        rows = rows or Refiner(padded_rows, dim, graph, _OWN_WEIGHT, lines, pool)
+        rows.centre()
+        rows.normalize()
+        for done in range(rounds):
+            if done < min(_MOST_HUB_ROUNDS, rounds - _FEWEST_PLAIN_ROUNDS):
+                rows.scale(np.diff(graph.offsets).clip(1).astype(np.float32))
+            rows.mix()
+            rows.normalize()
+            rows.centre()
+            variances, axes = np.linalg.eigh(rows.scatter() / len(padded_rows))
+            if variances[-1] > 0:  # turn to the principal axes, largest first
+                scales = np.maximum(variances, _SMALLEST_VARIANCE * variances[-1]) ** _WHITENING
+                rows.transform((axes * scales)[:, ::-1].astype(np.float32, order="C"))
+    rows.finish()

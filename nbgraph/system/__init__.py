@@ -1,0 +1,1 @@
+"""What depends on the operating system: memory, cores, locks and durable files."""

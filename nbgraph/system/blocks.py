@@ -1,0 +1,59 @@
+"""Going through large arrays a block at a time, in bounded memory."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from nbgraph.system.budget import hand_back, outgrows_pages
+
+_WINDOW_BYTES = 8 << 20
+
+
+def blocks(array: np.ndarray, elements: int = 1 << 19) -> list[slice]:
+    """Runs of rows of about so many elements, which bound temporaries and stay in the cache."""
+    step = max(1, elements * len(array) // max(1, array.size))
+    return [slice(start, start + step) for start in range(0, len(array), step)]
+
+
+def paced(array: np.ndarray, elements: int = 1 << 19) -> Iterator[slice]:
+    """`blocks`, with mapped pages handed back between them."""
+    for part in blocks(array, elements):
+        yield part
+        hand_back()
+
+
+def gather(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """`array[rows]`, a window of its file at a time: touching one row maps from 64 kB to 2 MB around it."""
+    if not outgrows_pages(array) or not len(rows):
+        return array[rows]
+    windows = (rows // max(1, _WINDOW_BYTES // array[:1].nbytes)).astype(np.int16)  # which NumPy sorts by radix
+    order = np.argsort(windows, kind="stable")
+    gathered = np.empty((len(rows), *array.shape[1:]), array.dtype)
+    for chosen in np.split(order, np.flatnonzero(np.diff(windows[order])) + 1):
+        gathered[chosen] = array[rows[chosen]]
+        hand_back()
+    return gathered
+
+
+def spanned(starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each number from a start up to its stop: which span it is in, and itself."""
+    sizes = stops - starts
+    spans = np.repeat(np.arange(len(sizes)), sizes)
+    return spans, np.arange(len(spans)) + (stops - np.cumsum(sizes))[spans]
+
+
+def normalize(rows: np.ndarray) -> None:
+    """Scale each row to length 1. A row of zeros stays."""
+    for part in paced(rows):
+        lengths = np.sqrt(np.einsum("ij,ij->i", rows[part], rows[part]))
+        rows[part] /= np.where(lengths > 0, lengths, 1)[:, None]
+
+
+def runs(count: int, step: int) -> list[slice]:
+    return [slice(start, min(start + step, count)) for start in range(0, count, step)]
+
+
+def groups(keys: np.ndarray) -> Iterator[np.ndarray]:
+    """For each distinct key, its positions in ascending order."""
+    order = np.argsort(keys, kind="stable")
+    return iter(np.split(order, np.flatnonzero(np.diff(keys[order])) + 1) if len(keys) else ())

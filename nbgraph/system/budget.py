@@ -1,0 +1,175 @@
+"""Keeping to --memory. An array too large for it lives in a file, and mapped pages are handed back as they pile up.
+
+So code that goes through an array a block at a time runs in bounded memory, wherever the array is.
+"""
+
+import math
+import mmap
+import os
+import re
+import sys
+import tempfile
+import threading
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from nbgraph.errors import OptionError, OutputError
+from nbgraph.system.machine import size_text, usable_memory
+
+MAPPED_BYTES = 24 << 20  # of files' pages, kept before they are handed back
+_PROGRAM_BYTES = 300e6  # Python, NumPy and the compiler, which --memory does not cover
+_LOOK_SECONDS = 0.004
+_STATUS = "/proc/self/statm"
+# Without it Linux refuses a private mapping larger than the memory. Python names it only from 3.13 on.
+_NO_RESERVE = 0x4000 if sys.platform == "linux" else 0
+
+
+@dataclass
+class _Budget:
+    size: float
+    folder: Path | None
+    mapped_bytes: float
+    floor: int  # the mapped bytes that cannot be handed back: libraries
+    mappings: weakref.WeakSet[mmap.mmap] = field(default_factory=weakref.WeakSet)
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def hand_back(self) -> None:
+        """The pages stay in the system's cache, so touching one again is cheap."""
+        if self.mappings and _mapped_now() > self.floor + self.mapped_bytes:
+            with self.lock:
+                for pages in self.mappings:
+                    pages.madvise(mmap.MADV_DONTNEED)
+                self.floor = min(_mapped_now(), self.floor + MAPPED_BYTES // 8)  # libraries load as the run goes
+
+
+_current: ContextVar[_Budget | None] = ContextVar("budget", default=None)
+
+
+def parse_size(text: str, flag: str = "--memory") -> int:
+    """4G and 4GB are powers of 1000, 4Gi and 4GiB of 1024."""
+    match = re.fullmatch(r"(\d{1,20}(?:\.\d*)?|\.\d+) *(?:([kmgt])(i?))?b?", text.strip().lower())
+    if not match or not float(match[1]):
+        raise OptionError(f"{flag} must be a size such as 400M or 4G, not {text!r}.")
+    return int(float(match[1]) * (1024 if match[3] else 1000) ** (" kmgt".index(match[2] or " ")))
+
+
+@contextmanager
+def limited(memory: str | None, folder: Path | None = None, mapped_share: float = 0) -> Iterator[None]:
+    """Keep to `memory`, or with None to most of what the process may use. Large arrays go in `folder`.
+
+    A file mapped in here loses any change made to its private copy until the block ends. Its pages are kept up to
+    MAPPED_BYTES or `mapped_share` of the budget. Other threads see the budget only in a copy of this one's context.
+    """
+    usable = max(0.8 * (usable_memory() - _PROGRAM_BYTES), usable_memory() / 4)
+    size = usable if memory is None else min(parse_size(memory), usable_memory())
+    budget = _Budget(size, folder, max(MAPPED_BYTES, mapped_share * size), _mapped_now())
+    token, done = _current.set(budget), threading.Event()
+    thread = threading.Thread(target=_watch, args=(budget, done), daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+        _current.reset(token)
+
+
+def allowed() -> float:
+    """The budget in bytes."""
+    budget = _current.get()
+    return budget.size if budget else math.inf
+
+
+def check_resident(parts: dict[str, int], cure: str = "Raise --memory") -> None:
+    """Refuse work if what it must keep in memory, by name, is more than the budget."""
+    if sum(parts.values()) > allowed():
+        largest = sorted(parts.items(), key=lambda part: -part[1])
+        raise OptionError(
+            f"This needs {size_text(sum(parts.values()))} of memory and may use {size_text(allowed())}: "
+            f"{', '.join(f'{name} {size_text(size)}' for name, size in largest if size)}. {cure}."
+        )
+
+
+def big_array(shape: tuple[int, ...], dtype: Any, share: float = 1 / 32) -> np.ndarray:
+    """Zeros: in memory if they take no more than this share of the budget, else in a file with no name."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    if not size or size <= share * allowed():
+        return np.zeros(shape, dtype)
+    with scratch_failures(), scratch_file() as file:
+        # Reserved now, since a full disk would kill the process when it touched a page.
+        os.posix_fallocate(file.fileno(), 0, size) if hasattr(os, "posix_fallocate") else file.truncate(size)
+        return map_file(file, dtype, shape, shared=True)
+
+
+def scratch_file() -> IO[bytes]:
+    return tempfile.TemporaryFile(dir=_scratch_folder())
+
+
+@contextmanager
+def scratch_failures() -> Iterator[None]:
+    """A scratch file has no name, so say where it was and what it was for."""
+    try:
+        yield
+    except OSError as error:
+        raise OutputError(
+            f"Cannot keep what exceeds --memory in a scratch file in {_scratch_folder()}: {error.strerror}. "
+            "Make room there, or raise --memory."
+        ) from error
+
+
+def _scratch_folder() -> Path:
+    budget = _current.get()
+    return budget.folder if budget and budget.folder else Path(tempfile.gettempdir())
+
+
+def map_file(file: IO[bytes], dtype: Any, shape: tuple[int, ...], offset: int = 0, shared: bool = False) -> np.ndarray:
+    """Part of a file as an array, which outlives the file. Unless `shared`, writing to it changes a private copy."""
+    lead, count = offset % mmap.ALLOCATIONGRANULARITY, math.prod(shape)
+    flags = mmap.MAP_SHARED if shared else mmap.MAP_PRIVATE | _NO_RESERVE
+    pages = mmap.mmap(file.fileno(), lead + count * np.dtype(dtype).itemsize, flags, offset=offset - lead)
+    if budget := _current.get():
+        with budget.lock:
+            budget.mappings.add(pages)
+    return np.ndarray(shape, dtype, pages, lead)
+
+
+def in_memory(*arrays: np.ndarray | None) -> int:
+    """The bytes of those arrays that are not mapped from files."""
+    return sum(array.nbytes for array in arrays if array is not None and not _is_mapped(array))
+
+
+def _is_mapped(array: Any) -> bool:
+    return _is_mapped(array.base) if isinstance(array, np.ndarray) else isinstance(array, mmap.mmap)
+
+
+def outgrows_pages(array: np.ndarray) -> bool:
+    """Whether reading all over an array would map more pages than may be kept."""
+    budget = _current.get()
+    return budget is not None and array.nbytes > budget.mapped_bytes and _is_mapped(array)
+
+
+def hand_back() -> None:
+    """Hand mapped pages back now if they have piled up. A fast loop outruns the thread that otherwise does."""
+    if budget := _current.get():
+        budget.hand_back()
+
+
+def _watch(budget: _Budget, done: threading.Event) -> None:
+    while not done.wait(_LOOK_SECONDS if budget.mappings else 5 * _LOOK_SECONDS):
+        budget.hand_back()
+
+
+def _mapped_now() -> int:
+    """The resident bytes of mapped files. Only Linux says."""
+    try:
+        with open(_STATUS, "rb", 0) as status:  # noqa: PTH123
+            return int(status.read(200).split()[2]) * mmap.PAGESIZE
+    except OSError:
+        return 0

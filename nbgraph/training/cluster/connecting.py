@@ -1,0 +1,88 @@
+"""Reaching a Dask cluster, and making sure that its workers can take part."""
+
+import logging
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from nbgraph.errors import DeviceError, require
+from nbgraph.system.console import log
+
+_ANY_PORT = "127.0.0.1:0"
+_CONNECT_SECONDS = 15
+
+
+@contextmanager
+def connected(address: str, trainers: int, client: Any = None) -> Iterator[Any]:
+    """A client with at least so many workers. One that is given is left open; a local cluster is stopped."""
+    distributed = require("distributed", "distributed", "--cluster")
+    with ExitStack() as stack:
+        try:
+            if address == "local":
+                quiet = {
+                    "dashboard_address": _ANY_PORT,
+                    "worker_dashboard_address": _ANY_PORT,
+                    "silence_logs": logging.ERROR,
+                }
+                started = distributed.LocalCluster(
+                    n_workers=trainers,
+                    threads_per_worker=1,
+                    processes=True,
+                    host="127.0.0.1",
+                    memory_limit=0,
+                    scheduler_kwargs={"dashboard": False},
+                    **quiet,
+                )
+                address = stack.enter_context(started).scheduler_address
+                client = stack.enter_context(distributed.Client(address, set_as_default=False))
+                client.run(os.setpgrp)  # Ctrl-C is for the driver, which lets the tasks end and then saves
+            elif client is None:
+                client = stack.enter_context(
+                    distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+                )
+        except (OSError, ValueError, RuntimeError) as error:
+            cure = (
+                "In a script, call train under `if __name__ == '__main__':`"
+                if address == "local"
+                else "Check that `dask scheduler` runs there, and the address that it printed"
+            )
+            raise DeviceError(f"Cannot reach the cluster {address}: {error}. {cure}.") from error
+        if len(client.nthreads()) < trainers:
+            log.info("Waiting for %d worker%s to join %s.", trainers, "s" * (trainers > 1), address)
+            client.wait_for_workers(trainers)
+        yield client
+
+
+def vet(client: Any, workers: Sequence[str], file: Path) -> None:
+    """Refuse workers that have another nbgraph, or cannot see this file and write beside it."""
+
+    def look(path: str) -> tuple[str, bool]:
+        """Nested, so that it is sent whole and runs whatever the worker has installed."""
+        import hashlib
+        import importlib.util
+        import os
+        import pathlib
+
+        shared = pathlib.Path(path).is_file() and os.access(pathlib.Path(path).parent, os.W_OK)
+        if not importlib.util.find_spec("nbgraph"):
+            return "no nbgraph", shared
+        package = importlib.import_module("nbgraph")
+        sources = sorted(each for end in ("py", "cu*") for each in pathlib.Path(package.__path__[0]).rglob(f"*.{end}"))
+        digest = hashlib.sha256(b"".join(each.read_bytes() for each in sources if each.parent.name != "cli"))
+        return f"nbgraph {package.__version__} ({digest.hexdigest()[:8]})", shared
+
+    own, _ = look(str(file))
+    for worker, answer in client.run(look, str(file), workers=list(workers), on_error="return").items():
+        if isinstance(answer, OSError):
+            continue  # it has just left
+        if isinstance(answer, BaseException):
+            raise DeviceError(f"The worker {worker} cannot load nbgraph: {answer!r}. Give it the same environment.")
+        if answer[0] != own:
+            raise DeviceError(f"The worker {worker} has {answer[0]}, and this is {own}. Install the same on both.")
+        if not answer[1]:
+            raise DeviceError(
+                f"The worker {worker} cannot see {file.parent}, or cannot write there. "
+                "Name an output (-o) in a folder that every machine mounts at the same path."
+            )

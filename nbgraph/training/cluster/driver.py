@@ -1,0 +1,180 @@
+"""Dask's workers as a team of trainers. Dask carries the tasks and runs again those of a worker that dies."""
+
+import secrets
+import threading
+import time
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from concurrent.futures import CancelledError
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import numpy as np
+
+from nbgraph.cpu.optimizers import Rows
+from nbgraph.errors import DeviceError, NbgraphError
+from nbgraph.options.training import Options
+from nbgraph.store.arrays import map_arrays
+from nbgraph.store.buffer import Move, Traffic
+from nbgraph.store.folder import ModelFolder
+from nbgraph.store.partitions import PartitionFiles
+from nbgraph.system.console import log
+from nbgraph.training.cluster.connecting import vet
+from nbgraph.training.cluster.tasks import Change, Job, Result, Task, forget, run_task
+from nbgraph.training.objective import Objective, Tally, Worker
+from nbgraph.training.schedule import Stage
+
+_LOOK_SECONDS = 0.5  # between looks at who is in the cluster
+_FEWEST_TASKS = 8  # in a stage that is shared out by its items
+
+
+class Cluster:
+    def __init__(self, client: Any, folder: ModelFolder, graph_file: str, options: Options) -> None:
+        self._client, self._folder = client, folder
+        self._job = Job(secrets.token_hex(8), folder.path.resolve(), graph_file, options)
+        self._lock, self._numbers = threading.Lock(), dict[str, int]()  # every worker ever seen, by address
+        self._looked, self._present, self._enlisted = -np.inf, list[str](), list[str]()
+        self._prepared: dict[str, range] = {}
+        self._sweep: tuple[int, int] | None = None  # that it is for
+        self._running = self._tasks = 0  # tasks, now and so far
+        self.devices: set[str] = set()  # that have trained
+        self.trainers()
+        self._readying = [self._submit(None, worker) for worker in self._enlisted]
+
+    def start(self, objective: Objective, shared: Mapping[str, Rows], files: PartitionFiles, traffic: Traffic) -> None:
+        """`shared` has the resident rows too."""
+        self._objective, self._shared, self._files, self._traffic = objective, shared, files, traffic
+        self._commits = {name: np.zeros(len(rows.values), np.int64) for name, rows in shared.items()}  # by row
+        with self._explained():
+            self._client.gather(vars(self).pop("_readying"))
+
+    def trainers(self) -> Sequence["_Remote"]:
+        """With no worker left, one task waits for whoever joins."""
+        self.has_changed()
+        present = self._present
+        if joined := [worker for worker in present if worker not in self._numbers]:
+            with self._explained():
+                vet(self._client, joined, self._job.folder / self._job.graph)
+        if self._enlisted and present != self._enlisted:
+            log.info("The cluster now has %d worker%s.", len(present), "s" * (len(present) != 1))
+        self._enlisted = present
+        for worker in joined:
+            self._numbers[worker] = len(self._numbers)
+        return [_Remote(self, worker, self._numbers[worker]) for worker in present] or [_Remote(self, None, 0)]
+
+    def has_changed(self) -> bool:
+        if time.monotonic() > self._looked + _LOOK_SECONDS:
+            self._looked = time.monotonic()
+            with self._explained():
+                self._present = sorted(self._client.nthreads())
+        return self._present != self._enlisted
+
+    def run(
+        self, worker: str | None, epoch: int, stage: Stage, items: range, rate_share: float
+    ) -> tuple[Tally, int | None]:
+        """Returns also the number of the worker that did run it."""
+        with self._lock:
+            if self._sweep != (epoch, stage.sweep):
+                self._sweep = epoch, stage.sweep
+                self._drop_prepared()
+            shared = {
+                name: rows._replace(values=rows.values.copy(), state=rows.state.copy())
+                for name, rows in self._shared.items()
+            }
+            seen = {name: counts.copy() for name, counts in self._commits.items()}
+            self._running += 1
+            prepared = dict(self._prepared) if stage.buckets else {}
+            task = Task(epoch, stage, items, rate_share, self._files.names(stage.parts), prepared, shared)
+        with self._explained():
+            result = self._submit(task, worker).result()
+            if result.worker not in self._numbers:
+                vet(self._client, [result.worker], self._job.folder / self._job.graph)
+        with self._lock:
+            self._running -= 1
+            self._commit(task, result, seen)
+        return result.tally, self._numbers.get(result.worker)
+
+    def close(self) -> None:
+        self._drop_prepared()
+        with suppress(Exception):  # whatever ended the run has been raised already
+            self._client.run(forget, self._job.token, on_error="ignore")
+
+    def _submit(self, task: Task | None, worker: str | None) -> Any:
+        """In a closure, or Dask would search the named tuples for tasks of its own."""
+        job, near = self._job, {"workers": [worker], "allow_other_workers": True} if worker else {}
+        return self._client.submit(lambda: run_task(job, task), key=f"nbgraph-{secrets.token_hex(8)}", **near)
+
+    def _commit(self, task: Task, result: Result, seen: Mapping[str, np.ndarray]) -> None:
+        for part, name in result.files.items():
+            self._files.adopt(part, name)
+        if result.prepared:
+            self._folder.spared.add(result.prepared)
+            self._prepared[result.prepared] = task.items
+            self._objective.adopt(task.items, map_arrays(self._folder.path / result.prepared)[0])
+        for name, change in result.changes.items():
+            commits = self._commits[name][change.rows]
+            expected = self._running * (1 + commits) / (1 + self._tasks)  # of those, how many will move each row
+            merge(self._shared[name], change, np.maximum(commits - seen[name][change.rows], expected))
+            self._commits[name][change.rows] += 1
+        self._tasks += bool(task.stage.buckets)
+        self._traffic.swaps += len(result.files)
+        self._traffic.bytes_moved += result.bytes_moved
+        self.devices.add(result.device)
+
+    def _drop_prepared(self) -> None:
+        while self._prepared:
+            name = self._prepared.popitem()[0]
+            self._folder.spared.discard(name)
+            self._folder.discard(name)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        from distributed import KilledWorker
+
+        try:
+            yield
+        except NbgraphError:
+            raise
+        except KilledWorker as error:
+            raise DeviceError(
+                "One task has outlived several workers, which may be running out of memory. Check their logs, "
+                "and then --resume; or start anew with more --partitions."
+            ) from error
+        except (OSError, CancelledError) as error:
+            raise DeviceError(f"The cluster failed: {error}. Once it is back, pass --resume.") from error
+
+
+def merge(rows: Rows, change: Change, rivals: np.ndarray) -> None:
+    """Tasks that run side by side each move a busy row all the way to where it should be, so adding their moves would
+    overshoot. A move counts for less by the number of `rivals` that moved the same row meanwhile, or will.
+    """
+    shares = (1 / (1 + rivals[:, None])).astype(np.float32)
+    rows.values[change.rows] += shares * change.moves
+    rows.state[change.rows] += shares * (change.state - rows.state[change.rows])
+
+
+class _Remote:
+    """A worker, as the loop sees it. It keeps no partition from task to task."""
+
+    slots = 0
+
+    def __init__(self, cluster: Cluster, address: str | None, number: int) -> None:
+        self._cluster, self._address, self.number = cluster, address, number
+        self.workers: Sequence[Worker] = [self._work]
+
+    def begin(self, epoch: int, stage: Stage, items: int) -> None:
+        parts = stage.parts if stage.buckets else ()
+        self._epoch, self._stage, self._items = epoch, stage.without_parts()._replace(parts=parts, staged=parts), items
+
+    def items_at_once(self, smooth: int) -> int:
+        return max(1, self._items if self._stage.parts else min(smooth, -(-self._items // _FEWEST_TASKS)))
+
+    def rest(self) -> None:
+        pass
+
+    def release(self, keep: Collection[int]) -> Sequence[Move]:
+        return []
+
+    def _work(self, items: range, rate_share: float) -> Tally:
+        tally, number = self._cluster.run(self._address, self._epoch, self._stage, items, rate_share)
+        self.number = self.number if number is None else number
+        return tally

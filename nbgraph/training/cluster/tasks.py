@@ -1,0 +1,168 @@
+"""What a Dask worker runs. A task reads partitions from named files and writes new ones, and changes nothing else:
+only the driver makes its result count, so it may be run again, or twice.
+"""
+
+import threading
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from nbgraph.cpu.device import Cpu
+from nbgraph.cpu.optimizers import OPTIMIZERS, Rows, new_rows
+from nbgraph.devices.gpus import Device
+from nbgraph.errors import DeviceError
+from nbgraph.objectives.kinds import new_objective
+from nbgraph.options.resolve import gpu_numbers
+from nbgraph.options.training import Options
+from nbgraph.store.arrays import map_arrays, read_arrays
+from nbgraph.store.buffer import Traffic, finish
+from nbgraph.store.folder import add_file
+from nbgraph.store.graph import open_graph
+from nbgraph.system.budget import limited
+from nbgraph.tables import RESIDENT, Arrays
+from nbgraph.training.choosing import choose_devices, fall_back
+from nbgraph.training.objective import Tally, Worker
+from nbgraph.training.rows.buffers import Holding, Shelves
+from nbgraph.training.rows.shards import InPlace
+from nbgraph.training.schedule import Stage
+from nbgraph.training.threads import work_through
+from nbgraph.training.trainers import LocalTrainer
+
+
+class Job(NamedTuple):
+    token: str  # of this run
+    folder: Path
+    graph: str  # its file there
+    options: Options
+
+
+class Task(NamedTuple):
+    epoch: int
+    stage: Stage
+    items: range
+    rate_share: float
+    files: Mapping[int, str]  # by partition
+    prepared: Mapping[str, range]  # the files that the sweep's opening made, with their items
+    shared: Mapping[str, Rows]
+
+
+class Change(NamedTuple):
+    """Of the rows of a shared parameter that a task moved."""
+
+    rows: np.ndarray
+    moves: np.ndarray
+    state: np.ndarray  # as it ended
+
+
+class Result(NamedTuple):
+    tally: Tally
+    files: Mapping[int, str]
+    prepared: str | None
+    changes: Mapping[str, Change]
+    bytes_moved: int
+    worker: str
+    device: str
+
+
+@dataclass
+class _Files:
+    """A store that never writes a file that anyone else knows of."""
+
+    folder: Path
+    names: dict[int, str]
+
+    def read(self, part: int, into: Arrays) -> None:
+        read_arrays(self.folder / self.names[part], into)
+
+    def write(self, part: int, arrays: Arrays) -> None:
+        self.names[part] = add_file(self.folder, f"tables-{part}", arrays)
+
+
+class _Bench:
+    """What a worker keeps from task to task: the graph's index, and a trainer with empty slots."""
+
+    def __init__(self, job: Job, number: int) -> None:
+        options = self._options = job.options
+        self.token, self._files, self._traffic = job.token, _Files(job.folder, {}), Traffic()
+        objective = self._objective = new_objective(open_graph(job.folder / job.graph), options)
+        objective.prepare(objective.layout(options.partitions), options.sweeps)
+        gpus = gpu_numbers(options.device)
+        own = replace(options, device=f"cuda:{gpus[number % len(gpus)]}") if gpus else options
+        try:
+            self._equip(choose_devices(own if options.cluster == "local" else replace(own, trainers=1))[0])
+        except DeviceError as error:
+            fall_back(options, error)
+            self._equip(Cpu())
+        self._adopted: Mapping[str, range] = {}
+
+    def _equip(self, device: Device) -> None:
+        options, objective = self._options, self._objective
+        layout, optimizer = objective.layout(options.partitions), OPTIMIZERS[options.optimizer]
+        slots = options.slots or 0
+        slots = options.device_slots or slots - (2 < slots < options.partitions)  # none is needed to fetch ahead
+        shelves = Shelves(objective.widths, optimizer, layout.part_rows, self._traffic)
+        host = shelves.over_files(device.host_zeros, slots, self._files)
+        holding = Holding(shelves, host, device, None if device.on_host else slots, keeps_all=False)
+        masters = {name: new_rows(*shape, optimizer) for name, shape in objective.shared_shapes.items()}
+        self._device, self._shared = device, {**masters, **host.rows(0, layout.part_rows[RESIDENT])}
+        shared = InPlace(device, masters, holding.shelf.tables)
+        self._trainer = LocalTrainer(0, objective, device, holding, shared, options.threads)
+
+    def run(self, task: Task, worker: str) -> Result:
+        trainer, files, objective = self._trainer, self._files, self._objective
+        files.names, self._traffic.bytes_moved = dict(task.files), 0
+        for name, items in task.prepared.items() if task.prepared != self._adopted else ():
+            objective.adopt(items, map_arrays(files.folder / name)[0])
+        self._adopted = task.prepared
+        for name, rows in self._shared.items():
+            rows.values[:], rows.state[:] = task.shared[name].values, task.shared[name].state
+        trainer.load()
+        trainer.begin(task.epoch, task.stage, task.items.stop)
+        tallies = list[Tally]()
+
+        def work(each: Worker, items: range) -> None:
+            tallies.append(each(items, task.rate_share))
+
+        workers = [partial(work, each) for each in trainer.workers]
+        work_through(workers, task.items, trainer.items_at_once(len(task.items)))
+        trainer.store()
+        finish(trainer.release(()))
+        prepared = None if task.stage.buckets else add_file(files.folder, "prepared", objective.prepared(task.items))
+        changes = {name: _change(task.shared[name], rows) for name, rows in self._shared.items()}
+        facts = self._traffic.bytes_moved, worker, self._device.name
+        return Result(sum(tallies, Tally()), dict(files.names), prepared, changes, *facts)
+
+
+def _change(before: Rows, after: Rows) -> Change:
+    rows = np.flatnonzero((before.values != after.values).any(axis=1))
+    return Change(rows, after.values[rows] - before.values[rows], after.state[rows])
+
+
+# By worker, since a process may hold several. Each runs one task at a time, and keeps only its latest run's bench.
+_benches: dict[str, _Bench] = {}
+_locks: dict[str, threading.Lock] = {}
+
+
+def run_task(job: Job, task: Task | None) -> Result | None:
+    """With no task, only get ready."""
+    from distributed import get_worker
+
+    worker = get_worker()
+    with _locks.setdefault(worker.address, threading.Lock()), limited(job.options.memory):
+        bench = _benches.pop(worker.address, None)  # one that fails is not put back: its slots are half changed
+        if not (bench and bench.token == job.token):
+            del bench
+            bench = _Bench(job, worker.name if isinstance(worker.name, int) else 0)
+        result = bench.run(task, worker.address) if task else None
+        _benches[worker.address] = bench
+        return result
+
+
+def forget(token: str) -> None:
+    for worker, bench in _benches.copy().items():
+        if bench.token == token:
+            _benches.pop(worker, None)

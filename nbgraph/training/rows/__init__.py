@@ -1,0 +1,1 @@
+"""Where a run's parameters are kept, and how trainers share them."""

@@ -1,0 +1,123 @@
+"""The rows that one trainer has at hand: a buffer on the host, one on its device, or one behind the other."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from nbgraph.cpu.device import Cpu
+from nbgraph.cpu.optimizers import Rows, new_rows, some_rows, stored
+from nbgraph.devices.gpus import Device
+from nbgraph.store.buffer import Background, Buffer, Move, Store, Traffic, buffer_rows, finish
+from nbgraph.tables import RESIDENT, STATE, Arrays
+from nbgraph.training.schedule import Stage
+
+
+class Shelf(NamedTuple):
+    tables: dict[str, Rows]
+    buffer: Buffer
+    slots: int
+
+    def rows(self, first: int, count: int) -> dict[str, Rows]:
+        return {name: some_rows(table, first, count) for name, table in self.tables.items()}
+
+
+@dataclass(frozen=True)
+class Shelves:
+    """Makes room for the resident rows and some slots."""
+
+    widths: Mapping[str, int]
+    optimizer: int
+    part_rows: list[int]
+    traffic: Traffic
+
+    def over_files(self, zeros: Callable[..., Any], slots: int, store: Store) -> Shelf:
+        tables = self._tables(zeros, slots)
+        return Shelf(tables, Buffer(as_stored(tables), self.part_rows, slots, Background(store), self.traffic), slots)
+
+    def over_memory(self, device: Any, slots: int, home: Callable[[int], Arrays]) -> Shelf:
+        tables, mover = (
+            self._tables(device.zeros, slots),
+            Background(_Memory(home)) if device.on_host else device.Swapper(home),
+        )
+        return Shelf(tables, Buffer(_whole(tables), self.part_rows, slots, mover, self.traffic), slots)
+
+    def _tables(self, zeros: Callable[..., Any], slots: int) -> dict[str, Rows]:
+        rows = buffer_rows(self.part_rows, slots)
+        return {name: new_rows(rows, floats, self.optimizer, zeros) for name, floats in self.widths.items()}
+
+
+class Holding:
+    """The device works on the `host` shelf itself, unless it is given `slots` of its own. A host shelf that
+    `keeps_all` the partitions may be behind several trainers.
+    """
+
+    def __init__(self, shelves: Shelves, host: Shelf, device: Device, slots: int | None, keeps_all: bool) -> None:
+        self._part_rows, self._host = shelves.part_rows, host
+        self._own = None if slots is None else shelves.over_memory(device, slots, self._home)
+        self._has_all = keeps_all
+        self._first_rows = {RESIDENT: 0}  # on the host
+        self.shelf = self._own or host
+
+    def hold(self, stage: Stage) -> dict[int, int]:
+        staged = tuple(range(1, len(self._part_rows))) if self._has_all else stage.staged
+        if self._own and self._first_rows.keys() - {RESIDENT, *staged}:
+            finish(self._own.buffer.release(staged))
+        self._first_rows = self._host.buffer.hold(staged, () if self._has_all else stage.next_staged)
+        if not self._own:
+            return {part: self._first_rows[part] for part in (RESIDENT, *stage.parts)}
+        return self._own.buffer.hold(stage.parts, [part for part in stage.next_parts if part in staged])
+
+    def release(self, keep: Collection[int]) -> list[Move]:
+        """Another trainer may take any other partition once these moves are done."""
+        moves = self._own.buffer.release(keep) if self._own else []
+        if self._has_all:
+            return moves
+        finish(moves)
+        return self._host.buffer.release(keep)
+
+    def fetch_resident(self) -> None:
+        if self._own:
+            buffer = self._own.buffer
+            buffer.mover.await_before_use(buffer.mover.read(RESIDENT, buffer.rows_of(RESIDENT, 0)))
+
+    def store_all(self) -> None:
+        """Bring the host's shelf up to date."""
+        if self._own:
+            buffer = self._own.buffer
+            resident = buffer.mover.write(RESIDENT, buffer.rows_of(RESIDENT, 0))
+            buffer.flush()
+            resident.result()
+
+    def close(self) -> None:
+        self.shelf.buffer.close()
+        self._host.buffer.close()
+
+    def _home(self, part: int) -> Arrays:
+        return _whole(self._host.rows(self._first_rows[part], self._part_rows[part]))
+
+
+class _Memory(NamedTuple):
+    home: Callable[[int], Arrays]
+
+    def read(self, part: int, into: Arrays) -> None:
+        copy_arrays(self.home(part), into)
+
+    def write(self, part: int, arrays: Arrays) -> None:
+        copy_arrays(arrays, self.home(part))
+
+
+def as_stored(tables: Mapping[str, Rows]) -> Arrays:
+    return {key: array for name, table in tables.items() for key, array in stored(name, table).items()}
+
+
+def _whole(tables: Mapping[str, Rows]) -> Arrays:
+    """With their padding, so that each is contiguous."""
+    return {
+        name + end: array for name, rows in tables.items() for end, array in [("", rows.values), (STATE, rows.state)]
+    }
+
+
+def copy_arrays(source: Arrays, into: Arrays) -> None:
+    for name, array in into.items():
+        if array.size:  # an empty one may not have been stored
+            Cpu().copy(array, source[name])

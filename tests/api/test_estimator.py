@@ -1,0 +1,76 @@
+import subprocess
+import sys
+
+import networkx as nx
+import numpy as np
+import pytest
+from sklearn.base import clone
+from sklearn.cluster import KMeans
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import adjusted_rand_score, f1_score
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+
+from helpers.graphs import communities, write_edges
+from nbgraph import GraphEmbedder, NbgraphError
+from nbgraph.evaluation.classification import _f1
+
+GRAPH, LABELS = communities(), np.arange(200) % 4
+EDGES = np.c_[GRAPH.sources, GRAPH.targets]
+
+
+def test_it_is_searched_over_in_a_pipeline_of_nodes():
+    pipeline = make_pipeline(GraphEmbedder(GRAPH, walks=2, seed=0, threads=1), LogisticRegression())
+    search = GridSearchCV(pipeline, {"graphembedder__dim": [1, 16]}, cv=2).fit(GRAPH.names, LABELS)
+    assert search.best_params_ == {"graphembedder__dim": 16}
+    assert search.best_score_ > 0.95
+
+
+@pytest.mark.parametrize("kind", ["graph", "edges", "networkx", "scipy", "path"])
+def test_it_takes_the_graph_as_its_input(kind, tmp_path):
+    theirs = nx.empty_graph(200)
+    theirs.add_edges_from(EDGES.tolist())
+    forms = {"graph": GRAPH, "edges": EDGES, "networkx": theirs, "scipy": nx.to_scipy_sparse_array(theirs)}
+    graph = forms[kind] if kind in forms else write_edges(tmp_path / "edges.tsv", GRAPH)
+    pipeline = make_pipeline(GraphEmbedder(dim=8, walks=2, seed=0, threads=1), KMeans(4, n_init=5, random_state=0)).fit(
+        graph
+    )
+    assert adjusted_rand_score(np.array(pipeline[0].model_.names, int) % 4, pipeline.predict(graph)) > 0.9
+
+
+def test_it_may_end_a_pipeline():
+    assert make_pipeline(GraphEmbedder(dim=8, walks=1)).fit(GRAPH).transform([3, 4]).shape == (2, 8)
+
+
+def test_a_clone_has_the_options_and_no_model():
+    copy = clone(GraphEmbedder(dim=8, walks=1).fit(GRAPH))
+    assert copy.get_params() == {"graph": None, "dim": 8, "walks": 1}
+    with pytest.raises(NbgraphError, match="not fitted"):
+        copy.transform(["1"])
+    with pytest.raises(NbgraphError, match="Did you mean 'dim'"):
+        copy.set_params(dims=3)
+
+
+def test_it_does_not_import_scikit_learn():
+    script = "import sys, nbgraph; nbgraph.GraphEmbedder().fit_transform([[1, 2]]); sys.exit('sklearn' in sys.modules)"
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_f1_agrees_with_scikit_learn():
+    random = np.random.default_rng(0)
+    truth, scores = random.random((50, 6)) < [0, 0.1, 0.2, 0.3, 0.5, 0.9], random.random((50, 6))
+    guessed = (-scores).argsort().argsort() < truth.sum(axis=1, keepdims=True)
+    assert _f1(scores, truth) == pytest.approx([f1_score(truth, guessed, average=a) for a in ("micro", "macro")])
+
+
+def test_it_takes_weighted_and_bipartite_arrays():
+    edges = np.array([[0, 1, 0.5], [1, 1, 2.0]])
+    embedder = GraphEmbedder(dim=4, bipartite=True).set_params(verbose=False)
+    assert embedder.fit_transform(edges).shape == (3, 4)
+    model = embedder.model_
+    assert (list(model), model.graph.weights.tolist()) == (
+        [("source", "0"), ("source", "1"), ("target", "1")],
+        [0.5, 2],
+    )
+    by_node = GraphEmbedder(model.graph, dim=4).fit()
+    assert np.array_equal(by_node.transform(list(model)[::-1]), by_node.model_.vectors[::-1])

@@ -1,0 +1,151 @@
+"""The edge kernel against a loss written the obvious way, and that loss's gradient by finite differences."""
+
+import numba
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from helpers.checks.edges import RATE, check_one_epoch, chunks_of, first_epoch, triples
+from helpers.graphs import numbered
+from nbgraph import Graph
+from nbgraph.cpu import chunks, matmul
+from nbgraph.cpu.memory import padded
+from nbgraph.methods.edges.bags import as_trained, type_sizes
+from nbgraph.methods.edges.sorting import EdgePiles
+from nbgraph.options.resolve import resolve
+from nbgraph.options.training import COMPARATORS, LOSSES, OPERATORS
+from nbgraph.system.budget import limited
+from nbgraph.tables import Layout
+
+
+@numba.njit
+def product(*arguments):
+    matmul.multiply(*arguments)
+
+
+def addresses(matrix):
+    return matrix.ctypes.data + matrix.strides[0] * np.arange(len(matrix))
+
+
+@given(st.integers(1, 23), st.integers(1, 150), st.integers(1, 9), st.booleans())
+def test_product_matches_numpy(rows, columns, depth, add):
+    random = np.random.default_rng(0)
+    shapes = (rows + matmul.TILE, depth), (depth, padded(columns)), (rows + matmul.TILE, padded(columns))
+    left, right, out = (random.normal(size=shape).astype(np.float32) for shape in shapes)
+    expected, lists = left @ right + add * out, [addresses(left), addresses(right)]
+    product(
+        out.ctypes.data,
+        out.strides[0],
+        rows,
+        columns,
+        depth,
+        lists[0].ctypes.data,
+        0,
+        4,
+        lists[1].ctypes.data,
+        add,
+        lists[0].ctypes.data,
+    )
+    np.testing.assert_allclose(out[:rows, :columns], expected[:rows, :columns], atol=1e-5)
+
+
+@given(
+    st.lists(st.tuples(st.integers(0, 30), st.integers(0, 30), st.integers(0, 3)), min_size=1, max_size=60),
+    st.tuples(st.integers(1, 9), st.integers(1, 5), st.integers(1, 3)),
+    st.tuples(*[st.booleans()] * 4),
+)
+def test_an_epoch_deals_each_edge_once_among_its_like(edges, sizes, choices):
+    (chunk_size, partitions, sweeps), (reciprocal, on_disk, *resident) = sizes, choices
+    sources, targets, relations = zip(*edges, strict=True)
+    graph = Graph.from_edges(sources, targets, np.arange(1, len(edges) + 1), relations, directed=True)
+    table = {name: {"source": "a", "target": "ab"[int(name) % 2], "weight": 2} for name in graph.relation_names}
+    options = resolve({"method": "distmult", "relations": table, "reciprocal": reciprocal})
+    graph, seen = as_trained(graph, options), []
+    sizes = type_sizes(graph)
+    layout = Layout(partitions, sizes, [partitions == 1 or stays for stays in resident[: len(sizes)]])
+    with limited("2k" if on_disk else None):
+        piles = EdgePiles(graph, options, layout, sweeps)
+        plans = [
+            (stage, piles.plan(3, stage, {part: 100 * part for part in (0, *stage.parts)}, chunk_size))
+            for stage in first_epoch(partitions, sweeps)
+        ]
+    types, parts, places = layout.locate(np.arange(graph.node_count))
+    rows = 100 * parts + layout.starts[parts, types] + places
+    node_at = dict(zip(rows, range(graph.node_count), strict=True))
+    for stage, plan in plans:
+        for group, *ends, relations, weights in chunks_of(plan, 5):
+            assert reciprocal or len(set(relations)) == 1
+            for end, chosen in enumerate(ends):
+                (part,) = set(chosen // 100)
+                alike = rows[(types == group[chunks.TYPE + end]) & (parts == part)]
+                assert part in (0, *stage.parts)
+                assert sorted(alike) == list(group[chunks.FIRST_ROW + end] + np.arange(group[chunks.ROWS + end]))
+                assert set(chosen) <= set(alike)
+            seen += zip(weights / 2, *(map(node_at.get, chosen) for chosen in ends), relations, strict=True)
+    assert sorted(seen) == list(zip(graph.weights, graph.sources, graph.targets, graph.relations, strict=True))
+
+
+def test_undirected_edges_come_both_ways_in_a_fresh_order():
+    piles = EdgePiles(
+        numbered(400, range(200), range(200, 400)), resolve({"method": "dot"}), Layout(1, [400], [True]), 1
+    )
+    plan = piles.plan(0, first_epoch()[0], {0: 0}, 200)
+    ((_, sources, targets, *_),), ((_, others, *_),) = chunks_of(plan, 1), chunks_of(plan, 2)
+    assert 70 < (sources < targets).sum() < 130
+    assert sorted(sources % 200) == list(range(200))
+    assert np.mean(sources % 200 == others % 200) < 0.05
+
+
+@pytest.mark.parametrize("reciprocal", [True, False])
+@pytest.mark.parametrize("operator", OPERATORS)
+def test_operators(device, operator, reciprocal):
+    check_one_epoch(device, triples(), operator=operator, reciprocal=reciprocal, n3=0.1, batch_negatives=3)
+
+
+@pytest.mark.parametrize("bias", [False, True])
+@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize("comparator", COMPARATORS)
+def test_comparators_and_losses(device, comparator, loss, bias):
+    check_one_epoch(device, triples(), comparator=comparator, loss=loss, bias=bias, n3=0, batch_negatives=4 * bias)
+
+
+@pytest.mark.parametrize("negatives", [{"negatives": "all"}, {"negatives": 0, "batch_negatives": 3}, {"negatives": 4}])
+def test_types_bags_and_global_vectors(device, negatives):
+    sources, relations = ["red shoe", "shoe", "red hat box", "hat", "1", "2"], ["finds"] * 4 + ["resembles"] * 2
+    graph = Graph.from_edges(sources, ["1", "1", "2", "3", "3", "1"], relations=relations)
+    table = {
+        "finds": {"source": "query", "target": "item", "weight": 0.5},
+        "resembles": {"source": "item", "target": "item", "operator": "affine"},
+    }
+    check_one_epoch(
+        device,
+        graph,
+        relations=table,
+        entities={"query": {"featurized": True}},
+        global_vector=True,
+        n3=0.1,
+        **negatives,
+    )
+
+
+@settings(max_examples=8)
+@given(
+    st.fixed_dictionaries(
+        {
+            "dim": st.sampled_from([2, 16, 34, 100, 134]),
+            "operator": st.sampled_from(OPERATORS),
+            "comparator": st.sampled_from(["dot", "cos", "squared_l2"]),
+            "reciprocal": st.booleans(),
+            "batch_negatives": st.sampled_from([0, 17]),
+            "loss": st.just("logistic"),
+        }
+    )
+)
+def test_any_shape(device, options):
+    check_one_epoch(device, triples(19, 40), n3=0, **options)
+
+
+def test_negatives_beyond_one_block(device):
+    rate = 8 * RATE  # each negative's share is small, and must not be lost to rounding
+    check_one_epoch(device, triples(3, 40), lr=rate, negatives=230, batch_negatives=3, comparator="l2", bias=True, n3=0)

@@ -1,0 +1,173 @@
+"""Checks of the kernels for edges."""
+
+from dataclasses import replace
+
+import numba
+import numpy as np
+import pytest
+from scipy.special import logsumexp
+
+from helpers import twins
+from nbgraph import Graph
+from nbgraph.cpu import chunks
+from nbgraph.cpu.memory import padded
+from nbgraph.cpu.optimizers import OPTIMIZERS, new_rows
+from nbgraph.methods.edges.bags import as_trained, bags_of
+from nbgraph.methods.edges.objective import EdgeScoring
+from nbgraph.options.resolve import resolve
+from nbgraph.training import schedule
+from nbgraph.training.rows.shards import InPlace
+
+RATE = 2.0**-13  # small enough that the order of the updates does not matter
+
+
+@numba.njit
+def dealt(plan, turn, key, chunk):
+    return chunks.deal(plan, turn, key, chunk)
+
+
+def chunks_of(plan, key):
+    for turn in range(plan.chunks):
+        chunk = chunks.Chunk(
+            np.zeros((3, plan.chunk_size), np.int32),
+            np.ones(plan.chunk_size, np.float32),
+            np.zeros(plan.chunk_size, int),
+        )
+        group, count = dealt(plan, turn, key, chunk)
+        assert not chunk.weights[count:].any()
+        yield plan.groups[group], *chunk.ends[:, :count], chunk.weights[:count]
+
+
+def first_epoch(partitions=1, sweeps=1):
+    return [stage for stage in next(schedule.epochs(partitions, 3, sweeps, "beta", 0)) if stage.buckets]
+
+
+def operated(operator, row, x):
+    vector, matrix = row[: len(x)], row[padded(len(x)) :].reshape(-1, padded(len(x)))[:, : len(x)]
+    if operator in ("complex_diagonal", "rotation"):
+        factors = vector.copy().view(complex)
+        return (x.copy().view(complex) * factors / (np.abs(factors) if operator == "rotation" else 1)).view(float)
+    if operator in ("linear", "affine"):
+        return matrix @ x + (vector if operator == "affine" else 0)
+    return {"none": x, "translation": x + vector, "diagonal": x * vector}[operator]
+
+
+def compared(options, a, b):
+    if options.bias:
+        return a[0] + b[0] + compared(replace(options, bias=False), a[1:], b[1:])
+    distance = np.linalg.norm(a - b)
+    cosine = a @ b / np.linalg.norm(a) / np.linalg.norm(b)
+    return {"dot": a @ b, "cos": cosine, "l2": -distance, "squared_l2": -(distance**2)}[options.comparator]
+
+
+def cubes(operator, x):
+    return np.sum(np.abs(x.copy().view(complex) if operator in ("complex_diagonal", "rotation") else x) ** 3)
+
+
+def twin(graph, options, learner, nodes, relations, shifts):
+    """An epoch's loss, N3 penalty and violators, edge by edge."""
+    offsets, members = bags_of(graph, options)
+
+    def vector(node):
+        bag = members[offsets[node] : offsets[node + 1]] if len(offsets) else []
+        shift = shifts[0 if graph.nodes.type_ids is None else graph.nodes.type_ids[node]] if len(shifts) else 0
+        return (nodes[bag].mean(axis=0) if len(bag) else nodes[node]) + shift
+
+    vectors = [vector(node) for node in range(len(nodes))]
+    loss = penalty = violators = 0
+    for turn, (group, *ends, kinds, weights) in enumerate(chunks_of(learner._plan, learner._order_key)):
+        for end in (0, 1):
+            first, count, key = (
+                group[chunks.FIRST_ROW + end],
+                group[chunks.ROWS + end],
+                twins.bits(learner._key, 2 * turn + end),
+            )
+            drawn = (
+                range(count)
+                if options.negatives == "all"
+                else [twins.below(twins.bits(key, i), count) for i in range(options.negatives)]
+            )
+            shared = [*(ends[end] if options.batch_negatives else []), *(first + each for each in drawn)]
+            for query, answer, kind, weight in zip(ends[1 - end], ends[end], kinds, weights.tolist(), strict=True):
+                own_type = group[chunks.TYPE] == group[chunks.TYPE + 1]
+                negatives = shared + [query] * int(options.self_negative and options.negatives != "all" and own_type)
+                operator = options.relations.get(graph.relation_names[kind], {}).get("operator", options.operator)
+                row = (
+                    relations[2 * kind + 1 - end if options.reciprocal else kind]
+                    if len(relations)
+                    else np.zeros(padded(options.dim))
+                )
+                pairs = [(vectors[query], vectors[node]) for node in [answer, *negatives]]
+                if options.reciprocal or end == 0:
+                    true, *rest = (compared(options, operated(operator, row, a), b) for a, b in pairs)
+                else:
+                    true, *rest = (compared(options, a, operated(operator, row, b)) for a, b in pairs)
+                false, margin = np.array(rest)[np.array(negatives) != answer], options.margin
+                loss += (
+                    weight
+                    * {
+                        "softmax": logsumexp([true - margin, *false]) - (true - margin),
+                        "ranking": np.maximum(0, margin - true + false).sum(),
+                        "logistic": np.logaddexp(0, -true - margin)
+                        + np.logaddexp(0, false + margin).sum() / len(negatives),
+                    }[options.loss]
+                )
+                violators += np.sum(false > true)
+                own = [] if operator in ("none", "rotation", "linear") else [row[: options.dim]]
+                penalty += options.n3 * weight * sum(cubes(operator, x) for x in [*pairs[0], *own])
+    return loss, penalty, violators
+
+
+def check_one_epoch(device, graph, **given):
+    given = {
+        "method": "complex",
+        "dim": 6,
+        "optimizer": "sgd",
+        "lr": RATE,
+        "negatives": 3,
+        "margin": 0.4,
+        "seed": 3,
+    } | given
+    options = resolve(given | {"relation_lr": given["lr"]})
+    graph = as_trained(graph, options)
+    objective, random, stage = EdgeScoring(graph, options), np.random.default_rng(1), first_epoch()[0]
+    objective.prepare(objective.layout(1), 1)
+    shapes = {"nodes": (graph.node_count, options.dim), **objective.shared_shapes}
+    first = {name: new_rows(*shape, OPTIMIZERS["sgd"]) for name, shape in shapes.items()}
+    for rows in first.values():
+        rows.values[:] = random.normal(size=rows.values.shape) / options.dim**0.25
+        rows.values.reshape(-1, padded(options.dim))[:, options.dim :] = 0
+    before, nodes = [rows.values.astype(float) for rows in first.values()], {"nodes": device.put(first.pop("nodes"))}
+    shared = InPlace(device, first, nodes)
+    shared.fetch()
+    learner = objective.learner(device, nodes, shared)
+    learner.begin(0, stage, {0: 0})
+    tally = learner.new_worker()(range(objective.count_items(0, stage)), 1.0)
+    shared.store()
+    tables = [device.get(nodes["nodes"].values), *(rows.values for rows in first.values())]
+
+    def expected(nodes, relations, shifts):
+        return twin(graph, options, learner, nodes[:, : options.dim], relations, shifts[:, : options.dim])
+
+    assert (tally.loss, tally.regularizer) == pytest.approx(expected(*before)[:2], rel=0.01)
+    assert tally.violators == pytest.approx(expected(*before)[2], abs=1, rel=0.01)
+    assert tally.samples == graph.edge_count
+    for number, (table, start) in enumerate(zip(tables, before, strict=True)):
+        assert not table.reshape(-1, padded(options.dim))[:, options.dim :].any()
+        gradient = (start - table) / options.lr
+        # Slopes along random directions test every coordinate at once; that along the gradient tests its length.
+        for direction in [gradient, *(random.normal(size=(2, *start.shape)) * (start != 0))]:
+            step = 1e-6 * direction / (np.linalg.norm(direction) or 1)
+            above, below = (
+                sum(expected(*before[:number], start + way * step, *before[number + 1 :])[:2]) for way in (1, -1)
+            )
+            spread = np.linalg.norm(gradient) * (
+                1 if direction is gradient else max(1, np.count_nonzero(start)) ** -0.5
+            )
+            assert np.sum(gradient * step) / 1e-6 == pytest.approx((above - below) / 2e-6, abs=0.02 * spread + 2e-3)
+
+
+def triples(count=7, nodes=9):
+    random = np.random.default_rng(2)
+    sources, targets = random.integers(nodes, size=count), random.integers(nodes, 2 * nodes, size=count)
+    return Graph.from_edges(sources, targets, random.choice([0.25, 1, 1.5], count), np.arange(count) % 3)

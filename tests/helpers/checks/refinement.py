@@ -1,0 +1,30 @@
+"""Checks of the kernels for refinement."""
+
+import numpy as np
+
+from helpers import twins
+from helpers.graphs import communities
+from nbgraph.cpu.adjacency import build_adjacency
+from nbgraph.cpu.memory import zeros
+from nbgraph.methods.walks.refinement import refine
+
+GRAPH = communities()
+
+
+def check_refinement(device):
+    rows, rounds = zeros(GRAPH.node_count, 16), 10
+    rows[:, :6] = np.random.default_rng(0).normal(1, size=(len(rows), 6))
+    matrix = twins.dense_adjacency(GRAPH, False)
+    degrees = (matrix > 0).sum(axis=1)
+    matrix += np.diag(1.1 * matrix.sum(axis=1) / degrees)
+
+    def unit(x):
+        return x / np.linalg.norm(x, axis=1, keepdims=True)
+
+    expected = unit(rows[:, :6] - rows[:, :6].mean(axis=0))
+    for done in range(rounds):
+        expected = unit(matrix @ (expected * degrees[:, None] if done < rounds - 8 else expected))
+        left, spreads, _ = np.linalg.svd(expected - expected.mean(axis=0), full_matrices=False)
+        expected = left * spreads**0.7 * len(rows) ** 0.15
+    refine(rows, 6, build_adjacency(GRAPH, False), rounds, device, lines=1, threads=2)
+    np.testing.assert_allclose(rows @ rows.T, expected @ expected.T, atol=1e-4)

@@ -1,0 +1,178 @@
+"""Checks of the kernels for skip-gram."""
+
+import itertools
+from collections import defaultdict
+from typing import NamedTuple
+
+import numpy as np
+from hypothesis import strategies as st
+from scipy.special import expit
+
+from helpers import twins
+from nbgraph.cpu.optimizers import OPTIMIZERS, new_rows
+from nbgraph.cpu.random import alias_tables, subkey
+from nbgraph.cpu.walks import STOPPED
+from nbgraph.cpu.window import Settings
+from nbgraph.tables import Layout
+
+NODES, KEY = 12, 77
+NOISE = alias_tables(np.arange(1, NODES + 1, dtype=np.float32))
+WALKS = np.array([[0, 1, 2, 1, 3, 4, 5], [6, 7, 6, -1, -1, -1, -1], [8] + [-1] * 6, [9, 9, 10, 0, 2, 11, 3]], np.int32)
+settings = st.builds(
+    Settings,
+    window=st.sampled_from([1, 2, 5, 20]),
+    shrink_window=st.booleans(),
+    fade=st.sampled_from([0.0, 0.05]),
+    look_back=st.booleans(),
+    negatives=st.sampled_from([1, 2, 5, 19]),
+    negative_weight=st.sampled_from([1.0, 0.3]),
+    laplacian=st.sampled_from([0.0, 0.2]),
+    batch_size=st.sampled_from([1, 3, 4]),
+)
+
+
+class Step(NamedTuple):
+    team: int
+    centre: int
+    contexts: list  # of (node, weight, place in the batch)
+    negatives: list
+    stands_for: float = 0  # so many contexts, in the negatives' weight
+
+
+def batches(walks, noise, settings, team_size=4):
+    length = walks.shape[1]
+    for first in range(0, len(walks), settings.batch_size):
+        batch = walks[first : first + settings.batch_size]
+
+        def negative(slot, batch=batch, first=first):
+            random = twins.bits(twins.bits(twins.bits(KEY, 0), first), slot)
+            if noise is not None:
+                return twins.draw(noise, random)
+            while (node := batch.flat[twins.below(random, batch.size)]) == STOPPED:
+                random = twins.bits(random, 0)
+            return node
+
+        windows = []
+        for walk, place in np.argwhere(batch != STOPPED).tolist():
+            step = walk * length + place
+            random = twins.bits(twins.bits(KEY, 1), first * length + step - step % team_size)
+            reach = 1 + twins.below(random, settings.window) if settings.shrink_window else settings.window
+            contexts = [
+                (node, 1 - settings.fade * (abs(other - place) - 1), walk * length + other)
+                for other, node in enumerate(batch[walk])
+                if node != STOPPED and 0 < abs(other - place) <= reach and (settings.look_back or other > place)
+            ]
+            negatives = [negative(step // team_size * settings.negatives + i) for i in range(settings.negatives)]
+            windows += [Step(step // team_size, batch[walk, place], contexts, negatives)] if contexts else []
+        yield windows
+
+
+def twin(vertex, context, all_batches, settings, optimizer, rate):
+    """Plain SGD changes the rows a team at a time; the others sum a batch's pushes first."""
+    steppers = twins.Optimizer(optimizer, vertex), twins.Optimizer(optimizer, context)
+    for windows in all_batches:
+        pushes = [np.zeros_like(vertex), np.zeros_like(context)]
+        uses = [defaultdict(int), defaultdict(int)]
+        (to_vertex, to_context), scale = ((vertex, context), rate) if optimizer == "sgd" else (pushes, 1)
+        for _, (*team,) in itertools.groupby(windows, lambda step: step.team):
+            held, terms = vertex[[step.centre for step in team]], []
+            for member, step in enumerate(team):
+                against = (
+                    -max(sum(weight for _, weight, _ in step.contexts), step.stands_for) * settings.negative_weight
+                )
+                rows = [*step.contexts, *((node, against, 10**6 + at) for at, node in enumerate(step.negatives))]
+                for node, weight, order in rows:
+                    slope = expit(-np.sign(weight) * held[member] @ context[node])
+                    terms.append((order, node, member, scale * weight * slope))
+            length = np.linalg.norm([factor for *_, factor in terms])
+            damping, pushed = np.clip(0.4 / length, 1 / 4, 1) if optimizer == "sgd" else 1, np.zeros_like(held)
+            for (_, node), row_terms in itertools.groupby(sorted(terms), lambda term: term[:2]):
+                values = context[node].copy()
+                for _, _, member, factor in row_terms:
+                    pushed[member] += damping * factor * values
+                    to_context[node] += damping * factor * held[member]
+                    uses[1][node] += 1
+            for step, push in zip(team, pushed, strict=True):
+                to_vertex[step.centre] += push
+                uses[0][step.centre] += 1
+            for step in team:
+                for node, weight, _ in step.contexts:
+                    pull = scale * settings.laplacian * weight * (context[node] - vertex[step.centre])
+                    to_vertex[step.centre] += pull
+                    to_context[node] -= pull
+        for stepper, push, used in zip(steppers, pushes, uses, strict=True):
+            for row in used if optimizer != "sgd" else []:
+                stepper.step(row, push[row], used[row], rate)
+
+
+def random_rows(device, dim, optimizer, seed):
+    rows = new_rows(NODES, dim, OPTIMIZERS[optimizer])
+    rows.values[:, :dim] = np.random.default_rng(seed).normal(size=(NODES, dim)) / dim**0.25
+    return device.put(rows), rows.values[:, :dim].astype(float)
+
+
+def train(device, vertex, context, noise, settings, rate):
+    """A batch at a time. Returns the loss and the weight."""
+    noise = device.put(NOISE[:0] if noise is None else noise)
+    trainer = device.SkipGramTrainer(vertex, context, noise, settings, WALKS.shape[1], settings.batch_size)
+    trainer.train(device.put(WALKS), KEY, rate)
+    return trainer.take_totals()
+
+
+def assert_moved_alike(device, tables, before, expected, share):
+    for rows, start, end in zip(tables, before, expected, strict=True):
+        moved = twins.values(device, rows) - start
+        np.testing.assert_allclose(moved, end - start, atol=share * np.abs(end - start).max() + 1e-6)
+
+
+def check_against_twin(device, optimizer, settings, dim, from_batch=False, one_table=False):
+    vertex, slow_vertex = random_rows(device, dim, optimizer, 1)
+    tied = one_table and optimizer == "sgd"
+    context, slow_context = (vertex, slow_vertex) if tied else random_rows(device, dim, optimizer, 2)
+    noise, before = None if from_batch else NOISE, (slow_vertex.copy(), slow_context.copy())
+    # On a GPU plain SGD sees a row's change later than its twin does, which only a small step hides.
+    in_order = optimizer != "sgd" or device.on_host
+    rate = 0.01 if in_order else 5e-5
+    train(device, vertex, context, noise, settings, rate)
+    twin(slow_vertex, slow_context, batches(WALKS, noise, settings), settings, optimizer, rate)
+    assert_moved_alike(device, (vertex, context), before, (slow_vertex, slow_context), 0.02)
+    for rows, expected in [(vertex, slow_vertex), (context, slow_context)] if in_order else []:
+        np.testing.assert_allclose(twins.values(device, rows), expected, atol=2e-4 if optimizer == "adam" else 3e-5)
+
+
+def check_pouring(device, settings):
+    layout, rooms, offsets = Layout(5, [NODES], [False]), np.zeros((2, 400, 2), np.int32), np.ones((2, 27), int)
+    twice, segments = device.put(np.vstack([WALKS, WALKS])), list(zip(rooms, offsets, strict=True))
+    device.Pourer(layout, settings, len(WALKS)).pour(twice, [subkey(KEY, 1)] * 2, segments)
+    _, parts, rows = layout.locate(np.arange(NODES))
+    expected = [
+        (step.centre, node)
+        for batch in batches(WALKS, NOISE, settings, team_size=1)
+        for step in batch
+        for node, _, _ in step.contexts
+    ]
+    for (pairs, starts), (number, (i, j)) in itertools.product(segments, enumerate(np.ndindex(5, 5))):
+        wanted = [[rows[a], rows[b]] for a, b in expected if (parts[a], parts[b]) == (i + 1, j + 1)]
+        assert sorted(pairs[starts[number] : starts[number + 1]].tolist()) == sorted(wanted)
+
+
+def check_pairs(device, optimizer, settings, from_batch=False):
+    pairs = np.random.default_rng(0).integers([3, NODES], size=(42, 2)).astype(np.int32)
+    (vertex, slow_vertex), (context, slow_context) = (random_rows(device, 20, optimizer, seed) for seed in (1, 2))
+    trainer = device.PairTrainer(vertex, settings, 2.5, 16, 1)
+
+    def negative(team, slot):
+        random = twins.bits(twins.bits(twins.bits(KEY, 0), team), slot)
+        return pairs[twins.below(random, 42), 1] if from_batch else twins.draw(NOISE, random)
+
+    all_batches = [[], [], []]
+    for at, (centre, node) in enumerate(pairs.tolist()):
+        team = at - at % 4
+        meets = twins.bits(twins.bits(KEY, 1), team) % 2**53 / 2**53 < 1 / 2.5
+        negatives = [negative(team, slot) for slot in range(settings.negatives * meets)]
+        all_batches[at // 16].append(Step(team, centre, [(node, 1, at)], negatives, 2.5))
+    trainer.train(pairs, vertex, context, device.put(NOISE[:0] if from_batch else NOISE), KEY, 3e-4)
+    assert trainer.take_totals()[0] > 0
+    before = slow_vertex.copy(), slow_context.copy()
+    twin(slow_vertex, slow_context, all_batches, settings, optimizer, 3e-4)
+    assert_moved_alike(device, (vertex, context), before, (slow_vertex, slow_context), 0.01)

@@ -1,0 +1,36 @@
+"""Checks of the kernels for walks."""
+
+import numpy as np
+
+from helpers import twins
+from helpers.graphs import numbered
+from nbgraph.cpu.adjacency import build_adjacency
+from nbgraph.cpu.device import Cpu
+from nbgraph.cpu.walks import STOPPED, index_walks
+
+
+def walks_of(graph, count, length, first=0, key=3, device=None, **options):
+    device, index = device or Cpu(), index_walks(build_adjacency(graph, graph.directed), graph.directed, **options)
+    room = device.zeros(count, length, dtype=np.int32)
+    visited, walks = device.Walker(device.put(index)).fill(room, first, key), device.get(room)
+    assert visited == (walks != STOPPED).sum()
+    return walks
+
+
+def tangled(weighted, directed):
+    random = np.random.default_rng(4)
+    sources, targets = np.divmod(random.choice(144, 45, replace=False), 12)
+    keep = slice(None) if directed or weighted else sources <= targets  # no repeats, so that all weigh the same
+    hub = np.arange(14)
+    sources, targets = np.r_[sources[keep], [14] * 14], np.r_[targets[keep], hub]
+    return numbered(16, sources, targets, random.choice([0.5, 1, 6], len(sources)) if weighted else None, directed)
+
+
+def check_plain_walks(device):
+    graph = tangled(weighted=False, directed=True)
+    matrix, key = twins.dense_adjacency(graph, True), twins.bits(3, 1)
+    for number, walk in enumerate(walks_of(graph, 20, 5, device=device)):
+        expected = [walk[0]]
+        while len(expected) < 5 and len(options := np.flatnonzero(matrix[expected[-1]])):
+            expected.append(options[twins.below(twins.bits(key, number * 5 + len(expected)), len(options))])
+        assert walk[walk != STOPPED].tolist() == expected

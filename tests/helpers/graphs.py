@@ -1,0 +1,86 @@
+"""Graphs for tests."""
+
+import numpy as np
+from hypothesis import strategies as st
+
+import nbgraph
+from nbgraph import Graph
+from nbgraph.api.demo import planted_edges
+from nbgraph.nodes import Names, Nodes
+
+
+def numbered(nodes, sources, targets, weights=None, directed=False):
+    """Node i is row i, with or without edges."""
+    names = Nodes(Names.from_strings(map(str, range(nodes))))
+    weights = None if weights is None else np.array(weights, np.float32)
+    return Graph(names, np.array(sources, np.int32), np.array(targets, np.int32), weights, directed=directed)
+
+
+@st.composite
+def small_graphs(draw):
+    """With loops, repeats, dead ends and isolated nodes."""
+    nodes = draw(st.integers(1, 9))
+    node = st.integers(0, nodes - 1)
+    edges = draw(st.lists(st.tuples(node, node, st.sampled_from([0.25, 1, 3, 40])), min_size=1, max_size=30))
+    sources, targets, weights = zip(*edges, strict=True)
+    return numbered(nodes, sources, targets, weights if draw(st.booleans()) else None, draw(st.booleans()))
+
+
+def communities(nodes=200, edges=1600, count=4, directed=False):
+    """Node i is in community i % count."""
+    return numbered(nodes, *planted_edges(nodes, edges, count, outside=0.15, seed=0), directed=directed)
+
+
+def purity(vectors, count=4):
+    """The share of the nodes whose nearest neighbour is in their own community."""
+    unit = vectors - vectors.mean(axis=0)
+    unit /= np.linalg.norm(unit, axis=1, keepdims=True)
+    nearest = (unit @ unit.T - 3 * np.eye(len(unit))).argmax(axis=1)
+    return np.mean(nearest % count == np.arange(len(unit)) % count)
+
+
+def write_edges(path, graph):
+    path.write_text(
+        "".join(f"{graph.names[s]}\t{graph.names[t]}\n" for s, t in zip(graph.sources, graph.targets, strict=True))
+    )
+    return path
+
+
+def clans(nodes=120, edges=2500):
+    """Relation r leads from clan c to clan c + r + 1, of six."""
+    random = np.random.default_rng(0)
+    sources, relations = np.arange(edges) % nodes, random.integers(2, size=edges)
+    targets = random.integers(nodes // 6, size=edges) * 6 + (sources + relations + 1) % 6
+    return Graph.from_edges(sources, targets, relations=np.array(["next", "after"])[relations])
+
+
+CLANS = clans()
+
+
+def right_clan(model):
+    """How often the best target for a source, among all nodes, is of the right clan."""
+    sources, targets = np.divmod(np.arange(120 * 120), 120)
+    best = model.score(sources, targets, "next").reshape(120, 120).argmax(axis=1)
+    return np.mean(best % 6 == (np.arange(120) + 1) % 6)
+
+
+def shelved(**options):
+    items = np.arange(600) % 200
+    graph = Graph.from_edges(
+        [*map(str, items), *(f"w{item % 4} x" for item in items)],
+        [*(items % 4), *items],
+        relations=["in"] * 600 + ["finds"] * 600,
+    )
+    relations = {"in": {"source": "item", "target": "shelf"}, "finds": {"source": "query", "target": "item"}}
+    given = {"relations": relations, "entities": {"query": {"featurized": True}}, "global_vector": True, "max_norm": 2}
+    model = nbgraph.train(graph, partitions=4, **{"dim": 16, "epochs": 8, "seed": 0, "threads": 1} | given | options)
+    shelves = np.stack([model.score(np.arange(200), shelf, "in") for shelf in range(4)]).argmax(axis=0)
+    queries = np.stack([model.score(f"w{n} x", np.arange(200), "finds", "source") for n in range(4)]).argmax(axis=0)
+    assert np.mean([shelves, queries] == items[:200] % 4) > 0.95
+    lengths = np.linalg.norm(model.tables.parts[0]["nodes"], axis=1)
+    assert (lengths > 0.1).sum() >= 4 + 4  # the shelves and the words
+    return lengths.max()
+
+
+# Of the features of communities(400), four columns tell a little of the community, and sixty tell nothing.
+NOISY_FEATURES = np.random.default_rng(0).normal(size=(400, 64)) + 1.2 * np.eye(64)[np.arange(400) % 4]

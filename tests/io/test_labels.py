@@ -1,0 +1,96 @@
+import csv
+import gzip
+import logging
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from nbgraph.errors import InputError, UnknownNameError
+from nbgraph.io.nodes.labels import read_labels
+from nbgraph.nodes import Names, Nodes
+
+NODES = Nodes(Names.from_strings(["a", "NA", "007", "Smith, Jo", "#tag", "node"]))
+
+
+def pairs_of(labels, nodes=NODES):
+    return {(nodes.names[labels.rows[i]], labels.label_names[j]) for i, j in np.argwhere(labels.truth)}
+
+
+def read(tmp_path, content, name="labels.txt", nodes=NODES, type_name=None):
+    (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return read_labels(tmp_path / name, nodes, type_name)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "007\ty\na\ty\nNA\tx\na\tx\na\tx\n",
+        "\ufeffid,topic\r\n007,y\r\n\r\na,y\r\n,\r\nNA, x\r\na,x,\r\nnode,\r\n",
+        "node;Label\n007;y\na;y\nNA;x\na;x",
+        '# made by, "someone\n% more\n  007   y\na y \n\n"NA" "x"\n# a z\na x\n',
+    ],
+)
+def test_layouts_read_the_same(tmp_path, text):
+    labels = read(tmp_path, text)
+    assert (labels.rows.tolist(), labels.label_names, labels.unknown) == ([0, 1, 2], ["x", "y"], 0)
+    assert labels.truth.tolist() == [[True, True], [True, False], [False, True]]
+
+
+@pytest.mark.parametrize("text", ["Smith, Jo;x y\n#tag;z\n", "Smith, Jo\tx y\n#tag\tz\n", '"Smith, Jo",x y\n#tag,z\n'])
+def test_names_may_hold_other_delimiters_and_comment_marks(tmp_path, text):
+    assert pairs_of(read(tmp_path, text)) == {("Smith, Jo", "x y"), ("#tag", "z")}
+
+
+def test_gzip_is_read_and_a_truncated_one_is_refused(tmp_path):
+    packed = gzip.compress(b"a\tx\n", mtime=0)
+    assert pairs_of(read(tmp_path, packed, "labels.gz")) == {("a", "x")}
+    with pytest.raises(InputError, match="truncated"):
+        read(tmp_path, packed[:-5], "labels.gz")
+
+
+def test_unknown_names_are_counted_and_their_labels_dropped(tmp_path, caplog):
+    with caplog.at_level(logging.INFO, "nbgraph"):
+        labels = read(tmp_path, "7,x\na,x\nzed,y\nzed,z\n")
+    assert (labels.unknown, labels.label_names) == (2, ["x"])
+    assert "left out 2" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "holds no labels"),
+        ("x,a\ny,a\n", "No name in .* 'x'"),
+        ("# note\na,x\nNA,x,y\n", "line 3: expected 2 fields, found 3"),
+        ("a,x\nNA\n", "line 2: expected 2 fields, found 1"),
+        ('a,x\nNA,"y\n', "line 2: unexpected end"),
+        (b"a,caf\xe9\n", "not UTF-8"),
+        pytest.param("a," + "x" * 200_000, "line 1: field larger", id="long"),
+    ],
+)
+def test_bad_files_are_refused(tmp_path, content, message):
+    with pytest.raises(InputError, match=message):
+        read(tmp_path, content)
+
+
+def test_a_shared_name_needs_a_type(tmp_path):
+    nodes = Nodes(Names.from_strings(["1", "1"]), np.array([0, 1], np.int32), ("user", "item"))
+    assert read(tmp_path, "1,x\n", nodes=nodes, type_name="item").rows.tolist() == [1]
+    with pytest.raises(UnknownNameError, match="--type"):
+        read(tmp_path, "1,x\n", nodes=nodes)
+
+
+WORDS = st.text("ab#é,;\t \"'", min_size=1, max_size=5).filter(lambda word: word == word.strip())
+
+
+@given(st.lists(st.tuples(WORDS, WORDS), min_size=1), st.sampled_from("\t,; "))
+def test_reads_what_the_csv_module_writes(tmp_path, pairs, delimiter):
+    with (tmp_path / "labels").open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file, delimiter=delimiter, quoting=csv.QUOTE_ALL).writerows(pairs)
+    nodes = Nodes(Names.from_strings(sorted({name for name, _ in pairs})))
+    assert pairs_of(read_labels(tmp_path / "labels", nodes), nodes) == set(pairs)
+
+
+def test_spaces_around_a_name_are_dropped(tmp_path):
+    assert pairs_of(read(tmp_path, b"a ,x\n NA\t,y\n")) == {("a", "x"), ("NA", "y")}

@@ -1,0 +1,178 @@
+import json
+
+import numpy as np
+import pytest
+
+import nbgraph
+from helpers.graphs import CLANS, communities, purity, right_clan
+from nbgraph import Graph, NbgraphError
+from nbgraph.evaluation.ranking import rank_edges
+from nbgraph.graph import select_edges
+from nbgraph.options.training import COMPARATORS, EDGE_METHODS, LOSSES, OPERATORS, OPTIMIZERS
+
+QUICK = {"dim": 16, "epochs": 30, "seed": 0, "threads": 1}
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        *({"method": method} for method in ("complex", "rotate", "rescal")),
+        *({"comparator": comparator, "bias": True} for comparator in COMPARATORS),
+        *({"loss": loss} for loss in LOSSES),
+        *({"optimizer": optimizer} for optimizer in OPTIMIZERS),
+        {"operator": "affine", "reciprocal": False},
+        {"reciprocal": False, "global_vector": True},
+        {"negatives": 0, "batch_negatives": 50},
+        {"negatives": 20, "threads": 3},
+        {"weight_decay": 1e-3, "weight_decay_interval": 5},
+    ],
+    ids=str,
+)
+def test_relations_are_learned(options):
+    model = nbgraph.train(CLANS, **QUICK | options)
+    assert right_clan(model) > 0.9
+    assert model.report["loss"][-1] < model.report["loss"][0]
+
+
+@pytest.mark.parametrize("method", EDGE_METHODS)
+def test_a_graph_with_no_relations_trains_too(method):
+    assert purity(nbgraph.train(communities(), method=method, **QUICK).vectors) > 0.9
+
+
+@pytest.mark.parametrize("reciprocal", [True, False])
+@pytest.mark.parametrize("operator", OPERATORS)
+def test_the_stored_model_scores_as_training_did(operator, reciprocal, tmp_path):
+    """Mixed with a complex operator, so that every layout is converted."""
+    options = {"operator": operator, "reciprocal": reciprocal, "bias": True, "global_vector": True, "negatives": "all"}
+    options |= {"relations": {"after": {"operator": "complex_diagonal"}}, "margin": 0, "lr_floor": 0, "dim": 6}
+    model = nbgraph.train(CLANS, output=tmp_path, **QUICK | options | {"epochs": 60})
+    everyone = np.divmod(np.arange(120 * 120), 120)
+    loss = 0
+    for side, axis in [("target", 1), ("source", 0)]:
+        scores = np.stack([model.score(*everyone, name, side).reshape(120, 120) for name in CLANS.relation_names])
+        shares = scores - np.logaddexp.reduce(scores, axis=1 + axis, keepdims=True)
+        loss -= shares[CLANS.relations, CLANS.sources, CLANS.targets].mean()
+    assert loss == pytest.approx(model.report["loss"][-1], rel=3e-3)
+
+
+def test_triples_train_complex_and_each_epoch_is_reported(cli, tmp_path):
+    rows = zip(CLANS.sources, CLANS.relations, CLANS.targets, strict=True)
+    (tmp_path / "kg.csv").write_text("head,relation,tail\n" + "".join(f"n{s},r{r},n{t}\n" for s, r, t in rows))
+    done = cli("train", tmp_path / "kg.csv", "-o", tmp_path / "kg", "--epochs", 3, "--negatives", 10, "--json")
+    report = json.loads(done.stdout)
+    assert (report["method"], report["relations"], report["samples"], len(report["loss"])) == ("complex", 2, 7500, 3)
+    assert all(word in done.stderr for word in ("Epoch 3 of 3: loss", "regularizer", "violators", "count 2,500"))
+
+
+@pytest.mark.parametrize("directed", [None, False, True])
+def test_relations_are_directed_unless_told_otherwise(directed):
+    graph = Graph.from_edges([0, 1], [1, 2], relations=["r", "r"], directed=directed)
+    assert nbgraph.train(graph, **QUICK).graph.directed == (directed is not False)
+
+
+def test_a_seed_repeats():
+    first, second = (nbgraph.train(CLANS, negatives=9, **QUICK | {"epochs": 2}) for _ in range(2))
+    assert first.vectors.tobytes() == second.vectors.tobytes()
+    assert first.relation_vectors.tobytes() == second.relation_vectors.tobytes()
+
+
+def test_norms_are_held_down():
+    def longest(**options):
+        return np.linalg.norm(nbgraph.train(CLANS, **QUICK | {"n3": 0} | options).vectors, axis=1).max()
+
+    free = longest()
+    assert 0.49 < longest(max_norm=0.5) <= 0.5 + 1e-6
+    assert longest(n3=0.5) < 0.8 * free
+    assert longest(weight_decay=0.1, weight_decay_interval=1) < 0.8 * free
+    assert longest(weight_decay=0.1, weight_decay_interval=4) < 0.8 * free
+
+
+def test_a_relation_rate_of_zero_freezes_relations():
+    first, second = (nbgraph.train(CLANS, relation_lr=0, **QUICK | {"epochs": epochs}) for epochs in (1, 2))
+    assert np.array_equal(first.relation_vectors, second.relation_vectors)
+
+
+def test_a_bag_is_the_mean_of_its_features():
+    graph = Graph.from_edges(["red|shoe", "shoe", "red|hat"], ["1", "1", "2"], relations=["finds"] * 3)
+    schema = {"relations": {"finds": {"source": "query", "target": "item"}}}
+    model = nbgraph.train(graph, entities={"query": {"featurized": True, "separator": "|"}}, **schema, **QUICK)
+    features = model["query_feature", "red"], model["query_feature", "hat"]
+    np.testing.assert_allclose(model["query", "red|hat"], np.mean(features, axis=0), rtol=1e-5)
+    with pytest.raises(NbgraphError, match="query_feature is needed"):
+        nbgraph.train(
+            graph,
+            entities={"query": {"featurized": True}},
+            relations={"finds": {"source": "query", "target": "query_feature"}},
+        )
+    assert model.score("red|hat", "2", "finds") > model.score("red|hat", "1", "finds")
+
+
+@pytest.mark.parametrize("method", ["deepwalk", "complex"])
+def test_a_holdout_is_never_trained_on(method):
+    model = nbgraph.train(communities(), method=method, holdout=0.1, **QUICK | {"epochs": 2})
+    held = model.report["holdout"]
+    assert model.graph.edge_count + held["edges"] == model.report["edges"] == 1600
+    assert held["edges"] == pytest.approx(160, abs=30)
+    assert held["mrr"] == model.report["by_epoch"][-1]["holdout_mrr"]
+
+
+def test_early_stopping_keeps_the_best_epoch():
+    options = QUICK | {"holdout": 0.1, "n3": 0, "lr_floor": 1, "dim": 64}
+    graph = select_edges(CLANS, np.arange(600))
+    stopped = nbgraph.train(graph, patience=3, **options | {"epochs": 200})
+    scores = [epoch["holdout_mrr"] for epoch in stopped.report["by_epoch"]]
+    best = stopped.report["holdout"]["epoch"]
+    assert (len(scores), scores[best - 1]) == (best + 3, max(scores))
+    straight = nbgraph.train(graph, **options | {"epochs": best})
+    assert np.array_equal(stopped.vectors, straight.vectors)
+    assert np.array_equal(stopped.relation_vectors, straight.relation_vectors)
+
+
+TYPES = {"next": {"source": "a", "target": "b"}}
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"dim": 7}, "must be even"),
+        ({"negatives": 0}, "no negatives"),
+        ({"negatives": "all", "batch_negatives": 5}, "Leave out --batch-negatives"),
+        ({"batch_negatives": 50, "batch_size": 10}, "more than --batch-size"),
+        ({"walks": 3}, "--walks does not apply to complex"),
+        ({"method": "deepwalk", "loss": "softmax"}, "--loss does not apply"),
+        ({"method": "deepwalk", "negatives": "all"}, "a number of --negatives"),
+        ({"method": "deepwalk", "relations": {"next": {"weight": 2}}}, r"relations\.next\.weight does not apply"),
+        ({"patience": 2}, "--holdout"),
+        ({"relations": {"nxet": {"weight": 2}}}, "Did you mean 'next'"),
+        ({"relations": {"next": {"lhs": "a"}}}, "no setting 'lhs'"),
+        ({"relations": TYPES}, r"Give relations\.after a source and a target"),
+        ({"entities": {"a": {"featurized": True}}}, r"entities\.a"),
+        ({"optimizer": "sgd", "lr": 1e6}, "lower --lr"),
+    ],
+)
+def test_what_cannot_work_is_refused(options, words):
+    with pytest.raises(NbgraphError, match=words):
+        nbgraph.train(CLANS, **options)
+
+
+def test_the_defaults_on_umls(data, cli, tmp_path):
+    folder = data / "umls"
+    cli("train", folder / "train.tsv.gz", "--method", "complex", "-o", tmp_path, "--seed", 0)
+    done = cli("eval", tmp_path, "--edges", folder / "test.tsv.gz", "--filter", folder / "valid.tsv.gz", "--json")
+    assert json.loads(done.stdout)["mrr"] > 0.85
+
+
+def test_types_from_a_config(data, cli, tmp_path):
+    graph = nbgraph.read_graph(data / "dblp-typed" / "edges.tsv.gz", method="complex")
+    firsts = [np.argmax(graph.relations == number) for number in range(len(graph.relation_names))]
+    tables = [
+        f'[relations.{name}]\nsource = "p"\ntarget = "{graph.names[graph.targets[edge]][0]}"\n'
+        for name, edge in zip(graph.relation_names, firsts, strict=True)
+    ]
+    (tmp_path / "dblp.toml").write_text(
+        'method = "distmult"\nseed = 0\ndim = 32\nepochs = 3\nnegatives = 50\n' + "".join(tables)
+    )
+    cli("train", data / "dblp-typed" / "edges.tsv.gz", "--config", tmp_path / "dblp.toml", "-o", tmp_path / "model")
+    model = nbgraph.load(tmp_path / "model")
+    assert model.types == [name[0] for name in model.names]
+    assert rank_edges(model, select_edges(model.graph, np.arange(0, 170_000, 100)), None)["auc"] > 0.8
