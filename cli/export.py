@@ -36,21 +36,17 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Write the vectors in a format that other tools open."""
-    from nbgraph.api.evaluation import read_for
     from nbgraph.api.opening import opened
-    from nbgraph.evaluation.naming import in_rows_of
-    from nbgraph.io.export import formats as exporting
 
     with opened(model, memory, out) as loaded:
-        result = exporting.export(
-            loaded,
+        result = loaded.export(
             out,
             format=format,
             type=node_type,
             relations=relations,
             replace=replace,
             exact_names=exact_names,
-            edges=None if edges is None else in_rows_of(loaded, read_for(loaded, [edges], {})),
+            edges=edges,
             force=force,
         )
     summary = f"Wrote {result['rows']:,} vectors of {result['dim']:,} numbers to {' and '.join(result['files'])}."

@@ -10,16 +10,16 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
+from nbgraph.methods.table import all_options
 from nbgraph.options.declare import Option, declared, flag
 from nbgraph.options.reading import ReadingOptions
-from nbgraph.options.training import Options
 
-READING = declared(ReadingOptions)
+READING, TRAINING = declared(ReadingOptions), all_options()
 
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A folder that `nbgraph train` wrote.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Force = Annotated[bool, typer.Option("--force", help="Replace the output if it exists.")]
-Memory = Annotated[str | None, typer.Option("--memory", metavar="SIZE", help=declared(Options)["memory"].help)]
+Memory = Annotated[str | None, typer.Option("--memory", metavar="SIZE", help=TRAINING["memory"].help)]
 ModelMemory = Annotated[
     str | None,
     typer.Option("--memory", metavar="SIZE", help="Most memory to use, such as 4G. Default: as in training."),

@@ -7,10 +7,10 @@ from typing import Annotated, Any
 import typer
 
 from nbgraph.cli.flags import READING, Json, ModelMemory, ModelPath, with_options
-from nbgraph.options.training import INFERRING
+from nbgraph.methods.table import infer_options
 
 
-@with_options({**INFERRING, **READING})
+@with_options({**infer_options(), **READING})
 def infer(
     model: ModelPath,
     edges: Annotated[
@@ -23,7 +23,7 @@ def infer(
     **options: Any,
 ) -> None:
     """Give vectors to nodes that a model has not seen. The old vectors stay as they are."""
-    from nbgraph.api.inference import infer_into
+    from nbgraph.api.opening import infer_into
 
     report = infer_into(model, edges, output, force, memory, **options) | {"model": str(output)}
     line = "{model} holds {nodes:,} vectors. New: {new_nodes:,}; inferred: {inferred:,}; unreached: {unreached:,}."

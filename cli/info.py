@@ -6,14 +6,13 @@ from typing import Annotated, Any
 import typer
 
 import nbgraph
-from nbgraph.cli.flags import READING, Json, with_options
+from nbgraph.cli.flags import READING, TRAINING, Json, with_options
 from nbgraph.cli.printing import print_facts
 from nbgraph.errors import DeviceError, OptionError
-from nbgraph.options.declare import declared, flag
-from nbgraph.options.training import Options
+from nbgraph.options.declare import flag
 
 
-@with_options({"method": declared(Options)["method"], **READING})
+@with_options({"method": TRAINING["method"], **READING})
 def info(
     paths: Annotated[list[str] | None, typer.Argument(metavar="[EDGES...|MODEL]")] = None,
     as_json: Json = False,
@@ -51,7 +50,7 @@ def _machine() -> dict[str, Any]:
     return {
         "version": nbgraph.__version__,
         "cpu": cpu_name(),
-        "instructions": Cpu.instructions,
+        "instructions": Cpu.model,
         "cores": usable_cores(),
         "memory": size_text(usable_memory()),
         "devices": [Cpu.name, *gpus],

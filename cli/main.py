@@ -2,7 +2,7 @@
 
 import gc
 import sys
-from importlib import import_module
+from pkgutil import resolve_name
 from typing import Annotated
 
 import typer
@@ -14,7 +14,7 @@ from nbgraph.errors import NbgraphError
 from nbgraph.system.console import showing_notes
 
 _COMMANDS = ("train", "info", "eval", "similar", "predict", "infer", "export", "plot", "import", "walk")
-_RENAMED = {"eval": ("evaluate", "evaluate"), "import": ("importing", "import_edges")}  # the module and the function
+_RENAMED = {"eval": "evaluate:evaluate", "import": "importing:import_edges"}  # the module and the function
 
 
 def _app(arguments: list[str]) -> typer.Typer:
@@ -29,8 +29,7 @@ def _app(arguments: list[str]) -> typer.Typer:
         context_settings={"help_option_names": ["--help", "-h"], "max_content_width": 120},
     )
     for name in [name for name in arguments[:1] if name in _COMMANDS] or _COMMANDS:
-        module, function = _RENAMED.get(name, (name, name))
-        app.command(name, cls=GroupedHelp)(getattr(import_module(f"nbgraph.cli.{module}"), function))
+        app.command(name, cls=GroupedHelp)(resolve_name("nbgraph.cli." + _RENAMED.get(name, f"{name}:{name}")))
     return app
 
 

@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import nbgraph
-from nbgraph.cli.flags import READING, with_options
+from nbgraph.cli.flags import READING, TRAINING, with_options
 from nbgraph.errors import OptionError
-from nbgraph.options.declare import declared
-from nbgraph.options.training import RUN_GROUP, Options
+from nbgraph.options.training import RUN_GROUP
 from nbgraph.system.console import log
 
 if TYPE_CHECKING:
@@ -24,7 +23,7 @@ def _run(*names: str, **details: Any) -> Any:
     return typer.Option(*names, rich_help_panel=RUN_GROUP, **details)
 
 
-@with_options({**declared(Options), **READING})
+@with_options({**TRAINING, **READING})
 def train(
     edges: Annotated[
         list[str] | None, typer.Argument(metavar="EDGES...", help="Edge lists; - is standard input.")

@@ -5,13 +5,13 @@ from typing import Annotated, Any
 
 import typer
 
-from nbgraph.cli.flags import READING, with_options
+from nbgraph.cli.flags import READING, TRAINING, with_options
 from nbgraph.cli.printing import one_field
-from nbgraph.options.declare import declared
-from nbgraph.options.training import WALKING, Options
+
+_WALKING = ("method", "walks", "walk_length", "p", "q", "seed")
 
 
-@with_options({**{name: declared(Options)[name] for name in WALKING}, **READING})
+@with_options({**{name: TRAINING[name] for name in _WALKING}, **READING})
 def walk(edges: Annotated[list[str], typer.Argument(metavar="EDGES...")], **options: Any) -> None:
     """Print the random walks, one a line, tab-separated. A typed node is written type:name."""
     from nbgraph.api.walking import first_epoch_walks

@@ -29,7 +29,7 @@ class Graph:
     directed: bool = False
     reading: Mapping[str, Any] = field(default_factory=dict)  # the reading options that were given for its file
     folded: bool = False  # its source had each edge both ways, and one of the two was kept
-    features: Features | None = None  # those that a sage model was trained on
+    features: Features | None = None  # those that its model was trained on
 
     @cached_property
     def names(self) -> list[str]:
@@ -247,3 +247,13 @@ def checked_weights(values: np.ndarray) -> np.ndarray:
             f"zero, or from {_FLOAT32.tiny:.1e} to {_FLOAT32.max:.1e}."
         )
     return weights.astype(np.float32)
+
+
+def type_sizes(graph: Graph) -> list[int]:
+    """How many nodes each type has. Untyped nodes are all of one type."""
+    type_ids = graph.nodes.type_ids
+    if type_ids is None:
+        return [graph.node_count]
+    if (type_ids[1:] < type_ids[:-1]).any():
+        raise InputError("The graph is damaged: its nodes are not grouped by type.")
+    return np.diff(np.searchsorted(type_ids, np.arange(len(graph.nodes.type_names) + 1, dtype=np.int32))).tolist()

@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Generic, NamedTuple
 
 import numpy as np
 
 from nbgraph.graph import Graph
 from nbgraph.nodes import Nodes
-from nbgraph.options.training import EDGE_METHODS
-from nbgraph.tables import Tables
+from nbgraph.options.training import OwnOptions
+from nbgraph.tables import Arrays, Tables
 
 # Among the shared arrays of a model that `infer` made, as ascending rows:
 INFERRED = "inferred_nodes"  # the tables are still the trained model's, and hold every node but these
@@ -56,8 +56,18 @@ class Embedding:
         return parameters.reshape(len(parameters), -1)
 
 
+class Trained(NamedTuple, Generic[OwnOptions]):
+    """What the epochs of a run have left, for its family to finish into vectors."""
+
+    graph: Graph
+    options: OwnOptions
+    tables: Tables
+    shared: Arrays
+
+
 def learns_relations(model: Embedding) -> bool:
-    return model.options["method"] in EDGE_METHODS and bool(model.graph.relation_names)
+    """Say whether a model tells relations apart, which it does by giving each an operator."""
+    return "operator" in model.options and bool(model.graph.relation_names)
 
 
 def trained_on(model: Embedding) -> list[int]:

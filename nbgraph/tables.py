@@ -10,6 +10,8 @@ from nbgraph.system.blocks import paced
 
 RESIDENT = 0
 STATE = "_state"  # ends the name of an optimiser's array
+AVERAGE = "average."  # begins that of a running average
+ANCHOR = "anchor_"  # begins that of an array which a run carries unchanged, from its start to its finish
 Arrays = Mapping[str, np.ndarray]
 
 
@@ -90,3 +92,19 @@ class Tables:
                     places = np.arange(block.start, min(block.stop, layout.counts[part, kind]))
                     start = layout.starts[part, kind] + block.start
                     out[layout.nodes_at(kind, part, places)] = self.parts[part][name][start : start + len(places)]
+
+
+def copy_arrays(source: Arrays, into: Arrays) -> None:
+    for name, array in into.items():
+        for block in paced(array) if array.size else ():  # an empty one may not have been stored
+            array[block] = source[name][block]
+
+
+def averaged(tables: Tables, shared: Arrays) -> tuple[Tables, Arrays]:
+    """Return the parameters to validate and to finish: the averages, if any are among the shared arrays."""
+
+    def means(arrays: Arrays, prefix: str) -> Arrays:
+        return {name: shared.get(f"{AVERAGE}{prefix}.{name}", array) for name, array in arrays.items()}
+
+    parts = [means(part, str(number)) for number, part in enumerate(tables.parts)]
+    return Tables(tables.layout, parts), means(shared, "shared")

@@ -12,7 +12,7 @@ from nbgraph.api.reading import read_graph
 from nbgraph.api.training import train
 from nbgraph.errors import InputError
 from nbgraph.graph import Graph
-from nbgraph.options.resolve import split
+from nbgraph.methods.asking import split
 
 
 class GraphEmbedder:

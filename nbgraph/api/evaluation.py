@@ -1,27 +1,24 @@
 """What `nbgraph eval` and `nbgraph predict` call."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import h5py
 import numpy as np
 
-from nbgraph.api.reading import PathLike, read_graph
+from nbgraph.api.reading import PathLike, check_reading, read_for
 from nbgraph.errors import InputError, OptionError
 from nbgraph.evaluation.classification import f1_scores, working_bytes
 from nbgraph.evaluation.naming import in_rows_of
 from nbgraph.evaluation.prediction import Predictor
 from nbgraph.evaluation.ranking import rank_edges
-from nbgraph.graph import Graph
 from nbgraph.io.nodes.labels import read_labels
+from nbgraph.methods.table import scorer_of
 from nbgraph.model import Embedding, learns_relations
 from nbgraph.options.resolve import gpu_numbers
 from nbgraph.system.blocks import blocks, gather
-from nbgraph.system.budget import big_array, check_resident
+from nbgraph.system.budget import check_resident
 from nbgraph.system.console import log
 
 
@@ -65,7 +62,9 @@ def evaluate_edges(
     if not raw and not model.graph.edge_count:
         log.info("The model holds no training edges. To leave them out of the rankings, pass them with --filter.")
     known = None if raw else [model.graph, *others]
-    result = rank_edges(model, edges, known, per_relation=per_relation, sample=sample, seed=seed or 0, screen=screen)
+    result = rank_edges(
+        scorer_of(model), edges, known, per_relation=per_relation, sample=sample, seed=seed or 0, screen=screen
+    )
     if not result["ranked"]:
         raise InputError(
             f"Every edge of {path} has a node or a relation that the model has not seen. Check how its columns "
@@ -86,53 +85,11 @@ def _screen_on(device: str) -> Any:
     return open_gpu(numbers[0]).screen()
 
 
-def check_reading(trained: Graph, reading: Mapping[str, Any]) -> None:
-    if reading.get("directed") not in (None, trained.directed):
-        kind, given = ("directed", "--no-directed") if trained.directed else ("undirected", "--directed")
-        raise OptionError(f"The model's graph is {kind}, and so are any other edges for it. Leave out {given}.")
-    if reading.get("bipartite") and trained.nodes.type_ids is None:
-        raise OptionError("The model's nodes have no types. Leave out --bipartite, or train with it.")
-
-
-def read_for(model: Embedding, files: Sequence[str], given: Mapping[str, Any]) -> Graph:
-    """Read as the training edges were. A short file may not show what its columns are, and a test file often has no
-    weights, so after a failure the model settles what the user did not.
-    """
-    inherited = dict(model.graph.reading)
-    if h5py.is_hdf5(files[0]):  # imported, so already parsed
-        inherited = {name: value for name, value in inherited.items() if name == "min_weight"}
-    if model.graph.directed:
-        inherited["directed"] = True
-    try:
-        return _read(model, files, {**inherited, **given})
-    except (InputError, OptionError) as error:
-        unweighted = {name: value for name, value in inherited.items() if name not in ("weight_column", "min_weight")}
-        columns: dict[str, Any] = {"relation_column": 2} if model.graph.relation_names else {}
-        settled = columns or {"weight_column": "none" if model.graph.weights is None else 3}
-        attempts = [settled | inherited, unweighted, columns | unweighted]
-        for attempt in attempts if all(Path(file).is_file() for file in files) else ():  # a pipe is read only once
-            with suppress(InputError, OptionError):
-                graph = _read(model, files, {**attempt, **given})
-                log.info("It was read so because the model's own reading options failed: %s", error)
-                return graph
-        raise
-
-
-def _read(model: Embedding, files: Sequence[str], options: Mapping[str, Any]) -> Graph:
-    graph = read_graph(files, method=model.options["method"], **options)
-    if graph.relations is not None or not learns_relations(model):
-        return graph
-    if len(model.graph.relation_names) > 1:
-        raise InputError(f"The model needs relations, and none were read from {files[0]}. Name a --relation-column.")
-    relations = big_array((graph.edge_count,), np.int32)
-    return replace(graph, relations=relations, relation_names=model.graph.relation_names)
-
-
 def predicted_edges(
     model: Embedding, node: Any, side: str, relation: str | None, node_type: str | None, k: int
 ) -> Iterator[dict[str, Any]]:
     """The best new edges of a node or, given None, of each node, by name."""
-    predictor = Predictor(model, side, relation, node_type, k)
+    predictor = Predictor(scorer_of(model).facing(side), relation, node_type, k)
     for edges in predictor.from_every_node() if node is None else [predictor.from_node(node)]:
         for part in blocks(edges, 1 << 14):
             yield from _named(model, edges[part], side, with_relation=relation is not None or learns_relations(model))

@@ -4,37 +4,35 @@ import time
 from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import replace
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 from threadpoolctl import threadpool_limits
 
-from nbgraph.api.evaluation import check_reading, read_for
-from nbgraph.api.opening import opened
-from nbgraph.api.reading import file_names
+from nbgraph.api.reading import check_reading, file_names, read_for
 from nbgraph.errors import InputError, OptionError
-from nbgraph.graph import Graph, summary
+from nbgraph.graph import Graph
+from nbgraph.methods.family import Family
+from nbgraph.methods.table import family_of, infer_options
 from nbgraph.model import Embedding
 from nbgraph.options.declare import checked, declared, flag
 from nbgraph.options.reading import ReadingOptions
 from nbgraph.options.resolve import gpu_numbers
-from nbgraph.options.training import EDGE_METHODS, INFERRING, WALK_METHODS
-from nbgraph.store.folder import ModelFolder
 from nbgraph.store.graph import check_edges
-from nbgraph.store.manifest import MANIFEST, read_manifest
-from nbgraph.store.model import link_tables, verify_model, write_model
 from nbgraph.system.console import log
-from nbgraph.updating.inference import extended
+from nbgraph.updating.arrivals import extended
+from nbgraph.updating.merging import merge
 
 _SHOWN = 5  # unreached nodes, in a note
 
 
 def infer(model: Embedding, edges: Any, given: Mapping[str, Any]) -> Embedding:
-    options = checked({**declared(ReadingOptions), **INFERRING}, {**given, "features": None})
+    options = checked({**declared(ReadingOptions), **infer_options()}, {**given, "features": None})
     if given.get("features") is not None:  # which may be an array
         options["features"] = given["features"]
     reading = {name: options.pop(name) for name in declared(ReadingOptions) if name in options}
-    _check_options(model, options)
+    family = family_of(model.options["method"])
+    _check_options(model, family, options)
     check_reading(model.graph, reading)
     check_usable(model)
     start = time.perf_counter()
@@ -46,7 +44,13 @@ def infer(model: Embedding, edges: Any, given: Mapping[str, Any]) -> Embedding:
     check_edges(edges)
     read = time.perf_counter()
     with threadpool_limits(options["threads"]) if "threads" in options else nullcontext():
-        new = extended(model, edges, options)
+        merged = merge(model, edges, family.implied_nodes)
+        if old := model.graph.features:
+            from nbgraph.io.nodes.features import extended_features  # imports numba
+
+            features = extended_features(old, merged.graph, merged.old_rows, options.get("features"))
+            merged = merged._replace(graph=replace(merged.graph, features=features))
+        new = extended(model, merged, partial(family.infer, given=options))
     counts = new.report["infer"] | {"seconds": {"read": read - start, "infer": time.perf_counter() - read}}
     if counts["new_nodes"] == edges.node_count and not counts["inferred"]:
         log.warning("None of these nodes is in the model, whose names look like %r.", model.nodes.names[0])
@@ -66,30 +70,16 @@ def check_usable(model: Embedding) -> None:
         check_edges(model.graph)
 
 
-def _check_options(model: Embedding, options: Mapping[str, Any]) -> None:
+def _check_options(model: Embedding, family: Family[Any], options: Mapping[str, Any]) -> None:
     method, gpus = model.options["method"], gpu_numbers(options.get("device", "cpu"))
     if len(gpus) > 1:
         raise OptionError("To infer, --device must be auto, cpu, or one GPU such as cuda or cuda:1.")
-    if "features" in options and method != "sage":
+    if "features" in options and not family.uses_features:
         raise OptionError(f"--features does not apply to {method}. Leave it out.")
-    if method not in EDGE_METHODS:
+    if not family.infers_by_training:
         if "epochs" in options:
             raise OptionError(f"--epochs does not apply to {method}, which infers without training. Leave it out.")
         if "seed" in options:
             log.info("--seed has no effect on %s, which infers without chance.", method)
-    if method in WALK_METHODS and gpus:
+    if gpus and not family.infers_on_gpu:
         log.info("--device has no effect on %s, which infers on the CPU.", method)
-
-
-def infer_into(path: Path, edges: Any, output: Path, force: bool, memory: str | None, **given: Any) -> dict[str, Any]:
-    """Returns the report. The output is locked first, so that no other run changes a model that is to be replaced."""
-    with ModelFolder(output, force) as folder, opened(path, memory, output / MANIFEST) as model:
-        verify_model(path, tables=False)  # they keep their checksums
-        tables = link_tables(path, folder)
-        if tables and read_manifest(path).current.report != model.report:
-            raise InputError(f"Another run replaced {path} just as it was opened. Try again.")
-        new = infer(model, edges, given)
-        start = time.perf_counter()
-        write_model(new, folder, tables)
-    counts = new.report["infer"]
-    return {**summary(new.graph), **counts, "seconds": counts["seconds"] | {"save": time.perf_counter() - start}}

@@ -13,17 +13,16 @@ from nbgraph.errors import OptionError
 from nbgraph.evaluation.candidates import ends
 from nbgraph.evaluation.naming import edges_named
 from nbgraph.evaluation.prediction import Predictor
-from nbgraph.evaluation.scoring import SIDES, Scorer
+from nbgraph.evaluation.scoring import SIDES
 from nbgraph.evaluation.similarity import nearest
-from nbgraph.model import Embedding
+from nbgraph.methods.table import family_of, options_of, scorer_of
+from nbgraph.model import Embedding, Trained
 from nbgraph.nodes import column, name_strings
-from nbgraph.objectives.finishing import finish
-from nbgraph.options.training import Options
 from nbgraph.store.manifest import MANIFEST
 from nbgraph.store.model import open_model, save_model
 from nbgraph.system.budget import allowed, limited
 from nbgraph.system.console import log
-from nbgraph.training.rows.averaging import averaged
+from nbgraph.tables import averaged
 
 
 class Model(Embedding):
@@ -69,7 +68,7 @@ class Model(Embedding):
         if side not in SIDES:
             raise OptionError(f"side must be 'target' or 'source', not {side!r}.")
         edges = edges_named(self, sources, targets, relations)
-        return Scorer.of(self, side).score(*ends(edges, side), np.asarray(edges.relations))
+        return scorer_of(self).facing(side).score(*ends(edges, side), np.asarray(edges.relations))
 
     def predict(
         self, source: Any = None, target: Any = None, relation: Any = None, k: int = 10, *, type: str | None = None
@@ -82,7 +81,7 @@ class Model(Embedding):
         if (source is None) == (target is None):
             raise OptionError("Give either a source or a target, as in predict(source='Ada').")
         node, side = (source, "target") if target is None else (target, "source")
-        predictor, names = Predictor(self, side, relation, type, k), self.nodes.names
+        predictor, names = Predictor(scorer_of(self).facing(side), relation, type, k), self.nodes.names
         edges = predictor.from_node(node).tolist()
         if predictor.chooses_relations:
             return [(names[row], score, self.graph.relation_names[chosen]) for _, chosen, row, score in edges]
@@ -105,9 +104,11 @@ class Model(Embedding):
 
     def export(self, path: str | os.PathLike[str], **options: Any) -> dict[str, Any]:
         """Write the vectors for other tools. `options` are those of `nbgraph export --help`."""
-        from nbgraph.io.export.formats import export
+        from nbgraph.api.exporting import export
 
-        return export(self, Path(path), **options)
+        memory = options.pop("memory", None)
+        with limited(str(memory), Path(path).parent) if memory else nullcontext():
+            return export(self, Path(path), **options)
 
 
 def as_model(embedding: Embedding) -> Model:
@@ -125,7 +126,8 @@ def load(path: str | os.PathLike[str]) -> Model:
     if not model.report.get("finished", True):
         log.info("%s is a checkpoint of an unfinished run. `nbgraph train --resume` finishes it.", path)
     if model.tables and not model.vectors.size:
-        options = Options(**model.options)
-        arrays = finish(model.graph, options, *averaged(model.tables, model.shared), allowed() / 2, device=None)
+        method = model.options["method"]
+        trained = Trained(model.graph, options_of(method)(**model.options), *averaged(model.tables, model.shared))
+        arrays = family_of(method).finish(trained, allowed() / 2, device=None)
         model = replace(model, vectors=arrays.pop("vectors"), shared={**model.shared, **arrays})
     return as_model(model)

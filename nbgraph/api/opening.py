@@ -1,12 +1,19 @@
 """A stored model under --memory, for the commands that use one."""
 
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
+from nbgraph.api.inference import infer
 from nbgraph.api.model import Model, load
+from nbgraph.errors import InputError
+from nbgraph.graph import summary
+from nbgraph.store.folder import ModelFolder
 from nbgraph.store.manifest import MANIFEST, read_manifest
+from nbgraph.store.model import link_tables, verify_model, write_model
 from nbgraph.system.budget import limited
 
 _MAPPED_SHARE = 1 / 2  # where nobody set a limit, pages are worth keeping
@@ -15,8 +22,26 @@ _MAPPED_SHARE = 1 / 2  # where nobody set a limit, pages are worth keeping
 @contextmanager
 def opened(path: Path, memory: str | None, output: Path | None = None) -> Iterator[Model]:
     """The model, within `memory` or else the budget it was trained under. Scratch files go beside any `output`."""
-    if memory is None and (path / MANIFEST).exists():
-        memory = read_manifest(path).current.options.get("memory")
+    memory = stored_memory(path) if memory is None else memory
     folder = path if output is None else output.parent
     with limited(memory, folder if os.access(folder, os.W_OK) else None, 0 if memory else _MAPPED_SHARE):
         yield load(path)  # in here, so that the budget knows of its mappings
+
+
+def stored_memory(path: Path) -> str | None:
+    """Return the budget that a stored model was trained under."""
+    return read_manifest(path).current.options.get("memory") if (path / MANIFEST).exists() else None
+
+
+def infer_into(path: Path, edges: Any, output: Path, force: bool, memory: str | None, **given: Any) -> dict[str, Any]:
+    """Infer, store, and return the report. The output is locked first, so no other run changes what is replaced."""
+    with ModelFolder(output, force) as folder, opened(path, memory, output / MANIFEST) as model:
+        verify_model(path, tables=False)  # they keep their checksums
+        tables = link_tables(path, folder)
+        if tables and read_manifest(path).current.report != model.report:
+            raise InputError(f"Another run replaced {path} just as it was opened. Try again.")
+        new = infer(model, edges, given)
+        start = time.perf_counter()
+        write_model(new, folder, tables)
+    counts = new.report["infer"]
+    return {**summary(new.graph), **counts, "seconds": counts["seconds"] | {"save": time.perf_counter() - start}}

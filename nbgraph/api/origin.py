@@ -1,42 +1,184 @@
-"""The model that `train --init` starts from."""
+"""Where a run begins: from nothing, from its own checkpoint, or from another model."""
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from nbgraph.api.evaluation import read_for
 from nbgraph.api.inference import check_usable
 from nbgraph.api.model import load
-from nbgraph.api.reading import file_names
-from nbgraph.errors import InputError
+from nbgraph.api.opening import stored_memory
+from nbgraph.api.reading import PathLike, file_names, graph_from, read_for
+from nbgraph.devices.gpus import check_present
+from nbgraph.errors import InputError, OptionError
+from nbgraph.features import Features
 from nbgraph.graph import Graph, with_direction
+from nbgraph.io.nodes.features import read_features
+from nbgraph.methods.asking import resolve, split
+from nbgraph.methods.family import Family
+from nbgraph.methods.schema import with_schema
+from nbgraph.methods.table import FOR_FEATURES, default_method, family_of, options_of
 from nbgraph.model import Embedding
+from nbgraph.options.declare import flag
+from nbgraph.options.resolve import continued, gpu_numbers, read_config
 from nbgraph.options.training import Options
-from nbgraph.store.manifest import MANIFEST, read_manifest
-from nbgraph.store.model import verify_model
+from nbgraph.store.manifest import Entry
+from nbgraph.store.model import open_entry, verify_model
+from nbgraph.system.console import log
+from nbgraph.training.objective import Start
+from nbgraph.training.output import RunFolder
+from nbgraph.training.plan import Plan
+from nbgraph.training.state import RunState, fingerprint
+from nbgraph.training.validation import out_of_patience
 from nbgraph.updating.inheriting import inherited_options, inherited_tables
-from nbgraph.updating.start import SageStart, WarmStart
+
+
+class Request(NamedTuple):
+    """The checked options of a call to `train`."""
+
+    reading: dict[str, Any]
+    training: dict[str, Any]
+    features: Any  # a path or arrays; the options note only where they came from
+    client: Any  # Dask's; the options note only its address
+
+    @classmethod
+    def of(cls, options: Mapping[str, Any], config: PathLike | None) -> "Request":
+        given = {name: value for name, value in options.items() if value is not None or config is None}
+        given = {**(read_config(Path(config)) if config else {}), **given}
+        client = given["cluster"] if hasattr(given.get("cluster"), "scheduler_info") else None
+        given |= {"cluster": client.scheduler.address} if client else {}
+        if (features := given.get("features")) is not None:
+            given["features"] = os.fspath(features) if isinstance(features, str | os.PathLike) else "(in memory)"
+        return cls(*split(given), features, client)
+
+
+def origin_of(request: Request, folder: RunFolder, init: Any) -> "Origin":
+    if folder.entry:
+        return Resumed(request, folder, folder.entry, init)
+    return Origin(request) if init is None else FromModel(request, init)
 
 
 class Origin:
-    def __init__(self, init: Any) -> None:
+    """A new run."""
+
+    def __init__(self, request: Request) -> None:
+        self._request = request
+        self.asked = {name: value for name, value in request.training.items() if (name, value) != ("cluster", "none")}
+
+    @property
+    def memory(self) -> str | None:
+        return self.asked.get("memory")
+
+    def read(self, source: Any) -> tuple[Family[Any], Graph, Options]:
+        """Read the graph as the model will hold it, and settle the method and the options that suit it."""
+        features, given = self._request.features, self._options()
+        if features is not None:
+            given.setdefault("method", FOR_FEATURES)
+        if "method" in given:
+            resolve(given)  # refuses bad options before a long read
+        for number in () if "cluster" in given else gpu_numbers(given.get("device", "auto")):
+            check_present(number)
+        graph = self._graph(source, given)
+        options = resolve({"method": default_method(graph), **given}, graph.node_count, graph.edge_count)
+        family, graph = family_of(options.method), with_schema(graph, options)
+        if features is None:
+            features = self._features(graph) if family.uses_features else None
+        else:
+            encoding = graph.reading.get("encoding", "utf-8")
+            features = read_features(features, graph.nodes, encoding, isinstance(source, Graph))
+        return family, family.prepare_graph(replace(graph, features=features), options), options
+
+    def has_work(self, graph: Graph, options: Options, state: RunState) -> bool:
+        state.edges = fingerprint(graph)
+        return True
+
+    def start(self, plan: Plan, state: RunState) -> Start | None:
+        for name, is_idle, words in plan.options.idle():
+            if is_idle and name in self.asked:
+                log.info("%s %s.", flag(name), words)
+        return None
+
+    def _options(self) -> dict[str, Any]:
+        return dict(self.asked)
+
+    def _graph(self, source: Any, given: dict[str, Any]) -> Graph:
+        return graph_from(source, self._request.reading, given.get("method"))
+
+    def _features(self, graph: Graph) -> Features | None:
+        """Return the features to use where none are given."""
+        return graph.features
+
+
+class Resumed(Origin):
+    """A run that goes on from the checkpoint or the model in its own folder."""
+
+    def __init__(self, request: Request, folder: RunFolder, entry: Entry, init: Any) -> None:
+        self._entry, self._path = entry, folder.path
+        if not entry.progress:
+            raise OptionError(
+                f"{self._path} was imported or inferred, and cannot be resumed. Train on from it with --init."
+            )
+        super().__init__(request._replace(training=split(continued(entry.options, request.training))[1]))
+        if init is not None and not entry.progress.get("init"):
+            raise OptionError(
+                f"The run in {self._path} began without --init. Leave it out, or start anew with --force."
+            )
+
+    def has_work(self, graph: Graph, options: Options, state: RunState) -> bool:
+        """Refuse a run that would not be the same one, and say whether any of it is left."""
+        path, planned, begun = self._path, self._entry.options["epochs"], state.epoch + bool(state.marks)
+        if fingerprint(graph) != state.edges:
+            raise InputError(
+                f"These are not the edges{' and features' * bool(graph.features)} that {path} was trained on, "
+                "or they were read another way. Give the same ones, or start anew with --force."
+            )
+        if options.epochs < begun:
+            raise OptionError(f"--epochs {options.epochs} is fewer than the {begun} that {path} has been through.")
+        if self._entry.report["finished"] and (options.epochs <= planned or out_of_patience(state.holdout, options)):
+            log.info("%s is already finished.", path)
+            return False
+        log.info("Resuming %s after %d of %d epochs.", path, state.epoch, options.epochs)
+        if options.epochs != planned:
+            log.info("From here on, the rate is what it would have been in a run of %d epochs.", options.epochs)
+        return True
+
+    def start(self, plan: Plan, state: RunState) -> None:
+        return None
+
+    def _graph(self, source: Any, given: dict[str, Any]) -> Graph:
+        stored = {} if isinstance(source, Graph) else open_entry(self._path, self._entry, 0).graph.reading
+        return graph_from(source, {**stored, **self._request.reading}, given["method"])
+
+    def _features(self, graph: Graph) -> Features | None:
+        return open_entry(self._path, self._entry, 0).graph.features
+
+
+class FromModel(Origin):
+    """A run under `--init`."""
+
+    def __init__(self, request: Request, init: Any) -> None:
         if not isinstance(init, Embedding | str | os.PathLike):
             raise InputError(f"init must be a Model or the path of one, not this {type(init).__name__}.")
+        super().__init__(request)
         self._init = init
 
     @property
     def memory(self) -> str | None:
-        """The budget that it was trained under."""
-        if isinstance(self._init, Embedding):
-            return self._init.options.get("memory")
-        path = Path(self._init)
-        return read_manifest(path).current.options.get("memory") if (path / MANIFEST).exists() else None
+        had = self._init.options.get("memory") if isinstance(self._init, Embedding) else stored_memory(Path(self._init))
+        return self.asked.get("memory", had)
+
+    def start(self, plan: Plan, state: RunState) -> Start:
+        model = vars(self).pop("_model")  # so that it is freed with the start
+        start = family_of(plan.options.method).start(model, plan)
+        state.init = start.counts
+        super().start(plan, state)
+        return start
 
     @cached_property
     def _model(self) -> Embedding:
-        """Opened late, so that the budget knows of its mappings."""
+        """The model is opened late, so that the budget knows of its mappings."""
         model = self._init
         if not isinstance(model, Embedding):
             path, model = Path(model), load(model)
@@ -44,20 +186,16 @@ class Origin:
         check_usable(model)
         return model
 
-    def options(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        return inherited_options(self._model, given)
+    def _options(self) -> dict[str, Any]:
+        return inherited_options(self._model, options_of(self._model.options["method"]), self.asked)
 
-    def read(self, paths: Any, reading: Mapping[str, Any]) -> Graph:
-        return read_for(self._model, file_names(paths), reading)
-
-    def adapt(self, graph: Graph, training: Mapping[str, Any]) -> tuple[Graph, dict[str, Any]]:
-        """With the model's direction, unless the graph has its own, and with the model's types and operators."""
-        old = self._model.graph
+    def _graph(self, source: Any, given: dict[str, Any]) -> Graph:
+        """Read the graph with the model's direction, unless it has its own. `given` gains the model's tables."""
+        old, reading = self._model.graph, self._request.reading
+        if not isinstance(source, Graph):
+            source, reading = read_for(self._model, file_names(source), reading), {}
+        graph = graph_from(source, reading, None)
         if "directed" in old.reading and not ("directed" in graph.reading or graph.directed or graph.folded):
             graph = with_direction(graph, old.directed)
-        return graph, {**training, **inherited_tables(self._model, graph, training)}
-
-    def start(self, graph: Graph, options: Options) -> tuple[WarmStart, dict[str, int]]:
-        """And its counts. The model is let go, for it may be in memory."""
-        start = (SageStart if options.method == "sage" else WarmStart)(vars(self).pop("_model"), graph, options)
-        return start, start.counts
+        given |= inherited_tables(self._model, graph, given)
+        return graph

@@ -1,18 +1,23 @@
 """Graphs from files."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import h5py
 import numpy as np
 
 from nbgraph.errors import InputError, OptionError
 from nbgraph.graph import Graph, count_where, edges_where, with_direction
+from nbgraph.methods.table import options_of
+from nbgraph.model import Embedding, learns_relations
 from nbgraph.options.declare import checked, flag
 from nbgraph.options.reading import ReadingOptions
-from nbgraph.options.training import METHODS
+from nbgraph.store.graph import check_edges
+from nbgraph.system.budget import big_array
 from nbgraph.system.console import log
 
 _HDF5 = b"\x89HDF\r\n\x1a\n"
@@ -26,8 +31,8 @@ def read_graph(paths: PathLike | Iterable[PathLike], *, method: str | None = Non
     to one that learns relations, three columns with no header are source, relation and target.
     """
     given = checked(ReadingOptions, options)
-    if method is not None and method not in METHODS:
-        raise OptionError(f"--method must be one of {', '.join(METHODS)}, not {method!r}.")
+    if method is not None:
+        options_of(method)  # which refuses an unknown one
     files = file_names(paths)
     stored = [file for file in files if _is_stored(file) or given.get("input_format") == "graph"]
     if stored and len(files) > 1:
@@ -105,3 +110,64 @@ def _without_light_edges(graph: Graph, min_weight: float, file: str) -> Graph:
     if dropped:
         log.info("Dropped %s %s; their nodes stay.", f"{dropped:,} edge{'s' * int(dropped > 1)}", which)
     return edges_where(graph, is_kept) if dropped else graph
+
+
+def graph_from(source: Any, reading: Mapping[str, Any], method: str | None) -> Graph:
+    """A graph that is safe to hand to the kernels."""
+    if isinstance(source, Graph):
+        for name in reading.keys() - {"directed"}:
+            raise OptionError(f"{flag(name)} applies to reading a file, and this graph is already in memory.")
+        graph = with_direction(source, reading["directed"]) if reading else source
+    elif all(
+        isinstance(path, str | os.PathLike) for path in (source if isinstance(source, list | tuple) else [source])
+    ):
+        graph = read_graph(source, method=method, **reading)
+    else:
+        raise InputError(
+            f"Expected a Graph or a path, not this {type(source).__name__}. "
+            "Make a graph with Graph.from_edges, Graph.from_scipy or Graph.from_networkx."
+        )
+    check_edges(graph)
+    return graph
+
+
+def check_reading(trained: Graph, reading: Mapping[str, Any]) -> None:
+    if reading.get("directed") not in (None, trained.directed):
+        kind, given = ("directed", "--no-directed") if trained.directed else ("undirected", "--directed")
+        raise OptionError(f"The model's graph is {kind}, and so are any other edges for it. Leave out {given}.")
+    if reading.get("bipartite") and trained.nodes.type_ids is None:
+        raise OptionError("The model's nodes have no types. Leave out --bipartite, or train with it.")
+
+
+def read_for(model: Embedding, files: Sequence[str], given: Mapping[str, Any]) -> Graph:
+    """Read as the training edges were. A short file may not show what its columns are, and a test file often has no
+    weights, so after a failure the model settles what the user did not.
+    """
+    inherited = dict(model.graph.reading)
+    if h5py.is_hdf5(files[0]):  # imported, so already parsed
+        inherited = {name: value for name, value in inherited.items() if name == "min_weight"}
+    if model.graph.directed:
+        inherited["directed"] = True
+    try:
+        return _read(model, files, {**inherited, **given})
+    except (InputError, OptionError) as error:
+        unweighted = {name: value for name, value in inherited.items() if name not in ("weight_column", "min_weight")}
+        columns: dict[str, Any] = {"relation_column": 2} if model.graph.relation_names else {}
+        settled = columns or {"weight_column": "none" if model.graph.weights is None else 3}
+        attempts = [settled | inherited, unweighted, columns | unweighted]
+        for attempt in attempts if all(Path(file).is_file() for file in files) else ():  # a pipe is read only once
+            with suppress(InputError, OptionError):
+                graph = _read(model, files, {**attempt, **given})
+                log.info("It was read so because the model's own reading options failed: %s", error)
+                return graph
+        raise
+
+
+def _read(model: Embedding, files: Sequence[str], options: Mapping[str, Any]) -> Graph:
+    graph = read_graph(files, method=model.options["method"], **options)
+    if graph.relations is not None or not learns_relations(model):
+        return graph
+    if len(model.graph.relation_names) > 1:
+        raise InputError(f"The model needs relations, and none were read from {files[0]}. Name a --relation-column.")
+    relations = big_array((graph.edge_count,), np.int32)
+    return replace(graph, relations=relations, relation_names=model.graph.relation_names)

@@ -61,7 +61,7 @@ def sample_neighbors(
     computer, sampler = lent = index.lend(*kind)
     blocks = []
     for hop, fanout in enumerate(limits):
-        index.check_room(targets, fanout, replace)
+        index.check_size(targets, fanout, replace)
         drawn = sampler.sample(computer.put(targets), fanout, INDEPENDENT if replace else DISTINCT, subkey(key, hop))
         targets, offsets, neighbors = map(computer.get, drawn[:3])
         weights = None if graph.weights is None else index.weights(targets, offsets, computer.get(drawn.arcs))
@@ -94,7 +94,7 @@ class _Index:
         aliases = device.put(self._aliases) if weighted else np.empty((0, 2), np.uint32)
         return device, device.NeighborSampler(incoming, aliases)
 
-    def check_room(self, targets: np.ndarray, fanout: int, replace: bool) -> None:
+    def check_size(self, targets: np.ndarray, fanout: int, replace: bool) -> None:
         if len(targets) * fanout <= self._most_draws:
             return
         degrees = self._incoming.offsets[1:][targets] - self._incoming.offsets[targets]

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nbgraph.cpu.jit import float32, helper, kernel
-from nbgraph.cpu.random import alias_tables
+from nbgraph.cpu.jit import float32, helper, int64, kernel
+from nbgraph.cpu.random import alias_tables, below, draw
 from nbgraph.graph import Graph
 
 _SLICE = 1 << 22  # arcs a call, so that Ctrl-C is heard
@@ -157,3 +157,16 @@ def find_arc(graph: Adjacency, source: int, target: int) -> int:
         arc += half & (graph.neighbors[np.uint64(arc + half)] - target - 1) >> 63
         count -= half
     return arc if graph.neighbors[arc] == target else -1
+
+
+@helper
+def choose_arc(graph: Adjacency, aliases: np.ndarray, here: int, random: int) -> int:
+    """Draw one of a node's arcs, counted from its first: by weight, or evenly if there are no `aliases`."""
+    start = graph.offsets[np.uint64(here)]
+    degree = graph.offsets[np.uint64(here + 1)] - start
+    return draw(aliases, start, degree, random) if len(aliases) else below(random, degree)
+
+
+@helper
+def neighbor_at(graph: Adjacency, here: int, choice: int) -> int:
+    return int64(graph.neighbors[np.uint64(graph.offsets[np.uint64(here)] + choice)])

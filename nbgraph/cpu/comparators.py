@@ -24,7 +24,7 @@ class Comparator(NamedTuple):
     bias: bool
     terms: int  # the address of a row of floats for each term
     stride: int
-    slopes: int  # for L2, the address of room as large as the scores
+    slopes: int  # for L2, the address of a workspace as large as the scores
 
 
 @helper

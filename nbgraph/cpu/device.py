@@ -1,68 +1,59 @@
-"""All that an objective may ask of a device. cuda/device.py offers the same names."""
+"""The CPU as a device. devices/protocol.py says what each member is for."""
 
-from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+import math
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
-from numba.core import event
 
 from nbgraph.cpu import dense, edges, memory, neighbors, optimizers, pairs, sage, simd, skipgram, sparse, walks
-from nbgraph.system.blocks import paced
-
-if TYPE_CHECKING:
-    from nbgraph.cpu.edge_room import RoomSize
-
-Value = TypeVar("Value")
-
-# A context manager that calls back with the seconds spent compiling or loading kernels, if there were any.
-timing_compilation = partial(event.install_timer, "numba:compiler_lock")
+from nbgraph.cpu.adjacency import Adjacency
+from nbgraph.cpu.edge_workspace import WorkspaceSize
+from nbgraph.store.buffer import Background, MemoryStore, Mover
+from nbgraph.tables import Arrays, copy_arrays
 
 
 class Cpu:
-    name = "cpu"
-    instructions = f"{32 * simd.LANES}-bit SIMD"
-    on_host = True  # its arrays are NumPy's; another device's can only be sliced, copied and given to kernels
-    most_items = 1  # of work, that a worker takes at a time
+    name, model = "cpu", f"{32 * simd.LANES}-bit SIMD"
+    on_host, most_items, table_bytes = True, 1, math.inf
+    dense, layers, sparse = dense, sage, sparse
 
-    zeros = host_zeros = staticmethod(memory.zeros)  # the second are on the host, and quick to copy to the device
-    Walker = walks.Walker
-    SkipGramTrainer = skipgram.SkipGramTrainer
-    Pourer = pairs.Pourer
-    PairTrainer = pairs.PairTrainer
-    EdgeTrainer = edges.EdgeTrainer
-    Steps = optimizers.Steps
-    NeighborSampler = neighbors.NeighborSampler
-    dense, sage, sparse = dense, sage, sparse
+    def __init__(self) -> None:
+        self.zeros = self.host_zeros = memory.zeros
+        self.Walker, self.SkipGramTrainer = walks.Walker, skipgram.SkipGramTrainer
+        self.PairSorter, self.PairTrainer = pairs.PairSorter, pairs.PairTrainer
+        self.EdgeTrainer, self.Steps, self.NeighborSampler = (
+            edges.EdgeTrainer,
+            optimizers.Steps,
+            neighbors.NeighborSampler,
+        )
 
-    def clear(self, array: Any) -> None:
+    def clear(self, array: np.ndarray) -> None:
         array.fill(0)
 
-    def put(self, value: Value) -> Value:
-        """An array from the host, or a named tuple of them, for kernels to read."""
+    def put(self, value: Any) -> Any:
         return value
 
-    def get(self, array: Any) -> np.ndarray:
-        """An array's values, for the host to read."""
+    def get(self, array: np.ndarray) -> np.ndarray:
         return array
 
-    def copy(self, into: Any, source: Any) -> None:
-        """To or from the host."""
-        for block in paced(into):
-            into[block] = source[block]
+    def copy(self, into: np.ndarray, source: np.ndarray) -> None:
+        copy_arrays({"": source}, {"": into})
+
+    def mover(self, home: Callable[[int], Arrays]) -> Mover:
+        return Background(MemoryStore(home))
 
     def workers(self, threads: int) -> int:
         return threads
 
     def items_that_fit(self, item_bytes: int) -> int:
-        """How many work items to make room for."""
         return 1
 
-    def batches_at_once(self, size: "RoomSize", batch_chunks: int, crowd: int, optimizer: int) -> int:
-        """Of edges, given that no more than a `crowd` of edges should be trained on between two steps."""
+    def batches_at_once(self, size: WorkspaceSize, batch_chunks: int, most_edges: int, optimizer: int) -> int:
         return 1
 
-    def screen(self) -> None:
-        """The float32 pass of ranking, if the device has its own."""
+    def screen(self) -> Any:
+        return None
 
-    def refiner(self, padded_rows: np.ndarray, dim: int, graph: Any, own_weight: float) -> None:
-        """The steps of refinement on a copy of the rows, if the device keeps one."""
+    def refiner(self, padded_rows: np.ndarray, dim: int, graph: Adjacency, own_weight: float) -> Any:
+        return None

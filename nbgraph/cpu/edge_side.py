@@ -10,19 +10,21 @@ import numpy as np
 
 from nbgraph.cpu.chunks import Chunk
 from nbgraph.cpu.comparators import Comparator, alters_vectors, compare, has_terms, prepare, prepare_backward
-from nbgraph.cpu.edge_room import Room
+from nbgraph.cpu.edge_workspace import Workspace
 from nbgraph.cpu.entities import Entities, gather, step_node
-from nbgraph.cpu.jit import helper, int64, stage
+from nbgraph.cpu.jit import helper, int64, pasted
 from nbgraph.cpu.matmul import multiply, transpose
-from nbgraph.cpu.operators import AFFINE, COMPLEX_DIAGONAL, NONE, operate, operate_backward, penalize_cubes
+from nbgraph.cpu.operators import NONE, all_operators, penalize_cubes
 from nbgraph.cpu.optimizers import Rows, Sums, row_address, sum_for
 from nbgraph.cpu.random import below, bits
 from nbgraph.cpu.scores import Scores, band_of
 from nbgraph.cpu.simd import address_of, load_one, prefetch, store
 from nbgraph.cpu.vector_math import add_scaled, clear, copy_scaled, dot
+from nbgraph.options.operators import N3_BITS
 
 ALL = -1  # as a number of negatives
 _AHEAD = 3  # rows
+operate, operate_backward = all_operators()
 
 
 class Settings(NamedTuple):
@@ -69,33 +71,33 @@ def _end_in(scores: Scores, side: Side, band: int) -> int:
     return side.end if band == scores.paired else 1 - side.end
 
 
-@stage
+@pasted
 def enter(
-    entities: Entities, settings: Settings, room: Room, chunk: Chunk, side: Side, scores: Scores, key: int
+    entities: Entities, settings: Settings, workspace: Workspace, chunk: Chunk, side: Side, scores: Scores, key: int
 ) -> None:
     """Give each entry its node, drawing the negatives uniformly from the answers' type."""
     for band in range(1 + scores.paired):
         end = _end_in(scores, side, band)
         for place in range(scores.queries):
-            room.ids[band * scores.band + place] = chunk.ends[end, place]
-            room.inputs[band * scores.band + place] = row_address(room.ends, end * scores.band + place)
+            workspace.ids[band * scores.band + place] = chunk.ends[end, place]
+            workspace.inputs[band * scores.band + place] = row_address(workspace.ends, end * scores.band + place)
     for number in range(side.drawn):
         entry = side.first_drawn + number
         node = side.first_row + (number if settings.negatives == ALL else below(bits(key, number), side.rows))
-        room.ids[entry] = node
-        room.inputs[entry] = row_address(entities.rows.values, node)
-        prefetch(room.inputs[entry])
-        if len(room.gathered):
-            room.inputs[entry] = row_address(room.gathered, number)
-            gather(entities, node, side.shift, room.inputs[entry])
+        workspace.ids[entry] = node
+        workspace.inputs[entry] = row_address(entities.rows.values, node)
+        prefetch(workspace.inputs[entry])
+        if len(workspace.gathered):
+            workspace.inputs[entry] = row_address(workspace.gathered, number)
+            gather(entities, node, side.shift, workspace.inputs[entry])
 
 
-@stage
+@pasted
 def score(
     parameters: Parameters,
     settings: Settings,
     comparator: Comparator,
-    room: Room,
+    workspace: Workspace,
     chunk: Chunk,
     side: Side,
     scores: Scores,
@@ -105,21 +107,20 @@ def score(
         for place in range(scores.queries + (side.drawn if band == scores.paired else 0)):
             row, on_query, on_answers = _relation(parameters, settings, chunk, 0 if band else place, side.end)
             entry, operator = band * scores.band + place, on_answers if band else on_query
-            vector = room.inputs[entry]
+            vector = workspace.inputs[entry]
             if operator != NONE or alters_vectors(comparator):
-                vector = row_address(room.altered, entry)
-                operate(
-                    operator, row_address(parameters.relations.values, row), room.inputs[entry], vector, floats, size
-                )
-            room.vectors[entry] = vector
+                vector = row_address(workspace.altered, entry)
+                relation = row_address(parameters.relations.values, row)
+                operate(operator, relation, workspace.inputs[entry], vector, floats, size)
+            workspace.vectors[entry] = vector
             if has_terms(comparator):
                 prepare(comparator, entry, vector, size)
     for row in range(scores.paired):
         for place in range(scores.queries):
-            product = dot(room.vectors[place], room.vectors[band_of(scores, row) + place], size)
+            product = dot(workspace.vectors[place], workspace.vectors[band_of(scores, row) + place], size)
             store(scores.address + row * scores.stride + 4 * place, product)
-    vectors, across = address_of(room.vectors), address_of(room.across_rows)
-    transpose(address_of(room.across), room.across.strides[0], vectors, scores.queries, floats)
+    vectors, across = address_of(workspace.vectors), address_of(workspace.across_rows)
+    transpose(address_of(workspace.across), workspace.across.strides[0], vectors, scores.queries, floats)
     products, negatives = scores.address + scores.paired * scores.stride, vectors + 8 * scores.first_shared
     multiply(
         products, scores.stride, scores.rows - scores.paired, scores.queries, floats, negatives, 0, 4, across, False, 0
@@ -127,37 +128,43 @@ def score(
     compare(comparator, scores)
 
 
-@stage
-def push_bands(room: Room, scores: Scores, from_batch: bool, floats: int, size: int) -> None:
+@pasted
+def push_bands(workspace: Workspace, scores: Scores, from_batch: bool, floats: int, size: int) -> None:
     """Start the pushes on the bands' entries, with all but what the drawn negatives add."""
     for place in range(scores.queries):
-        clear(row_address(room.pushes, place), size)
+        clear(row_address(workspace.pushes, place), size)
         for row in range(scores.paired):
             factor, other = load_one(scores.address + row * scores.stride + 4 * place), band_of(scores, row) + place
-            add_scaled(row_address(room.pushes, place), room.vectors[other], factor, size)
-            copy_scaled(row_address(room.pushes, other), room.vectors[place], factor, size)
+            add_scaled(row_address(workspace.pushes, place), workspace.vectors[other], factor, size)
+            copy_scaled(row_address(workspace.pushes, other), workspace.vectors[place], factor, size)
     if from_batch:
         answers = band_of(scores, 0)
-        _multiply_back(room, scores, answers, scores.queries, floats, row_address(room.pushes, answers), True)
+        _multiply_back(workspace, scores, answers, scores.queries, floats, row_address(workspace.pushes, answers), True)
 
 
-@stage
-def _multiply_back(room: Room, scores: Scores, first: int, count: int, floats: int, out: int, add: bool) -> None:
+@pasted
+def _multiply_back(
+    workspace: Workspace, scores: Scores, first: int, count: int, floats: int, out: int, add: bool
+) -> None:
     """For a run of shared negatives: add to the pushes on the queries, and write or add their own at `out`."""
-    row, vectors, stride = scores.paired + first - scores.first_shared, address_of(room.vectors), room.pushes.strides[0]
-    on_queries, columns, step = address_of(room.pushes), address_of(room.score_columns), scores.stride
-    rows, negatives = address_of(room.score_rows) + 8 * row, vectors + 8 * first
+    row, vectors, stride = (
+        scores.paired + first - scores.first_shared,
+        address_of(workspace.vectors),
+        workspace.pushes.strides[0],
+    )
+    on_queries, columns, step = address_of(workspace.pushes), address_of(workspace.score_columns), scores.stride
+    rows, negatives = address_of(workspace.score_rows) + 8 * row, vectors + 8 * first
     # In this order, because the first product fetches the negatives that the second reads.
     multiply(out, stride, count, floats, scores.queries, rows, 0, 4, vectors, add, 0 if add else negatives)
     multiply(on_queries, stride, scores.queries, floats, count, columns, row * step, step, negatives, True, 0)
 
 
-@stage
+@pasted
 def step_drawn(
     parameters: Parameters,
     settings: Settings,
     comparator: Comparator,
-    room: Room,
+    workspace: Workspace,
     sums: Sums,
     chunk: Chunk,
     side: Side,
@@ -165,31 +172,31 @@ def step_drawn(
     rate: float,
 ) -> None:
     """Push the queries by the drawn negatives and update those, a block at a time while it is in the cache."""
-    entities, block, stop = parameters.entities, len(room.block_pushes), side.first_drawn + side.drawn
-    floats, size, spare = entities.rows.floats, entities.rows.values.strides[0], address_of(room.spare)
+    entities, block, stop = parameters.entities, len(workspace.block_pushes), side.first_drawn + side.drawn
+    floats, size, spare = entities.rows.floats, entities.rows.values.strides[0], address_of(workspace.spare)
     row, _, operator = _relation(parameters, settings, chunk, 0, side.end)
     relation, to_relation = row_address(parameters.relations.values, row), sum_for(sums, row) if operator else 0
     for first in range(side.first_drawn, stop, block):
         taken = block if first + block < stop else stop - first
-        _multiply_back(room, scores, first, taken, floats, address_of(room.block_pushes), False)
+        _multiply_back(workspace, scores, first, taken, floats, address_of(workspace.block_pushes), False)
         for entry in range(first, first + taken):
-            prefetch(row_address(entities.rows.state, room.ids[entry + _AHEAD]))
-            push = row_address(room.block_pushes, entry - first)
+            prefetch(row_address(entities.rows.state, workspace.ids[entry + _AHEAD]))
+            push = row_address(workspace.block_pushes, entry - first)
             if has_terms(comparator):
-                prepare_backward(comparator, entry, room.vectors[entry], push, size)
+                prepare_backward(comparator, entry, workspace.vectors[entry], push, size)
             if operator != NONE:
                 clear(spare, size)
-                operate_backward(operator, relation, room.inputs[entry], push, to_relation, spare, floats, size)
+                operate_backward(operator, relation, workspace.inputs[entry], push, to_relation, spare, floats, size)
                 push = spare
-            step_node(entities, int64(room.ids[entry]), push, side.to_shift, rate)
+            step_node(entities, int64(workspace.ids[entry]), push, side.to_shift, rate)
 
 
-@stage
+@pasted
 def push_ends(
     parameters: Parameters,
     settings: Settings,
     comparator: Comparator,
-    room: Room,
+    workspace: Workspace,
     sums: Sums,
     chunk: Chunk,
     side: Side,
@@ -204,16 +211,16 @@ def push_ends(
         relation, to_relation = row_address(parameters.relations.values, row), sum_for(sums, row) if either else 0
         for band in range(1 + scores.paired):
             entry, operator = band * scores.band + place, on_answers if band else on_query
-            push = row_address(room.pushes, entry)
-            to_end = row_address(room.end_pushes, _end_in(scores, side, band) * scores.band + place)
+            push = row_address(workspace.pushes, entry)
+            to_end = row_address(workspace.end_pushes, _end_in(scores, side, band) * scores.band + place)
             if has_terms(comparator):
-                prepare_backward(comparator, entry, room.vectors[entry], push, size)
+                prepare_backward(comparator, entry, workspace.vectors[entry], push, size)
             if operator == NONE:
                 add_scaled(to_end, push, 1.0, size)
             else:
-                operate_backward(operator, relation, room.inputs[entry], push, to_relation, to_end, floats, size)
+                operate_backward(operator, relation, workspace.inputs[entry], push, to_relation, to_end, floats, size)
             if n3 > 0 and (band == 0 or band == scores.paired):
-                penalty += penalize_cubes(either, room.inputs[entry], to_end, n3, size)
-        if n3 > 0 and (NONE < either <= COMPLEX_DIAGONAL or either == AFFINE):
+                penalty += penalize_cubes(either, workspace.inputs[entry], to_end, n3, size)
+        if n3 > 0 and N3_BITS >> either & 1:
             penalty += penalize_cubes(either, relation, to_relation, n3, size)
     return penalty

@@ -8,10 +8,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from nbgraph.cpu.chunks import FIRST_ROW, ROWS, TYPE, Chunk, Plan, deal
+from nbgraph.cpu.chunks import FIRST_ROW, ROWS, TYPE, Chunk, EdgeIndex, load_chunk
 from nbgraph.cpu.comparators import Comparator, compare_backward
-from nbgraph.cpu.edge_room import Room, RoomSize, new_room
 from nbgraph.cpu.edge_side import ALL, Parameters, Settings, Side, enter, push_bands, push_ends, score, step_drawn
+from nbgraph.cpu.edge_workspace import Workspace, WorkspaceSize, new_workspace
 from nbgraph.cpu.entities import gather, step_node
 from nbgraph.cpu.jit import helper, int64, kernel
 from nbgraph.cpu.losses import apply_loss
@@ -27,20 +27,20 @@ _AHEAD = 3  # rows
 
 
 class EdgeTrainer:
-    """One thread's state. A call trains up to `chunks`; a GPU deals them with so many `threads`."""
+    """One thread's state. A call trains up to `chunks`; a GPU loads them with so many `threads`."""
 
     def __init__(
         self,
         parameters: Parameters,
         settings: Settings,
-        size: RoomSize,
+        size: WorkspaceSize,
         chunks: int,
         sums: Mapping[str, Sums],
         threads: int,
     ) -> None:
         self._parameters = parameters._replace(entities=parameters.entities._replace(fixed_sums=sums["nodes"]))
-        self._settings, self._room, self._totals = settings, new_room(size), Totals(5)
-        terms, slopes = self._room.terms, self._room.slopes
+        self._settings, self._workspace, self._totals = settings, new_workspace(size), Totals(5)
+        terms, slopes = self._workspace.terms, self._workspace.slopes
         self._comparator = Comparator(
             settings.comparator, settings.bias, terms.ctypes.data, terms.strides[0], slopes.ctypes.data
         )
@@ -49,9 +49,9 @@ class EdgeTrainer:
         )
         self._sums = sums["relation_rows"], sums["global_vectors"]
 
-    def train(self, plan: Plan, turns: range, order_key: int, key: int, rate: float) -> None:
-        state = self._parameters, self._settings, self._comparator, self._room, self._sums
-        self._totals.add(*_train(*state, plan, self._chunk, turns.start, turns.stop, order_key, key, rate))
+    def train(self, index: EdgeIndex, turns: range, order_key: int, key: int, rate: float) -> None:
+        state = self._parameters, self._settings, self._comparator, self._workspace, self._sums
+        self._totals.add(*_train(*state, index, self._chunk, turns.start, turns.stop, order_key, key, rate))
 
     def take_totals(self) -> list[float]:
         """The edges, loss, weight, regulariser and violators, since the last call."""
@@ -63,9 +63,9 @@ def _train(
     parameters: Parameters,
     settings: Settings,
     comparator: Comparator,
-    room: Room,
+    workspace: Workspace,
     sums: tuple[Sums, ...],
-    plan: Plan,
+    index: EdgeIndex,
     chunk: Chunk,
     first_turn: int,
     last_turn: int,
@@ -73,36 +73,36 @@ def _train(
     key: int,
     rate: float,
 ) -> tuple[int, float, float, float, float]:
-    entities, band, size = parameters.entities, len(room.ends) // 2, parameters.entities.rows.values.strides[0]
+    entities, band, size = parameters.entities, len(workspace.ends) // 2, parameters.entities.rows.values.strides[0]
     edges, loss, weight, penalty, violators = 0, 0.0, 0.0, 0.0, 0.0
     for turn in range(first_turn, last_turn):
-        group, count = deal(plan, turn, order_key, chunk)
+        group, count = load_chunk(index, turn, order_key, chunk)
         edges += count
         for place in range(count):
             weight += chunk.weights[place]
         for end in range(2):
-            shift = _shift(parameters, plan.groups[group, TYPE + end])
+            shift = _shift(parameters, index.groups[group, TYPE + end])
             for place in range(count):
                 if place + _AHEAD < count:
                     prefetch_row(row_address(entities.rows.values, chunk.ends[end, place + _AHEAD]), size)
                 prefetch(row_address(entities.rows.state, chunk.ends[end, place]))
-                gather(entities, int64(chunk.ends[end, place]), shift, row_address(room.ends, end * band + place))
-                clear(row_address(room.end_pushes, end * band + place), size)
+                gather(entities, int64(chunk.ends[end, place]), shift, row_address(workspace.ends, end * band + place))
+                clear(row_address(workspace.end_pushes, end * band + place), size)
         for end in range(1, -1, -1):
-            side, scores = _lay_out(parameters, settings, room, sums[1], plan.groups, group, end, count)
-            enter(entities, settings, room, chunk, side, scores, bits(key, 2 * turn + end))
-            score(parameters, settings, comparator, room, chunk, side, scores)
-            ids, weights = address_of(room.ids), address_of(chunk.weights)
+            side, scores = _lay_out(parameters, settings, workspace, sums[1], index.groups, group, end, count)
+            enter(entities, settings, workspace, chunk, side, scores, bits(key, 2 * turn + end))
+            score(parameters, settings, comparator, workspace, chunk, side, scores)
+            ids, weights = address_of(workspace.ids), address_of(chunk.weights)
             side_loss, side_violators = apply_loss(settings.loss, settings.margin, scores, ids, weights)
             loss, violators = loss + side_loss, violators + side_violators
             compare_backward(comparator, scores)
-            push_bands(room, scores, settings.from_batch, entities.rows.floats, size)
-            step_drawn(parameters, settings, comparator, room, sums[0], chunk, side, scores, rate)
-            penalty += push_ends(parameters, settings, comparator, room, sums[0], chunk, side, scores)
+            push_bands(workspace, scores, settings.from_batch, entities.rows.floats, size)
+            step_drawn(parameters, settings, comparator, workspace, sums[0], chunk, side, scores, rate)
+            penalty += push_ends(parameters, settings, comparator, workspace, sums[0], chunk, side, scores)
         for end in range(2):
-            to_shift = sum_for(sums[1], plan.groups[group, TYPE + end]) if len(parameters.shifts.values) else 0
+            to_shift = sum_for(sums[1], index.groups[group, TYPE + end]) if len(parameters.shifts.values) else 0
             for place in range(count):
-                push = row_address(room.end_pushes, end * band + place)
+                push = row_address(workspace.end_pushes, end * band + place)
                 step_node(entities, int64(chunk.ends[end, place]), push, to_shift, rate)
     return edges, loss, weight, penalty, violators
 
@@ -116,7 +116,7 @@ def _shift(parameters: Parameters, kind: int) -> int:
 def _lay_out(
     parameters: Parameters,
     settings: Settings,
-    room: Room,
+    workspace: Workspace,
     shift_sums: Sums,
     groups: np.ndarray,
     group: int,
@@ -124,12 +124,12 @@ def _lay_out(
     count: int,
 ) -> tuple[Side, Scores]:
     """The side on which this end is the answer."""
-    kind, rows, band = groups[group, TYPE + end], groups[group, ROWS + end], len(room.ends) // 2
+    kind, rows, band = groups[group, TYPE + end], groups[group, ROWS + end], len(workspace.ends) // 2
     shift, drawn = _shift(parameters, kind), rows if settings.negatives == ALL else settings.negatives
     paired = 2 if settings.self_negative and kind == groups[group, TYPE + 1 - end] else 1
     first_drawn, from_batch = paired * band + count, count if settings.from_batch else 0
     to_shift = sum_for(shift_sums, kind) if shift else 0
-    address, stride = address_of(room.scores), room.scores.strides[0]
+    address, stride = address_of(workspace.scores), workspace.scores.strides[0]
     return (
         Side(end, groups[group, FIRST_ROW + end], rows, shift, to_shift, first_drawn, drawn),
         Scores(address, stride, count, paired + from_batch + drawn, band, paired, first_drawn - from_batch),

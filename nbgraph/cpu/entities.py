@@ -15,7 +15,7 @@ class Entities(NamedTuple):
     bag_members: np.ndarray  # int32 rows
     max_norm: float  # 0 for none
     fixed_rows: int  # so many of the first rows take no step here
-    fixed_sums: Any = None  # where their pushes go instead, if these sums have any room
+    fixed_sums: Any = None  # where their pushes go instead, if these sums are not empty
 
 
 @helper

@@ -37,7 +37,7 @@ class Table(NamedTuple):
 
 @kernel
 def intern(table: Table, count: int, text: np.ndarray, spans: np.ndarray, ids: np.ndarray) -> int:
-    """Fill `ids` for the names at `spans`, none empty. The table holds `count` names and has room for all these."""
+    """Fill `ids` for the names at `spans`, none empty. The table holds `count` names and has space for all these."""
     slots, data, offsets, keys = table
     last_slot = len(slots) - 1
     for first in range(0, len(spans), BATCH):

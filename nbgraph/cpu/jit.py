@@ -1,17 +1,22 @@
-"""The one way that this project compiles a function."""
+"""The one way that this project compiles a function.
+
+It uses some of numba's private hooks, each for speed alone, and does without any that is gone.
+"""
 
 import hashlib
 import logging
 import os
+import re
 import tempfile
 from collections.abc import Callable
-from functools import cache
+from contextlib import suppress
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
-from numba.core import caching, event
+from numba.core import cpu, event
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -21,30 +26,43 @@ FAST_MATH = {"nsz", "arcp", "contract", "afn", "reassoc"}
 # Casts for use in kernels, where `int` would leave an int32 as it is. To mypy they give Python's numbers.
 int64: Callable[[Any], int] = cast(Any, np.int64)
 float32: Callable[[Any], float] = cast(Any, np.float32)
+_PACKAGE = Path(__file__).parents[1]
+
+# A context manager that calls back with the seconds spent compiling or loading kernels, if there were any.
+timing_compilation = partial(event.install_timer, "numba:compiler_lock")
+
+
+def _is_option(name: str) -> bool:
+    return hasattr(getattr(cpu, "CPUTargetOptions", None), name)
+
+
+# _nrt=False drops reference counting, an atomic operation each time an array is passed on. In return a kernel cannot
+# allocate or return an array: its launcher passes in all the memory that it needs.
+_PRIVATE_OPTIONS = {name: on for name, on in [("_nrt", False), ("no_cfunc_wrapper", True)] if _is_option(name)}
 
 
 def kernel(function: Function) -> Function:
-    """An entry point, called from Python: cached on disk, and run without the GIL."""
-    folder = _cache_folder()
+    """Compile an entry point, which Python calls. It is cached on disk, and runs without the GIL."""
+    folder = _cache_folder(Path(function.__code__.co_filename))
     # numba reads its setting as it decorates; other users of numba keep their own.
     theirs, numba.config.CACHE_DIR = numba.config.CACHE_DIR, folder or ""
     try:
-        compiled: Any = _compile(function)
-        if folder:
-            compiled._cache = _QuickCache(function)
-        return compiled
+        compiled: Any = _compile(function, cache=bool(folder))
     finally:
         numba.config.CACHE_DIR = theirs
+    if folder and "_nrt" in _PRIVATE_OPTIONS:
+        _load_quickly(compiled)
+    return compiled
 
 
-class _QuickCache(caching.FunctionCache):
-    """numba would first import and register all that it can compile, and SciPy: half of a short run's time. A cached
-    kernel needs none of that, since it allocates nothing and calls no library.
+def _load_quickly(compiled: Any) -> None:
+    """Skip what numba does before it loads from its cache: it imports and registers all that it can compile, and
+    SciPy, in half of a short run's time. A cached kernel needs none of that, since it allocates nothing.
     """
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        with self._guard_against_spurious_io_errors():
-            return self._load_overload(signature, context)
+    with suppress(AttributeError):
+        cache = compiled._cache
+        guard, load = cache._guard_against_spurious_io_errors, cache._load_overload
+        cache.load_overload = guard()(load)
 
 
 def helper(function: Function) -> Function:
@@ -57,29 +75,46 @@ def routine(function: Function) -> Function:
     return _compile(function, no_cpython_wrapper=True)
 
 
-def stage(function: Function) -> Function:
+def pasted(function: Function) -> Function:
     """A long part of one kernel, pasted into it. As a helper, all that it calls would be optimised once more."""
     return _compile(function, inline="always")
 
 
 def _compile(function: Function, **flags: bool | str) -> Function:
-    # _nrt=False drops reference counting, an atomic operation each time an array is passed on. In return a kernel
-    # cannot allocate or return an array: its launcher passes in all the memory that it needs.
-    options = {"nogil": True, "fastmath": FAST_MATH, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
-    compiled = numba.njit(**options, **flags)(function)
-    # Or numba would compile a copy for each constant that a caller passes.
-    template = compiled.get_call_template
-    compiled.get_call_template = lambda kinds, named: template(tuple(map(numba.types.unliteral, kinds)), named)
+    options = {name: value for name, value in flags.items() if name in ("cache", "inline") or _is_option(name)}
+    compiled = numba.njit(nogil=True, fastmath=FAST_MATH, error_model="numpy", **_PRIVATE_OPTIONS, **options)(function)
+    with suppress(AttributeError):  # without this, numba compiles a copy for each constant that a caller passes
+        template = compiled.get_call_template
+        compiled.get_call_template = lambda kinds, named: template(tuple(map(numba.types.unliteral, kinds)), named)
     return compiled
 
 
+def sources_of(source: Path) -> set[Path]:
+    """Return a file and all of nbgraph's that it imports, however indirectly: whatever its kernels can read."""
+    found, waiting = set[Path](), [source]
+    while waiting:
+        found.add(path := waiting.pop())
+        waiting += _scan(path)[1] - found
+    return found
+
+
 @cache
-def _cache_folder() -> str | None:
-    """Named by a hash of all the kernels, since numba misses edits to a helper in another file. None if unwritable."""
-    digest = hashlib.sha256(f"{numba.__version__} {numba.config.BOUNDSCHECK}".encode())
-    for source in sorted(Path(__file__).parent.glob("*.py")):
-        digest.update(source.read_bytes())
+def _scan(source: Path) -> tuple[bytes, set[Path]]:
+    """Return a file's hash, and the files that it imports from. A pattern is many times as quick as a parser."""
+    text, imported = source.read_bytes(), set[Path]()
+    for module, names in re.findall(r"from nbgraph\.([\w.]+) import (\([^)]*|.*)", text.decode()):
+        path = _PACKAGE.joinpath(*module.split("."))
+        choices = [path / name for name in re.findall(r"\w+", names)] if path.is_dir() else [path]
+        imported |= {file for each in choices if (file := each.with_suffix(".py")).exists()}
+    return hashlib.sha256(text).digest(), imported
+
+
+@cache
+def _cache_folder(source: Path) -> str | None:
+    """Name a folder by all that a file's kernels read, since numba sees edits only to the file. None if unwritable."""
+    digest = hashlib.sha256(f"{numba.__version__} {numba.config.BOUNDSCHECK} {_PRIVATE_OPTIONS}".encode())
     try:
+        digest.update(b"".join(sorted(_scan(path)[0] for path in sources_of(source))))
         root = numba.config.CACHE_DIR or os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
         folder = Path(root, "nbgraph", digest.hexdigest()[:16])
         folder.mkdir(parents=True, exist_ok=True)
@@ -94,10 +129,8 @@ class _SayCompiling(event.Listener):
 
     def on_start(self, happening: Any) -> None:
         if not self.said and happening.data["dispatcher"].py_func.__module__.startswith("nbgraph."):
-            self.said = True
-            kept = (
-                "later runs reuse them" if _cache_folder() else "set NUMBA_CACHE_DIR to a writable folder to keep them"
-            )
+            self.said, writable = True, _cache_folder(Path(__file__))
+            kept = "later runs reuse them" if writable else "set NUMBA_CACHE_DIR to a writable folder to keep them"
             logging.getLogger("nbgraph").info("Compiling kernels for this CPU; %s.", kept)
 
     def on_end(self, happening: Any) -> None:

@@ -1,6 +1,6 @@
 """A register-blocked matrix product over rows that lie anywhere, so that a table's rows need no copy.
 
-A matrix is given as the address of an int64 list of its rows' addresses. Lists and outputs must have room for TILE
+A matrix is given as the address of an int64 list of its rows' addresses. Lists and outputs must have space for TILE
 rows beyond their count, and those spare entries must point at readable rows.
 """
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nbgraph.cpu.adjacency import Adjacency
+from nbgraph.cpu.adjacency import Adjacency, choose_arc
 from nbgraph.cpu.jit import helper, int64, kernel
 from nbgraph.cpu.memory import zeros
 from nbgraph.cpu.random import below, bits, draw, uniform
@@ -83,9 +83,7 @@ def _choose(
         if draws != DISTINCT:
             for turn in range(count):
                 random = _spread(own_key, turn, count) if draws == SPREAD else bits(own_key, turn)
-                arcs[first + turn] = start + (
-                    draw(aliases, start, degree, random) if len(aliases) else below(random, degree)
-                )
+                arcs[first + turn] = start + choose_arc(graph, aliases, int64(targets[place]), random)
         elif count == degree:
             for turn in range(count):
                 arcs[first + turn] = start + turn

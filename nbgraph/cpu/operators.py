@@ -1,7 +1,10 @@
 """What a relation does to a vector, forward and backward, and the N3 penalty.
 
+Each operator has a forward function and a backward one, which adds what a push (a negated gradient) on the result
+means for the relation and for `x`. The first seven share one pair, whose backward is never called for NONE.
+
 A relation's row is a padded vector, then the padded rows of a matrix if any relation has one. Complex numbers are
-interleaved, real then imaginary, so that they fill SIMD lanes at any dimension. A `push` is a negated gradient.
+interleaved, real then imaginary, so that they fill SIMD lanes at any dimension.
 """
 
 from typing import Any
@@ -23,13 +26,14 @@ from nbgraph.cpu.simd import (
     total,
 )
 from nbgraph.cpu.vector_math import add_scaled, clear, dot
+from nbgraph.options.operators import COMPLEX_BITS, OPERATORS
 
-NONE, TRANSLATION, DIAGONAL, COMPLEX_DIAGONAL, ROTATION, LINEAR, AFFINE = range(7)  # as options list them
+NONE, TRANSLATION, DIAGONAL, COMPLEX_DIAGONAL, ROTATION, LINEAR, AFFINE = range(7)  # the table's first rows
 _TINY = 1e-20  # keeps the padding's zeros from becoming NaN
 
 
 @routine
-def operate(operator: int, relation: int, x: int, out: int, floats: int, size: int) -> None:
+def _operate(operator: int, relation: int, x: int, out: int, floats: int, size: int) -> None:
     if operator >= LINEAR:
         clear(out, size)
         for index in range(floats):
@@ -51,10 +55,9 @@ def operate(operator: int, relation: int, x: int, out: int, floats: int, size: i
 
 
 @routine
-def operate_backward(
+def _operate_backward(
     operator: int, relation: int, x: int, push: int, to_relation: int, to_x: int, floats: int, size: int
 ) -> None:
-    """Add what a push on the result means for the relation and for `x`. Not for NONE."""
     if operator >= LINEAR:
         for index in range(floats):
             add_scaled(to_x, relation + (1 + index) * size, load_one(push + 4 * index), size)
@@ -78,10 +81,27 @@ def operate_backward(
         store(to_x + at, load(to_x + at, LINE) + for_x)
 
 
+# The pair of each operator after those, by name. They take the same arguments.
+PAIRS: dict[str, tuple[Any, Any]] = {}
+
+
+def _either(number: int, own: Any, others: Any) -> Any:
+    """Join two functions into one that chooses by the operator, since numba cannot index a list of functions."""
+    return routine(lambda kind, *given: own(kind, *given) if kind == number else others(kind, *given))
+
+
+def all_operators() -> tuple[Any, Any]:
+    """Return the forward and the backward function that serve every operator."""
+    forward, backward = _operate, _operate_backward
+    for number, name in list(enumerate(OPERATORS))[AFFINE + 1 :]:
+        forward, backward = _either(number, PAIRS[name][0], forward), _either(number, PAIRS[name][1], backward)
+    return forward, backward
+
+
 @routine
 def penalize_cubes(operator: int, x: int, to_x: int, weight: float, size: int) -> float:
     """N3: the weighted sum of the cubed moduli of a vector, complex if the operator is. Adds its push."""
-    is_complex = COMPLEX_DIAGONAL <= operator <= ROTATION
+    is_complex = COMPLEX_BITS >> operator & 1 == 1
     cubes = splat(0, LINE)
     for at in range(0, size, LINE_BYTES):
         values = load(x + at, LINE)

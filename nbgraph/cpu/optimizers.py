@@ -40,11 +40,6 @@ def some_rows(rows: Rows, first: int, count: int) -> Rows:
     return rows._replace(values=rows.values[first : first + count], state=rows.state[first : first + count])
 
 
-def taking_full_pushes(rows: Rows) -> Rows:
-    """For an edge model's nodes, whose summed pushes must move them as far as each in turn would."""
-    return rows._replace(optimizer=SGD) if rows.optimizer == SGD_MEAN else rows
-
-
 def stored(name: str, rows: Rows) -> dict[str, np.ndarray]:
     """Views of the rows and their state, as a model keeps them."""
     return {name: rows.values[:, : rows.floats]} | ({name + STATE: rows.state} if rows.state.shape[1] else {})
@@ -150,8 +145,8 @@ def step_rows(
 
 
 @kernel
-def _decay(rows: Rows, weight: float, rate: float, room: np.ndarray) -> float:
-    size, push, squares = rows.values.strides[0], row_address(room, 0), 0.0
+def _decay(rows: Rows, weight: float, rate: float, workspace: np.ndarray) -> float:
+    size, push, squares = rows.values.strides[0], row_address(workspace, 0), 0.0
     for row in range(len(rows.values)):
         address = row_address(rows.values, row)
         squares += dot(address, address, size)

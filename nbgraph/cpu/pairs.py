@@ -1,7 +1,7 @@
-"""Skip-gram across partitions: walks are poured into buckets of (centre, context) pairs, and a bucket is trained.
+"""Skip-gram across partitions: walks are sorted into buckets of (centre, context) pairs, and a bucket is trained.
 
 A window's contexts end up in different buckets. So that negatives cost what they do in a whole window, only some
-teams of pairs meet any, and those weigh as much as a window's.
+tiles of pairs meet any, and those weigh as much as a window's.
 """
 
 from collections.abc import Sequence
@@ -16,27 +16,27 @@ from nbgraph.cpu.skipgram import reach_of, window_around
 from nbgraph.cpu.totals import Totals
 from nbgraph.cpu.vector_math import prefetch_row
 from nbgraph.cpu.walks import STOPPED
-from nbgraph.cpu.window import TEAM, Settings, Window, add_centre, add_row, learn, new_window, sums_for_batch
+from nbgraph.cpu.window import TILE, Settings, Window, add_centre, add_row, learn, new_window, sums_for_batch
 from nbgraph.tables import Layout
 
-_AHEAD = 2 * TEAM  # pairs between prefetching their rows and using them
+_AHEAD = 2 * TILE  # pairs between prefetching their rows and using them
 
 
-class Pourer:
+class PairSorter:
     def __init__(self, layout: Layout, settings: Settings, item_walks: int) -> None:
         self._layout, self._settings, self._item_walks = layout, settings, item_walks
 
-    def pour(self, walks: np.ndarray, keys: Sequence[int], segments: Sequence[tuple[np.ndarray, np.ndarray]]) -> None:
-        """Each key pours `item_walks` of the walks into its segment: room for pairs, and for their offsets."""
+    def sort(self, walks: np.ndarray, keys: Sequence[int], segments: Sequence[tuple[np.ndarray, np.ndarray]]) -> None:
+        """Each key sorts `item_walks` of the walks into its segment: an array for pairs, and one for their offsets."""
         for number, (key, segment) in enumerate(zip(keys, segments, strict=True)):
             some = walks[number * self._item_walks :][: self._item_walks]
             _, parts, rows = self._layout.locate(some)
             parts[some == STOPPED] = 0
-            _pour(parts, rows, self._layout.partitions, self._settings, key, *segment)
+            _sort_pairs(parts, rows, self._layout.partitions, self._settings, key, *segment)
 
 
 @kernel
-def _pour(
+def _sort_pairs(
     parts: np.ndarray,
     rows: np.ndarray,
     partitions: int,
@@ -77,9 +77,9 @@ def _pour(
 class PairTrainer:
     """One thread's state. `contexts` is the mean number in a window, and a batch has `batch_pairs`."""
 
-    def __init__(self, table: Rows, settings: Settings, contexts: float, batch_pairs: int, crowd: int) -> None:
+    def __init__(self, table: Rows, settings: Settings, contexts: float, batch_pairs: int, concurrency: int) -> None:
         self._settings, self._contexts, self._batch_pairs, self._totals = settings, contexts, batch_pairs, Totals(1)
-        self._window = new_window(TEAM + settings.negatives, 2 * TEAM, table.floats)
+        self._window = new_window(TILE + settings.negatives, 2 * TILE, table.floats)
         self._sums = sums_for_batch(table, batch_pairs, 1 + settings.negatives)
 
     def train(self, pairs: np.ndarray, vertex: Rows, context: Rows, noise: np.ndarray, key: int, rate: float) -> None:
@@ -110,15 +110,15 @@ def _train(
     size, loss = vertex.values.strides[0], 0.0
     for first in range(0, len(pairs), batch_pairs):
         last = first + batch_pairs if first + batch_pairs < len(pairs) else len(pairs)
-        for start in range(first, last, TEAM):
-            for member in range(TEAM):
+        for start in range(first, last, TILE):
+            for member in range(TILE):
                 at = start + member if start + member < last else start
                 add_centre(window, member, vertex, int64(pairs[at, 0]), start + member < last, sums)
                 if at + _AHEAD < len(pairs):
                     window.upcoming[member] = row_address(vertex.values, pairs[at + _AHEAD, 0])
-                    window.upcoming[TEAM + member] = row_address(context.values, pairs[at + _AHEAD, 1])
-            filled = TEAM
-            for member in range(TEAM if start + TEAM < last else last - start):
+                    window.upcoming[TILE + member] = row_address(context.values, pairs[at + _AHEAD, 1])
+            filled = TILE
+            for member in range(TILE if start + TILE < last else last - start):
                 alone = four(member == 0, member == 1, member == 2, member == 3)
                 add_row(window, filled, context, int64(pairs[start + member, 1]), alone, sums)
                 filled += 1
@@ -139,7 +139,7 @@ def _train(
 
 @helper
 def _meetings(settings: Settings, contexts: float, key: int, start: int) -> int:
-    """How many negatives the team that begins at this pair has."""
+    """How many negatives the tile that begins at this pair has."""
     return settings.negatives if uniform(bits(key, start)) * contexts < 1 else 0
 
 

@@ -7,12 +7,12 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from nbgraph.cpu.adjacency import Adjacency
+from nbgraph.cpu.adjacency import Adjacency, choose_arc, neighbor_at
 from nbgraph.cpu.jit import float32, helper, int64, kernel
 from nbgraph.cpu.memory import LINE
 from nbgraph.cpu.neighbors import Sample
 from nbgraph.cpu.optimizers import Sums, row_address, sum_for
-from nbgraph.cpu.random import below, bits, draw, shuffled
+from nbgraph.cpu.random import below, bits, shuffled
 from nbgraph.cpu.simd import (
     LINE_BYTES,
     Vector,
@@ -41,10 +41,8 @@ def fill_batch(
     for pair in range(pairs):
         turn = (first + pair) // len(anchors)
         anchor = anchors[shuffled(first + pair - turn * len(anchors), len(anchors), bits(bits(key, 0), turn))]
-        start, random = graph.offsets[anchor], bits(bits(key, 1), first + pair)
-        degree = graph.offsets[anchor + 1] - start
-        arc = start + (draw(aliases, start, degree, random) if len(aliases) else below(random, degree))
-        batch[pair], batch[pairs + pair] = anchor, graph.neighbors[arc]
+        arc = choose_arc(graph, aliases, int64(anchor), bits(bits(key, 1), first + pair))
+        batch[pair], batch[pairs + pair] = anchor, neighbor_at(graph, int64(anchor), arc)
     for place in range(2 * pairs, len(batch)):
         batch[place] = below(bits(bits(bits(key, 2), first), place), len(graph.offsets) - 1)
 

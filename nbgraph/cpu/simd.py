@@ -11,14 +11,15 @@ from typing import Any
 from llvmlite import binding, ir
 from numba import config, types
 from numba.core import cgutils
-from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from nbgraph.cpu.memory import LINE
 
 
 def _registers() -> tuple[int, int]:
-    features = (get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(",")
+    features = (
+        binding.get_host_cpu_features().flatten() if config.CPU_FEATURES is None else config.CPU_FEATURES
+    ).split(",")
     if "+avx512f" in features:
         return 16, 32
     if "+avx" in features:

@@ -2,7 +2,7 @@
 
 A step trains one node of a walk against the contexts in its window and against negatives that the whole window
 shares. A negative's term does not depend on the context, so it is computed once and weighted by the number of
-contexts: a window of c contexts with k negatives each costs c + k products, not c * (1 + k). A team of four steps in a
+contexts: a window of c contexts with k negatives each costs c + k products, not c * (1 + k). A tile of four steps in a
 row has the same negatives and the same reach, so that their windows are nearly the same rows.
 """
 
@@ -17,26 +17,26 @@ from nbgraph.cpu.random import below, bits, draw, subkey
 from nbgraph.cpu.simd import address_of, fma, four, load, magnitude, splat, store, total, where_positive
 from nbgraph.cpu.totals import Totals
 from nbgraph.cpu.walks import STOPPED
-from nbgraph.cpu.window import TEAM, Settings, Window, add_centre, add_row, learn, new_window, sums_for_batch
+from nbgraph.cpu.window import TILE, Settings, Window, add_centre, add_row, learn, new_window, sums_for_batch
 
-_AHEAD = 1  # teams between prefetching a row and using it
+_AHEAD = 1  # tiles between prefetching a row and using it
 
 
 class SkipGramTrainer:
     """One thread's state. `noise` is an alias table over the nodes; if it is empty, negatives come from the batch.
 
-    `crowd` is the most walks that may be trained on at once, which matters only on a GPU.
+    `concurrency` is the most walks that may be trained on at once, which matters only on a GPU.
     """
 
     def __init__(
-        self, vertex: Rows, context: Rows, noise: np.ndarray, settings: Settings, length: int, crowd: int
+        self, vertex: Rows, context: Rows, noise: np.ndarray, settings: Settings, length: int, concurrency: int
     ) -> None:
         self._vertex, self._context, self._noise, self._settings = vertex, context, noise, settings
         self._totals = Totals(2)
-        rows, upcoming = TEAM + 2 * min(settings.window, length) + settings.negatives, 2 * TEAM + settings.negatives
+        rows, upcoming = TILE + 2 * min(settings.window, length) + settings.negatives, 2 * TILE + settings.negatives
         self._window = new_window(rows, upcoming, vertex.floats)
         steps = settings.batch_size * length
-        self._negatives = zeros(steps // TEAM + 1 + _AHEAD, settings.negatives, dtype=np.int32)
+        self._negatives = zeros(steps // TILE + 1 + _AHEAD, settings.negatives, dtype=np.int32)
         self._sums = sums_for_batch(vertex, steps, 1 + settings.negatives)
 
     def train(self, walks: np.ndarray, key: int, rate: float) -> None:
@@ -68,20 +68,20 @@ def _train(
         last = first + batch_steps if first + batch_steps < walks.size else walks.size
         _draw_negatives(walks, first, last, noise, negatives, bits(negative_key, first // length))
         place = 0
-        for team in range((last - first + TEAM - 1) // TEAM):
-            start = first + team * TEAM
+        for tile in range((last - first + TILE - 1) // TILE):
+            start = first + tile * TILE
             reach = reach_of(settings, bits(reach_key, start))
             filled, weights, place = _add_contexts(window, walks, start, place, last, reach, context, settings, sums)
             if total(weights) == 0:
                 continue
             for slot in range(settings.negatives):
-                node = int64(negatives[np.uint64(team), np.uint64(slot)])
+                node = int64(negatives[np.uint64(tile), np.uint64(slot)])
                 add_row(window, filled + slot, context, node, weights * -settings.negative_weight, sums)
             store(address_of(window.weights), weights)
-            for member in range(TEAM):
+            for member in range(TILE):
                 is_there = window.weights[0, member] > 0
                 add_centre(window, member, vertex, _node(walks, start + member * is_there), is_there, sums)
-            _look_ahead(walks, start, vertex.values, context.values, negatives, team, settings.window, window.upcoming)
+            _look_ahead(walks, start, vertex.values, context.values, negatives, tile, settings.window, window.upcoming)
             loss += learn(window, filled + settings.negatives, settings.laplacian, sums, rate)
             pairs += total(weights)
         if sums is not None:
@@ -107,11 +107,11 @@ def _add_contexts(
     settings: Settings,
     sums: Any,
 ) -> tuple[int, Any, int]:
-    """For the team that begins at this step of all the walks, which is at this place in its own. It may run on into
-    the next walk. Returns the slots now filled, each centre's total weight, and the next team's place.
+    """For the tile that begins at this step of all the walks, which is at this place in its own. It may run on into
+    the next walk. Returns the slots now filled, each centre's total weight, and the next tile's place.
     """
-    length, lowest, highest = walks.shape[1], TEAM, 0
-    for member in range(TEAM):
+    length, lowest, highest = walks.shape[1], TILE, 0
+    for member in range(TILE):
         low = high = member
         if start + member < last and _node(walks, start + member) != STOPPED:
             low, high = window_around(place, length, settings, reach)
@@ -119,12 +119,12 @@ def _add_contexts(
             lowest, highest = low if low < lowest else lowest, high
         window.factors[0, member], window.factors[1, member] = low - 1, high
         place = place + 1 if place + 1 < length else 0
-    before, beyond = load(row_address(window.factors, 0), TEAM), load(row_address(window.factors, 1), TEAM)
-    filled, sum_of_weights = TEAM, splat(0, TEAM)
+    before, beyond = load(row_address(window.factors, 0), TILE), load(row_address(window.factors, 1), TILE)
+    filled, sum_of_weights = TILE, splat(0, TILE)
     for other in range(lowest, highest):
         node = _node(walks, start + other)
         if node != STOPPED:
-            here = splat(other, TEAM)
+            here = splat(other, TILE)
             distances = magnitude(here - four(0, 1, 2, 3))
             weights = where_positive(distances, fma(distances - 1, float32(-settings.fade), 1.0), 0.0)
             weights = where_positive((here - before) * (beyond - here), weights, 0.0)
@@ -149,16 +149,16 @@ def window_around(place: int, length: int, settings: Settings, reach: int) -> tu
 def _draw_negatives(
     walks: np.ndarray, first: int, last: int, noise: np.ndarray, negatives: np.ndarray, key: int
 ) -> None:
-    """A row for each team of a batch, unless it has nobody."""
+    """A row for each tile of a batch, unless it has nobody."""
     each = negatives.shape[1]
-    for team in range((last - first + TEAM - 1) // TEAM):
-        start = first + team * TEAM
+    for tile in range((last - first + TILE - 1) // TILE):
+        start = first + tile * TILE
         stopped = STOPPED  # all ones, so it stays that only if every node is
-        for step in range(start, start + TEAM):
+        for step in range(start, start + TILE):
             stopped &= _node(walks, step if step < last else start)
         if stopped == STOPPED:
             continue
-        for slot in range(team * each, (team + 1) * each):
+        for slot in range(tile * each, (tile + 1) * each):
             random = bits(key, slot)
             if len(noise):
                 node = draw(noise, 0, len(noise), random)
@@ -177,14 +177,14 @@ def _look_ahead(
     vertex: np.ndarray,
     context: np.ndarray,
     negatives: np.ndarray,
-    team: int,
+    tile: int,
     reach: int,
     upcoming: np.ndarray,
 ) -> None:
-    """Note the rows that are new to a team a little ahead."""
-    ahead = start + _AHEAD * TEAM
-    for member in range(TEAM if ahead + TEAM + reach <= walks.size else 0):
+    """Note the rows that are new to a tile a little ahead."""
+    ahead = start + _AHEAD * TILE
+    for member in range(TILE if ahead + TILE + reach <= walks.size else 0):
         upcoming[member] = row_address(vertex, _node(walks, ahead + member))
-        upcoming[TEAM + member] = row_address(context, _node(walks, ahead + reach + member))
+        upcoming[TILE + member] = row_address(context, _node(walks, ahead + reach + member))
     for slot in range(negatives.shape[1]):
-        upcoming[2 * TEAM + slot] = row_address(context, negatives[np.uint64(team + _AHEAD), np.uint64(slot)])
+        upcoming[2 * TILE + slot] = row_address(context, negatives[np.uint64(tile + _AHEAD), np.uint64(slot)])

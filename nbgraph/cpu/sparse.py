@@ -170,36 +170,3 @@ def sddmm_dot_backward(
             if factor:
                 add_scaled(row_address(left_gradient, row), row_address(right, column), factor, size)
                 add_scaled(row_address(right_gradient, column), row_address(left, row), factor, size)
-
-
-@kernel
-def sddmm_product(matrix: Sparse, left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
-    """For each entry (i, j), the row left[i] * right[j]."""
-    for row in range(len(matrix.offsets) - 1):
-        for entry in range(matrix.offsets[row], matrix.offsets[row + 1]):
-            a, b = row_address(left, row), row_address(right, matrix.columns[entry])
-            for at in range(0, 4 * left.shape[1], LINE_BYTES):
-                store(row_address(out, entry) + at, load(a + at, LINE) * load(b + at, LINE))
-
-
-@kernel
-def sddmm_product_backward(
-    matrix: Sparse,
-    left: np.ndarray,
-    right: np.ndarray,
-    out_gradient: np.ndarray,
-    left_gradient: np.ndarray,
-    right_gradient: np.ndarray,
-) -> None:
-    size = 4 * left.shape[1]
-    for row in range(len(matrix.offsets) - 1):
-        for entry in range(matrix.offsets[row], matrix.offsets[row + 1]):
-            column, factors = matrix.columns[entry], row_address(out_gradient, entry)
-            _add_product(row_address(left_gradient, row), factors, row_address(right, column), size)
-            _add_product(row_address(right_gradient, column), factors, row_address(left, row), size)
-
-
-@helper
-def _add_product(target: int, a: int, b: int, size: int) -> None:
-    for at in range(0, size, LINE_BYTES):
-        store(target + at, fma(load(a + at, LINE), load(b + at, LINE), load(target + at, LINE)))

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nbgraph.cpu.adjacency import Adjacency, arc_aliases, find_arc, weight_of
+from nbgraph.cpu.adjacency import Adjacency, arc_aliases, choose_arc, find_arc, neighbor_at, weight_of
 from nbgraph.cpu.jit import helper, int64, kernel
 from nbgraph.cpu.random import alias_tables, below, bits, draw, shuffled, subkey, uniform
 from nbgraph.cpu.simd import address_of, prefetch_to_read
@@ -79,29 +79,17 @@ def _walk(
                     continue
                 visited += 1
                 random = bits(step_key, (first + walk) * length + step)
-                if bias is not None and biased:
+                if bias is not None and biased:  # the first test lets numba drop the branch
                     walks[walk, step] = _biased_step(graph, steps, bias, int64(walks[walk, step - 2]), here, random)
                 else:  # only chosen for now, so that the neighbour is on its way while the others choose
-                    walks[np.uint64(walk), step] = choice = _choose(graph, steps, here, random)
+                    walks[np.uint64(walk), step] = choice = choose_arc(graph, steps, here, random)
                     prefetch_to_read(address_of(graph.neighbors) + 4 * (graph.offsets[np.uint64(here)] + choice))
             for walk in range(group, group if biased else last):
                 here, choice = int64(walks[np.uint64(walk), step - 1]), int64(walks[np.uint64(walk), step])
                 if choice != STOPPED:
-                    walks[np.uint64(walk), step] = there = _neighbor(graph, here, choice)
+                    walks[np.uint64(walk), step] = there = neighbor_at(graph, here, choice)
                     prefetch_to_read(address_of(graph.offsets) + 8 * there)
     return visited
-
-
-@helper
-def _choose(graph: Adjacency, steps: np.ndarray, here: int, random: int) -> int:
-    start = graph.offsets[np.uint64(here)]
-    degree = graph.offsets[np.uint64(here + 1)] - start
-    return draw(steps, start, degree, random) if len(steps) else below(random, degree)
-
-
-@helper
-def _neighbor(graph: Adjacency, here: int, choice: int) -> int:
-    return int64(graph.neighbors[np.uint64(graph.offsets[np.uint64(here)] + choice)])
 
 
 @helper
@@ -134,7 +122,7 @@ def _biased_step(graph: Adjacency, steps: np.ndarray, bias: Bias, previous: int,
             arc = find_arc(graph, here, int64(candidate))
             accepted = arc >= 0 and uniform(bits(key, 3 * trial + 3)) < weight_of(graph, arc)
         else:
-            candidate = _neighbor(graph, here, _choose(graph, steps, here, random))
+            candidate = neighbor_at(graph, here, choose_arc(graph, steps, here, random))
             accepted = height < back + base or (find_arc(graph, previous, int64(candidate)) >= 0) == stays_close
         if accepted and candidate != previous:
             return candidate

@@ -1,6 +1,6 @@
-"""Four steps of skip-gram at once: a team of centres against the rows of their windows.
+"""Four steps of skip-gram at once: a tile of centres against the rows of their windows.
 
-Each row is loaded and stored once for the whole team, so the arithmetic sets the pace. Weights come as a vector with a
+Each row is loaded and stored once for the whole tile, so the arithmetic sets the pace. Weights come as a vector with a
 lane for each centre, and are 0 where a row is not in its window. A `push` is a negated gradient.
 """
 
@@ -31,9 +31,9 @@ from nbgraph.cpu.simd import (
 )
 from nbgraph.cpu.vector_math import copy_scaled, dot, sigmoid_and_softplus
 
-TEAM = 4  # steps that share their negatives and their reach
-_SLOT_BYTES = 4 * TEAM  # of weights or factors
-_LONGEST_STEP = 0.4  # as the norm of a team's factors; the default rate and window stay under it
+TILE = 4  # steps that share their negatives and their reach
+_SLOT_BYTES = 4 * TILE  # of weights or factors
+_LONGEST_STEP = 0.4  # as the norm of a tile's factors; the default rate and window stay under it
 
 
 class Settings(NamedTuple):
@@ -48,20 +48,20 @@ class Settings(NamedTuple):
 
 
 class Window(NamedTuple):
-    """Addresses are int64. The first TEAM slots hold the centres, and the rest the rows that those are scored with."""
+    """Addresses are int64. The first TILE slots hold the centres, and the rest the rows that those are scored with."""
 
     rows: np.ndarray  # addresses
     targets: np.ndarray  # addresses at which their pushes are added, if not to the rows themselves
-    weights: np.ndarray  # float32, TEAM to a slot; negative for negatives. The centres' slots are free for scratch
+    weights: np.ndarray  # float32, TILE to a slot; negative for negatives. The centres' slots are free for scratch
     factors: np.ndarray  # likewise: first the scores, then the size of each push
     upcoming: np.ndarray  # addresses of rows to prefetch meanwhile
-    nobody: np.ndarray  # a row of zeros, for a place in the team that is empty
+    nobody: np.ndarray  # a row of zeros, for a place in the tile that is empty
 
 
 def new_window(most_rows: int, upcoming: int, floats: int) -> Window:
-    slots = TEAM + most_rows + LINE
+    slots = TILE + most_rows + LINE
     rows, targets, ahead = (zeros(size, dtype=np.int64) for size in (slots, slots, upcoming))
-    return Window(rows, targets, zeros(slots, TEAM), zeros(slots, TEAM), ahead, zeros(padded(floats)))
+    return Window(rows, targets, zeros(slots, TILE), zeros(slots, TILE), ahead, zeros(padded(floats)))
 
 
 def sums_for_batch(table: Rows, steps: int, rows_a_step: int) -> tuple[Sums, ...] | None:
@@ -114,9 +114,9 @@ def learn(window: Window, filled: int, laplacian: float, sums: Any, rate: float)
 def _score(window: Window, filled: int, size: int) -> int:
     """Two rows at a time share each load of the centres. Returns how many upcoming rows it prefetched."""
     rows, fetched = address_of(window.rows), 0
-    centre_a, centre_b, centre_c, centre_d = _team(rows, 0)
+    centre_a, centre_b, centre_c, centre_d = _tile(rows, 0)
     window.rows[filled] = centre_a
-    for slot in range(TEAM, filled, 2):
+    for slot in range(TILE, filled, 2):
         row, next_row = load_address(rows + 8 * slot), load_address(rows + 8 * slot + 8)
         upcoming = window.upcoming[np.uint64(fetched)]
         fetched += 2 * fetched + 2 < len(window.upcoming)
@@ -140,7 +140,7 @@ def _score(window: Window, filled: int, size: int) -> int:
 
 
 @helper
-def _team(addresses: int, at: int) -> tuple[int, int, int, int]:
+def _tile(addresses: int, at: int) -> tuple[int, int, int, int]:
     a, b = load_address(addresses), load_address(addresses + 8)
     return a + at, b + at, load_address(addresses + 16) + at, load_address(addresses + 24) + at
 
@@ -151,7 +151,7 @@ def _weigh(window: Window, filled: int, rate: float) -> float:
     weights, factors = address_of(window.weights), address_of(window.factors)
     store(weights + filled * _SLOT_BYTES, splat(0, LINE))
     loss = splat(0, LINE)
-    for at in range(TEAM * _SLOT_BYTES, filled * _SLOT_BYTES, LINE_BYTES):
+    for at in range(TILE * _SLOT_BYTES, filled * _SLOT_BYTES, LINE_BYTES):
         weight, score = load(weights + at, LINE), load(factors + at, LINE)
         slope, miss = sigmoid_and_softplus(where_positive(weight, -score, score))
         store(factors + at, slope * (weight * rate))
@@ -164,22 +164,22 @@ def _damp(window: Window, filled: int) -> None:
     """Steps taken in turn would each see the last one's effect. Taken at once, long ones overshoot and diverge, so
     they are shortened: at most to the length of one.
     """
-    factors, size = row_address(window.factors, TEAM), (filled - TEAM) * _SLOT_BYTES
+    factors, size = row_address(window.factors, TILE), (filled - TILE) * _SLOT_BYTES
     squares = dot(factors, factors, size)
     if squares > _LONGEST_STEP**2:
         share = _LONGEST_STEP / math.sqrt(squares)
-        copy_scaled(factors, factors, share if share > 1 / TEAM else 1 / TEAM, size)
+        copy_scaled(factors, factors, share if share > 1 / TILE else 1 / TILE, size)
 
 
 @helper
 def _push(window: Window, targets: int, filled: int, at: int, sums: Any) -> None:
     """For one line of the rows: add the centres to each row and each row to the centres, by their factors."""
     rows, factors = address_of(window.rows), address_of(window.factors)
-    centre_a, centre_b, centre_c, centre_d = _team(rows, at)
+    centre_a, centre_b, centre_c, centre_d = _tile(rows, at)
     held_a, held_b = load(centre_a, LINE), load(centre_b, LINE)
     held_c, held_d = load(centre_c, LINE), load(centre_d, LINE)
     a = b = c = d = splat(0, LINE)
-    for slot in range(TEAM, filled):
+    for slot in range(TILE, filled):
         keep_rolled()
         row, own = load_address(rows + 8 * slot) + at, factors + slot * _SLOT_BYTES
         for_a, for_b, for_c, for_d = load_one(own), load_one(own + 4), load_one(own + 8), load_one(own + 12)
@@ -189,7 +189,7 @@ def _push(window: Window, targets: int, filled: int, at: int, sums: Any) -> None
             row = load_address(targets + 8 * slot) + at
             values = load(row, LINE)
         store(row, fma(held_a, for_a, fma(held_b, for_b, fma(held_c, for_c, fma(held_d, for_d, values)))))
-    to_a, to_b, to_c, to_d = _team(targets, at)
+    to_a, to_b, to_c, to_d = _tile(targets, at)
     store(to_a, load(to_a, LINE) + a)
     store(to_b, load(to_b, LINE) + b)
     store(to_c, load(to_c, LINE) + c)
@@ -200,8 +200,8 @@ def _push(window: Window, targets: int, filled: int, at: int, sums: Any) -> None
 def _pull_together(window: Window, targets: np.ndarray, filled: int, size: int, laplacian: float, rate: float) -> float:
     """The Laplacian term: half the squared distance from each centre to each of its contexts."""
     loss = splat(0, LINE)
-    for centre in range(TEAM):
-        for slot in range(TEAM, filled):
+    for centre in range(TILE):
+        for slot in range(TILE, filled):
             weight = laplacian * window.weights[slot, centre]
             for at in range(0, size if weight > 0 else 0, LINE_BYTES):
                 gap = load(window.rows[slot] + at, LINE) - load(window.rows[centre] + at, LINE)

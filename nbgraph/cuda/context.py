@@ -31,7 +31,7 @@ class Context:
         self.number, self.properties = number, runtime.getDeviceProperties(number)
         with self._device:
             streams = [cupy.cuda.Stream(non_blocking=True) for _ in range(4)]
-            # Edges have a stream of their own, or each wave would wait behind a partition that is fetched ahead.
+            # Edges have a stream of their own, or each launch would wait behind a partition that is fetched ahead.
             self.stream, self.uploads, self.downloads, self.deliveries = streams
             cupy.get_default_memory_pool().free_all_blocks()
             self.memory = min(_USABLE_SHARE * runtime.memGetInfo()[0], memory or math.inf)
@@ -56,7 +56,7 @@ class Context:
     def free_bytes(self) -> float:
         return self.memory - sum(self._sizes.copy().values())
 
-    def has_room(self, size: float) -> bool:
+    def can_allocate(self, size: float) -> bool:
         if size > self.free_bytes:
             gc.collect()
         return size <= self.free_bytes
@@ -64,7 +64,7 @@ class Context:
     def zeros(self, *shape: int, dtype: Any = np.float32) -> Any:
         size = math.prod(shape) * np.dtype(dtype).itemsize
         try:
-            if not self.has_room(size):
+            if not self.can_allocate(size):
                 raise MemoryError(f"{size_text(self.free_bytes)} is left of the {size_text(self.memory)} it may use")
             with self.current():
                 array = cupy.empty(shape, dtype)
@@ -105,7 +105,7 @@ class Context:
             return type(value)(*map(self.put, value))
         if not isinstance(value, np.ndarray):
             return value
-        new = self.zeros if self.has_room(value.nbytes + self.work_bytes) or not value.size else self.host_zeros
+        new = self.zeros if self.can_allocate(value.nbytes + self.work_bytes) or not value.size else self.host_zeros
         array = new(*value.shape, dtype=value.dtype)
         self.copy(array, value)
         return array

@@ -1,14 +1,18 @@
-"""All that an objective may ask of a GPU. cpu/device.py says what each name does."""
+"""A GPU as a device. devices/protocol.py says what each member is for."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from nbgraph.cpu.adjacency import Adjacency
+from nbgraph.cpu.edge_workspace import WorkspaceSize
 from nbgraph.cuda import dense, edges, neighbors, pairs, ranking, refinement, sage, skipgram, sparse, swapping, walks
 from nbgraph.cuda.context import Context
 from nbgraph.cuda.optimizers import Steps
+from nbgraph.store.buffer import Mover
+from nbgraph.tables import Arrays
 
 
 class Gpu(Context):
@@ -17,18 +21,26 @@ class Gpu(Context):
 
     def __init__(self, number: int, memory: float | None = None) -> None:
         super().__init__(number, memory)
-        self.name = f"cuda:{number}"
-        self.model = self.properties["name"].decode()
+        self.name, self.model = f"cuda:{number}", self.properties["name"].decode()
+        self.table_bytes = self.memory - self.work_bytes
         self.Walker = partial(walks.Walker, self)
         self.SkipGramTrainer = partial(skipgram.SkipGramTrainer, self)
-        self.Pourer = partial(pairs.Pourer, self)
+        self.PairSorter = partial(pairs.PairSorter, self)
         self.PairTrainer = partial(pairs.PairTrainer, self)
         self.EdgeTrainer = partial(edges.EdgeTrainer, self)
-        self.batches_at_once = partial(edges.batches_at_once, self)
-        self.Swapper = partial(swapping.Swapper, self)
         self.Steps = partial(Steps, self)
         self.NeighborSampler = partial(neighbors.NeighborSampler, self)
-        self.dense, self.sage, self.sparse = dense.DenseSteps(self), sage.SageKernels(self), sparse.SparseProducts(self)
+        self.dense, self.layers, self.sparse = (
+            dense.DenseSteps(self),
+            sage.SageKernels(self),
+            sparse.SparseProducts(self),
+        )
+
+    def mover(self, home: Callable[[int], Arrays]) -> Mover:
+        return swapping.Swapper(self, home)
+
+    def batches_at_once(self, size: WorkspaceSize, batch_chunks: int, most_edges: int, optimizer: int) -> int:
+        return edges.batches_at_once(self, size, batch_chunks, most_edges, optimizer)
 
     def workers(self, threads: int) -> int:
         return 1
@@ -41,5 +53,5 @@ class Gpu(Context):
 
     def refiner(self, padded_rows: np.ndarray, dim: int, graph: Adjacency, own_weight: float) -> Any:
         """None if the rows do not fit twice."""
-        fits = self.has_room(2 * padded_rows.nbytes + 12 * len(padded_rows) + 16 * padded_rows.shape[1] ** 2)
+        fits = self.can_allocate(2 * padded_rows.nbytes + 12 * len(padded_rows) + 16 * padded_rows.shape[1] ** 2)
         return refinement.Refiner(self, padded_rows, dim, graph, own_weight) if fits else None

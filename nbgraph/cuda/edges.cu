@@ -1,6 +1,6 @@
 // The edge trainer around its matrix products: from rows to vectors, and from pushes on those back to rows.
-// A warp takes an entry. Nothing is stepped here: every push is summed by row, so that a hub steps once a wave.
-#include "sheets.cuh"
+// A warp takes an entry. Nothing is stepped here: every push is summed by row, so that a hub steps once a launch.
+#include "edge_workspace.cuh"
 
 constexpr int ALL = -1;  // as a number of negatives
 
@@ -26,29 +26,29 @@ struct Pushes {
 };
 
 struct Entry {
-    int64 sheet, chunk, index;
+    int64 side_index, chunk, index;
     const int64* group;
     int side, band, place, end;  // `side` is the answers' end, and `end` that of this entry's node
     int relation_row, either, applied;  // the relation's operator, and what of it falls on this entry
     float4* input;  // or null if it is not kept
 
     INLINE Entry(
-        int64 index, const Parameters& parameters, const Settings& settings, const Wave& wave, const Sheets& sheets
+        int64 index, const Parameters& parameters, const Settings& settings, const Chunks& chunks, const Workspace& work
     )
-        : sheet(index / sheets.entries),
-          chunk(sheet / 2),
+        : side_index(index / work.entries),
+          chunk(side_index / 2),
           index(index),
-          group(wave.groups.row(chunk)),
-          side(sheet % 2) {
-        const int number = int(index - sheet * sheets.entries);
-        band = min(number / sheets.band, int(DRAWN)), place = number - band * sheets.band;
+          group(chunks.groups.row(chunk)),
+          side(side_index % 2) {
+        const int number = int(index - side_index * work.entries);
+        band = min(number / work.band, int(DRAWN)), place = number - band * work.band;
         end = band >= ANSWERS ? side : 1 - side;
         const int relation =
-            wave.ends.row(chunk)[2 * sheets.band + (band == DRAWN || place >= group[EDGES] ? 0 : place)];
+            chunks.ends.row(chunk)[2 * work.band + (band == DRAWN || place >= group[EDGES] ? 0 : place)];
         relation_row = settings.reciprocal ? 2 * relation + 1 - side : relation;
         either = int(parameters.operators[relation]);
         applied = (band == QUERIES) == (settings.reciprocal || side == 0) ? either : NONE;
-        input = number < sheets.kept ? quads(sheets.inputs, sheet * sheets.kept + number) : nullptr;
+        input = number < work.kept ? quads(work.inputs, side_index * work.kept + number) : nullptr;
     }
 };
 
@@ -67,7 +67,7 @@ struct Bag {
     INLINE int operator[](int member) const { return members ? members[member] : node; }
 };
 
-INLINE int node_of(const Entry& entry, const Settings& settings, const Wave& wave, int band, uint64 key) {
+INLINE int node_of(const Entry& entry, const Settings& settings, const Chunks& chunks, int band, uint64 key) {
     const int64* group = entry.group;
     if (entry.band == DRAWN) {
         const int64 first = group[FIRST_ROW + entry.end], rows = group[ROWS + entry.end];
@@ -75,7 +75,7 @@ INLINE int node_of(const Entry& entry, const Settings& settings, const Wave& wav
         return int(first + below(bits(key, entry.place), rows));
     }
     const bool is_wanted = entry.band != OWN_NODES || (settings.self_negative && group[TYPE] == group[TYPE + 1]);
-    return is_wanted && entry.place < group[EDGES] ? wave.ends.row(entry.chunk)[entry.end * band + entry.place] : IDLE;
+    return is_wanted && entry.place < group[EDGES] ? chunks.ends.row(entry.chunk)[entry.end * band + entry.place] : IDLE;
 }
 
 // Notes a vector's terms. Its bias is taken out, and for a cosine it is scaled to length 1.
@@ -101,16 +101,16 @@ INLINE void prepare_backward(
 
 // An idle entry keeps an old vector, which meets only pushes of zero.
 extern "C" __global__ void enter(
-    Parameters parameters, Settings settings, Wave wave, Sheets sheets, int64 first_turn, int64 key
+    Parameters parameters, Settings settings, Chunks chunks, Workspace work, int64 first_turn, int64 key
 ) {
     const Rows& table = parameters.entities.rows;
     const int count = quad_count(table.values);
-    EACH_WARP(index, 2 * wave.groups.length * sheets.entries) {
-        const Entry entry(index, parameters, settings, wave, sheets);
-        const int node = node_of(entry, settings, wave, sheets.band, bits(key, 2 * first_turn + entry.sheet));
-        if (lane() == 0) sheets.ids[index] = node;
+    EACH_WARP(index, 2 * chunks.groups.length * work.entries) {
+        const Entry entry(index, parameters, settings, chunks, work);
+        const int node = node_of(entry, settings, chunks, work.band, bits(key, 2 * first_turn + entry.side_index));
+        if (lane() == 0) work.ids[index] = node;
         if (node == IDLE) continue;
-        float4 *vector = quads(sheets.vectors, index), *gathered = entry.input ? entry.input : vector;
+        float4 *vector = quads(work.vectors, index), *gathered = entry.input ? entry.input : vector;
         const Bag bag(parameters.entities, node);
         EACH_LANE(q, count) {
             float4 sum = quads(table.values, bag[0])[q];
@@ -124,16 +124,16 @@ extern "C" __global__ void enter(
             const float4* relation = entry.applied ? quads(parameters.relations.values, entry.relation_row) : nullptr;
             operate(entry.applied, relation, entry.input, vector, table.floats, count);
         }
-        if (has_terms(settings)) prepare(settings, vector, quads(sheets.terms, index), count);
+        if (has_terms(settings)) prepare(settings, vector, quads(work.terms, index), count);
     }
 }
 
 // Adds what the matrix products leave out: each query's products with its own node and with its answer.
-INLINE void push_pairs(const Entry& entry, const Settings& settings, const Sheets& sheets, float4* push, int count) {
-    const int64 query = entry.index - entry.band * sheets.band;
-    const float* factors = sheets.paired.row(entry.sheet * sheets.band + entry.place) - OWN_NODES;
-    const float4* queries = quads(sheets.vectors, query);
-    const int64 band = int64(sheets.band) * count;
+INLINE void push_pairs(const Entry& entry, const Settings& settings, const Workspace& work, float4* push, int count) {
+    const int64 query = entry.index - entry.band * work.band;
+    const float* factors = work.paired.row(entry.side_index * work.band + entry.place) - OWN_NODES;
+    const float4* queries = quads(work.vectors, query);
+    const int64 band = int64(work.band) * count;
     EACH_LANE(q, count) {
         if (entry.band == QUERIES) {
             push[q] +=
@@ -151,10 +151,10 @@ INLINE void push_through(
 ) {
     const int count = quad_count(parameters.entities.rows.values), floats = parameters.entities.rows.floats;
     const bool is_query = entry.band == QUERIES, has_relation = entry.applied || (is_query && entry.either);
-    const bool weighs_relation = is_query && has_relation && entry.either != ROTATION && entry.either != LINEAR;
+    const bool weighs_relation = is_query && (N3_BITS >> entry.either & 1);
     const float4* relation = has_relation ? quads(parameters.relations.values, entry.relation_row) : nullptr;
     float4* to_relation = has_relation ? sum_for(sums.relations, entry.relation_row, is_query) : nullptr;
-    if (entry.applied >= LINEAR) __syncwarp();
+    if (MATRIX_BITS >> entry.applied & 1) __syncwarp();
     EACH_LANE(q, count) {
         const float4 x = entry.input[q];
         float4 for_x = operate_backward(entry.applied, relation, x, push, to_relation, q, floats, count);
@@ -165,20 +165,20 @@ INLINE void push_through(
     }
 }
 
-extern "C" __global__ void push_back(Parameters parameters, Settings settings, Wave wave, Sheets sheets, Pushes sums) {
+extern "C" __global__ void push_back(Parameters parameters, Settings settings, Chunks chunks, Workspace work, Pushes sums) {
     const Entities& entities = parameters.entities;
     const int count = quad_count(entities.rows.values);
     double penalty = 0;
-    EACH_WARP(index, 2 * wave.groups.length * sheets.entries) {
-        if (sheets.ids[index] == IDLE) continue;
-        const Entry entry(index, parameters, settings, wave, sheets);
-        float4* push = quads(sheets.pushes, index);
-        if (entry.band != DRAWN) push_pairs(entry, settings, sheets, push, count);
+    EACH_WARP(index, 2 * chunks.groups.length * work.entries) {
+        if (work.ids[index] == IDLE) continue;
+        const Entry entry(index, parameters, settings, chunks, work);
+        float4* push = quads(work.pushes, index);
+        if (entry.band != DRAWN) push_pairs(entry, settings, work, push, count);
         if (has_terms(settings))
-            prepare_backward(settings, quads(sheets.vectors, index), sheets.terms.row(index), push, count);
+            prepare_backward(settings, quads(work.vectors, index), work.terms.row(index), push, count);
         if (entry.input) {
             const bool is_end = entry.band == QUERIES || entry.band == ANSWERS;
-            const float n3 = is_end ? settings.n3 * wave.weights.row(entry.chunk)[entry.place] : 0;
+            const float n3 = is_end ? settings.n3 * chunks.weights.row(entry.chunk)[entry.place] : 0;
             push_through(entry, parameters, sums, push, n3, penalty);
             push = entry.input;
         }
@@ -187,7 +187,7 @@ extern "C" __global__ void push_back(Parameters parameters, Settings settings, W
                 sum_for(sums.shifts, int(entry.group[TYPE + entry.end]), entry.place == 0 && entry.band % 2 == 0);
             EACH_LANE(q, count) add_atomically(to + q, push[q]);
         }
-        const Bag bag(entities, sheets.ids[index]);
+        const Bag bag(entities, work.ids[index]);
         for (int member = 0; member < bag.size; member++) {
             const bool is_fixed = bag[member] < entities.fixed_rows;
             if (is_fixed && !sums.fixed.keys.length) continue;
@@ -195,5 +195,5 @@ extern "C" __global__ void push_back(Parameters parameters, Settings settings, W
             EACH_LANE(q, count) add_atomically(to + q, push[q] * (1.f / bag.size));
         }
     }
-    report(&sheets.totals[PENALTY], penalty);
+    report(&work.totals[PENALTY], penalty);
 }

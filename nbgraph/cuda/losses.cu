@@ -1,6 +1,6 @@
 // From a query's products to its loss, and back to pushes on the products, as in cpu/comparators.py and
 // cpu/losses.py. A warp takes a query.
-#include "sheets.cuh"
+#include "edge_workspace.cuh"
 
 enum Loss { RANKING, LOGISTIC, SOFTMAX };
 constexpr float MASKED = -1e30f;
@@ -13,13 +13,13 @@ struct Score {
 
 struct Query {
     const Settings& settings;
-    const Sheets& sheets;
+    const Workspace& work;
     const int64 entry;
     float square_push = 0, bias_push = 0;  // this lane's share
 
     INLINE Score compare(float product, int64 other) const {
         if (!has_terms(settings)) return {product, 1};
-        const float *own = sheets.terms.row(entry), *theirs = sheets.terms.row(other);
+        const float *own = work.terms.row(entry), *theirs = work.terms.row(other);
         Score score = {product, 1};
         if (settings.comparator >= L2) {
             const float squares = own[SQUARE] + theirs[SQUARE];
@@ -35,35 +35,35 @@ struct Query {
 
     // Turns a push on a score into pushes on the terms, and returns that on the product.
     INLINE float compare_backward(float push, Score score, int64 other) {
-        if (settings.bias) atomicAdd(sheets.terms.row(other) + BIAS_PUSH, push), bias_push += push;
+        if (settings.bias) atomicAdd(work.terms.row(other) + BIAS_PUSH, push), bias_push += push;
         if (settings.comparator < L2) return push;
         push *= score.slope;
-        atomicAdd(sheets.terms.row(other) + SQUARE_PUSH, -push), square_push -= push;
+        atomicAdd(work.terms.row(other) + SQUARE_PUSH, -push), square_push -= push;
         return 2 * push;
     }
 };
 
-extern "C" __global__ void apply_loss(Settings settings, Wave wave, Sheets sheets) {
-    const int count = quad_count(sheets.vectors), shared = sheets.entries - sheets.first_shared;
+extern "C" __global__ void apply_loss(Settings settings, Chunks chunks, Workspace work) {
+    const int count = quad_count(work.vectors), shared = work.entries - work.first_shared;
     double loss = 0, violators = 0;
-    EACH_WARP(task, 2 * wave.groups.length * sheets.band) {
-        const int64 sheet = task / sheets.band, first = sheet * sheets.entries;
-        const int place = int(task - sheet * sheets.band);
-        float* products = sheets.scores.row(task);
-        Query query = {settings, sheets, first + place};
-        if (sheets.ids[query.entry] == IDLE) {
+    EACH_WARP(task, 2 * chunks.groups.length * work.band) {
+        const int64 side_index = task / work.band, first = side_index * work.entries;
+        const int place = int(task - side_index * work.band);
+        float* products = work.scores.row(task);
+        Query query = {settings, work, first + place};
+        if (work.ids[query.entry] == IDLE) {
             EACH_LANE(column, shared) products[column] = 0;
             continue;
         }
-        const int64 own = query.entry + OWN_NODES * sheets.band, answer = query.entry + ANSWERS * sheets.band;
-        const float4* vector = quads(sheets.vectors, query.entry);
-        const Score positive = query.compare(warp_dot(vector, quads(sheets.vectors, answer), count), answer);
-        const float own_product = sheets.ids[own] == IDLE ? 0 : warp_dot(vector, quads(sheets.vectors, own), count);
-        const float weight = wave.weights.row(sheet / 2)[place], bar = positive.value - settings.margin;
-        const int true_node = sheets.ids[answer];
+        const int64 own = query.entry + OWN_NODES * work.band, answer = query.entry + ANSWERS * work.band;
+        const float4* vector = quads(work.vectors, query.entry);
+        const Score positive = query.compare(warp_dot(vector, quads(work.vectors, answer), count), answer);
+        const float own_product = work.ids[own] == IDLE ? 0 : warp_dot(vector, quads(work.vectors, own), count);
+        const float weight = chunks.weights.row(side_index / 2)[place], bar = positive.value - settings.margin;
+        const int true_node = work.ids[answer];
 
         // The query's own node is one more column. The true answer does not count as a negative.
-        const auto entry_in = [&](int column) { return column < shared ? first + sheets.first_shared + column : own; };
+        const auto entry_in = [&](int column) { return column < shared ? first + work.first_shared + column : own; };
         const auto counts = [&](int node) { return node != IDLE && node != true_node; };
         const auto score_in = [&](int column) {
             return query.compare(column < shared ? products[column] : own_product, entry_in(column));
@@ -72,7 +72,7 @@ extern "C" __global__ void apply_loss(Settings settings, Wave wave, Sheets sheet
         float highest = bar, whole = 0;  // the softmax's sum follows its highest term
         int negatives = 0, above = 0;
         EACH_LANE(column, shared + 1) {
-            const int node = sheets.ids[entry_in(column)];
+            const int node = work.ids[entry_in(column)];
             const float value = counts(node) ? score_in(column).value : MASKED;
             negatives += node != IDLE, above += value > positive.value;
             if (value > highest) whole *= __expf(highest - value), highest = value;
@@ -90,7 +90,7 @@ extern "C" __global__ void apply_loss(Settings settings, Wave wave, Sheets sheet
         float on_positive = 0;
         EACH_LANE(column, shared + 1) {
             float push = 0;
-            if (counts(sheets.ids[entry_in(column)])) {
+            if (counts(work.ids[entry_in(column)])) {
                 const Score score = score_in(column);
                 if (settings.loss == SOFTMAX) {
                     push = __expf(score.value - highest) * each;
@@ -103,7 +103,7 @@ extern "C" __global__ void apply_loss(Settings settings, Wave wave, Sheets sheet
                 on_positive += push;
                 push = query.compare_backward(-push, score, entry_in(column));
             }
-            *(column < shared ? products + column : sheets.paired.row(task)) = push;
+            *(column < shared ? products + column : work.paired.row(task)) = push;
         }
         on_positive = warp_sum(on_positive);
         if (lane() == 0) {
@@ -112,15 +112,15 @@ extern "C" __global__ void apply_loss(Settings settings, Wave wave, Sheets sheet
                 on_positive = sigmoid(-positive.value - settings.margin) * weight;
                 value += softplus(-positive.value - settings.margin) * weight;
             }
-            sheets.paired.row(task)[1] = query.compare_backward(on_positive, positive, answer);
+            work.paired.row(task)[1] = query.compare_backward(on_positive, positive, answer);
         }
         if (has_terms(settings)) {
             const float square_push = warp_sum(query.square_push), bias_push = warp_sum(query.bias_push);
-            float* terms = sheets.terms.row(query.entry);
+            float* terms = work.terms.row(query.entry);
             if (lane() == 0) terms[SQUARE_PUSH] = square_push, terms[BIAS_PUSH] = bias_push;
         }
         loss += value, violators += weight > 0 ? above : 0;
     }
-    report(&sheets.totals[LOSS], loss);
-    report(&sheets.totals[VIOLATORS], violators);
+    report(&work.totals[LOSS], loss);
+    report(&work.totals[VIOLATORS], violators);
 }

@@ -1,8 +1,8 @@
 // What a relation does to a vector, forward and backward, and the N3 penalty, as in cpu/operators.py.
-// A quad holds two complex numbers.
+// A quad holds two complex numbers. source.py writes the table's header from options/operators.py.
 #include "array.cuh"
+#include "operator_table"
 
-enum Operator { NONE, TRANSLATION, DIAGONAL, COMPLEX_DIAGONAL, ROTATION, LINEAR, AFFINE };
 constexpr float TINY = 1e-20f;  // keeps the padding's zeros from becoming NaN
 
 INLINE float4 reals(float4 a) { return make_float4(a.x, a.x, a.z, a.z); }
@@ -12,63 +12,80 @@ INLINE float4 product(float4 a, float4 b) { return a * reals(b) + times_i(a) * i
 INLINE float4 conjugate_product(float4 a, float4 b) { return a * reals(b) - times_i(a) * imaginaries(b); }
 INLINE float4 moduli(float4 a) { return root(reals(a * a) + imaginaries(a * a) + splat(TINY)); }
 
-INLINE void operate(int kind, const float4* relation, const float4* x, float4* out, int floats, int count) {
-    if (kind >= LINEAR) {
-        for (int first = 0; first < 4 * count; first += 4) {
-            float parts[4] = {};
-#pragma unroll
-            for (int i = 0; i < 4; i++) {
-                if (first + i < floats)
-                    EACH_LANE(q, count) parts[i] += dot(relation[(1ll + first + i) * count + q], x[q]);
-            }
-            const float sum = warp_sums(parts);
-            if (lane() % 8 == 0) reinterpret_cast<float*>(out)[first + lane() / 8] = sum;
-        }
-        __syncwarp();
-        if (kind == AFFINE) EACH_LANE(q, count) out[q] += relation[q];
-        return;
-    }
-    EACH_LANE(q, count) {
-        const float4 values = x[q], vector = kind == NONE ? splat(0) : relation[q];
-        out[q] = kind <= TRANSLATION ? values + vector
-                 : kind == DIAGONAL  ? values * vector
-                                     : product(values, kind == ROTATION ? vector / moduli(vector) : vector);
-    }
+// A forward function fills `out`. A backward one adds the relation's push to `to`, and returns that on quad q of x.
+// A matrix reads all of the push, so the warp must have passed a barrier since writing it.
+#define FORWARD(name) INLINE void forward_##name(const float4* r, const float4* x, float4* out, int floats, int count)
+#define BACKWARD(name) \
+    INLINE float4 backward_##name(const float4* r, float4 x, const float4* push, float4* to, int q, int floats, int count)
+
+FORWARD(none) { EACH_LANE(q, count) out[q] = x[q]; }
+BACKWARD(none) { return push[q]; }
+
+FORWARD(translation) { EACH_LANE(q, count) out[q] = x[q] + r[q]; }
+BACKWARD(translation) { return add_atomically(to + q, push[q]), push[q]; }
+
+FORWARD(diagonal) { EACH_LANE(q, count) out[q] = x[q] * r[q]; }
+BACKWARD(diagonal) { return add_atomically(to + q, push[q] * x), push[q] * r[q]; }
+
+FORWARD(complex_diagonal) { EACH_LANE(q, count) out[q] = product(x[q], r[q]); }
+BACKWARD(complex_diagonal) {
+    add_atomically(to + q, conjugate_product(push[q], x));
+    return conjugate_product(push[q], r[q]);
 }
 
-// Given a push on the result: adds the relation's to its sum, and returns that on quad q of x.
-// A matrix reads all of the push, so the warp must have passed a barrier since writing it.
-INLINE float4 operate_backward(
-    int kind, const float4* relation, float4 x, const float4* push, float4* to_relation, int q, int floats, int count
-) {
-    const float4 pushed = push[q];
-    float4 for_x = pushed, for_relation = pushed;
-    if (kind >= LINEAR) {
-        for_x = splat(0);
-        for (int i = 0; i < floats; i++) {
-            const float factor = reinterpret_cast<const float*>(push)[i];
-            for_x += relation[(1ll + i) * count + q] * factor;
-            add_atomically(to_relation + (1ll + i) * count + q, x * factor);
+FORWARD(rotation) { EACH_LANE(q, count) out[q] = product(x[q], r[q] / moduli(r[q])); }
+BACKWARD(rotation) {  // only the part along the circle moves the result
+    const float4 lengths = moduli(r[q]), unit = r[q] / lengths, whole = conjugate_product(push[q], x);
+    add_atomically(to + q, times_i(unit) * imaginaries(conjugate_product(whole, unit)) / lengths);
+    return conjugate_product(push[q], unit);
+}
+
+FORWARD(linear) {
+    for (int first = 0; first < 4 * count; first += 4) {
+        float parts[4] = {};
+#pragma unroll
+        for (int i = 0; i < 4; i++) {
+            if (first + i < floats) EACH_LANE(q, count) parts[i] += dot(r[(1ll + first + i) * count + q], x[q]);
         }
-    } else if (kind == DIAGONAL) {
-        for_x = pushed * relation[q], for_relation = pushed * x;
-    } else if (kind >= COMPLEX_DIAGONAL) {
-        float4 vector = relation[q];
-        for_relation = conjugate_product(pushed, x);
-        if (kind == ROTATION) {  // only the part along the circle moves the result
-            const float4 lengths = moduli(vector);
-            vector = vector / lengths;
-            for_relation = times_i(vector) * imaginaries(conjugate_product(for_relation, vector)) / lengths;
-        }
-        for_x = conjugate_product(pushed, vector);
+        const float sum = warp_sums(parts);
+        if (lane() % 8 == 0) reinterpret_cast<float*>(out)[first + lane() / 8] = sum;
     }
-    if (kind != NONE && kind != LINEAR) add_atomically(to_relation + q, for_relation);
+    __syncwarp();
+}
+BACKWARD(linear) {
+    float4 for_x = splat(0);
+    for (int i = 0; i < floats; i++) {
+        const float factor = reinterpret_cast<const float*>(push)[i];
+        for_x += r[(1ll + i) * count + q] * factor;
+        add_atomically(to + (1ll + i) * count + q, x * factor);
+    }
     return for_x;
+}
+
+FORWARD(affine) {
+    forward_linear(r, x, out, floats, count);
+    EACH_LANE(q, count) out[q] += r[q];
+}
+BACKWARD(affine) { return add_atomically(to + q, push[q]), backward_linear(r, x, push, to, q, floats, count); }
+
+INLINE void operate(int kind, const float4* r, const float4* x, float4* out, int floats, int count) {
+#define CASE(number, name) if (kind == number) forward_##name(r, x, out, floats, count);
+    EACH_OPERATOR(CASE)
+#undef CASE
+}
+
+INLINE float4 operate_backward(
+    int kind, const float4* r, float4 x, const float4* push, float4* to, int q, int floats, int count
+) {
+#define CASE(number, name) if (kind == number) return backward_##name(r, x, push, to, q, floats, count);
+    EACH_OPERATOR(CASE)
+#undef CASE
+    return splat(0);
 }
 
 // N3: adds the weighted cubed moduli to `penalty`, and returns their push.
 INLINE float4 penalize_cubes(int kind, float4 x, float weight, double& penalty) {
-    const bool is_complex = kind == COMPLEX_DIAGONAL || kind == ROTATION;
+    const bool is_complex = COMPLEX_BITS >> kind & 1;
     const float4 scaled = x * (is_complex ? moduli(x) : make_float4(fabsf(x.x), fabsf(x.y), fabsf(x.z), fabsf(x.w)));
     penalty += weight * dot(scaled, x);
     return scaled * (-3 * weight);

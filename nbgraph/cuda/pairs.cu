@@ -3,22 +3,22 @@
 
 constexpr int AHEAD = 4;  // pairs between prefetching their rows and using them
 
-struct Deal {
+struct Layout {
     int nodes;
     int partitions;
 };
 
 // A node's partition, counted from 0, as tables.py deals them. Its row there is node / partitions.
-INLINE int partition_of(const Deal& deal, int node) {
+INLINE int partition_of(const Layout& deal, int node) {
     const unsigned round = node / deal.partitions;
     const bool is_full = round < unsigned(deal.nodes / deal.partitions);
     const uint64 shift = is_full ? uint64(round * 0x9E3779B1u) * deal.partitions >> 32 : 0;
     return int((node + shift) % deal.partitions);
 }
 
-// Each key pours `item_walks` walks, and has a row of `cursors`, by bucket. With no room for pairs, they are counted.
-extern "C" __global__ void pour_pairs(
-    Array<int> walks, int item_walks, Array<int64> keys, Deal deal, Settings settings, Array<uint64> cursors,
+// Each key sorts `item_walks` walks, and has a row of `cursors`, by bucket. If `pairs` is empty, they are counted.
+extern "C" __global__ void sort_pairs(
+    Array<int> walks, int item_walks, Array<int64> keys, Layout deal, Settings settings, Array<uint64> cursors,
     Array<int> pairs
 ) {
     const int length = int(walks.width);
@@ -54,9 +54,9 @@ struct Job {
 };
 
 // The context has slot 0, and the negatives the rest.
-INLINE void train_on_pairs(const Tables& tables, const Settings& settings, const Job& job, float4* room, int slots) {
+INLINE void train_on_pairs(const Tables& tables, const Settings& settings, const Job& job, float4* workspace, int slots) {
     const int each = settings.negatives;
-    Window window(tables, room, slots);
+    Window window(tables, workspace, slots);
     EACH_LANE(slot, slots) {
         window.slots[slot] = slot;
         window.weights[slot] = slot ? -settings.negative_weight * fmaxf(job.contexts, 1.f) : 1;
@@ -70,10 +70,10 @@ INLINE void train_on_pairs(const Tables& tables, const Settings& settings, const
                 prefetch_row(end ? tables.context.values : tables.vertex.values, job.pairs.row(at + AHEAD)[end]);
             }
             window.seat(0, job.pairs.row(at)[1]);
-            const int64 team = at - at % TEAM;
-            const bool meets = float(uniform(bits(job.chance_key, team))) * job.contexts < 1;
-            for (int slot = 0; slot < each && meets && (at == team || at == first); slot++) {
-                const uint64 random = bits(bits(job.negative_key, team), slot);
+            const int64 tile = at - at % TILE;
+            const bool meets = float(uniform(bits(job.chance_key, tile))) * job.contexts < 1;
+            for (int slot = 0; slot < each && meets && (at == tile || at == first); slot++) {
+                const uint64 random = bits(bits(job.negative_key, tile), slot);
                 window.seat(1 + slot, job.noise.length ? int(draw(job.noise, 0, job.noise.length, random))
                                                        : job.pairs.row(below(random, job.pairs.length))[1]);
             }
@@ -86,9 +86,9 @@ INLINE void train_on_pairs(const Tables& tables, const Settings& settings, const
 }
 
 extern "C" __global__ void __launch_bounds__(32, 16) train_pairs(
-    Tables tables, Settings settings, Job job, int slots, Array<float> rooms
+    Tables tables, Settings settings, Job job, int slots, Array<float> workspaces
 ) {
     extern __shared__ float4 on_chip[];
-    if (rooms.length) train_on_pairs(tables, settings, job, quads(rooms, blockIdx.x), slots);
+    if (workspaces.length) train_on_pairs(tables, settings, job, quads(workspaces, blockIdx.x), slots);
     else train_on_pairs(tables, settings, job, on_chip, slots);
 }

@@ -6,7 +6,7 @@ extern "C" __global__ void skip_scores(Array<float> scores, Array<int64> skipped
     EACH_THREAD(number, skipped.length) scores[skipped[number]] = __int_as_float(0x7FC00000);
 }
 
-// A line's doubt lies between its two `bounds`. `found` counts the scores there, even past the room for their
+// A line's doubt lies between its two `bounds`. `found` counts the scores there, even past the space for their
 // positions.
 extern "C" __global__ void count_ahead(
     Array<float> scores, Array<float> bounds, Array<int> ahead, Array<int> doubtful, Array<int> found

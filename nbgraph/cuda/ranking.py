@@ -15,8 +15,8 @@ class Screen:
         self._skip, self._count = (Kernel(context, "ranking", name) for name in ("skip_scores", "count_ahead"))
 
     def tile(self, floats: int) -> tuple[int, int]:
-        room = min(self._context.work_bytes, self._context.free_bytes) / 4
-        lines = max(1, int(min(2048, (room / 16) ** 0.5, room / 16 / floats)))
+        size = min(self._context.work_bytes, self._context.free_bytes) / 4
+        lines = max(1, int(min(2048, (size / 16) ** 0.5, size / 16 / floats)))
         return lines, 4 * lines
 
     def count(

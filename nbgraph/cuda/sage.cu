@@ -39,7 +39,7 @@ extern "C" __global__ void take_dense(
     }
 }
 
-// Launched twice: to count each row's entries while `taken` has no room for them, and then to copy them.
+// Launched twice: to count each row's entries while `taken` is empty, and then to copy them.
 extern "C" __global__ void take_sparse(Sparse features, Array<int> nodes, int dropped, int64 key, Sparse taken) {
     EACH_WARP(place, nodes.length) {
         const int64 stop = features.offsets[nodes[place] + 1ll];

@@ -1,8 +1,8 @@
 // Skip-gram with the windows and negatives of cpu/skipgram.py. A warp slides along a walk, so each step brings in
-// only its centre, one context, and once in a team its negatives.
+// only its centre, one context, and once in a tile its negatives.
 #include "window.cuh"
 
-// A row of `negatives` serves a batch. Its team number t uses those from t * negatives on.
+// A row of `negatives` serves a batch. Its tile number t uses those from t * negatives on.
 extern "C" __global__ void draw_negatives(
     Array<int> walks, Array<unsigned> noise, int batch_size, int64 key, Array<int> negatives
 ) {
@@ -28,9 +28,9 @@ struct Job {
 };
 
 // The negatives have the first slots, and the contexts a ring of the rest.
-INLINE void train_on_walks(const Tables& tables, const Settings& settings, const Job& job, float4* room, int slots) {
+INLINE void train_on_walks(const Tables& tables, const Settings& settings, const Job& job, float4* workspace, int slots) {
     const int length = int(job.walks.width), each = settings.negatives, ring = slots - each, reach = ring / 2;
-    Window window(tables, room, slots);
+    Window window(tables, workspace, slots);
     double loss = 0, pairs = 0;
     for (int64 number = job.first + blockIdx.x; number < job.last; number += gridDim.x) {
         const int *walk = job.walks.row(number), *negatives = job.negatives.row(number / settings.batch_size);
@@ -42,8 +42,8 @@ INLINE void train_on_walks(const Tables& tables, const Settings& settings, const
         int seated = 0, next_context = 0;
         float weight_seen = 0;
         for (int place = 0; place < live; place++) {
-            const int64 team = (first_step + place) / TEAM;
-            const int member = int((first_step + place) % TEAM), share = (each + TEAM - 1) / TEAM;
+            const int64 tile = (first_step + place) / TILE;
+            const int member = int((first_step + place) % TILE), share = (each + TILE - 1) / TILE;
             const uint64 random = bits(job.reach_key, number * length + place - member);
             const int2 span = window_around(place, live, settings, random);
             const int contexts = span.y - span.x - 1, before = place - span.x, after = contexts - before;
@@ -52,12 +52,12 @@ INLINE void train_on_walks(const Tables& tables, const Settings& settings, const
                 window.seat(each + next_context, walk[seated]);
                 if (++next_context == ring) next_context = 0;
             }
-            for (int slot = 0; slot < each && team != seated_team; slot++) {
-                window.seat(slot, negatives[team * each + slot]);
+            for (int slot = 0; slot < each && tile != seated_team; slot++) {
+                window.seat(slot, negatives[tile * each + slot]);
             }
-            seated_team = team;
+            seated_team = tile;
             if (place + 1 < live) {
-                const int* upcoming = negatives + (team + 1) * each;
+                const int* upcoming = negatives + (tile + 1) * each;
                 for (int i = lane() / 8; i < 2 + share; i += 4) {
                     const int node = i > 1 ? upcoming[min(member * share + i - 2, each - 1)]
                                            : walk[i ? min(seated, live - 1) : place + 1];
@@ -81,11 +81,11 @@ INLINE void train_on_walks(const Tables& tables, const Settings& settings, const
     report(&job.totals[1], lane() == 0 ? pairs : 0);
 }
 
-// Windows too large for the chip are given `rooms` in memory.
+// Windows too large for the chip are given `workspaces` in memory.
 extern "C" __global__ void __launch_bounds__(32, 12) train_walks(
-    Tables tables, Settings settings, Job job, int slots, Array<float> rooms
+    Tables tables, Settings settings, Job job, int slots, Array<float> workspaces
 ) {
     extern __shared__ float4 on_chip[];
-    if (rooms.length) train_on_walks(tables, settings, job, quads(rooms, blockIdx.x), slots);
+    if (workspaces.length) train_on_walks(tables, settings, job, quads(workspaces, blockIdx.x), slots);
     else train_on_walks(tables, settings, job, on_chip, slots);
 }

@@ -4,9 +4,15 @@ import re
 from functools import cache
 from pathlib import Path
 
+from nbgraph.options.operators import COMPLEX_BITS, MATRIX_BITS, N3_BITS, OPERATORS
+
 _FOLDER = Path(__file__).parent
 MODULES = tuple(sorted(path.stem for path in _FOLDER.glob("*.cu")))
 OPTIONS = ("--std=c++17",)
+_OPERATOR_TABLE = f"""
+#define EACH_OPERATOR(X) {" ".join(f"X({at}, {name})" for at, name in enumerate(OPERATORS))}
+enum {{ NONE = 0, COMPLEX_BITS = {COMPLEX_BITS}, N3_BITS = {N3_BITS}, MATRIX_BITS = {MATRIX_BITS} }};
+"""
 
 Declared = list[tuple[str, str]]  # types and names
 
@@ -20,7 +26,7 @@ def text_of(module: str) -> str:
         if name in included:
             return ""
         included.add(name)
-        text = (_FOLDER / name).read_text("utf-8")
+        text = _OPERATOR_TABLE if name == "operator_table" else (_FOLDER / name).read_text("utf-8")
         return re.sub(r'^#include "(.+)"$', lambda match: joined(match[1]), text, flags=re.MULTILINE)
 
     return joined(f"{module}.cu")

@@ -110,31 +110,3 @@ extern "C" __global__ void sddmm_dot_backward(
         }
     });
 }
-
-extern "C" __global__ void sddmm_product(
-    Sparse matrix, int run, Array<float> left, Array<float> right, Array<float> out
-) {
-    each_piece(matrix, run, [&](int64 row, int64 start, int64 stop) {
-        for (int64 entry = start; entry < stop; entry++) {
-            const float4 *a = quads(left, row), *b = quads(right, matrix.columns[entry]);
-            EACH_LANE(q, quad_count(left)) quads(out, entry)[q] = a[q] * b[q];
-        }
-    });
-}
-
-extern "C" __global__ void sddmm_product_backward(
-    Sparse matrix, int run, Array<float> left, Array<float> right, Array<float> out_gradient,
-    Array<float> left_gradient, Array<float> right_gradient
-) {
-    each_piece(matrix, run, [&](int64 row, int64 start, int64 stop) {
-        EACH_LANE(q, quad_count(left)) {
-            float4 sum = splat(0);
-            for (int64 entry = start; entry < stop; entry++) {
-                const float4 factors = quads(out_gradient, entry)[q];
-                sum += quads(right, matrix.columns[entry])[q] * factors;
-                add_atomically(quads(right_gradient, matrix.columns[entry]) + q, quads(left, row)[q] * factors);
-            }
-            add_atomically(quads(left_gradient, row) + q, sum);
-        }
-    });
-}

@@ -38,12 +38,6 @@ class SparseProducts:
     def sddmm_dot_backward(self, matrix: Sparse, *arrays: Any) -> None:
         self._by_runs("sddmm_dot_backward", matrix, *arrays)
 
-    def sddmm_product(self, matrix: Sparse, *arrays: Any) -> None:
-        self._by_runs("sddmm_product", matrix, *arrays)
-
-    def sddmm_product_backward(self, matrix: Sparse, *arrays: Any) -> None:
-        self._by_runs("sddmm_product_backward", matrix, *arrays)
-
     def _factors(self, matrix: Sparse, mean: Mean | None, dense: Any, out: Any) -> Any:
         if mean is None:
             return _NONE

@@ -10,7 +10,7 @@ import numpy as np
 from nbgraph.cuda.context import Context
 
 
-class _Tray:
+class _Transfer:
     def __init__(self, context: Context, like: Sequence[np.ndarray]) -> None:
         self.host = [context.host_zeros(*array.shape, dtype=array.dtype) for array in like]
         self.device = [context.zeros(*array.shape, dtype=array.dtype) for array in like]
@@ -18,26 +18,26 @@ class _Tray:
 
 
 class Staging:
-    """Two trays take turns: the host fills one, and it goes up, while the GPU works from the other."""
+    """Two buffers take turns: the host fills one, and it goes up, while the GPU works from the other."""
 
     def __init__(self, context: Context, like: Sequence[np.ndarray]) -> None:
-        self._context, self._trays = context, cycle([_Tray(context, like) for _ in range(2)])
+        self._context, self._transfers = context, cycle([_Transfer(context, like) for _ in range(2)])
 
-    def next_tray(self, rows: int) -> list[np.ndarray]:
+    def next_buffer(self, rows: int) -> list[np.ndarray]:
         """Pinned arrays to fill."""
-        self._tray, self._rows = next(self._trays), rows
-        self._tray.sent.synchronize()
-        return [array[:rows] for array in self._tray.host]
+        self._transfer, self._rows = next(self._transfers), rows
+        self._transfer.sent.synchronize()
+        return [array[:rows] for array in self._transfer.host]
 
     @contextmanager
     def sent(self) -> Iterator[list[Any]]:
         """The same arrays on the GPU, for the kernels that are launched in here."""
-        context, tray, rows = self._context, self._tray, self._rows
+        context, transfer, rows = self._context, self._transfer, self._rows
         with context.current():
-            context.deliveries.wait_event(tray.used)
-            for into, source in zip(tray.device, tray.host, strict=True):
+            context.deliveries.wait_event(transfer.used)
+            for into, source in zip(transfer.device, transfer.host, strict=True):
                 context.start_copy(into[:rows], source[:rows], context.deliveries)
-            tray.sent = context.mark(context.deliveries)
-            context.stream.wait_event(tray.sent)
-        yield [array[:rows] for array in tray.device]
-        tray.used = context.mark(context.stream)
+            transfer.sent = context.mark(context.deliveries)
+            context.stream.wait_event(transfer.sent)
+        yield [array[:rows] for array in transfer.device]
+        transfer.used = context.mark(context.stream)

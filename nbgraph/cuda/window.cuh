@@ -5,7 +5,7 @@
 #include "rows.cuh"
 
 constexpr int STOPPED = -1;
-constexpr int TEAM = 4;  // steps in a row that share their negatives and their reach
+constexpr int TILE = 4;  // steps in a row that share their negatives and their reach
 
 struct Settings {
     int window;
@@ -31,7 +31,7 @@ INLINE int2 window_around(int place, int length, const Settings& settings, uint6
     return {settings.look_back ? max(place - reach, 0) : place, min(place + reach + 1, length)};
 }
 
-// skipgram.py sizes the room to match. A lane touches only its own quads of a row, so rows need no barrier.
+// skipgram.py sizes the workspace to match. A lane touches only its own quads of a row, so rows need no barrier.
 struct Window {
     const Tables& tables;
     const int count, slot_count;  // quads in a row; slots
@@ -46,9 +46,9 @@ struct Window {
     float* const factors;
     float loss = 0;  // this lane's share
 
-    INLINE Window(const Tables& tables, float4* room, int slot_count)
+    INLINE Window(const Tables& tables, float4* workspace, int slot_count)
         : tables(tables), count(quad_count(tables.vertex.values)), slot_count(slot_count),
-          summed(tables.vertex.optimizer != SGD), centre(room), seen(centre + count), moved(row(seen, slot_count)),
+          summed(tables.vertex.optimizer != SGD), centre(workspace), seen(centre + count), moved(row(seen, slot_count)),
           nodes(reinterpret_cast<int*>(row(moved, slot_count))), uses(nodes + slot_count), slots(uses + slot_count),
           weights(reinterpret_cast<float*>(slots + slot_count)), factors(weights + slot_count) {
         EACH_LANE(slot, slot_count) uses[slot] = 0;

@@ -9,7 +9,7 @@ from nbgraph.cuda.context import Context
 from nbgraph.cuda.launch import LANES, Kernel
 from nbgraph.cuda.optimizers import Steps, Sums
 
-_MOST_BLOCKS, _FEWEST_BLOCKS = 24, 4  # on a processor; with fewer, a room in memory is the faster
+_MOST_BLOCKS, _FEWEST_BLOCKS = 24, 4  # on a processor; with fewer, a workspace in memory is the faster
 _RESERVED_BYTES = 1024  # of shared memory, by the system for each block
 
 
@@ -21,8 +21,8 @@ class _Tables(NamedTuple):
 
 
 class Windows:
-    """`crowd` is the most warps that may be at work at once, and each takes a task of `warp_steps`. If the optimiser
-    sums pushes, they are applied after each `wave` of steps: as many whole batches as are in flight together.
+    """At most `concurrency` warps are at work at once, and each takes a task of `warp_steps`. If the optimiser sums
+    pushes, they are applied after each `launch_steps`: as many whole batches as are in flight together.
     """
 
     def __init__(
@@ -32,27 +32,27 @@ class Windows:
         table: Rows,
         settings: Settings,
         slots: int,
-        crowd: int,
+        concurrency: int,
         warp_steps: int,
         batch_steps: int,
     ) -> None:
         self._kernel, self._settings, self._slots, self._steps = kernel, settings, slots, Steps(context)
         chip, width = context.properties, padded(table.floats)
-        room = padded((1 + 2 * slots) * width + 5 * slots)
-        blocks = min(_MOST_BLOCKS, chip["sharedMemPerMultiprocessor"] // (4 * room + _RESERVED_BYTES))
-        self._shared_bytes = 4 * room if blocks >= _FEWEST_BLOCKS else 0
+        workspace = padded((1 + 2 * slots) * width + 5 * slots)
+        blocks = min(_MOST_BLOCKS, chip["sharedMemPerMultiprocessor"] // (4 * workspace + _RESERVED_BYTES))
+        self._shared_bytes = 4 * workspace if blocks >= _FEWEST_BLOCKS else 0
         self.summed = table.optimizer != SGD
         rows_a_warp = [self.summed * warp_steps * rows for rows in (1, 2 + settings.negatives)]
-        warp_bytes = 4 * (room * (not self._shared_bytes) + 2 * width * sum(rows_a_warp))
+        warp_bytes = 4 * (workspace * (not self._shared_bytes) + 2 * width * sum(rows_a_warp))
         affordable = context.work_bytes / 4 / max(1, warp_bytes)
         resident = chip["multiProcessorCount"] * (blocks if self._shared_bytes else _MOST_BLOCKS)
-        self._warps = max(1, int(min(crowd, affordable, resident)))
-        self._rooms = context.zeros(0 if self._shared_bytes else self._warps, room)
-        self.wave = max(1, self._warps * warp_steps // batch_steps) * batch_steps
-        self._sums = [self._steps.new_sums(table, -(-self.wave // warp_steps) * rows) for rows in rows_a_warp]
+        self._warps = max(1, int(min(concurrency, affordable, resident)))
+        self._workspaces = context.zeros(0 if self._shared_bytes else self._warps, workspace)
+        self.launch_steps = max(1, self._warps * warp_steps // batch_steps) * batch_steps
+        self._sums = [self._steps.new_sums(table, -(-self.launch_steps // warp_steps) * rows) for rows in rows_a_warp]
 
     def train(self, vertex: Rows, context: Rows, job: Any, tasks: int) -> None:
-        arguments = _Tables(vertex, context, *self._sums), self._settings, job, self._slots, self._rooms
+        arguments = _Tables(vertex, context, *self._sums), self._settings, job, self._slots, self._workspaces
         self._kernel.by_block(min(tasks, self._warps), LANES, self._shared_bytes, *arguments)
         for sums, rows in zip(self._sums, (vertex, context), strict=True):
             self._steps.apply_sums(sums, rows, job.rate)

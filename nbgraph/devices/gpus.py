@@ -1,17 +1,14 @@
 """Finding and opening GPUs. CuPy is imported only when one is asked for, or NVIDIA's driver is there."""
 
 import ctypes
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 from nbgraph.errors import DeviceError
 from nbgraph.system.budget import parse_size
 from nbgraph.system.machine import size_text
 
 if TYPE_CHECKING:
-    from nbgraph.cpu.device import Cpu
-    from nbgraph.cuda.device import Gpu
-
-Device: TypeAlias = "Cpu | Gpu"
+    from nbgraph.devices.protocol import Device
 
 _OLDEST = (7, 5)  # compute capability
 _INSTALL = "pip install 'cupy-cuda13x[ctk]', or 'cupy-cuda12x[ctk]' if nvidia-smi shows CUDA 12"
@@ -32,7 +29,7 @@ def check_present(number: int) -> None:
         )
 
 
-def open_gpu(number: int, memory: str | None = None) -> "Gpu":
+def open_gpu(number: int, memory: str | None = None) -> "Device":
     """A GPU on which a kernel has been compiled and loaded, or an error that says why not."""
     size = parse_size(memory, "--device-memory") if memory else None
     check_present(number)

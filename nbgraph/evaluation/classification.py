@@ -1,4 +1,4 @@
-"""How well vectors predict node labels, by the protocol of the DeepWalk paper."""
+"""How well vectors predict node labels, by the protocol of Perozzi et al. (KDD 2014)."""
 
 import numpy as np
 from threadpoolctl import threadpool_limits

@@ -20,7 +20,7 @@ from nbgraph.evaluation.candidates import (
 from nbgraph.evaluation.naming import find_rows, relation_ids
 from nbgraph.evaluation.scoring import Scorer, each_with_each
 from nbgraph.evaluation.similarity import K
-from nbgraph.model import Embedding, learns_relations, unreached_rows
+from nbgraph.model import learns_relations, unreached_rows
 from nbgraph.system.blocks import runs
 from nbgraph.system.budget import allowed, check_resident
 
@@ -31,11 +31,11 @@ _EDGE = np.dtype([("anchor", np.int32), ("relation", np.int32), ("candidate", np
 
 
 class Predictor:
-    """Offers nodes for the `side` end of an edge: under one relation or, given None, under any that fits."""
+    """Offers nodes for the scorer's end of an edge: under one relation or, given None, under any that fits."""
 
-    def __init__(self, model: Embedding, side: str, relation: Any, type_name: str | None, k: int) -> None:
-        self._model, self._scorer = model, Scorer.of(model, side)
-        self._k = K.check("k", k)
+    def __init__(self, scorer: Scorer, relation: Any, type_name: str | None, k: int) -> None:
+        model, side = scorer.model, scorer.side
+        self._model, self._scorer, self._k = model, scorer, K.check("k", k)
         check_resident({"lists of the nodes": NODE_BYTES * len(model.nodes)})
         if relation is not None:
             self._relations = relation_ids(model, [str(relation)])

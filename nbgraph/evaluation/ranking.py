@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.random import Generator
 
 from nbgraph.errors import InputError
 from nbgraph.evaluation.candidates import (
@@ -28,7 +29,6 @@ from nbgraph.evaluation.screening import Screen, count_lines
 from nbgraph.graph import Graph, edges_where, select_edges
 from nbgraph.model import Embedding, learns_relations
 from nbgraph.nodes import UNKNOWN
-from nbgraph.options.training import EDGE_METHODS
 from nbgraph.system.blocks import groups, runs
 from nbgraph.system.budget import check_resident
 
@@ -39,7 +39,7 @@ _FLOAT32 = np.finfo(np.float32)
 
 
 def rank_edges(
-    model: Embedding,
+    scorer: Scorer,
     edges: Graph,
     known: Sequence[Graph] | None,
     *,
@@ -53,6 +53,7 @@ def rank_edges(
     The graphs are in the model's rows and relations. A node that it lacks is UNKNOWN, and a relation that it lacks
     is numbered after its own. `sample` ranks among so many random candidates instead of all. `screen` is a GPU's.
     """
+    model = scorer.model
     if not edges.edge_count:
         raise InputError("There are no edges to rank.")
     check_resident(
@@ -65,7 +66,7 @@ def rank_edges(
     ranks, beaten = np.full((2, edges.edge_count), np.inf), np.zeros((2, edges.edge_count))
     for at, side in enumerate(SIDES if ranked.edge_count else ()):
         random = np.random.default_rng([seed, at])
-        ahead, rivals = _count_side(model, ranked, filters, side, sample, random, screen or Screen())
+        ahead, rivals = _count_side(scorer.facing(side), ranked, filters, sample, random, screen or Screen())
         ranks[at, seen] = 1 + ahead
         beaten[at, seen] = np.where(rivals > 0, 1 - ahead / np.maximum(rivals, 1), 0.5)
     result = _figures(ranks, beaten)
@@ -76,17 +77,11 @@ def rank_edges(
 
 
 def _count_side(
-    model: Embedding,
-    edges: Graph,
-    known: Sequence[Graph] | None,
-    side: str,
-    sample: int | None,
-    random: np.random.Generator,
-    screen: Screen,
+    scorer: Scorer, edges: Graph, known: Sequence[Graph] | None, sample: int | None, random: Generator, screen: Screen
 ) -> np.ndarray:
     counts = np.empty((2, edges.edge_count))
-    for part in KnownLoad(model, known or (), side).parts(ends(edges, side)[0]):
-        counts[:, part] = _Ranker(model, select_edges(edges, part), known, side).count(sample, random, screen)
+    for part in KnownLoad(scorer.model, known or (), scorer.side).parts(ends(edges, scorer.side)[0]):
+        counts[:, part] = _Ranker(scorer, select_edges(edges, part), known).count(sample, random, screen)
     return counts
 
 
@@ -135,8 +130,8 @@ class _Candidates(NamedTuple):
 class _Ranker:
     """Ranks one end of some edges."""
 
-    def __init__(self, model: Embedding, edges: Graph, known: Sequence[Graph] | None, side: str) -> None:
-        scorer = Scorer.of(model, side)
+    def __init__(self, scorer: Scorer, edges: Graph, known: Sequence[Graph] | None) -> None:
+        model, side = scorer.model, scorer.side
         # A square root keeps the order, unless a bias is added after it.
         unrooted = scorer.comparator == "l2" and not scorer.bias
         self._scorer = replace(scorer, comparator="squared_l2") if unrooted else scorer
@@ -144,10 +139,9 @@ class _Ranker:
         relations = np.full(edges.edge_count, ANY_RELATION) if edges.relations is None else edges.relations
         self._queries = Queries(anchors, np.where(relations < len(model.graph.relation_names), relations, ANY_RELATION))
         self._known = None if known is None else KnownEnds(model, known, self._queries, side)
-        # By cosine a node is its own nearest, which says nothing about the model.
-        self._skips_anchor = known is not None and model.options["method"] not in EDGE_METHODS
+        self._skips_anchor = known is not None and not scorer.ranks_self
 
-    def count(self, sample: int | None, random: np.random.Generator, screen: Screen) -> tuple[np.ndarray, np.ndarray]:
+    def count(self, sample: int | None, random: Generator, screen: Screen) -> tuple[np.ndarray, np.ndarray]:
         """For each edge, the rivals that score higher plus half of those that tie; and the number of rivals."""
         ahead, rivals = np.zeros((2, len(self._truths)))
         tile = screen.tile(self._scorer.model.vectors.shape[1])
@@ -162,7 +156,7 @@ class _Ranker:
                     rivals[lines] += width - np.bincount(skipped // width, minlength=len(lines))
         return ahead, rivals
 
-    def _batches(self, sample: int | None, random: np.random.Generator) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def _batches(self, sample: int | None, random: Generator) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         scorer = self._scorer
         for edges, rows in by_candidates(scorer, self._queries, allowed_types(scorer.model, scorer.side)):
             if sample is None or sample >= len(rows):

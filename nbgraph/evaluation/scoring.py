@@ -5,15 +5,14 @@ end that is held fixed is the anchor, the end that is ranked the candidate, and 
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
 from nbgraph.errors import InputError
 from nbgraph.model import Embedding
-from nbgraph.options.operators import COMPLEX, WITH_MATRIX, operators_of
-from nbgraph.options.training import EDGE_METHODS
-from nbgraph.system.blocks import gather, groups, runs
+from nbgraph.system.blocks import gather, runs
 from nbgraph.system.budget import allowed
 
 SIDES = ("target", "source")  # in the order of a relation's parameters
@@ -32,28 +31,24 @@ def row_by_row(anchors: np.ndarray, candidates: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Scorer:
-    """Works in float64, in which no product of a model's floats overflows."""
+    """Compares two nodes' vectors. It works in float64, in which no product of a model's floats overflows."""
 
     model: Embedding
-    side: str
-    comparator: str
-    bias: bool
-    operators: list[str]  # by relation; empty if none does anything
+    comparator: str = "cos"
+    bias: bool = False
+    ranks_self: bool = False  # by cosine a node is its own nearest, which says nothing about the model
+    side: str = "target"
 
-    @classmethod
-    def of(cls, model: Embedding, side: str) -> "Scorer":
-        options = model.options
-        if options["method"] not in EDGE_METHODS:
-            return cls(model, side, "cos", False, [])
-        operators = operators_of(options, model.graph.relation_names)
-        return cls(
-            model, side, options["comparator"], options.get("bias", False), operators * (set(operators) != {"none"})
-        )
+    def facing(self, side: str) -> Self:
+        return replace(self, side=side)
 
     @property
     def moves_candidates(self) -> bool:
-        """Whether the operator falls on the candidates, which then differ from relation to relation."""
-        return bool(self.operators) and self.side == "target" and self.model.shared["relations"].shape[1] == 1
+        """Whether relations act on the candidates, which then differ from relation to relation, or on the anchors."""
+        return False
+
+    def apply_relations(self, vectors: np.ndarray, relations: np.ndarray) -> None:
+        """Change each vector in place as its relation does. Here none does anything."""
 
     @property
     def rows_at_once(self) -> int:
@@ -92,9 +87,8 @@ class Scorer:
 
     def _lifted(self, rows: np.ndarray, relations: np.ndarray, is_anchor: bool) -> np.ndarray:
         vectors = np.asarray(gather(self.model.vectors, rows), np.float64)
-        if self.operators and is_anchor != self.moves_candidates:
-            for chosen in groups(relations):
-                vectors[chosen] = self._operate(vectors[chosen], int(relations[chosen[0]]))
+        if is_anchor != self.moves_candidates:
+            self.apply_relations(vectors, relations)
         if not (finite := np.isfinite(vectors).all(axis=1)).all():
             raise InputError(
                 f"The score of {self.model.nodes.key(rows[finite.argmin()])!r} is not a number: its vector or a "
@@ -111,25 +105,3 @@ class Scorer:
         if self.bias:
             parts += [vectors[:, :1], ones] if is_anchor else [ones, vectors[:, :1]]
         return np.hstack(parts) if len(parts) > 1 else compared
-
-    def _operate(self, vectors: np.ndarray, relation: int) -> np.ndarray:
-        sides = self.model.shared["relations"][relation]
-        return operated(self.operators[relation], sides[SIDES.index(self.side) % len(sides)].astype(float), vectors)
-
-
-@np.errstate(invalid="ignore")  # callers report what is not finite
-def operated(operator: str, parameters: np.ndarray, vectors: np.ndarray, backwards: bool = False) -> np.ndarray:
-    """Backwards is the transpose, which gives the same products, and for a translation or rotation the inverse."""
-    dim = vectors.shape[1]
-    vector = parameters[:dim]
-    if operator == "diagonal":
-        return vectors * vector
-    if operator in COMPLEX:
-        (a, b), (c, d) = np.split(vectors, 2, axis=1), np.split(vector, 2)
-        d = -d if backwards else d
-        return np.hstack([a * c - b * d, a * d + b * c])
-    shift = vector if operator in ("translation", "affine") else 0
-    if operator not in WITH_MATRIX:
-        return vectors - shift if backwards else vectors + shift
-    matrix = parameters[-dim * dim :].reshape(dim, dim)
-    return (vectors - shift) @ matrix if backwards else vectors @ matrix.T + shift

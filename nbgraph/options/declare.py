@@ -1,7 +1,7 @@
 """How an option is declared and checked. Nothing here imports NumPy, because `--help` reads it."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
 from typing import Any
@@ -20,8 +20,11 @@ class Option:
     at_most: float | None = None
     words: tuple[str, ...] = ()  # for str, the only choices; for a number, words allowed besides
     aliases: Mapping[str, str] = field(default_factory=dict)  # other spellings of words
-    methods: tuple[str, ...] = ()  # the methods it applies to; empty for all
+    methods: tuple[str, ...] = ()  # those of its family's methods that it applies to; empty for all
     listed: bool = False  # text that may also be given as a list, which commas then join
+
+    def applies_to(self, method: str) -> bool:
+        return not self.methods or method in self.methods
 
     def check(self, name: str, value: Any) -> Any:
         """The value as a plain Python one, or an error that says what is allowed."""
@@ -60,9 +63,13 @@ class Option:
         return " or ".join([f"{number} {limits}".strip(), *map(repr, self.words)])
 
 
-def option(kind: type, default: Any, help: str, group: str, **limits: Any) -> Any:
-    """A dataclass field that carries its declaration."""
-    return field(default=default, metadata={"option": Option(kind, default, help, group, **limits)})
+def under(group: str) -> Callable[..., Any]:
+    """Return a function that declares an option as a dataclass's field, for `--help` to list under this heading."""
+
+    def option(kind: type, default: Any, help: str, **limits: Any) -> Any:
+        return field(default=default, metadata={"option": Option(kind, default, help, group, **limits)})
+
+    return option
 
 
 def declared(holder: type) -> dict[str, Option]:

@@ -1,33 +1,70 @@
-"""How a model holds its relations' parameters.
+"""The table of operators: what a relation can do to a vector. `--help` reads it, so it imports no NumPy.
 
-`shared["relations"]` has the shape (relations, sides, floats); a graph with no relations counts as having one.
-With two sides, the first is applied to the source when targets are ranked, and the second to the target when sources
-are. A single side is always applied to the target. The floats are a vector of `dim` if any relation's operator has
-one, then a matrix of `dim` by `dim`, row by row, if any has one:
-
-    translation        x + vector
-    diagonal           x * vector
-    complex_diagonal   x * vector, as complex numbers: the real half, then the imaginary half
-    rotation           the same, with numbers of modulus 1
-    linear             matrix @ x
-    affine             matrix @ x + vector
+A model's `shared["relations"]` has the shape (relations, sides, floats); a graph with no relations counts as having
+one. With two sides, the first is applied to the source when targets are ranked, and the second to the target when
+sources are. A single side is always applied to the target. The floats are a vector of `dim` if any relation's operator
+has one, then a matrix of `dim` by `dim`, row by row, if any has one. Complex numbers are a real half, then an
+imaginary half.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
-COMPLEX = {"complex_diagonal", "rotation"}
-WITH_VECTOR = {"translation", "diagonal", "affine", *COMPLEX}
-WITH_MATRIX = {"linear", "affine"}
+Form = Callable[[Any, Any, Any], Any]  # of some rows x, a relation's vector v, and its matrix m
+
+
+class Operator(NamedTuple):
+    """A matrix starts as the identity. A vector starts as zeros, or as factors if it `multiplies`."""
+
+    forward: Form
+    reverse: Form  # the transpose, which gives the same products; for a translation or a rotation, the inverse
+    rate: float  # the default for Adagrad
+    has_vector: bool = True
+    has_matrix: bool = False
+    multiplies: bool = False
+    is_complex: bool = False
+    is_unit: bool = False  # only its numbers' phases count, so a model holds them with modulus 1
+
+    def apply(self, parameters: Any, rows: Any, reverse: bool = False) -> Any:
+        """Apply one side of a relation, as a model holds it, to each row of an array."""
+        dim = rows.shape[1]
+        matrix = parameters[-dim * dim :].reshape(dim, dim) if self.has_matrix else None
+        return (self.reverse if reverse else self.forward)(rows, parameters[:dim], matrix)
+
+
+def _complex_product(sign: int) -> Form:
+    def product(x: Any, v: Any, m: Any) -> Any:
+        half, out = len(v) // 2, x.copy()
+        a, b, c, d = x[:, :half], x[:, half:], v[:half], sign * v[half:]
+        out[:, :half], out[:, half:] = a * c - b * d, a * d + b * c
+        return out
+
+    return product
+
+
+_COMPLEX = Operator(_complex_product(1), _complex_product(-1), 0.45, multiplies=True, is_complex=True)
+OPERATORS = {
+    "none": Operator(lambda x, v, m: x, lambda x, v, m: x, 0.3, has_vector=False),
+    "translation": Operator(lambda x, v, m: x + v, lambda x, v, m: x - v, 0.8),
+    "diagonal": Operator(lambda x, v, m: x * v, lambda x, v, m: x * v, 0.45, multiplies=True),
+    "complex_diagonal": _COMPLEX,
+    "rotation": _COMPLEX._replace(is_unit=True),
+    "linear": Operator(lambda x, v, m: x @ m.T, lambda x, v, m: x @ m, 0.3, has_vector=False, has_matrix=True),
+    "affine": Operator(lambda x, v, m: x @ m.T + v, lambda x, v, m: (x - v) @ m, 0.3, has_matrix=True),
+}
+# For kernels, which know an operator by its place in the table: a bit for each that has the trait.
+COMPLEX_BITS = sum(each.is_complex << at for at, each in enumerate(OPERATORS.values()))
+N3_BITS = sum((each.has_vector and not each.is_unit) << at for at, each in enumerate(OPERATORS.values()))
+MATRIX_BITS = sum(each.has_matrix << at for at, each in enumerate(OPERATORS.values()))
 
 
 def operators_of(options: Mapping[str, Any], relation_names: Sequence[str]) -> list[str]:
-    """Each relation's operator."""
+    """Return the name of each relation's operator."""
     table, usual = options.get("relations", {}), options["operator"]
     return [table.get(name, {}).get("operator", usual) for name in relation_names] or [usual]
 
 
 def part_sizes(operators: Iterable[str], dim: int) -> tuple[int, int]:
-    """The floats of the vector and of the matrix."""
-    used = set(operators)
-    return dim * bool(used & WITH_VECTOR), dim * dim * bool(used & WITH_MATRIX)
+    """Return the floats of the vector and of the matrix in a model whose relations have these operators."""
+    used = [OPERATORS[name] for name in set(operators)]
+    return dim * any(each.has_vector for each in used), dim * dim * any(each.has_matrix for each in used)

@@ -1,61 +1,36 @@
-"""The options of training. Where the help names no default, defaults.py settles it by the method."""
+"""The options that every method takes. Where the help names no default, the method's family settles it."""
 
-from dataclasses import dataclass, field, replace
-from typing import Any
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, TypeVar
 
-from nbgraph.options.declare import Option, declared, option
-from nbgraph.options.reading import RELATION_METHODS
+from nbgraph.options.declare import Option, under
 
-WALK_METHODS = ("deepwalk", "node2vec", "line")
-EDGE_METHODS = ("dot", *RELATION_METHODS)
-METHODS = (*WALK_METHODS, *EDGE_METHODS, "sage")
-OPERATORS = ("none", "translation", "diagonal", "complex_diagonal", "rotation", "linear", "affine")
-COMPARATORS = ("dot", "cos", "l2", "squared_l2")
-LOSSES = ("ranking", "logistic", "softmax")
 OPTIMIZERS = ("sgd", "sgd-mean", "adagrad", "adam")
 BUCKET_ORDERS = ("beta", "inside_out", "outside_in", "affinity", "random")
+PARTITIONS_A_TRAINER = 4  # two in use, one arriving and one leaving
 RUN_GROUP = "The run"
-_WINDOWED = ("deepwalk", "node2vec")
-_BIAS: dict[str, Any] = {"methods": ("node2vec",), "at_least": 1e-30, "at_most": 1e30}
+TABLES = ("relations", "entities")  # of a config, each with some settings for a name
+Rules = Iterator[tuple[Any, str]]  # each is a condition, and what to say if it holds
 
-
-def _main(kind: type, default: Any, help: str, **limits: Any) -> Any:
-    return option(kind, default, help, "Options", **limits)
-
-
-def _run(kind: type, default: Any, help: str, **limits: Any) -> Any:
-    return option(kind, default, help, RUN_GROUP, **limits)
-
-
-def _fit(kind: type, default: Any, help: str, **limits: Any) -> Any:
-    return option(kind, default, help, "Optimisation", **limits)
-
-
-def _large(kind: type, default: Any, help: str, **limits: Any) -> Any:
-    return option(kind, default, help, "Large graphs and long runs", **limits)
-
-
-def _many(kind: type, default: Any, help: str, **limits: Any) -> Any:
-    return option(kind, default, help, "GPUs, trainers and clusters", **limits)
-
-
-def _walk(kind: type, default: Any, help: str, methods: tuple[str, ...] = WALK_METHODS, **limits: Any) -> Any:
-    return option(kind, default, help, "Walk models", methods=methods, **limits)
-
-
-def _edge(kind: type, default: Any, help: str, **limits: Any) -> Any:
-    return option(kind, default, help, "Edge models", methods=EDGE_METHODS, **limits)
-
-
-def _sage(kind: type, default: Any, help: str, **limits: Any) -> Any:
-    return option(kind, default, help, "Node features (sage)", methods=("sage",), **limits)
+_main, _run, _fit = under("Options"), under(RUN_GROUP), under("Optimisation")
+_large, _many = under("Large graphs and long runs"), under("GPUs, trainers and clusters")
 
 
 @dataclass(frozen=True)
 class Options:
-    method: str = _main(
-        str, None, "Default: deepwalk; complex if edges have relations; sage with --features.", words=METHODS
-    )
+    """A family's subclass adds its own options, defaults and rules. `--help` reads it, so it imports no NumPy."""
+
+    METHODS: ClassVar[tuple[str, ...]] = ()
+    LEARNS_RELATIONS: ClassVar[bool] = False
+    TRIPLE_METHODS: ClassVar[tuple[str, ...]] = ()  # to these, three bare columns are source, relation and target
+    ROW_OPTIONS: ClassVar[tuple[str, ...]] = ("dim",)  # these settle what a row means, so --init cannot change them
+    SETTINGS: ClassVar[dict[str, Option]] = {
+        "relations.source": Option(str, None, "The type of its sources.", ""),
+        "relations.target": Option(str, None, "The type of its targets.", ""),
+    }
+
+    method: str = _main(str, None, "What to train.")
     preset: str = _main(str, "default", "Trades time for quality.", words=("fast", "default", "best"))
     dim: int = _main(
         int, None, "Floats in a vector. Default: 128 to 512, by method and preset.", at_least=1, at_most=2**16
@@ -68,7 +43,7 @@ class Options:
     device: str = _main(str, "auto", "Where to compute: auto, cpu, cuda, or GPUs by number, as in cuda:0,1.")
     memory: str | None = _main(str, None, "Most memory to use, such as 4G. Default: most of what there is.")
 
-    optimizer: str = _fit(str, None, "Default: sgd for walks, adagrad for edges, adam for sage.", words=OPTIMIZERS)
+    optimizer: str = _fit(str, None, "Default: by method.", words=OPTIMIZERS)
     lr: float = _fit(float, None, "Learning rate at the start. Default: by optimizer.", above=0)
     lr_floor: float = _fit(float, None, "The share of --lr to which the rate falls linearly.", at_least=0, at_most=1)
     warmup: float = _fit(float, 0.0, "The share of the run over which the rate rises from 0.", at_least=0, at_most=1)
@@ -101,77 +76,38 @@ class Options:
     sync_every: int = _many(
         int,
         8,
-        "Batches that a trainer sums before it updates shared parameters; for sage, 1.",
+        "Batches that a trainer sums before it updates shared parameters.",
         at_least=1,
         at_most=10**6,
     )
     cluster: str | None = _many(str, None, "A Dask scheduler's address; local, to start --trainers here; or none.")
 
-    walks: int = _walk(int, 10, "Walks from each node in an epoch.", at_least=1, at_most=10**6)
-    walk_length: int = _walk(int, 80, "Nodes in a walk.", at_least=2, at_most=10**6)
-    window: int = _walk(int, 5, "Contexts on each side of a node.", _WINDOWED, at_least=1, at_most=10**6)
-    p: float = _walk(float, 1.0, "node2vec: above 1, walks seldom step back.", **_BIAS)
-    q: float = _walk(float, 1.0, "node2vec: above 1, walks stay close.", **_BIAS)
-    order: str = _walk(str, "both", "LINE's proximity.", ("line",), words=("first", "second", "both"))
-    refine: int = _walk(int, 8, "Rounds of neighbour averaging and whitening after training.", at_least=0, at_most=1000)
-    normalize: bool = _walk(bool, True, "Scale each vector to length 1.")
-    context_weight: str = _walk(
-        str, "sampled", "How distance in the window counts.", _WINDOWED, words=("sampled", "distance", "uniform")
-    )
-    negative_source: str = _walk(str, "degree", "Draw by degree^0.75, or reuse the batch.", words=("degree", "batch"))
-    negative_weight: float = _walk(float, 1.0, "Weight of the negatives in the loss.", above=0, at_most=10**6)
-    laplacian: float = _walk(float, 0.0, "Weight of the squared distance from a node to its contexts.", at_least=0)
-
-    operator: str = _edge(str, None, "What a relation does to a vector.", words=OPERATORS)
-    comparator: str = _edge(str, None, "How two vectors are scored.", words=COMPARATORS, aliases={"cosine": "cos"})
-    bias: bool = _edge(bool, False, "Add each vector's first float to the score instead of comparing it.")
-    loss: str = _edge(str, "softmax", "How scores become a loss.", words=LOSSES)
-    margin: float = _edge(
-        float,
-        None,
-        "A true edge's lead; for logistic, added to all scores. Default: by loss.",
-        at_least=0,
-        at_most=10**6,
-    )
-    batch_negatives: int = _edge(int, 0, "Edges that serve as each other's negatives.", at_least=0, at_most=10**5)
-    self_negative: bool = _edge(bool, None, "Count a node as a negative for itself. Default: with an operator.")
-    reciprocal: bool = _edge(bool, True, "Learn a relation for each direction, not one operator on the target.")
-    relation_lr: float = _edge(
-        float, None, "Learning rate of relations and global vectors. Default: a share of --lr.", at_least=0
-    )
-    n3: float = _edge(float, None, "Weight of the N3 regulariser. Default: by method.", at_least=0)
-    weight_decay: float = _edge(float, 0.0, "Weight in each batch of all parameters' squared norm.", at_least=0)
-    weight_decay_interval: int = _edge(
-        int, 100, "Apply it to one random batch in N, N times as hard.", at_least=1, at_most=10**9
-    )
-    max_norm: float = _edge(float, 0.0, "Longest that a node's row may grow; 0 for no limit.", at_least=0)
-    global_vector: bool = _edge(bool, False, "Learn a vector for each node type, added to all its nodes.")
-    relation_init: str = _edge(str, "random", "How relations that multiply start.", words=("random", "identity"))
-    init_scale: float = _edge(
-        float, None, "Standard deviation of the first rows. Default: by method.", at_least=1e-6, at_most=1000
-    )
-
-    features: str | None = _sage(str, None, "A table of a name and numbers for each node, or a .npy or .npz file.")
-    fanouts: str = _sage(str, "10,10", "Neighbours drawn at each hop; a layer for each.", listed=True)
-    sampler: str = _sage(str, "uniform", "How they are drawn; pass learns it.", words=("uniform", "weighted", "pass"))
-    dropout: float = _sage(float, 0.5, "Share of the features hidden in each batch.", at_least=0, at_most=0.95)
-    temperature: float = _sage(float, 0.33, "Divides the cosines in the loss.", at_least=0.01, at_most=100)
-
-    # Tables, from a config file or Python. schema.py declares what they hold.
     relations: dict[str, dict[str, Any]] = field(default_factory=dict)
     entities: dict[str, dict[str, Any]] = field(default_factory=dict)
 
+    @classmethod
+    def defaults(cls, given: Mapping[str, Any], nodes: int, edges: int) -> dict[str, Any]:
+        """Return the defaults that depend on the method, on what was given, or on the graph's size."""
+        return {"dim": 128, "epochs": 1, "optimizer": "sgd", "lr": 0.025, "lr_floor": 0.0}
 
-# What `nbgraph infer` takes.
-INFERRING: dict[str, Option] = {
-    name: replace(declared(Options)[name], help=help)
-    for name, help in {
-        "epochs": "An edge model's passes over the new edges. Default: 4, or more if they are few.",
-        "features": "For sage: the new nodes' features, as in training.",
-        "seed": "With --threads 1, repeats an edge model's new vectors exactly. Default: 0.",
-        "threads": "Default: all the cores.",
-        "device": "Where an edge model or sage computes: auto, cpu, cuda, or cuda:N.",
-    }.items()
-}
-# What `nbgraph walk` takes.
-WALKING = ("method", "walks", "walk_length", "p", "q", "seed")
+    @classmethod
+    def can_start_from(cls, method: str, trained: str) -> bool:
+        """Say whether a method can go on from the rows of a model that another `trained`."""
+        return method == trained
+
+    def conflicts(self) -> Rules:
+        """List the combinations of options that are errors."""
+        yield from ()
+
+    def idle(self) -> Iterator[tuple[str, Any, str]]:
+        """List options, each with a condition under which it does nothing, and the words for that."""
+        yield "bucket_order", self.partitions == 1, "has no effect with one partition"
+        yield "sync_every", self.trainers == 1 and not self.cluster, "has no effect with one trainer"
+        yield (
+            "sync_every",
+            self.cluster,
+            "has no effect on a cluster, where shared parameters are exchanged once a task",
+        )
+
+
+OwnOptions = TypeVar("OwnOptions", bound=Options)  # a family's own options

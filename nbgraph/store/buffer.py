@@ -6,15 +6,25 @@ import time
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
-from nbgraph.tables import RESIDENT, Arrays
+from nbgraph.tables import RESIDENT, Arrays, copy_arrays
 
 
 class Store(Protocol):
     def read(self, part: int, into: Arrays) -> None: ...
 
     def write(self, part: int, arrays: Arrays) -> None: ...
+
+
+class MemoryStore(NamedTuple):
+    home: Callable[[int], Arrays]  # where each partition's rows are
+
+    def read(self, part: int, into: Arrays) -> None:
+        copy_arrays(self.home(part), into)
+
+    def write(self, part: int, arrays: Arrays) -> None:
+        copy_arrays(arrays, self.home(part))
 
 
 class Move(Protocol):
@@ -38,8 +48,9 @@ class Mover(Protocol):
 class Background:
     """Moves to and from a store on one thread. After a failure every move fails, so no stale partition is read."""
 
-    def __init__(self, store: Store) -> None:
-        self._store, self._thread, self._errors = store, ThreadPoolExecutor(1), list[BaseException]()
+    def __init__(self, store: Store | None) -> None:
+        self._store: Any = store  # None where there are no partitions
+        self._thread, self._errors = ThreadPoolExecutor(1), list[BaseException]()
 
     def read(self, part: int, into: Arrays) -> Move:
         return self._thread.submit(contextvars.copy_context().run, self._move, self._store.read, part, into)

@@ -1,6 +1,5 @@
 """Writing a model's folder. Renaming the manifest into place is the only commit point."""
 
-import fcntl
 import os
 import re
 import secrets
@@ -17,6 +16,7 @@ from nbgraph.store.arrays import write_arrays
 from nbgraph.store.graph import write_graph
 from nbgraph.store.manifest import MANIFEST, Entry, Manifest, checksum, read_manifest
 from nbgraph.system.files import naming_failures, sync
+from nbgraph.system.locks import lock
 from nbgraph.system.machine import size_text
 from nbgraph.tables import Arrays
 
@@ -41,7 +41,7 @@ class ModelFolder:
                 raise OutputError(f"{self.path} is a file, and a model is a folder. Name another with -o.")
             self._made_folders = [path for path in (self.path, *self.path.parents) if not path.exists()]
             self.path.mkdir(parents=True, exist_ok=True)
-            self._lock()
+            self._unlock = lock(self.path / _LOCK, f"Another run is writing {self.path}. Wait for it, or name another.")
             try:
                 self._admit()
             except BaseException:
@@ -60,7 +60,7 @@ class ModelFolder:
             for folder in self._made_folders:
                 folder.rmdir()  # only if it is empty
 
-    def check_room(self, size: int) -> None:
+    def check_space(self, size: int) -> None:
         free = shutil.disk_usage(self.path).free
         if size > free:
             raise OutputError(f"The run needs {size_text(size)} of disk, but {self.path} has {size_text(free)} free.")
@@ -127,24 +127,6 @@ class ModelFolder:
             )
         if not (self._force or self._resume):
             raise OutputError(f"{self.path} already holds a model. Pass --force to replace it, or name another.")
-
-    def _lock(self) -> None:
-        """The system releases it when the process dies, however it dies."""
-        while True:
-            self._held = (self.path / _LOCK).open("ab")
-            try:
-                fcntl.flock(self._held, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                self._held.close()
-                raise OutputError(f"Another run is writing {self.path}. Wait for it, or name another.") from None
-            if os.fstat(self._held.fileno()).st_nlink:
-                return
-            self._held.close()  # its last holder removed it just as we opened it
-
-    def _unlock(self) -> None:
-        with suppress(OSError):
-            (self.path / _LOCK).unlink()
-        self._held.close()
 
 
 def add_file(folder: Path, role: str, contents: Arrays | Graph) -> str:

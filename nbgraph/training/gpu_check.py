@@ -1,48 +1,43 @@
 """A quick check that a GPU's kernels give what the CPU's do, before `--device auto` trusts them with a run."""
 
-from dataclasses import asdict, replace
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
-from nbgraph.cpu.adjacency import build_adjacency
 from nbgraph.cpu.device import Cpu
 from nbgraph.cpu.memory import padded
-from nbgraph.cpu.optimizers import OPTIMIZERS, Rows, new_rows
-from nbgraph.devices.gpus import Device
+from nbgraph.cpu.optimizers import Rows
+from nbgraph.devices.protocol import Device
 from nbgraph.errors import DeviceError
 from nbgraph.features import Features
 from nbgraph.graph import Graph
-from nbgraph.methods.walks.refinement import refine
-from nbgraph.objectives.kinds import new_objective
-from nbgraph.options.resolve import resolve
-from nbgraph.options.training import WALK_METHODS, Options
-from nbgraph.training import schedule
-from nbgraph.training.objective import Tally
-from nbgraph.training.rows.shards import InPlace
+from nbgraph.options.resolve import with_defaults
+from nbgraph.options.training import Options
+from nbgraph.tables import RESIDENT, Arrays
+from nbgraph.training.driver import run_epochs
+from nbgraph.training.objective import Method, Start
+from nbgraph.training.plan import Plan
+from nbgraph.training.state import RunState
 
-_NODES, _EDGES, _DIM = 40, 120, 20
-_RATE = 2.0**-12  # so small that the order of the steps does not matter
+CHECK_DIM = 20
+CHECK_RATE = 2.0**-12  # so small that the order of the steps does not matter
+_NODES, _EDGES = 40, 120
 _TOLERANCE = 0.05  # of the largest change; tensor cores round, and a few hinges may fall the other way
-_KEPT = ("method", "p", "q", "order", "operator", "comparator", "bias", "loss", "reciprocal", "n3", "sampler")
 
 
-def check_against_cpu(gpu: Device, options: Options) -> None:
-    """Both train an epoch of the same kind of model on a tiny graph, from the same rows and with the same draws."""
-    small = {"dim": _DIM, "epochs": 1, "seed": 0, "threads": 1, "optimizer": "sgd", "lr": _RATE, "negatives": 4}
-    if options.method == "sage":
-        small["fanouts"] = "2,2"  # few draws, since rounding could tip one of PASS's the other way
-    else:
-        small |= {"walks": 1, "walk_length": 12} if options.method in WALK_METHODS else {"relation_lr": _RATE}
-    kept = {name: value for name, value in asdict(options).items() if name in _KEPT}
-    trial = replace(resolve({"method": options.method, **small}, _NODES, _EDGES), **kept)
+def check_against_cpu(gpu: Device, family: Method, options: Options) -> None:
+    """Train an epoch of the same kind of model on a tiny graph, from the same rows and with the same draws, on both."""
+    small = {"method": options.method, "dim": CHECK_DIM, "epochs": 1, "seed": 0, "threads": 1, "negatives": 4}
+    small |= {"optimizer": "sgd", "lr": CHECK_RATE, "lr_floor": 1.0, **family.check_options(options)}
+    options = with_defaults(type(options), small, _NODES, _EDGES)
     sources, targets, relations = np.random.default_rng(0).integers([[_NODES], [_NODES], [3]], size=(3, _EDGES))
     graph = Graph.from_edges(sources, targets, 1 + relations, relations)
-    features = np.random.default_rng(0).random((graph.node_count, _DIM), np.float32)
-    graph = replace(graph, features=Features(features, _DIM, np.ones(len(features), bool)))
-    expected = _outcome(Cpu(), graph, trial)
+    features = np.random.default_rng(0).random((graph.node_count, CHECK_DIM), np.float32)
+    graph = replace(graph, features=Features(features, CHECK_DIM, np.ones(len(features), bool)))
+    expected = _changes(Plan.in_memory(family, graph, options, Cpu()))
     try:
-        found = _outcome(gpu, graph, trial)
+        found = _changes(Plan.in_memory(family, graph, options, gpu))
     except Exception as error:  # CuPy raises many kinds, with no common base
         raise DeviceError(f"Its kernels failed a check: {error}") from error
     for name, values in expected.items():
@@ -50,33 +45,29 @@ def check_against_cpu(gpu: Device, options: Options) -> None:
             raise DeviceError(f"Its kernels failed a check: they disagree with the CPU's on {name}.")
 
 
-def _outcome(device: Device, graph: Graph, options: Options) -> dict[str, Any]:
-    objective, random = new_objective(graph, options), np.random.default_rng(1)
-    objective.prepare(objective.layout(1), 1)
-
-    def some(count: int, floats: int) -> Rows:
-        rows = new_rows(count, floats, OPTIMIZERS["sgd"])
-        values = rows.values.reshape(-1, min(padded(floats), padded(_DIM)))[:, : min(floats, _DIM)]
-        values[:] = random.normal(scale=0.4, size=values.shape)
-        return rows
-
-    first = {name: some(graph.node_count, floats) for name, floats in objective.widths.items()}
-    tables = {
-        name: new_rows(graph.node_count, rows.floats, rows.optimizer, device.zeros) for name, rows in first.items()
+def _changes(plan: Plan) -> Arrays:
+    state, before = RunState(), dict[str, np.ndarray]()
+    tables, shared, _ = run_epochs(plan, state, _RandomStart(before))
+    after = {**shared, **tables.parts[RESIDENT]}
+    changes = {name: after[name] - values for name, values in before.items()}
+    return {
+        "the loss": np.array(state.by_epoch[0]["loss"]),
+        **changes,
+        **plan.family.check_finishing(plan.graph, plan.device),
     }
-    shared = InPlace(device, {name: some(*shape) for name, shape in objective.shared_shapes.items()}, tables)
-    shared.fetch()
-    for name, rows in first.items():
-        device.copy(tables[name].values, rows.values)
-    moving = {**shared.rows, **tables}
-    before = {name: device.get(rows.values).copy() for name, rows in moving.items()}
-    stage, learner = next(schedule.epochs(1, 0, 1, "beta", 0))[-1], objective.learner(device, tables, shared)
-    learner.begin(0, stage, {0: 0})
-    worker = learner.new_worker()
-    tally = sum((worker(range(item, item + 1), 1.0) for item in range(objective.count_items(0, stage))), Tally())
-    outcome: dict[str, Any] = {name: device.get(rows.values) - before[name] for name, rows in moving.items()}
-    if options.method in WALK_METHODS:
-        vectors = some(graph.node_count, _DIM).values
-        refine(vectors, _DIM, build_adjacency(graph, False), 1, device, lines=1, threads=1)
-        outcome["refinement"] = vectors @ vectors.T
-    return {"the loss": np.array(tally.loss), **outcome}
+
+
+class _RandomStart(Start):
+    """Makes every parameter large enough to have a gradient, and notes its value in `before`."""
+
+    def __init__(self, before: dict[str, np.ndarray]) -> None:
+        self._before, self._random = before, np.random.default_rng(1)
+
+    def fill(self, tables: Mapping[str, Rows], part: int) -> None:
+        self.fill_shared(tables)
+
+    def fill_shared(self, shared: Mapping[str, Rows]) -> None:
+        for name, rows in shared.items():
+            values = rows.values.reshape(-1, padded(min(rows.floats, CHECK_DIM)))[:, : min(rows.floats, CHECK_DIM)]
+            values[:] = self._random.normal(scale=0.4, size=values.shape)
+            self._before[name] = rows.values[:, : rows.floats].copy()

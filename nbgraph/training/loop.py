@@ -7,20 +7,21 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
 
-from nbgraph.cpu.device import timing_compilation
+from nbgraph.cpu.jit import timing_compilation
 from nbgraph.errors import DeviceError
 from nbgraph.options.training import Options
 from nbgraph.system.console import log
 from nbgraph.training import schedule
 from nbgraph.training.checkpoints import Checkpoints
-from nbgraph.training.objective import Objective, Tally, Worker
+from nbgraph.training.objective import Tally, Worker, Workload
+from nbgraph.training.plan import Plan
 from nbgraph.training.progress import Progress
-from nbgraph.training.queue import Agenda
+from nbgraph.training.queue import StageQueue
 from nbgraph.training.rows.parameters import Parameters, diverged
 from nbgraph.training.schedule import Stage
 from nbgraph.training.state import RunState
 from nbgraph.training.threads import run_all, work_through
-from nbgraph.training.trainers import Team, Trainer
+from nbgraph.training.trainers import Trainer, TrainerPool
 from nbgraph.training.validation import Validation
 
 _FEWEST_RATES = 200  # in a run, on a device that takes many items at one rate
@@ -33,11 +34,11 @@ def rate_share(options: Options, done: float) -> float:
 
 @dataclass
 class Loop:
-    objective: Objective
-    team: Team
-    options: Options
-    state: RunState
+    plan: Plan
+    workload: Workload
+    pool: TrainerPool
     parameters: Parameters
+    state: RunState
     checkpoints: Checkpoints
     validation: Validation | None
     progress: Progress
@@ -46,14 +47,14 @@ class Loop:
     _begun: dict[int, float] = field(default_factory=dict)  # by unfinished stage: how many buckets' worth is done
 
     def run(self) -> None:
-        options, state = self.options, self.state
+        options, state = self.plan.options, self.state
         shape = options.partitions, options.slots, options.sweeps
         epochs = schedule.epochs(*shape, options.bucket_order, options.seed, options.device_slots)
         for self._stages in islice(epochs, state.epoch, options.epochs):
             if self.validation and self.validation.out_of_patience:
                 log.info("Stopping early, and keeping epoch %d.", self.validation.kept_epoch + 1)
                 return
-            state.marks = state.marks or [Tally()] * self.objective.marks
+            state.marks = state.marks or [Tally()] * self.plan.objective.marks
             self._finished = sum(len(stage.buckets) for at, stage in enumerate(self._stages) if state.has_finished(at))
             self._prepare_again()
             while state.stage < len(self._stages):
@@ -61,7 +62,7 @@ class Loop:
                 with timing_compilation(partial(state.move_seconds, "train", "compile")):
                     self._train_on()
                 if state.stage == len(self._stages) or self._stages[state.stage].sweep != sweep:
-                    self.parameters.sample_for_average()
+                    self.parameters.sample_for_average(self.pool.store)
                 elif self.checkpoints.due():
                     self.checkpoints.commit()
             self._end_epoch()
@@ -69,7 +70,7 @@ class Loop:
     def _train_on(self) -> None:
         """Until a stage or a sweep is done, or there is a reason to pause. Every trainer is then at rest."""
         try:
-            trainers, first = self.team.trainers(), self.state.stage
+            trainers, first = self.pool.trainers(), self.state.stage
         except DeviceError:  # a worker that joined is unfit, or the cluster is gone
             self.checkpoints.commit()
             raise
@@ -79,17 +80,17 @@ class Loop:
             return
         stages = islice(enumerate(self._stages), first, None)
         left = {at: each for at, each in stages if each.sweep == stage.sweep and not self.state.has_finished(at)}
-        agenda = Agenda(left, self._pauses)
-        jobs = [partial(agenda.follow, trainer, partial(self._train, [trainer])) for trainer in trainers]
+        queue = StageQueue(left, self._pauses)
+        jobs = [partial(queue.follow, trainer, partial(self._train, [trainer])) for trainer in trainers]
         run_all(jobs, self._stop, self.progress.show)
 
     def _pauses(self) -> bool:
-        return self._stop.is_set() or self.checkpoints.due() or self.team.has_changed()
+        return self._stop.is_set() or self.checkpoints.due() or self.pool.has_changed()
 
     def _train(
         self, trainers: Sequence[Trainer], at: int, stage: Stage, tick: Callable[[], None] = lambda: None
     ) -> None:
-        state, items = self.state, self.objective.count_items(self.state.epoch, stage)
+        state, items = self.state, self.workload.count_items(self.state.epoch, stage)
         with self._lock:
             left = range(state.next_item(at), items)
         took_part = {trainers[0]} if len(trainers) == 1 else set()
@@ -116,7 +117,7 @@ class Loop:
     ) -> int:
         for trainer in trainers:
             trainer.begin(self.state.epoch, stage if len(trainers) == 1 else stage.without_parts(), items.stop)
-        most_share = min(self.options.epochs / _FEWEST_RATES, 1 / self.objective.marks)
+        most_share = min(self.plan.options.epochs / _FEWEST_RATES, 1 / self.plan.objective.marks)
         smooth = items.stop * most_share / stage.share if stage.share else items.stop
         at_once = trainers[0].items_at_once(max(1, int(min(smooth, items.stop / len(trainers)))))
         workers = [partial(work, trainer, worker) for trainer in trainers for worker in trainer.workers]
@@ -127,7 +128,7 @@ class Loop:
 
     def _train_items(self, worker: Worker, at: int, item_buckets: float, items: range) -> None:
         """The rate follows the work of all the trainers."""
-        options, state = self.options, self.state
+        options, state = self.plan.options, self.state
         with self._lock:
             own = (items.start + items.stop) / 2 * item_buckets
             self._begun[at] = max(self._begun.get(at, 0), own)
@@ -142,27 +143,27 @@ class Loop:
         self.checkpoints.note_work()
 
     def _share_of_epoch(self, begun: dict[int, float]) -> float:
-        return (self._finished + sum(begun.values())) / (self.options.sweeps * self.options.partitions**2)
+        return (self._finished + sum(begun.values())) / (self.plan.options.sweeps * self.plan.options.partitions**2)
 
     def _prepare_again(self) -> None:
         """A run that resumes inside a sweep makes again what the sweep's opening had prepared."""
         state, stages = self.state, self._stages
         opening = next(stage for stage in stages if stage.sweep == stages[state.stage].sweep)
-        items = state.item if opening is stages[state.stage] else self.objective.count_items(state.epoch, opening)
+        items = state.item if opening is stages[state.stage] else self.workload.count_items(state.epoch, opening)
         if items:
-            self._work_through(self.team.trainers(), opening.without_parts(), range(items), _unrecorded)
+            self._work_through(self.pool.trainers(), opening.without_parts(), range(items), _unrecorded)
 
     def _end_epoch(self) -> None:
         state = self.state
-        figures = self.objective.describe(sum(state.marks, Tally()))
+        figures = self.plan.objective.describe(sum(state.marks, Tally()))
         if self.validation:
             with state.phase("validate"):
                 figures["holdout_mrr"] = self.validation.measure()
-        self.progress.end_epoch(state.epoch, self.options.epochs, figures)
+        self.progress.end_epoch(state.epoch, self.plan.options.epochs, figures)
         state.by_epoch.append(figures)
         state.curve += [mark.mean_loss for mark in state.marks if mark.weight]
         state.epoch, state.stage, state.marks = state.epoch + 1, 0, []
-        if self.parameters.swaps_with_files and state.epoch < self.options.epochs:
+        if self.parameters.swaps_with_files and state.epoch < self.plan.options.epochs:
             self.checkpoints.commit()
 
 

@@ -1,26 +1,30 @@
-"""What the training loop asks of an objective."""
+"""What training asks of a method."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
+
 from nbgraph.cpu.optimizers import Rows
-from nbgraph.devices.gpus import Device
+from nbgraph.devices.protocol import Device
+from nbgraph.evaluation.scoring import Scorer
 from nbgraph.graph import Graph
+from nbgraph.model import Embedding, Trained
 from nbgraph.tables import Arrays, Layout
 from nbgraph.training.schedule import Stage
 
-__all__ = ["Device", "Learner", "Needs", "Objective", "Shared", "Stepper", "Tally", "Worker"]
-
-STAGED_SHARE = 1 / 8  # of the memory budget, for an epoch's edges or pairs; more than that wait on the disk
+SAMPLES_SHARE = 1 / 8  # of the memory budget, for an epoch's edges or pairs; more than that wait on the disk
+ADJACENCY = "the adjacency"  # among what an objective needs; a GPU may have to pin a second copy
 
 
 class Needs(NamedTuple):
-    """Known before anything large is allocated."""
+    """What an objective will take, known before anything large is allocated."""
 
     shared_parameters: int
     resident: dict[str, int]  # bytes besides the tables, by what they hold
-    staged: int  # bytes of edges or pairs that an epoch goes through
+    sample_bytes: int  # of the edges or pairs that an epoch goes through
     seconds: float  # of one core for an epoch, by a rough count of its arithmetic
 
 
@@ -46,15 +50,15 @@ Worker = Callable[[range, float], Tally]  # trains some items of the current sta
 
 
 class Stepper(Protocol):
-    """One worker's way to change the shared parameters. Everything is by their names."""
+    """One worker's way to change the shared parameters, which it knows by name."""
 
     sums: Mapping[str, Any]  # where its kernels add their pushes
 
     def step(self, rates: Mapping[str, float], batches: int) -> None:
-        """So many more batches have been summed. They are applied now, or after some more."""
+        """Note that so many more batches have been summed. They are applied now, or after some more."""
 
     def decay(self, weight: float, rates: Mapping[str, float]) -> float:
-        """Weight decay. Returns the penalty."""
+        """Apply weight decay, and return the penalty."""
 
 
 class Shared(Protocol):
@@ -66,64 +70,102 @@ class Shared(Protocol):
     rows: Mapping[str, Rows]
 
     def stepper(self, most_rows: int) -> Stepper:
-        """For a worker that pushes no more than so many rows of each, tables aside, between two steps."""
+        """Make a stepper for a worker that pushes at most so many rows of each, tables aside, between two steps."""
 
 
 class Learner(Protocol):
-    """An objective at work on one device."""
+    """A workload on one device."""
 
-    def begin(self, epoch: int, stage: Stage, first_rows: Mapping[int, int]) -> None: ...
+    def begin(self, epoch: int, stage: Stage, first_rows: Mapping[int, int]) -> None:
+        """Get ready for a stage. `first_rows` says where each of its parts now lies in the tables."""
 
     def new_worker(self) -> Worker:
-        """One for each thread."""
+        """Make the function that one thread calls."""
 
 
-class Start(Protocol):
-    """First values for the parameters, which go over those that the objective has given them."""
+class Workload(ABC):
+    """A graph, indexed for training. It lives on the host, and its work items do not depend on the device."""
 
-    def prepare(self, graph: Graph, layout: Layout, widths: Mapping[str, int]) -> Arrays:
-        """Returns the anchors that the run must keep among its shared arrays."""
-
-    def fill(self, tables: Mapping[str, Rows], part: int) -> None: ...
-
-    def fill_shared(self, shared: Mapping[str, Rows]) -> None: ...
-
-
-class Objective(Protocol):
-    """What is the same for every trainer. It lives on the host, and its work items do not depend on the device."""
-
-    unit: str  # what a sample is called
-    marks: int  # points on the loss curve in an epoch
-    widths: dict[str, int]  # the floats in a row of each table
-    shared_shapes: dict[str, tuple[int, int]]  # the rows and floats of the parameters that belong to no node
-
-    def layout(self, partitions: int) -> Layout: ...
-
-    def needs(self, partitions: int) -> Needs: ...
-
-    def sweeps(self, partitions: int, affordable: float, stage_share: float) -> int:
-        """How many sweeps an epoch should have, if `affordable` of them would take as long to swap as to train,
-        and the largest stage holds `stage_share` of a sweep.
-        """
-
-    def prepare(self, layout: Layout, sweeps: int) -> None:
-        """Index the graph."""
-
-    def initialize(self, rows: Mapping[str, Rows], part: int) -> None:
-        """Give a part's rows their first values."""
-
-    def initialize_shared(self, rows: Mapping[str, Rows]) -> None: ...
-
+    @abstractmethod
     def count_items(self, epoch: int, stage: Stage) -> int:
-        """Each is short enough for Ctrl-C and a progress bar."""
+        """Cut a stage into work items, each short enough for Ctrl-C and a progress bar."""
 
+    @abstractmethod
     def learner(self, device: Device, tables: Mapping[str, Rows], shared: Shared) -> Learner:
-        """`tables` are the rows of the device's buffer."""
+        """Put the workload on a device, whose buffer holds the `tables`."""
 
     def prepared(self, items: range) -> Arrays:
-        """What some items of a sweep's opening made, for another process to `adopt`."""
+        """Return what some items of a sweep's opening made, for another process to `adopt`."""
+        raise NotImplementedError
 
-    def adopt(self, items: range, arrays: Arrays) -> None: ...
+    def adopt(self, items: range, arrays: Arrays) -> None:
+        raise NotImplementedError
+
+
+class Objective(ABC):
+    """What is learned: the parameters' shapes, their first values, and the cost. It holds nothing large."""
+
+    graph: Graph
+    unit: str = "samples"  # what progress counts
+    marks: int = 1  # points on the loss curve in an epoch
+    max_norm: float = 0.0  # the longest that a table's row may grow, or 0 for no limit
+    widths: Mapping[str, int] = {}  # the floats in a row of each table
+    shared_shapes: Mapping[str, tuple[int, int]] = {}  # the rows and floats of the parameters that belong to no node
+
+    @abstractmethod
+    def needs(self, partitions: int) -> Needs: ...
+
+    @abstractmethod
+    def workload(self, layout: Layout, sweeps: int) -> Workload:
+        """Index the graph."""
+
+    def layout(self, partitions: int) -> Layout:
+        return Layout(partitions, [self.graph.node_count], [partitions == 1])
+
+    def table_optimizer(self, optimizer: str) -> str:
+        """Return the optimiser for the tables' rows, given the one that was asked for."""
+        return optimizer
+
+    def sweeps(self, partitions: int, affordable: float, stage_share: float) -> int:
+        """Choose the sweeps of an epoch, given that `affordable` of them would take as long to swap as to train,
+        and that the largest stage holds `stage_share` of a sweep.
+        """
+        return 1
+
+    def initialize(self, tables: Mapping[str, Rows], part: int) -> None:
+        """Give a part's rows their first values, if those are not zeros."""
+
+    def initialize_shared(self, shared: Mapping[str, Rows]) -> None:
+        """Give the shared parameters their first values, if those are not zeros."""
 
     def describe(self, epoch: Tally) -> dict[str, float]:
-        """The figures to report for an epoch."""
+        """Return the figures to report for an epoch."""
+        return {"loss": epoch.mean_loss, "count": epoch.samples}
+
+
+class Start:
+    """First values for the parameters, which replace those that the objective gives them."""
+
+    anchors: Arrays = {}  # that the run must carry to its finish; their names begin with ANCHOR
+
+    def fill(self, tables: Mapping[str, Rows], part: int) -> None:
+        """Overwrite some of a part's rows."""
+
+    def fill_shared(self, shared: Mapping[str, Rows]) -> None:
+        """Overwrite some of the shared parameters."""
+
+    def close(self) -> None:
+        """Let go of what it holds, which may be a whole model."""
+        vars(self).clear()
+
+
+class Method(Protocol):
+    """The members of a family that training uses. methods/family.py describes them."""
+
+    @property
+    def outputs(self) -> tuple[str, ...]: ...
+    def objective(self, graph: Graph, options: Any) -> Objective: ...
+    def finish(self, trained: Trained[Any], memory: float, device: Device | None) -> dict[str, np.ndarray]: ...
+    def scorer(self, model: Embedding) -> Scorer: ...
+    def check_options(self, options: Any) -> dict[str, Any]: ...
+    def check_finishing(self, graph: Graph, device: Device) -> Arrays: ...

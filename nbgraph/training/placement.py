@@ -7,18 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nbgraph.cpu.memory import LINE, padded
+from nbgraph.cpu.memory import padded
 from nbgraph.cpu.optimizers import OPTIMIZERS, state_width
 from nbgraph.errors import DeviceError, OptionError
-from nbgraph.graph import Graph
 from nbgraph.options.declare import declared
-from nbgraph.options.defaults import PARTITIONS_A_TRAINER
-from nbgraph.options.training import WALK_METHODS, Options
+from nbgraph.options.training import PARTITIONS_A_TRAINER, Options
 from nbgraph.store.buffer import buffer_rows
 from nbgraph.system.budget import MAPPED_BYTES, allowed, check_resident, in_memory
 from nbgraph.system.console import log
 from nbgraph.system.machine import size_text
-from nbgraph.training.objective import STAGED_SHARE, Objective
+from nbgraph.training.objective import ADJACENCY, SAMPLES_SHARE, Objective
 from nbgraph.training.schedule import nested_order
 
 # With c slots a sweep moves bytes in proportion to c / (c - 2): a fourth saves a third, and more save little.
@@ -29,20 +27,21 @@ _SAMPLES_A_SPAN = 6  # of the average, where a sweep costs no swaps
 
 
 class Placement(NamedTuple):
-    options: Options  # with partitions, slots and sweeps settled
-    common_slots: int  # of the host's buffer that all trainers go through; with 0, each has its own
-    table_bytes: int
-    buffer_bytes: int
-    other_bytes: int
+    """What the host's memory holds."""
+
+    common_slots: int = 0  # of the buffer that all trainers go through; with 0, each has its own
+    table_bytes: int = 0
+    buffer_bytes: int = 0
+    other_bytes: int = 0
 
     @property
     def spare_bytes(self) -> float:
         return allowed() - self.buffer_bytes - self.other_bytes
 
 
-def place(objective: Objective, graph: Graph, options: Options, gpu_bytes: float | None, resumed: bool) -> Placement:
-    """`gpu_bytes` is the room for parameters on each GPU, if those train."""
-    sizes = _Sizes(objective, graph, options, gpu_bytes)
+def place(objective: Objective, options: Options, gpu_bytes: float | None, resumed: bool) -> tuple[Options, Placement]:
+    """Settle the partitions, slots and sweeps. `gpu_bytes` is what parameters may take of each GPU, if those train."""
+    sizes = _Sizes(objective, options, gpu_bytes)
     choices = list(_choices(options, has_tables=bool(objective.widths)))
     partitions, slots = next((choice for choice in choices if sizes.fit(*choice)), choices[-1])
     sizes.check(partitions, slots, resumed)
@@ -76,7 +75,7 @@ def place(objective: Objective, graph: Graph, options: Options, gpu_bytes: float
     counts = {"slots": on_host or None, "device_slots": on_gpu if on_gpu < on_host else options.device_slots}
     settled = replace(options, partitions=partitions, sweeps=options.sweeps or sweeps, **counts)  # type: ignore[arg-type]
     buffer, *others = sizes.on_host(partitions, on_host, sizes.trainers > 1 and common > 0).values()
-    return Placement(settled, common, sizes.tables, buffer, sum(others))
+    return settled, Placement(common, sizes.tables, buffer, sum(others))
 
 
 def _choices(options: Options, has_tables: bool) -> Iterator[tuple[int, int]]:
@@ -109,13 +108,12 @@ def _choices(options: Options, has_tables: bool) -> Iterator[tuple[int, int]]:
 @dataclass
 class _Sizes:
     objective: Objective
-    graph: Graph
     options: Options
     gpu_bytes: float | None
 
     def __post_init__(self) -> None:
         self._row_bytes = sum(map(self._bytes_of, self.objective.widths.values()))
-        self.tables = self.graph.node_count * self._row_bytes
+        self.tables = self.objective.graph.node_count * self._row_bytes
         self.trainers = 1 if self.options.cluster not in (None, "local") else self.options.trainers  # on this machine
 
     def _bytes_of(self, floats: int) -> int:
@@ -135,26 +133,24 @@ class _Sizes:
 
     def on_host(self, partitions: int, slots: int, pooled: bool = False) -> dict[str, int]:
         """If `pooled`, every partition is in memory behind the trainers' own slots."""
-        graph, options = self.graph, self.options
+        graph, options = self.objective.graph, self.options
         needs, nodes = self.objective.needs(partitions), graph.nodes
         buffers = self.trainers * self._buffer(partitions, slots) * (not (pooled and self.gpu_bytes))
         buffers += self._buffer(partitions, partitions * pooled) * (self.trainers > 1)
-        graph_bytes = needs.resident.get("the adjacency", 0)
+        graph_bytes = needs.resident.get(ADJACENCY, 0)
         # Each copy of the tables or the vectors is in memory only while it is small; see big_array.
         copies = 3 * options.average_parameters + 2 * (options.holdout > 0)
-        refines = options.method in WALK_METHODS and options.refine > 0
         return {
             f"{self.trainers * slots} of {partitions} partitions" if partitions > 1 else "the tables": buffers,
             "names": in_memory(nodes.names.data, nodes.names.offsets, nodes.type_ids),
             "edges": in_memory(graph.sources, graph.targets, graph.weights, graph.relations),
-            "edges or pairs in training": int(min(needs.staged, STAGED_SHARE * allowed())),
+            "edges or pairs in training": int(min(needs.sample_bytes, SAMPLES_SHARE * allowed())),
             **needs.resident,
             "the trainers' shared parameters": self.trainers * self._shared(partitions) * (self.trainers > 1),
             "the adjacency again, pinned": self.trainers
             * graph_bytes
             * (not self.fit_gpu(partitions, min(slots, _GOOD_SLOTS), graph_bytes)),
             "averages and validation": int(copies * min(self.tables, allowed() / 32)),
-            "refinement": refines * (4 * LINE * graph.node_count + 40 * options.dim**2),  # a strip, and the whitening
             "files' pages": int(min(MAPPED_BYTES, self.tables)),
         }
 

@@ -4,7 +4,7 @@ import math
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from nbgraph.system.console import log
 from nbgraph.training.objective import Tally
@@ -15,8 +15,10 @@ _LINE_SECONDS = 2.0  # between plain lines at first; a long run spaces them out
 class Progress:
     """Workers `add` to it, and the main thread calls `show`."""
 
-    def __init__(self, unit: str, draw: Callable[[float, str], None] | None) -> None:
-        self._unit, self._draw = unit, draw
+    def __init__(
+        self, unit: str, draw: Callable[[float, str], None] | None, say: Callable[..., None] = log.info
+    ) -> None:
+        self._unit, self._draw, self._say = unit, draw, say
         self._total = self._shown = Tally()
         self._share = self._first_share = 0.0
         self._first_samples = 0
@@ -41,7 +43,7 @@ class Progress:
         speed = f"{rate / 1e6:.2f}M" if rate >= 1e6 else f"{rate:,.0f}"
         text = f"{self._share:4.0%}  {speed} {self._unit}/s  loss {loss:.4f}  {minutes}:{seconds:02} left"
         self._said, self._shown = now, total
-        self._draw(self._share, text) if self._draw else log.info("%s", text)
+        self._draw(self._share, text) if self._draw else self._say("%s", text)
 
     def end_epoch(self, epoch: int, epochs: int, figures: Mapping[str, float]) -> None:
         self.show(last=epoch + 1 == epochs)
@@ -49,7 +51,7 @@ class Progress:
             listed = (
                 f"{name} {value:,}" if name == "count" else f"{name} {value:.4f}" for name, value in figures.items()
             )
-            log.info("Epoch %d of %d: %s", epoch + 1, epochs, ", ".join(listed))
+            self._say("Epoch %d of %d: %s", epoch + 1, epochs, ", ".join(listed))
 
 
 @contextmanager
@@ -63,3 +65,7 @@ def showing_progress(unit: str, verbose: bool) -> Iterator[Progress]:
     with progress.Progress(*columns, console=console.Console(stderr=True), auto_refresh=False) as bar:
         task = bar.add_task("starting", total=1)
         yield Progress(unit, lambda share, text: bar.update(task, completed=share, description=text, refresh=True))
+
+
+def no_progress() -> AbstractContextManager[Progress]:
+    return nullcontext(Progress("", None, lambda *words: None))

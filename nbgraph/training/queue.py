@@ -12,7 +12,7 @@ from nbgraph.training.trainers import Trainer
 _LOOK_SECONDS = 0.05  # how often an idle trainer asks whether to pause
 
 
-class Agenda:
+class StageQueue:
     """A trainer locks a partition from its prefetch until it is written back. One that waits holds nothing."""
 
     def __init__(self, stages: Mapping[int, Stage], pause: Callable[[], bool]) -> None:
@@ -52,7 +52,7 @@ class Agenda:
                 following = None if self._idle else self._take(mine, stage.parts, trainer.slots)
                 keep_only(current, following)
                 ahead = () if following is None else self._stages[following].parts
-                train(current, stage._replace(next_parts=ahead, staged=stage.parts, next_staged=ahead))
+                train(current, stage._replace(next_parts=ahead, on_host=stage.parts, next_on_host=ahead))
             keep_only()
         for unlock in unlocks:
             unlock.result()

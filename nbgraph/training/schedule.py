@@ -23,8 +23,8 @@ class Stage(NamedTuple):
     buckets: tuple[Bucket, ...]
     share: float  # of the epoch
     next_parts: tuple[int, ...] = ()  # to fetch meanwhile
-    staged: tuple[int, ...] = ()  # the partitions to have in the host's memory, of which a GPU holds `parts`
-    next_staged: tuple[int, ...] = ()
+    on_host: tuple[int, ...] = ()  # the partitions to have in the host's memory, of which a GPU holds `parts`
+    next_on_host: tuple[int, ...] = ()
 
     def without_parts(self) -> "Stage":
         """For trainers that share its work items, and so may hold no partition."""
@@ -50,14 +50,14 @@ def epochs(
                 visits = _relabelled(list(chain(*nests)), visits[-1], partitions, random)
                 sizes = list(map(len, nests))
             for first, last in pairwise(accumulate(sizes, initial=0)):
-                staged = _parts(list(chain(*visits[first:last])))
+                on_host = _parts(list(chain(*visits[first:last])))
                 for buckets in [list[Bucket]()] * (first == 0) + visits[first:last]:
                     share = len(buckets) / (sweeps * partitions**2)
-                    stages.append(Stage(sweep, _parts(buckets or visits[0]), tuple(buckets), share, (), staged))
+                    stages.append(Stage(sweep, _parts(buckets or visits[0]), tuple(buckets), share, (), on_host))
         for number in reversed(range(len(stages) - 1)):
             stage, following = stages[number : number + 2]
-            staged = following.next_staged if following.staged == stage.staged else following.staged
-            stages[number] = stage._replace(next_parts=following.parts, next_staged=staged)
+            on_host = following.next_on_host if following.on_host == stage.on_host else following.on_host
+            stages[number] = stage._replace(next_parts=following.parts, next_on_host=on_host)
         yield stages
 
 

@@ -1,13 +1,19 @@
 """How far a run has come: all that a checkpoint must record besides the parameters."""
 
+import hashlib
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+import numpy as np
+
+from nbgraph.graph import Graph
 from nbgraph.store.buffer import Traffic
+from nbgraph.store.manifest import Entry
+from nbgraph.system.blocks import paced
 from nbgraph.training.objective import Tally
 
 _FINISHED = -1  # as a stage's next item
@@ -15,7 +21,7 @@ _FINISHED = -1  # as a stage's next item
 
 @dataclass
 class RunState:
-    edges: str  # a hash of the graph
+    edges: str = ""  # a hash of the graph
     epoch: int = 0  # these three name the next work item
     stage: int = 0
     item: int = 0
@@ -35,13 +41,18 @@ class RunState:
         return asdict(self)
 
     @classmethod
-    def from_json(cls, stored: Mapping[str, Any]) -> "RunState":
+    def from_entry(cls, entry: Entry | None) -> "RunState":
+        """Return the state that a manifest's entry records, or that of a new run."""
+        if entry is None:
+            return cls()
+        stored = entry.progress
         parts = {"marks": [Tally(**mark) for mark in stored["marks"]], "traffic": Traffic(**stored["traffic"])}
         return cls(**deepcopy({**stored, **parts}))
 
     def __post_init__(self) -> None:
         self._phases: list[str] = []
         self._since = 0.0
+        self.remote_devices: set[str] = set()  # that a cluster has trained on since the run began or resumed
         self.by_trainer = self.by_trainer or [self.buckets]
 
     def next_item(self, stage: int) -> int:
@@ -84,3 +95,15 @@ class RunState:
         for name in self._phases[-1:]:
             self.seconds[name] = self.seconds.get(name, 0) + now - self._since
         self._since = now
+
+
+def fingerprint(graph: Graph) -> str:
+    """Hash a graph, so that a run cannot be resumed on another."""
+    nodes = graph.nodes
+    digest = hashlib.sha256(repr((graph.directed, graph.relation_names, nodes.type_names)).encode())
+    names = nodes.names.data, nodes.names.offsets, nodes.type_ids
+    features = graph.features.arrays().values() if graph.features else ()
+    for array in (*names, graph.sources, graph.targets, graph.weights, graph.relations, *features):
+        for block in () if array is None else paced(array):
+            digest.update(np.ascontiguousarray(np.asarray(array)[block]).data)
+    return digest.hexdigest()

@@ -3,11 +3,13 @@
 from collections.abc import Collection, Sequence
 from typing import Protocol
 
-from nbgraph.devices.gpus import Device
+from nbgraph.devices.protocol import Device
 from nbgraph.store.buffer import Move
-from nbgraph.training.objective import Objective, Worker
-from nbgraph.training.rows.buffers import Holding
-from nbgraph.training.rows.shards import InPlace, Replica
+from nbgraph.training.objective import Worker, Workload
+from nbgraph.training.plan import Plan
+from nbgraph.training.rows.buffers import TrainerRows
+from nbgraph.training.rows.parameters import Parameters
+from nbgraph.training.rows.shards import InPlace, Replica, cut_into_shards
 from nbgraph.training.schedule import Stage
 
 
@@ -28,40 +30,43 @@ class Trainer(Protocol):
         """Another trainer may take any other partition once these moves are done."""
 
 
-class Team(Protocol):
+class TrainerPool(Protocol):
     def trainers(self) -> Sequence[Trainer]: ...
 
     def has_changed(self) -> bool:
-        """Whether `trainers` would now give others."""
+        """Say whether `trainers` would now give others."""
+
+    def store(self) -> None:
+        """Bring the host's parameters up to date. The trainers must be at rest."""
 
 
 class LocalTrainer:
     def __init__(
         self,
         number: int,
-        objective: Objective,
+        workload: Workload,
         device: Device,
-        holding: Holding,
+        rows: TrainerRows,
         shared: InPlace | Replica,
         threads: int,
     ) -> None:
-        self.number, self.slots, self._device = number, holding.shelf.slots, device
-        self.holding, self.shared = holding, shared
-        self._learner = objective.learner(device, holding.shelf.tables, shared)
+        self.number, self.slots, self._device = number, rows.working.slots, device
+        self.rows, self.shared = rows, shared
+        self._learner = workload.learner(device, rows.working.tables, shared)
         self.workers: Sequence[Worker] = [self._learner.new_worker() for _ in range(device.workers(threads))]
 
     def load(self) -> None:
         """Bring the resident and the shared rows to the device. For a trainer that works alone, as is `store`."""
-        self.holding.fetch_resident()
+        self.rows.fetch_resident()
         self.shared.fetch()
 
     def store(self) -> None:
         """Bring the host up to date."""
-        self.holding.store_all()
+        self.rows.store_all()
         self.shared.store()
 
     def begin(self, epoch: int, stage: Stage, items: int) -> None:
-        first_rows = self.holding.hold(stage)
+        first_rows = self.rows.hold(stage)
         if isinstance(self.shared, Replica):
             self.shared.fetch()
         if items:
@@ -75,4 +80,45 @@ class LocalTrainer:
             self.shared.store()
 
     def release(self, keep: Collection[int]) -> Sequence[Move]:
-        return self.holding.release(keep)
+        return self.rows.release(keep)
+
+
+class LocalTrainers:
+    """This process's trainers, one for each device."""
+
+    def __init__(self, plan: Plan, workload: Workload, parameters: Parameters) -> None:
+        options, count, common = plan.options, len(plan.devices), parameters.common
+        shards = (
+            cut_into_shards(parameters.shared, parameters.resident, count, plan.objective.max_norm) if count > 1 else {}
+        )
+        self._trainers: list[LocalTrainer] = []
+        for number, device in enumerate(plan.devices):
+            host = common
+            if count > 1 and not common.slots:
+                host = parameters.buffers.over_files(device.host_zeros, options.slots or 0, parameters.files)
+            works_on_host = device.on_host and (count == 1 or host is not common)
+            slots = None if works_on_host else options.device_slots or options.slots or 0
+            keeps_all = not works_on_host and host is common and common.slots == len(plan.layout.part_rows) - 1
+            rows = TrainerRows(parameters.buffers, host, device, slots, keeps_all)
+            shared = (
+                InPlace(device, parameters.shared, rows.working.tables)
+                if count == 1
+                else Replica(device, shards, rows.working.tables, options.sync_every, number)
+            )
+            self._trainers.append(LocalTrainer(number, workload, device, rows, shared, options.threads))
+        if count == 1:
+            self._trainers[0].load()
+
+    def trainers(self) -> Sequence[LocalTrainer]:
+        return self._trainers
+
+    def has_changed(self) -> bool:
+        return False
+
+    def store(self) -> None:
+        if len(self._trainers) == 1:  # several have handed everything back whenever they are at rest
+            self._trainers[0].store()
+
+    def close(self) -> None:
+        while self._trainers:
+            self._trainers.pop().rows.close()

@@ -1,56 +1,57 @@
 """Ranking held-out edges after each epoch, and keeping the best vectors."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from nbgraph.evaluation.ranking import rank_edges
-from nbgraph.graph import Graph, select_edges
+from nbgraph.graph import select_edges
 from nbgraph.model import Embedding
 from nbgraph.options.resolve import applicable
 from nbgraph.options.training import Options
-from nbgraph.tables import Arrays
+from nbgraph.system.budget import allowed
+from nbgraph.tables import Arrays, Tables
+from nbgraph.training.plan import Plan
 
 _MOST_EDGES = 2000  # ranked after each epoch: the same ones each time, so that epochs compare
 _MOST_SCORES = 10**8  # and fewer where the nodes are many
 
 
 class Validation:
-    """`finished` makes the vectors and relations as they now are. Each epoch's figures are added to `results`."""
+    """Adds each epoch's figures to `results`. `snapshot` gives the parameters as they now are."""
 
     def __init__(
         self,
-        graph: Graph,
-        held: Graph,
-        options: Options,
-        finished: Callable[[], Arrays],
+        plan: Plan,
+        snapshot: Callable[[], tuple[Tables, Arrays]],
         results: list[dict[str, float]],
-        screen: Any,
+        earlier: Embedding | None,
     ) -> None:
-        self._graph, self._held, self._options, self._finished, self._results = graph, held, options, finished, results
-        count = min(held.edge_count, _MOST_EDGES, max(200, _MOST_SCORES // graph.node_count))
-        self._sample = select_edges(
-            held, np.sort(np.random.default_rng(options.seed).choice(held.edge_count, count, replace=False))
-        )
-        self._screen = screen
+        assert plan.held_out
+        self._plan, self._held, self._snapshot, self._results = plan, plan.held_out, snapshot, results
+        count = min(self._held.edge_count, _MOST_EDGES, max(200, _MOST_SCORES // plan.graph.node_count))
+        chosen = np.random.default_rng(plan.options.seed).choice(self._held.edge_count, count, replace=False)
+        self._sample, self._screen = select_edges(self._held, np.sort(chosen)), plan.device.screen()
         self.best: Arrays = {}  # kept only for --patience
+        if earlier and earlier.vectors.size and plan.options.patience:
+            self.best = {"vectors": earlier.vectors, **{name: earlier.shared[name] for name in plan.family.outputs}}
 
     @property
     def kept_epoch(self) -> int:
-        return kept_epoch(self._results, self._options)
+        return kept_epoch(self._results, self._plan.options)
 
     @property
     def out_of_patience(self) -> bool:
-        return out_of_patience(self._results, self._options)
+        return out_of_patience(self._results, self._plan.options)
 
     def measure(self) -> float:
-        """The filtered MRR."""
-        arrays = self._finished()
-        model = Embedding(self._graph, arrays["vectors"], applicable(self._options), {}, shared=arrays)
-        figures = rank_edges(model, self._sample, [self._graph, self._held], screen=self._screen)
+        """Finish the vectors, and return their filtered MRR."""
+        plan = self._plan
+        arrays = plan.finish(*self._snapshot(), max(plan.placement.spare_bytes / 2, allowed() / 32))
+        model = Embedding(plan.graph, arrays["vectors"], applicable(plan.options), {}, shared=arrays)
+        figures = rank_edges(plan.family.scorer(model), self._sample, [plan.graph, self._held], screen=self._screen)
         self._results.append({"edges": self._held.edge_count, "epoch": len(self._results) + 1, **figures})
-        if self._options.patience and self.kept_epoch == len(self._results) - 1:
+        if self._plan.options.patience and self.kept_epoch == len(self._results) - 1:
             self.best = arrays
         return figures["mrr"]
 

@@ -7,39 +7,35 @@ from nbgraph.errors import OptionError
 from nbgraph.graph import Graph
 from nbgraph.model import Embedding, trained_on
 from nbgraph.options.declare import declared, flag
-from nbgraph.options.defaults import defaults_for
 from nbgraph.options.operators import operators_of
-from nbgraph.options.schema import TABLES
-from nbgraph.options.training import Options
+from nbgraph.options.training import TABLES, Options
 
-_MEANING = ("dim", "order", "operator", "comparator", "bias", "reciprocal")  # of the rows, which these settle
 _WARMUP = 0.2
-_SAME_ROWS = {"deepwalk", "node2vec"}
 _OWN = {"features", "seed", "threads", "device", "device_memory", "device_slots", "trainers", "sync_every", "cluster"}
 _OWN |= {"partitions", "slots", "sweeps", "bucket_order"}  # a run settles them for its own graph and machine
 
 
-def inherited_options(model: Embedding, given: Mapping[str, Any]) -> dict[str, Any]:
+def inherited_options(model: Embedding, kind: type[Options], given: Mapping[str, Any]) -> dict[str, Any]:
     """Those that were chosen for the model, under those that are `given`. What was left to a default is so again,
     since defaults follow the graph's size and each other. The tables are left to `inherited_tables`.
     """
     had = {**model.report.get("trained_with", {}), **model.options}
     method = given.get("method", had["method"])
-    if method != had["method"] and {method, had["method"]} != _SAME_ROWS:
+    if not kind.can_start_from(method, had["method"]):
         raise _mismatch("--method", had["method"], method)
-    for name in _MEANING:
+    for name in kind.ROW_OPTIONS:
         if name in had and given.get(name, had[name]) != had[name]:
             raise _mismatch(flag(name), had[name], given[name])
     stale = _outdated(had, given)
     kept = {
         name: had[name]
-        for name, option in declared(Options).items()
-        if name in had.keys() - _OWN - stale and method in (option.methods or [method])
-        if name in ("method", *_MEANING) or not _was_default(model, had, name)
+        for name, option in declared(kind).items()
+        if name in had.keys() - _OWN - stale and option.applies_to(method)
+        if name in ("method", *kind.ROW_OPTIONS) or not _was_default(model, kind, had, name)
     }
     # Adagrad's first step on a row is the whole rate, however good the row, unless it has sums to go on from.
     options = kept | dict(given)
-    optimizer = options.get("optimizer", defaults_for(options, 1, 1)["optimizer"])
+    optimizer = options.get("optimizer", kind.defaults(options, 1, 1)["optimizer"])
     if optimizer == "adagrad" and not (model.tables and had["optimizer"] == optimizer):
         options.setdefault("warmup", _WARMUP)
     return options
@@ -58,13 +54,13 @@ def _outdated(had: Mapping[str, Any], given: Mapping[str, Any]) -> set[str]:
     return {name for names, holds in reasons.items() if holds for name in names}
 
 
-def _was_default(model: Embedding, had: Mapping[str, Any], name: str) -> bool:
+def _was_default(model: Embedding, kind: type[Options], had: Mapping[str, Any], name: str) -> bool:
     if name == "average_span":
         return had[name] == had["epochs"] / 5
     nodes, edges = trained_on(model)
     others = {other: value for other, value in had.items() if other != name}
     return any(
-        defaults_for(each, nodes, edges or 1).get(name, declared(Options)[name].default) == had[name]
+        kind.defaults(each, nodes, edges or 1).get(name, declared(kind)[name].default) == had[name]
         for each in (others, others | {"partitions": 1})
     )
 

@@ -1,6 +1,6 @@
 """A model's graph with more edges, and with the nodes that those bring."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -9,9 +9,8 @@ import numpy as np
 from nbgraph.errors import InputError, suggest
 from nbgraph.evaluation.candidates import ANY_RELATION, joined_types
 from nbgraph.graph import Graph, edges_where, pair_keys, split_by_type, with_direction
-from nbgraph.methods.edges.bags import features_in, separators_of
 from nbgraph.model import Embedding, learns_relations
-from nbgraph.nodes import MAX_NODES, UNKNOWN, Names, Nodes, feature_type
+from nbgraph.nodes import MAX_NODES, UNKNOWN, Names, Nodes
 from nbgraph.system.blocks import gather, paced
 from nbgraph.system.budget import allowed, big_array
 from nbgraph.system.console import log
@@ -28,14 +27,16 @@ class Merged(NamedTuple):
     left_out: int  # edges
 
 
-def merge(model: Embedding, edges: Graph) -> Merged:
-    """An edge that the model already holds is not added again, so `edges` may be the whole graph as it now is."""
+def merge(model: Embedding, edges: Graph, implied: Callable[[Embedding, Nodes], list[Nodes]]) -> Merged:
+    """Add edges to a model's graph. One that it already holds is not added again, so `edges` may be the whole graph
+    as it now is. `implied` gives any further nodes that the new ones bring.
+    """
     old, given = model.graph, edges.edge_count
     edges = _with_types(model, _with_relations(model, with_direction(edges, old.directed)))
     rows, left_out = matching_rows(old.nodes, edges.nodes), given - edges.edge_count
     arrivals = np.flatnonzero(rows == UNKNOWN)
     added = edges.nodes.take(arrivals)
-    nodes = _joined([old.nodes, added, *_new_features(model, added)])
+    nodes = _joined([old.nodes, added, *implied(model, added)])
     rows[arrivals] = old.node_count + np.arange(len(arrivals))
     old_rows = np.arange(len(nodes), dtype=np.int32)
     moved = None
@@ -102,17 +103,6 @@ def _with_types(model: Embedding, edges: Graph) -> Graph:
         rows = np.array([row_of[name] for name in spelt], np.int32)
         edges = _renumbered(replace(edges, nodes=Nodes(Names.from_strings(row_of))), rows)
     return split_by_type(edges, names, np.concatenate(pairs))
-
-
-def _new_features(model: Embedding, added: Nodes) -> list[Nodes]:
-    found = []
-    for type_name, separator in separators_of(model.options.get("entities", {})).items():
-        bags, of_features = added.names.take(added.rows_of_type(type_name)).tolist(), feature_type(type_name)
-        features = list(dict.fromkeys(feature for bag in bags for feature in features_in(bag, separator)))
-        absent = (model.nodes.find(features, of_features) == UNKNOWN) & (added.find(features, of_features) == UNKNOWN)
-        names = Names.from_strings(features).take(np.flatnonzero(absent))
-        found.append(Nodes(names, np.full(len(names), added.type_id(of_features), np.int32), added.type_names))
-    return found
 
 
 def _joined(groups: Sequence[Nodes]) -> Nodes:

@@ -58,7 +58,7 @@ def neighbor_means(arcs: Arcs, fetch: Fetch, floats: int) -> np.ndarray:
 def spread(arcs: Arcs, fetch: Fetch, floats: int, carry: Carry | None = None) -> tuple[np.ndarray, np.ndarray]:
     """Rows for the arcs' nodes, from those of all other nodes, and whether each was reached. If not, it is zeros.
 
-    Rows go outward in waves, so that a node at any distance gets one at full strength.
+    Rows go outward a hop at a time, so that a node at any distance gets one at full strength.
     """
     count = len(arcs.nodes)
     places = np.searchsorted(arcs.nodes, arcs.neighbors).clip(max=count - 1)
@@ -76,14 +76,14 @@ def spread(arcs: Arcs, fetch: Fetch, floats: int, carry: Carry | None = None) ->
     for part in paced(rows):
         rows[part] = first[part]
     reached = np.bincount(arcs.owners[outer], minlength=count) > 0
-    offsets, wave = np.searchsorted(arcs.owners[inner], np.arange(count + 1)), np.flatnonzero(reached)
-    while len(wave):
-        wave = places[inner[_runs(offsets, wave)]]
-        wave = np.unique(wave[~reached[wave]])
-        back = inner[_runs(offsets, wave)]
+    offsets, frontier = np.searchsorted(arcs.owners[inner], np.arange(count + 1)), np.flatnonzero(reached)
+    while len(frontier):
+        frontier = places[inner[_runs(offsets, frontier)]]
+        frontier = np.unique(frontier[~reached[frontier]])
+        back = inner[_runs(offsets, frontier)]
         back = back[reached[places[back]]]
         _add_sums(rows, arcs, back, _shares(arcs, back), from_inside)
-        reached[wave] = True
+        reached[frontier] = True
 
     shares = _shares(arcs, np.arange(len(places)))
     outside = np.bincount(arcs.owners[outer], shares[outer], count).astype(np.float32)[:, None]

@@ -11,10 +11,13 @@ from helpers.graphs import numbered
 from nbgraph import Graph
 from nbgraph.cpu import chunks, matmul
 from nbgraph.cpu.memory import padded
-from nbgraph.methods.edges.bags import as_trained, type_sizes
-from nbgraph.methods.edges.sorting import EdgePiles
-from nbgraph.options.resolve import resolve
-from nbgraph.options.training import COMPARATORS, LOSSES, OPERATORS
+from nbgraph.graph import type_sizes
+from nbgraph.methods.asking import resolve
+from nbgraph.methods.edges.family import EdgeFamily
+from nbgraph.methods.edges.options import COMPARATORS, LOSSES
+from nbgraph.methods.edges.sorting import SortedEdges
+from nbgraph.methods.schema import with_schema
+from nbgraph.options.operators import OPERATORS
 from nbgraph.system.budget import limited
 from nbgraph.tables import Layout
 
@@ -61,13 +64,13 @@ def test_an_epoch_deals_each_edge_once_among_its_like(edges, sizes, choices):
     graph = Graph.from_edges(sources, targets, np.arange(1, len(edges) + 1), relations, directed=True)
     table = {name: {"source": "a", "target": "ab"[int(name) % 2], "weight": 2} for name in graph.relation_names}
     options = resolve({"method": "distmult", "relations": table, "reciprocal": reciprocal})
-    graph, seen = as_trained(graph, options), []
+    graph, seen = EdgeFamily().prepare_graph(with_schema(graph, options), options), []
     sizes = type_sizes(graph)
     layout = Layout(partitions, sizes, [partitions == 1 or stays for stays in resident[: len(sizes)]])
     with limited("2k" if on_disk else None):
-        piles = EdgePiles(graph, options, layout, sweeps)
+        sorted_edges = SortedEdges(graph, options, layout, sweeps)
         plans = [
-            (stage, piles.plan(3, stage, {part: 100 * part for part in (0, *stage.parts)}, chunk_size))
+            (stage, sorted_edges.index(3, stage, {part: 100 * part for part in (0, *stage.parts)}, chunk_size))
             for stage in first_epoch(partitions, sweeps)
         ]
     types, parts, places = layout.locate(np.arange(graph.node_count))
@@ -87,10 +90,10 @@ def test_an_epoch_deals_each_edge_once_among_its_like(edges, sizes, choices):
 
 
 def test_undirected_edges_come_both_ways_in_a_fresh_order():
-    piles = EdgePiles(
+    sorted_edges = SortedEdges(
         numbered(400, range(200), range(200, 400)), resolve({"method": "dot"}), Layout(1, [400], [True]), 1
     )
-    plan = piles.plan(0, first_epoch()[0], {0: 0}, 200)
+    plan = sorted_edges.index(0, first_epoch()[0], {0: 0}, 200)
     ((_, sources, targets, *_),), ((_, others, *_),) = chunks_of(plan, 1), chunks_of(plan, 2)
     assert 70 < (sources < targets).sum() < 130
     assert sorted(sources % 200) == list(range(200))
@@ -134,7 +137,7 @@ def test_types_bags_and_global_vectors(device, negatives):
     st.fixed_dictionaries(
         {
             "dim": st.sampled_from([2, 16, 34, 100, 134]),
-            "operator": st.sampled_from(OPERATORS),
+            "operator": st.sampled_from(list(OPERATORS)),
             "comparator": st.sampled_from(["dot", "cos", "squared_l2"]),
             "reciprocal": st.booleans(),
             "batch_negatives": st.sampled_from([0, 17]),

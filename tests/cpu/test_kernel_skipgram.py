@@ -11,8 +11,8 @@ from helpers.checks.skipgram import (
     WALKS,
     batches,
     check_against_twin,
+    check_pair_sorting,
     check_pairs,
-    check_pouring,
     random_rows,
     settings,
     train,
@@ -76,7 +76,7 @@ def test_a_small_step_follows_the_gradient_of_the_textbook_loss(device, laplacia
 
 @given(settings)
 def test_pairs_are_poured_into_their_buckets(device, settings):
-    check_pouring(device, settings)
+    check_pair_sorting(device, settings)
 
 
 @pytest.mark.parametrize("optimizer", ["sgd", "adagrad"])

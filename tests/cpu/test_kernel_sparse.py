@@ -21,11 +21,10 @@ def test_spmm_and_its_gradients(device, mode, rows, width, valued):
     check_spmm(device, mode, rows, width, valued)
 
 
-@pytest.mark.parametrize("kind", ["dot", "product"])
 @few
 @given(PATTERNS, st.sampled_from([3, 150]))
-def test_sddmm_and_its_gradients(device, kind, rows, width):
-    check_sddmm(device, kind, rows, width)
+def test_sddmm_and_its_gradients(device, rows, width):
+    check_sddmm(device, rows, width)
 
 
 @pytest.mark.parametrize("size", [0, 1e-25, 1e18])
@@ -40,5 +39,4 @@ def test_backward_passes_stay_finite(device, size, value):
         device.sparse.spmm_backward(matrix, ones[:5], gradient, mean)
         device.sparse.spmm_backward_values(matrix, rows, out, ones[:5], by_value, mean)
     device.sparse.sddmm_dot_backward(matrix, rows, rows, by_value, gradient, gradient)
-    device.sparse.sddmm_product_backward(matrix, rows, rows, ones, gradient, gradient)
     assert all(np.isfinite(device.get(array)).all() for array in (out, gradient, by_value))

@@ -18,6 +18,7 @@ from nbgraph.cpu.window import Settings
 from nbgraph.cuda import source
 from nbgraph.devices.gpus import open_gpu
 from nbgraph.evaluation.ranking import rank_edges
+from nbgraph.methods.table import family_of, scorer_of
 from nbgraph.store.buffer import Buffer, Traffic
 
 pytestmark = pytest.mark.cuda
@@ -30,7 +31,7 @@ def ranks(gpu):
     graph = triples(603, [(0, 0, 1), (2, 1, 0), *((0, 0, node) for node in range(3, 40))])
     model, edges = make_model(graph, "diagonal", "dot", dim=34), triples(603, [(0, 0, 1), (2, 1, 0)])
     model.vectors[600:] = model.vectors[:3]
-    found = rank_edges(model, edges, [graph], screen=gpu.screen())
+    found = rank_edges(scorer_of(model), edges, [graph], screen=gpu.screen())
     assert found == pytest.approx(figures(model, edges, [graph]), rel=1e-12)
 
 
@@ -40,7 +41,7 @@ def swaps(gpu):
 
     home, rows, penalty = gpu.host_zeros(5, 6, 16), new_rows(18, 16, 0, gpu.zeros), gpu.zeros(1, dtype=np.float64)
     home[:] = expected = np.arange(1.0, 6)[:, None, None] + np.zeros(home.shape)
-    swapper, decay = gpu.Swapper(lambda part: {"rows": home[part]}), Kernel(gpu, "optimizers", "decay")
+    swapper, decay = gpu.mover(lambda part: {"rows": home[part]}), Kernel(gpu, "optimizers", "decay")
     buffer, stages = (
         Buffer({"rows": rows.values}, [0, 6, 6, 6, 6], 3, swapper, Traffic()),
         [(1, 2), (2, 3), (3, 4), (1, 4)],
@@ -56,7 +57,7 @@ def swaps(gpu):
 def returns_to_another_slot(gpu):
     home, slots = gpu.host_zeros(1, 16), gpu.zeros(2, 16)
     gpu.copy(slots[:1], np.ones((1, 16), np.float32))
-    swapper = gpu.Swapper(lambda part: {"rows": home})
+    swapper = gpu.mover(lambda part: {"rows": home})
     swapper.write(1, {"rows": slots[:1]})
     swapper.await_before_use(swapper.read(1, {"rows": slots[1:]}))
     assert gpu.get(slots).all()
@@ -64,7 +65,7 @@ def returns_to_another_slot(gpu):
 
 def closes(gpu):
     home, slot = gpu.host_zeros(1, 16), gpu.put(np.ones((1, 16), np.float32))
-    swapper = gpu.Swapper(lambda part: {"rows": home})
+    swapper = gpu.mover(lambda part: {"rows": home})
     swapper.write(1, {"rows": slot})
     swapper.close()
     assert (home == 1).all()
@@ -77,7 +78,7 @@ def sends_ahead(gpu):
     table, set_rows = gpu.zeros(6, 16), Kernel(gpu, "optimizers", "set_rows")
     staging = Staging(gpu, [np.empty(1, np.int64), np.empty((1, 16), np.float32)])
     for row in range(6):
-        for array in staging.next_tray(1):
+        for array in staging.next_buffer(1):
             array[:] = row
         with staging.sent() as arrays:
             set_rows.by_warp(1, table, *arrays)
@@ -93,7 +94,7 @@ def copies_to_pinned_memory(gpu):
 CHECKS = [
     walks.check_plain_walks,
     lambda gpu: skipgram.check_against_twin(gpu, "adagrad", WINDOW, 20),
-    lambda gpu: skipgram.check_pouring(gpu, WINDOW),
+    lambda gpu: skipgram.check_pair_sorting(gpu, WINDOW),
     lambda gpu: skipgram.check_pairs(gpu, "sgd", WINDOW),
     lambda gpu: edges.check_one_epoch(gpu, edges.triples(3)),
     lambda gpu: optimizers.check_decay(gpu, "sgd"),
@@ -103,7 +104,6 @@ CHECKS = [
     lambda gpu: neighbors.check_against_twin(gpu, GRAPH, [3, 30, 3, 17], 4, 0),
     neighbors.check_resampling,
     lambda gpu: sparse.check_spmm(gpu, "mean with own", [[1, 2], [], [0, 5] * 9], 3, True),
-    lambda gpu: sparse.check_sddmm(gpu, "product", [[1, 2], [], [0, 5] * 9], 3),
     lambda gpu: sage.check_network(gpu, "pass", "dense", (2, 2)),
     lambda gpu: sage.check_network(gpu, "uniform", "sparse", (2,)),
     sage.check_batches,
@@ -191,7 +191,7 @@ def test_indices_past_two_billion(cuda):
     from nbgraph.cpu.walks import WalkIndex
 
     gpu, far = open_gpu(0), 2**31 + 1024
-    if not gpu.has_room(4 * far * 1.1):
+    if not gpu.can_allocate(4 * far * 1.1):
         pytest.skip("needs 10 GB of the GPU's memory")
     import cupy
 
@@ -284,10 +284,10 @@ def test_auto_says_why_it_passes_over_a_gpu(emulator, monkeypatch, caplog, empti
 
 @pytest.mark.parametrize("method", ["node2vec", "line", "transe", "complex", "rotate", "rescal", "sage"])
 def test_a_sound_gpu_passes_the_check(gpu, method):
-    from nbgraph.options.resolve import resolve
+    from nbgraph.methods.asking import resolve
     from nbgraph.training.gpu_check import check_against_cpu
 
-    assert check_against_cpu(gpu, resolve({"method": method})) is None
+    assert check_against_cpu(gpu, family_of(method), resolve({"method": method})) is None
 
 
 def test_the_cpu_never_imports_cupy():

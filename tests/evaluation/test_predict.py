@@ -8,7 +8,7 @@ from helpers.link_twins import is_known, make_model, random_triples, score, shop
 from nbgraph import Graph, NbgraphError
 from nbgraph.evaluation import prediction
 from nbgraph.graph import select_edges
-from nbgraph.options.training import COMPARATORS
+from nbgraph.methods.edges.options import COMPARATORS
 
 GRAPH = random_triples(120, seed=0)
 

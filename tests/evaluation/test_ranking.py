@@ -13,7 +13,9 @@ from nbgraph.api.evaluation import evaluate_edges
 from nbgraph.evaluation.ranking import rank_edges
 from nbgraph.evaluation.screening import Screen
 from nbgraph.graph import select_edges
-from nbgraph.options.training import COMPARATORS, OPERATORS
+from nbgraph.methods.edges.options import COMPARATORS
+from nbgraph.methods.table import scorer_of
+from nbgraph.options.operators import OPERATORS
 
 TRAIN, VALID, TEST = random_triples(60, seed=0), random_triples(40, seed=1), random_triples(4, seed=2)
 
@@ -34,7 +36,7 @@ def test_ranks_match_the_twin(operator, comparator, small_tiles):
     for bias in (False, True):
         for sides in (1, 2):
             model = make_model(TRAIN, operator, comparator, sides, bias=bias)
-            assert rank_edges(model, TEST, [TRAIN]) == pytest.approx(figures(model, TEST, [TRAIN]))
+            assert rank_edges(scorer_of(model), TEST, [TRAIN]) == pytest.approx(figures(model, TEST, [TRAIN]))
 
 
 @given(st.data(), st.booleans(), st.booleans(), st.sampled_from(["complex", "deepwalk"]))
@@ -44,7 +46,7 @@ def test_filters_with_repeats_loops_and_ties(data, directed, raw, method):
     model = make_model(train, method=method)
     model = with_vectors(model, model.vectors[data.draw(st.lists(st.integers(0, 3), min_size=7, max_size=7))])
     known = None if raw else [train]
-    assert rank_edges(model, test, known) == pytest.approx(figures(model, test, known))
+    assert rank_edges(scorer_of(model), test, known) == pytest.approx(figures(model, test, known))
 
 
 @pytest.mark.parametrize("comparator", COMPARATORS)
@@ -53,7 +55,7 @@ def test_equal_vectors_get_the_middle_rank(comparator, operator, sides, bias):
     graph = random_triples(9, seed=3, nodes=2101)
     model = make_model(graph, operator, comparator, sides, dim=50, bias=bias)
     for vector in (model.vectors[0], np.zeros(50)):
-        result = rank_edges(with_vectors(model, np.tile(vector, (2101, 1))), graph, None)
+        result = rank_edges(scorer_of(with_vectors(model, np.tile(vector, (2101, 1)))), graph, None)
         assert (result["mrr"], result["auc"]) == (pytest.approx(1 / 1051, rel=1e-12), 0.5)
 
 
@@ -67,7 +69,7 @@ def test_copies_tie_and_near_copies_do_not(comparator, scale):
     vectors[600:] = vectors[300:303] = vectors[:3]
     vectors[300:303, 0] = np.nextafter(vectors[:3, 0], np.inf)
     model = with_vectors(model, vectors)
-    assert rank_edges(model, graph, None) == pytest.approx(figures(model, graph, None), rel=1e-12)
+    assert rank_edges(scorer_of(model), graph, None) == pytest.approx(figures(model, graph, None), rel=1e-12)
 
 
 @pytest.mark.parametrize("where", ["vector", "relation"])
@@ -76,30 +78,34 @@ def test_what_is_not_finite_is_an_error(where, value):
     model = make_model(TRAIN)
     (model.vectors[13] if where == "vector" else model.shared["relations"][0])[0] = value
     with pytest.raises(NbgraphError, match="not a number"):
-        rank_edges(model, triples(14, [(0, 0, 1)]), None)
+        rank_edges(scorer_of(model), triples(14, [(0, 0, 1)]), None)
 
 
 @pytest.mark.parametrize("options", [{}, {"stated": False}, {"method": "deepwalk"}, {"sides": 1}])
 def test_rivals_are_of_the_right_type(options, small_tiles):
     model = shop(**options)
     edges = select_edges(model.graph, np.array([0, 4, 7, 10]))
-    assert rank_edges(model, edges, [model.graph]) == pytest.approx(figures(model, edges, [model.graph]))
+    assert rank_edges(scorer_of(model), edges, [model.graph]) == pytest.approx(figures(model, edges, [model.graph]))
 
 
 def test_a_model_with_no_training_edges_ranks():
     whole = shop()
     model = replace(whole, graph=select_edges(whole.graph, np.arange(0)))
-    assert rank_edges(model, whole.graph, [model.graph]) == pytest.approx(figures(whole, whole.graph, []))
+    assert rank_edges(scorer_of(model), whole.graph, [model.graph]) == pytest.approx(figures(whole, whole.graph, []))
 
 
 def test_sampling_is_seeded_and_estimates_the_auc():
     edges = random_triples(400, seed=4, nodes=300)
     model = make_model(edges)
-    full, sampled = rank_edges(model, edges, [edges]), rank_edges(model, edges, [edges], sample=9)
-    assert sampled == rank_edges(model, edges, [edges], sample=9) != rank_edges(model, edges, [edges], sample=9, seed=1)
+    full, sampled = rank_edges(scorer_of(model), edges, [edges]), rank_edges(scorer_of(model), edges, [edges], sample=9)
+    assert (
+        sampled
+        == rank_edges(scorer_of(model), edges, [edges], sample=9)
+        != rank_edges(scorer_of(model), edges, [edges], sample=9, seed=1)
+    )
     assert sampled["hits_at_10"] == 1 > 10 * full["hits_at_10"]
     assert sampled["auc"] == pytest.approx(full["auc"], abs=0.03)
-    assert rank_edges(model, edges, [edges], sample=300) == full
+    assert rank_edges(scorer_of(model), edges, [edges], sample=300) == full
 
 
 def test_eval_filters_and_counts_the_unseen_as_misses(cli, tmp_path):
@@ -117,7 +123,7 @@ def test_eval_filters_and_counts_the_unseen_as_misses(cli, tmp_path):
 
 def test_figures_by_relation():
     model = make_model(TRAIN)
-    result = rank_edges(model, VALID, [TRAIN], per_relation=True)["per_relation"]
+    result = rank_edges(scorer_of(model), VALID, [TRAIN], per_relation=True)["per_relation"]
     assert list(result) == ["r0", "r1", "r2"]
     assert result["r1"] == pytest.approx(figures(model, select_edges(VALID, VALID.relations == 1), [TRAIN]))
 

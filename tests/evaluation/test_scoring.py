@@ -6,7 +6,8 @@ import pytest
 
 from helpers.link_twins import listed, make_model, random_triples, score, shop, with_vectors
 from nbgraph import Graph, NbgraphError
-from nbgraph.options.training import COMPARATORS, OPERATORS
+from nbgraph.methods.edges.options import COMPARATORS
+from nbgraph.options.operators import OPERATORS
 
 GRAPH = random_triples(20, seed=0)
 

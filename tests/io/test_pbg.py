@@ -8,12 +8,14 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 
 import nbgraph
 from helpers.bigraph import TYPED, by_hand, write_bucket, write_config, write_featurized, write_names
 from nbgraph import NbgraphError
+from nbgraph.graph import Graph
 from nbgraph.io.pbg.training import read_job
 
 
@@ -209,3 +211,20 @@ def test_neither_torch_nor_their_package_is_imported(project):
     script += "read_job(pathlib.Path('config.py'), {}); print({'torch', 'torchbiggraph'} & set(sys.modules))"
     run = subprocess.run([sys.executable, "-c", script], cwd=project, capture_output=True, text=True, check=True)
     assert run.stdout == "set()\n"
+
+
+def test_a_model_exports_test_edges_from_a_file_or_a_graph_within_a_budget(tmp_path, cli):
+    by_hand().save(tmp_path / "model")
+    model, (relation, *_) = nbgraph.load(tmp_path / "model"), TYPED
+    (tmp_path / "test.tsv").write_text(f"7\t{relation}\t3\n")
+    cli("export", tmp_path / "model", tmp_path / "command", "--format", "pbg", "--edges", tmp_path / "test.tsv")
+    model.export(tmp_path / "file", format="pbg", edges=tmp_path / "test.tsv", memory="50M")
+    model.export(tmp_path / "graph", format="pbg", edges=Graph.from_edges([7], [3], relations=[relation]))
+    found = []
+    for name in ("command", "file", "graph"):
+        (path,) = (tmp_path / name).rglob("*test*/edges_0_0.h5")
+        with h5py.File(path) as file:
+            found.append([model.names[file[end][0]] for end in ("lhs", "rhs")])
+    assert found == [["7", "3"]] * 3
+    with pytest.raises(NbgraphError, match="--memory must be a size"):
+        model.export(tmp_path / "v.npz", memory="lots")

@@ -8,7 +8,10 @@ from helpers.graphs import CLANS, communities, purity, right_clan
 from nbgraph import Graph, NbgraphError
 from nbgraph.evaluation.ranking import rank_edges
 from nbgraph.graph import select_edges
-from nbgraph.options.training import COMPARATORS, EDGE_METHODS, LOSSES, OPERATORS, OPTIMIZERS
+from nbgraph.methods.edges.options import COMPARATORS, LOSSES, EdgeOptions
+from nbgraph.methods.table import scorer_of
+from nbgraph.options.operators import OPERATORS
+from nbgraph.options.training import OPTIMIZERS
 
 QUICK = {"dim": 16, "epochs": 30, "seed": 0, "threads": 1}
 
@@ -34,7 +37,7 @@ def test_relations_are_learned(options):
     assert model.report["loss"][-1] < model.report["loss"][0]
 
 
-@pytest.mark.parametrize("method", EDGE_METHODS)
+@pytest.mark.parametrize("method", EdgeOptions.METHODS)
 def test_a_graph_with_no_relations_trains_too(method):
     assert purity(nbgraph.train(communities(), method=method, **QUICK).vectors) > 0.9
 
@@ -175,4 +178,4 @@ def test_types_from_a_config(data, cli, tmp_path):
     cli("train", data / "dblp-typed" / "edges.tsv.gz", "--config", tmp_path / "dblp.toml", "-o", tmp_path / "model")
     model = nbgraph.load(tmp_path / "model")
     assert model.types == [name[0] for name in model.names]
-    assert rank_edges(model, select_edges(model.graph, np.arange(0, 170_000, 100)), None)["auc"] > 0.8
+    assert rank_edges(scorer_of(model), select_edges(model.graph, np.arange(0, 170_000, 100)), None)["auc"] > 0.8

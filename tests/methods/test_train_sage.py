@@ -12,10 +12,10 @@ from nbgraph import NbgraphError
 from nbgraph.evaluation.classification import f1_scores
 from nbgraph.io.nodes.features import read_features
 from nbgraph.io.nodes.labels import read_labels
+from nbgraph.methods.sage.options import SageOptions
 from nbgraph.methods.sage.scaling import scaled
 from nbgraph.methods.sage.vectors import sage_vectors
 from nbgraph.methods.sage.weights import Shape
-from nbgraph.options.training import Options
 from nbgraph.training.checkpoints import Checkpoints
 
 GRAPH = communities(400, 1200)
@@ -42,14 +42,16 @@ def test_training_finds_what_random_weights_do_not(options):
     model = train(epochs=30, **options)
     assert purity(model.vectors) > 0.75 > 0.62 > purity(train(epochs=1, lr=1e-12).vectors)
     assert model.report["samples"] == 30 * 400
-    assert np.mean(model.report["loss"][-20:]) < np.mean(model.report["loss"][:4]) - 0.05
+    # Against the same batches with the weights held still, which takes the batches' own noise out.
+    still = train(epochs=30, lr=1e-12, **options)
+    assert np.mean(model.report["loss"][-20:]) < np.mean(still.report["loss"][-20:]) - 0.4
     assert all(model.report["buckets_by_trainer"])
 
 
 @pytest.mark.parametrize("sampler", ["uniform", "weighted", "pass"])
 def test_vectors_of_any_graph_match_the_twin(device, sampler):
     model, random = train(sampler=sampler, epochs=1), np.random.default_rng(1)
-    options = Options(**model.options)
+    options = SageOptions(**model.options)
     other = numbered(40, *random.integers(39, size=(2, 150)), random.uniform(1, 9, 150), directed=True)
     table = random.normal(size=(38, 64)) * (random.random((38, 64)) < (0.1 if sampler == "uniform" else 1))
     other = replace(other, features=read_features((np.arange(38), table), other.nodes))
@@ -68,13 +70,20 @@ def test_a_gpu_learns_what_the_cpu_does(cuda, sampler, where, request):
     if "," in where:
         request.getfixturevalue("emulator")
     words = scipy.sparse.csr_array(NOISY_FEATURES[:80] > 1.5)
-    options = {"sampler": sampler, "epochs": 2, "batch_size": 20, "optimizer": "sgd", "lr": 0.001}
+    # Two GPUs step from weights that are a batch old, which matters only at a high rate.
+    options = {
+        "sampler": sampler,
+        "epochs": 2,
+        "batch_size": 20,
+        "optimizer": "sgd",
+        "lr": 1e-5 if "," in where else 1e-3,
+    }
     graph = communities(80, 240)
     on_gpu, on_cpu = (train(graph, words, device=each, **options) for each in (where, "cpu"))
     start = train(graph, words, **options | {"lr": 1e-12}).shared["network"]
     moves = [(model.shared["network"] - start).ravel() for model in (on_gpu, on_cpu)]
     assert on_gpu.report["device"].startswith(where)
-    assert np.linalg.norm(moves[0] - moves[1]) < (0.6 if "," in where else 0.02) * np.linalg.norm(moves[1])
+    assert np.linalg.norm(moves[0] - moves[1]) < 0.02 * np.linalg.norm(moves[1])
 
 
 def test_a_resumed_run_matches_an_unbroken_one(tmp_path, monkeypatch):
@@ -95,7 +104,7 @@ def test_a_resumed_run_matches_an_unbroken_one(tmp_path, monkeypatch):
         nbgraph.train(GRAPH, features=NOISY_FEATURES + 1, output=tmp_path / "m", resume=True)
     resumed = nbgraph.train(GRAPH, output=tmp_path / "m", resume=True)
     assert np.array_equal(resumed.vectors, whole.vectors)
-    assert np.array_equal(sage_vectors(resumed.graph, Options(**resumed.options), resumed.shared), whole.vectors)
+    assert np.array_equal(sage_vectors(resumed.graph, SageOptions(**resumed.options), resumed.shared), whole.vectors)
 
 
 def test_the_commands_work_on_a_sage_model(cli, tmp_path):

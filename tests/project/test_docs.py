@@ -10,7 +10,7 @@ import pytest
 
 import nbgraph
 from helpers.environment import ROOT
-from nbgraph.options.resolve import resolve, split
+from nbgraph.methods.asking import resolve, split
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 PEOPLE = ["Ada", "Alan", "Bob", "Cy", "Di", "Eve"]

@@ -17,6 +17,7 @@ from nbgraph.evaluation import candidates, holdout
 from nbgraph.evaluation.holdout import split_edges
 from nbgraph.evaluation.ranking import rank_edges
 from nbgraph.graph import select_edges
+from nbgraph.methods.table import scorer_of
 from nbgraph.nodes import UNKNOWN, Names, Nodes
 from nbgraph.store.graph import check_edges
 from nbgraph.system import budget
@@ -139,7 +140,9 @@ def test_known_edges_are_left_out_a_part_at_a_time(monkeypatch, directed):
     model, test = make_model(random_triples(150, 0, directed=directed)), random_triples(40, 1, directed=directed)
 
     def results():
-        return rank_edges(model, test, [model.graph]), list(predicted_edges(model, None, "target", None, None, 3))
+        return rank_edges(scorer_of(model), test, [model.graph]), list(
+            predicted_edges(model, None, "target", None, None, 3)
+        )
 
     expected = results()
     monkeypatch.setattr(candidates, "_FEWEST_KNOWN", 30)

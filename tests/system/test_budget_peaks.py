@@ -12,6 +12,7 @@ from nbgraph import Model
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux says how many pages are mapped")
 
 NODES = 150_000
+ALLOWED_MB = 55  # under --memory 50M: pages pile up between two looks
 # ru_maxrss would include the peak of the parent from before the exec.
 CHILD = """
 import re, sys
@@ -52,7 +53,7 @@ def folder(tmp_path_factory):
 )
 def test_a_model_is_used_within_the_budget(folder, command):
     prepare = COMMAND + "; nbgraph.read_graph('test.txt')" * command.startswith("eval")
-    assert growth(folder, prepare, f"app({[*command.split(), '--memory', '50M']}, standalone_mode=False)") < 90
+    assert growth(folder, prepare, f"app({[*command.split(), '--memory', '50M']}, standalone_mode=False)") < ALLOWED_MB
 
 
 def test_edges_are_read_split_and_stored_within_the_budget(tmp_path):
@@ -73,5 +74,5 @@ with limited("50M", Path()):
     check_edges(train)
     write_graph(Path("many.txt"), train)
 """
-    assert growth(tmp_path, prepare, work) < 90
+    assert growth(tmp_path, prepare, work) < ALLOWED_MB
     (tmp_path / "many.txt").unlink()

@@ -72,7 +72,7 @@ def test_an_edge_model_trains_through_a_client(client, tmp_path):
     assert model.report["loss"][-1] < 1.05 * nbgraph.train(CLANS, **EDGES).report["loss"][-1]
     assert_tidy(tmp_path)
     assert client.submit(sum, [1, 2]).result() == 3
-    assert not any(client.run(lambda: len(tasks._benches)).values())
+    assert not any(client.run(lambda: len(tasks._states)).values())
 
 
 def test_a_walk_model_trains_at_an_address_through_checkpoints(client, tmp_path):

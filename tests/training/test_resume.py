@@ -13,10 +13,11 @@ from helpers.graphs import CLANS, communities, write_edges
 from helpers.runs import assert_tidy, fail_at, fill_the_disk, interrupted
 from nbgraph import NbgraphError
 from nbgraph.graph import select_edges
-from nbgraph.options.resolve import resolve
+from nbgraph.methods.asking import resolve
 from nbgraph.store import folder
-from nbgraph.tables import Layout, Tables
-from nbgraph.training.rows.averaging import Averager, averaged
+from nbgraph.system.budget import allowed
+from nbgraph.tables import Layout, Tables, averaged
+from nbgraph.training.rows.averaging import Averager
 
 GRAPH = communities()
 WALKS = {"dim": 8, "walks": 2, "walk_length": 10, "epochs": 2, "seed": 0, "threads": 1}
@@ -203,3 +204,10 @@ def test_averages_are_validated_and_stored_and_training_keeps_its_own_values(cou
     assert plain.report["holdout"]["mrr"] != smooth.report["holdout"]["mrr"]
     assert 0 < np.abs(plain.vectors - smooth.vectors).mean() < np.abs(plain.vectors).mean()
     assert not np.array_equal(plain.relation_vectors, smooth.relation_vectors)
+
+
+def test_averages_are_added_within_the_budget(monkeypatch):
+    budgets, add = [], Averager._add
+    monkeypatch.setattr(Averager, "_add", lambda *given: (budgets.append(allowed()), add(*given)))
+    nbgraph.train(CLANS, average_parameters=True, memory="77M", **EDGES)
+    assert set(budgets) == {77e6}

@@ -17,10 +17,11 @@ from helpers.runs import assert_tidy, interrupted
 from nbgraph import Graph, NbgraphError
 from nbgraph.cpu.device import Cpu
 from nbgraph.cpu.optimizers import OPTIMIZERS, Steps, new_rows
-from nbgraph.options.resolve import continued, resolve
+from nbgraph.methods.asking import resolve
+from nbgraph.options.resolve import continued
 from nbgraph.options.training import BUCKET_ORDERS
 from nbgraph.training import loop, schedule
-from nbgraph.training.queue import Agenda
+from nbgraph.training.queue import StageQueue
 from nbgraph.training.rows.shards import Replica, ShardedRows
 
 EDGES = {"dim": 16, "epochs": 8, "seed": 0, "threads": 1}
@@ -54,10 +55,10 @@ class Borrower:
 
 def share_out(partitions, trainers, order="beta", slots=3):
     stages = dict(enumerate(stage for stage in next(schedule.epochs(partitions, slots, 1, order, 0)) if stage.buckets))
-    owners, agenda = {}, Agenda(stages, lambda: False)
+    owners, queue = {}, StageQueue(stages, lambda: False)
     borrowers = [Borrower(owners, slots) for _ in range(trainers)]
     with ThreadPoolExecutor(trainers) as pool:
-        list(pool.map(lambda each: agenda.follow(each, each.train), borrowers, timeout=60))
+        list(pool.map(lambda each: queue.follow(each, each.train), borrowers, timeout=60))
     assert sorted(number for each in borrowers for number in each.done) == list(stages)
     assert not owners
     return borrowers
@@ -82,18 +83,18 @@ def test_a_nested_schedule_has_each_bucket_once_within_both_buffers(partitions, 
         (i + 1, j + 1): 2 for i, j in np.ndindex(partitions, partitions)
     }
     for stage in stages:
-        assert set(stage.parts) <= set(stage.staged)
+        assert set(stage.parts) <= set(stage.on_host)
         assert len(stage.parts) <= device_slots
-        assert len(stage.staged) <= slots
+        assert len(stage.on_host) <= slots
 
 
 def test_nesting_spares_the_disk():
     def reads(*device_slots):
-        staged = [
-            set(stage.staged)
+        on_host = [
+            set(stage.on_host)
             for stage in next(schedule.epochs(24, 12 if device_slots else 3, 1, "beta", 0, *device_slots))
         ]
-        return sum(len(now - before) for before, now in zip([set(), *staged], staged, strict=False))
+        return sum(len(now - before) for before, now in zip([set(), *on_host], on_host, strict=False))
 
     assert reads(3) < reads() / 3
 

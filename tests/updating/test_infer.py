@@ -15,8 +15,7 @@ from helpers.graphs import CLANS, communities, numbered, small_graphs, write_edg
 from helpers.runs import assert_tidy, fail_at, fill_the_disk, interrupted
 from nbgraph import Graph, Model, NbgraphError
 from nbgraph.nodes import Names, Nodes
-from nbgraph.options.operators import part_sizes
-from nbgraph.options.training import OPERATORS
+from nbgraph.options.operators import OPERATORS, part_sizes
 from nbgraph.store.graph import write_graph
 from nbgraph.updating import matching, spreading
 from nbgraph.updating.merging import merge
@@ -91,7 +90,7 @@ def edge_lists(names):
 def test_merging_adds_the_edges_that_are_not_held(old, new, directed, bipartite):
     graph, edges = (graph_of(rows, directed=directed, bipartite=bipartite) for rows in (old, new))
     model = Model(graph, np.empty(0), {"method": "deepwalk"}, {})
-    merged, old_rows, _ = merge(model, edges)
+    merged, old_rows, _ = merge(model, edges, lambda model, added: [])
     held = {*old, *(() if directed or bipartite else ((t, s, r) for s, t, r in old))}
     assert rows_of(merged) == old + [edge for edge in new if edge not in held]
     keys = list(map(merged.nodes.key, range(merged.node_count)))
@@ -149,7 +148,7 @@ def assert_right_clans(new):
     scores = new.score(sources, targets, "next").reshape(120, 120)
     assert np.mean(scores[108:].argmax(axis=1) % 6 == (np.arange(108, 120) + 1) % 6) > 0.9
     assert np.mean(scores[:, 108:].argmax(axis=1) % 6 == (np.arange(120) + 1) % 6) > 0.9
-    assert np.mean(scores[:108].argmax(axis=1) >= 108) < 0.7  # they do not crowd the old nodes out
+    assert np.mean(scores[:108].argmax(axis=1) >= 108) < 0.7  # they do not concurrency the old nodes out
 
 
 @pytest.mark.parametrize(
@@ -178,7 +177,7 @@ def test_a_seed_repeats_the_new_vectors():
 @pytest.mark.parametrize("operator", OPERATORS)
 @pytest.mark.parametrize("reciprocal", [False, True])
 def test_a_first_guess_goes_through_the_relation_as_a_score_does(operator, reciprocal, monkeypatch):
-    monkeypatch.setattr("nbgraph.methods.edges.inference._run", lambda *arguments: None)
+    monkeypatch.setattr("nbgraph.methods.edges.inference._train", lambda *arguments: None)
     random, graph = np.random.default_rng(0), graph_of([("a", "b", "r")], directed=True)
     comparator = "squared_l2" if operator == "translation" else "dot"
     options = {"method": "complex", "dim": 4, "operator": operator, "comparator": comparator, "reciprocal": reciprocal}

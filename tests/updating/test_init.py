@@ -91,7 +91,7 @@ def test_vectors_stay_comparable_night_after_night(graph, options):
 
 def test_aligning_changes_no_cosine(walker, monkeypatch):
     aligned = nbgraph.train(communities(), init=walker, seed=1, threads=1).vectors
-    monkeypatch.setattr("nbgraph.objectives.finishing.align", lambda *arguments: None)
+    monkeypatch.setattr("nbgraph.methods.walks.family.align", lambda *arguments: None)
     plain = nbgraph.train(communities(), init=walker, seed=1, threads=1).vectors
     assert np.allclose(aligned @ aligned.T, plain @ plain.T, atol=1e-5)
     assert not np.allclose(aligned, plain, atol=0.1)

@@ -8,10 +8,10 @@ from nbgraph.io.tabular.fields import Fields
 from nbgraph.nodes import MAX_NODES, Names
 from nbgraph.system.budget import check_resident
 
-_STEP = 1 << 16  # names to a call of the kernel, which keeps both the call and the spare room small
+_STEP = 1 << 16  # names to a call of the kernel, which keeps both the call and the spare space small
 _FULLEST = 0.6
 _SLOT_BYTES = 16
-_SPARE_BYTES = 8 << 20  # a table this small may be all spare room, so it is never refused
+_SPARE_BYTES = 8 << 20  # a table this small may be all spare space, so it is never refused
 
 
 class Numbering:

@@ -18,8 +18,8 @@ from nbgraph.io.edges.numbering import Numbering
 from nbgraph.io.edges.sink import Chunk, Sink
 from nbgraph.io.tabular.reading import Reading
 from nbgraph.io.tabular.streams import shown_name
+from nbgraph.methods.table import FOR_RELATIONS, options_of
 from nbgraph.nodes import Nodes
-from nbgraph.options.training import EDGE_METHODS
 from nbgraph.system.console import log
 
 _LONGEST_SHOWN = 60
@@ -133,7 +133,11 @@ def _first_edge(batch: Batch) -> str:
 
 def _note(reading: Reading, tally: _Tally) -> str:
     kind = ("directed" if reading.directed else "undirected") + ", bipartite" * reading.bipartite
-    if tally.has_relations and reading.directed is None and reading.method in (None, *EDGE_METHODS):
+    if (
+        tally.has_relations
+        and reading.directed is None
+        and options_of(reading.method or FOR_RELATIONS).LEARNS_RELATIONS
+    ):
         kind = kind.removeprefix("un")  # as a model of relations takes them
     stated = " as the file says" if reading.directed and "directed" not in reading.given else ""
     edges = [f"{tally.edges:,} edge{'s' * (tally.edges > 1)}, {kind}{stated}", f"the first is {tally.first_edge}"]

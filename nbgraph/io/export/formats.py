@@ -8,13 +8,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from nbgraph.errors import OptionError, suggest
-from nbgraph.graph import Graph
 from nbgraph.io.export import arrays, text
 from nbgraph.io.export.names import Changes, NameRules, fit_names
 from nbgraph.io.export.rows import node_rows, relation_rows
-from nbgraph.io.pbg.export import export_folder
 from nbgraph.model import Embedding
-from nbgraph.options.declare import flag
 from nbgraph.system.console import log
 from nbgraph.system.files import whole_files
 
@@ -57,33 +54,17 @@ def export(
     relations: bool = False,
     replace: str | None = None,
     exact_names: bool = False,
-    edges: Graph | None = None,
     force: bool = False,
 ) -> dict[str, Any]:
     """Write the vectors to `path`, in the format that its suffix or `format` names.
 
     `type` keeps the nodes of one type; `relations` writes the relations instead of the nodes. A name that the
     format cannot hold is refused, unless `replace` gives a character to stand in. In CSV and TSV a name that a
-    spreadsheet would run gains an apostrophe, unless `exact_names`. `edges`, in the model's rows, go into a
-    pbg folder for testing.
+    spreadsheet would run gains an apostrophe, unless `exact_names`.
 
     Returns the `files` written, the `format`, `rows`, `dim`, and how many names were `renamed`.
     """
     path = Path(path)
-    if format == PBG:
-        for name, value in {
-            "type": type,
-            "relations": relations,
-            "replace": replace,
-            "exact_names": exact_names,
-        }.items():
-            if value not in (None, False):
-                raise OptionError(f"{flag(name)} does not apply to pbg, which holds the whole model as it is.")
-        export_folder(embedding, path, edges, force)
-        count, dim = embedding.vectors.shape
-        return {"files": [str(path)], "format": PBG, "rows": count, "dim": dim, "renamed": 0}
-    if edges is not None:
-        raise OptionError("--edges applies only to --format pbg.")
     format_name = _format_name(path, format)
     chosen = FORMATS[format_name]
     if relations and type is not None:

@@ -10,6 +10,7 @@ import numpy as np
 
 from nbgraph.errors import InputError, UnknownNameError
 from nbgraph.features import Features, Sparse, entries, sparse_from
+from nbgraph.graph import Graph
 from nbgraph.io.edges.formats import format_of
 from nbgraph.io.edges.numpy_files import load_numpy
 from nbgraph.io.nodes.feature_arrays import Table, table_in_archive, table_of
@@ -196,3 +197,20 @@ def _filled_by_row(matrix: np.ndarray | Sparse) -> np.ndarray:
     if isinstance(matrix, Sparse):
         return np.diff(matrix.offsets)
     return np.concatenate([np.count_nonzero(matrix[part], axis=1) for part in paced(matrix)])
+
+
+def extended_features(old: Features, graph: Graph, old_rows: np.ndarray, source: Any) -> Features:
+    """Return the features of a model's grown graph. A node keeps any it had, or else takes any that `source` gives."""
+    places, given = np.flatnonzero(old_rows != UNKNOWN), np.zeros(graph.node_count, bool)
+    given[places] = old.given
+    pieces = [(np.where(old.given, places, UNKNOWN), old.matrix)]
+    if source is not None:
+        encoding = graph.reading.get("encoding", "utf-8")
+        new = read_features(source, graph.nodes, encoding, order_is_known=False, held=given)
+        if new.width != old.width:
+            raise InputError(f"The model was trained on {old.width:,} features a node, and these are {new.width:,}.")
+        pieces.append((np.where(new.given & ~given, np.arange(len(given)), UNKNOWN), new.matrix))
+        given |= new.given
+    elif len(places) < graph.node_count:
+        log.warning("With no --features, the new nodes' vectors come from their neighbours' features.")
+    return Features(assembled(pieces, given, old.width), old.width, given)

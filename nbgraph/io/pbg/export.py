@@ -16,7 +16,7 @@ from nbgraph.io.pbg.export_config import Kind
 from nbgraph.io.pbg.parameters import parameters_of
 from nbgraph.model import Embedding, learns_relations
 from nbgraph.nodes import UNKNOWN
-from nbgraph.options.operators import WITH_MATRIX
+from nbgraph.options.operators import OPERATORS
 from nbgraph.system.blocks import paced
 from nbgraph.system.budget import check_resident
 from nbgraph.system.console import log
@@ -51,7 +51,7 @@ def export_folder(model: Embedding, folder: Path, test_edges: Graph | None, forc
         (draft / files.VERSION).write_text(f"{_VERSION}\n")
         (draft / _PROGRAM).write_text(settings.config_program(config, str(folder.resolve())), "utf-8")
         _check_replaceable(folder, force)  # something may have been put there meanwhile
-    if any(kind.operator in WITH_MATRIX for kind in kinds):
+    if any(OPERATORS[kind.operator].has_matrix for kind in kinds):
         log.info("torchbiggraph_export_to_tsv 1.0.0 will write the entities, but fails on any relations' matrices.")
     if test_edges is not None:
         log.info("To rank them: torchbiggraph_eval %s -p edge_paths=%s", folder / _PROGRAM, folder / _TEST_EDGES)

@@ -11,7 +11,6 @@ from nbgraph.errors import InputError
 from nbgraph.graph import Graph
 from nbgraph.model import Embedding, learns_relations
 from nbgraph.options.operators import operators_of
-from nbgraph.options.training import EDGE_METHODS
 from nbgraph.system.blocks import paced
 
 HEADING = '"""A model that nbgraph exported for PyTorch-BigGraph.'
@@ -59,7 +58,7 @@ def type_ids(model: Embedding) -> np.ndarray:
 
 def kinds_of(model: Embedding) -> list[Kind]:
     graph, names = model.graph, type_names(model)
-    is_edge_model = model.options["method"] in EDGE_METHODS
+    is_edge_model = "operator" in model.options
     operators = operators_of(model.options, graph.relation_names) if is_edge_model else ["none"]
     if learns_relations(model):
         return [
@@ -98,7 +97,7 @@ def config_of(model: Embedding, kinds: list[Kind]) -> dict[str, Any]:
         "relations": relations,
         "dynamic_relations": dynamic,
         "dimension": model.vectors.shape[1],
-        "comparator": options["comparator"] if options["method"] in EDGE_METHODS else "cos",
+        "comparator": options.get("comparator", "cos"),
         "bias": options.get("bias", False),
         "loss_fn": options.get("loss", "ranking"),
         "global_emb": False,  # the vectors include it

@@ -6,8 +6,8 @@ from typing import Any
 from nbgraph.errors import OptionError, suggest
 from nbgraph.io.pbg.config import Config
 from nbgraph.io.pbg.graph import Imported
+from nbgraph.methods.edges.options import COMPARATORS, EdgeOptions
 from nbgraph.options.declare import declared
-from nbgraph.options.training import COMPARATORS, EDGE_METHODS, Options
 from nbgraph.system.console import log
 from nbgraph.system.machine import usable_cores
 
@@ -105,7 +105,7 @@ def training_options(config: Config, overrides: Mapping[str, Any]) -> dict[str, 
     for theirs, ours in _RENAMED.items():
         if ours not in overrides:
             try:
-                options[ours] = declared(Options)[ours].check(ours, settings[theirs])
+                options[ours] = declared(EdgeOptions)[ours].check(ours, settings[theirs])
             except OptionError as error:
                 raise _refusal(f"{theirs}={getattr(config, theirs)!r}", str(error).rstrip(".")) from error
     if config.workers:
@@ -151,8 +151,8 @@ def _refusals(config: Config, overrides: Mapping[str, Any]) -> Iterator[OptionEr
         yield _refusal(f"regularizer={config.regularizer!r}", "it has only N3")
     if len({relation.all_negs for relation in config.relations}) > 1 and "negatives" not in overrides:
         yield _refusal("all_negs on only some relations", "set it on all or on none, or pass --negatives")
-    if overrides.get("method", "dot") not in EDGE_METHODS:
-        yield OptionError(f"--pbg-config trains an edge model, so --method must be one of {', '.join(EDGE_METHODS)}.")
+    if overrides.get("method", "dot") not in (methods := EdgeOptions.METHODS):
+        yield OptionError(f"--pbg-config trains an edge model, so --method must be one of {', '.join(methods)}.")
 
 
 def _refusal(setting: str, reason: str) -> OptionError:

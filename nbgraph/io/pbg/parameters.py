@@ -1,9 +1,9 @@
-"""Where each dataset of a model file lies in a relation's floats, which nbgraph/operators.py lays out."""
+"""Where each dataset of a model file lies in a relation's floats, which options/operators.py lays out."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from nbgraph.options.operators import COMPLEX, WITH_MATRIX, part_sizes
+from nbgraph.options.operators import OPERATORS, part_sizes
 
 
 class Parameter(NamedTuple):
@@ -24,10 +24,10 @@ def parameters_of(operators: Sequence[str], dim: int, dynamic: bool) -> Iterator
 
 
 def _parts(operator: str, dim: int, matrix_start: int, plural: str) -> Iterator[tuple[str, slice, tuple[int, ...]]]:
-    if operator in COMPLEX:
+    if OPERATORS[operator].is_complex:
         yield "real", slice(dim // 2), (dim // 2,)
         yield "imag", slice(dim // 2, dim), (dim // 2,)
-    if operator in WITH_MATRIX:
+    if OPERATORS[operator].has_matrix:
         yield f"linear_transformation{plural}", slice(matrix_start, None), (dim, dim)
     if operator in ("translation", "affine"):
         yield f"translation{plural}", slice(dim), (dim,)

@@ -11,8 +11,8 @@ from nbgraph.io.pbg.files import local_path
 from nbgraph.io.pbg.graph import read_imported
 from nbgraph.io.pbg.names import holds_entities, read_dictionary
 from nbgraph.io.pbg.options import note_machinery, tables, training_options
+from nbgraph.methods.asking import resolve, split
 from nbgraph.options.declare import flag
-from nbgraph.options.resolve import resolve, split
 from nbgraph.system.console import log
 
 

@@ -65,10 +65,10 @@ def _draw_points(axes: Any, scene: Scene) -> None:
     colours = [_colour(group) for group in scene.groups[order].tolist()]
     axes.scatter(*scene.points[order].T, s=size, c=colours, linewidths=0, alpha=0.85)
     for number, (name, point) in enumerate(zip(scene.names, scene.points, strict=False)):
-        crowd = np.sum(
+        concurrency = np.sum(
             np.abs(scene.points[:number] - point).max(axis=1) <= _CROWDED * np.ptp(scene.points, axis=0).max()
         )
-        axes.annotate(_printable(name), point, xytext=(5, 4 - 10 * crowd), textcoords="offset points", fontsize=8)
+        axes.annotate(_printable(name), point, xytext=(5, 4 - 10 * concurrency), textcoords="offset points", fontsize=8)
     axes.set_title(scene.title)
     axes.set_aspect("equal", adjustable="datalim")
     axes.set_axis_off()  # only nearness means anything

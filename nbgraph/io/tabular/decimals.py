@@ -25,7 +25,7 @@ class DecimalMarks:
             )
 
     def finish(self, semicolons: bool) -> None:
-        """Semicolons between fields are how spreadsheets make room for decimal commas."""
+        """Semicolons between fields are how spreadsheets make space for decimal commas."""
         if UNCLEAR_MARK in self._first_with and COMMA_MARK not in self._first_with and not semicolons:
             place, written = self._first_with[UNCLEAR_MARK]
             raise InputError(

@@ -12,7 +12,7 @@ from nbgraph.errors import InputError
 
 
 def padded(data: Any) -> np.ndarray:
-    """A writable copy of some bytes, with the room after them that kernels read into."""
+    """A writable copy of some bytes, with the space after them that kernels read into."""
     return np.concatenate([np.frombuffer(data, np.uint8), np.zeros(PADDING, np.uint8)])
 
 

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from nbgraph.errors import OptionError
+from nbgraph.methods.table import options_of
 from nbgraph.options.declare import flag
-from nbgraph.options.reading import RELATION_METHODS, ReadingOptions
+from nbgraph.options.reading import ReadingOptions
 
 NONE = "none"
 
@@ -34,7 +35,7 @@ class Reading:
 
     @property
     def wants_relations(self) -> bool:
-        return self.method in RELATION_METHODS
+        return self.method is not None and self.method in options_of(self.method).TRIPLE_METHODS
 
     @property
     def needs_both_triangles(self) -> bool:

@@ -4,14 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nbgraph.evaluation.scoring import operated
 from nbgraph.methods.edges.bags import features_in, separators_of
 from nbgraph.methods.edges.relations import RelationLayout
 from nbgraph.model import Embedding
 from nbgraph.nodes import feature_type
-from nbgraph.options.operators import operators_of
+from nbgraph.options.operators import OPERATORS, operators_of
 from nbgraph.system.blocks import gather, groups
-from nbgraph.training.rows.averaging import averaged
+from nbgraph.tables import averaged
 from nbgraph.updating.spreading import Arcs, Fetch, spread
 
 _SAMPLED = 2000  # vectors, to tell how long a typical one is
@@ -23,7 +22,7 @@ def global_vectors(model: Embedding) -> np.ndarray:
     shifts = np.zeros((len(nodes.type_names) or 1, dim), np.float32)
     if not (model.options.get("global_vector") and model.tables):
         return shifts
-    layout = RelationLayout(operators_of(model.options, model.graph.relation_names), dim, False)
+    layout = RelationLayout(model.options, model.graph)
     shifts[:] = averaged(model.tables, model.shared)[1]["global_vectors"][:, layout.columns]
     # The vectors may be an earlier epoch's than those, and a bag must come out as it is.
     for type_name, separator in separators_of(model.options.get("entities", {})).items():
@@ -50,6 +49,7 @@ def guess_vectors(
     relations = [*([known.get(name) for name in relation_names] or [0]), None]
     operators = operators_of(model.options, model.graph.relation_names)
 
+    @np.errstate(invalid="ignore")
     def carry(vectors: np.ndarray, kinds: np.ndarray) -> np.ndarray:
         for chosen in groups(kinds):
             number, to_source = divmod(int(kinds[chosen[0]]), 2)
@@ -57,7 +57,7 @@ def guess_vectors(
                 sides = model.shared["relations"][relation]
                 backwards = len(sides) == 1 and not to_source  # a single side applies to the target
                 parameters = sides[to_source % len(sides)]
-                vectors[chosen] = operated(operators[relation], parameters, vectors[chosen], backwards)
+                vectors[chosen] = OPERATORS[operators[relation]].apply(parameters, vectors[chosen], backwards)
         # Or a chain of new nodes would multiply its way to infinity.
         return vectors * np.minimum(1, longest / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-20))
 

@@ -8,24 +8,24 @@ from typing import Any
 import numpy as np
 
 from nbgraph.cpu.memory import padded
-from nbgraph.cpu.optimizers import ADAGRAD, Rows, new_rows
-from nbgraph.devices.gpus import Device
+from nbgraph.cpu.optimizers import Rows
 from nbgraph.errors import DivergedError
-from nbgraph.graph import Graph, count_where, edges_where
-from nbgraph.methods.edges.bags import bag_members, type_sizes
+from nbgraph.graph import Graph, count_where, edges_where, type_sizes
+from nbgraph.methods.edges.bags import bag_members
 from nbgraph.methods.edges.guessing import global_vectors, guess_vectors, typical_length
-from nbgraph.methods.edges.objective import EdgeScoring
+from nbgraph.methods.edges.options import EdgeOptions
 from nbgraph.methods.edges.relations import RelationLayout
 from nbgraph.model import Embedding
-from nbgraph.options.operators import operators_of
-from nbgraph.options.resolve import resolve
-from nbgraph.options.training import Options
+from nbgraph.options.resolve import applicable, with_defaults
 from nbgraph.system.blocks import gather, paced
 from nbgraph.system.budget import big_array, check_resident
-from nbgraph.training import schedule
+from nbgraph.tables import RESIDENT
 from nbgraph.training.choosing import choose_devices
-from nbgraph.training.rows.shards import InPlace
-from nbgraph.training.threads import work_through
+from nbgraph.training.driver import run_epochs
+from nbgraph.training.objective import Method, Start
+from nbgraph.training.plan import Plan
+from nbgraph.training.state import RunState
+from nbgraph.updating.arrivals import Arrivals
 from nbgraph.updating.spreading import Arcs, arcs_of, neighbor_means
 
 _RATE = 0.7  # as a share of a typical float of a vector
@@ -38,17 +38,15 @@ _SCORING = ("method", "dim", "operator", "comparator", "bias", "reciprocal", "re
 _LOSS = ("loss", "margin", "n3", "negatives", "batch_negatives", "batch_size", "self_negative", "max_norm")
 
 
-def infer_by_training(
-    model: Embedding, graph: Graph, vectors: np.ndarray, new: np.ndarray, given: Mapping[str, Any]
-) -> np.ndarray:
-    """Fill in the `new` rows of `vectors`. Returns whether each was reached."""
+def infer_by_training(family: Method, arrivals: Arrivals, given: Mapping[str, Any]) -> np.ndarray:
+    model, graph, vectors, new = arrivals
     options = _options(model, given)
-    device = choose_devices(options)[0]
+    device = choose_devices(family, options)[0]
     bags, features = bag_members(graph, options)
     is_new = np.zeros(graph.node_count, bool)
     is_new[new] = True
     shifts = global_vectors(model)
-    reached = _guess(model, graph, vectors, new, bags[is_new[bags]], features[is_new[bags]], shifts)
+    reached = _guess(arrivals, bags[is_new[bags]], features[is_new[bags]])
     moves = np.zeros(graph.node_count, bool)
     moves[new[reached]] = True
     # A bag has no row of its own, so its edges teach only its new features.
@@ -58,13 +56,13 @@ def infer_by_training(
     if learns.any():
         small, rows = _to_train_on(graph, learns, is_new & ~moves, bags, features, options.seed)
         epochs = min(_MOST_EPOCHS, max(_FEWEST_EPOCHS, _EDGES // max(1, small.edge_count)))
-        options = replace(options, epochs=given.get("epochs", epochs))
-        _train(model, small, options, device, shifts, vectors, rows, moves[rows])
+        options = replace(options, epochs=given.get("epochs", epochs), global_vector=bool(shifts.any()))
+        _train(Plan.in_memory(family, small, options, device), arrivals, rows, moves[rows], shifts)
     _average_bags(graph, vectors, bags[moves[bags]], features[moves[bags]], shifts)
     return reached
 
 
-def _options(model: Embedding, given: Mapping[str, Any]) -> Options:
+def _options(model: Embedding, given: Mapping[str, Any]) -> EdgeOptions:
     """The model's own loss, so that new vectors score on the scale of the old."""
     trained = {**model.report.get("trained_with", {}), **model.options}
     kept = {name: trained[name] for name in _SCORING + _LOSS if name in trained}
@@ -74,19 +72,12 @@ def _options(model: Embedding, given: Mapping[str, Any]) -> Options:
         kept["negatives"] = 1000
     rate = _RATE * typical_length(model) / model.vectors.shape[1] ** 0.5
     fixed = {"optimizer": "adagrad", "lr": rate, "relation_lr": 0.0, "seed": 0}
-    return resolve({**kept, **fixed, **given}, len(model.vectors), model.graph.edge_count or 1)
+    return with_defaults(EdgeOptions, {**kept, **fixed, **given}, len(model.vectors), model.graph.edge_count or 1)
 
 
-def _guess(
-    model: Embedding,
-    graph: Graph,
-    vectors: np.ndarray,
-    new: np.ndarray,
-    bags: np.ndarray,
-    features: np.ndarray,
-    shifts: np.ndarray,
-) -> np.ndarray:
-    """A new bag and each of its features count as neighbours, by a relation that does nothing."""
+def _guess(arrivals: Arrivals, bags: np.ndarray, features: np.ndarray) -> np.ndarray:
+    """Start each new vector from its neighbours'. A new bag and its features count as neighbours too."""
+    model, graph, vectors, new = arrivals
     arcs = arcs_of(graph, new)
     names = graph.relation_names or ("",)
     if len(bags):
@@ -143,64 +134,32 @@ def _among(graph: Graph, rows: np.ndarray) -> Graph:
     return replace(graph, nodes=graph.nodes.take(rows), sources=sources, targets=targets)
 
 
-def _train(
-    model: Embedding,
-    graph: Graph,
-    options: Options,
-    device: Device,
-    shifts: np.ndarray,
-    vectors: np.ndarray,
-    rows: np.ndarray,
-    moves: np.ndarray,
-) -> None:
-    """`graph` has only these `rows` of `vectors`."""
-    kinds = np.repeat(np.arange(len(shifts)), type_sizes(graph))
-    options = replace(options, global_vector=bool(shifts.any()))
-    objective, dim = EdgeScoring(graph, options), options.dim
-    relations = RelationLayout(operators_of(model.options, graph.relation_names), dim, options.reciprocal)
-    check_resident(
-        {"the new nodes and their neighbours": 4 * len(rows) * padded(dim), **objective.needs(1).resident},
-        "Raise --memory, or add fewer nodes at once",
-    )
-    objective.prepare(objective.layout(1), 1)
-    table = new_rows(len(rows), dim, ADAGRAD, device.host_zeros)
-    for part in paced(table.values):
-        table.values[part, relations.columns] = gather(vectors, rows[part]) - shifts[kinds[part]]
-    table.state[~moves] = _FROZEN
-    shared = {name: new_rows(*shape, ADAGRAD) for name, shape in objective.shared_shapes.items()}
-    relations.from_model(shared["relation_rows"].values, dict(enumerate(model.shared["relations"])))
-    if options.global_vector:
-        shared["global_vectors"].values[:, relations.columns] = shifts
-    _run(objective, options, device, table, shared)
-    for part in paced(table.values):
-        moved = part.start + np.flatnonzero(moves[part])
-        vectors[rows[moved]] = learned = table.values[moved][:, relations.columns] + shifts[kinds[moved]]
-        if not np.isfinite(learned).all():
-            raise DivergedError("The new vectors are not finite, and were not saved. Rescale the edges' weights.")
+def _train(plan: Plan, arrivals: Arrivals, rows: np.ndarray, moves: np.ndarray, shifts: np.ndarray) -> None:
+    """Train the vectors that are to move. The plan's graph has only these `rows` of the arrivals'."""
+    resident = {"the new nodes and their neighbours": 4 * len(rows) * padded(plan.options.dim)}
+    check_resident(resident | plan.objective.needs(1).resident, "Raise --memory, or add fewer nodes at once")
+    relations = RelationLayout(applicable(plan.options), plan.graph)
+    vectors, kinds = arrivals.vectors, np.repeat(np.arange(len(shifts)), type_sizes(plan.graph))
 
+    class FromVectors(Start):
+        def fill(self, tables: Mapping[str, Rows], part: int) -> None:
+            table = tables["nodes"]
+            for block in paced(table.values):
+                table.values[block, relations.columns] = gather(vectors, rows[block]) - shifts[kinds[block]]
+            table.state[~moves] = _FROZEN
 
-def _run(objective: EdgeScoring, options: Options, device: Device, table: Rows, masters: Mapping[str, Rows]) -> None:
-    rows = table
-    if not device.on_host:
-        rows = new_rows(len(table.values), table.floats, table.optimizer, device.zeros)
-        device.copy(rows.values, table.values)
-        device.copy(rows.state, table.state)
-    shared = InPlace(device, masters, {"nodes": rows})
-    shared.fetch()
-    learner = objective.learner(device, {"nodes": rows}, shared)
-    workers = [learner.new_worker() for _ in range(device.workers(options.threads))]
-    stage = next(schedule.epochs(1, 0, 1, options.bucket_order, options.seed))[-1]
-    for epoch in range(options.epochs):
-        learner.begin(epoch, stage, {0: 0})
-        items = objective.count_items(epoch, stage)
-        at_once = max(1, min(device.most_items, items // 4))
-        work_through([partial(_at_rate, each, options.epochs, epoch, items) for each in workers], range(items), at_once)
-    if not device.on_host:
-        device.copy(table.values, rows.values)
+        def fill_shared(self, shared: Mapping[str, Rows]) -> None:
+            relations.fill_shared(shared, dict(enumerate(arrivals.model.shared["relations"])), shifts)
 
-
-def _at_rate(worker: Any, epochs: int, epoch: int, items: int, some: range) -> None:
-    worker(some, 1 - (epoch + (some.start + some.stop) / 2 / items) / epochs)
+    try:
+        learned = run_epochs(plan, RunState(), FromVectors()).tables.parts[RESIDENT]["nodes"]
+    except DivergedError as error:
+        raise DivergedError(
+            "The new vectors are not finite, and were not saved. Rescale the edges' weights."
+        ) from error
+    for block in paced(learned):
+        moved = block.start + np.flatnonzero(moves[block])
+        vectors[rows[moved]] = learned[moved][:, relations.columns] + shifts[kinds[moved]]
 
 
 def _average_bags(

@@ -4,35 +4,35 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from nbgraph.cpu.chunks import EDGES, FIRST_CHUNK, FIRST_EDGE, FIRST_ROW, GROUP_COLUMNS, ROWS, TYPE, Plan
+from nbgraph.cpu.chunks import EDGES, FIRST_CHUNK, FIRST_EDGE, FIRST_ROW, GROUP_COLUMNS, ROWS, TYPE, EdgeIndex
 from nbgraph.errors import OptionError
 from nbgraph.graph import Graph
-from nbgraph.options.training import Options
+from nbgraph.methods.edges.options import EdgeOptions
 from nbgraph.system.blocks import paced
 from nbgraph.system.budget import allowed, big_array, in_memory
 from nbgraph.tables import RESIDENT, Layout
-from nbgraph.training.objective import STAGED_SHARE
+from nbgraph.training.objective import SAMPLES_SHARE
 from nbgraph.training.schedule import Stage
 
 _BLOCK_EDGES = 1 << 18
 
 
-def bytes_an_edge(graph: Graph, options: Options) -> int:
+def bytes_an_edge(graph: Graph, options: EdgeOptions) -> int:
     return 12 + 4 * (graph.weights is not None or bool((_relation_weights(graph, options) != 1).any()))
 
 
-class EdgePiles:
+class SortedEdges:
     """Edges are dealt at random into a pile for each sweep. A group is those of one pile and bucket that join the
     same two types and, unless relations are reciprocal, have the same relation.
     """
 
-    def __init__(self, graph: Graph, options: Options, layout: Layout, sweeps: int) -> None:
+    def __init__(self, graph: Graph, options: EdgeOptions, layout: Layout, sweeps: int) -> None:
         self._graph, self._options, self._layout, self._sweeps = graph, options, layout, sweeps
         parts, types = len(layout.part_rows), len(layout.sizes)
         self._shape = sweeps, parts, parts, types, types, 1 if options.reciprocal else len(graph.relation_names) or 1
         edge_bytes = bytes_an_edge(graph, options)
-        self._ends = big_array((graph.edge_count, 3), np.int32, STAGED_SHARE * 12 / edge_bytes)
-        self._weights = big_array((graph.edge_count * (edge_bytes > 12),), np.float32, STAGED_SHARE * 4 / edge_bytes)
+        self._ends = big_array((graph.edge_count, 3), np.int32, SAMPLES_SHARE * 12 / edge_bytes)
+        self._weights = big_array((graph.edge_count * (edge_bytes > 12),), np.float32, SAMPLES_SHARE * 4 / edge_bytes)
         self._keys, self._sizes = self._count_groups()
         self._starts = np.cumsum(self._sizes) - self._sizes
         self.mean_group = self._sizes @ (self._sizes / graph.edge_count)  # the size of a typical edge's group
@@ -47,11 +47,11 @@ class EdgePiles:
         bounds = np.searchsorted(self._keys, [lowest, lowest + np.prod(self._shape[3:])]).T
         return np.concatenate([np.arange(*each) for each in bounds])
 
-    def plan(self, epoch: int, stage: Stage, first_rows: Mapping[int, int], chunk_size: int) -> Plan:
+    def index(self, epoch: int, stage: Stage, first_rows: Mapping[int, int], chunk_size: int) -> EdgeIndex:
         chosen = self._groups_in(epoch, stage)
         sizes, starts, ends, weights = self._sizes[chosen], self._starts[chosen], self._ends, self._weights
         # Edges are taken in random order, which suits memory and not a file.
-        if not in_memory(ends) and 0 < sizes.sum() * ends.strides[0] <= STAGED_SHARE * allowed():
+        if not in_memory(ends) and 0 < sizes.sum() * ends.strides[0] <= SAMPLES_SHARE * allowed():
             runs = [slice(start, start + size) for start, size in zip(starts, sizes, strict=True)]
             ends, weights = (np.concatenate([array[run] for run in runs]) for array in (ends, weights))
             starts = np.cumsum(sizes) - sizes
@@ -65,7 +65,7 @@ class EdgePiles:
             parts = np.where(np.array(layout.resident)[types], RESIDENT, places[1 + end])
             groups[:, TYPE + end], groups[:, ROWS + end] = types, layout.counts[parts, types]
             groups[:, FIRST_ROW + end] = bases[parts] + layout.starts[parts, types]
-        return Plan(ends, weights, groups, int(chunks.sum()), chunk_size, not self._graph.directed)
+        return EdgeIndex(ends, weights, groups, int(chunks.sum()), chunk_size, not self._graph.directed)
 
     def _count_groups(self) -> tuple[np.ndarray, np.ndarray]:
         keys, sizes = np.empty((2, 0), np.int64)
@@ -98,7 +98,7 @@ class EdgePiles:
             )
 
     def _located(self, block: slice) -> tuple[np.ndarray, np.ndarray]:
-        """Some edges' groups, and their rows of `Plan.ends`."""
+        """Some edges' groups, and their rows of `EdgeIndex.ends`."""
         graph, layout = self._graph, self._layout
         source_types, source_parts, sources = layout.locate(graph.sources[block])
         target_types, target_parts, targets = layout.locate(graph.targets[block])
@@ -117,5 +117,5 @@ class EdgePiles:
         return groups, np.stack([sources, targets, relations], axis=1, dtype=np.int32)
 
 
-def _relation_weights(graph: Graph, options: Options) -> np.ndarray:
+def _relation_weights(graph: Graph, options: EdgeOptions) -> np.ndarray:
     return np.array([options.relations.get(name, {}).get("weight", 1) for name in graph.relation_names] or [1], float)

@@ -1,20 +1,20 @@
 """An edge model's work items on a device."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
-from nbgraph.cpu.edge_room import RoomSize
 from nbgraph.cpu.edge_side import Parameters, Settings
+from nbgraph.cpu.edge_workspace import WorkspaceSize
 from nbgraph.cpu.entities import Entities
 from nbgraph.cpu.optimizers import Rows, some_rows
 from nbgraph.cpu.random import subkey
-from nbgraph.devices.gpus import Device
-from nbgraph.methods.edges.sorting import EdgePiles
-from nbgraph.options.training import Options
+from nbgraph.devices.protocol import Device
+from nbgraph.methods.edges.options import EdgeOptions
+from nbgraph.methods.edges.sorting import SortedEdges
 from nbgraph.tables import Layout
-from nbgraph.training.objective import Shared, Tally, Worker
+from nbgraph.training.objective import Shared, Tally, Worker, Workload
 from nbgraph.training.schedule import Stage
 
 _ORDER_STREAM, _NEGATIVE_STREAM, _DECAY_STREAM = 1, 2, 3
@@ -23,15 +23,14 @@ _FEWEST_ITEMS = 64  # in a stage, so that threads finish together
 _FEWEST_STEPS = 256  # in an epoch, on a device that takes many batches at once
 
 
-class Course(NamedTuple):
-    """What every trainer works from."""
-
-    options: Options
+@dataclass(frozen=True)
+class EdgeWorkload(Workload):
+    options: EdgeOptions
     settings: Settings
-    size: RoomSize
+    size: WorkspaceSize
     batch_chunks: int
     layout: Layout
-    piles: EdgePiles
+    sorted_edges: SortedEdges
     bags: tuple[np.ndarray, np.ndarray]
     operators: np.ndarray
     edges: int
@@ -42,37 +41,51 @@ class Course(NamedTuple):
         products = self.batch_chunks * size.chunk * (size.chunk + size.drawn) * max(64, size.floats)
         return batches, max(1, min(_ITEM_PRODUCTS // products, batches // _FEWEST_ITEMS))
 
+    def count_items(self, epoch: int, stage: Stage) -> int:
+        if not stage.buckets:
+            return 0
+        batches, item_batches = self.batches(self.sorted_edges.count_chunks(epoch, stage, self.size.chunk))
+        return -(-batches // item_batches)
+
+    def learner(self, device: Device, tables: Mapping[str, Rows], shared: Shared) -> "EdgeLearner":
+        return EdgeLearner(self, device, tables["nodes"], shared)
+
 
 class EdgeLearner:
-    def __init__(self, course: Course, device: Device, table: Rows, shared: Shared) -> None:
-        self._course, self._device, self._shared = course, device, shared
-        offsets, members = map(device.put, course.bags)
-        entities = Entities(table, offsets, members, course.options.max_norm, len(shared.rows["nodes"].values))
+    def __init__(self, workload: EdgeWorkload, device: Device, table: Rows, shared: Shared) -> None:
+        self._workload, self._device, self._shared = workload, device, shared
+        offsets, members = map(device.put, workload.bags)
+        entities = Entities(table, offsets, members, workload.options.max_norm, len(shared.rows["nodes"].values))
         relations, shifts = shared.rows["relation_rows"], shared.rows["global_vectors"]
-        self._parameters = Parameters(entities, relations, device.put(course.operators), shifts)
+        self._parameters = Parameters(entities, relations, device.put(workload.operators), shifts)
 
     def begin(self, epoch: int, stage: Stage, first_rows: Mapping[int, int]) -> None:
-        course, entities = self._course, self._parameters.entities
+        workload, entities = self._workload, self._parameters.entities
         streams, place = (_ORDER_STREAM, _NEGATIVE_STREAM, _DECAY_STREAM), (epoch, stage.sweep, *stage.buckets[0])
-        self._order_key, self._key, self._decay_key = (subkey(course.options.seed, each, *place) for each in streams)
+        self._order_key, self._key, self._decay_key = (subkey(workload.options.seed, each, *place) for each in streams)
         self._held = [
-            some_rows(entities.rows, first, course.layout.part_rows[part])
+            some_rows(entities.rows, first, workload.layout.part_rows[part])
             for part, first in first_rows.items()
             if first >= entities.fixed_rows
         ]
-        vars(self).pop("_plan", None)  # the last stage's edges make room for the next's
-        self._plan = course.piles.plan(epoch, stage, first_rows, course.size.chunk)
-        self._batches, self._item_batches = course.batches(self._plan.chunks)
+        vars(self).pop("_index", None)  # the last stage's edges make workspace for the next's
+        self._index = workload.sorted_edges.index(epoch, stage, first_rows, workload.size.chunk)
+        self._batches, self._item_batches = workload.batches(self._index.chunks)
 
     def new_worker(self) -> Worker:
-        course, options, device, chunks = self._course, self._course.options, self._device, self._course.batch_chunks
+        workload, options, device, chunks = (
+            self._workload,
+            self._workload.options,
+            self._device,
+            self._workload.batch_chunks,
+        )
         optimizer, steps = self._parameters.relations.optimizer, device.Steps()
-        crowd = max(1, course.edges // _FEWEST_STEPS)
-        at_once = device.batches_at_once(course.size, chunks, crowd, optimizer)
-        # To share gradients stops a GPU, so its wave counts as one batch unless that would leave too few steps.
-        counted = max(1, min(at_once, options.sync_every * at_once * chunks * course.size.chunk // crowd))
-        stepper = self._shared.stepper(2 * at_once * chunks * course.size.chunk)
-        given = course.settings, course.size, at_once * chunks, stepper.sums, options.threads
+        most_edges = max(1, workload.edges // _FEWEST_STEPS)
+        at_once = device.batches_at_once(workload.size, chunks, most_edges, optimizer)
+        # To share gradients stops a GPU, so its batches at once count as one unless that leaves too few steps.
+        counted = max(1, min(at_once, options.sync_every * at_once * chunks * workload.size.chunk // most_edges))
+        stepper = self._shared.stepper(2 * at_once * chunks * workload.size.chunk)
+        given = workload.settings, workload.size, at_once * chunks, stepper.sums, options.threads
         trainer = device.EdgeTrainer(self._parameters, *given)
         weight = options.weight_decay * options.weight_decay_interval
 
@@ -82,8 +95,8 @@ class EdgeLearner:
             batches = range(self._batches)[items.start * self._item_batches : items.stop * self._item_batches]
             for first in range(0, len(batches), at_once):
                 some = batches[first : first + at_once]
-                turns = range(self._plan.chunks)[some.start * chunks : some.stop * chunks]
-                trainer.train(self._plan, turns, self._order_key, self._key, rate)
+                turns = range(self._index.chunks)[some.start * chunks : some.stop * chunks]
+                trainer.train(self._index, turns, self._order_key, self._key, rate)
                 stepper.step(rates, counted)
                 for batch in some if weight else ():
                     if subkey(self._decay_key, batch) % options.weight_decay_interval == 0:

@@ -7,7 +7,7 @@ import numpy as np
 from nbgraph.cpu.memory import padded
 from nbgraph.cpu.neighbors import DISTINCT, Sample
 from nbgraph.cpu.random import subkey
-from nbgraph.devices.gpus import Device
+from nbgraph.devices.protocol import Device, NeighborSampler
 from nbgraph.features import Sparse
 from nbgraph.methods.sage.inputs import Inputs
 from nbgraph.methods.sage.weights import SHARPNESS
@@ -24,7 +24,7 @@ class Policy:
         self._factors = device.zeros(most_nodes)
         self._chances, self._score_pushes = (device.zeros(most_arcs) for _ in range(2))
 
-    def draw(self, sampler: Any, matrix: Any, targets: Any, fanout: int, pairs: int, key: int) -> Sample:
+    def draw(self, sampler: NeighborSampler, matrix: Any, targets: Any, fanout: int, pairs: int, key: int) -> Sample:
         device = self._device
         self._candidates = candidates = sampler.sample(targets, CANDIDATES * fanout, DISTINCT, subkey(key, 0))
         units, chances = self._units[: len(candidates.nodes)], self._chances[: len(candidates.neighbors)]
@@ -32,14 +32,14 @@ class Policy:
         self._inputs.project(matrix, units)
         device.dense.normalize_rows(units, self._factors)
         device.sparse.sddmm_dot(pattern_of(candidates), units, units, chances)
-        device.sage.softmax_draws(candidates, pairs, SHARPNESS, chances)
+        device.layers.softmax_draws(candidates, pairs, SHARPNESS, chances)
         return sampler.resample(candidates, chances, fanout, subkey(key, 1))
 
     def learn(self, drawn: Sample, gains: Any, matrix_pushes: Any) -> None:
         """`gains` says for each draw how fast the loss would fall if it weighed more."""
         device, candidates = self._device, self._candidates
         units, pushes = self._units[: len(candidates.nodes)], self._pushes[: len(candidates.nodes)]
-        device.sage.reinforce(candidates.offsets, self._chances, drawn, gains, SHARPNESS, self._score_pushes)
+        device.layers.reinforce(candidates.offsets, self._chances, drawn, gains, SHARPNESS, self._score_pushes)
         device.clear(pushes)
         device.sparse.sddmm_dot_backward(pattern_of(candidates), units, units, self._score_pushes, pushes, pushes)
         device.dense.normalize_rows_backward(units, self._factors, pushes)

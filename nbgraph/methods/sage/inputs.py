@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from nbgraph.devices.gpus import Device
+from nbgraph.devices.protocol import Device
 from nbgraph.features import Sparse
 
 
@@ -12,14 +12,14 @@ class Inputs:
     def __init__(self, device: Device, features: Any, most: int) -> None:
         self._device, self._features = device, features
         self.are_sparse = isinstance(features, Sparse)
-        self._room = device.zeros(most, 0 if self.are_sparse else features.shape[1])
+        self._dense = device.zeros(most, 0 if self.are_sparse else features.shape[1])
 
     def take(self, nodes: Any, dropped: int = 0, key: int = 0) -> Any:
         if self.are_sparse:
-            self._taken = self._device.sage.take_sparse(self._features, nodes, dropped, key)
+            self._taken = self._device.layers.take_sparse(self._features, nodes, dropped, key)
         else:
-            self._taken = self._room[: len(nodes)]
-            self._device.sage.take_dense(self._features, nodes, dropped, key, self._taken)
+            self._taken = self._dense[: len(nodes)]
+            self._device.layers.take_dense(self._features, nodes, dropped, key, self._taken)
         return self._taken
 
     def project(self, matrix: Any, out: Any) -> None:

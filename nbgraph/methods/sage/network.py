@@ -11,7 +11,7 @@ from nbgraph.cpu.neighbors import DISTINCT, SPREAD, Sample
 from nbgraph.cpu.random import subkey
 from nbgraph.cpu.sage import DROP_STEPS
 from nbgraph.cpu.sparse import Mean
-from nbgraph.devices.gpus import Device
+from nbgraph.devices.protocol import Device
 from nbgraph.features import Sparse
 from nbgraph.methods.sage.drawing import CANDIDATES, Policy
 from nbgraph.methods.sage.inputs import Inputs
@@ -80,8 +80,8 @@ class _Hop:
         self.sample, self.targets, self.nodes = sample, len(sample.offsets) - 1, len(sample.nodes)
         self._matrix = Sparse(sample.offsets, sample.neighbors, self._values[: len(sample.neighbors)])
         self._mean = Mean(self._own[: self.targets])
-        self._device.sage.hide_partners(sample, pairs, self._matrix.values)
-        self._device.sage.weigh_targets(starts, sample.nodes, self._matrix, fanout, OWN_WEIGHT, self._mean.own)
+        self._device.layers.hide_partners(sample, pairs, self._matrix.values)
+        self._device.layers.weigh_targets(starts, sample.nodes, self._matrix, fanout, OWN_WEIGHT, self._mean.own)
 
     def mix(self, rows: Any, out: Any) -> None:
         self._rows, self._out = rows, out
@@ -162,7 +162,7 @@ class Network:
         units, pushes = self._outs[0], self._out_pushes[0]
         dense.normalize_rows(units, self._factors)
         dense.matmul(units[:pairs], units[pairs:], self._scores, "right")
-        self._device.sage.contrast(batch, 1 / self._task.temperature, self._scores, losses)
+        self._device.layers.contrast(batch, 1 / self._task.temperature, self._scores, losses)
         dense.matmul(self._scores, units[pairs:], pushes[:pairs])
         dense.matmul(self._scores, units[:pairs], pushes[pairs:], "left")
         dense.normalize_rows_backward(units, self._factors, pushes)

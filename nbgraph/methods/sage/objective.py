@@ -1,7 +1,7 @@
 """GraphSAGE without labels: a node must tell its neighbour from the other nodes of a batch."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -9,26 +9,28 @@ from nbgraph.cpu.adjacency import arc_aliases, incoming_adjacency
 from nbgraph.cpu.memory import padded
 from nbgraph.cpu.optimizers import OPTIMIZERS, Rows, state_width
 from nbgraph.cpu.random import subkey
-from nbgraph.devices.gpus import Device
-from nbgraph.errors import OptionError
+from nbgraph.devices.protocol import Device
+from nbgraph.errors import InputError, OptionError
 from nbgraph.features import Sparse
 from nbgraph.graph import Graph
 from nbgraph.methods.sage.network import Indexed, Network, Task, network_floats
+from nbgraph.methods.sage.options import SageOptions
 from nbgraph.methods.sage.scaling import fit_scaling, input_width, scaled
 from nbgraph.methods.sage.weights import ROWS, Shape
-from nbgraph.options.training import Options
+from nbgraph.model import Embedding
 from nbgraph.system.budget import in_memory
-from nbgraph.tables import Arrays, Layout
-from nbgraph.training.objective import Needs, Shared, Tally, Worker
+from nbgraph.tables import Layout
+from nbgraph.training.objective import ADJACENCY, Needs, Objective, Shared, Tally, Worker, Workload
+from nbgraph.training.plan import Plan
 from nbgraph.training.schedule import Stage
+from nbgraph.updating.start import WarmStart
 
 _BATCH_STREAM, _DRAW_STREAM = 0, 1
 
 
-class _Course(NamedTuple):
-    """What every trainer works from."""
-
-    options: Options
+@dataclass(frozen=True)
+class _Workload(Workload):
+    options: SageOptions
     shape: Shape
     task: Task
     graph: Indexed
@@ -39,27 +41,29 @@ class _Course(NamedTuple):
     def sweep_items(self, stage: Stage) -> range:
         return stage.sweep_items(self.items, self.sweeps)
 
+    def count_items(self, epoch: int, stage: Stage) -> int:
+        return len(self.sweep_items(stage)) if stage.buckets else 0
 
-class Sage:
+    def learner(self, device: Device, tables: Mapping[str, Rows], shared: Shared) -> "_Learner":
+        return _Learner(self, device, shared)
+
+
+class Sage(Objective):
     """An epoch pairs each node with one of its neighbours, and a work item is a batch. No node has a row of its own."""
 
     unit = "pairs"
 
-    def __init__(self, graph: Graph, options: Options) -> None:
+    def __init__(self, graph: Graph, options: SageOptions) -> None:
         assert graph.features
-        self._graph, self._features, self._options = graph, graph.features, options
+        self.graph, self._features, self._options = graph, graph.features, options
         self._shape = Shape.of(options, graph.features.width)
         pairs = min(options.batch_size, graph.node_count)
         self._task = Task(pairs, int(options.negatives), options.temperature, options.dropout)
         self.marks = min(20, -(-graph.node_count // pairs))
-        self.widths: dict[str, int] = {}
         self.shared_shapes = {ROWS: (sum(self._shape.heights), options.dim)}
 
-    def layout(self, partitions: int) -> Layout:
-        return Layout(1, [self._graph.node_count], [True])
-
     def needs(self, partitions: int) -> Needs:
-        graph, options, shape, matrix = self._graph, self._options, self._shape, self._features.matrix
+        graph, options, shape, matrix = self.graph, self._options, self._shape, self._features.matrix
         nodes, floats, rows = graph.node_count, padded(options.dim), sum(shape.heights)
         arcs, workers = graph.edge_count * (1 if graph.directed else 2), options.threads * options.trainers
         sparse = isinstance(matrix, Sparse)
@@ -67,7 +71,7 @@ class Sage:
         state = state_width(options.dim, OPTIMIZERS[options.optimizer])
         work = network_floats(shape, self._task, nodes, row_floats, sparse)
         resident = {
-            "the adjacency": 16 * arcs + 32 * nodes,
+            ADJACENCY: 16 * arcs + 32 * nodes,
             "the features": in_memory(*matrix if isinstance(matrix, Sparse) else [matrix]) + 4 * nodes * row_floats,
             "the weights": 4 * rows * (floats * (options.trainers + 2 * workers) + state),
             "the threads' work": 4 * (work + nodes) * workers,
@@ -76,52 +80,31 @@ class Sage:
         matrices = (shape.width + 1) * (1 + (shape.sampler == "pass")) + options.dim * (len(shape.fanouts) - 1)
         return Needs(matrices * options.dim, resident, 0, work * 2e-9 * nodes / self._task.pairs)
 
-    def sweeps(self, partitions: int, affordable: float, stage_share: float) -> int:
-        return 1
-
-    def prepare(self, layout: Layout, sweeps: int) -> None:
-        incoming = incoming_adjacency(self._graph)
-        if self._shape.sampler == "weighted" and self._graph.weights is None and not len(incoming.weights):
+    def workload(self, layout: Layout, sweeps: int) -> Workload:
+        incoming = incoming_adjacency(self.graph)
+        if self._shape.sampler == "weighted" and self.graph.weights is None and not len(incoming.weights):
             raise OptionError("This graph has no weights to draw by. Name a --weight-column, or use --sampler uniform.")
         degrees = np.diff(incoming.offsets)
         anchors, inputs = np.flatnonzero(degrees).astype(np.int32), scaled(self._features, fit_scaling(self._features))
         graph = Indexed(incoming, arc_aliases(incoming), inputs, int(degrees.max()))
         items = -(-len(anchors) // self._task.pairs)
-        self._course = _Course(self._options, self._shape, self._task, graph, anchors, items, sweeps)
+        return _Workload(self._options, self._shape, self._task, graph, anchors, items, sweeps)
 
-    def initialize(self, rows: Mapping[str, Rows], part: int) -> None:
-        pass
-
-    def initialize_shared(self, rows: Mapping[str, Rows]) -> None:
-        self._shape.initialize(rows[ROWS].values, self._options.seed)
-
-    def count_items(self, epoch: int, stage: Stage) -> int:
-        return len(self._course.sweep_items(stage)) if stage.buckets else 0
-
-    def learner(self, device: Device, tables: Mapping[str, Rows], shared: Shared) -> "_Learner":
-        return _Learner(self._course, device, shared)
-
-    def prepared(self, items: range) -> Arrays:
-        return {}
-
-    def adopt(self, items: range, arrays: Arrays) -> None:
-        pass
-
-    def describe(self, epoch: Tally) -> dict[str, float]:
-        return {"loss": epoch.mean_loss, "count": epoch.samples}
+    def initialize_shared(self, shared: Mapping[str, Rows]) -> None:
+        self._shape.initialize(shared[ROWS].values, self._options.seed)
 
 
 class _Learner:
-    def __init__(self, course: _Course, device: Any, shared: Shared) -> None:
-        self._course, self._device, self._shared = course, device, shared
-        self._anchors, self._graph = device.put(course.anchors), device.put(course.graph)
+    def __init__(self, workload: _Workload, device: Device, shared: Shared) -> None:
+        self._workload, self._device, self._shared = workload, device, shared
+        self._anchors, self._graph = device.put(workload.anchors), device.put(workload.graph)
 
     def begin(self, epoch: int, stage: Stage, first_rows: Mapping[int, int]) -> None:
-        self._first = epoch * self._course.items + self._course.sweep_items(stage).start
+        self._first = epoch * self._workload.items + self._workload.sweep_items(stage).start
 
     def new_worker(self) -> Worker:
-        device, graph, options, task = self._device, self._graph, self._course.options, self._course.task
-        network, weights = Network(device, self._course.shape, task, graph), self._shared.rows[ROWS].values
+        device, graph, options, task = self._device, self._graph, self._workload.options, self._workload.task
+        network, weights = Network(device, self._workload.shape, task, graph), self._shared.rows[ROWS].values
         stepper, pushes = self._shared.stepper(len(weights)), device.zeros(*weights.shape)
         batch, losses = device.zeros(task.batch, dtype=np.int32), device.zeros(task.pairs)
         key = subkey(options.seed, _BATCH_STREAM)
@@ -130,11 +113,31 @@ class _Learner:
             device.clear(losses)
             for item in items:
                 step = self._first + item
-                device.sage.fill_batch(*graph[:2], self._anchors, step * task.pairs, task.pairs, key, batch)
+                device.layers.fill_batch(
+                    graph.incoming, graph.aliases, self._anchors, step * task.pairs, task.pairs, key, batch
+                )
                 network.learn(batch, subkey(options.seed, _DRAW_STREAM, step), weights, pushes, losses)
-                device.sage.hand_over(pushes, stepper.sums[ROWS])
+                device.layers.hand_over(pushes, stepper.sums[ROWS])
                 stepper.step({ROWS: options.lr * rate_share}, 1)
             pairs = len(items) * task.pairs
             return Tally(pairs, float(device.get(losses).sum(dtype=np.float64)), pairs)
 
         return work
+
+
+class SageStart(WarmStart):
+    """Starts from the old network. The vectors are not turned, since they must stay what the network gives."""
+
+    def __init__(self, model: Embedding, plan: Plan) -> None:
+        super().__init__(model, plan)
+        old, new = (graph.features.width if graph.features else 0 for graph in (model.graph, plan.graph))
+        if old != new:
+            raise InputError(f"The --init model has {old:,} features a node, and these are {new:,}.")
+        had, has = (Shape.of(SageOptions(**options), old).heights for options in (model.options, vars(plan.options)))
+        if had != has:
+            raise OptionError(
+                "The --init model's network needs as many --fanouts as it had, and --sampler pass only if it had that."
+            )
+
+    def fill_shared(self, shared: Mapping[str, Rows]) -> None:
+        shared[ROWS].values[:, : self.plan.options.dim] = self.model.shared["network"]

@@ -10,30 +10,23 @@ from nbgraph.cpu.device import Cpu
 from nbgraph.cpu.memory import padded
 from nbgraph.cpu.neighbors import ALL, DISTINCT, NeighborSampler, Sample
 from nbgraph.cpu.sparse import Mean
-from nbgraph.devices.gpus import Device
+from nbgraph.devices.protocol import Device
 from nbgraph.errors import DeviceError, InputError
 from nbgraph.features import Sparse
 from nbgraph.graph import Graph
 from nbgraph.methods.sage.drawing import pattern_of
 from nbgraph.methods.sage.inputs import Inputs
-from nbgraph.methods.sage.scaling import fit_scaling, scaled
-from nbgraph.methods.sage.weights import OWN_WEIGHT, ROWS, SHARPNESS, SLOPE, Shape
-from nbgraph.options.training import Options
+from nbgraph.methods.sage.options import SageOptions
+from nbgraph.methods.sage.scaling import scaled
+from nbgraph.methods.sage.weights import OWN_WEIGHT, SHARPNESS, SLOPE, Shape
 from nbgraph.store.graph import check_edges
 from nbgraph.tables import Arrays
 
 _NODES_AT_ONCE = 1 << 12
 
 
-def finish_sage(graph: Graph, options: Options, shared: Arrays, device: "Device | None") -> dict[str, np.ndarray]:
-    """The `vectors`, and the `network` and `feature_scaling` that give them."""
-    assert graph.features
-    learned = {"network": np.array(shared[ROWS]), "feature_scaling": fit_scaling(graph.features)}
-    return {"vectors": sage_vectors(graph, options, learned, device=device), **learned}
-
-
 def sage_vectors(
-    graph: Graph, options: Options, learned: Arrays, rows: np.ndarray | None = None, device: "Device | None" = None
+    graph: Graph, options: SageOptions, learned: Arrays, rows: np.ndarray | None = None, device: Device | None = None
 ) -> np.ndarray:
     """The vectors of some rows of any graph with features, or of all. `learned` is a model's `shared`.
 
@@ -59,7 +52,7 @@ def sage_vectors(
 
 
 def _embed(
-    device: Any, shape: Shape, weights: np.ndarray, incoming: Adjacency, inputs: Any, rows: np.ndarray | None
+    device: Device, shape: Shape, weights: np.ndarray, incoming: Adjacency, inputs: Any, rows: np.ndarray | None
 ) -> np.ndarray:
     hops = _whole_graph(incoming, shape) if rows is None else _around(rows, incoming, shape)
     table = device.zeros(len(weights), padded(shape.dim))
@@ -79,7 +72,7 @@ def _embed(
             else:
                 matrix = device.put(pattern_of(sample)._replace(values=values))
         own = device.zeros(len(sample.offsets) - 1)
-        device.sage.weigh_targets(starts, nodes, matrix, shape.fanouts[number], OWN_WEIGHT, own)
+        device.layers.weigh_targets(starts, nodes, matrix, shape.fanouts[number], OWN_WEIGHT, own)
         means.append((matrix, Mean(own)))
     _project(device, features, nodes, first, projected)
     for (matrix, mean), following in zip(means[::-1], [*later, None], strict=True):
@@ -114,7 +107,7 @@ def _weights(incoming: Adjacency, shape: Shape) -> np.ndarray:
 def _chances(device: Device, sample: Sample, units: Any) -> Sparse:
     chances = device.zeros(len(sample.neighbors))
     device.sparse.sddmm_dot(pattern_of(sample), units, units, chances)
-    device.sage.softmax_draws(sample, 0, SHARPNESS, chances)
+    device.layers.softmax_draws(sample, 0, SHARPNESS, chances)
     return Sparse(sample.offsets, sample.neighbors, chances)
 
 

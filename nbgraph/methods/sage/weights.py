@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from nbgraph.cpu.memory import padded
+from nbgraph.methods.sage.options import SageOptions
 from nbgraph.methods.sage.scaling import input_width
-from nbgraph.options.training import Options
 
 ROWS = "network_rows"  # among the shared parameters
 SLOPE = 0.5  # of the leaky ReLU
@@ -26,7 +26,7 @@ class Shape:
     sampler: str
 
     @classmethod
-    def of(cls, options: Options, width: int) -> "Shape":
+    def of(cls, options: SageOptions, width: int) -> "Shape":
         return cls(width, options.dim, tuple(map(int, options.fanouts.split(","))), options.sampler)
 
     @property

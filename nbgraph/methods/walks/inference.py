@@ -7,19 +7,18 @@ from functools import partial
 
 import numpy as np
 
-from nbgraph.graph import Graph
 from nbgraph.model import Embedding, inferred_rows
 from nbgraph.system.blocks import gather, normalize, paced
-from nbgraph.updating.spreading import arcs_of, neighbor_means, spread
+from nbgraph.updating.arrivals import Arrivals
+from nbgraph.updating.spreading import arcs_of, neighbor_means
 
 _EXAMPLES_A_FLOAT = 16  # known nodes to fit on, for each float of a vector
 _MOST_FLOATS = 1 << 22  # in all of them
 _RIDGE = 0.01  # as a share of each column's variance. It pulls toward the plain mean, and harder if examples are few
 
 
-def infer_from_neighbors(model: Embedding, graph: Graph, vectors: np.ndarray, new: np.ndarray) -> np.ndarray:
-    """Fill in the `new` rows of `vectors`. Returns whether each was reached."""
-    means, reached = spread(arcs_of(graph, new), partial(gather, vectors), vectors.shape[1])
+def infer_from_neighbors(arrivals: Arrivals) -> np.ndarray:
+    (model, _, vectors, new), (means, reached) = arrivals, arrivals.neighbor_means()
     matrix, offset, length = _fitted_map(model)
     for part in paced(means):
         normalize(means[part])

@@ -5,21 +5,19 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from nbgraph.cpu.memory import padded
+from nbgraph.cpu.memory import LINE, padded
 from nbgraph.cpu.optimizers import Rows
 from nbgraph.cpu.random import alias_tables, fill_uniform, subkey
 from nbgraph.cpu.window import Settings
-from nbgraph.devices.gpus import Device
 from nbgraph.graph import Graph
+from nbgraph.methods.walks.options import WalkOptions
 from nbgraph.methods.walks.pool import Pool
 from nbgraph.methods.walks.walking import Walks, walk_shape
-from nbgraph.methods.walks.workload import Course, PoolLearner, WalkLearner
-from nbgraph.options.training import Options
+from nbgraph.methods.walks.workload import WalkWorkload
 from nbgraph.system.blocks import paced
 from nbgraph.system.budget import big_array
-from nbgraph.tables import Arrays, Layout
-from nbgraph.training.objective import STAGED_SHARE, Learner, Needs, Shared, Tally
-from nbgraph.training.schedule import Stage
+from nbgraph.tables import Layout
+from nbgraph.training.objective import ADJACENCY, SAMPLES_SHARE, Needs, Objective, Workload
 
 _START_STREAM = 1  # of the seed; the walks and the learners use others
 _ITEM_FLOATS = 2**27  # row elements that a work item touches: some tens of milliseconds
@@ -31,19 +29,18 @@ _NODES_A_WALK = 32
 _WALKS_ON_A_HUB = 8  # of those in flight, how many may be expected at the most visited node
 
 
-class SkipGram:
+class SkipGram(Objective):
     """Learns a `vertex` table against a `context` table. LINE's first order learns a table against itself.
 
-    With one partition, a work item makes some walks and trains on them. With more, a sweep first pours its walks'
+    With one partition, a work item makes some walks and trains on them. With more, a sweep first sorts its walks'
     pairs into a pool, and then each stage trains its buckets from that.
     """
 
     unit = "steps"
     marks = 20
 
-    def __init__(self, graph: Graph, options: Options) -> None:
-        self._graph, self._options = graph, options
-        self.shared_shapes: dict[str, tuple[int, int]] = {}
+    def __init__(self, graph: Graph, options: WalkOptions) -> None:
+        self.graph, self._options = graph, options
         line = options.method == "line"
         first = {"first": options.dim, "both": options.dim // 2, "second": 0}[options.order] if line else 0
         widths = {"first_order": first, "vertex": options.dim - first, "context": options.dim - first}
@@ -74,20 +71,19 @@ class SkipGram:
         self._contexts = 2 * float(shares @ (1 - distances / self._length))  # of a step, on average
         self._item_pairs = 2 * self._item_walks * int((self._length - distances).sum())  # at most
 
-    def layout(self, partitions: int) -> Layout:
-        return Layout(partitions, [self._graph.node_count], [partitions == 1])
-
     def needs(self, partitions: int) -> Needs:
-        graph, options = self._graph, self._options
+        graph, options = self.graph, self._options
         arcs = graph.edge_count * (2 if options.refine or not graph.directed else 1)
         batch_rows = self._settings.batch_size * self._length * (2 + self._settings.negatives)
         sums = 0 if options.optimizer == "sgd" else min(batch_rows, 2 * graph.node_count) * padded(options.dim)
         item = self._item_walks * self._length * (1 if partitions == 1 else 16) + self._item_pairs * (partitions > 1)
         resident = {
             # Neighbours; and either the sort's second copy or, for repeated or weighted edges, weights and aliases.
-            "the adjacency": 16 * arcs + 24 * graph.node_count,
+            ADJACENCY: 16 * arcs + 24 * graph.node_count,
             "degrees": 24 * graph.node_count,
             "the threads' work": 4 * (item + batch_rows + sums) * options.threads * options.trainers,
+            # A strip of the vectors, and the whitening.
+            "refinement": (options.refine > 0) * (4 * LINE * graph.node_count + 40 * options.dim**2),
         }
         products = self._count * self._length * (2 * self._contexts + self._settings.negatives)
         pool = 8 * self._items * self._item_pairs * (partitions > 1)
@@ -96,25 +92,25 @@ class SkipGram:
     def sweeps(self, partitions: int, affordable: float, stage_share: float) -> int:
         if partitions == 1:
             return 1
-        tables = 4 * self._graph.node_count * sum(self.widths.values())
-        fewest = self.needs(partitions).staged / max(tables, _SMALLEST_POOL)
+        tables = 4 * self.graph.node_count * sum(self.widths.values())
+        fewest = self.needs(partitions).sample_bytes / max(tables, _SMALLEST_POOL)
         return min(self._items, math.ceil(max(fewest, min(affordable / 2, _ENOUGH_SWEEPS / self._options.epochs))))
 
-    def prepare(self, layout: Layout, sweeps: int) -> None:
-        walks, pool = Walks(self._graph, self._options), None
+    def workload(self, layout: Layout, sweeps: int) -> Workload:
+        walks, pool = Walks(self.graph, self._options), None
         if layout.partitions > 1:
             shape = -(-self._items // sweeps), self._item_pairs, 2
-            pool = Pool(big_array(shape, np.int32, STAGED_SHARE), layout.partitions, self._item_pairs // 4)
+            pool = Pool(big_array(shape, np.int32, SAMPLES_SHARE), layout.partitions, self._item_pairs // 4)
         degrees = self._degrees(walks)
-        crowd = min(len(degrees) / _NODES_A_WALK, _WALKS_ON_A_HUB * degrees.sum()) / layout.partitions
-        self._course = Course(
+        concurrency = min(len(degrees) / _NODES_A_WALK, _WALKS_ON_A_HUB * degrees.sum()) / layout.partitions
+        return WalkWorkload(
             *(self._options, self._settings, self._pairings, self._contexts, self._item_walks, self._items, sweeps),
-            *(layout, walks, self._noise_by_part(degrees, layout), max(1, int(crowd)), pool),
+            *(layout, walks, self._noise_by_part(degrees, layout), max(1, int(concurrency)), pool),
         )
 
     def _degrees(self, walks: Walks) -> np.ndarray:
         """Weighted, with incoming edges included, as shares of the highest."""
-        adjacency, graph = walks.index.graph, self._graph
+        adjacency, graph = walks.index.graph, self.graph
         degrees = adjacency.totals * adjacency.heaviest
         for block in paced(graph.targets) if graph.directed else ():
             weights = 1.0 if graph.weights is None else graph.weights[block].astype(float)
@@ -129,30 +125,7 @@ class SkipGram:
         nodes = (layout.nodes_at(0, part, np.arange(rows)) for part, rows in enumerate(layout.part_rows))
         return [alias_tables(shares[each]) for each in nodes]
 
-    def initialize(self, rows: Mapping[str, Rows], part: int) -> None:
+    def initialize(self, tables: Mapping[str, Rows], part: int) -> None:
         for number, (name, _) in enumerate(self._pairings):
             key = subkey(self._options.seed, _START_STREAM, number, part)
-            fill_uniform(rows[name].values, rows[name].floats, 1 / rows[name].floats, key, self._options.threads)
-
-    def initialize_shared(self, rows: Mapping[str, Rows]) -> None:
-        """There are none."""
-
-    def count_items(self, epoch: int, stage: Stage) -> int:
-        course = self._course
-        if course.pool and stage.buckets:
-            return len(course.portions(stage))
-        return len(course.sweep_items(stage)) if course.pool or stage.buckets else 0
-
-    def learner(self, device: Device, tables: Mapping[str, Rows], shared: Shared) -> Learner:
-        return (PoolLearner if self._course.pool else WalkLearner)(self._course, device, tables)
-
-    def prepared(self, items: range) -> Arrays:
-        assert self._course.pool
-        return self._course.pool.contents(items)
-
-    def adopt(self, items: range, arrays: Arrays) -> None:
-        assert self._course.pool
-        self._course.pool.adopt(items, arrays)
-
-    def describe(self, epoch: Tally) -> dict[str, float]:
-        return {"loss": epoch.mean_loss, "count": epoch.samples}
+            fill_uniform(tables[name].values, tables[name].floats, 1 / tables[name].floats, key, self._options.threads)

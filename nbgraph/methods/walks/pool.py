@@ -18,16 +18,16 @@ class Portion(NamedTuple):
 
 
 class Pool:
-    """Each work item sorts its pairs into a segment of its own, so threads pour with no lock and in any order."""
+    """Each work item sorts its pairs into a segment of its own, so threads need no lock and no order."""
 
     def __init__(self, segments: np.ndarray, partitions: int, most_pairs: int) -> None:
-        self._rooms, self._segments, self._partitions = segments, list(segments), partitions
+        self._storage, self._segments, self._partitions = segments, list(segments), partitions
         self._most_pairs = most_pairs  # in a portion
         self._offsets = np.zeros((len(segments), partitions**2 + 2), np.int64)
 
     def segment(self, number: int) -> tuple[np.ndarray, np.ndarray]:
         """Room for its pairs, and for where each bucket's begin."""
-        self._segments[number] = self._rooms[number]
+        self._segments[number] = self._storage[number]
         return self._segments[number], self._offsets[number]
 
     def contents(self, numbers: range) -> Arrays:

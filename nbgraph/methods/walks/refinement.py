@@ -1,17 +1,16 @@
 """Refinement: average each vector with its neighbours', and undo the collapse that averaging brings."""
 
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from nbgraph.cpu.adjacency import Adjacency
+from nbgraph.cpu.adjacency import build_adjacency
 from nbgraph.cpu.refinement import Refiner
+from nbgraph.devices.protocol import Device
+from nbgraph.graph import Graph
 from nbgraph.system.console import log
-
-if TYPE_CHECKING:
-    from nbgraph.devices.gpus import Device
 
 # At exactly 1, the nodes of a clique would all become one vector.
 _OWN_WEIGHT = 1.1
@@ -23,9 +22,10 @@ _MOST_SCATTER_FLOATS = 1 << 24  # that threads hold at once
 
 
 def refine(
-    padded_rows: np.ndarray, dim: int, graph: Adjacency, rounds: int, device: "Device", lines: int, threads: int
+    padded_rows: np.ndarray, dim: int, edges: Graph, rounds: int, device: Device, lines: int, threads: int
 ) -> None:
-    """In place. `lines` is how many cache lines of each row may be copied at once on the host."""
+    """Refine the rows in place. `lines` is how many cache lines of each row may be copied at once on the host."""
+    graph = build_adjacency(edges, False)
     rows: Any = device.refiner(padded_rows, dim, graph, _OWN_WEIGHT)
     if rows is None and not device.on_host:
         log.info("Refining on the CPU, since the GPU has no room for the vectors twice.")

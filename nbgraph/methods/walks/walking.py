@@ -1,30 +1,41 @@
 """Which walks an epoch has, for training and for `nbgraph walk` alike."""
 
-from typing import Any
+from collections.abc import Iterator
+
+import numpy as np
 
 from nbgraph.cpu.adjacency import build_adjacency
+from nbgraph.cpu.device import Cpu
 from nbgraph.cpu.random import subkey
-from nbgraph.cpu.walks import index_walks
+from nbgraph.cpu.walks import STOPPED, index_walks
+from nbgraph.devices.protocol import Array, Walker
 from nbgraph.graph import Graph
-from nbgraph.options.training import Options
+from nbgraph.methods.walks.options import WalkOptions
 
 _STREAM = 0  # of the seed; the objective uses others
+_STEPS_AT_ONCE = 1 << 16
 
 
-def walk_shape(graph: Graph, options: Options) -> tuple[int, int]:
+def walk_shape(graph: Graph, options: WalkOptions) -> tuple[int, int]:
     """An epoch's number of walks, and their length. LINE's are single edges, as many as make the same steps."""
     length = 2 if options.method == "line" else options.walk_length
     return graph.node_count * options.walks * options.walk_length // length, length
 
 
 class Walks:
-    def __init__(self, graph: Graph, options: Options) -> None:
+    def __init__(self, graph: Graph, options: WalkOptions) -> None:
         self.count, self.length = walk_shape(graph, options)
         adjacency = build_adjacency(graph, graph.directed)
         self.index = index_walks(adjacency, graph.directed, options.p, options.q, by_weight=options.method == "line")
         self._seed = options.seed
 
-    def make(self, walker: Any, epoch: int, first: int, room: Any) -> tuple[Any, int]:
-        """The walks from number `first` on, as many as fit in `room`, and how many nodes they visit."""
-        walks = room[: self.count - first]
+    def make(self, walker: Walker, epoch: int, first: int, out: Array) -> tuple[Array, int]:
+        """Return the walks from number `first` on, as many as fit in `out`, and how many nodes they visit."""
+        walks = out[: self.count - first]
         return walks, walker.fill(walks, first, subkey(self._seed, _STREAM, epoch))
+
+    def first_epoch(self) -> Iterator[list[int]]:
+        out = np.empty((max(1, _STEPS_AT_ONCE // self.length), self.length), np.int32)
+        for first in range(0, self.count, len(out)):
+            for walk in self.make(Cpu().Walker(self.index), 0, first, out)[0].tolist():
+                yield walk[: walk.index(STOPPED)] if walk[-1] == STOPPED else walk

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from nbgraph.errors import DeviceError, require
+from nbgraph.options.resolve import gpu_numbers
 from nbgraph.system.console import log
 
 _ANY_PORT = "127.0.0.1:0"
@@ -86,3 +87,17 @@ def vet(client: Any, workers: Sequence[str], file: Path) -> None:
                 f"The worker {worker} cannot see {file.parent}, or cannot write there. "
                 "Name an output (-o) in a folder that every machine mounts at the same path."
             )
+
+
+@contextmanager
+def joined(asked: dict[str, Any], client: Any) -> Iterator[Any]:
+    """Connect to any cluster that is asked for. Its workers settle the trainers and threads that were not given."""
+    if "cluster" not in asked:
+        yield None
+        return
+    wanted = asked.get("trainers", max(1, len(gpu_numbers(asked.get("device", "auto")))))
+    with connected(asked["cluster"], wanted, client) as client:
+        if asked["cluster"] != "local" and (threads := client.nthreads().values()):
+            asked.setdefault("trainers", max(1, min(len(threads), asked.get("partitions", 256) // 2)))
+            asked.setdefault("threads", min(threads))
+        yield client

@@ -1,4 +1,4 @@
-"""Dask's workers as a team of trainers. Dask carries the tasks and runs again those of a worker that dies."""
+"""Dask's workers as a pool of trainers. Dask carries the tasks and runs again those of a worker that dies."""
 
 import secrets
 import threading
@@ -12,40 +12,42 @@ import numpy as np
 
 from nbgraph.cpu.optimizers import Rows
 from nbgraph.errors import DeviceError, NbgraphError
-from nbgraph.options.training import Options
 from nbgraph.store.arrays import map_arrays
-from nbgraph.store.buffer import Move, Traffic
-from nbgraph.store.folder import ModelFolder
-from nbgraph.store.partitions import PartitionFiles
+from nbgraph.store.buffer import Move
 from nbgraph.system.console import log
 from nbgraph.training.cluster.connecting import vet
 from nbgraph.training.cluster.tasks import Change, Job, Result, Task, forget, run_task
-from nbgraph.training.objective import Objective, Tally, Worker
+from nbgraph.training.objective import Tally, Worker, Workload
+from nbgraph.training.output import RunFolder
+from nbgraph.training.plan import Plan
+from nbgraph.training.rows.parameters import Parameters
 from nbgraph.training.schedule import Stage
+from nbgraph.training.state import RunState
 
 _LOOK_SECONDS = 0.5  # between looks at who is in the cluster
 _FEWEST_TASKS = 8  # in a stage that is shared out by its items
 
 
 class Cluster:
-    def __init__(self, client: Any, folder: ModelFolder, graph_file: str, options: Options) -> None:
-        self._client, self._folder = client, folder
-        self._job = Job(secrets.token_hex(8), folder.path.resolve(), graph_file, options)
+    def __init__(self, client: Any, plan: Plan, output: RunFolder, state: RunState) -> None:
+        self._client, self._folder, self._files, self._state = client, output.folder, output.partitions, state
+        folder, graph = output.path.resolve(), output.graph_file(plan.graph)
+        self._job = Job(secrets.token_hex(8), folder, graph, plan.family, plan.options)
         self._lock, self._numbers = threading.Lock(), dict[str, int]()  # every worker ever seen, by address
         self._looked, self._present, self._enlisted = -np.inf, list[str](), list[str]()
         self._prepared: dict[str, range] = {}
         self._sweep: tuple[int, int] | None = None  # that it is for
         self._running = self._tasks = 0  # tasks, now and so far
-        self.devices: set[str] = set()  # that have trained
         self.trainers()
         self._readying = [self._submit(None, worker) for worker in self._enlisted]
 
-    def start(self, objective: Objective, shared: Mapping[str, Rows], files: PartitionFiles, traffic: Traffic) -> None:
-        """`shared` has the resident rows too."""
-        self._objective, self._shared, self._files, self._traffic = objective, shared, files, traffic
-        self._commits = {name: np.zeros(len(rows.values), np.int64) for name, rows in shared.items()}  # by row
+    def start(self, workload: Workload, parameters: Parameters) -> "Cluster":
+        """Wait for the workers, which have been indexing the graph meanwhile."""
+        self._workload, self._shared = workload, parameters.shared | parameters.resident
+        self._commits = {name: np.zeros(len(rows.values), np.int64) for name, rows in self._shared.items()}  # by row
         with self._explained():
             self._client.gather(vars(self).pop("_readying"))
+        return self
 
     def trainers(self) -> Sequence["_Remote"]:
         """With no worker left, one task waits for whoever joins."""
@@ -93,6 +95,9 @@ class Cluster:
             self._commit(task, result, seen)
         return result.tally, self._numbers.get(result.worker)
 
+    def store(self) -> None:
+        """Do nothing, since each task hands its changes back."""
+
     def close(self) -> None:
         self._drop_prepared()
         with suppress(Exception):  # whatever ended the run has been raised already
@@ -109,16 +114,16 @@ class Cluster:
         if result.prepared:
             self._folder.spared.add(result.prepared)
             self._prepared[result.prepared] = task.items
-            self._objective.adopt(task.items, map_arrays(self._folder.path / result.prepared)[0])
+            self._workload.adopt(task.items, map_arrays(self._folder.path / result.prepared)[0])
         for name, change in result.changes.items():
             commits = self._commits[name][change.rows]
             expected = self._running * (1 + commits) / (1 + self._tasks)  # of those, how many will move each row
             merge(self._shared[name], change, np.maximum(commits - seen[name][change.rows], expected))
             self._commits[name][change.rows] += 1
         self._tasks += bool(task.stage.buckets)
-        self._traffic.swaps += len(result.files)
-        self._traffic.bytes_moved += result.bytes_moved
-        self.devices.add(result.device)
+        self._state.traffic.swaps += len(result.files)
+        self._state.traffic.bytes_moved += result.bytes_moved
+        self._state.remote_devices.add(result.device)
 
     def _drop_prepared(self) -> None:
         while self._prepared:
@@ -163,7 +168,7 @@ class _Remote:
 
     def begin(self, epoch: int, stage: Stage, items: int) -> None:
         parts = stage.parts if stage.buckets else ()
-        self._epoch, self._stage, self._items = epoch, stage.without_parts()._replace(parts=parts, staged=parts), items
+        self._epoch, self._stage, self._items = epoch, stage.without_parts()._replace(parts=parts, on_host=parts), items
 
     def items_at_once(self, smooth: int) -> int:
         return max(1, self._items if self._stage.parts else min(smooth, -(-self._items // _FEWEST_TASKS)))

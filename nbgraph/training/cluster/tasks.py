@@ -13,9 +13,8 @@ import numpy as np
 
 from nbgraph.cpu.device import Cpu
 from nbgraph.cpu.optimizers import OPTIMIZERS, Rows, new_rows
-from nbgraph.devices.gpus import Device
+from nbgraph.devices.protocol import Device
 from nbgraph.errors import DeviceError
-from nbgraph.objectives.kinds import new_objective
 from nbgraph.options.resolve import gpu_numbers
 from nbgraph.options.training import Options
 from nbgraph.store.arrays import map_arrays, read_arrays
@@ -25,8 +24,8 @@ from nbgraph.store.graph import open_graph
 from nbgraph.system.budget import limited
 from nbgraph.tables import RESIDENT, Arrays
 from nbgraph.training.choosing import choose_devices, fall_back
-from nbgraph.training.objective import Tally, Worker
-from nbgraph.training.rows.buffers import Holding, Shelves
+from nbgraph.training.objective import Method, Tally, Worker
+from nbgraph.training.rows.buffers import BufferFactory, TrainerRows
 from nbgraph.training.rows.shards import InPlace
 from nbgraph.training.schedule import Stage
 from nbgraph.training.threads import work_through
@@ -37,6 +36,7 @@ class Job(NamedTuple):
     token: str  # of this run
     folder: Path
     graph: str  # its file there
+    family: Method
     options: Options
 
 
@@ -82,18 +82,18 @@ class _Files:
         self.names[part] = add_file(self.folder, f"tables-{part}", arrays)
 
 
-class _Bench:
+class _WorkerState:
     """What a worker keeps from task to task: the graph's index, and a trainer with empty slots."""
 
     def __init__(self, job: Job, number: int) -> None:
         options = self._options = job.options
         self.token, self._files, self._traffic = job.token, _Files(job.folder, {}), Traffic()
-        objective = self._objective = new_objective(open_graph(job.folder / job.graph), options)
-        objective.prepare(objective.layout(options.partitions), options.sweeps)
+        objective = self._objective = job.family.objective(open_graph(job.folder / job.graph), options)
+        self._workload = objective.workload(objective.layout(options.partitions), options.sweeps)
         gpus = gpu_numbers(options.device)
         own = replace(options, device=f"cuda:{gpus[number % len(gpus)]}") if gpus else options
         try:
-            self._equip(choose_devices(own if options.cluster == "local" else replace(own, trainers=1))[0])
+            self._equip(choose_devices(job.family, own if options.cluster == "local" else replace(own, trainers=1))[0])
         except DeviceError as error:
             fall_back(options, error)
             self._equip(Cpu())
@@ -104,19 +104,19 @@ class _Bench:
         layout, optimizer = objective.layout(options.partitions), OPTIMIZERS[options.optimizer]
         slots = options.slots or 0
         slots = options.device_slots or slots - (2 < slots < options.partitions)  # none is needed to fetch ahead
-        shelves = Shelves(objective.widths, optimizer, layout.part_rows, self._traffic)
-        host = shelves.over_files(device.host_zeros, slots, self._files)
-        holding = Holding(shelves, host, device, None if device.on_host else slots, keeps_all=False)
+        buffers = BufferFactory(objective, options, self._traffic)
+        host = buffers.over_files(device.host_zeros, slots, self._files)
+        rows = TrainerRows(buffers, host, device, None if device.on_host else slots, keeps_all=False)
         masters = {name: new_rows(*shape, optimizer) for name, shape in objective.shared_shapes.items()}
         self._device, self._shared = device, {**masters, **host.rows(0, layout.part_rows[RESIDENT])}
-        shared = InPlace(device, masters, holding.shelf.tables)
-        self._trainer = LocalTrainer(0, objective, device, holding, shared, options.threads)
+        shared = InPlace(device, masters, rows.working.tables)
+        self._trainer = LocalTrainer(0, self._workload, device, rows, shared, options.threads)
 
     def run(self, task: Task, worker: str) -> Result:
-        trainer, files, objective = self._trainer, self._files, self._objective
+        trainer, files, workload = self._trainer, self._files, self._workload
         files.names, self._traffic.bytes_moved = dict(task.files), 0
         for name, items in task.prepared.items() if task.prepared != self._adopted else ():
-            objective.adopt(items, map_arrays(files.folder / name)[0])
+            workload.adopt(items, map_arrays(files.folder / name)[0])
         self._adopted = task.prepared
         for name, rows in self._shared.items():
             rows.values[:], rows.state[:] = task.shared[name].values, task.shared[name].state
@@ -131,7 +131,7 @@ class _Bench:
         work_through(workers, task.items, trainer.items_at_once(len(task.items)))
         trainer.store()
         finish(trainer.release(()))
-        prepared = None if task.stage.buckets else add_file(files.folder, "prepared", objective.prepared(task.items))
+        prepared = None if task.stage.buckets else add_file(files.folder, "prepared", workload.prepared(task.items))
         changes = {name: _change(task.shared[name], rows) for name, rows in self._shared.items()}
         facts = self._traffic.bytes_moved, worker, self._device.name
         return Result(sum(tallies, Tally()), dict(files.names), prepared, changes, *facts)
@@ -142,8 +142,8 @@ def _change(before: Rows, after: Rows) -> Change:
     return Change(rows, after.values[rows] - before.values[rows], after.state[rows])
 
 
-# By worker, since a process may hold several. Each runs one task at a time, and keeps only its latest run's bench.
-_benches: dict[str, _Bench] = {}
+# By worker, since a process may hold several. Each runs one task at a time, and keeps only its latest run's state.
+_states: dict[str, _WorkerState] = {}
 _locks: dict[str, threading.Lock] = {}
 
 
@@ -153,16 +153,16 @@ def run_task(job: Job, task: Task | None) -> Result | None:
 
     worker = get_worker()
     with _locks.setdefault(worker.address, threading.Lock()), limited(job.options.memory):
-        bench = _benches.pop(worker.address, None)  # one that fails is not put back: its slots are half changed
-        if not (bench and bench.token == job.token):
-            del bench
-            bench = _Bench(job, worker.name if isinstance(worker.name, int) else 0)
-        result = bench.run(task, worker.address) if task else None
-        _benches[worker.address] = bench
+        state = _states.pop(worker.address, None)  # one that fails is not put back: its slots are half changed
+        if not (state and state.token == job.token):
+            del state
+            state = _WorkerState(job, worker.name if isinstance(worker.name, int) else 0)
+        result = state.run(task, worker.address) if task else None
+        _states[worker.address] = state
         return result
 
 
 def forget(token: str) -> None:
-    for worker, bench in _benches.copy().items():
-        if bench.token == token:
-            _benches.pop(worker, None)
+    for worker, state in _states.copy().items():
+        if state.token == token:
+            _states.pop(worker, None)

@@ -4,15 +4,16 @@ Training pauses only to copy the resident rows; a partition is read from the fil
 """
 
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import copy_context
 
 import numpy as np
 
 from nbgraph.options.training import Options
 from nbgraph.system.blocks import paced
 from nbgraph.system.budget import big_array
-from nbgraph.tables import RESIDENT, STATE, Arrays, Tables
+from nbgraph.tables import AVERAGE, RESIDENT, STATE, Arrays, Tables, copy_arrays
 
-_MEAN, _FRESH = "average.", "recent."
+_FRESH = "recent."
 
 
 class Averager:
@@ -37,17 +38,16 @@ class Averager:
         if not self._mean:
             self.prepare(tables, shared)
         sample = _flat(tables, shared)
-        for name, copy in self._copies.items():
-            for block in paced(copy):
-                copy[block] = sample[name][block]
-        self._adding = self._adder.submit(self._add, {**sample, **self._copies}, earlier_samples)
+        copy_arrays(sample, self._copies)
+        # The context holds the memory budget.
+        self._adding = self._adder.submit(copy_context().run, self._add, {**sample, **self._copies}, earlier_samples)
 
     def arrays(self) -> Arrays:
         """All of its state, to be stored among the shared arrays."""
         self._wait()
         return {
             prefix + name: array
-            for prefix, kept in [(_MEAN, self._mean), (_FRESH, self._fresh)]
+            for prefix, kept in [(AVERAGE, self._mean), (_FRESH, self._fresh)]
             for name, array in kept.items()
         }
 
@@ -74,16 +74,6 @@ class Averager:
                     recent += (values[block] - recent) * np.float32(1 / fresh)
                     if fresh == span:
                         mean[:] = recent
-
-
-def averaged(tables: Tables, shared: Arrays) -> tuple[Tables, Arrays]:
-    """The parameters to validate and to finish: the averages, if any are stored among the shared arrays."""
-
-    def means(arrays: Arrays, prefix: str) -> Arrays:
-        return {name: shared.get(f"{_MEAN}{prefix}.{name}", array) for name, array in arrays.items()}
-
-    parts = [means(part, str(number)) for number, part in enumerate(tables.parts)]
-    return Tables(tables.layout, parts), means(shared, "shared")
 
 
 def _flat(tables: Tables, shared: Arrays) -> Arrays:

@@ -1,18 +1,18 @@
 """The rows that one trainer has at hand: a buffer on the host, one on its device, or one behind the other."""
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from nbgraph.cpu.device import Cpu
-from nbgraph.cpu.optimizers import Rows, new_rows, some_rows, stored
-from nbgraph.devices.gpus import Device
+from nbgraph.cpu.optimizers import OPTIMIZERS, Rows, new_rows, some_rows, stored
+from nbgraph.devices.protocol import Device
+from nbgraph.options.training import Options
 from nbgraph.store.buffer import Background, Buffer, Move, Store, Traffic, buffer_rows, finish
 from nbgraph.tables import RESIDENT, STATE, Arrays
+from nbgraph.training.objective import Objective
 from nbgraph.training.schedule import Stage
 
 
-class Shelf(NamedTuple):
+class TableBuffer(NamedTuple):
     tables: dict[str, Rows]
     buffer: Buffer
     slots: int
@@ -21,51 +21,50 @@ class Shelf(NamedTuple):
         return {name: some_rows(table, first, count) for name, table in self.tables.items()}
 
 
-@dataclass(frozen=True)
-class Shelves:
-    """Makes room for the resident rows and some slots."""
+class BufferFactory:
+    """Allocates buffers, each for an objective's resident rows and some slots."""
 
-    widths: Mapping[str, int]
-    optimizer: int
-    part_rows: list[int]
-    traffic: Traffic
+    def __init__(self, objective: Objective, options: Options, traffic: Traffic) -> None:
+        self.widths, self.optimizer = objective.widths, OPTIMIZERS[objective.table_optimizer(options.optimizer)]
+        self.part_rows, self.traffic = objective.layout(options.partitions).part_rows, traffic
 
-    def over_files(self, zeros: Callable[..., Any], slots: int, store: Store) -> Shelf:
+    def over_files(self, zeros: Callable[..., Any], slots: int, store: Store | None) -> TableBuffer:
         tables = self._tables(zeros, slots)
-        return Shelf(tables, Buffer(as_stored(tables), self.part_rows, slots, Background(store), self.traffic), slots)
-
-    def over_memory(self, device: Any, slots: int, home: Callable[[int], Arrays]) -> Shelf:
-        tables, mover = (
-            self._tables(device.zeros, slots),
-            Background(_Memory(home)) if device.on_host else device.Swapper(home),
+        return TableBuffer(
+            tables, Buffer(as_stored(tables), self.part_rows, slots, Background(store), self.traffic), slots
         )
-        return Shelf(tables, Buffer(_whole(tables), self.part_rows, slots, mover, self.traffic), slots)
+
+    def over_memory(self, device: Device, slots: int, home: Callable[[int], Arrays]) -> TableBuffer:
+        tables, mover = self._tables(device.zeros, slots), device.mover(home)
+        return TableBuffer(tables, Buffer(_whole(tables), self.part_rows, slots, mover, self.traffic), slots)
 
     def _tables(self, zeros: Callable[..., Any], slots: int) -> dict[str, Rows]:
         rows = buffer_rows(self.part_rows, slots)
         return {name: new_rows(rows, floats, self.optimizer, zeros) for name, floats in self.widths.items()}
 
 
-class Holding:
-    """The device works on the `host` shelf itself, unless it is given `slots` of its own. A host shelf that
+class TrainerRows:
+    """The device works on the `host` buffer itself, unless it is given `slots` of its own. A host buffer that
     `keeps_all` the partitions may be behind several trainers.
     """
 
-    def __init__(self, shelves: Shelves, host: Shelf, device: Device, slots: int | None, keeps_all: bool) -> None:
-        self._part_rows, self._host = shelves.part_rows, host
-        self._own = None if slots is None else shelves.over_memory(device, slots, self._home)
+    def __init__(
+        self, buffers: BufferFactory, host: TableBuffer, device: Device, slots: int | None, keeps_all: bool
+    ) -> None:
+        self._part_rows, self._host = buffers.part_rows, host
+        self._own = None if slots is None else buffers.over_memory(device, slots, self._home)
         self._has_all = keeps_all
         self._first_rows = {RESIDENT: 0}  # on the host
-        self.shelf = self._own or host
+        self.working = self._own or host
 
     def hold(self, stage: Stage) -> dict[int, int]:
-        staged = tuple(range(1, len(self._part_rows))) if self._has_all else stage.staged
-        if self._own and self._first_rows.keys() - {RESIDENT, *staged}:
-            finish(self._own.buffer.release(staged))
-        self._first_rows = self._host.buffer.hold(staged, () if self._has_all else stage.next_staged)
+        on_host = tuple(range(1, len(self._part_rows))) if self._has_all else stage.on_host
+        if self._own and self._first_rows.keys() - {RESIDENT, *on_host}:
+            finish(self._own.buffer.release(on_host))
+        self._first_rows = self._host.buffer.hold(on_host, () if self._has_all else stage.next_on_host)
         if not self._own:
             return {part: self._first_rows[part] for part in (RESIDENT, *stage.parts)}
-        return self._own.buffer.hold(stage.parts, [part for part in stage.next_parts if part in staged])
+        return self._own.buffer.hold(stage.parts, [part for part in stage.next_parts if part in on_host])
 
     def release(self, keep: Collection[int]) -> list[Move]:
         """Another trainer may take any other partition once these moves are done."""
@@ -81,7 +80,7 @@ class Holding:
             buffer.mover.await_before_use(buffer.mover.read(RESIDENT, buffer.rows_of(RESIDENT, 0)))
 
     def store_all(self) -> None:
-        """Bring the host's shelf up to date."""
+        """Bring the host's buffer up to date."""
         if self._own:
             buffer = self._own.buffer
             resident = buffer.mover.write(RESIDENT, buffer.rows_of(RESIDENT, 0))
@@ -89,21 +88,11 @@ class Holding:
             resident.result()
 
     def close(self) -> None:
-        self.shelf.buffer.close()
+        self.working.buffer.close()
         self._host.buffer.close()
 
     def _home(self, part: int) -> Arrays:
         return _whole(self._host.rows(self._first_rows[part], self._part_rows[part]))
-
-
-class _Memory(NamedTuple):
-    home: Callable[[int], Arrays]
-
-    def read(self, part: int, into: Arrays) -> None:
-        copy_arrays(self.home(part), into)
-
-    def write(self, part: int, arrays: Arrays) -> None:
-        copy_arrays(arrays, self.home(part))
 
 
 def as_stored(tables: Mapping[str, Rows]) -> Arrays:
@@ -115,9 +104,3 @@ def _whole(tables: Mapping[str, Rows]) -> Arrays:
     return {
         name + end: array for name, rows in tables.items() for end, array in [("", rows.values), (STATE, rows.state)]
     }
-
-
-def copy_arrays(source: Arrays, into: Arrays) -> None:
-    for name, array in into.items():
-        if array.size:  # an empty one may not have been stored
-            Cpu().copy(array, source[name])

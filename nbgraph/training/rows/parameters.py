@@ -1,26 +1,22 @@
 """Where a run's parameters are: rows in buffers over partition files, shared arrays, and their averages."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 
 import numpy as np
 
-from nbgraph.cpu.device import Cpu
+from nbgraph.cpu.memory import zeros
 from nbgraph.cpu.optimizers import OPTIMIZERS, new_rows
-from nbgraph.devices.gpus import Device
 from nbgraph.errors import DivergedError
-from nbgraph.methods.walks.alignment import anchors_in
 from nbgraph.model import Embedding
 from nbgraph.options.training import Options
 from nbgraph.store.partitions import PartitionFiles
 from nbgraph.system.blocks import paced
-from nbgraph.tables import RESIDENT, STATE, Arrays, Tables
-from nbgraph.training.objective import Objective, Start
-from nbgraph.training.placement import Placement
+from nbgraph.tables import ANCHOR, RESIDENT, STATE, Arrays, Tables, copy_arrays
+from nbgraph.training.objective import Start
+from nbgraph.training.plan import Plan
 from nbgraph.training.rows.averaging import Averager
-from nbgraph.training.rows.buffers import Holding, Shelves, as_stored, copy_arrays
-from nbgraph.training.rows.shards import InPlace, Replica, cut_into_shards
+from nbgraph.training.rows.buffers import BufferFactory, as_stored
 from nbgraph.training.state import RunState
-from nbgraph.training.trainers import LocalTrainer
 
 _LARGEST = 1e15  # above it, a sum of squares could overflow
 
@@ -33,94 +29,46 @@ def diverged(options: Options) -> DivergedError:
 
 
 class Parameters:
-    """It is also the team of this process's trainers, one for each device. A cluster's driver has none."""
-
-    def __init__(
-        self,
-        objective: Objective,
-        placement: Placement,
-        devices: Sequence[Device],
-        files: PartitionFiles,
-        state: RunState,
-    ) -> None:
-        options = self._options = placement.options
-        self._objective, self._devices, self._files, self._state = objective, devices, files, state
-        self.layout, optimizer = objective.layout(options.partitions), OPTIMIZERS[options.optimizer]
-        self._shelves = Shelves(objective.widths, optimizer, self.layout.part_rows, state.traffic)
-        self._common = self._shelves.over_files((devices or [Cpu()])[0].host_zeros, placement.common_slots, files)
-        self.resident = self._common.rows(0, self.layout.part_rows[RESIDENT])
+    def __init__(self, plan: Plan, files: PartitionFiles | None, state: RunState) -> None:
+        options, objective, slots = plan.options, plan.objective, plan.placement.common_slots
+        self._plan, self._state, self.files, optimizer = plan, state, files, OPTIMIZERS[options.optimizer]
+        self.buffers = BufferFactory(objective, options, state.traffic)
+        self.common = self.buffers.over_files(plan.device.host_zeros, slots, files)
+        self.resident = self.common.rows(0, plan.layout.part_rows[RESIDENT])
         self.shared = {name: new_rows(*shape, optimizer) for name, shape in objective.shared_shapes.items()}
-        # Then an epoch has written them all anyway.
-        self.swaps_with_files = placement.common_slots < options.partitions > 1
+        self.swaps_with_files = slots < options.partitions > 1  # and so an epoch has written them all anyway
         self._averager = Averager(options) if options.average_parameters else None
-        self._trainers: list[LocalTrainer] = []
-        self.anchors: Arrays = {}
+        self._anchors: Arrays = {}
 
-    def initialize(self, start: Start | None = None) -> None:
-        """Partitions are made one by one, in the first slot if there is one."""
-        self._objective.initialize_shared(self.shared)
-        self._objective.initialize(self.resident, RESIDENT)
-        if start:
-            start.fill_shared(self.shared)
-            start.fill(self.resident, RESIDENT)
-        first, *counts = self.layout.part_rows
-        shelf = (
-            self._common if self._common.slots or not counts else self._shelves.over_files(Cpu.zeros, 1, self._files)
-        )
-        for part, count in enumerate(counts, 1):
-            self._objective.initialize(shelf.rows(first, count), part)
-            if start:
-                start.fill(shelf.rows(first, count), part)
-            self._files.write(part, as_stored(shelf.rows(first, count)))
+    def initialize(self, start: Start) -> None:
+        """Give every parameter its first value. Partitions are made one by one, in the first slot if there is one."""
+        objective, (first, *counts), self._anchors = self._plan.objective, self._plan.layout.part_rows, start.anchors
+        objective.initialize_shared(self.shared)
+        start.fill_shared(self.shared)
+        buffer = self.common if self.common.slots or not counts else self.buffers.over_files(zeros, 1, self.files)
+        for part, rows in enumerate([self.resident, *(buffer.rows(first, count) for count in counts)]):
+            objective.initialize(rows, part)
+            start.fill(rows, part)
+            if self.files and part != RESIDENT:
+                self.files.write(part, as_stored(rows))
+        start.close()
 
     def restore(self, earlier: Embedding) -> None:
         """The partitions are already in their files."""
         assert earlier.tables
-        self.anchors = anchors_in(earlier.shared)
+        self._anchors = {name: array for name, array in earlier.shared.items() if name.startswith(ANCHOR)}
         copy_arrays(earlier.tables.parts[RESIDENT], as_stored(self.resident))
         copy_arrays(earlier.shared, as_stored(self.shared))
         if self._averager and self._state.averaged:
             self._averager.prepare(*self.current())
             copy_arrays(earlier.shared, self._averager.arrays())
 
-    def hand_out(self) -> None:
-        """Make the trainers, once the parameters have their values."""
-        options, alone, common = self._options, len(self._devices) == 1, self._common
-        shards = (
-            {}
-            if len(self._devices) < 2
-            else cut_into_shards(self.shared, self.resident, len(self._devices), options.max_norm)
-        )
-        for number, device in enumerate(self._devices):
-            host = common
-            if not alone and not common.slots:
-                host = self._shelves.over_files(device.host_zeros, options.slots or 0, self._files)
-            works_on_host = device.on_host and (alone or host is not common)
-            slots = None if works_on_host else options.device_slots or options.slots or 0
-            keeps_all = not works_on_host and host is common and common.slots == len(self.layout.part_rows) - 1
-            holding = Holding(self._shelves, host, device, slots, keeps_all)
-            shared = (
-                InPlace(device, self.shared, holding.shelf.tables)
-                if alone
-                else Replica(device, shards, holding.shelf.tables, options.sync_every, number)
-            )
-            self._trainers.append(LocalTrainer(number, self._objective, device, holding, shared, options.threads))
-            if alone:
-                self._trainers[0].load()
-
-    def trainers(self) -> Sequence[LocalTrainer]:
-        return self._trainers
-
-    def has_changed(self) -> bool:
-        return False
-
     def current(self) -> tuple[Tables, Arrays]:
         """The tables and the shared arrays. Partitions stay as they are now; the rest are views."""
-        if len(self._trainers) == 1:  # several have handed everything back whenever they are at rest
-            self._trainers[0].store()
-        self._common.buffer.flush()
-        parts = [as_stored(self.resident), *map(self._files.mapped, range(1, len(self.layout.part_rows)))]
-        return Tables(self.layout, parts), as_stored(self.shared)
+        self.common.buffer.flush()
+        layout = self._plan.layout
+        partitions = map(self.files.mapped, range(1, len(layout.part_rows))) if self.files else ()
+        return Tables(layout, [as_stored(self.resident), *partitions]), as_stored(self.shared)
 
     def checked(self) -> tuple[Tables, Arrays]:
         """`current`, with the averages among the shared arrays. An update may overflow with no loss to show it."""
@@ -131,18 +79,18 @@ class Parameters:
                 if array.size and not all(
                     -limit < array[block].min() <= array[block].max() < limit for block in paced(array)
                 ):
-                    raise diverged(self._options)
-        return tables, {**shared, **self.anchors, **(self._averager.arrays() if self._averager else {})}
+                    raise diverged(self._plan.options)
+        return tables, {**shared, **self._anchors, **(self._averager.arrays() if self._averager else {})}
 
-    def sample_for_average(self) -> None:
+    def sample_for_average(self, update: Callable[[], None]) -> None:
+        """Add the parameters to their averages, if any are kept, once `update` has brought them to the host."""
         if self._averager:
             with self._state.phase("average"):
+                update()
                 self._averager.add(*self.current(), self._state.averaged)
             self._state.averaged += 1
 
     def close(self) -> None:
-        while self._trainers:
-            self._trainers.pop().holding.close()
-        self._common.buffer.close()
+        self.common.buffer.close()
         if self._averager:
             self._averager.close()

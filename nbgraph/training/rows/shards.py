@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from nbgraph.cpu.optimizers import Rows, Steps, new_rows, some_rows, step_rows, taking_full_pushes
-from nbgraph.devices.gpus import Device
+from nbgraph.cpu.optimizers import Rows, Steps, new_rows, some_rows, step_rows
+from nbgraph.devices.protocol import Device
 from nbgraph.training.objective import Stepper
 
 _BLOCK_FLOATS = 1 << 20
@@ -109,8 +109,9 @@ class ShardedRows:
 def cut_into_shards(
     shared: Mapping[str, Rows], resident: Mapping[str, Rows], shards: int, max_norm: float
 ) -> dict[str, ShardedRows]:
-    nodes = {name: taking_full_pushes(rows) for name, rows in resident.items()}
-    return {name: ShardedRows(rows, shards, max_norm * (name in nodes)) for name, rows in {**shared, **nodes}.items()}
+    return {
+        name: ShardedRows(rows, shards, max_norm * (name in resident)) for name, rows in {**shared, **resident}.items()
+    }
 
 
 class Replica:
@@ -140,11 +141,11 @@ class Replica:
         self._lock = threading.Lock()  # or a slow thread might write older values over newer
 
     def stepper(self, most_rows: int) -> Stepper:
-        room = {
+        sizes = {
             name: len(rows.values) if name in self._tables else most_rows * self.sync_every
             for name, rows in self.rows.items()
         }
-        self._pushers.append(_Pusher(self, room))
+        self._pushers.append(_Pusher(self, sizes))
         return self._pushers[-1]
 
     def fetch(self) -> None:
@@ -160,11 +161,11 @@ class Replica:
 
 
 class _Pusher:
-    def __init__(self, replica: Replica, room: Mapping[str, int]) -> None:
+    def __init__(self, replica: Replica, sizes: Mapping[str, int]) -> None:
         self._replica, self._batches = replica, 0
         self._steps: Any = replica.device.Steps()
         self.sums: Mapping[str, Any] = {
-            name: self._steps.new_sums(rows, room[name]) for name, rows in replica.rows.items()
+            name: self._steps.new_sums(rows, sizes[name]) for name, rows in replica.rows.items()
         }
 
     def step(self, rates: Mapping[str, float], batches: int) -> None:

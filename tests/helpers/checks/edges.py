@@ -12,9 +12,11 @@ from nbgraph import Graph
 from nbgraph.cpu import chunks
 from nbgraph.cpu.memory import padded
 from nbgraph.cpu.optimizers import OPTIMIZERS, new_rows
-from nbgraph.methods.edges.bags import as_trained, bags_of
-from nbgraph.methods.edges.objective import EdgeScoring
-from nbgraph.options.resolve import resolve
+from nbgraph.methods.asking import resolve
+from nbgraph.methods.edges.bags import bags_of
+from nbgraph.methods.edges.family import EdgeFamily
+from nbgraph.methods.edges.objective import EdgeObjective
+from nbgraph.methods.schema import with_schema
 from nbgraph.training import schedule
 from nbgraph.training.rows.shards import InPlace
 
@@ -23,7 +25,7 @@ RATE = 2.0**-13  # small enough that the order of the updates does not matter
 
 @numba.njit
 def dealt(plan, turn, key, chunk):
-    return chunks.deal(plan, turn, key, chunk)
+    return chunks.load_chunk(plan, turn, key, chunk)
 
 
 def chunks_of(plan, key):
@@ -75,7 +77,7 @@ def twin(graph, options, learner, nodes, relations, shifts):
 
     vectors = [vector(node) for node in range(len(nodes))]
     loss = penalty = violators = 0
-    for turn, (group, *ends, kinds, weights) in enumerate(chunks_of(learner._plan, learner._order_key)):
+    for turn, (group, *ends, kinds, weights) in enumerate(chunks_of(learner._index, learner._order_key)):
         for end in (0, 1):
             first, count, key = (
                 group[chunks.FIRST_ROW + end],
@@ -129,9 +131,9 @@ def check_one_epoch(device, graph, **given):
         "seed": 3,
     } | given
     options = resolve(given | {"relation_lr": given["lr"]})
-    graph = as_trained(graph, options)
-    objective, random, stage = EdgeScoring(graph, options), np.random.default_rng(1), first_epoch()[0]
-    objective.prepare(objective.layout(1), 1)
+    graph = EdgeFamily().prepare_graph(with_schema(graph, options), options)
+    objective, random, stage = EdgeObjective(graph, options), np.random.default_rng(1), first_epoch()[0]
+    workload = objective.workload(objective.layout(1), 1)
     shapes = {"nodes": (graph.node_count, options.dim), **objective.shared_shapes}
     first = {name: new_rows(*shape, OPTIMIZERS["sgd"]) for name, shape in shapes.items()}
     for rows in first.values():
@@ -140,9 +142,9 @@ def check_one_epoch(device, graph, **given):
     before, nodes = [rows.values.astype(float) for rows in first.values()], {"nodes": device.put(first.pop("nodes"))}
     shared = InPlace(device, first, nodes)
     shared.fetch()
-    learner = objective.learner(device, nodes, shared)
+    learner = workload.learner(device, nodes, shared)
     learner.begin(0, stage, {0: 0})
-    tally = learner.new_worker()(range(objective.count_items(0, stage)), 1.0)
+    tally = learner.new_worker()(range(workload.count_items(0, stage)), 1.0)
     shared.store()
     tables = [device.get(nodes["nodes"].values), *(rows.values for rows in first.values())]
 

@@ -95,7 +95,7 @@ def check_network(device, sampler, form, fanouts):
 def check_batches(device):
     anchors, batch, found = np.flatnonzero(DEGREES).astype(np.int32), device.zeros(2 * 650 + 200, dtype=np.int32), []
     for first in range(0, 3900, 650):
-        device.sage.fill_batch(device.put(INCOMING), device.put(ALIASES), device.put(anchors), first, 650, 5, batch)
+        device.layers.fill_batch(device.put(INCOMING), device.put(ALIASES), device.put(anchors), first, 650, 5, batch)
         found.append(np.split(np.array(device.get(batch)), [650, 1300]))
     sources, partners, negatives = map(np.concatenate, zip(*found, strict=True))
     rounds, counts, edges = sources.reshape(-1, 13), np.zeros((NODES, NODES)), twins.incoming_weights(GRAPH)
@@ -112,7 +112,7 @@ def check_hand_over(device):
     pushes, sums = device.zeros(*values.shape), steps.new_sums(new_rows(3, 140, SGD, device.zeros), 3)
     for _ in range(2):
         device.copy(pushes, values)
-        device.sage.hand_over(pushes, sums)
+        device.layers.hand_over(pushes, sums)
     rows, uses, summed = steps.take_sums(sums)
     assert (rows.tolist(), uses.tolist()) == ([0, 2], [2, 2])
     assert np.array_equal(summed, 2 * values[rows])

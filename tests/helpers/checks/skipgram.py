@@ -140,10 +140,10 @@ def check_against_twin(device, optimizer, settings, dim, from_batch=False, one_t
         np.testing.assert_allclose(twins.values(device, rows), expected, atol=2e-4 if optimizer == "adam" else 3e-5)
 
 
-def check_pouring(device, settings):
+def check_pair_sorting(device, settings):
     layout, rooms, offsets = Layout(5, [NODES], [False]), np.zeros((2, 400, 2), np.int32), np.ones((2, 27), int)
     twice, segments = device.put(np.vstack([WALKS, WALKS])), list(zip(rooms, offsets, strict=True))
-    device.Pourer(layout, settings, len(WALKS)).pour(twice, [subkey(KEY, 1)] * 2, segments)
+    device.PairSorter(layout, settings, len(WALKS)).sort(twice, [subkey(KEY, 1)] * 2, segments)
     _, parts, rows = layout.locate(np.arange(NODES))
     expected = [
         (step.centre, node)

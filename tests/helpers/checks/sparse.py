@@ -48,19 +48,18 @@ def check_spmm(device, mode, rows, width, valued):
     close(device.get(by_value), twins.slopes(lambda each: np.vdot(twin(values=each), given_gradient), values))
 
 
-def check_sddmm(device, kind, rows, width):
+def check_sddmm(device, rows, width):
     random, host = np.random.default_rng(width), matrix_of(rows)
     left, right = (pad(random.normal(size=(ROWS, width))).astype(float) for _ in range(2))
 
     def twin(left=left, right=right):
-        products = left[twins.rows_of(host.offsets)] * right[host.columns]
-        return products.sum(axis=1) if kind == "dot" else products
+        return (left[twins.rows_of(host.offsets)] * right[host.columns]).sum(axis=1)
 
     given_gradient = random.normal(size=twin().shape) * (random.random(twin().shape) < 0.8)
     operands = device.put(host), filled(device, left), filled(device, right)
     out, *gradients = (filled(device, np.ones(like.shape)) for like in (given_gradient, left, right))
-    getattr(device.sparse, f"sddmm_{kind}")(*operands, out)
-    getattr(device.sparse, f"sddmm_{kind}_backward")(*operands, filled(device, given_gradient), *gradients)
+    device.sparse.sddmm_dot(*operands, out)
+    device.sparse.sddmm_dot_backward(*operands, filled(device, given_gradient), *gradients)
     close(device.get(out), twin())
     for side, array, gradient in zip(("left", "right"), (left, right), gradients, strict=True):
         direction = random.normal(size=array.shape)

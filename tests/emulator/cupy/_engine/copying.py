@@ -21,13 +21,13 @@ class Transfer(Work):
         self.target, self.source, self.kind, self.buffer = target, source, kind, buffer
         self.name = f"copy {_DIRECTIONS[kind]}"
         # A pageable source is consumed before the call returns.
-        self.staged = _bytes_of(source).copy() if kind == UP and not buffer else None
-        self.footprint = Footprint(source.ranges() if self.staged is None else NOTHING, target.ranges())
+        self.on_host = _bytes_of(source).copy() if kind == UP and not buffer else None
+        self.footprint = Footprint(source.ranges() if self.on_host is None else NOTHING, target.ranges())
 
     def run(self, has_rivals):
         if not self.buffer:
-            _bytes_of(self.target)[...] = _bytes_of(self.source) if self.staged is None else self.staged
-            self.staged = None
+            _bytes_of(self.target)[...] = _bytes_of(self.source) if self.on_host is None else self.on_host
+            self.on_host = None
             return
         intact = self.buffer.is_intact(self.source if self.kind == UP else self.target)
         if self.kind == UP:

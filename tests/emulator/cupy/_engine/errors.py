@@ -16,7 +16,7 @@ class _StatusError(RuntimeError):
 
 
 class CUDARuntimeError(_StatusError):
-    _texts = {  # noqa: RUF012
+    _texts = {
         INVALID_VALUE: "cudaErrorInvalidValue: invalid argument",
         2: "cudaErrorMemoryAllocation: out of memory",
         INVALID_PITCH: "cudaErrorInvalidPitchValue: invalid pitch argument",
@@ -27,14 +27,14 @@ class CUDARuntimeError(_StatusError):
 
 
 class CUDADriverError(_StatusError):
-    _texts = {  # noqa: RUF012
+    _texts = {
         INVALID_VALUE: "CUDA_ERROR_INVALID_VALUE: invalid argument",
         NOT_FOUND: "CUDA_ERROR_NOT_FOUND: named symbol not found",
     }
 
 
 class CUBLASError(_StatusError):
-    _texts = {  # noqa: RUF012
+    _texts = {
         BLAS_INVALID_VALUE: "CUBLAS_STATUS_INVALID_VALUE",
         BLAS_NOT_SUPPORTED: "CUBLAS_STATUS_NOT_SUPPORTED",
     }

@@ -12,7 +12,7 @@ from nbgraph.cpu.memory import LINE, padded, zeros
 _BLOCK_FLOATS = 24_000  # a block of negatives and its pushes should stay in the L2 cache
 
 
-class Room(NamedTuple):
+class Workspace(NamedTuple):
     """Entries are as in scores.py. Arrays of addresses are int64."""
 
     ends: np.ndarray  # the vectors of the chunk's sources, then from the middle on its targets'
@@ -34,7 +34,7 @@ class Room(NamedTuple):
     spare: np.ndarray  # one row
 
 
-class RoomSize(NamedTuple):
+class WorkspaceSize(NamedTuple):
     chunk: int
     drawn: int  # negatives
     floats: int
@@ -43,28 +43,28 @@ class RoomSize(NamedTuple):
     has_slopes: bool
 
 
-def new_room(size: RoomSize) -> Room:
-    room = _lay_out(size, zeros)
-    room.vectors[:] = room.spare.ctypes.data  # the product reads a few entries past the last
-    room.score_rows[:] = _addresses(room.scores)
-    room.score_columns[:] = room.scores.ctypes.data + 4 * np.arange(len(room.score_columns))
-    room.across_rows[:] = _addresses(room.across)
-    return room
+def new_workspace(size: WorkspaceSize) -> Workspace:
+    workspace = _lay_out(size, zeros)
+    workspace.vectors[:] = workspace.spare.ctypes.data  # the product reads a few entries past the last
+    workspace.score_rows[:] = _addresses(workspace.scores)
+    workspace.score_columns[:] = workspace.scores.ctypes.data + 4 * np.arange(len(workspace.score_columns))
+    workspace.across_rows[:] = _addresses(workspace.across)
+    return workspace
 
 
-def room_bytes(size: RoomSize) -> int:
+def workspace_bytes(size: WorkspaceSize) -> int:
     return sum(
         array.nbytes for array in _lay_out(size, lambda *shape, dtype=np.float32: np.broadcast_to(dtype(0), shape))
     )
 
 
-def _lay_out(size: RoomSize, new: Callable[..., np.ndarray]) -> Room:
+def _lay_out(size: WorkspaceSize, new: Callable[..., np.ndarray]) -> Workspace:
     queries = padded(size.chunk + TILE)
     entries = 3 * queries + size.drawn + LINE
     score_rows = 2 + size.chunk + size.drawn + TILE
     # An odd number of cache lines from row to row spreads a column over all of the cache's sets.
     width, lanes = padded(size.floats) | LINE, queries | LINE
-    return Room(
+    return Workspace(
         ends=new(2 * queries, width),
         end_pushes=new(2 * queries, width),
         gathered=new(size.drawn * size.gathers, width),

@@ -1,4 +1,4 @@
-// A wave of chunks of edges. Each chunk has two sheets, one for each end as the answer, with the same entries:
+// The chunks of edges that one launch trains. Each chunk has two sides, one for each end as the answer, with the same entries:
 // a band of queries, one of the queries' own nodes, one of their answers, and then the drawn negatives.
 #include "operators.cuh"
 #include "rows.cuh"
@@ -22,15 +22,15 @@ struct Settings {
     bool reciprocal;
 };
 
-struct Wave {
+struct Chunks {
     Array<int> ends;  // by chunk: its sources, its targets, its relations
     Array<float> weights;
     Array<int64> groups;
 };
 
-struct Sheets {
+struct Workspace {
     int band;  // entries in one
-    int entries;  // in a sheet
+    int entries;  // in a side
     int first_shared;  // the first entry that is scored against every query
     int kept;  // entries whose inputs are kept
     Array<int> ids;  // by entry: its node, or IDLE

@@ -1,44 +1,43 @@
 """A model with more nodes, whose old vectors stay as they are."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from nbgraph.graph import Graph, summary
-from nbgraph.methods.walks.inference import infer_from_neighbors
 from nbgraph.model import INFERRED, UNREACHED, Embedding, inferred_rows, trained_on, unreached_rows
 from nbgraph.nodes import UNKNOWN
-from nbgraph.options.training import WALK_METHODS
 from nbgraph.system.blocks import gather, paced
 from nbgraph.system.budget import big_array
-from nbgraph.updating.merging import merge
+from nbgraph.updating.merging import Merged
+from nbgraph.updating.spreading import arcs_of, spread
 
 _MOST_NAMED = 1000  # unreached nodes, in the report
 
 
-def extended(model: Embedding, edges: Graph, options: Mapping[str, Any]) -> Embedding:
-    graph, old_rows, left_out = merge(model, edges)
-    if model.options["method"] == "sage":
-        from nbgraph.methods.sage.inference import infer_by_network, with_features  # imports numba
+class Arrivals(NamedTuple):
+    model: Embedding
+    graph: Graph  # the model's edges and the new ones
+    vectors: np.ndarray  # for each of its nodes: the model's, or zeros
+    new: np.ndarray  # the ascending rows that are to be filled in
 
-        graph = with_features(model, graph, old_rows, options.get("features"))
+    def neighbor_means(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return a mean of its neighbours' vectors for each new node, and whether it was reached."""
+        return spread(arcs_of(self.graph, self.new), partial(gather, self.vectors), self.vectors.shape[1])
+
+
+def extended(model: Embedding, merged: Merged, infer: Callable[[Arrivals], np.ndarray]) -> Embedding:
+    """Return the model of a merged graph. `infer` fills in the new vectors, and says which nodes it reached."""
+    graph, old_rows, left_out = merged
     vectors = big_array((graph.node_count, model.vectors.shape[1]), np.float32, share=1 / 4)
     for part in paced(vectors):
         known = old_rows[part] != UNKNOWN
         vectors[part][known] = gather(model.vectors, old_rows[part][known])
     arrived = old_rows == UNKNOWN
     new = np.flatnonzero(arrived | np.isin(old_rows, unreached_rows(model))).astype(np.int32)
-    if not len(new):
-        reached = np.empty(0, bool)
-    elif model.options["method"] in WALK_METHODS:
-        reached = infer_from_neighbors(model, graph, vectors, new)
-    elif model.options["method"] == "sage":
-        reached = infer_by_network(model, graph, vectors, new, options)
-    else:
-        from nbgraph.methods.edges.inference import infer_by_training  # imports numba
-
-        reached = infer_by_training(model, graph, vectors, new, options)
+    reached = infer(Arrivals(model, graph, vectors, new)) if len(new) else np.empty(0, bool)
     untrained = np.flatnonzero(arrived | np.isin(old_rows, inferred_rows(model))).astype(np.int32)
     counts = {
         "known_nodes": len(model.vectors),

@@ -1,0 +1,137 @@
+"""The options of edge models. docs/models.md says how the defaults were chosen."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from nbgraph.options.declare import Option, under
+from nbgraph.options.operators import OPERATORS
+from nbgraph.options.training import Options, Rules
+
+COMPARATORS = ("dot", "cos", "l2", "squared_l2")
+LOSSES = ("ranking", "logistic", "softmax")
+_MODELS = {
+    "dot": ("none", "dot"),
+    "transe": ("translation", "l2"),
+    "distmult": ("diagonal", "dot"),
+    "complex": ("complex_diagonal", "dot"),
+    "rotate": ("rotation", "l2"),
+    "rescal": ("linear", "dot"),
+}
+_RATES = {"sgd": 0.03, "sgd-mean": 0.03, "adam": 0.01}
+# `edges` is how many to train on in all, within `epochs` at least and at most.
+_PRESETS: dict[str, dict[str, Any]] = {
+    "fast": {"dim": 128, "negatives": 200, "edges": 1.5e6, "epochs": (1, 50)},
+    "default": {"dim": 256, "negatives": 500, "edges": 4e6, "epochs": (3, 100)},
+    "best": {"dim": 512, "negatives": 1000, "edges": 5e6, "epochs": (10, 100)},
+}
+_LARGEST_MARGIN = 4.0
+_SMALL_GRAPH = 30_000  # edges; under it relations take few steps, and need longer ones
+_edge = under("Edge models")
+
+
+@dataclass(frozen=True)
+class EdgeOptions(Options):
+    METHODS = tuple(_MODELS)
+    LEARNS_RELATIONS = True
+    TRIPLE_METHODS = tuple(name for name, (operator, _) in _MODELS.items() if operator != "none")
+    ROW_OPTIONS = ("dim", "operator", "comparator", "bias", "reciprocal")
+    SETTINGS = Options.SETTINGS | {
+        "relations.weight": Option(float, 1.0, "Multiplies the loss of its edges.", "", above=0, at_most=1e30),
+        "relations.operator": Option(str, None, "In place of --operator.", "", words=tuple(OPERATORS)),
+        "entities.featurized": Option(bool, False, "A name lists features, whose mean is its vector.", ""),
+        "entities.separator": Option(str, " ", "What parts the features in a name.", ""),
+    }
+
+    operator: str = _edge(str, None, "What a relation does to a vector.", words=tuple(OPERATORS))
+    comparator: str = _edge(str, None, "How two vectors are scored.", words=COMPARATORS, aliases={"cosine": "cos"})
+    bias: bool = _edge(bool, False, "Add each vector's first float to the score instead of comparing it.")
+    loss: str = _edge(str, "softmax", "How scores become a loss.", words=LOSSES)
+    margin: float = _edge(
+        float,
+        None,
+        "A true edge's lead; for logistic, added to all scores. Default: by loss.",
+        at_least=0,
+        at_most=10**6,
+    )
+    batch_negatives: int = _edge(int, 0, "Edges that serve as each other's negatives.", at_least=0, at_most=10**5)
+    self_negative: bool = _edge(bool, None, "Count a node as a negative for itself. Default: with an operator.")
+    reciprocal: bool = _edge(bool, True, "Learn a relation for each direction, not one operator on the target.")
+    relation_lr: float = _edge(
+        float, None, "Learning rate of relations and global vectors. Default: a share of --lr.", at_least=0
+    )
+    n3: float = _edge(float, None, "Weight of the N3 regulariser. Default: by method.", at_least=0)
+    weight_decay: float = _edge(float, 0.0, "Weight in each batch of all parameters' squared norm.", at_least=0)
+    weight_decay_interval: int = _edge(
+        int, 100, "Apply it to one random batch in N, N times as hard.", at_least=1, at_most=10**9
+    )
+    max_norm: float = _edge(float, 0.0, "Longest that a node's row may grow; 0 for no limit.", at_least=0)
+    global_vector: bool = _edge(bool, False, "Learn a vector for each node type, added to all its nodes.")
+    relation_init: str = _edge(str, "random", "How relations that multiply start.", words=("random", "identity"))
+    init_scale: float = _edge(
+        float, None, "Standard deviation of the first rows. Default: by method.", at_least=1e-6, at_most=1000
+    )
+
+    @classmethod
+    def defaults(cls, given: Mapping[str, Any], nodes: int, edges: int) -> dict[str, Any]:
+        """Derive the defaults from the operator and the comparator, however those were chosen."""
+        (operator, comparator), preset = _MODELS[given["method"]], _PRESETS[given.get("preset", "default")]
+        operator, comparator = given.get("operator", operator), given.get("comparator", comparator)
+        from_batch, loss = given.get("batch_negatives", 0), given.get("loss", "softmax")
+        negatives = given.get(
+            "negatives", "all" if nodes <= preset["negatives"] and not from_batch else preset["negatives"]
+        )
+        # With this margin, each drawn negative stands in the softmax for the nodes that were not drawn.
+        undrawn = (
+            1 if negatives == "all" else max(1, nodes / given.get("partitions", 1) / max(1, negatives + from_batch))
+        )
+        margins = {"softmax": min(round(math.log(undrawn), 2), _LARGEST_MARGIN), "ranking": 0.1, "logistic": 0.0}
+        has_matrix, small = OPERATORS[operator].has_matrix, edges < _SMALL_GRAPH
+        lr = given.get("lr", _RATES.get(given.get("optimizer", ""), OPERATORS[operator].rate))
+        fewest, most = preset["epochs"]
+        epochs = given.get("epochs", min(most, max(fewest, round(preset["edges"] / edges))))
+        dim = given.get("dim", min(preset["dim"], 128) if has_matrix or operator == "none" else preset["dim"])
+        # N3 keeps a softmax over products from overfitting, which takes few edges a node, long vectors and many epochs.
+        n3 = (0.3 if has_matrix else 0.17) * (loss == "softmax" and comparator == "dot")
+        n3 *= min(1, nodes / edges) ** 0.5 * min(1, dim / 128) * min(1, epochs / 6)
+        return {
+            "operator": operator,
+            "comparator": comparator,
+            "dim": dim,
+            "epochs": epochs,
+            "optimizer": "adagrad",
+            "lr": lr,
+            "relation_lr": round(lr / (5 if has_matrix else 1) / (1 if small else 3), 12),
+            "lr_floor": 0.0,
+            "negatives": negatives,
+            "batch_size": max(1000, from_batch) if from_batch else 640 if has_matrix and not small else 160,
+            "margin": margins[loss],
+            "self_negative": operator != "none",
+            "n3": round(n3, 4),
+            # Near zero, plain SGD barely moves; and a cosine's gradients are so large that Adagrad would never recover.
+            "init_scale": 0.1 if comparator == "cos" or given.get("optimizer", "").startswith("sgd") else 0.001,
+        }
+
+    def conflicts(self) -> Rules:
+        odd = self.dim % 2 and any(OPERATORS[name].is_complex for name in self._operators())
+        yield odd, f"--dim counts floats, two to a complex number, so it must be even, not {self.dim}."
+        yield 0 < self.max_norm < 1e-6, "--max-norm must be at least 1e-6, or 0 for no limit."
+        yield self.bias and self.dim < 2, "--bias takes one float of a vector. Use --dim 2 or more."
+        none, twice = self.negatives == 0 and self.batch_negatives < 2, self.negatives == "all" and self.batch_negatives
+        yield none, "There would be no negatives. Raise --negatives, or --batch-negatives to 2 or more."
+        yield twice, "--negatives all already includes the batch. Leave out --batch-negatives."
+        yield self.batch_negatives > self.batch_size, "--batch-negatives cannot be more than --batch-size."
+
+    def idle(self) -> Iterator[tuple[str, Any, str]]:
+        plain, mean = self._operators() == {"none"}, self.optimizer == "sgd-mean"
+        yield "self_negative", self.negatives == "all", "has no effect with --negatives all"
+        yield "weight_decay_interval", not self.weight_decay, "has no effect without --weight-decay"
+        yield from super().idle()
+        yield "relation_init", plain, "has no effect without an operator"
+        yield "reciprocal", plain, "has no effect without an operator"
+        yield "relation_lr", plain and not self.global_vector, "has no effect without an operator or --global-vector"
+        yield "optimizer", mean, "sgd-mean has no effect on nodes' rows, which edge models update at each use"
+
+    def _operators(self) -> set[str]:
+        return {self.operator, *(relation.get("operator", "none") for relation in self.relations.values())}

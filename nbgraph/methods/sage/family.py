@@ -1,0 +1,69 @@
+"""The family of GraphSAGE."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from nbgraph.errors import OptionError
+from nbgraph.graph import Graph
+from nbgraph.methods.family import Family
+from nbgraph.methods.sage.options import SageOptions
+from nbgraph.methods.sage.scaling import fit_scaling
+from nbgraph.methods.sage.weights import ROWS
+from nbgraph.model import Embedding, Trained
+from nbgraph.system.blocks import normalize
+from nbgraph.updating.arrivals import Arrivals
+
+if TYPE_CHECKING:
+    from nbgraph.devices.protocol import Device
+    from nbgraph.training.objective import Objective
+    from nbgraph.training.plan import Plan
+    from nbgraph.updating.start import WarmStart
+
+
+class SageFamily(Family[SageOptions]):
+    outputs = ("network", "feature_scaling")
+    uses_features = infers_on_gpu = True
+
+    def prepare_graph(self, graph: Graph, options: SageOptions) -> Graph:
+        if graph.features is None:
+            raise OptionError("sage learns from the nodes' features. Give --features FILE, or use another --method.")
+        return graph
+
+    def objective(self, graph: Graph, options: SageOptions) -> "Objective":
+        from nbgraph.methods.sage.objective import Sage
+
+        return Sage(graph, options)
+
+    def finish(self, trained: Trained[SageOptions], memory: float, device: "Device | None") -> dict[str, np.ndarray]:
+        from nbgraph.methods.sage.vectors import sage_vectors
+
+        graph, options, _, shared = trained
+        assert graph.features
+        learned = {"network": np.array(shared[ROWS]), "feature_scaling": fit_scaling(graph.features)}
+        return {"vectors": sage_vectors(graph, options, learned, device=device), **learned}
+
+    def infer(self, arrivals: Arrivals, given: Mapping[str, Any]) -> np.ndarray:
+        """Run the trained network on the new nodes' features and their neighbours'."""
+        from nbgraph.methods.sage.vectors import sage_vectors
+        from nbgraph.training.choosing import choose_devices
+
+        model, graph, vectors, new = arrivals
+        placing = {"device": given.get("device", "auto"), "trainers": 1, "device_memory": None}
+        options = SageOptions(**{**model.options, **placing})
+        vectors[new] = found = sage_vectors(graph, options, model.shared, new, choose_devices(self, options)[0])
+        reached = np.asarray(found.any(axis=1))
+        if len(far := new[~reached]):  # no features lie within the network's reach of these
+            means, reached[~reached] = arrivals._replace(new=far).neighbor_means()
+            normalize(means)
+            vectors[far] = means
+        return reached
+
+    def start(self, model: Embedding, plan: "Plan") -> "WarmStart":
+        from nbgraph.methods.sage.objective import SageStart
+
+        return SageStart(model, plan)
+
+    def check_options(self, options: SageOptions) -> dict[str, Any]:
+        return {"sampler": options.sampler, "fanouts": "2,2"}  # few draws, since rounding could tip one of PASS's

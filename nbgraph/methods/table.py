@@ -1,0 +1,95 @@
+"""The table of methods: the only file outside a family's folder that names it. `--help` reads it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from nbgraph.errors import OptionError
+from nbgraph.methods.edges.options import EdgeOptions
+from nbgraph.methods.sage.options import SageOptions
+from nbgraph.methods.walks.options import WalkOptions
+from nbgraph.options.declare import Option, declared
+from nbgraph.options.training import Options
+
+if TYPE_CHECKING:
+    from nbgraph.evaluation.scoring import Scorer
+    from nbgraph.graph import Graph
+    from nbgraph.methods.family import Family
+    from nbgraph.model import Embedding
+
+
+class Row(NamedTuple):
+    options: type[Options]
+    family: str  # where its class is, which is imported on use
+
+
+FAMILIES = [
+    Row(WalkOptions, "nbgraph.methods.walks.family:WalkFamily"),
+    Row(EdgeOptions, "nbgraph.methods.edges.family:EdgeFamily"),
+    Row(SageOptions, "nbgraph.methods.sage.family:SageFamily"),
+]
+FOR_PLAIN_GRAPHS, FOR_RELATIONS, FOR_FEATURES = "deepwalk", "complex", "sage"
+
+# The help that compares methods.
+_HELP = {
+    "method": f"Default: {FOR_PLAIN_GRAPHS}; {FOR_RELATIONS} if edges have relations; {FOR_FEATURES} with --features.",
+    "optimizer": "Default: sgd for walks, adagrad for edges, adam for sage.",
+    "sync_every": "Batches that a trainer sums before it updates shared parameters; for sage, 1.",
+}
+_INFER_HELP = {
+    "epochs": "An edge model's passes over the new edges. Default: 4, or more if they are few.",
+    "features": "For sage: the new nodes' features, as in training.",
+    "seed": "With --threads 1, repeats an edge model's new vectors exactly. Default: 0.",
+    "threads": "Default: all the cores.",
+    "device": "Where an edge model or sage computes: auto, cpu, cuda, or cuda:N.",
+}
+
+
+def default_method(graph: "Graph") -> str:
+    return FOR_PLAIN_GRAPHS if graph.relations is None else FOR_RELATIONS
+
+
+def options_of(method: str) -> type[Options]:
+    return _row_of(method).options
+
+
+def family_of(method: str) -> "Family[Any]":
+    return resolve_name(_row_of(method).family)()
+
+
+def scorer_of(model: "Embedding") -> "Scorer":
+    return family_of(model.options["method"]).scorer(model)
+
+
+def all_options() -> dict[str, Option]:
+    """Return every option of training, each with the methods that take it."""
+    options = _united(declared)
+    options["method"] = replace(options["method"], words=options["method"].methods)
+    return options | {name: replace(options[name], help=help) for name, help in _HELP.items()}
+
+
+def all_settings() -> dict[str, Option]:
+    """Return every setting of a config's tables, each with the methods that take it."""
+    return _united(lambda kind: kind.SETTINGS)
+
+
+def infer_options() -> dict[str, Option]:
+    options = all_options()
+    return {name: replace(options[name], help=help) for name, help in _INFER_HELP.items()}
+
+
+def _united(declarations: Callable[[type[Options]], Mapping[str, Option]]) -> dict[str, Option]:
+    united: dict[str, Option] = {}
+    for kind, _ in FAMILIES:
+        for name, option in declarations(kind).items():
+            earlier = united[name].methods if name in united else ()
+            united[name] = replace(option, methods=earlier + (option.methods or kind.METHODS))
+    return united
+
+
+def _row_of(method: str) -> Row:
+    for row in FAMILIES:
+        if method in row.options.METHODS:
+            return row
+    raise OptionError(f"--method must be one of {', '.join(all_options()['method'].words)}, not {method!r}.")

@@ -1,0 +1,81 @@
+"""The family of walk models."""
+
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from nbgraph.cpu.memory import LINE, padded
+from nbgraph.graph import Graph
+from nbgraph.methods.family import Family, new_vectors
+from nbgraph.methods.walks.alignment import align
+from nbgraph.methods.walks.inference import infer_from_neighbors
+from nbgraph.methods.walks.options import WalkOptions
+from nbgraph.model import Embedding, Trained
+from nbgraph.system.blocks import normalize
+from nbgraph.system.machine import usable_cores
+from nbgraph.tables import Arrays, Tables
+from nbgraph.updating.arrivals import Arrivals
+
+if TYPE_CHECKING:
+    from nbgraph.devices.protocol import Device
+    from nbgraph.training.objective import Objective
+    from nbgraph.training.plan import Plan
+    from nbgraph.updating.start import WarmStart
+
+
+class WalkFamily(Family[WalkOptions]):
+    def objective(self, graph: Graph, options: WalkOptions) -> "Objective":
+        from nbgraph.methods.walks.objective import SkipGram
+
+        return SkipGram(graph, options)
+
+    def finish(self, trained: Trained[WalkOptions], memory: float, device: "Device | None") -> dict[str, np.ndarray]:
+        graph, options, tables, shared = trained
+        width, strip = padded(options.dim) if device else options.dim, 4 * graph.node_count * LINE
+        rows = new_vectors(graph.node_count, width, memory - strip)
+        vectors = rows[:, : options.dim]
+        _join_orders(tables, vectors)
+        if options.refine and device:
+            from nbgraph.methods.walks.refinement import refine
+
+            # In memory, a strip of more than four lines gains little. In a file, each strip is a pass over all of it.
+            lines = min((memory - rows.nbytes) / strip, 4) if rows.nbytes + strip <= memory else memory / strip
+            threads = min(options.threads * options.trainers, usable_cores())
+            refine(rows, options.dim, graph, options.refine, device, int(np.clip(lines, 1, width // LINE)), threads)
+        align(vectors, shared)
+        if options.normalize:
+            normalize(vectors)
+        return {"vectors": vectors}
+
+    def infer(self, arrivals: Arrivals, given: Mapping[str, Any]) -> np.ndarray:
+        return infer_from_neighbors(arrivals)
+
+    def start(self, model: Embedding, plan: "Plan") -> "WarmStart":
+        from nbgraph.methods.walks.start import WalkStart
+
+        return WalkStart(model, plan)
+
+    def walks(self, graph: Graph, options: WalkOptions) -> Iterator[list[int]]:
+        from nbgraph.methods.walks.walking import Walks
+
+        return Walks(graph, options).first_epoch()
+
+    def check_options(self, options: WalkOptions) -> dict[str, Any]:
+        return {"walks": 1, "walk_length": 12, "p": options.p, "q": options.q, "order": options.order}
+
+    def check_finishing(self, graph: Graph, device: "Device") -> Arrays:
+        from nbgraph.methods.walks.refinement import refine
+
+        vectors = np.random.default_rng(0).standard_normal((graph.node_count, LINE), np.float32)
+        refine(vectors, LINE, graph, 1, device, lines=1, threads=1)
+        return {"refinement": vectors @ vectors.T}
+
+
+def _join_orders(tables: Tables, vectors: np.ndarray) -> None:
+    names = [name for name in ("first_order", "vertex") if name in tables.parts[0]]
+    halves = np.split(vectors, [tables.parts[0][names[0]].shape[1]], axis=1)
+    for name, half in zip(names, halves, strict=False):
+        tables.gather(name, half)
+        if len(names) > 1:
+            normalize(half)  # LINE's two orders grow to different lengths

@@ -1,0 +1,68 @@
+"""The options of walk models. docs/models.md says how the defaults were chosen."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from nbgraph.options.declare import under
+from nbgraph.options.training import Options, Rules
+
+_RATES = {"sgd": 0.015, "sgd-mean": 0.05, "adagrad": 0.1, "adam": 0.01}
+_FAST_STEPS, _MOST_FAST_WALKS = 3e5, 10  # a small graph can afford more than one walk from each node
+_WINDOWED = ("deepwalk", "node2vec")
+_BIAS: dict[str, Any] = {"methods": ("node2vec",), "at_least": 1e-30, "at_most": 1e30}
+_walk = under("Walk models")
+
+
+@dataclass(frozen=True)
+class WalkOptions(Options):
+    METHODS = (*_WINDOWED, "line")
+    ROW_OPTIONS = ("dim", "order")
+
+    walks: int = _walk(int, 10, "Walks from each node in an epoch.", at_least=1, at_most=10**6)
+    walk_length: int = _walk(int, 80, "Nodes in a walk.", at_least=2, at_most=10**6)
+    window: int = _walk(int, 5, "Contexts on each side of a node.", methods=_WINDOWED, at_least=1, at_most=10**6)
+    p: float = _walk(float, 1.0, "node2vec: above 1, walks seldom step back.", **_BIAS)
+    q: float = _walk(float, 1.0, "node2vec: above 1, walks stay close.", **_BIAS)
+    order: str = _walk(str, "both", "LINE's proximity.", methods=("line",), words=("first", "second", "both"))
+    refine: int = _walk(int, 8, "Rounds of neighbour averaging and whitening after training.", at_least=0, at_most=1000)
+    normalize: bool = _walk(bool, True, "Scale each vector to length 1.")
+    context_weight: str = _walk(
+        str,
+        "sampled",
+        "How distance in the window counts.",
+        methods=_WINDOWED,
+        words=("sampled", "distance", "uniform"),
+    )
+    negative_source: str = _walk(str, "degree", "Draw by degree^0.75, or reuse the batch.", words=("degree", "batch"))
+    negative_weight: float = _walk(float, 1.0, "Weight of the negatives in the loss.", above=0, at_most=10**6)
+    laplacian: float = _walk(float, 0.0, "Weight of the squared distance from a node to its contexts.", at_least=0)
+
+    @classmethod
+    def defaults(cls, given: Mapping[str, Any], nodes: int, edges: int) -> dict[str, Any]:
+        lr, batch_size = _RATES[given.get("optimizer", "sgd")], 640 if given["method"] == "line" else 16
+        usual = {"dim": 128, "epochs": 1, "optimizer": "sgd", "lr": lr, "lr_floor": 0.004, "negatives": 5}
+        fast_walks, rounds = round(_FAST_STEPS / 80 / nodes), max(8, min(edges // nodes, 32))
+        presets: dict[str, dict[str, Any]] = {
+            "fast": {"walks": max(1, min(fast_walks, _MOST_FAST_WALKS)), "lr": round(lr * 5 / 3, 6), "refine": 16},
+            "best": {"dim": 256, "walks": 40, "window": 20, "lr": round(lr / 3, 6), "refine": rounds},
+        }
+        return {**usual, "batch_size": batch_size, **presets.get(given.get("preset", ""), {})}
+
+    @classmethod
+    def can_start_from(cls, method: str, trained: str) -> bool:
+        return method == trained or {method, trained} == set(_WINDOWED)
+
+    def conflicts(self) -> Rules:
+        yield self.negatives in (0, "all"), f"{self.method} needs a number of --negatives, at least 1."
+        both = self.method == "line" and self.order == "both"
+        yield (
+            both and self.dim < 2,
+            "LINE gives half of a vector to each order. Use --dim 2 or more, or --order second.",
+        )
+
+    def idle(self) -> Iterator[tuple[str, Any, str]]:
+        yield from super().idle()
+        yield "sync_every", True, "has no effect on a walk model, which has no shared parameters"
+        plain = self.optimizer == "sgd" and self.negative_source == "degree"
+        yield "batch_size", plain, "has no effect on what plain SGD learns"

@@ -1,1 +1,0 @@
-"""What is learned: the parameters, and which kernels a step calls."""

@@ -1,0 +1,50 @@
+"""What a run is going to do, settled once before it starts."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from nbgraph.cpu.device import Cpu
+from nbgraph.devices.protocol import Device
+from nbgraph.graph import Graph
+from nbgraph.model import Trained
+from nbgraph.options.training import Options
+from nbgraph.tables import Arrays, Layout, Tables, averaged
+from nbgraph.training.objective import Method, Objective
+from nbgraph.training.placement import Placement
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    family: Method
+    graph: Graph  # the edges to train on
+    options: Options  # with partitions, slots and sweeps settled
+    objective: Objective
+    devices: tuple[Device, ...]  # one for each trainer; a cluster's driver has none
+    placement: Placement
+    held_out: Graph | None = None  # the edges to validate on
+
+    @classmethod
+    def in_memory(cls, family: Method, graph: Graph, options: Options, device: Device) -> "Plan":
+        """Plan a run that is known to fit on one device as it is."""
+        options = replace(options, partitions=1, sweeps=1)
+        return cls(family, graph, options, family.objective(graph, options), (device,), Placement())
+
+    @cached_property
+    def layout(self) -> Layout:
+        return self.objective.layout(self.options.partitions)
+
+    @property
+    def device(self) -> Device:
+        """The device that validates and finishes."""
+        return self.devices[0] if self.devices else Cpu()
+
+    @property
+    def device_name(self) -> str:
+        gpus = [device.name.removeprefix("cuda:") for device in self.devices if not device.on_host]
+        return f"cuda:{','.join(gpus)}" if gpus else "cpu"
+
+    def finish(self, tables: Tables, shared: Arrays, memory: float) -> dict[str, np.ndarray]:
+        """Make a model's arrays from these parameters, or from their averages, in about so many bytes."""
+        return self.family.finish(Trained(self.graph, self.options, *averaged(tables, shared)), memory, self.device)

@@ -1,0 +1,37 @@
+"""Making a plan: the edges to hold out, the devices, and where the rows go."""
+
+from nbgraph.cpu.device import Cpu
+from nbgraph.devices.protocol import Device
+from nbgraph.errors import DeviceError
+from nbgraph.evaluation.holdout import split_edges
+from nbgraph.graph import Graph
+from nbgraph.options.training import Options
+from nbgraph.system.budget import parse_size
+from nbgraph.system.console import log
+from nbgraph.training.choosing import choose_devices, fall_back
+from nbgraph.training.objective import Method
+from nbgraph.training.placement import place
+from nbgraph.training.plan import Plan
+
+
+def plan_run(family: Method, graph: Graph, options: Options, resumed: bool) -> Plan:
+    """Plan a run, or refuse one that cannot work. A `resumed` one keeps the slots that it had."""
+    total, held_out = graph.edge_count, None
+    if options.holdout:
+        graph, held_out = split_edges(graph, options.holdout, options.seed, options.LEARNS_RELATIONS)
+        log.info("Set %s of %s edges aside to validate on.", f"{held_out.edge_count:,}", f"{total:,}")
+    objective = family.objective(graph, options)
+
+    def plan_on(*devices: Device) -> Plan:
+        gpu_bytes = min((device.table_bytes for device in devices if not device.on_host), default=None)
+        if options.cluster and options.device_memory:
+            gpu_bytes = parse_size(options.device_memory, "--device-memory") / 2
+        settled, placement = place(objective, options, gpu_bytes, resumed)
+        return Plan(family, graph, settled, objective, devices, placement, held_out)
+
+    devices = [] if options.cluster else choose_devices(family, options)
+    try:
+        return plan_on(*devices)
+    except DeviceError as error:
+        fall_back(options, error)
+        return plan_on(Cpu())

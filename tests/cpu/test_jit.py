@@ -1,0 +1,79 @@
+"""The kernels' cache, and life without numba's private hooks."""
+
+import ast
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import nbgraph
+from nbgraph.cpu import jit
+
+PACKAGE = Path(nbgraph.__file__).parent
+WALK = """
+import nbgraph
+model = nbgraph.train(nbgraph.Graph.from_edges([0, 1, 2, 3], [1, 2, 0, 0]), dim=4, walks=2, seed=0, threads=1, refine=0)
+print(model.vectors.round(3).tolist())
+"""
+# numba needs the hooks itself, so they are hidden only from nbgraph.
+HIDE = """
+import sys, types, numba.core.dispatcher, numba.core.registry
+
+def hiding(*names):
+    def look_up(self, name):
+        if name in names and sys._getframe(1).f_globals["__name__"].startswith("nbgraph."):
+            raise AttributeError(name)
+        return object.__getattribute__(self, name)
+    return look_up
+
+"""
+GONE = {
+    "the cache": "numba.core.registry.CPUDispatcher.__getattribute__ = hiding('_cache')",
+    "its methods": "numba.core.caching.Cache.__getattribute__ = hiding('_load_overload')",
+    "the options": "sys.modules['numba.core'].cpu = types.ModuleType('cpu')",
+    "the template": "numba.core.registry.CPUDispatcher.__getattribute__ = hiding('get_call_template')",
+}
+
+
+def python(script, folder):
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, cwd=folder)
+    assert done.returncode == 0, done.stderr[-2000:]
+    return done.stdout
+
+
+def imported_by(path):
+    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (node.module, *(f"{node.module}.{alias.name}" for alias in node.names))
+
+
+@pytest.mark.parametrize("source", sorted((PACKAGE / "cpu").glob("*.py")), ids=lambda path: path.stem)
+def test_the_key_covers_every_file_that_is_imported(source):
+    covered = jit.sources_of(source)
+    for module in (module for path in covered for module in imported_by(path) if module.startswith("nbgraph.")):
+        path = PACKAGE.parent.joinpath(*module.split(".")).with_suffix(".py")
+        assert path in covered or not path.exists()
+
+
+def test_an_edit_outside_the_kernels_folder_changes_the_key(tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "cache"))
+    shutil.copytree(PACKAGE, tmp_path / "nbgraph")
+    script = "from nbgraph.cpu import jit; print(jit._cache_folder(jit._PACKAGE / 'cpu' / 'sparse.py'))"
+    keys = []
+    for edited in ("api/model.py", "io/plot/scene.py", "features.py"):  # only the last has a type that kernels read
+        with (tmp_path / "nbgraph" / edited).open("a") as file:
+            file.write("# an edit\n")
+        keys.append(python(script, tmp_path))
+    assert keys[0] == keys[1] != keys[2]
+
+
+@pytest.mark.parametrize("gone", [["the cache", "the template"], ["its methods"], ["the options"]], ids=str)
+def test_it_runs_without_numbas_private_hooks(gone, tmp_path, monkeypatch):
+    expected = python(WALK, tmp_path)
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    script = HIDE + "\n".join(map(GONE.get, gone)) + WALK
+    assert [python(script, tmp_path) for _ in ("compiled", "from the cache")] == [expected] * 2

@@ -1,0 +1,131 @@
+"""What every method must do. A new row of the table of methods is tested here with no change."""
+
+import pickle
+
+import numpy as np
+import pytest
+
+import nbgraph
+from helpers.arrivals import parted
+from helpers.graphs import communities, purity
+from helpers.runs import interrupted
+from nbgraph import Graph, NbgraphError
+from nbgraph.methods.asking import resolve
+from nbgraph.methods.table import all_options
+
+pytestmark = pytest.mark.parametrize("method", all_options()["method"].words)
+
+GRAPH = communities(120, 1400)
+OLD, NEW = parted(GRAPH, 108)
+FEATURES = np.arange(120), np.random.default_rng(0).normal(size=(120, 8)) + np.eye(8)[np.arange(120) % 4]
+SMALL = {"dim": 16, "epochs": 12, "seed": 0, "threads": 1, "walks": 2, "walk_length": 20, "negatives": 10}
+
+
+def small(method, **more):
+    """The options for a quick run, less those that the method does not take."""
+    options = SMALL | {"features": FEATURES}
+    return {"method": method, **{n: v for n, v in options.items() if all_options()[n].applies_to(method)}, **more}
+
+
+def train(method, graph=GRAPH, **more):
+    return nbgraph.train(graph, **small(method, **more))
+
+
+def assert_finds_edges(model, share=0.75):
+    """An edge outscores one that ends in the next community. Chance is a half."""
+    true, false = (model.score(GRAPH.sources, (GRAPH.targets + shift) % 120) for shift in (0, 1))
+    assert np.mean(true > false) > share
+
+
+def test_it_learns_and_a_seed_repeats_it(method):
+    model = train(method)
+    assert model.vectors.shape == (120, 16)
+    assert model.vectors.dtype == np.float32
+    assert_finds_edges(model)
+    assert model.vectors.tobytes() == train(method).vectors.tobytes() != train(method, seed=1).vectors.tobytes()
+
+
+def test_it_is_saved_loaded_and_pickled_whole(method, tmp_path):
+    model = train(method, epochs=2)
+    model.save(tmp_path / "saved")
+    stored = train(method, epochs=2, output=tmp_path / "trained")
+    for other in (stored, nbgraph.load(tmp_path / "saved"), pickle.loads(pickle.dumps(stored))):
+        assert (other.names, other.options) == (model.names, model.options)
+        assert np.array_equal(other.vectors, model.vectors)
+        assert other.predict("7") == model.predict("7")
+
+
+def test_it_resumes_to_the_same_bits(method, tmp_path, monkeypatch):
+    options, stops = small(method, epochs=4, holdout=0.1), 0
+    while not (model := interrupted(monkeypatch, GRAPH, tmp_path, 1 + stops**4, resume=True, **options)):
+        stops += 1
+        assert len(nbgraph.load(tmp_path).predict("7")) == 10
+    unbroken = nbgraph.train(GRAPH, **options)
+    assert stops > 1
+    assert model.vectors.tobytes() == unbroken.vectors.tobytes()
+    assert (model.report["by_epoch"], model.predict("7")) == (unbroken.report["by_epoch"], unbroken.predict("7"))
+
+
+def test_it_predicts_the_new_edges_that_score_best(method):
+    model = train(method, epochs=2)
+    known = {7, *GRAPH.targets[GRAPH.sources == 7], *GRAPH.sources[GRAPH.targets == 7]}
+    scores = dict(zip(model.names, model.score("7", model.names).tolist(), strict=True))
+    best = sorted((name for name in scores if int(name) not in known), key=scores.get, reverse=True)[:5]
+    assert model.predict("7", k=5) == [(name, pytest.approx(scores[name], rel=1e-5, abs=1e-6)) for name in best]
+
+
+def test_it_infers_new_nodes_and_leaves_the_old(method):
+    old = train(method, OLD)
+    new = old.infer(NEW, **dict.fromkeys(small(method).keys() & {"features"}, FEATURES))
+    assert np.array_equal(new[old.names], old.vectors)
+    assert new.report["infer"]["inferred"] == 12
+    arrivals = np.repeat(np.arange(108, 120), 20)
+    own, others = (new.score(arrivals, (arrivals % 4 + shift) % 4 + 4 * np.tile(np.arange(20), 12)) for shift in (0, 1))
+    assert np.mean(own > others) > 0.75
+
+
+def test_it_trains_on_from_a_model(method):
+    old = train(method, OLD)
+    warm, cold = (train(method, epochs=1, lr=old.options["lr"] / 1000, init=init) for init in (old, None))
+    assert warm.report["init"].items() >= {"kept": 108, "new": 12, "dropped": 0}.items()
+    assert warm.report["by_epoch"][0]["loss"] < 0.99 * cold.report["by_epoch"][0]["loss"]
+    assert purity(warm.vectors) > 0.8
+
+
+def test_it_trains_in_partitions_or_says_why_not(method):
+    try:
+        model = train(method, partitions=4, slots=3)
+    except NbgraphError as error:
+        refusal = str(error)
+    else:
+        assert model.report["swaps"] > 0
+        assert_finds_edges(model, 0.63)  # a partition of 30 nodes offers few negatives
+        return
+    assert "--partitions" in refusal
+    assert method == "sage"
+
+
+@pytest.mark.cuda
+def test_it_learns_on_a_gpu(method, cuda):
+    on_cpu, on_gpu = (train(method, device=device) for device in ("cpu", "cuda"))
+    assert on_gpu.report["device"] == "cuda:0"
+    assert on_gpu.report["samples"] == on_cpu.report["samples"]
+    assert on_gpu.report["by_epoch"][-1]["loss"] < 1.1 * on_cpu.report["by_epoch"][-1]["loss"]
+    assert_finds_edges(on_gpu)
+
+
+def test_it_takes_a_graph_of_two_nodes(method):
+    model = train(method, Graph.from_edges([0], [1]), epochs=1, negatives=1)
+    assert np.isfinite(model.vectors).all()
+    assert np.isfinite(model.score("0", "1")).all()
+    assert (model.predict("0"), [name for name, _ in model.similar("0")]) == ([], ["1"])
+
+
+def test_presets_trade_time_for_work(method):
+    """On a graph large enough that no preset meets a floor on its steps."""
+    work = []
+    for preset in ("fast", "default", "best"):
+        options = vars(resolve({"method": method, "preset": preset}, 100_000, 1_000_000))
+        work.append(options["dim"] * options["epochs"] * options.get("walks", 1))
+        assert train(method, preset=preset, epochs=1).options.items() >= {"preset": preset, "dim": 16}.items()
+    assert work[0] < work[1] < work[2]
