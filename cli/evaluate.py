@@ -20,6 +20,10 @@ def _edges(*names: str, **details: Any) -> Any:
     return typer.Option(*names, rich_help_panel="With --edges", **details)
 
 
+_TRAIN_SHARE = _labels(min=0, max=1, help="Of the labelled nodes, to learn from. Default: 0.5.")
+_FILTER = _edges("--filter", metavar="FILE", help="More true edges to leave out; may be repeated.")
+
+
 @with_options(READING)
 def evaluate(
     model: ModelPath,
@@ -28,12 +32,8 @@ def evaluate(
     memory: ModelMemory = None,
     as_json: Json = False,
     node_type: Annotated[str | None, _labels("--type", help="The labelled nodes' type.")] = None,
-    train_share: Annotated[
-        float | None, _labels(min=0, max=1, help="Of the labelled nodes, to learn from. Default: 0.5.")
-    ] = None,
-    filters: Annotated[
-        list[str] | None, _edges("--filter", metavar="FILE", help="More true edges to leave out; may be repeated.")
-    ] = None,
+    train_share: Annotated[float | None, _TRAIN_SHARE] = None,
+    filters: Annotated[list[str] | None, _FILTER] = None,
     raw: Annotated[bool, _edges("--raw", help="Leave no true edge out of the rankings.")] = False,
     per_relation: Annotated[bool, _edges("--per-relation", help="Add each relation's figures.")] = False,
     sample: Annotated[int | None, _edges(metavar="N", min=1, help="Rank among N random nodes, not all.")] = None,

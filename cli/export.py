@@ -2,35 +2,29 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from nbgraph.cli.flags import Force, Json, ModelMemory, ModelPath, NodeType
 
 _FORMATS = "npz, npy, tsv, csv, word2vec, word2vec-binary, parquet, hdf5, safetensors, pt, projector"
+_OUT = typer.Argument(metavar="OUT", help="The file to write, such as vectors.npz; for pbg, a folder.")
+_FORMAT = typer.Option("--format", help=f"One of: {_FORMATS}, pbg. Default: by the suffix of OUT.")
+_REPLACE = typer.Option("--replace", metavar="CHAR", help="Write this for what the format cannot hold in a name.")
+_EXACT_NAMES = typer.Option("--exact-names", help="In CSV and TSV, put no apostrophe before a name like =1+1.")
+_EDGES = typer.Option(metavar="FILE", help="With pbg: test edges, to write with the folder's ids.")
 
 
 def export(
     model: ModelPath,
-    out: Annotated[
-        Path, typer.Argument(metavar="OUT", help="The file to write, such as vectors.npz; for pbg, a folder.")
-    ],
-    format: Annotated[
-        str | None, typer.Option("--format", help=f"One of: {_FORMATS}, pbg. Default: by the suffix of OUT.")
-    ] = None,
+    out: Annotated[Path, _OUT],
+    format: Annotated[str | None, _FORMAT] = None,
     node_type: NodeType = None,
     relations: Annotated[bool, typer.Option("--relations", help="Write the relations instead of the nodes.")] = False,
-    replace: Annotated[
-        str | None,
-        typer.Option("--replace", metavar="CHAR", help="Write this for what the format cannot hold in a name."),
-    ] = None,
-    exact_names: Annotated[
-        bool, typer.Option("--exact-names", help="In CSV and TSV, put no apostrophe before a name like =1+1.")
-    ] = False,
-    edges: Annotated[
-        str | None, typer.Option(metavar="FILE", help="With pbg: test edges, to write with the folder's ids.")
-    ] = None,
+    replace: Annotated[str | None, _REPLACE] = None,
+    exact_names: Annotated[bool, _EXACT_NAMES] = False,
+    edges: Annotated[str | None, _EDGES] = None,
     force: Force = False,
     memory: ModelMemory = None,
     as_json: Json = False,
@@ -38,16 +32,8 @@ def export(
     """Write the vectors in a format that other tools open."""
     from nbgraph.api.opening import opened
 
+    options: dict[str, Any] = {"format": format, "type": node_type, "relations": relations, "replace": replace}
     with opened(model, memory, out) as loaded:
-        result = loaded.export(
-            out,
-            format=format,
-            type=node_type,
-            relations=relations,
-            replace=replace,
-            exact_names=exact_names,
-            edges=edges,
-            force=force,
-        )
+        result = loaded.export(out, **options, exact_names=exact_names, edges=edges, force=force)
     summary = f"Wrote {result['rows']:,} vectors of {result['dim']:,} numbers to {' and '.join(result['files'])}."
     print(json.dumps(result) if as_json else summary)

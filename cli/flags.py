@@ -20,10 +20,8 @@ ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A folder that 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Force = Annotated[bool, typer.Option("--force", help="Replace the output if it exists.")]
 Memory = Annotated[str | None, typer.Option("--memory", metavar="SIZE", help=TRAINING["memory"].help)]
-ModelMemory = Annotated[
-    str | None,
-    typer.Option("--memory", metavar="SIZE", help="Most memory to use, such as 4G. Default: as in training."),
-]
+_MODEL_MEMORY = "Most memory to use, such as 4G. Default: as in training."
+ModelMemory = Annotated[str | None, typer.Option("--memory", metavar="SIZE", help=_MODEL_MEMORY)]
 NodeType = Annotated[str | None, typer.Option("--type", help="The node type, where nodes have types.")]
 
 Command = Callable[..., None]
@@ -77,5 +75,5 @@ def _parameter(name: str, option: Option) -> inspect.Parameter:
 
 
 def _parsed(option: Option, value: Any) -> Any:
-    """A number that may also be a word arrives as text."""
+    """Parse a number that may also be a word, and so arrives as text."""
     return int(value) if option.kind is int and isinstance(value, str) and value.isdecimal() else value

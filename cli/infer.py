@@ -9,13 +9,13 @@ import typer
 from nbgraph.cli.flags import READING, Json, ModelMemory, ModelPath, with_options
 from nbgraph.methods.table import infer_options
 
+_EDGES = typer.Argument(metavar="EDGES...", help="The new nodes' edges, or all; - is standard input.")
+
 
 @with_options({**infer_options(), **READING})
 def infer(
     model: ModelPath,
-    edges: Annotated[
-        list[str], typer.Argument(metavar="EDGES...", help="The new nodes' edges, or all; - is standard input.")
-    ],
+    edges: Annotated[list[str], _EDGES],
     output: Annotated[Path, typer.Option("--output", "-o", metavar="NEW", help="The model to write.")],
     force: Annotated[bool, typer.Option("--force", help="Replace NEW, which may be MODEL, once it is whole.")] = False,
     memory: ModelMemory = None,

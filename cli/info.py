@@ -47,13 +47,5 @@ def _machine() -> dict[str, Any]:
         gpus = list_gpus() if has_driver() else {}
     except DeviceError as error:
         trouble = {"cuda": str(error)}
-    return {
-        "version": nbgraph.__version__,
-        "cpu": cpu_name(),
-        "instructions": Cpu.model,
-        "cores": usable_cores(),
-        "memory": size_text(usable_memory()),
-        "devices": [Cpu.name, *gpus],
-        **gpus,
-        **trouble,
-    }
+    cpu = {"cpu": cpu_name(), "instructions": Cpu.model, "cores": usable_cores(), "memory": size_text(usable_memory())}
+    return {"version": nbgraph.__version__, **cpu, "devices": [Cpu.name, *gpus], **gpus, **trouble}

@@ -10,8 +10,8 @@ from contextlib import contextmanager
 
 @contextmanager
 def acknowledging_interrupts() -> Iterator[None]:
-    """Python handles a signal only when the main thread leaves native code, and the compiler may hold it for
-    seconds. The signal also wakes a second thread, which says that it was heard.
+    """Say at once that Ctrl-C was heard, from a second thread that the signal wakes. Python handles one only when the
+    main thread leaves native code, and the compiler may hold it for seconds.
     """
     listener, bell = socket.socketpair()
 

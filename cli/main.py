@@ -18,7 +18,7 @@ _RENAMED = {"eval": "evaluate:evaluate", "import": "importing:import_edges"}  # 
 
 
 def _app(arguments: list[str]) -> typer.Typer:
-    """With only the command that is asked for, if one is: typer would go through the flags of them all."""
+    """Build the app with only the command that is asked for, if one is: typer would go through the flags of all."""
     app = typer.Typer(
         callback=_start,
         help="Turn a graph into one vector per node. Start with: nbgraph train --demo",
@@ -56,8 +56,8 @@ def main() -> None:
 
 
 def run() -> None:
-    """The installed command. Importing numba makes many objects and no garbage, so looking for any, then or at exit,
-    would only add a fifth to a short run.
+    """Run the installed command. Importing numba makes many objects and no garbage, so looking for any, then or at
+    exit, would only add a fifth to a short run.
     """
     gc.set_threshold(500_000)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]

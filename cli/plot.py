@@ -12,9 +12,7 @@ from nbgraph.cli.flags import Force, Json, ModelMemory, ModelPath, NodeType
 def plot(
     model: ModelPath,
     output: Annotated[Path, typer.Option("--output", "-o", metavar="PICTURE", help="A .png, .jpg, .svg or .pdf.")],
-    labels: Annotated[
-        Path | None, typer.Option("--labels", metavar="FILE", help="Colour by these `node, label` pairs.")
-    ] = None,
+    labels: Annotated[Path | None, typer.Option(metavar="FILE", help="Colour by these `node, label` pairs.")] = None,
     node_type: NodeType = None,
     force: Force = False,
     memory: ModelMemory = None,

@@ -45,7 +45,7 @@ def _print_lines(edges: Iterable[dict[str, Any]]) -> None:
 
 
 def _print_json(edges: Iterable[dict[str, Any]]) -> None:
-    """An edge at a time, for --all may list more than memory holds."""
+    """Print an edge at a time, for --all may list more than memory holds."""
     opening = '{"predictions": ['
     before = opening
     for edge in edges:

@@ -8,7 +8,7 @@ _ESCAPES = {code: repr(chr(code))[1:-1] for code in (*range(32), 127)}
 
 
 def one_field(name: str) -> str:
-    """A name that cannot break a tab-separated line or drive the terminal."""
+    """Escape a name, so that it cannot break a tab-separated line or drive the terminal."""
     return name.translate(_ESCAPES)
 
 

@@ -19,24 +19,22 @@ if TYPE_CHECKING:
 
 
 def _run(*names: str, **details: Any) -> Any:
-    """Under a later heading, so that the first has only what most people need."""
+    """Declare a flag under a later heading, so that the first has only what most people need."""
     return typer.Option(*names, rich_help_panel=RUN_GROUP, **details)
+
+
+_EDGES = typer.Argument(metavar="EDGES...", help="Edge lists; - is standard input.")
+_OUTPUT = typer.Option("--output", "-o", metavar="MODEL", help="Default: named after the first file.")
+_PBG_CONFIG = _run(metavar="FILE.py", help="Run a PyTorch-BigGraph config; EDGES replace its edge_paths.")
 
 
 @with_options({**TRAINING, **READING})
 def train(
-    edges: Annotated[
-        list[str] | None, typer.Argument(metavar="EDGES...", help="Edge lists; - is standard input.")
-    ] = None,
-    output: Annotated[
-        Path | None, typer.Option("--output", "-o", metavar="MODEL", help="Default: named after the first file.")
-    ] = None,
+    edges: Annotated[list[str] | None, _EDGES] = None,
+    output: Annotated[Path | None, _OUTPUT] = None,
     demo: Annotated[bool, _run("--demo", help="Train on a generated graph with known communities.")] = False,
     config: Annotated[Path | None, _run(metavar="FILE.toml", help="Options; flags override them.")] = None,
-    pbg_config: Annotated[
-        Path | None,
-        _run(metavar="FILE.py", help="Run a PyTorch-BigGraph config; EDGES replace its edge_paths."),
-    ] = None,
+    pbg_config: Annotated[Path | None, _PBG_CONFIG] = None,
     force: Annotated[bool, _run("--force", help="Replace the model, once the new one is whole.")] = False,
     resume: Annotated[bool, _run("--resume", help="Go on from the model's checkpoint, if it has one.")] = False,
     init: Annotated[Path | None, _run(metavar="MODEL", help="Start from this model's vectors and options.")] = None,

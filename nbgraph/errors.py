@@ -42,7 +42,7 @@ class UnknownNameError(NbgraphError, KeyError):
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """A sentence offering the nearest known words, with a leading space; empty if none is near."""
+    """Return a sentence offering the nearest known words, with a leading space; empty if none is near."""
     by_folded = {other.casefold(): other for other in known}
     near = difflib.get_close_matches(word.casefold(), by_folded, n=3)
     near = near or [other for other in by_folded if len(other) > 2 and word.casefold().startswith(other)][:3]

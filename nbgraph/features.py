@@ -18,20 +18,21 @@ class Sparse(NamedTuple):
     values: np.ndarray  # float32; empty stands for ones
 
 
+Matrix = np.ndarray | Sparse
+
+
 class Features(NamedTuple):
     """A row for each node of a graph, all finite."""
 
-    matrix: np.ndarray | Sparse  # float32; sparse if few of the numbers differ from zero, whatever form they came in
+    matrix: Matrix  # float32; sparse if few of the numbers differ from zero, whatever form they came in
     width: int
     given: np.ndarray  # bool: the rows of the other nodes hold zeros
 
     def arrays(self) -> dict[str, np.ndarray]:
-        """As a graph's file keeps them."""
+        """Return the arrays as a graph's file keeps them."""
         parts = self.matrix._asdict() if isinstance(self.matrix, Sparse) else {"matrix": self.matrix}
-        return {
-            _STORED + name: array
-            for name, array in {**parts, "width": np.array([self.width]), "given": self.given}.items()
-        }
+        parts = {**parts, "width": np.array([self.width]), "given": self.given}
+        return {_STORED + name: array for name, array in parts.items()}
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Features | None":
@@ -42,21 +43,17 @@ class Features(NamedTuple):
         return cls(matrix, int(parts["width"][0]), parts["given"])
 
     def fit(self, nodes: int) -> bool:
-        """Whether kernels would stay in bounds."""
+        """Say whether these fit so many nodes, so that kernels would stay in bounds."""
         if not isinstance(self.matrix, Sparse):
             return self.matrix.shape == (nodes, self.width) and self.given.shape == (nodes,)
         offsets, columns, values = self.matrix
-        return (
-            len(offsets) - 1 == len(self.given) == nodes
-            and offsets[0] == 0
-            and offsets[-1] == len(columns) == len(values)
-            and bool((np.diff(offsets) >= 0).all())
-            and 0 <= columns.min(initial=0) <= columns.max(initial=0) < self.width
-        )
+        spans_all = len(offsets) - 1 == len(self.given) == nodes and offsets[-1] == len(columns) == len(values)
+        in_order = spans_all and offsets[0] == 0 and bool((np.diff(offsets) >= 0).all())
+        return in_order and 0 <= columns.min(initial=0) <= columns.max(initial=0) < self.width
 
 
-def entries(matrix: np.ndarray | Sparse) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-    """The row, the column and the value of each number that is not zero, in order and in bounded runs."""
+def entries(matrix: Matrix) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """Yield the row, the column and the value of each number that is not zero, in order and in bounded runs."""
     if isinstance(matrix, Sparse):
         for part in paced(matrix.columns):
             places = np.arange(*part.indices(len(matrix.columns)))
@@ -68,7 +65,7 @@ def entries(matrix: np.ndarray | Sparse) -> Iterator[tuple[np.ndarray, np.ndarra
 
 
 def sparse_from(count: int, rows: np.ndarray, columns: np.ndarray, values: np.ndarray) -> Sparse:
-    """From entries in any order. Those in one place are added, and zeros are left out."""
+    """Build a matrix from entries in any order. Those in one place are added, and zeros are left out."""
     places = rows.astype(np.int64) << 32 | columns
     if (np.diff(places) <= 0).any():
         order = np.argsort(places, kind="stable")

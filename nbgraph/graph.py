@@ -58,7 +58,7 @@ class Graph:
         directed: bool | None = None,
         bipartite: bool = False,
     ) -> "Graph":
-        """Edges from parallel arrays of names, which are text or whole numbers.
+        """Make a graph of edges from parallel arrays of names, which are text or whole numbers.
 
         Numbered nodes take their rows in ascending order, others in order of appearance. An edge of weight zero
         is dropped and its nodes stay. Unless `directed` says, edges are directed only to a model of their relations.
@@ -80,7 +80,7 @@ class Graph:
 
     @classmethod
     def from_scipy(cls, matrix: Any, *, names: Any = None, directed: bool | None = None) -> "Graph":
-        """A square sparse adjacency matrix; row `i` is node `i`. It is directed unless it is symmetric."""
+        """Make a graph of a square sparse adjacency matrix; row `i` is node `i`. It is directed unless symmetric."""
         if not hasattr(matrix, "tocoo"):
             raise InputError(f"Expected a SciPy sparse matrix, not {type(matrix).__name__}.")
         if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
@@ -102,7 +102,7 @@ class Graph:
 
     @classmethod
     def from_networkx(cls, graph: Any, *, weight: str | None = "weight") -> "Graph":
-        """Any NetworkX graph, with its nodes in order and named by `str`. An edge with no `weight` weighs 1."""
+        """Convert any NetworkX graph, with its nodes in order and named by `str`. An edge with no `weight` weighs 1."""
         if not hasattr(graph, "is_directed"):
             raise InputError(f"Expected a NetworkX graph, not {type(graph).__name__}.")
         row_of = {node: row for row, node in enumerate(graph)}
@@ -115,28 +115,21 @@ class Graph:
 
 
 def summary(graph: Graph) -> dict[str, Any]:
-    """What `info` and `train` report of a graph."""
-    return {
-        "nodes": graph.node_count,
-        "edges": graph.edge_count,
-        "relations": len(graph.relation_names),
-        "weighted": graph.weights is not None,
-        "directed": graph.directed,
-        "types": list(graph.nodes.type_names),
-    }
+    """Return what `info` and `train` report of a graph."""
+    counts = {"nodes": graph.node_count, "edges": graph.edge_count, "relations": len(graph.relation_names)}
+    kind = {"weighted": graph.weights is not None, "directed": graph.directed, "types": list(graph.nodes.type_names)}
+    return counts | kind
 
 
 def with_direction(graph: Graph, directed: bool) -> Graph:
     if directed and graph.folded:
-        raise OptionError(
-            "--directed would lose half of this graph: it was symmetric, and holds each edge once. "
-            "Leave it out, or give it when the graph is made or imported."
-        )
+        cause = "--directed would lose half of this graph: it was symmetric, and holds each edge once."
+        raise OptionError(f"{cause} Leave it out, or give it when the graph is made or imported.")
     return replace(graph, directed=directed, reading={**graph.reading, "directed": directed})
 
 
 def select_edges(graph: Graph, chosen: np.ndarray) -> Graph:
-    """The same nodes with only the edges that a mask or an index array chooses."""
+    """Return the same nodes with only the edges that a mask or an index array chooses."""
     if chosen.dtype == bool:
         return edges_where(graph, chosen.__getitem__)
     selected = _blank_columns(graph, len(chosen))
@@ -147,7 +140,7 @@ def select_edges(graph: Graph, chosen: np.ndarray) -> Graph:
 
 
 def edges_where(graph: Graph, test: Callable[[slice], np.ndarray]) -> Graph:
-    """The same nodes with only some edges. `test` gives the mask of a run of edges, so none is needed of them all."""
+    """Keep all the nodes and some edges. `test` gives the mask of a run of edges, so none is needed of them all."""
     selected, start = _blank_columns(graph, count_where(graph, test)), 0
     for part in paced(graph.sources):
         chosen = np.flatnonzero(test(part))
@@ -162,7 +155,7 @@ def count_where(graph: Graph, test: Callable[[slice], np.ndarray]) -> int:
 
 
 def pair_keys(graph: Graph, part: slice, nodes: int) -> np.ndarray:
-    """The same number for every edge between the same two of so many nodes."""
+    """Return the same number for every edge between the same two of so many nodes."""
     first, second = graph.sources[part], graph.targets[part]
     if not graph.directed:
         first, second = np.minimum(first, second), np.maximum(first, second)
@@ -186,9 +179,8 @@ def split_by_type(graph: Graph, type_names: tuple[str, ...], end_types: np.ndarr
         return end_types[relations, end], (graph.sources, graph.targets)[end][part]
 
     names, shape = graph.nodes.names, (len(type_names), graph.node_count)
-    check_resident(
-        {"the table of nodes by type": (4 * shape[0] + 8) * shape[1], "the names": in_memory(names.data, names.offsets)}
-    )
+    table_bytes = (4 * shape[0] + 8) * shape[1]
+    check_resident({"the table of nodes by type": table_bytes, "the names": in_memory(names.data, names.offsets)})
     new_rows = np.zeros(shape, np.int32)
     for part in paced(graph.sources):
         new_rows[places(part, 0)] = new_rows[places(part, 1)] = 1
@@ -232,7 +224,7 @@ def _weighted(graph: Graph, weights: np.ndarray | None) -> Graph:
 
 
 def checked_weights(values: np.ndarray) -> np.ndarray:
-    """Weights as float32: zero, or positive and within its range."""
+    """Return weights as float32, if each is zero, or positive and within its range."""
     try:
         if values.dtype.kind in "cmM":
             raise TypeError(f"found {values.dtype}")
@@ -250,7 +242,7 @@ def checked_weights(values: np.ndarray) -> np.ndarray:
 
 
 def type_sizes(graph: Graph) -> list[int]:
-    """How many nodes each type has. Untyped nodes are all of one type."""
+    """Count the nodes of each type. Untyped nodes are all of one type."""
     type_ids = graph.nodes.type_ids
     if type_ids is None:
         return [graph.node_count]

@@ -12,6 +12,8 @@ from nbgraph.nodes import Nodes
 from nbgraph.options.training import OwnOptions
 from nbgraph.tables import Arrays, Tables
 
+ANY_RELATION = -1  # also indexes the only operator of a model that has no relations
+
 # Among the shared arrays of a model that `infer` made, as ascending rows:
 INFERRED = "inferred_nodes"  # the tables are still the trained model's, and hold every node but these
 UNREACHED = "unreached_nodes"  # those of them that are zeros until an edge links them to the rest
@@ -71,7 +73,7 @@ def learns_relations(model: Embedding) -> bool:
 
 
 def trained_on(model: Embedding) -> list[int]:
-    """The nodes and edges of the run behind a model, which settled its defaults."""
+    """Return the nodes and edges of the run behind a model, which settled its defaults."""
     sizes = [model.report.get("nodes", len(model.vectors)), model.report.get("edges", model.graph.edge_count)]
     return model.report.get("infer", {}).get("trained_on", sizes)
 

@@ -57,7 +57,7 @@ class Names:
         return (data[begin:end] for begin, end in pairwise((offsets - offsets[0]).tolist()))
 
     def parts(self) -> Iterator[slice]:
-        """Runs of rows that are few enough to hold as Python strings."""
+        """Yield runs of rows that are few enough to hold as Python strings."""
         return paced(self.offsets[1:], _NAMES_AT_ONCE)
 
     def take(self, rows: np.ndarray) -> "Names":
@@ -73,7 +73,7 @@ class Names:
         return Names(data, offsets)
 
     def matches(self, names: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
-        """The positions in `names` and the rows here that are spelt alike."""
+        """Return the positions in `names` and the rows here that are spelt alike."""
         wanted = [name.encode(errors="surrogatepass") for name in names]
         hashes = _hashes(wanted)
         starts, stops = np.searchsorted(self._keys, hashes), np.searchsorted(self._keys, hashes | _ROW_BITS)
@@ -99,7 +99,7 @@ def _shared_start(name: str, other: str) -> int:
 
 
 def _hashes(names: Iterable[bytes]) -> np.ndarray:
-    """In the high half of a word. Python's own hash would differ in the process that unpickles an index."""
+    """Hash names into the high half of a word. Python's hash would differ in a process that unpickles an index."""
     return np.fromiter(map(crc32, names), np.uint64) << np.uint64(32)
 
 
@@ -118,7 +118,7 @@ class Nodes:
         return None if self.type_ids is None else [self.type_names[i] for i in self.type_ids.tolist()]
 
     def key(self, row: int) -> str | tuple[str, str]:
-        """What `row` turns back into this row: a name, or a type and a name."""
+        """Return what `row` turns back into this row: a name, or a type and a name."""
         name = self.names[row]
         return name if self.type_ids is None else (self.type_names[self.type_ids[row]], name)
 
@@ -135,7 +135,7 @@ class Nodes:
         return np.flatnonzero(self.type_ids == self.type_id(type_name))
 
     def row(self, key: Any, type_name: str | None = None) -> int:
-        """The row of a name or of a (type, name) pair; an unknown one raises, suggesting near names."""
+        """Return the row of a name or of a (type, name) pair; an unknown one raises, suggesting near names."""
         if isinstance(key, tuple) and len(key) == 2 and self.type_ids is not None:
             type_name, key = key
         name = str(key)
@@ -151,22 +151,20 @@ class Nodes:
         return bool(self._look_up([str(key)], None)[0] != UNKNOWN)
 
     def rows(self, names: Sequence[str], type_name: str | None = None) -> np.ndarray:
-        """The rows of many names, all of which must be known."""
+        """Return the rows of many names, all of which must be known."""
         rows = self.find(names, type_name)
         if (rows == UNKNOWN).any():
             self.row(names[int(rows.argmin())], type_name)
         return rows
 
     def find(self, names: Sequence[str], type_name: str | None = None) -> np.ndarray:
-        """The rows of many names, UNKNOWN for those that are absent."""
+        """Return the rows of many names, UNKNOWN for those that are absent."""
         rows = self._look_up(names, type_name)
         if (rows == _AMBIGUOUS).any():
             name = names[int(np.argmax(rows == _AMBIGUOUS))]
             types = [type_name for type_name in self.type_names if self.has((type_name, name))]
-            raise UnknownNameError(
-                f"{name!r} names a node of more than one type ({', '.join(types)}). "
-                f"Say which: --type {types[0]}, or ({types[0]!r}, {name!r}) in Python."
-            )
+            cause = f"{name!r} names a node of more than one type ({', '.join(types)})."
+            raise UnknownNameError(f"{cause} Say which: --type {types[0]}, or ({types[0]!r}, {name!r}) in Python.")
         return rows
 
     def _look_up(self, names: Sequence[str], type_name: str | None) -> np.ndarray:
@@ -188,7 +186,7 @@ class Nodes:
         return gather(self.type_ids, rows) == type_id
 
     def _names_near(self, name: str, type_name: str | None) -> Iterable[str]:
-        """The names worth comparing with an unknown one: all of a few, or those of many that start most like it."""
+        """Return the names to compare with an unknown one: all of a few, or those of many that start most like it."""
         count = len(self) if type_name is None else np.count_nonzero(self.type_ids == self.type_id(type_name))
         if count <= _MOST_CANDIDATES:
             return self._each_name(type_name)
@@ -219,12 +217,12 @@ class Nodes:
 
 
 def feature_type(type_name: str) -> str:
-    """The type of the nodes that are a featurized type's features."""
+    """Return the type of the nodes that are a featurized type's features."""
     return f"{type_name}_feature"
 
 
 def column(values: Any, label: str) -> np.ndarray:
-    """One value an edge. A list stays as objects, for NumPy would turn [1, nan] or [1, "a"] into something else."""
+    """Return one value an edge. A list stays as objects, for NumPy would change [1, nan] or [1, "a"]."""
     if np.ma.is_masked(values):
         raise InputError(f"{label} has masked values. Drop or fill them first.")
     array = np.asarray(values) if hasattr(values, "dtype") else np.array(values, object)
@@ -234,7 +232,7 @@ def column(values: Any, label: str) -> np.ndarray:
 
 
 def name_strings(values: np.ndarray, label: str) -> list[str]:
-    """Names as text. A float is refused: it is a missing value, or an id that may have lost digits."""
+    """Return names as text. A float is refused: it is a missing value, or an id that may have lost digits."""
     if values.dtype.kind in "mM":
         raise InputError(f"{label} holds dates or times, but a name is text or a whole number.")
     names = values.tolist()
@@ -242,16 +240,14 @@ def name_strings(values: np.ndarray, label: str) -> list[str]:
         if isinstance(name, str):
             continue
         if isinstance(name, bool) or not isinstance(name, Integral):
-            raise InputError(
-                f"{label}[{position}] is {name!r}, but a name is text or a whole number. "
-                "Drop missing values, and convert the rest with astype(int) or astype(str)."
-            )
+            cause = f"{label}[{position}] is {name!r}, but a name is text or a whole number."
+            raise InputError(f"{cause} Drop missing values, and convert the rest with astype(int) or astype(str).")
         names[position] = str(name)
     return names
 
 
 def number_names(columns: Mapping[str, np.ndarray]) -> tuple[list[str], list[np.ndarray]]:
-    """The distinct names in equally long columns, and each column as int32 positions among them."""
+    """Return the distinct names in equally long columns, and each column as int32 positions among them."""
     if not all(values.dtype.kind in "iu" for values in columns.values()):
         texts = [name_strings(values, label) for label, values in columns.items()]
         if not all(isinstance(value, Integral) for values in columns.values() for value in values):

@@ -17,7 +17,7 @@ Arrays = Mapping[str, np.ndarray]
 
 @dataclass(frozen=True)
 class Layout:
-    """Within a part, rows are grouped by type and keep their order.
+    """Where each node's row lies. Within a part, rows are grouped by type and keep their order.
 
     A type that is not resident is dealt like cards, a round of one node to each partition at a time. Each full round
     starts at a scrambled partition, so that no period in the input lines up with the deal.
@@ -48,7 +48,7 @@ class Layout:
         return np.cumsum([0, *self.sizes])
 
     def locate(self, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each node's type, its part, and its place among that type's rows there."""
+        """Return each node's type, its part, and its place among that type's rows there."""
         types = np.searchsorted(self.first_nodes, nodes, "right") - 1 if len(self.sizes) > 1 else np.zeros((), int)
         numbers, stays = nodes - self.first_nodes[types], np.array(self.resident)[types]
         if stays.all():
@@ -58,7 +58,7 @@ class Layout:
         return np.broadcast_to(types, nodes.shape), np.where(stays, RESIDENT, parts), np.where(stays, numbers, rounds)
 
     def nodes_at(self, kind: int, part: int, places: np.ndarray) -> np.ndarray:
-        """The reverse of `locate`."""
+        """Return the nodes at some places in a part: the reverse of `locate`."""
         if part != RESIDENT:
             places = places * self.partitions + (part - 1 - self._shifts(places, kind)) % self.partitions
         return self.first_nodes[kind] + places

@@ -8,7 +8,7 @@ COMMUNITIES = ("amber", "blue", "coral", "green", "indigo", "olive", "red", "vio
 
 
 def planted_edges(nodes: int, edges: int, communities: int, outside: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """Node `i` is in community `i % communities`. A share `outside` of the edges ignores the communities."""
+    """Draw edges in which node `i` is in community `i % communities`. A share `outside` of them ignores that."""
     random = np.random.default_rng(seed)
     sources = np.arange(edges) % nodes
     size = nodes // communities
@@ -18,7 +18,7 @@ def planted_edges(nodes: int, edges: int, communities: int, outside: float, seed
 
 
 def demo_graph() -> Graph:
-    """Each node is named after its community, as in red-17."""
+    """Build the demo's graph, whose nodes are named after their communities, as in red-17."""
     count = len(COMMUNITIES)
     names = np.array([f"{COMMUNITIES[node % count]}-{node // count}" for node in range(2000)])
     sources, targets = planted_edges(len(names), 20_000, count, outside=0.3, seed=0)
@@ -30,7 +30,7 @@ def community_of(name: str) -> str:
 
 
 def recovered_share(names: list[str], vectors: np.ndarray, neighbors: int = 10) -> float:
-    """The share of the nodes whose nearest others are mostly of their own community."""
+    """Return the share of the nodes whose nearest others are mostly of their own community."""
     truth = np.array([COMMUNITIES.index(community_of(name)) for name in names])
     cosines = vectors @ vectors.T / np.linalg.norm(vectors, axis=1)
     np.fill_diagonal(cosines, -np.inf)

@@ -61,7 +61,19 @@ class GraphEmbedder:
         return self.model_.vectors.copy() if self.graph is None else self.transform(X)
 
     def _as_graph(self, value: Any) -> Any:
-        return _as_graph(value, bool(self.options.get("bipartite")))
+        """Return a Graph, or a path for `train` to read."""
+        if not _is_graph(value):
+            raise InputError("GraphEmbedder needs a graph: pass one to fit, or GraphEmbedder(graph) if X lists nodes.")
+        if hasattr(value, "tocoo"):
+            return Graph.from_scipy(value)
+        if hasattr(value, "is_directed"):
+            return Graph.from_networkx(value)
+        if isinstance(value, Graph | str | os.PathLike):
+            return value
+        sources, targets, *weights = (value if isinstance(value, np.ndarray) else np.array(value, object)).T
+        return Graph.from_edges(
+            _whole(sources), _whole(targets), *weights, bipartite=bool(self.options.get("bipartite"))
+        )
 
     def __repr__(self) -> str:
         return f"GraphEmbedder({', '.join(f'{k}={v!r}' for k, v in self.get_params().items() if v is not None)})"
@@ -77,21 +89,7 @@ def _is_graph(value: Any) -> bool:
     return np.array(value, object).shape[1:] in ((2,), (3,))
 
 
-def _as_graph(value: Any, bipartite: bool) -> Any:
-    """A Graph, or a path for `train` to read."""
-    if not _is_graph(value):
-        raise InputError("GraphEmbedder needs a graph: pass one to fit, or GraphEmbedder(graph) if X lists nodes.")
-    if hasattr(value, "tocoo"):
-        return Graph.from_scipy(value)
-    if hasattr(value, "is_directed"):
-        return Graph.from_networkx(value)
-    if isinstance(value, Graph | str | os.PathLike):
-        return value
-    sources, targets, *weights = (value if isinstance(value, np.ndarray) else np.array(value, object)).T
-    return Graph.from_edges(_whole(sources), _whole(targets), *weights, bipartite=bipartite)
-
-
 def _whole(ids: np.ndarray) -> np.ndarray:
-    """A column of weights makes a whole array floats. Ids small enough to have kept their digits are restored."""
+    """Restore whole ids that a column of weights made floats, if they are small enough to have kept their digits."""
     exact = ids.dtype.kind == "f" and (np.abs(ids) <= 2.0 ** np.finfo(ids.dtype).nmant).all() and not (ids % 1).any()
     return ids.astype(np.int64) if exact else ids

@@ -24,13 +24,9 @@ from nbgraph.system.console import log
 
 def evaluate_labels(model: Embedding, path: Path, node_type: str | None, train_share: float) -> dict[str, Any]:
     labels = read_labels(path, model.nodes, node_type)
-    check_resident(
-        {
-            "the labelled nodes' vectors and the classifier": working_bytes(labels.truth, model.vectors.shape[1]),
-            "the index of names": 8 * len(model.nodes),
-        },
-        "Raise --memory, or label fewer nodes",
-    )
+    working = working_bytes(labels.truth, model.vectors.shape[1])
+    needs = {"the labelled nodes' vectors and the classifier": working, "the index of names": 8 * len(model.nodes)}
+    check_resident(needs, "Raise --memory, or label fewer nodes")
     # In order of name, so that two models of one graph are scored on the same splits.
     order = np.argsort(model.nodes.names.take(labels.rows).tolist(), kind="stable")
     scores = f1_scores(gather(model.vectors, labels.rows[order]), labels.truth[order], train_share)
@@ -61,10 +57,8 @@ def evaluate_edges(
         raise OptionError(f"--per-relation needs relations, and none were read from {path}. Name a --relation-column.")
     if not raw and not model.graph.edge_count:
         log.info("The model holds no training edges. To leave them out of the rankings, pass them with --filter.")
-    known = None if raw else [model.graph, *others]
-    result = rank_edges(
-        scorer_of(model), edges, known, per_relation=per_relation, sample=sample, seed=seed or 0, screen=screen
-    )
+    known, scorer = None if raw else [model.graph, *others], scorer_of(model)
+    result = rank_edges(scorer, edges, known, per_relation=per_relation, sample=sample, seed=seed or 0, screen=screen)
     if not result["ranked"]:
         raise InputError(
             f"Every edge of {path} has a node or a relation that the model has not seen. Check how its columns "
@@ -88,7 +82,7 @@ def _screen_on(device: str) -> Any:
 def predicted_edges(
     model: Embedding, node: Any, side: str, relation: str | None, node_type: str | None, k: int
 ) -> Iterator[dict[str, Any]]:
-    """The best new edges of a node or, given None, of each node, by name."""
+    """Yield the best new edges of a node or, given None, of each node, by name."""
     predictor = Predictor(scorer_of(model).facing(side), relation, node_type, k)
     for edges in predictor.from_every_node() if node is None else [predictor.from_node(node)]:
         for part in blocks(edges, 1 << 14):

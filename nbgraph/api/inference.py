@@ -9,13 +9,13 @@ from typing import Any
 
 from threadpoolctl import threadpool_limits
 
-from nbgraph.api.reading import check_reading, file_names, read_for
+from nbgraph.api.reading import check_reading, file_names, read_for, refuse_reading
 from nbgraph.errors import InputError, OptionError
 from nbgraph.graph import Graph
 from nbgraph.methods.family import Family
 from nbgraph.methods.table import family_of, infer_options
 from nbgraph.model import Embedding
-from nbgraph.options.declare import checked, declared, flag
+from nbgraph.options.declare import checked, declared
 from nbgraph.options.reading import ReadingOptions
 from nbgraph.options.resolve import gpu_numbers
 from nbgraph.store.graph import check_edges
@@ -37,8 +37,7 @@ def infer(model: Embedding, edges: Any, given: Mapping[str, Any]) -> Embedding:
     check_usable(model)
     start = time.perf_counter()
     if isinstance(edges, Graph):
-        for name in reading:
-            raise OptionError(f"{flag(name)} applies to reading a file, and this graph is already in memory.")
+        refuse_reading(reading)
     else:
         edges = read_for(model, file_names(edges), reading)
     check_edges(edges)
@@ -55,11 +54,8 @@ def infer(model: Embedding, edges: Any, given: Mapping[str, Any]) -> Embedding:
     if counts["new_nodes"] == edges.node_count and not counts["inferred"]:
         log.warning("None of these nodes is in the model, whose names look like %r.", model.nodes.names[0])
     if counts["unreached"]:
-        log.warning(
-            "Nodes that reach no known node get a vector of zeros: %s (%s).",
-            f"{counts['unreached']:,}",
-            ", ".join([*map(repr, counts["unreached_nodes"][:_SHOWN]), *["..."] * (counts["unreached"] > _SHOWN)]),
-        )
+        shown = ", ".join([*map(repr, counts["unreached_nodes"][:_SHOWN]), *["..."] * (counts["unreached"] > _SHOWN)])
+        log.warning("Nodes that reach no known node get a vector of zeros: %s (%s).", f"{counts['unreached']:,}", shown)
     return replace(new, report={**new.report, "infer": counts})
 
 

@@ -38,7 +38,7 @@ class Model(Embedding):
         return self.nodes.has(node)
 
     def __getitem__(self, node: Any) -> np.ndarray:
-        """One node's vector; or, for a list or an array of names, a row for each."""
+        """Return one node's vector; or, for a list or an array of names, a row for each."""
         if isinstance(node, list) and self.nodes.type_ids is not None:
             return self.vectors[list(map(self.nodes.row, node))]
         if isinstance(node, list) or getattr(node, "ndim", 0) > 0:
@@ -49,7 +49,7 @@ class Model(Embedding):
         return f"Model({self.options['method']}, {len(self):,} nodes, dim {self.vectors.shape[1]})"
 
     def similar(self, node: Any, k: int = 10, *, type: str | None = None) -> list[tuple[str, float]]:
-        """The names of the `k` nearest other nodes, with their cosines.
+        """Return the names of the `k` nearest other nodes, with their cosines.
 
         They are of the node's own type unless `type` names another. `type` also settles a name that several share.
         """
@@ -61,7 +61,8 @@ class Model(Embedding):
         return [(self.nodes.names[other], cosine) for other, cosine in nearest(self.vectors, row, k, among)]
 
     def score(self, sources: Any, targets: Any, relations: Any = None, side: str = "target") -> np.ndarray:
-        """A score for each edge; higher is likelier. Each argument is an array of names, or one name for all edges.
+        """Return a score for each edge; higher is likelier. Each argument is an array of names, or one name for all
+        edges.
 
         `side` is the end being ranked, "target" or "source": a model may learn a relation apart for each.
         """
@@ -73,7 +74,7 @@ class Model(Embedding):
     def predict(
         self, source: Any = None, target: Any = None, relation: Any = None, k: int = 10, *, type: str | None = None
     ) -> list[tuple[Any, ...]]:
-        """The `k` likeliest new targets of a `source`, or sources of a `target`, as (name, score), best first.
+        """Return the `k` likeliest new targets of a `source`, or sources of a `target`, as (name, score), best first.
 
         Given no `relation`, a model of several tries them all and returns (name, score, relation). `type` limits the
         nodes offered to one type.
@@ -88,7 +89,7 @@ class Model(Embedding):
         return [(names[row], score) for _, _, row, score in edges]
 
     def infer(self, edges: Any, **options: Any) -> "Model":
-        """A model that also has vectors for the new nodes of `edges`: a Graph, a path or a list of paths.
+        """Return a model that also has vectors for the new nodes of `edges`: a Graph, a path or a list of paths.
 
         This one is left as it is. `options` are those of `nbgraph infer --help`; `report["infer"]` has the counts.
         """

@@ -21,7 +21,7 @@ _MAPPED_SHARE = 1 / 2  # where nobody set a limit, pages are worth keeping
 
 @contextmanager
 def opened(path: Path, memory: str | None, output: Path | None = None) -> Iterator[Model]:
-    """The model, within `memory` or else the budget it was trained under. Scratch files go beside any `output`."""
+    """Open a model within `memory`, or else the budget it was trained under. Scratch files go beside any `output`."""
     memory = stored_memory(path) if memory is None else memory
     folder = path if output is None else output.parent
     with limited(memory, folder if os.access(folder, os.W_OK) else None, 0 if memory else _MAPPED_SHARE):

@@ -115,16 +115,13 @@ class Resumed(Origin):
     """A run that goes on from the checkpoint or the model in its own folder."""
 
     def __init__(self, request: Request, folder: RunFolder, entry: Entry, init: Any) -> None:
-        self._entry, self._path = entry, folder.path
+        path = folder.path
+        self._entry, self._path = entry, path
         if not entry.progress:
-            raise OptionError(
-                f"{self._path} was imported or inferred, and cannot be resumed. Train on from it with --init."
-            )
+            raise OptionError(f"{path} was imported or inferred, and cannot be resumed. Train on from it with --init.")
         super().__init__(request._replace(training=split(continued(entry.options, request.training))[1]))
         if init is not None and not entry.progress.get("init"):
-            raise OptionError(
-                f"The run in {self._path} began without --init. Leave it out, or start anew with --force."
-            )
+            raise OptionError(f"The run in {path} began without --init. Leave it out, or start anew with --force.")
 
     def has_work(self, graph: Graph, options: Options, state: RunState) -> bool:
         """Refuse a run that would not be the same one, and say whether any of it is left."""

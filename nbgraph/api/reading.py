@@ -16,12 +16,13 @@ from nbgraph.methods.table import options_of
 from nbgraph.model import Embedding, learns_relations
 from nbgraph.options.declare import checked, flag
 from nbgraph.options.reading import ReadingOptions
-from nbgraph.store.graph import check_edges
+from nbgraph.store.graph import check_edges, open_graph
 from nbgraph.system.budget import big_array
 from nbgraph.system.console import log
 
 _HDF5 = b"\x89HDF\r\n\x1a\n"
 PathLike = str | os.PathLike[str]
+PathTypes = str | os.PathLike  # the same, as isinstance takes it
 
 
 def read_graph(paths: PathLike | Iterable[PathLike], *, method: str | None = None, **options: Any) -> Graph:
@@ -50,14 +51,10 @@ def read_graph(paths: PathLike | Iterable[PathLike], *, method: str | None = Non
 
 def file_names(paths: Any) -> list[str]:
     listed = list(paths) if isinstance(paths, Iterable) and not isinstance(paths, str) else [paths]
-    if (
-        hasattr(paths, "shape")
-        or hasattr(paths, "read")
-        or not all(isinstance(path, str | os.PathLike) for path in listed)
-    ):
-        raise InputError(
-            f"Expected a path or a list of paths, not this {type(paths).__name__}. For arrays, use Graph.from_edges."
-        )
+    are_paths = all(isinstance(path, PathTypes) for path in listed)
+    if hasattr(paths, "shape") or hasattr(paths, "read") or not are_paths:
+        given = type(paths).__name__
+        raise InputError(f"Expected a path or a list of paths, not this {given}. For arrays, use Graph.from_edges.")
     if not listed:
         raise InputError("No file was given to read edges from.")
     return [os.fspath(path) for path in listed]
@@ -74,15 +71,12 @@ def _is_stored(file: str) -> bool:
 
 
 def _open_stored(file: str, given: Mapping[str, Any]) -> Graph:
-    from nbgraph.store.graph import open_graph
-
     graph = open_graph(Path(file))
     for name, value in given.items():
         holds = value == graph.reading.get(name) or (name, value) == ("input_format", "graph")
         if not holds and name not in ("directed", "min_weight"):
-            raise OptionError(
-                f"{flag(name)} does not apply to {file}, which is already imported. Pass it to `nbgraph import`."
-            )
+            cause = f"{flag(name)} does not apply to {file}, which is already imported."
+            raise OptionError(f"{cause} Pass it to `nbgraph import`.")
     changes = {name: given[name] for name in ("directed", "min_weight") if name in given}
     graph = replace(graph, reading={**graph.reading, **changes})
     graph = with_direction(graph, given["directed"]) if "directed" in given else graph
@@ -113,22 +107,22 @@ def _without_light_edges(graph: Graph, min_weight: float, file: str) -> Graph:
 
 
 def graph_from(source: Any, reading: Mapping[str, Any], method: str | None) -> Graph:
-    """A graph that is safe to hand to the kernels."""
+    """Return a graph that is safe to hand to the kernels."""
     if isinstance(source, Graph):
-        for name in reading.keys() - {"directed"}:
-            raise OptionError(f"{flag(name)} applies to reading a file, and this graph is already in memory.")
+        refuse_reading(reading.keys() - {"directed"})
         graph = with_direction(source, reading["directed"]) if reading else source
-    elif all(
-        isinstance(path, str | os.PathLike) for path in (source if isinstance(source, list | tuple) else [source])
-    ):
+    elif all(isinstance(path, PathTypes) for path in (source if isinstance(source, list | tuple) else [source])):
         graph = read_graph(source, method=method, **reading)
     else:
-        raise InputError(
-            f"Expected a Graph or a path, not this {type(source).__name__}. "
-            "Make a graph with Graph.from_edges, Graph.from_scipy or Graph.from_networkx."
-        )
+        cause = f"Expected a Graph or a path, not this {type(source).__name__}."
+        raise InputError(f"{cause} Make a graph with Graph.from_edges, Graph.from_scipy or Graph.from_networkx.")
     check_edges(graph)
     return graph
+
+
+def refuse_reading(names: Iterable[str]) -> None:
+    for name in names:
+        raise OptionError(f"{flag(name)} applies to reading a file, and this graph is already in memory.")
 
 
 def check_reading(trained: Graph, reading: Mapping[str, Any]) -> None:

@@ -18,7 +18,7 @@ from nbgraph.cpu.random import subkey
 from nbgraph.devices.gpus import open_gpu
 from nbgraph.errors import InputError, OptionError
 from nbgraph.graph import Graph
-from nbgraph.nodes import Nodes, column, name_strings
+from nbgraph.nodes import column, name_strings
 from nbgraph.store.graph import check_edges
 from nbgraph.system.machine import usable_memory
 
@@ -27,7 +27,7 @@ _DRAW_BYTES = 40
 
 
 class Block(NamedTuple):
-    """One hop. Target `i` is `nodes[i]`, and it drew `nodes[neighbors[offsets[i]:offsets[i + 1]]]`."""
+    """A hop's draws. Target `i` is `nodes[i]`, and it drew `nodes[neighbors[offsets[i]:offsets[i + 1]]]`."""
 
     nodes: np.ndarray  # int32 rows of the graph: the targets in the order given, then each new neighbour once
     offsets: np.ndarray  # int64, one more than there are targets
@@ -82,7 +82,7 @@ class _Index:
         self.idle: dict[tuple[str, bool], list[tuple[Any, Any]]] = defaultdict(list)
 
     def lend(self, name: str, weighted: bool) -> tuple[Any, Any]:
-        """A device, and a sampler on it that no other thread is using."""
+        """Return a device, and a sampler on it that no other thread is using."""
         with suppress(IndexError):
             return self.idle[name, weighted].pop()
         if weighted and not self._has_weights and not len(self._incoming.weights):
@@ -100,16 +100,12 @@ class _Index:
         degrees = self._incoming.offsets[1:][targets] - self._incoming.offsets[targets]
         draws = int(np.count_nonzero(degrees)) * fanout if replace else int(degrees.clip(max=fanout).sum())
         if draws > self._most_draws:
-            raise OptionError(
-                f"One hop would draw {draws:,} edges, and the limit on this machine is {self._most_draws:,}. "
-                "Use fewer nodes or smaller fan-outs."
-            )
+            cause = f"One hop would draw {draws:,} edges, and the limit on this machine is {self._most_draws:,}."
+            raise OptionError(f"{cause} Use fewer nodes or smaller fan-outs.")
 
     def weights(self, nodes: np.ndarray, offsets: np.ndarray, arcs: np.ndarray) -> np.ndarray:
-        heaviest, shares = (
-            self._incoming.heaviest[nodes[: len(offsets) - 1]].repeat(np.diff(offsets)),
-            self._incoming.weights,
-        )
+        heaviest = self._incoming.heaviest[nodes[: len(offsets) - 1]].repeat(np.diff(offsets))
+        shares = self._incoming.weights
         return (heaviest * shares[arcs] if len(shares) else heaviest).astype(np.float32)
 
     def rows(self, nodes: Any, by: str | None) -> np.ndarray:
@@ -135,7 +131,13 @@ class _Index:
 
     @cached_property
     def _misleading_name(self) -> int | None:
-        return _first_misleading(self._nodes)
+        """The first row whose name is a whole number, but not the row's own."""
+        names, is_number = self._nodes.names, re.compile(r"0|-?[1-9][0-9]*").fullmatch
+        for part in names.parts():
+            for row, name in enumerate(names.tolist(part.start, part.stop), part.start):
+                if name != str(row) and is_number(name):
+                    return row
+        return None
 
     @cached_property
     def _aliases(self) -> np.ndarray:
@@ -143,16 +145,6 @@ class _Index:
 
 
 _INDEXES: WeakKeyDictionary[Graph, _Index] = WeakKeyDictionary()
-
-
-def _first_misleading(nodes: Nodes) -> int | None:
-    """The first row whose name is a whole number, but not the row's own."""
-    is_number = re.compile(r"0|-?[1-9][0-9]*").fullmatch
-    for part in nodes.names.parts():
-        for row, name in enumerate(nodes.names.tolist(part.start, part.stop), part.start):
-            if name != str(row) and is_number(name):
-                return row
-    return None
 
 
 def _is_whole(value: Any) -> bool:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nbgraph.cpu.jit import float32, helper, int64, kernel
+from nbgraph.cpu.jit import Floats, Ints, float32, helper, int64, kernel
 from nbgraph.cpu.random import alias_tables, below, draw
 from nbgraph.graph import Graph
 
@@ -24,7 +24,7 @@ class Adjacency(NamedTuple):
 
 
 def build_adjacency(graph: Graph, directed: bool) -> Adjacency:
-    """Two counting sorts, by target and then by source: linear in the edges, however large a hub."""
+    """List each node's neighbours by two counting sorts, by target and then by source: linear however large a hub."""
     by_target = _ByRow(graph.node_count, graph.weights is not None)
     by_source = _ByRow(graph.node_count, graph.weights is not None)
     arcs = [(graph.sources, graph.targets, False)] + ([] if directed else [(graph.targets, graph.sources, True)])
@@ -47,17 +47,17 @@ def build_adjacency(graph: Graph, directed: bool) -> Adjacency:
 
 
 def incoming_adjacency(graph: Graph) -> Adjacency:
-    """Lists, for each node, the sources of the edges that lead to it."""
+    """List, for each node, the sources of the edges that lead to it."""
     return build_adjacency(replace(graph, sources=graph.targets, targets=graph.sources), graph.directed)
 
 
 def arc_aliases(graph: Adjacency) -> np.ndarray:
-    """Each node's alias table over its arcs, or empty if they weigh the same."""
+    """Build each node's alias table over its arcs, or none if they weigh the same."""
     return alias_tables(graph.weights, graph.offsets) if len(graph.weights) else np.empty((0, 2), np.uint32)
 
 
 def node_slices(offsets: np.ndarray, arcs: int) -> list[tuple[int, int]]:
-    """Runs of nodes that cover them all, each with about so many arcs."""
+    """Cut the nodes into runs, each with about so many arcs."""
     cuts = sorted({0, *np.searchsorted(offsets, np.arange(arcs, offsets[-1], arcs)).tolist(), len(offsets) - 1})
     return list(pairwise(cuts))
 
@@ -90,9 +90,7 @@ def _merged(offsets: np.ndarray, neighbors: np.ndarray, weights: np.ndarray) -> 
 
 
 @kernel
-def _count(
-    sources: np.ndarray, targets: np.ndarray, skip_loops: bool, outgoing: np.ndarray, incoming: np.ndarray
-) -> None:
+def _count(sources: Ints, targets: Ints, skip_loops: bool, outgoing: Ints, incoming: Ints) -> None:
     for arc in range(len(sources)):
         if not (skip_loops and sources[arc] == targets[arc]):
             outgoing[sources[arc] + 2] += 1
@@ -101,26 +99,20 @@ def _count(
 
 @kernel
 def _scatter(
-    rows: np.ndarray,
-    columns: np.ndarray,
-    weights: np.ndarray,
-    skip_loops: bool,
-    cursors: np.ndarray,
-    sorted_columns: np.ndarray,
-    sorted_weights: np.ndarray,
+    rows: Ints, columns: Ints, weights: Floats, skip_loops: bool, cursors: Ints, out_columns: Ints, out_weights: Floats
 ) -> None:
     for arc in range(len(rows)):
         if not (skip_loops and rows[arc] == columns[arc]):
             place = cursors[rows[arc] + 1]
             cursors[rows[arc] + 1] = place + 1
-            sorted_columns[place] = columns[arc]
+            out_columns[place] = columns[arc]
             if len(weights):
-                sorted_weights[place] = weights[arc]
+                out_weights[place] = weights[arc]
 
 
 @kernel
-def _merge_repeats(offsets: np.ndarray, weights: np.ndarray, merged: Adjacency, first: int, last: int) -> None:
-    """In place. Sums are doubles until they are scaled down, since two large float32 weights may overflow."""
+def _merge_repeats(offsets: Ints, weights: Floats, merged: Adjacency, first: int, last: int) -> None:
+    """Merge repeated arcs in place. Sums are doubles until scaled down, since two large float32 may overflow."""
     neighbors = merged.neighbors
     for node in range(first, last):
         stop, place, heaviest, total = offsets[node + 1], merged.offsets[node], 0.0, 0.0
@@ -147,7 +139,7 @@ def weight_of(graph: Adjacency, arc: int) -> float:
 
 @helper
 def find_arc(graph: Adjacency, source: int, target: int) -> int:
-    """The arc's position, or -1, by a binary search with no branch to mispredict."""
+    """Find the arc's position, or -1, by a binary search with no branch to mispredict."""
     arc = graph.offsets[source]
     count = graph.offsets[source + 1] - arc
     if count == 0:
@@ -160,7 +152,7 @@ def find_arc(graph: Adjacency, source: int, target: int) -> int:
 
 
 @helper
-def choose_arc(graph: Adjacency, aliases: np.ndarray, here: int, random: int) -> int:
+def choose_arc(graph: Adjacency, aliases: Ints, here: int, random: int) -> int:
     """Draw one of a node's arcs, counted from its first: by weight, or evenly if there are no `aliases`."""
     start = graph.offsets[np.uint64(here)]
     degree = graph.offsets[np.uint64(here + 1)] - start

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nbgraph.cpu.jit import helper, kernel
+from nbgraph.cpu.jit import Floats, Ints, helper, kernel
 from nbgraph.cpu.random import bits, shuffled
 from nbgraph.cpu.simd import address_of, prefetch_to_read
 
@@ -82,9 +82,7 @@ class ChunkLoader:
 
 
 @kernel
-def _load_run(
-    index: EdgeIndex, first: int, key: int, ends: np.ndarray, weights: np.ndarray, groups: np.ndarray, edges: np.ndarray
-) -> None:
+def _load_run(index: EdgeIndex, first: int, key: int, ends: Ints, weights: Floats, groups: Ints, edges: Ints) -> None:
     for number in range(len(groups)):
         group, count = load_chunk(index, first + number, key, Chunk(ends[number], weights[number], edges))
         for column in range(GROUP_COLUMNS):

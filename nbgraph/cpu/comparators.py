@@ -117,7 +117,7 @@ def compare_backward(comparator: Comparator, scores: Scores) -> None:
 
 @helper
 def _both(comparator: Comparator, term: int, scores: Scores, row: int, query: int) -> Any:
-    """A term of some queries plus that of what they meet in this row."""
+    """Return a term of some queries plus that of what they meet in this row."""
     own = load(_term(comparator, term, query), LANES)
     if row >= scores.paired:
         return own + load_one(_term(comparator, term, entry_of(scores, row)))

@@ -9,23 +9,23 @@ from typing import Any
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from nbgraph.cpu.jit import kernel
-from nbgraph.cpu.memory import LINE
+from nbgraph.cpu.jit import Floats, kernel
+from nbgraph.cpu.memory import LINE, LINE_BYTES
 from nbgraph.cpu.optimizers import row_address
-from nbgraph.cpu.simd import LINE_BYTES, address_of, load, store, where_positive
+from nbgraph.cpu.simd import address_of, load, store, where_positive
 from nbgraph.cpu.vector_math import add_scaled, copy_scaled, dot
 
 SMALLEST_LENGTH = 1e-15  # a shorter row counts as zeros
 
 
 def matmul(left: np.ndarray, right: np.ndarray, out: np.ndarray, turned: str = "") -> None:
-    """out = left @ right, on the calling thread alone. `turned` names an operand to transpose, "left" or "right"."""
+    """Set out = left @ right, on this thread alone. `turned` names an operand to transpose, "left" or "right"."""
     with _ONE_THREAD.held(), np.errstate(all="ignore"):  # divergence is told by the loss
         np.matmul(left.T if turned == "left" else left, right.T if turned == "right" else right, out=out)
 
 
 def add_outer_products(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
-    """out += left.T @ right"""
+    """Add left.T @ right to `out`."""
     with _ONE_THREAD.held(), np.errstate(all="ignore"):
         out += left.T @ right
 
@@ -60,7 +60,7 @@ _ONE_THREAD = _BlasLimit()
 
 
 @kernel
-def leaky_relu(signs: np.ndarray, rows: np.ndarray, slope: float) -> None:
+def leaky_relu(signs: Floats, rows: Floats, slope: float) -> None:
     """Scale `rows` by `slope` where `signs` is not positive. Forward they are one array; backward, its gradient."""
     for at in range(0, 4 * rows.size, LINE_BYTES):
         values = load(address_of(rows) + at, LINE)
@@ -68,7 +68,7 @@ def leaky_relu(signs: np.ndarray, rows: np.ndarray, slope: float) -> None:
 
 
 @kernel
-def normalize_rows(rows: np.ndarray, factors: np.ndarray) -> None:
+def normalize_rows(rows: Floats, factors: Floats) -> None:
     """Scale each row to length 1, and note by what. A row of zeros stays."""
     for row in range(len(rows)):
         squares = 0.0
@@ -79,7 +79,7 @@ def normalize_rows(rows: np.ndarray, factors: np.ndarray) -> None:
 
 
 @kernel
-def normalize_rows_backward(units: np.ndarray, factors: np.ndarray, gradient: np.ndarray) -> None:
+def normalize_rows_backward(units: Floats, factors: Floats, gradient: Floats) -> None:
     size = 4 * units.shape[1]
     for row in range(len(units)):
         unit, own = row_address(units, row), row_address(gradient, row)

@@ -22,11 +22,8 @@ class Cpu:
         self.zeros = self.host_zeros = memory.zeros
         self.Walker, self.SkipGramTrainer = walks.Walker, skipgram.SkipGramTrainer
         self.PairSorter, self.PairTrainer = pairs.PairSorter, pairs.PairTrainer
-        self.EdgeTrainer, self.Steps, self.NeighborSampler = (
-            edges.EdgeTrainer,
-            optimizers.Steps,
-            neighbors.NeighborSampler,
-        )
+        self.EdgeTrainer, self.Steps = edges.EdgeTrainer, optimizers.Steps
+        self.NeighborSampler = neighbors.NeighborSampler
 
     def clear(self, array: np.ndarray) -> None:
         array.fill(0)

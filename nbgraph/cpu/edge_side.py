@@ -58,7 +58,7 @@ class Side(NamedTuple):
 
 @helper
 def _relation(parameters: Parameters, settings: Settings, chunk: Chunk, place: int, end: int) -> tuple[int, int, int]:
-    """An edge's row among the relations when this end is the answer, and the operators on its query and answers."""
+    """Return an edge's relation row when this end is the answer, and the operators on its query and answers."""
     relation = int64(chunk.ends[2, place])
     operator = parameters.operators[relation]
     if settings.reciprocal:
@@ -122,9 +122,8 @@ def score(
     vectors, across = address_of(workspace.vectors), address_of(workspace.across_rows)
     transpose(address_of(workspace.across), workspace.across.strides[0], vectors, scores.queries, floats)
     products, negatives = scores.address + scores.paired * scores.stride, vectors + 8 * scores.first_shared
-    multiply(
-        products, scores.stride, scores.rows - scores.paired, scores.queries, floats, negatives, 0, 4, across, False, 0
-    )
+    shared_rows = scores.rows - scores.paired
+    multiply(products, scores.stride, shared_rows, scores.queries, floats, negatives, 0, 4, across, False, 0)
     compare(comparator, scores)
 
 
@@ -146,12 +145,9 @@ def push_bands(workspace: Workspace, scores: Scores, from_batch: bool, floats: i
 def _multiply_back(
     workspace: Workspace, scores: Scores, first: int, count: int, floats: int, out: int, add: bool
 ) -> None:
-    """For a run of shared negatives: add to the pushes on the queries, and write or add their own at `out`."""
-    row, vectors, stride = (
-        scores.paired + first - scores.first_shared,
-        address_of(workspace.vectors),
-        workspace.pushes.strides[0],
-    )
+    """Add some shared negatives' part to the pushes on the queries, and write or add their own at `out`."""
+    row = scores.paired + first - scores.first_shared
+    vectors, stride = address_of(workspace.vectors), workspace.pushes.strides[0]
     on_queries, columns, step = address_of(workspace.pushes), address_of(workspace.score_columns), scores.stride
     rows, negatives = address_of(workspace.score_rows) + 8 * row, vectors + 8 * first
     # In this order, because the first product fetches the negatives that the second reads.

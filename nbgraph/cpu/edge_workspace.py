@@ -53,9 +53,8 @@ def new_workspace(size: WorkspaceSize) -> Workspace:
 
 
 def workspace_bytes(size: WorkspaceSize) -> int:
-    return sum(
-        array.nbytes for array in _lay_out(size, lambda *shape, dtype=np.float32: np.broadcast_to(dtype(0), shape))
-    )
+    unallocated = _lay_out(size, lambda *shape, dtype=np.float32: np.broadcast_to(dtype(0), shape))
+    return sum(array.nbytes for array in unallocated)
 
 
 def _lay_out(size: WorkspaceSize, new: Callable[..., np.ndarray]) -> Workspace:

@@ -5,6 +5,7 @@ separate step to apply.
 """
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -13,49 +14,38 @@ from nbgraph.cpu.comparators import Comparator, compare_backward
 from nbgraph.cpu.edge_side import ALL, Parameters, Settings, Side, enter, push_bands, push_ends, score, step_drawn
 from nbgraph.cpu.edge_workspace import Workspace, WorkspaceSize, new_workspace
 from nbgraph.cpu.entities import gather, step_node
-from nbgraph.cpu.jit import helper, int64, kernel
+from nbgraph.cpu.jit import Ints, helper, int64, kernel
 from nbgraph.cpu.losses import apply_loss
 from nbgraph.cpu.memory import padded, zeros
 from nbgraph.cpu.optimizers import Sums, row_address, sum_for
 from nbgraph.cpu.random import bits
 from nbgraph.cpu.scores import Scores
 from nbgraph.cpu.simd import address_of, prefetch
-from nbgraph.cpu.totals import Totals
+from nbgraph.cpu.totals import KeepsTotals
 from nbgraph.cpu.vector_math import clear, prefetch_row
 
+ByName = Mapping[str, Any]  # a device's sums, by the name of what they push
 _AHEAD = 3  # rows
 
 
-class EdgeTrainer:
-    """One thread's state. A call trains up to `chunks`; a GPU loads them with so many `threads`."""
+class EdgeTrainer(KeepsTotals):
+    """One thread's trainer of edges. A call trains up to `chunks`; a GPU loads them with so many `threads`."""
 
     def __init__(
-        self,
-        parameters: Parameters,
-        settings: Settings,
-        size: WorkspaceSize,
-        chunks: int,
-        sums: Mapping[str, Sums],
-        threads: int,
+        self, parameters: Parameters, settings: Settings, size: WorkspaceSize, chunks: int, sums: ByName, threads: int
     ) -> None:
         self._parameters = parameters._replace(entities=parameters.entities._replace(fixed_sums=sums["nodes"]))
-        self._settings, self._workspace, self._totals = settings, new_workspace(size), Totals(5)
-        terms, slopes = self._workspace.terms, self._workspace.slopes
-        self._comparator = Comparator(
-            settings.comparator, settings.bias, terms.ctypes.data, terms.strides[0], slopes.ctypes.data
-        )
-        self._chunk = Chunk(
-            zeros(3, size.chunk, dtype=np.int32), zeros(padded(size.chunk)), zeros(size.chunk, dtype=np.int64)
-        )
+        self._settings, self._workspace = settings, new_workspace(size)
+        self._totals = [0.0] * 5  # the edges, loss, weight, regulariser and violators
+        terms, slopes = self._workspace.terms, self._workspace.slopes.ctypes.data
+        self._comparator = Comparator(settings.comparator, settings.bias, terms.ctypes.data, terms.strides[0], slopes)
+        ends, places = zeros(3, size.chunk, dtype=np.int32), zeros(size.chunk, dtype=np.int64)
+        self._chunk = Chunk(ends, zeros(padded(size.chunk)), places)
         self._sums = sums["relation_rows"], sums["global_vectors"]
 
     def train(self, index: EdgeIndex, turns: range, order_key: int, key: int, rate: float) -> None:
         state = self._parameters, self._settings, self._comparator, self._workspace, self._sums
-        self._totals.add(*_train(*state, index, self._chunk, turns.start, turns.stop, order_key, key, rate))
-
-    def take_totals(self) -> list[float]:
-        """The edges, loss, weight, regulariser and violators, since the last call."""
-        return self._totals.take()
+        self._add(*_train(*state, index, self._chunk, turns.start, turns.stop, order_key, key, rate))
 
 
 @kernel
@@ -118,19 +108,17 @@ def _lay_out(
     settings: Settings,
     workspace: Workspace,
     shift_sums: Sums,
-    groups: np.ndarray,
+    groups: Ints,
     group: int,
     end: int,
     count: int,
 ) -> tuple[Side, Scores]:
-    """The side on which this end is the answer."""
+    """Describe the side on which this end is the answer."""
     kind, rows, band = groups[group, TYPE + end], groups[group, ROWS + end], len(workspace.ends) // 2
     shift, drawn = _shift(parameters, kind), rows if settings.negatives == ALL else settings.negatives
     paired = 2 if settings.self_negative and kind == groups[group, TYPE + 1 - end] else 1
     first_drawn, from_batch = paired * band + count, count if settings.from_batch else 0
     to_shift = sum_for(shift_sums, kind) if shift else 0
     address, stride = address_of(workspace.scores), workspace.scores.strides[0]
-    return (
-        Side(end, groups[group, FIRST_ROW + end], rows, shift, to_shift, first_drawn, drawn),
-        Scores(address, stride, count, paired + from_batch + drawn, band, paired, first_drawn - from_batch),
-    )
+    side = Side(end, groups[group, FIRST_ROW + end], rows, shift, to_shift, first_drawn, drawn)
+    return side, Scores(address, stride, count, paired + from_batch + drawn, band, paired, first_drawn - from_batch)

@@ -20,7 +20,7 @@ class Entities(NamedTuple):
 
 @helper
 def bag_of(entities: Entities, node: int) -> tuple[int, int]:
-    """Where a node's features are listed: an empty range for a plain node."""
+    """Return where a node's features are listed: an empty range for a plain node."""
     if node + 1 < len(entities.bag_offsets):
         return entities.bag_offsets[node], entities.bag_offsets[node + 1]
     return 0, 0
@@ -28,7 +28,7 @@ def bag_of(entities: Entities, node: int) -> tuple[int, int]:
 
 @routine
 def gather(entities: Entities, node: int, shift: int, out: int) -> None:
-    """`shift` is the address of the global vector, or 0."""
+    """Write a node's vector at `out`. `shift` is the address of the global vector, or 0."""
     values, size = entities.rows.values, entities.rows.values.strides[0]
     start, stop = bag_of(entities, node)
     if start == stop:

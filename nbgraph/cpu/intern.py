@@ -85,7 +85,7 @@ def intern(table: Table, count: int, text: np.ndarray, spans: np.ndarray, ids: n
 
 @helper
 def _key(text: np.ndarray, start: int, length: int) -> tuple[int, int, int]:
-    """A name's two words, without offset and id, and its hash."""
+    """Return a name's two words, without offset and id, and its hash."""
     if length <= _SHORT:
         head = _low_bytes(_word(text, start), length)
         tag = length << 56 | _low_bytes(_word(text, start + 8), max(length - 8, 0)) << 32
@@ -100,7 +100,7 @@ def _key(text: np.ndarray, start: int, length: int) -> tuple[int, int, int]:
 
 @helper
 def _likely_offset(slots: np.ndarray, slot: int, head: int) -> int:
-    """Where a long name's bytes lie, going by its hash alone. Only a hint for the prefetcher."""
+    """Guess where a long name's bytes lie, going by its hash alone. Only a hint for the prefetcher."""
     while slots[slot, 1] and slots[slot, 0] & ~_OFFSET != head:
         slot = (slot + 1) & (len(slots) - 1)
     return slots[slot, 0] & _OFFSET
@@ -129,7 +129,7 @@ def _mix(word: int) -> Any:
 
 @intrinsic
 def _word(typing: Any, text: Any, at: Any) -> Any:
-    """The eight bytes from `at` on, however they are aligned, as a little-endian word."""
+    """Load the eight bytes from `at` on, however they are aligned, as a little-endian word."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         start = context.make_array(text)(context, builder, arguments[0]).data

@@ -26,6 +26,10 @@ FAST_MATH = {"nsz", "arcp", "contract", "afn", "reassoc"}
 # Casts for use in kernels, where `int` would leave an int32 as it is. To mypy they give Python's numbers.
 int64: Callable[[Any], int] = cast(Any, np.int64)
 float32: Callable[[Any], float] = cast(Any, np.float32)
+# Arrays that kernels take, of any width.
+Floats = np.ndarray
+Ints = np.ndarray
+
 _PACKAGE = Path(__file__).parents[1]
 
 # A context manager that calls back with the seconds spent compiling or loading kernels, if there were any.
@@ -66,17 +70,17 @@ def _load_quickly(compiled: Any) -> None:
 
 
 def helper(function: Function) -> Function:
-    """A part of kernels, inlined into them. Python cannot call it, which halves the time to compile it."""
+    """Compile a part of kernels, inlined into them. Python cannot call it, which halves the time to compile it."""
     return _compile(function, no_cpython_wrapper=True, forceinline=True)
 
 
 def routine(function: Function) -> Function:
-    """A helper that is too large to inline at each of its uses."""
+    """Compile a helper that is too large to inline at each of its uses."""
     return _compile(function, no_cpython_wrapper=True)
 
 
 def pasted(function: Function) -> Function:
-    """A long part of one kernel, pasted into it. As a helper, all that it calls would be optimised once more."""
+    """Compile a long part of one kernel, pasted into it. As a helper, all that it calls would be optimised again."""
     return _compile(function, inline="always")
 
 

@@ -78,7 +78,7 @@ def _ranking(column: int, stop: int, stride: int, positive: Any, weight: Any) ->
 
 @helper
 def _logistic(column: int, stop: int, stride: int, margin: float, weight: Any, negatives: int) -> float:
-    """The negatives together weigh as much as the positive."""
+    """Apply the logistic loss, in which the negatives together weigh as much as the positive."""
     slope, misses = sigmoid_and_softplus(-(load(column, LANES) + margin))
     store(column, slope * weight)
     value, each = total(misses * weight), weight * (1 / negatives)

@@ -6,55 +6,35 @@ rows beyond their count, and those spare entries must point at readable rows.
 
 from typing import Any
 
+from nbgraph.cpu import simd
 from nbgraph.cpu.jit import helper, routine
-from nbgraph.cpu.simd import (
-    LANES,
-    REGISTERS,
-    evens,
-    fma,
-    load,
-    load_address,
-    load_one,
-    never_inline,
-    odds,
-    splat,
-    store,
-)
+from nbgraph.cpu.simd import LANES, evens, fma, load, load_address, load_one, never_inline, odds, splat, store
 from nbgraph.cpu.vector_math import prefetch_row
 
 TILE = 5  # rows of the output held in registers; it divides the usual counts of negatives
-_WIDE = LANES * REGISTERS // 8  # and its columns
+_WIDE = LANES * simd.REGISTERS // 8  # and its columns
 
 
 def _tile(lanes: int) -> Any:
     @helper
     def tile(
-        out: int,
-        stride: int,
-        left: int,
-        start: int,
-        step: int,
-        right: int,
-        column: int,
-        depth: int,
-        add: bool,
-        wanted: int,
+        out: int, stride: int, left: int, start: int, step: int, right: int, col: int, depth: int, add: bool, fetch: int
     ) -> None:
-        for row in range(TILE if wanted else 0):
-            prefetch_row(load_address(wanted + 8 * row) + column, 4 * lanes)
+        for row in range(TILE if fetch else 0):
+            prefetch_row(load_address(fetch + 8 * row) + col, 4 * lanes)
         row_a, row_b, row_c = load_address(left), load_address(left + 8), load_address(left + 16)
         row_d, row_e = load_address(left + 24), load_address(left + 32)
         a = b = c = d = e = splat(0, lanes)
         at = start
         for entry in range(right, right + 8 * depth, 8):
-            values = load(load_address(entry) + column, lanes)
+            values = load(load_address(entry) + col, lanes)
             a = fma(values, load_one(row_a + at), a)
             b = fma(values, load_one(row_b + at), b)
             c = fma(values, load_one(row_c + at), c)
             d = fma(values, load_one(row_d + at), d)
             e = fma(values, load_one(row_e + at), e)
             at += step
-        out += column
+        out += col
         if add:
             a, b, c = a + load(out, lanes), b + load(out + stride, lanes), c + load(out + 2 * stride, lanes)
             d, e = d + load(out + 3 * stride, lanes), e + load(out + 4 * stride, lanes)
@@ -84,7 +64,7 @@ def multiply(
     add: bool,
     wanted: int,
 ) -> None:
-    """out[i, j] = the sum over k of (the float at left[i] + start + k * step) * right[k][j], plus out[i, j] if `add`.
+    """Set out[i, j] to the sum over k of (the float at left[i] + start + k * step) * right[k][j]; or `add` that.
 
     Columns are rounded up to whole registers. Unless it is 0, `wanted` lists rows like the output's to prefetch.
     """
@@ -105,7 +85,7 @@ def multiply(
 
 @routine
 def transpose(out: int, stride: int, source: int, rows: int, columns: int) -> None:
-    """out[j, i] = source[i][j], in squares of four."""
+    """Set out[j, i] = source[i][j], in squares of four."""
     for row in range(0, rows, 4):
         entry = source + 8 * row
         row_a, row_b = load_address(entry), load_address(entry + 8)

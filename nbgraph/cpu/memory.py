@@ -7,16 +7,17 @@ from contextlib import suppress
 import numpy as np
 
 LINE = 16  # floats in a cache line; rows are padded to whole lines
+LINE_BYTES = 4 * LINE
 _HUGE_PAGE = 2 << 20
 
 
 def padded(floats: int) -> int:
-    """Rounded up to whole cache lines. The padding holds zeros, which every kernel keeps at zero."""
+    """Round up to whole cache lines. The padding holds zeros, which every kernel keeps at zero."""
     return -(-floats // LINE) * LINE
 
 
 def zeros(*shape: int, dtype: type = np.float32) -> np.ndarray:
-    """Zeros that share no cache line with another array, on huge pages if the array is big."""
+    """Allocate zeros that share no cache line with another array, on huge pages if the array is big."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     if size >= _HUGE_PAGE // 2 and hasattr(mmap, "MADV_HUGEPAGE"):
         alignment = _HUGE_PAGE

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nbgraph.cpu.adjacency import Adjacency, choose_arc
-from nbgraph.cpu.jit import helper, int64, kernel
+from nbgraph.cpu.jit import Floats, Ints, helper, int64, kernel
 from nbgraph.cpu.memory import zeros
 from nbgraph.cpu.random import below, bits, draw, uniform
 from nbgraph.cpu.simd import address_of, prefetch_to_read
@@ -19,7 +19,7 @@ _AHEAD = 32  # arcs
 
 
 class Sample(NamedTuple):
-    """One layer. Target i drew the nodes at the places `neighbors[offsets[i]:offsets[i + 1]]` of `nodes`."""
+    """A layer's draws. Target i drew the nodes at the places `neighbors[offsets[i]:offsets[i + 1]]` of `nodes`."""
 
     nodes: np.ndarray  # int32: the targets as given, then each other node in order of its first draw
     offsets: np.ndarray  # int64
@@ -28,21 +28,21 @@ class Sample(NamedTuple):
 
 
 class NeighborSampler:
-    """For one thread. `incoming` lists the sources of each node's edges; `aliases` are of its weights, or empty."""
+    """A thread's sampler. `incoming` lists each node's edges' sources; `aliases` are of its weights, or empty."""
 
     def __init__(self, incoming: Adjacency, aliases: np.ndarray) -> None:
         self._graph, self._aliases = incoming, aliases
         self._places = zeros(len(incoming.totals), dtype=np.int32)  # from 1; all zero between calls
 
     def sample(self, targets: np.ndarray, fanout: int, draws: int, key: int) -> Sample:
-        """With DISTINCT draws, a target with no more than `fanout` neighbours takes them all."""
+        """Draw each target's neighbours. With DISTINCT draws, one with no more than `fanout` takes them all."""
         offsets = np.empty(len(targets) + 1, np.int64)
         arcs = np.empty(_count(self._graph.offsets, targets, fanout, draws != DISTINCT, offsets), np.int64)
         _choose(self._graph, self._aliases, targets, offsets, draws, key, arcs)
         return self._numbered(targets, offsets, arcs, self._graph.neighbors)
 
     def resample(self, candidates: Sample, chances: np.ndarray, fanout: int, key: int) -> Sample:
-        """SPREAD draws from a sample, by `chances` that add up to 1 for each target."""
+        """Make SPREAD draws from a sample, by `chances` that add up to 1 for each target."""
         count = len(candidates.offsets) - 1
         offsets = np.empty(count + 1, np.int64)
         arcs = np.empty(_count(candidates.offsets, np.arange(count, dtype=np.int32), fanout, True, offsets), np.int64)
@@ -57,7 +57,7 @@ class NeighborSampler:
 
 
 @kernel
-def _count(starts: np.ndarray, targets: np.ndarray, fanout: int, replace: bool, offsets: np.ndarray) -> int:
+def _count(starts: Ints, targets: Ints, fanout: int, replace: bool, offsets: Ints) -> int:
     offsets[0] = total = 0
     for place in range(len(targets)):
         degree = starts[targets[place] + 1] - starts[targets[place]]
@@ -67,15 +67,7 @@ def _count(starts: np.ndarray, targets: np.ndarray, fanout: int, replace: bool, 
 
 
 @kernel
-def _choose(
-    graph: Adjacency,
-    aliases: np.ndarray,
-    targets: np.ndarray,
-    offsets: np.ndarray,
-    draws: int,
-    key: int,
-    arcs: np.ndarray,
-) -> None:
+def _choose(graph: Adjacency, aliases: Ints, targets: Ints, offsets: Ints, draws: int, key: int, arcs: Ints) -> None:
     for place in range(len(targets)):
         start, stop = graph.offsets[targets[place]], graph.offsets[targets[place] + 1]
         first, count = offsets[place], offsets[place + 1] - offsets[place]
@@ -97,12 +89,12 @@ def _choose(
 
 @helper
 def _spread(key: int, turn: int, count: int) -> int:
-    """Random bits, of which only the high ones differ evenly from turn to turn."""
+    """Return random bits, of which only the high ones differ evenly from turn to turn."""
     return int64(np.uint64(bits(key, 0)) + np.uint64(turn) * (np.uint64(2**64 - 1) // np.uint64(count)))
 
 
 @helper
-def _distinct_by_floyd(start: int, stop: int, key: int, arcs: np.ndarray, first: int, count: int) -> None:
+def _distinct_by_floyd(start: int, stop: int, key: int, arcs: Ints, first: int, count: int) -> None:
     for turn in range(count):
         newest = stop - count + turn
         arc = start + below(bits(key, turn), newest - start + 1)
@@ -110,7 +102,7 @@ def _distinct_by_floyd(start: int, stop: int, key: int, arcs: np.ndarray, first:
 
 
 @helper
-def _distinct_in_one_pass(start: int, stop: int, key: int, arcs: np.ndarray, first: int, count: int) -> None:
+def _distinct_in_one_pass(start: int, stop: int, key: int, arcs: Ints, first: int, count: int) -> None:
     taken, arc = 0, start
     while taken < count:
         arcs[first + taken] = arc
@@ -120,9 +112,9 @@ def _distinct_in_one_pass(start: int, stop: int, key: int, arcs: np.ndarray, fir
 
 @helper
 def _distinct_by_weight(
-    weights: np.ndarray, aliases: np.ndarray, start: int, stop: int, key: int, arcs: np.ndarray, first: int, count: int
+    weights: Floats, aliases: Ints, start: int, stop: int, key: int, arcs: Ints, first: int, count: int
 ) -> None:
-    """Each draw is by weight among those left. Repeats are rejected until that has cost as much as weighing them."""
+    """Draw by weight among the arcs left. Repeats are rejected until that has cost as much as weighing them."""
     for turn in range(count):
         turn_key, chosen = bits(key, turn), -1
         for trial in range(stop - start):
@@ -141,7 +133,7 @@ def _distinct_by_weight(
 
 
 @helper
-def _is_among(arc: int, arcs: np.ndarray, first: int, count: int) -> bool:
+def _is_among(arc: int, arcs: Ints, first: int, count: int) -> bool:
     found = False
     for earlier in range(first, first + count):
         found |= arcs[np.uint64(earlier)] == arc
@@ -149,9 +141,7 @@ def _is_among(arc: int, arcs: np.ndarray, first: int, count: int) -> bool:
 
 
 @kernel
-def _choose_by_chances(
-    starts: np.ndarray, chances: np.ndarray, offsets: np.ndarray, key: int, arcs: np.ndarray
-) -> None:
+def _choose_by_chances(starts: Ints, chances: Floats, offsets: Ints, key: int, arcs: Ints) -> None:
     for place in range(len(offsets) - 1):
         count = offsets[place + 1] - offsets[place]
         for turn in range(count):
@@ -164,15 +154,8 @@ def _choose_by_chances(
 
 
 @kernel
-def _number(
-    targets: np.ndarray,
-    arcs: np.ndarray,
-    sources: np.ndarray,
-    places: np.ndarray,
-    nodes: np.ndarray,
-    neighbors: np.ndarray,
-) -> int:
-    """`nodes` has a spare place, so that a node is written with no branch on whether it is new."""
+def _number(targets: Ints, arcs: Ints, sources: Ints, places: Ints, nodes: Ints, neighbors: Ints) -> int:
+    """Number the drawn nodes. `nodes` has a spare place, so that writing one needs no branch on whether it is new."""
     count = len(targets)
     for place in range(count - 1, -1, -1):  # a repeated target is known by its first place
         nodes[place], places[targets[place]] = targets[place], place + 1

@@ -10,21 +10,8 @@ interleaved, real then imaginary, so that they fill SIMD lanes at any dimension.
 from typing import Any
 
 from nbgraph.cpu.jit import helper, routine
-from nbgraph.cpu.memory import LINE
-from nbgraph.cpu.simd import (
-    LINE_BYTES,
-    fma,
-    imaginaries,
-    load,
-    load_one,
-    magnitude,
-    reals,
-    root,
-    splat,
-    store,
-    times_i,
-    total,
-)
+from nbgraph.cpu.memory import LINE, LINE_BYTES
+from nbgraph.cpu.simd import fma, imaginaries, load, load_one, magnitude, reals, root, splat, store, times_i, total
 from nbgraph.cpu.vector_math import add_scaled, clear, dot
 from nbgraph.options.operators import COMPLEX_BITS, OPERATORS
 
@@ -100,7 +87,7 @@ def all_operators() -> tuple[Any, Any]:
 
 @routine
 def penalize_cubes(operator: int, x: int, to_x: int, weight: float, size: int) -> float:
-    """N3: the weighted sum of the cubed moduli of a vector, complex if the operator is. Adds its push."""
+    """Return N3, the weighted sum of a vector's cubed moduli (complex if the operator is), and add its push."""
     is_complex = COMPLEX_BITS >> operator & 1 == 1
     cubes = splat(0, LINE)
     for at in range(0, size, LINE_BYTES):
@@ -118,7 +105,6 @@ def _product(a: Any, b: Any) -> Any:
 
 @helper
 def _conjugate_product(a: Any, b: Any) -> Any:
-    """a times the conjugate of b"""
     return a * reals(b) - times_i(a) * imaginaries(b)
 
 

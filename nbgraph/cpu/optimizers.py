@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nbgraph.cpu.jit import float32, helper, kernel, routine
-from nbgraph.cpu.memory import LINE, padded, zeros
+from nbgraph.cpu.jit import Floats, Ints, float32, helper, kernel, routine
+from nbgraph.cpu.memory import LINE, LINE_BYTES, padded, zeros
 from nbgraph.cpu.random import below, bits
-from nbgraph.cpu.simd import LINE_BYTES, address_of, fma, load, load_one, root, store
+from nbgraph.cpu.simd import address_of, fma, load, load_one, root, store
 from nbgraph.cpu.vector_math import add_scaled, clear, copy_scaled, dot
 from nbgraph.tables import STATE
 
@@ -41,12 +41,12 @@ def some_rows(rows: Rows, first: int, count: int) -> Rows:
 
 
 def stored(name: str, rows: Rows) -> dict[str, np.ndarray]:
-    """Views of the rows and their state, as a model keeps them."""
+    """Return views of the rows and their state, as a model keeps them."""
     return {name: rows.values[:, : rows.floats]} | ({name + STATE: rows.state} if rows.state.shape[1] else {})
 
 
 @helper
-def row_address(values: np.ndarray, row: int) -> int:
+def row_address(values: Floats, row: int) -> int:
     return address_of(values) + row * values.strides[0]
 
 
@@ -76,7 +76,7 @@ def limit_length(address: int, size: int, longest: float) -> None:
 
 @routine
 def _adam(values: int, state: int, push: int, size: int, rate: float) -> None:
-    """A row's moments move only when the row is used, so each row counts its own steps."""
+    """Take Adam's step. A row's moments move only when the row is used, so each row counts its own steps."""
     steps = load_one(state + 2 * size) + 1.0
     store(state + 2 * size, steps)
     rate /= 1 - _BETA_1**steps
@@ -100,17 +100,13 @@ class Sums(NamedTuple):
 
 
 def new_sums(most_rows: int, floats: int) -> Sums:
-    return Sums(
-        zeros(most_rows, padded(floats)),
-        zeros(4 * most_rows, dtype=np.int32),
-        zeros(most_rows, 3, dtype=np.int64),
-        zeros(1, dtype=np.int64),
-    )
+    slots, entries = zeros(4 * most_rows, dtype=np.int32), zeros(most_rows, 3, dtype=np.int64)
+    return Sums(zeros(most_rows, padded(floats)), slots, entries, zeros(1, dtype=np.int64))
 
 
 @routine
 def sum_for(sums: Sums, row: int) -> int:
-    """The address at which to add a push to this row."""
+    """Return the address at which to add a push to this row."""
     place = below(bits(0, row), len(sums.slots))
     while sums.slots[place] and sums.entries[sums.slots[place] - 1, 0] != row:
         place = place + 1 if place + 1 < len(sums.slots) else 0
@@ -135,9 +131,7 @@ def apply_sums(sums: Sums, rows: Rows, rate: float) -> None:
 
 
 @kernel
-def step_rows(
-    rows: Rows, chosen: np.ndarray, uses: np.ndarray, pushes: np.ndarray, rate: float, longest: float
-) -> None:
+def step_rows(rows: Rows, chosen: Ints, uses: Ints, pushes: Floats, rate: float, longest: float) -> None:
     """Apply sums that were taken from a device. No row grows past `longest`, unless that is 0."""
     for number in range(len(chosen)):
         step_row(rows, chosen[number], row_address(pushes, number), uses[number], rate)
@@ -145,7 +139,7 @@ def step_rows(
 
 
 @kernel
-def _decay(rows: Rows, weight: float, rate: float, workspace: np.ndarray) -> float:
+def _decay(rows: Rows, weight: float, rate: float, workspace: Floats) -> float:
     size, push, squares = rows.values.strides[0], row_address(workspace, 0), 0.0
     for row in range(len(rows.values)):
         address = row_address(rows.values, row)
@@ -173,7 +167,7 @@ class Steps:
         return rows, uses, pushes
 
     def decay(self, rows: Rows, weight: float, rate: float) -> float:
-        """A step on `weight` times the squared norm of every row. Returns that penalty."""
+        """Take a step on `weight` times the squared norm of every row. Returns that penalty."""
         return _decay(rows, weight, rate, zeros(1, rows.values.shape[1]))
 
     def set_rows(self, values: np.ndarray, rows: np.ndarray, given: np.ndarray) -> None:

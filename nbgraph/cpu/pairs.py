@@ -8,12 +8,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nbgraph.cpu.jit import helper, int64, kernel
+from nbgraph.cpu.jit import Ints, helper, int64, kernel
 from nbgraph.cpu.optimizers import Rows, Sums, apply_sums, row_address
 from nbgraph.cpu.random import below, bits, draw, subkey, uniform
 from nbgraph.cpu.simd import four, where_positive
 from nbgraph.cpu.skipgram import reach_of, window_around
-from nbgraph.cpu.totals import Totals
+from nbgraph.cpu.totals import KeepsTotals
 from nbgraph.cpu.vector_math import prefetch_row
 from nbgraph.cpu.walks import STOPPED
 from nbgraph.cpu.window import TILE, Settings, Window, add_centre, add_row, learn, new_window, sums_for_batch
@@ -27,7 +27,7 @@ class PairSorter:
         self._layout, self._settings, self._item_walks = layout, settings, item_walks
 
     def sort(self, walks: np.ndarray, keys: Sequence[int], segments: Sequence[tuple[np.ndarray, np.ndarray]]) -> None:
-        """Each key sorts `item_walks` of the walks into its segment: an array for pairs, and one for their offsets."""
+        """Sort each key's `item_walks` of the walks into its segment: an array for pairs, and one for their offsets."""
         for number, (key, segment) in enumerate(zip(keys, segments, strict=True)):
             some = walks[number * self._item_walks :][: self._item_walks]
             _, parts, rows = self._layout.locate(some)
@@ -37,13 +37,7 @@ class PairSorter:
 
 @kernel
 def _sort_pairs(
-    parts: np.ndarray,
-    rows: np.ndarray,
-    partitions: int,
-    settings: Settings,
-    key: int,
-    pairs: np.ndarray,
-    offsets: np.ndarray,
+    parts: Ints, rows: Ints, partitions: int, settings: Settings, key: int, pairs: Ints, offsets: Ints
 ) -> None:
     """Sort some walks' pairs by bucket. A step is a partition from 1, or 0 after a dead end, and a row in it.
 
@@ -64,40 +58,35 @@ def _sort_pairs(
                     if other != place and parts[walk, other]:
                         counter = np.uint64((parts[walk, place] - 1) * partitions + parts[walk, other] + 1 - writing)
                         if writing:
-                            pairs[offsets[counter], 0], pairs[offsets[counter], 1] = (
-                                rows[walk, place],
-                                rows[walk, other],
-                            )
+                            pairs[offsets[counter], 0] = rows[walk, place]
+                            pairs[offsets[counter], 1] = rows[walk, other]
                         offsets[counter] += 1
         if not writing:
             for bucket in range(1, len(offsets)):
                 offsets[bucket] += offsets[bucket - 1]
 
 
-class PairTrainer:
-    """One thread's state. `contexts` is the mean number in a window, and a batch has `batch_pairs`."""
+class PairTrainer(KeepsTotals):
+    """One thread's trainer of pairs. `contexts` is the mean number in a window, and a batch has `batch_pairs`."""
 
     def __init__(self, table: Rows, settings: Settings, contexts: float, batch_pairs: int, concurrency: int) -> None:
-        self._settings, self._contexts, self._batch_pairs, self._totals = settings, contexts, batch_pairs, Totals(1)
+        self._settings, self._contexts, self._batch_pairs = settings, contexts, batch_pairs
+        self._totals = [0.0]  # the loss
         self._window = new_window(TILE + settings.negatives, 2 * TILE, table.floats)
         self._sums = sums_for_batch(table, batch_pairs, 1 + settings.negatives)
 
     def train(self, pairs: np.ndarray, vertex: Rows, context: Rows, noise: np.ndarray, key: int, rate: float) -> None:
-        """`noise` is an alias table over the context's rows, or empty to draw from the pairs."""
+        """Train on some pairs. `noise` is an alias table over the context's rows, or empty to draw from the pairs."""
         state = self._settings, self._window, self._sums, self._contexts, self._batch_pairs
-        self._totals.add(_train(pairs, vertex, context, noise, *state, subkey(key, 0), subkey(key, 1), rate))
-
-    def take_totals(self) -> list[float]:
-        """The loss since the last call."""
-        return self._totals.take()
+        self._add(_train(pairs, vertex, context, noise, *state, subkey(key, 0), subkey(key, 1), rate))
 
 
 @kernel
 def _train(
-    pairs: np.ndarray,
+    pairs: Ints,
     vertex: Rows,
     context: Rows,
-    noise: np.ndarray,
+    noise: Ints,
     settings: Settings,
     window: Window,
     sums: tuple[Sums, ...] | None,
@@ -139,11 +128,11 @@ def _train(
 
 @helper
 def _meetings(settings: Settings, contexts: float, key: int, start: int) -> int:
-    """How many negatives the tile that begins at this pair has."""
+    """Return how many negatives the tile that begins at this pair has."""
     return settings.negatives if uniform(bits(key, start)) * contexts < 1 else 0
 
 
 @helper
-def _negative(pairs: np.ndarray, noise: np.ndarray, key: int, start: int, slot: int) -> int:
+def _negative(pairs: Ints, noise: Ints, key: int, start: int, slot: int) -> int:
     random = bits(bits(key, start), slot)
     return draw(noise, 0, len(noise), random) if len(noise) else int64(pairs[below(random, len(pairs)), 1])

@@ -11,7 +11,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from nbgraph.cpu.jit import helper, int64, kernel
+from nbgraph.cpu.jit import Floats, Ints, helper, int64, kernel
 
 _GAMMA, _FIRST, _SECOND = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
 _ALWAYS = 2**32 - 1
@@ -20,7 +20,7 @@ KEEP, ALIAS = 0, 1  # the columns of an alias table, side by side so that a draw
 
 @helper
 def bits(key: int, counter: int) -> Any:
-    """64 random bits as an int64, which may serve as a further key."""
+    """Return 64 random bits as an int64, which may serve as a further key."""
     z = np.uint64(key) + (np.uint64(counter) + np.uint64(1)) * _GAMMA
     z = (z ^ (z >> np.uint64(30))) * _FIRST
     z = (z ^ (z >> np.uint64(27))) * _SECOND
@@ -28,7 +28,7 @@ def bits(key: int, counter: int) -> Any:
 
 
 def subkey(key: int, *counters: int) -> int:
-    """`bits` of `bits`, for launchers."""
+    """Derive a key as `bits` of `bits` would, outside a kernel."""
     for counter in counters:
         z = (key + (counter + 1) * int(_GAMMA)) % 2**64
         z = (z ^ z >> 30) * int(_FIRST) % 2**64
@@ -39,7 +39,7 @@ def subkey(key: int, *counters: int) -> int:
 
 @intrinsic
 def below(typing: Any, random: Any, limit: Any) -> Any:
-    """A whole number under `limit`: the high half of the 128-bit product."""
+    """Return a whole number under `limit`: the high half of the 128-bit product."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         wide = ir.IntType(128)
@@ -51,7 +51,7 @@ def below(typing: Any, random: Any, limit: Any) -> Any:
 
 @intrinsic
 def pick(typing: Any, test: Any, then: Any, otherwise: Any) -> Any:
-    """A choice with no branch: a mispredicted one would wait out the cache miss that decides it."""
+    """Choose with no branch: a mispredicted one would wait out the cache miss that decides it."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         choice = builder.select(*values)
@@ -67,8 +67,8 @@ def uniform(random: int) -> float:
 
 
 @helper
-def draw(table: np.ndarray, start: int, count: int, random: int) -> int:
-    """One of the `count` items whose alias table begins at `start`, in proportion to its weight."""
+def draw(table: Ints, start: int, count: int, random: int) -> int:
+    """Draw one of the `count` items whose alias table begins at `start`, in proportion to its weight."""
     slot = below(random, count)
     leftover = (random * count) >> 32 & _ALWAYS  # the product's low half is uniform, whichever the slot
     entry = np.uint64(start + slot)
@@ -78,7 +78,7 @@ def draw(table: np.ndarray, start: int, count: int, random: int) -> int:
 
 @helper
 def shuffled(index: int, count: int, key: int) -> int:
-    """Where a random permutation of `range(count)` sends `index`, with no table."""
+    """Return where a random permutation of `range(count)` sends `index`, with no table."""
     width = 2
     while 1 << width < count:
         width += 1
@@ -95,7 +95,7 @@ def shuffled(index: int, count: int, key: int) -> int:
 
 
 def alias_tables(weights: np.ndarray, offsets: np.ndarray | None = None) -> np.ndarray:
-    """An alias table for each run of weights between two offsets; with no offsets, one for them all."""
+    """Build an alias table for each run of weights between two offsets; with no offsets, one for them all."""
     offsets = np.array([0, len(weights)]) if offsets is None else offsets
     table = np.empty((len(weights), 2), np.uint32)
     _fill_alias_tables(weights, offsets, table)
@@ -103,8 +103,8 @@ def alias_tables(weights: np.ndarray, offsets: np.ndarray | None = None) -> np.n
 
 
 @kernel
-def _fill_alias_tables(weights: np.ndarray, offsets: np.ndarray, table: np.ndarray) -> None:
-    """One sweep with no stacks: each light item is topped up from the current heavy one, which may turn light."""
+def _fill_alias_tables(weights: Floats, offsets: Ints, table: Ints) -> None:
+    """Fill alias tables in one pass, with no stacks: a heavy item tops up light ones until it turns light itself."""
     for run in range(len(offsets) - 1):
         start, stop = offsets[run], offsets[run + 1]
         mean = 0.0
@@ -146,7 +146,7 @@ def fill_uniform(rows: np.ndarray, floats: int, bound: float, key: int, threads:
 
 
 @kernel
-def _fill_uniform(rows: np.ndarray, floats: int, bound: float, key: int, first: int) -> None:
+def _fill_uniform(rows: Floats, floats: int, bound: float, key: int, first: int) -> None:
     for row in range(len(rows)):
         for column in range(floats):
             rows[row, column] = (2 * uniform(bits(key, first + row * floats + column)) - 1) * bound

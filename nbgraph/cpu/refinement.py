@@ -62,7 +62,7 @@ class Refiner:
         self._do(lambda part: np.copyto(self._rows[part], self._rows[part] @ matrix))
 
     def finish(self) -> None:
-        """The rows are where they began."""
+        """Do nothing, since the rows were refined in place."""
 
     def _sum(self, term: Callable[[slice], np.ndarray]) -> Any:
         return sum(each.astype(np.float64) for each in self._each(term, self._blocks))

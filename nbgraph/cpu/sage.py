@@ -8,24 +8,12 @@ from numba import types
 from numba.extending import intrinsic
 
 from nbgraph.cpu.adjacency import Adjacency, choose_arc, neighbor_at
-from nbgraph.cpu.jit import float32, helper, int64, kernel
-from nbgraph.cpu.memory import LINE
+from nbgraph.cpu.jit import Floats, Ints, float32, helper, int64, kernel
+from nbgraph.cpu.memory import LINE, LINE_BYTES
 from nbgraph.cpu.neighbors import Sample
 from nbgraph.cpu.optimizers import Sums, row_address, sum_for
 from nbgraph.cpu.random import below, bits, shuffled
-from nbgraph.cpu.simd import (
-    LINE_BYTES,
-    Vector,
-    at_least,
-    evens,
-    load,
-    magnitude,
-    odds,
-    splat,
-    store,
-    total,
-    where_positive,
-)
+from nbgraph.cpu.simd import Vector, at_least, evens, load, magnitude, odds, splat, store, total, where_positive
 from nbgraph.cpu.vector_math import add_scaled, clear, copy_scaled, exp_negative, prefetch_row_to_read
 from nbgraph.features import Sparse
 
@@ -34,10 +22,8 @@ _LEFT_OUT = -1e30  # the score of a negative that is no negative
 
 
 @kernel
-def fill_batch(
-    graph: Adjacency, aliases: np.ndarray, anchors: np.ndarray, first: int, pairs: int, key: int, batch: np.ndarray
-) -> None:
-    """The `anchors` go round in a fresh order each time. A partner is one of the anchor's neighbours, by weight."""
+def fill_batch(graph: Adjacency, aliases: Ints, anchors: Ints, first: int, pairs: int, key: int, batch: Ints) -> None:
+    """Fill a batch. The `anchors` go round in a fresh order each time, and a partner is a neighbour, by weight."""
     for pair in range(pairs):
         turn = (first + pair) // len(anchors)
         anchor = anchors[shuffled(first + pair - turn * len(anchors), len(anchors), bits(bits(key, 0), turn))]
@@ -48,8 +34,8 @@ def fill_batch(
 
 
 @kernel
-def take_dense(features: np.ndarray, nodes: np.ndarray, dropped: int, key: int, out: np.ndarray) -> None:
-    """The nodes' rows, with `dropped` numbers in DROP_STEPS set to zero."""
+def take_dense(features: Floats, nodes: Ints, dropped: int, key: int, out: Floats) -> None:
+    """Copy the nodes' rows, with `dropped` numbers in DROP_STEPS set to zero."""
     width = features.shape[1]
     for place in range(len(nodes)):
         if place + 2 < len(nodes):
@@ -71,8 +57,8 @@ def take_sparse(features: Sparse, nodes: np.ndarray, dropped: int, key: int) -> 
 
 
 @kernel
-def _take_sparse(features: Sparse, nodes: np.ndarray, dropped: int, key: int, taken: Sparse) -> int:
-    """Drops the same numbers as `take_dense`."""
+def _take_sparse(features: Sparse, nodes: Ints, dropped: int, key: int, taken: Sparse) -> int:
+    """Copy the nodes' sparse rows, dropping the same numbers as `take_dense`."""
     taken.offsets[0] = count = 0
     for place in range(len(nodes)):
         own_key = bits(key, place)
@@ -86,30 +72,25 @@ def _take_sparse(features: Sparse, nodes: np.ndarray, dropped: int, key: int, ta
 
 @helper
 def _is_hidden(sample: Sample, pairs: int, place: int, entry: int) -> bool:
-    """A pair's own edge is hidden from both ends, or the network would learn to look the answer up."""
+    """Say whether a draw is a pair's own edge, which is hidden or the network would learn to look the answer up."""
     other = place + pairs if place < pairs else place - pairs
     return place < 2 * pairs and sample.nodes[sample.neighbors[entry]] == sample.nodes[other]
 
 
 @kernel
-def hide_partners(sample: Sample, pairs: int, values: np.ndarray) -> None:
-    """1 for each draw, or 0 if it is hidden."""
+def hide_partners(sample: Sample, pairs: int, values: Floats) -> None:
+    """Write 1 for each draw, or 0 if it is hidden."""
     for place in range(len(sample.offsets) - 1):
         for entry in range(sample.offsets[place], sample.offsets[place + 1]):
             values[entry] = not _is_hidden(sample, pairs, place, entry)
 
 
 @kernel
-def weigh_targets(
-    starts: np.ndarray, nodes: np.ndarray, matrix: Sparse, fanout: int, weight: float, own: np.ndarray
-) -> None:
+def weigh_targets(starts: Ints, nodes: Ints, matrix: Sparse, fanout: int, weight: float, own: Floats) -> None:
     """Make each target count as `weight` of its neighbours, of which at most `fanout` count, however many it drew."""
     for place in range(len(own)):
-        degree, first, last = (
-            starts[nodes[place] + 1] - starts[nodes[place]],
-            matrix.offsets[place],
-            matrix.offsets[place + 1],
-        )
+        degree = starts[nodes[place] + 1] - starts[nodes[place]]
+        first, last = matrix.offsets[place], matrix.offsets[place + 1]
         drawn = 0.0 if len(matrix.values) else last - first
         for entry in range(first, last if len(matrix.values) else first):
             drawn += matrix.values[entry]
@@ -117,7 +98,7 @@ def weigh_targets(
 
 
 @kernel
-def softmax_draws(sample: Sample, pairs: int, sharpness: float, scores: np.ndarray) -> None:
+def softmax_draws(sample: Sample, pairs: int, sharpness: float, scores: Floats) -> None:
     """Turn each target's scores into chances, in place. Hidden draws get none."""
     for place in range(len(sample.offsets) - 1):
         entries, best, chances = range(sample.offsets[place], sample.offsets[place + 1]), -np.inf, 0.0
@@ -133,10 +114,8 @@ def softmax_draws(sample: Sample, pairs: int, sharpness: float, scores: np.ndarr
 
 
 @kernel
-def reinforce(
-    starts: np.ndarray, chances: np.ndarray, drawn: Sample, gains: np.ndarray, sharpness: float, out: np.ndarray
-) -> None:
-    """The policy gradient of the candidates' scores: each draw's gain over the target's other draws, times the
+def reinforce(starts: Ints, chances: Floats, drawn: Sample, gains: Floats, sharpness: float, out: Floats) -> None:
+    """Compute the policy gradient of the candidates' scores: each draw's gain over the target's other draws, times the
     gradient of its log chance. That is written for a softmax, so no chance is divided by.
     """
     for place in range(len(starts) - 1):
@@ -153,9 +132,9 @@ def reinforce(
 
 
 @kernel
-def contrast(batch: np.ndarray, sharpness: float, scores: np.ndarray, losses: np.ndarray) -> None:
-    """The cross-entropy of picking each anchor's partner from the rest of the batch. Scores, a padded row of cosines
-    for each anchor, become the negated gradient of the mean loss; each anchor's own loss is added to `losses`.
+def contrast(batch: Ints, sharpness: float, scores: Floats, losses: Floats) -> None:
+    """Compute the cross-entropy of picking each anchor's partner from the rest of the batch. Scores, a padded row of
+    cosines for each anchor, become the negated gradient of the mean loss; each anchor's own loss is added to `losses`.
     """
     pairs, size, candidates = len(scores), 4 * scores.shape[1], len(batch) - len(scores)
     for pair in range(pairs):
@@ -189,15 +168,14 @@ def _largest(lanes: Any) -> float:
 @intrinsic
 def _bytes_as_floats(typing: Any, random: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.uitofp(
-            builder.bitcast(values[0], ir.VectorType(ir.IntType(8), 8)), ir.VectorType(ir.FloatType(), 8)
-        )
+        eight_bytes = builder.bitcast(values[0], ir.VectorType(ir.IntType(8), 8))
+        return builder.uitofp(eight_bytes, ir.VectorType(ir.FloatType(), 8))
 
     return Vector(8)(types.int64), emit
 
 
 @kernel
-def hand_over(pushes: np.ndarray, sums: Sums) -> None:
+def hand_over(pushes: Floats, sums: Sums) -> None:
     """Move the pushes into the sums. A row with none, such as a rare feature's, takes no step."""
     size = pushes.strides[0]
     for row in range(len(pushes)):

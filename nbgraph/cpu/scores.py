@@ -27,11 +27,11 @@ class Scores(NamedTuple):
 
 @helper
 def band_of(scores: Scores, row: int) -> int:
-    """The first entry of a paired row."""
+    """Return the first entry of a paired row."""
     return (scores.paired - row) * scores.band
 
 
 @helper
 def entry_of(scores: Scores, row: int) -> int:
-    """The one entry of any later row."""
+    """Return the one entry of any later row."""
     return scores.first_shared + row - scores.paired

@@ -13,13 +13,10 @@ from numba import config, types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from nbgraph.cpu.memory import LINE
-
 
 def _registers() -> tuple[int, int]:
-    features = (
-        binding.get_host_cpu_features().flatten() if config.CPU_FEATURES is None else config.CPU_FEATURES
-    ).split(",")
+    listed = binding.get_host_cpu_features().flatten() if config.CPU_FEATURES is None else config.CPU_FEATURES
+    features = listed.split(",")
     if "+avx512f" in features:
         return 16, 32
     if "+avx" in features:
@@ -28,7 +25,6 @@ def _registers() -> tuple[int, int]:
 
 
 LANES, REGISTERS = _registers()  # floats in a register, and how many registers there are
-LINE_BYTES = 4 * LINE
 
 _FLOAT, _INT = ir.FloatType(), ir.IntType(32)
 
@@ -61,9 +57,8 @@ def _spread(context: Any, builder: Any, value: Any, kind: Any, lanes: int) -> An
 def _llvm(builder: Any, name: str, *values: Any) -> Any:
     kind = values[0].type
     signature = ir.FunctionType(kind, [kind] * len(values))
-    return builder.call(
-        cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.v{kind.count}f32"), values
-    )
+    function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.v{kind.count}f32")
+    return builder.call(function, values)
 
 
 def _lanewise(function: Any, arity: int, emit: Callable[..., Any]) -> Any:
@@ -74,10 +69,8 @@ def _lanewise(function: Any, arity: int, emit: Callable[..., Any]) -> Any:
         return kinds[0] if fits else None
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        lanes = signature.return_type.lanes
-        return emit(
-            builder, *(_spread(context, builder, *each, lanes) for each in zip(values, signature.args, strict=True))
-        )
+        lanes, arguments = signature.return_type.lanes, zip(values, signature.args, strict=True)
+        return emit(builder, *(_spread(context, builder, *each, lanes) for each in arguments))
 
     typers = {
         1: lambda a: result(a),
@@ -108,7 +101,7 @@ _lanewise(operator.neg, 1, ir.IRBuilder.fneg)
 
 @_operation
 def fma(builder: Any, a: Any, b: Any, c: Any) -> Any:
-    """a * b + c"""
+    """Return a * b + c."""
     return _llvm(builder, "fmuladd", a, b, c)
 
 
@@ -124,7 +117,7 @@ def root(builder: Any, a: Any) -> Any:
 
 @_operation
 def at_least(builder: Any, a: Any, floor: Any) -> Any:
-    """The larger of the two. A NaN in `a` stays."""
+    """Return the larger of the two. A NaN in `a` stays."""
     return builder.select(builder.fcmp_ordered(">", floor, a), floor, a)
 
 
@@ -135,7 +128,7 @@ def where_positive(builder: Any, test: Any, then: Any, otherwise: Any) -> Any:
 
 @_operation
 def where_same(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
-    """Compares bits, so int32 ids can be loaded as if they were floats."""
+    """Choose by whether `a` and `b` have the same bits, so int32 ids can be loaded as if they were floats."""
     integers = ir.VectorType(_INT, a.type.count)
     same = builder.icmp_signed("==", builder.bitcast(a, integers), builder.bitcast(b, integers))
     return builder.select(same, then, otherwise)
@@ -143,7 +136,7 @@ def where_same(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
 
 @_operation
 def evens(builder: Any, a: Any, b: Any) -> Any:
-    """Every other lane of `a`, then of `b`."""
+    """Return every other lane of `a`, then of `b`."""
     return _pick(builder, a, b, range(0, 2 * a.type.count, 2))
 
 
@@ -154,7 +147,7 @@ def odds(builder: Any, a: Any, b: Any) -> Any:
 
 @_operation
 def reals(builder: Any, a: Any) -> Any:
-    """Of complex numbers in neighbouring lanes: each one's real part, in both its lanes."""
+    """Return each complex number's real part in both of the neighbouring lanes that the number fills."""
     return _pick(builder, a, a, (lane & ~1 for lane in range(a.type.count)))
 
 
@@ -176,7 +169,7 @@ def nearest_whole(builder: Any, a: Any) -> Any:
 
 @_operation
 def two_to_the(builder: Any, whole: Any) -> Any:
-    """The sum holds the number, with the exponent's bias, in its lowest bits; the shift makes those the exponent."""
+    """Raise 2 to a power. The sum holds that, biased, in its lowest bits; the shift makes those the exponent."""
     integers = ir.VectorType(_INT, whole.type.count)
     biased = builder.bitcast(builder.fadd(whole, ir.Constant(whole.type, 1.5 * 2**23 + 127)), integers)
     return builder.bitcast(builder.shl(biased, ir.Constant(integers, 23)), whole.type)
@@ -192,7 +185,6 @@ def splat(typing: Any, value: Any, lanes: Any) -> Any:
 
 @intrinsic
 def four(typing: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
-    """A vector of these numbers."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         vector = ir.Constant(ir.VectorType(_FLOAT, 4), ir.Undefined)
@@ -206,9 +198,8 @@ def four(typing: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
 @intrinsic(prefer_literal=True)
 def load(typing: Any, address: Any, lanes: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.load(
-            builder.inttoptr(values[0], ir.VectorType(_FLOAT, lanes.literal_value).as_pointer()), align=4
-        )
+        pointer = builder.inttoptr(values[0], ir.VectorType(_FLOAT, lanes.literal_value).as_pointer())
+        return builder.load(pointer, align=4)
 
     return Vector(lanes.literal_value)(types.int64, lanes), emit
 
@@ -256,7 +247,7 @@ def total(typing: Any, vector: Any) -> Any:
 
 @intrinsic
 def totals(typing: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
-    """The sums of four vectors as one vector of four, for little more than the price of one sum."""
+    """Return the sums of four vectors as one vector of four, for little more than the price of one sum."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         def pairs(left: Any, right: Any) -> Any:
@@ -270,7 +261,7 @@ def totals(typing: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
 
 @intrinsic
 def address_of(typing: Any, array: Any) -> Any:
-    """`array.ctypes.data`, but signed: unsigned plus signed would be a float."""
+    """Return `array.ctypes.data`, but signed: unsigned plus signed would be a float."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.ptrtoint(context.make_array(array)(context, builder, values[0]).data, ir.IntType(64))
@@ -298,7 +289,7 @@ prefetch, prefetch_to_read = _prefetching(True), _prefetching(False)
 
 @intrinsic
 def never_inline(typing: Any) -> Any:
-    """Keeps the function that calls it out of its callers."""
+    """Keep the function that calls this from being inlined into its callers."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         builder.function.attributes.add("noinline")
@@ -308,7 +299,7 @@ def never_inline(typing: Any) -> Any:
 
 @intrinsic
 def keep_rolled(typing: Any) -> Any:
-    """In a loop, stops LLVM from unrolling it. For a few turns, the remainder loop costs more than unrolling saves."""
+    """Stop LLVM from unrolling this loop. For a few turns, the remainder loop costs more than unrolling saves."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True)

@@ -10,29 +10,29 @@ from typing import Any
 
 import numpy as np
 
-from nbgraph.cpu.jit import float32, helper, int64, kernel
+from nbgraph.cpu.jit import Floats, Ints, float32, helper, int64, kernel
 from nbgraph.cpu.memory import zeros
 from nbgraph.cpu.optimizers import Rows, Sums, apply_sums, row_address
 from nbgraph.cpu.random import below, bits, draw, subkey
 from nbgraph.cpu.simd import address_of, fma, four, load, magnitude, splat, store, total, where_positive
-from nbgraph.cpu.totals import Totals
+from nbgraph.cpu.totals import KeepsTotals
 from nbgraph.cpu.walks import STOPPED
 from nbgraph.cpu.window import TILE, Settings, Window, add_centre, add_row, learn, new_window, sums_for_batch
 
 _AHEAD = 1  # tiles between prefetching a row and using it
 
 
-class SkipGramTrainer:
-    """One thread's state. `noise` is an alias table over the nodes; if it is empty, negatives come from the batch.
+class SkipGramTrainer(KeepsTotals):
+    """One thread's trainer. `noise` is an alias table over the nodes; if it is empty, negatives come from the batch.
 
     `concurrency` is the most walks that may be trained on at once, which matters only on a GPU.
     """
 
     def __init__(
-        self, vertex: Rows, context: Rows, noise: np.ndarray, settings: Settings, length: int, concurrency: int
+        self, vertex: Rows, context: Rows, noise: Ints, settings: Settings, length: int, concurrency: int
     ) -> None:
         self._vertex, self._context, self._noise, self._settings = vertex, context, noise, settings
-        self._totals = Totals(2)
+        self._totals = [0.0, 0.0]  # the loss, and the weight of the (node, context) pairs
         rows, upcoming = TILE + 2 * min(settings.window, length) + settings.negatives, 2 * TILE + settings.negatives
         self._window = new_window(rows, upcoming, vertex.floats)
         steps = settings.batch_size * length
@@ -41,22 +41,18 @@ class SkipGramTrainer:
 
     def train(self, walks: np.ndarray, key: int, rate: float) -> None:
         state = self._vertex, self._context, self._noise, self._settings, self._window, self._negatives, self._sums
-        self._totals.add(*_train(walks, *state, subkey(key, 0), subkey(key, 1), rate))
-
-    def take_totals(self) -> list[float]:
-        """The loss and the weight of the (node, context) pairs, since the last call."""
-        return self._totals.take()
+        self._add(*_train(walks, *state, subkey(key, 0), subkey(key, 1), rate))
 
 
 @kernel
 def _train(
-    walks: np.ndarray,
+    walks: Ints,
     vertex: Rows,
     context: Rows,
-    noise: np.ndarray,
+    noise: Ints,
     settings: Settings,
     window: Window,
-    negatives: np.ndarray,
+    negatives: Ints,
     sums: tuple[Sums, ...] | None,
     negative_key: int,
     reach_key: int,
@@ -91,29 +87,21 @@ def _train(
 
 
 @helper
-def _node(walks: np.ndarray, step: int) -> int:
+def _node(walks: Ints, step: int) -> int:
     return int64(walks.flat[np.uint64(step)])
 
 
 @helper
 def _add_contexts(
-    window: Window,
-    walks: np.ndarray,
-    start: int,
-    place: int,
-    last: int,
-    reach: int,
-    context: Rows,
-    settings: Settings,
-    sums: Any,
+    window: Window, walks: Ints, step: int, place: int, last: int, reach: int, rows: Rows, settings: Settings, sums: Any
 ) -> tuple[int, Any, int]:
-    """For the tile that begins at this step of all the walks, which is at this place in its own. It may run on into
-    the next walk. Returns the slots now filled, each centre's total weight, and the next tile's place.
+    """Add the contexts of the tile that begins at this step of all the walks, which is at this place in its own. It may
+    run on into the next walk. Returns the slots now filled, each centre's total weight, and the next tile's place.
     """
     length, lowest, highest = walks.shape[1], TILE, 0
     for member in range(TILE):
         low = high = member
-        if start + member < last and _node(walks, start + member) != STOPPED:
+        if step + member < last and _node(walks, step + member) != STOPPED:
             low, high = window_around(place, length, settings, reach)
             low, high = low + member - place, high + member - place
             lowest, highest = low if low < lowest else lowest, high
@@ -122,13 +110,13 @@ def _add_contexts(
     before, beyond = load(row_address(window.factors, 0), TILE), load(row_address(window.factors, 1), TILE)
     filled, sum_of_weights = TILE, splat(0, TILE)
     for other in range(lowest, highest):
-        node = _node(walks, start + other)
+        node = _node(walks, step + other)
         if node != STOPPED:
             here = splat(other, TILE)
             distances = magnitude(here - four(0, 1, 2, 3))
             weights = where_positive(distances, fma(distances - 1, float32(-settings.fade), 1.0), 0.0)
             weights = where_positive((here - before) * (beyond - here), weights, 0.0)
-            add_row(window, filled, context, node, weights, sums)
+            add_row(window, filled, rows, node, weights, sums)
             filled, sum_of_weights = filled + 1, sum_of_weights + weights
     return filled, sum_of_weights, place
 
@@ -140,16 +128,14 @@ def reach_of(settings: Settings, random: int) -> int:
 
 @helper
 def window_around(place: int, length: int, settings: Settings, reach: int) -> tuple[int, int]:
-    """The places in a walk from which this one takes its contexts."""
+    """Return the places in a walk from which this one takes its contexts."""
     start = place - reach if settings.look_back else place
     return start if start > 0 else 0, place + reach + 1 if place + reach < length else length
 
 
 @helper
-def _draw_negatives(
-    walks: np.ndarray, first: int, last: int, noise: np.ndarray, negatives: np.ndarray, key: int
-) -> None:
-    """A row for each tile of a batch, unless it has nobody."""
+def _draw_negatives(walks: Ints, first: int, last: int, noise: Ints, negatives: Ints, key: int) -> None:
+    """Draw a row of negatives for each tile of a batch, unless all its walks have stopped."""
     each = negatives.shape[1]
     for tile in range((last - first + TILE - 1) // TILE):
         start = first + tile * TILE
@@ -172,14 +158,7 @@ def _draw_negatives(
 
 @helper
 def _look_ahead(
-    walks: np.ndarray,
-    start: int,
-    vertex: np.ndarray,
-    context: np.ndarray,
-    negatives: np.ndarray,
-    tile: int,
-    reach: int,
-    upcoming: np.ndarray,
+    walks: Ints, start: int, vertex: Floats, context: Floats, negatives: Ints, tile: int, reach: int, upcoming: Ints
 ) -> None:
     """Note the rows that are new to a tile a little ahead."""
     ahead = start + _AHEAD * TILE

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nbgraph.cpu.adjacency import Adjacency
-from nbgraph.cpu.jit import float32, helper, kernel
-from nbgraph.cpu.memory import LINE
+from nbgraph.cpu.jit import Floats, float32, helper, kernel
+from nbgraph.cpu.memory import LINE, LINE_BYTES
 from nbgraph.cpu.optimizers import row_address
-from nbgraph.cpu.simd import LANES, LINE_BYTES, fma, load, splat, store
+from nbgraph.cpu.simd import LANES, fma, load, splat, store
 from nbgraph.cpu.vector_math import add_scaled, dot, prefetch_row_to_read
 from nbgraph.features import Sparse
 
@@ -32,24 +32,19 @@ class Mean(NamedTuple):
 
 
 def spmm(matrix: Sparse, dense: np.ndarray, out: np.ndarray, mean: Mean | None = None, first: int = 0) -> None:
-    """out = matrix @ dense. For a mean, the matrix's own rows lie in `dense` from `first` on."""
+    """Set out = matrix @ dense. For a mean, the matrix's own rows lie in `dense` from `first` on."""
     _spmm(matrix, dense, first, out.ctypes.data, out.strides[0], *_mode(mean))
 
 
 def spmm_backward(matrix: Sparse, out_gradient: np.ndarray, gradient: np.ndarray, mean: Mean | None = None) -> None:
-    """To the dense rows."""
+    """Carry the gradient of a product back to the dense rows."""
     _spmm_backward(matrix, out_gradient, gradient, *_mode(mean))
 
 
 def spmm_backward_values(
-    matrix: Sparse,
-    dense: np.ndarray,
-    out: np.ndarray,
-    out_gradient: np.ndarray,
-    gradient: np.ndarray,
-    mean: Mean | None = None,
+    matrix: Sparse, dense: Floats, out: Floats, out_gradient: Floats, gradient: Floats, mean: Mean | None = None
 ) -> None:
-    """To the matrix's values."""
+    """Carry the gradient of a product back to the matrix's values."""
     _spmm_backward_values(matrix, dense, out, out_gradient, gradient, *_mode(mean))
 
 
@@ -58,7 +53,7 @@ def _mode(mean: Mean | None) -> tuple[bool, np.ndarray]:
 
 
 def own_weights(graph: Adjacency, count: float, nodes: slice) -> np.ndarray:
-    """For a Mean in which each node weighs as much as `count` of its neighbours do on average."""
+    """Return a Mean's `own`, by which each node weighs as much as `count` of its neighbours do on average."""
     degrees = graph.offsets[1:][nodes] - graph.offsets[:-1][nodes]
     return (count * graph.totals[nodes] / degrees.clip(1)).astype(np.float32)
 
@@ -69,8 +64,8 @@ def _value(matrix: Sparse, entry: int) -> float:
 
 
 @helper
-def _factors(matrix: Sparse, row: int, mean: bool, own: np.ndarray) -> tuple[float, float]:
-    """What multiplies each of a row's values, and the share of its own dense row."""
+def _factors(matrix: Sparse, row: int, mean: bool, own: Floats) -> tuple[float, float]:
+    """Return what multiplies each of a row's values, and the share of its own dense row."""
     if not mean:
         return 1.0, 0.0
     total = weight = np.float64(own[row] if len(own) else 0)
@@ -102,7 +97,7 @@ _add_up_wide, _add_up_line = _summing(_WIDE), _summing(LINE)
 
 
 @kernel
-def _spmm(matrix: Sparse, dense: np.ndarray, first: int, out: int, stride: int, mean: bool, own: np.ndarray) -> None:
+def _spmm(matrix: Sparse, dense: Floats, first: int, out: int, stride: int, mean: bool, own: Floats) -> None:
     start, size = row_address(dense, 0), 4 * dense.shape[1]
     for row in range(len(matrix.offsets) - 1):
         factor, share = _factors(matrix, row, mean, own)
@@ -116,7 +111,7 @@ def _spmm(matrix: Sparse, dense: np.ndarray, first: int, out: int, stride: int, 
 
 
 @kernel
-def _spmm_backward(matrix: Sparse, out_gradient: np.ndarray, gradient: np.ndarray, mean: bool, own: np.ndarray) -> None:
+def _spmm_backward(matrix: Sparse, out_gradient: Floats, gradient: Floats, mean: bool, own: Floats) -> None:
     size = 4 * gradient.shape[1]
     for row in range(len(matrix.offsets) - 1):
         factor, share = _factors(matrix, row, mean, own)
@@ -129,13 +124,7 @@ def _spmm_backward(matrix: Sparse, out_gradient: np.ndarray, gradient: np.ndarra
 
 @kernel
 def _spmm_backward_values(
-    matrix: Sparse,
-    dense: np.ndarray,
-    out: np.ndarray,
-    out_gradient: np.ndarray,
-    gradient: np.ndarray,
-    mean: bool,
-    own: np.ndarray,
+    matrix: Sparse, dense: Floats, out: Floats, out_gradient: Floats, gradient: Floats, mean: bool, own: Floats
 ) -> None:
     size = 4 * dense.shape[1]
     for row in range(len(matrix.offsets) - 1):
@@ -146,8 +135,8 @@ def _spmm_backward_values(
 
 
 @kernel
-def sddmm_dot(matrix: Sparse, left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
-    """For each entry (i, j), the number left[i] . right[j]. The matrix's values play no part in SDDMM."""
+def sddmm_dot(matrix: Sparse, left: Floats, right: Floats, out: Floats) -> None:
+    """Write left[i] . right[j] for each entry (i, j). The matrix's values play no part in SDDMM."""
     for row in range(len(matrix.offsets) - 1):
         for entry in range(matrix.offsets[row], matrix.offsets[row + 1]):
             out[entry] = dot(row_address(left, row), row_address(right, matrix.columns[entry]), 4 * left.shape[1])
@@ -155,14 +144,9 @@ def sddmm_dot(matrix: Sparse, left: np.ndarray, right: np.ndarray, out: np.ndarr
 
 @kernel
 def sddmm_dot_backward(
-    matrix: Sparse,
-    left: np.ndarray,
-    right: np.ndarray,
-    out_gradient: np.ndarray,
-    left_gradient: np.ndarray,
-    right_gradient: np.ndarray,
+    matrix: Sparse, left: Floats, right: Floats, out_gradient: Floats, left_gradient: Floats, right_gradient: Floats
 ) -> None:
-    """The two gradients may be one array."""
+    """Carry the gradient of `sddmm_dot` back to both sides' rows. The two gradients may be one array."""
     size = 4 * left.shape[1]
     for row in range(len(matrix.offsets) - 1):
         for entry in range(matrix.offsets[row], matrix.offsets[row + 1]):

@@ -87,7 +87,7 @@ def tokenize(text: np.ndarray, syntax: Syntax, spans: np.ndarray, rows: np.ndarr
 
 @helper
 def _closing_quote(text: np.ndarray, at: int, delimiter: int) -> int:
-    """Where the field that opens at `at` closes. Quotes that do not wrap a whole field are part of a name."""
+    """Find where the field that opens at `at` closes. Quotes that do not wrap a whole field are part of a name."""
     at += 1
     while at < len(text):
         if text[at] == NEWLINE and delimiter <= SPACE:
@@ -107,7 +107,7 @@ def _closing_quote(text: np.ndarray, at: int, delimiter: int) -> int:
 
 @kernel
 def parse_numbers(text: np.ndarray, spans: np.ndarray, values: np.ndarray, marks: np.ndarray) -> None:
-    """Decimal numbers, with a point or a comma, and NaN for anything else. Exact to far more than float32 holds."""
+    """Parse decimals with a point or a comma, and give NaN for all else. Exact to far more than float32 holds."""
     for field in range(len(spans)):
         start, end = spans[field, 0], spans[field, 1]
         sign, first = _sign(text, start, end)

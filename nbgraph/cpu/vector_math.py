@@ -2,38 +2,24 @@
 
 from typing import Any
 
+from nbgraph.cpu import simd
 from nbgraph.cpu.jit import helper
-from nbgraph.cpu.memory import LINE
-from nbgraph.cpu.simd import (
-    LINE_BYTES,
-    at_least,
-    fma,
-    keep_rolled,
-    load,
-    magnitude,
-    nearest_whole,
-    prefetch,
-    prefetch_to_read,
-    splat,
-    store,
-    total,
-    two_to_the,
-    where_positive,
-)
+from nbgraph.cpu.memory import LINE, LINE_BYTES
+from nbgraph.cpu.simd import at_least, fma, keep_rolled, load, magnitude, splat, store, total, where_positive
 
 
 @helper
 def exp_negative(x: Any) -> Any:
-    """e ** x for x <= 0, to a relative 1e-5. It stops falling near 1e-13, so that products avoid slow denormals."""
+    """Return e ** x for x <= 0, to a relative 1e-5. It levels off near 1e-13, so products avoid slow denormals."""
     power = at_least(x, -30.0) * 1.4426950409
-    whole = nearest_whole(power)
+    whole = simd.nearest_whole(power)
     f = power - whole
-    return fma(fma(fma(fma(f, 9.58285e-3, 5.590642e-2), f, 0.24024099), f, 0.69312419), f, 1.0) * two_to_the(whole)
+    return fma(fma(fma(fma(f, 9.58285e-3, 5.590642e-2), f, 0.24024099), f, 0.69312419), f, 1.0) * simd.two_to_the(whole)
 
 
 @helper
 def sigmoid_and_softplus(x: Any) -> tuple[Any, Any]:
-    """1 / (1 + e ** -x), and log(1 + e ** x), of which it is the slope."""
+    """Return 1 / (1 + e ** -x), and log(1 + e ** x), of which it is the slope."""
     t = exp_negative(-magnitude(x))
     log1p = fma(fma(fma(fma(t, 0.03215845, -0.13606275), t, 0.28947478), t, -0.49190896), t, 0.99949556) * t
     return where_positive(x, 1.0, t) / (t + 1.0), at_least(x, 0.0) + log1p
@@ -72,10 +58,10 @@ def clear(target: int, size: int) -> None:
 @helper
 def prefetch_row(row: int, size: int) -> None:
     for at in range(0, size, LINE_BYTES):
-        prefetch(row + at)
+        simd.prefetch(row + at)
 
 
 @helper
 def prefetch_row_to_read(row: int, size: int) -> None:
     for at in range(0, size, LINE_BYTES):
-        prefetch_to_read(row + at)
+        simd.prefetch_to_read(row + at)

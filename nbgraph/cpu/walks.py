@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nbgraph.cpu.adjacency import Adjacency, arc_aliases, choose_arc, find_arc, neighbor_at, weight_of
-from nbgraph.cpu.jit import helper, int64, kernel
+from nbgraph.cpu.jit import Ints, helper, int64, kernel
 from nbgraph.cpu.random import alias_tables, below, bits, draw, shuffled, subkey, uniform
 from nbgraph.cpu.simd import address_of, prefetch_to_read
 
@@ -29,14 +29,11 @@ class WalkIndex(NamedTuple):
 
 
 def index_walks(graph: Adjacency, directed: bool, p: float = 1, q: float = 1, by_weight: bool = False) -> WalkIndex:
-    """LINE draws its edges `by_weight`."""
+    """Index a graph for walking. LINE draws its edges `by_weight`."""
     strengths = graph.totals * (graph.heaviest / graph.heaviest.max()) if by_weight else None
-    return WalkIndex(
-        graph,
-        arc_aliases(graph),
-        np.empty((0, 2), np.uint32) if strengths is None else alias_tables(strengths.astype(np.float32)),
-        None if p == q == 1 else Bias(1 / p, 1 / q, not directed and not len(graph.weights)),
-    )
+    starts = np.empty((0, 2), np.uint32) if strengths is None else alias_tables(strengths.astype(np.float32))
+    bias = None if p == q == 1 else Bias(1 / p, 1 / q, not directed and not len(graph.weights))
+    return WalkIndex(graph, arc_aliases(graph), starts, bias)
 
 
 class Walker:
@@ -50,14 +47,7 @@ class Walker:
 
 @kernel
 def _walk(
-    graph: Adjacency,
-    steps: np.ndarray,
-    starts: np.ndarray,
-    bias: Bias | None,
-    walks: np.ndarray,
-    first: int,
-    start_key: int,
-    step_key: int,
+    graph: Adjacency, steps: Ints, starts: Ints, bias: Bias | None, walks: Ints, first: int, start_key: int, key: int
 ) -> int:
     count, length = walks.shape
     nodes = len(graph.totals)
@@ -78,7 +68,7 @@ def _walk(
                     walks[np.uint64(walk), step] = STOPPED
                     continue
                 visited += 1
-                random = bits(step_key, (first + walk) * length + step)
+                random = bits(key, (first + walk) * length + step)
                 if bias is not None and biased:  # the first test lets numba drop the branch
                     walks[walk, step] = _biased_step(graph, steps, bias, int64(walks[walk, step - 2]), here, random)
                 else:  # only chosen for now, so that the neighbour is on its way while the others choose
@@ -93,9 +83,9 @@ def _walk(
 
 
 @helper
-def _biased_step(graph: Adjacency, steps: np.ndarray, bias: Bias, previous: int, here: int, key: int) -> int:
-    """Exact rejection sampling from three layers: the way back, what every other neighbour has, and the extra that
-    the favoured kind has. Only the last needs a search, and an extreme p wastes no draw.
+def _biased_step(graph: Adjacency, steps: Ints, bias: Bias, previous: int, here: int, key: int) -> int:
+    """Take a step by exact rejection sampling from three layers: the way back, what every other neighbour has, and the
+    extra that the favoured kind has. Only the last needs a search, and an extreme p wastes no draw.
     """
     if bias.returns_evenly:
         back = bias.back
@@ -131,7 +121,7 @@ def _biased_step(graph: Adjacency, steps: np.ndarray, bias: Bias, previous: int,
 
 @helper
 def _scanned_step(graph: Adjacency, bias: Bias, previous: int, here: int, key: int) -> int:
-    """The same distribution by weighing every neighbour, for when rejection has already cost as much."""
+    """Draw the same step by weighing every neighbour, for when rejection has already cost as much."""
     chosen, total = previous, 0.0
     for arc in range(graph.offsets[here], graph.offsets[here + 1]):
         candidate = int64(graph.neighbors[arc])

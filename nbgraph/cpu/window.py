@@ -9,26 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nbgraph.cpu.jit import helper, int64
-from nbgraph.cpu.memory import LINE, padded, zeros
+from nbgraph.cpu import simd
+from nbgraph.cpu.jit import Ints, helper, int64
+from nbgraph.cpu.memory import LINE, LINE_BYTES, padded, zeros
 from nbgraph.cpu.optimizers import SGD, Rows, Sums, new_sums, row_address, sum_for
-from nbgraph.cpu.simd import (
-    LANES,
-    LINE_BYTES,
-    address_of,
-    fma,
-    keep_rolled,
-    load,
-    load_address,
-    load_one,
-    magnitude,
-    prefetch,
-    splat,
-    store,
-    total,
-    totals,
-    where_positive,
-)
+from nbgraph.cpu.simd import LANES, address_of, fma, load, load_address, load_one, splat, store, total, where_positive
 from nbgraph.cpu.vector_math import copy_scaled, dot, sigmoid_and_softplus
 
 TILE = 4  # steps that share their negatives and their reach
@@ -65,7 +50,7 @@ def new_window(most_rows: int, upcoming: int, floats: int) -> Window:
 
 
 def sums_for_batch(table: Rows, steps: int, rows_a_step: int) -> tuple[Sums, ...] | None:
-    """For the centres and for their windows. Plain SGD needs none: it adds each push to the row at once."""
+    """Make sums for the centres and for their windows. Plain SGD needs none: it adds each push to its row at once."""
     if table.optimizer == SGD:
         return None
     return tuple(new_sums(min(rows, len(table.values)), table.floats) for rows in (steps, steps * rows_a_step))
@@ -84,13 +69,13 @@ def add_row(window: Window, slot: int, context: Rows, node: int, weights: Any, s
     store(row_address(window.weights, slot), weights)
     if sums is not None:
         window.targets[slot] = address_of(window.nobody)
-        for _ in range(int64(total(where_positive(magnitude(weights), 1.0, 0.0)))):  # each centre is one use
+        for _ in range(int64(total(where_positive(simd.magnitude(weights), 1.0, 0.0)))):  # each centre is one use
             window.targets[slot] = sum_for(sums[1], node)
 
 
 @helper
 def learn(window: Window, filled: int, laplacian: float, sums: Any, rate: float) -> float:
-    """Returns the loss."""
+    """Train the tile, and return the loss."""
     size = window.nobody.nbytes
     if sums is None:
         targets, scale = window.rows, rate
@@ -102,8 +87,8 @@ def learn(window: Window, filled: int, laplacian: float, sums: Any, rate: float)
         _damp(window, filled)
     for line in range(0, size, LINE_BYTES):
         for upcoming in range(fetched, len(window.upcoming)):  # spread out, since the CPU drops a burst of them
-            keep_rolled()
-            prefetch(window.upcoming[np.uint64(upcoming)] + line)
+            simd.keep_rolled()
+            simd.prefetch(window.upcoming[np.uint64(upcoming)] + line)
         _push(window, address_of(targets), filled, line, sums)
     if laplacian > 0:
         loss += _pull_together(window, targets, filled, size, laplacian, scale)
@@ -112,7 +97,7 @@ def learn(window: Window, filled: int, laplacian: float, sums: Any, rate: float)
 
 @helper
 def _score(window: Window, filled: int, size: int) -> int:
-    """Two rows at a time share each load of the centres. Returns how many upcoming rows it prefetched."""
+    """Score two rows at a time, which share each load of the centres. Returns how many rows it prefetched."""
     rows, fetched = address_of(window.rows), 0
     centre_a, centre_b, centre_c, centre_d = _tile(rows, 0)
     window.rows[filled] = centre_a
@@ -122,8 +107,8 @@ def _score(window: Window, filled: int, size: int) -> int:
         fetched += 2 * fetched + 2 < len(window.upcoming)
         a = b = c = d = next_a = next_b = next_c = next_d = splat(0, LANES)
         for line in range(0, size, LINE_BYTES):
-            keep_rolled()
-            prefetch(upcoming + line)
+            simd.keep_rolled()
+            simd.prefetch(upcoming + line)
             for part in range(0, LINE_BYTES, 4 * LANES):
                 at = line + part
                 values, next_values = load(row + at, LANES), load(next_row + at, LANES)
@@ -134,8 +119,8 @@ def _score(window: Window, filled: int, size: int) -> int:
                 c, next_c = fma(held_c, values, c), fma(held_c, next_values, next_c)
                 d, next_d = fma(held_d, values, d), fma(held_d, next_values, next_d)
         scores = address_of(window.factors) + slot * _SLOT_BYTES
-        store(scores, totals(a, b, c, d))
-        store(scores + _SLOT_BYTES, totals(next_a, next_b, next_c, next_d))
+        store(scores, simd.totals(a, b, c, d))
+        store(scores + _SLOT_BYTES, simd.totals(next_a, next_b, next_c, next_d))
     return fetched
 
 
@@ -155,14 +140,14 @@ def _weigh(window: Window, filled: int, rate: float) -> float:
         weight, score = load(weights + at, LINE), load(factors + at, LINE)
         slope, miss = sigmoid_and_softplus(where_positive(weight, -score, score))
         store(factors + at, slope * (weight * rate))
-        loss = fma(miss, magnitude(weight), loss)
+        loss = fma(miss, simd.magnitude(weight), loss)
     return total(loss)
 
 
 @helper
 def _damp(window: Window, filled: int) -> None:
-    """Steps taken in turn would each see the last one's effect. Taken at once, long ones overshoot and diverge, so
-    they are shortened: at most to the length of one.
+    """Shorten a tile's steps, at most to the length of one. Taken in turn, each would see the last one's effect; taken
+    at once, long ones overshoot and diverge.
     """
     factors, size = row_address(window.factors, TILE), (filled - TILE) * _SLOT_BYTES
     squares = dot(factors, factors, size)
@@ -173,14 +158,14 @@ def _damp(window: Window, filled: int) -> None:
 
 @helper
 def _push(window: Window, targets: int, filled: int, at: int, sums: Any) -> None:
-    """For one line of the rows: add the centres to each row and each row to the centres, by their factors."""
+    """Add the centres to each row and each row to the centres, by their factors, in one line of the rows."""
     rows, factors = address_of(window.rows), address_of(window.factors)
     centre_a, centre_b, centre_c, centre_d = _tile(rows, at)
     held_a, held_b = load(centre_a, LINE), load(centre_b, LINE)
     held_c, held_d = load(centre_c, LINE), load(centre_d, LINE)
     a = b = c = d = splat(0, LINE)
     for slot in range(TILE, filled):
-        keep_rolled()
+        simd.keep_rolled()
         row, own = load_address(rows + 8 * slot) + at, factors + slot * _SLOT_BYTES
         for_a, for_b, for_c, for_d = load_one(own), load_one(own + 4), load_one(own + 8), load_one(own + 12)
         values = load(row, LINE)
@@ -197,8 +182,8 @@ def _push(window: Window, targets: int, filled: int, at: int, sums: Any) -> None
 
 
 @helper
-def _pull_together(window: Window, targets: np.ndarray, filled: int, size: int, laplacian: float, rate: float) -> float:
-    """The Laplacian term: half the squared distance from each centre to each of its contexts."""
+def _pull_together(window: Window, targets: Ints, filled: int, size: int, laplacian: float, rate: float) -> float:
+    """Apply the Laplacian term: half the squared distance from each centre to each of its contexts."""
     loss = splat(0, LINE)
     for centre in range(TILE):
         for slot in range(TILE, filled):

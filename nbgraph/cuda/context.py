@@ -48,7 +48,7 @@ class Context:
 
     @contextmanager
     def current(self) -> Iterator[None]:
-        """CuPy keeps the device and the stream by thread."""
+        """Make this GPU and its stream current. CuPy keeps both by thread."""
         with self._device, self.stream:
             yield
 
@@ -84,7 +84,7 @@ class Context:
                 runtime.memsetAsync(array.data.ptr, 0, array.nbytes, self.stream.ptr)
 
     def host_zeros(self, *shape: int, dtype: Any = np.float32) -> np.ndarray:
-        """In pinned memory, and outside CuPy's pool, which would round the size up to a power of two."""
+        """Allocate pinned memory, outside CuPy's pool, which would round the size up to a power of two."""
         size = math.prod(shape) * np.dtype(dtype).itemsize
         if not size:
             return np.zeros(shape, dtype)
@@ -98,8 +98,8 @@ class Context:
         return np.asarray(block).view(dtype).reshape(shape)
 
     def put(self, value: Any) -> Any:
-        """An array, or a named tuple of them, as kernels can read it. What would leave too little of the GPU's memory
-        for work is pinned on the host instead, and read there.
+        """Return an array, or a named tuple of them, as kernels can read it. What would leave too little of the GPU's
+        memory for work is pinned on the host instead, and read there.
         """
         if isinstance(value, tuple):
             return type(value)(*map(self.put, value))
@@ -116,13 +116,13 @@ class Context:
         return copy
 
     def take(self, totals: Any) -> list[float]:
-        """Figures that kernels have added up, which then start again from zero."""
+        """Return figures that kernels have added up, which then start again from zero."""
         figures = self.get(totals).tolist()
         self.clear(totals)
         return figures
 
     def copy(self, into: Any, source: Any) -> None:
-        """In order with the kernels. It is done on return."""
+        """Copy in order with the kernels. It is done on return."""
         host = into if isinstance(into, np.ndarray) else source
         if isinstance(into, np.ndarray) and isinstance(source, np.ndarray):
             into[:] = source
@@ -140,13 +140,12 @@ class Context:
         if (into.shape, into.dtype) != (source.shape, source.dtype):
             raise TypeError(f"Cannot copy {source.dtype} {source.shape} into {into.dtype} {into.shape}.")
         if into.size:
+            addresses = address_of(into), address_of(source)
             with self.current():
-                runtime.memcpyAsync(
-                    address_of(into), address_of(source), into.nbytes, runtime.memcpyDefault, stream.ptr
-                )
+                runtime.memcpyAsync(*addresses, into.nbytes, runtime.memcpyDefault, stream.ptr)
 
     def mark(self, stream: Any) -> Any:
-        """An event that fires when all that is now on the stream is done."""
+        """Return an event that fires when all that is now on the stream is done."""
         with self.current():
             return stream.record(cupy.cuda.Event(disable_timing=True))
 

@@ -30,11 +30,8 @@ class Gpu(Context):
         self.EdgeTrainer = partial(edges.EdgeTrainer, self)
         self.Steps = partial(Steps, self)
         self.NeighborSampler = partial(neighbors.NeighborSampler, self)
-        self.dense, self.layers, self.sparse = (
-            dense.DenseSteps(self),
-            sage.SageKernels(self),
-            sparse.SparseProducts(self),
-        )
+        self.dense, self.sparse = dense.DenseSteps(self), sparse.SparseProducts(self)
+        self.layers = sage.SageKernels(self)
 
     def mover(self, home: Callable[[int], Arrays]) -> Mover:
         return swapping.Swapper(self, home)
@@ -52,6 +49,6 @@ class Gpu(Context):
         return ranking.Screen(self)
 
     def refiner(self, padded_rows: np.ndarray, dim: int, graph: Adjacency, own_weight: float) -> Any:
-        """None if the rows do not fit twice."""
+        """Return the steps of refinement, or None if the rows do not fit twice."""
         fits = self.can_allocate(2 * padded_rows.nbytes + 12 * len(padded_rows) + 16 * padded_rows.shape[1] ** 2)
         return refinement.Refiner(self, padded_rows, dim, graph, own_weight) if fits else None

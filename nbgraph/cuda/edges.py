@@ -1,7 +1,6 @@
 """Training on edges on a GPU, many chunks at a time. The host loads the next ones meanwhile."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections import namedtuple
 
 import numpy as np
 
@@ -9,49 +8,27 @@ from nbgraph.cpu.chunks import GROUP_COLUMNS, ChunkLoader, EdgeIndex
 from nbgraph.cpu.comparators import L2, TERMS
 from nbgraph.cpu.edge_side import Parameters, Settings
 from nbgraph.cpu.edge_workspace import WorkspaceSize
+from nbgraph.cpu.edges import ByName
 from nbgraph.cpu.memory import padded
 from nbgraph.cpu.optimizers import ADAGRAD
 from nbgraph.cuda.context import Context
 from nbgraph.cuda.launch import Kernel
 from nbgraph.cuda.matmul import multiply
-from nbgraph.cuda.optimizers import Steps, Sums
+from nbgraph.cuda.optimizers import Steps
 from nbgraph.cuda.staging import Staging
 
 _MOST_ENTRIES = 1 << 19  # in a launch: a few milliseconds, against which the launches cost little
 
-
-class _Chunks(NamedTuple):
-    ends: Any
-    weights: Any
-    groups: Any
-
-
-class _Workspace(NamedTuple):
-    """As in edge_workspace.cuh."""
-
-    band: int
-    entries: int
-    first_shared: int
-    kept: int
-    ids: Any
-    inputs: Any
-    vectors: Any
-    pushes: Any
-    terms: Any
-    scores: Any
-    paired: Any
-    totals: Any
-
-
-class _Pushes(NamedTuple):
-    nodes: Sums
-    fixed: Sums
-    relations: Sums
-    shifts: Sums
+# The kernels declare these structs, and the types of their fields.
+_Chunks = namedtuple("_Chunks", "ends weights groups")
+_Workspace = namedtuple(
+    "_Workspace", "band entries first_shared kept ids inputs vectors pushes terms scores paired totals"
+)
+_Pushes = namedtuple("_Pushes", "nodes fixed relations shifts")
 
 
 def batches_at_once(context: Context, size: WorkspaceSize, batch_chunks: int, concurrency: int, optimizer: int) -> int:
-    """A launch's pushes are summed. That leaves an adaptive optimiser's steps as long, but would multiply SGD's."""
+    """Choose a launch's batches. Its pushes are summed: an adaptive step stays as long, but SGD's would multiply."""
     entries = 2 * (3 * size.chunk + size.drawn)
     chunk_bytes = 4 * entries * (5 * padded(size.floats) + size.chunk + 8)
     chunks = min(context.work_bytes * 0.8 / chunk_bytes, _MOST_ENTRIES / entries, concurrency / size.chunk)
@@ -66,17 +43,16 @@ class EdgeTrainer:
         settings: Settings,
         size: WorkspaceSize,
         chunks: int,
-        sums: Mapping[str, Sums],
+        sums: ByName,
         threads: int,
     ) -> None:
         self._context, self._parameters, self._settings, self._steps = context, parameters, settings, Steps(context)
         self._enter, self._push_back = (Kernel(context, "edges", name) for name in ("enter", "push_back"))
         self._apply_loss = Kernel(context, "losses", "apply_loss")
         self._work = _new_workspace(context, settings, size, 2 * chunks)
-        entities, table = parameters.entities, parameters.entities.rows
-        self._table = table
-        most_rows = 2 * chunks * (size.chunk + size.drawn) + len(entities.bag_members)
-        nodes = self._steps.new_sums(table, most_rows)
+        self._table = parameters.entities.rows
+        most_rows = 2 * chunks * (size.chunk + size.drawn) + len(parameters.entities.bag_members)
+        nodes = self._steps.new_sums(self._table, most_rows)
         self._sums = _Pushes(nodes, sums["nodes"], sums["relation_rows"], sums["global_vectors"])
         like = np.empty((chunks, 3, size.chunk), np.int32), np.empty((chunks, size.chunk), np.float32)
         self._staging = Staging(context, [*like, np.empty((chunks, GROUP_COLUMNS), np.int64)])
@@ -86,9 +62,8 @@ class EdgeTrainer:
         edges, weight = self._loader.load(index, turns, order_key, *self._staging.next_buffer(len(turns)))
         self._edges, self._weight = self._edges + edges, self._weight + weight
         settings, work, count = self._settings, self._work, 2 * len(turns)
-        vectors, pushes = (
-            rows.reshape(-1, work.entries, rows.shape[1])[:count] for rows in (work.vectors, work.pushes)
-        )
+        shape = -1, work.entries, work.vectors.shape[1]
+        vectors, pushes = work.vectors.reshape(shape)[:count], work.pushes.reshape(shape)[:count]
         queries, shared = np.s_[:, : work.band], np.s_[:, work.first_shared :]
         scores = work.scores.reshape(-1, work.band, work.scores.shape[1])
         scores = scores[:count, :, : work.entries - work.first_shared]

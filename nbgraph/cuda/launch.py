@@ -22,27 +22,25 @@ class Kernel:
     """A struct is given as a named tuple with its fields, and an `Array` as an array on the GPU or pinned."""
 
     def __init__(self, context: Context, module: str, name: str) -> None:
-        self._context, self._module, self._name = context, module, name
+        self.context, self._module, self._name = context, module, name
         self._parameters = kernels_of(module)[name]
         self._packed: dict[str, tuple[Any, np.ndarray]] = {}  # most arguments are those of the last launch
         with context.current():
             self._function = _compiled(module).get_function(name)
 
     def by_thread(self, tasks: int, *arguments: Any) -> None:
-        most = _BLOCKS_A_PROCESSOR * self._context.properties["multiProcessorCount"]
+        most = _BLOCKS_A_PROCESSOR * self.context.properties["multiProcessorCount"]
         self.by_block(min(-(-tasks // _BLOCK), most), _BLOCK, 0, *arguments)
 
     def by_warp(self, tasks: int, *arguments: Any) -> None:
         self.by_thread(LANES * tasks, *arguments)
 
     def by_block(self, blocks: int, threads: int, shared_bytes: int, *arguments: Any) -> None:
-        packed = tuple(
-            self._pack(*declared, value) for declared, value in zip(self._parameters, arguments, strict=True)
-        )
+        packed = tuple(self._pack(*each, value) for each, value in zip(self._parameters, arguments, strict=True))
         if blocks:
-            with self._context.current():
-                if shared_bytes > self._context.properties["sharedMemPerBlock"]:
-                    self._function.max_dynamic_shared_size_bytes = self._context.properties["sharedMemPerBlockOptin"]
+            with self.context.current():
+                if shared_bytes > self.context.properties["sharedMemPerBlock"]:
+                    self._function.max_dynamic_shared_size_bytes = self.context.properties["sharedMemPerBlockOptin"]
                 self._function((blocks,), (threads,), packed, shared_mem=shared_bytes)
 
     def _pack(self, kind: str, name: str, value: Any) -> np.ndarray:
@@ -65,7 +63,7 @@ class Kernel:
         return data + bytes(-len(data) % _alignment(self._module, kind))
 
     def _array_bytes(self, kind: str, name: str, array: Any) -> bytes:
-        on_device = isinstance(array, cupy.ndarray) and array.device.id == self._context.number
+        on_device = isinstance(array, cupy.ndarray) and array.device.id == self.context.number
         if not (on_device or is_pinned(array) or (isinstance(array, np.ndarray) and not array.size)):
             raise self._mismatch(name, kind, f"a {type(array).__name__} that is neither on this GPU nor pinned")
         if array.dtype != _SCALARS[kind[len("Array<") : -1]]:

@@ -13,7 +13,7 @@ _FACTORS = np.array([0, 1], np.float32)
 def multiply(
     context: Context, out: Any, left: Any, right: Any, turned: str = "", rough: bool = False, add: bool = False
 ) -> None:
-    """out = left @ right, plus out if `add`, for matrices or for stacks of them, whose rows may lie apart.
+    """Set out = left @ right, plus out if `add`, for matrices or for stacks of them, whose rows may lie apart.
 
     `turned` names an operand to transpose, "left" or "right". `rough` allows tensor cores, with 10 bits of precision.
     """
@@ -40,7 +40,7 @@ def multiply(
 
 
 def _operand(context: Context, array: Any) -> tuple[int, int, int, int]:
-    """Its address, its type, and the floats from row to row and from matrix to matrix."""
+    """Return an array's address, its type, and the floats from row to row and from matrix to matrix."""
     if array.dtype != np.float32 or array.strides[-1] != 4 or array.device.id != context.number:
         raise TypeError(f"An operand must be whole rows of float32 on GPU {context.number}.")
     return array.data.ptr, cupy.cuda.runtime.CUDA_R_32F, array.strides[-2] // 4, array.strides[0] // 4

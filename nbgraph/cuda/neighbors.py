@@ -43,10 +43,8 @@ class NeighborSampler:
     def _numbered(self, targets: Any, offsets: Any, arcs: Any, sources: Any, names: Any) -> Sample:
         zeros, claims = self._context.zeros, self._claims
         nodes = zeros(len(targets) + min(len(arcs), len(claims)), dtype=np.int32)
-        sample, ranks = (
-            Sample(nodes, offsets, zeros(len(arcs), dtype=np.int32), arcs),
-            zeros(len(arcs) + 1, dtype=np.int64),
-        )
+        sample = Sample(nodes, offsets, zeros(len(arcs), dtype=np.int32), arcs)
+        ranks = zeros(len(arcs) + 1, dtype=np.int64)
         self._kernel("claim").by_thread(len(targets) + len(arcs), targets, sources, names, sample, claims)
         self._kernel("mark_firsts").by_thread(len(arcs), sample, claims, ranks)
         nodes = nodes[: len(targets) + add_up(self._context, ranks)]

@@ -1,5 +1,6 @@
 """Sums of pushes on a GPU, and the steps that they make."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from nbgraph.cuda.launch import LANES, Kernel
 
 
 class Sums(NamedTuple):
-    """As in rows.cuh."""
+    """The sums that rows.cuh declares."""
 
     pushes: Any
     keys: Any
@@ -22,9 +23,8 @@ class Sums(NamedTuple):
 class Steps:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._apply, self._decay, self._set = (
-            Kernel(context, "optimizers", name) for name in ("apply_sums", "decay", "set_rows")
-        )
+        kernel = partial(Kernel, context, "optimizers")
+        self._apply, self._decay, self._set = kernel("apply_sums"), kernel("decay"), kernel("set_rows")
         self._penalty = context.zeros(1, dtype=np.float64)
 
     def new_sums(self, rows: Rows, most_rows: int) -> Sums:

@@ -1,7 +1,8 @@
 """Skip-gram across partitions on a GPU. The pool of pairs is on the host."""
 
+from collections import namedtuple
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -17,23 +18,9 @@ from nbgraph.tables import Layout
 _STRETCH = 64  # pairs that a warp takes at a time
 _MOST_PAIRS = 1 << 20  # in a staging buffer
 
-
-class _Layout(NamedTuple):
-    nodes: int
-    partitions: int
-
-
-class _Job(NamedTuple):
-    pairs: Any
-    noise: Any
-    first: int
-    last: int
-    stretch: int
-    contexts: float
-    negative_key: int
-    chance_key: int
-    rate: float
-    loss: Any
+# The kernels declare these structs, and the types of their fields.
+_Layout = namedtuple("_Layout", "nodes partitions")
+_Job = namedtuple("_Job", "pairs noise first last stretch contexts negative_key chance_key rate loss")
 
 
 class PairSorter:
@@ -42,7 +29,7 @@ class PairSorter:
         self._layout, self._kernel = _Layout(layout.sizes[0], layout.partitions), Kernel(context, "pairs", "sort_pairs")
 
     def sort(self, walks: Any, keys: Sequence[int], segments: Sequence[tuple[np.ndarray, np.ndarray]]) -> None:
-        """Counts each bucket's pairs, and then writes them."""
+        """Count each bucket's pairs, and then write them."""
         context = self._context
         given = walks, self._item_walks, context.put(np.array(keys, np.int64)), self._layout, self._settings
         cursors = context.zeros(len(keys), self._layout.partitions**2, dtype=np.uint64)
@@ -66,16 +53,14 @@ class PairTrainer:
         kernel = Kernel(context, "pairs", "train_pairs")
         self._buffer_pairs = max(1, int(min(_MOST_PAIRS, context.work_bytes / 128)))
         steps = self._stretch, min(batch_pairs, self._buffer_pairs)
-        self._windows = Windows(kernel, context, table, settings, 1 + settings.negatives, concurrency, *steps)
+        self._windows = Windows(kernel, table, settings, 1 + settings.negatives, concurrency, steps)
         self._staging = Staging(context, [np.empty((self._buffer_pairs, 2), np.int32)])
         self._loss = context.zeros(1, dtype=np.float64)
 
     def train(self, pairs: np.ndarray, vertex: Rows, context: Rows, noise: Any, key: int, rate: float) -> None:
         for number, start in enumerate(range(0, len(pairs), self._buffer_pairs)):
-            some, keys = (
-                pairs[start : start + self._buffer_pairs],
-                (subkey(key, 2 * number), subkey(key, 2 * number + 1)),
-            )
+            some = pairs[start : start + self._buffer_pairs]
+            keys = subkey(key, 2 * number), subkey(key, 2 * number + 1)
             self._staging.next_buffer(len(some))[0][:] = some
             at_once = self._windows.launch_steps if self._windows.summed else len(some)
             with self._staging.sent() as (sent,):

@@ -1,5 +1,7 @@
 """Screening a tile of candidates on a GPU."""
 
+from typing import Any
+
 import numpy as np
 
 from nbgraph.cuda.context import Context
@@ -8,7 +10,7 @@ from nbgraph.cuda.matmul import multiply
 
 
 class Screen:
-    """As `evaluation.screening.Screen`."""
+    """What `evaluation.screening.Screen` does, on a GPU."""
 
     def __init__(self, context: Context) -> None:
         self._context = context
@@ -20,13 +22,7 @@ class Screen:
         return lines, 4 * lines
 
     def count(
-        self,
-        anchors: np.ndarray,
-        lines: np.ndarray,
-        candidates: np.ndarray,
-        bounds: np.ndarray,
-        skipped: np.ndarray,
-        most: int,
+        self, anchors: np.ndarray, candidates: np.ndarray, lines: Any, bounds: np.ndarray, skipped: Any, most: int
     ) -> tuple[np.ndarray, np.ndarray] | None:
         context, zeros = self._context, self._context.zeros
         left, right = zeros(len(lines), anchors.shape[1]), zeros(*candidates.shape)

@@ -1,5 +1,7 @@
 """The steps of refinement, on rows that stay on the GPU from the first to the last."""
 
+from functools import partial
+
 import numpy as np
 
 from nbgraph.cpu.adjacency import Adjacency
@@ -16,12 +18,11 @@ _BLOCK_ROWS = 1 << 15  # whose scatter is summed in float32
 
 
 class Refiner:
-    def __init__(
-        self, context: Context, padded_rows: np.ndarray, dim: int, graph: Adjacency, own_weight: float
-    ) -> None:
-        self._context, self._home, self._dim = context, padded_rows, dim
-        self._rows, self._spare = (context.zeros(*padded_rows.shape) for _ in range(2))
-        context.copy(self._rows, padded_rows)
+    def __init__(self, context: Context, rows: np.ndarray, dim: int, graph: Adjacency, own_weight: float) -> None:
+        self._context, self._home, self._dim = context, rows, dim
+        self._kernel = partial(Kernel, context, "refinement")
+        self._rows, self._spare = (context.zeros(*rows.shape) for _ in range(2))
+        context.copy(self._rows, rows)
         self._matrix = context.put(Sparse(*graph[:3]))
         self._mean = Mean(context.put(own_weights(graph, own_weight, slice(None))))
 
@@ -57,6 +58,3 @@ class Refiner:
 
     def finish(self) -> None:
         self._context.copy(self._home, self._rows)
-
-    def _kernel(self, name: str) -> Kernel:
-        return Kernel(self._context, "refinement", name)

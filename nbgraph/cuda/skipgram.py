@@ -1,6 +1,7 @@
 """Skip-gram on a GPU: a warp to a walk."""
 
-from typing import Any, NamedTuple
+from collections import namedtuple
+from typing import Any
 
 import numpy as np
 
@@ -11,35 +12,20 @@ from nbgraph.cuda.context import Context
 from nbgraph.cuda.launch import Kernel
 from nbgraph.cuda.window import Windows
 
-
-class _Job(NamedTuple):
-    walks: Any
-    negatives: Any
-    first: int
-    last: int
-    reach_key: int
-    rate: float
-    totals: Any
+_Job = namedtuple("_Job", "walks negatives first last reach_key rate totals")  # as the kernels declare it
 
 
 class SkipGramTrainer:
     def __init__(
-        self,
-        context: Context,
-        vertex: Rows,
-        contexts: Rows,
-        noise: Any,
-        settings: Settings,
-        length: int,
-        concurrency: int,
+        self, gpu: Context, vertex: Rows, context: Rows, noise: Any, settings: Settings, length: int, concurrency: int
     ) -> None:
-        self._context, self._tables, self._noise, self._batch = context, (vertex, contexts), noise, settings.batch_size
+        self._context, self._tables, self._noise, self._batch = gpu, (vertex, context), noise, settings.batch_size
         slots = settings.negatives + 2 * min(settings.window, length - 1) + 1
-        kernel, self._draw = (Kernel(context, "skipgram", name) for name in ("train_walks", "draw_negatives"))
-        self._windows = Windows(kernel, context, vertex, settings, slots, concurrency, length, self._batch * length)
+        kernel, self._draw = (Kernel(gpu, "skipgram", name) for name in ("train_walks", "draw_negatives"))
+        self._windows = Windows(kernel, vertex, settings, slots, concurrency, (length, self._batch * length))
         draws = (self._batch * length // TILE + 2) * settings.negatives  # the last tile's are only prefetched
-        self._negatives = context.zeros(0, draws, dtype=np.int32)
-        self._totals = context.zeros(2, dtype=np.float64)
+        self._negatives = gpu.zeros(0, draws, dtype=np.int32)
+        self._totals = gpu.zeros(2, dtype=np.float64)
 
     def train(self, walks: Any, key: int, rate: float) -> None:
         batches = -(-len(walks) // self._batch)

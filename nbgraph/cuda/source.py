@@ -19,7 +19,7 @@ Declared = list[tuple[str, str]]  # types and names
 
 @cache
 def text_of(module: str) -> str:
-    """With its headers pasted in, so that CuPy's cache sees an edit to any of them."""
+    """Return a module's text with its headers pasted in, so that CuPy's cache sees an edit to any of them."""
     included: set[str] = set()
 
     def joined(name: str) -> str:
@@ -40,7 +40,7 @@ def kernels_of(module: str) -> dict[str, Declared]:
 
 @cache
 def fields_of(module: str, struct: str) -> Declared:
-    """A struct that is passed to a kernel holds only data, one field to a declaration."""
+    """List a struct's fields. One that is passed to a kernel holds only data, one field to a declaration."""
     (body,) = re.findall(rf"^struct {struct} {{(.*?)}};", _code(module), re.DOTALL | re.MULTILINE)
     return _declared(body.split(";")[:-1])
 

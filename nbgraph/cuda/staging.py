@@ -24,14 +24,14 @@ class Staging:
         self._context, self._transfers = context, cycle([_Transfer(context, like) for _ in range(2)])
 
     def next_buffer(self, rows: int) -> list[np.ndarray]:
-        """Pinned arrays to fill."""
+        """Return pinned arrays to fill."""
         self._transfer, self._rows = next(self._transfers), rows
         self._transfer.sent.synchronize()
         return [array[:rows] for array in self._transfer.host]
 
     @contextmanager
     def sent(self) -> Iterator[list[Any]]:
-        """The same arrays on the GPU, for the kernels that are launched in here."""
+        """Yield the same arrays on the GPU, for the kernels that are launched in here."""
         context, transfer, rows = self._context, self._transfer, self._rows
         with context.current():
             context.deliveries.wait_event(transfer.used)

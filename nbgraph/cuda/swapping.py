@@ -49,7 +49,7 @@ class Swapper:
         return Copied(self._stored[part])
 
     def await_before_use(self, move: Copied) -> None:
-        """The GPU waits, and the host goes on."""
+        """Make the GPU wait for a move, while the host goes on."""
         with self._context.current():
             self._context.stream.wait_event(move.event)
 

@@ -1,41 +1,29 @@
 """Launching the kernels that keep a window of rows on the chip (window.cuh)."""
 
-from typing import Any, NamedTuple
+from collections import namedtuple
+from typing import Any
 
 from nbgraph.cpu.memory import padded
 from nbgraph.cpu.optimizers import SGD, Rows
 from nbgraph.cpu.window import Settings
-from nbgraph.cuda.context import Context
 from nbgraph.cuda.launch import LANES, Kernel
-from nbgraph.cuda.optimizers import Steps, Sums
+from nbgraph.cuda.optimizers import Steps
 
 _MOST_BLOCKS, _FEWEST_BLOCKS = 24, 4  # on a processor; with fewer, a workspace in memory is the faster
 _RESERVED_BYTES = 1024  # of shared memory, by the system for each block
 
-
-class _Tables(NamedTuple):
-    vertex: Rows
-    context: Rows
-    vertex_sums: Sums
-    context_sums: Sums
+_Tables = namedtuple("_Tables", "vertex context vertex_sums context_sums")  # as the kernels declare it
 
 
 class Windows:
-    """At most `concurrency` warps are at work at once, and each takes a task of `warp_steps`. If the optimiser sums
-    pushes, they are applied after each `launch_steps`: as many whole batches as are in flight together.
+    """At most `concurrency` warps are at work at once. `steps` are those of a warp's task, and those of a batch. If the
+    optimiser sums pushes, they are applied after each `launch_steps`: as many whole batches as are in flight together.
     """
 
     def __init__(
-        self,
-        kernel: Kernel,
-        context: Context,
-        table: Rows,
-        settings: Settings,
-        slots: int,
-        concurrency: int,
-        warp_steps: int,
-        batch_steps: int,
+        self, kernel: Kernel, table: Rows, settings: Settings, slots: int, concurrency: int, steps: tuple[int, int]
     ) -> None:
+        context, (warp_steps, batch_steps) = kernel.context, steps
         self._kernel, self._settings, self._slots, self._steps = kernel, settings, slots, Steps(context)
         chip, width = context.properties, padded(table.floats)
         workspace = padded((1 + 2 * slots) * width + 5 * slots)

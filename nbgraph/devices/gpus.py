@@ -24,13 +24,12 @@ def has_driver() -> bool:
 
 def check_present(number: int) -> None:
     if number >= (count := _count_gpus()):
-        raise DeviceError(
-            f"There is no GPU {number}: {count} can be seen, numbered from 0. Check CUDA_VISIBLE_DEVICES."
-        )
+        cause = f"There is no GPU {number}: {count} can be seen, numbered from 0."
+        raise DeviceError(f"{cause} Check CUDA_VISIBLE_DEVICES.")
 
 
 def open_gpu(number: int, memory: str | None = None) -> "Device":
-    """A GPU on which a kernel has been compiled and loaded, or an error that says why not."""
+    """Open a GPU, and compile and load a kernel on it, or raise an error that says why not."""
     size = parse_size(memory, "--device-memory") if memory else None
     check_present(number)
     from nbgraph.cuda.device import Gpu
@@ -55,13 +54,10 @@ def open_gpu(number: int, memory: str | None = None) -> "Device":
 
 
 def list_gpus() -> dict[str, str]:
-    """A description of each, by its name for --device."""
+    """Describe each GPU, by its name for --device."""
     count, runtime = _count_gpus(), _runtime()
-    found = (runtime.getDeviceProperties(number) for number in range(count))
-    return {
-        f"cuda:{number}": f"{each['name'].decode()}, {size_text(each['totalGlobalMem'])}"
-        for number, each in enumerate(found)
-    }
+    found = {f"cuda:{number}": runtime.getDeviceProperties(number) for number in range(count)}
+    return {name: f"{each['name'].decode()}, {size_text(each['totalGlobalMem'])}" for name, each in found.items()}
 
 
 def _runtime() -> Any:
@@ -77,9 +73,7 @@ def _count_gpus() -> int:
     try:
         return runtime.getDeviceCount()
     except runtime.CUDARuntimeError as error:
-        cure = (
-            f"Check nvidia-smi and CUDA_VISIBLE_DEVICES. CuPy must be no newer than the driver: {_INSTALL}"
-            if has_driver()
-            else "Install NVIDIA's driver, or use --device cpu"
-        )
+        cure = "Install NVIDIA's driver, or use --device cpu"
+        if has_driver():
+            cure = f"Check nvidia-smi and CUDA_VISIBLE_DEVICES. CuPy must be no newer than the driver: {_INSTALL}"
         raise DeviceError(f"CUDA finds no GPU ({error}). {cure}.") from error

@@ -3,7 +3,7 @@
 An `Array` is NumPy's on the host. On another device it can only be sliced, copied and given to kernels.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -13,6 +13,7 @@ from nbgraph.cpu.chunks import EdgeIndex
 from nbgraph.cpu.edge_side import Parameters
 from nbgraph.cpu.edge_side import Settings as EdgeSettings
 from nbgraph.cpu.edge_workspace import WorkspaceSize
+from nbgraph.cpu.edges import ByName
 from nbgraph.cpu.neighbors import Sample
 from nbgraph.cpu.optimizers import Rows
 from nbgraph.cpu.sparse import Mean
@@ -114,9 +115,7 @@ class Device(Protocol):
     @property
     def PairTrainer(self) -> Callable[[Rows, Settings, float, int, int], PairTrainer]: ...
     @property
-    def EdgeTrainer(
-        self,
-    ) -> Callable[[Parameters, EdgeSettings, WorkspaceSize, int, Mapping[str, Any], int], EdgeTrainer]: ...
+    def EdgeTrainer(self) -> Callable[[Parameters, EdgeSettings, WorkspaceSize, int, ByName, int], EdgeTrainer]: ...
     @property
     def NeighborSampler(self) -> Callable[[Adjacency, Array], NeighborSampler]: ...
     @property

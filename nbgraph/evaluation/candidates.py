@@ -7,13 +7,11 @@ import numpy as np
 
 from nbgraph.evaluation.scoring import Scorer
 from nbgraph.graph import Graph
-from nbgraph.model import Embedding, learns_relations
+from nbgraph.model import ANY_RELATION, Embedding, learns_relations
 from nbgraph.nodes import feature_type
-from nbgraph.system.blocks import gather, groups, paced, spanned
+from nbgraph.system.blocks import gather, groups, paced, positions_in, spanned
 from nbgraph.system.budget import allowed as allowed_bytes
 
-ANY_RELATION = -1  # also indexes the only operator of a model that has no relations
-NODE_BYTES = 32  # while ranking: the index of names, lists of candidates, degrees
 _BYTES_A_KNOWN_END = 24  # while they are being sorted
 _KNOWN_SHARE = 1 / 8  # of the budget
 _FEWEST_KNOWN = 1 << 20
@@ -30,7 +28,7 @@ class Queries(NamedTuple):
 
 
 def ends(graph: Graph, side: str) -> tuple[np.ndarray, np.ndarray]:
-    """Each edge's anchor and candidate."""
+    """Return each edge's anchor and candidate."""
     return (graph.sources, graph.targets) if side == "target" else (graph.targets, graph.sources)
 
 
@@ -39,7 +37,7 @@ def type_ids(model: Embedding, rows: np.ndarray) -> np.ndarray:
 
 
 def joined_types(model: Embedding) -> np.ndarray:
-    """Whether [relation, source type, target type] is a kind of edge. The last entry is for ANY_RELATION."""
+    """Say whether [relation, source type, target type] is a kind of edge. The last entry is for ANY_RELATION."""
     graph, type_names = model.graph, model.nodes.type_names
     joined = np.full((len(graph.relation_names) + 1, *[len(type_names) or 1] * 2), not type_names)
     if not type_names:
@@ -50,9 +48,8 @@ def joined_types(model: Embedding) -> np.ndarray:
         relations = ANY_RELATION if graph.relations is None else graph.relations[part]
         joined[relations, type_ids(model, graph.sources[part]), type_ids(model, graph.targets[part])] = True
     for relation in np.flatnonzero(stated):
-        source, target = (
-            model.nodes.type_id(table[graph.relation_names[relation]][end]) for end in ("source", "target")
-        )
+        relation_table = table[graph.relation_names[relation]]
+        source, target = (model.nodes.type_id(relation_table[end]) for end in ("source", "target"))
         joined[relation] = False
         joined[relation, source, target] = True
     joined[ANY_RELATION] = joined.any(axis=0)
@@ -64,14 +61,14 @@ def joined_types(model: Embedding) -> np.ndarray:
 
 
 def allowed_types(model: Embedding, side: str) -> np.ndarray:
-    """Whether [relation, anchor's type, candidate's type] is a kind of edge."""
+    """Say whether [relation, anchor's type, candidate's type] is a kind of edge."""
     joined = joined_types(model)
     turned = joined.transpose(0, 2, 1)
     return (joined if side == "target" else turned) if model.graph.directed else joined | turned
 
 
 def by_candidates(scorer: Scorer, queries: Queries, allowed: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """The positions of queries that can share a matrix product, and the ascending rows of their candidates."""
+    """Yield the positions of queries that can share a matrix product, and the ascending rows of their candidates."""
     model = scorer.model
     type_sets, set_ids = np.unique(allowed.reshape(-1, allowed.shape[2]), axis=0, return_inverse=True)
     set_ids = set_ids.reshape(allowed.shape[:2])[queries.relations, type_ids(model, queries.anchors)]
@@ -97,7 +94,7 @@ class KnownEnds:
         self._pairs = _distinct(np.concatenate([np.empty(0, np.int64), *found]))
 
     def among(self, queries: Queries, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Where the known edges lie, once each, in the matrix of these queries by these ascending rows."""
+        """Return where the known edges lie, once each, in the matrix of these queries by these ascending rows."""
         bases = np.searchsorted(self._keys, self._key(*queries)) * self._node_count
         starts, stops = (np.searchsorted(self._pairs, bases + row) for row in (rows[0], rows[-1] + 1))
         lines, places = spanned(starts, stops)
@@ -131,7 +128,7 @@ class KnownLoad:
                     np.add.at(self._degrees, column[part], 1)
 
     def parts(self, anchors: np.ndarray) -> list[np.ndarray]:
-        """Positions among the anchors. The lowest anchors are in the first part."""
+        """Split the positions among the anchors into parts. The lowest anchors are in the first part."""
         if self._degrees is None:
             return [np.arange(len(anchors))]
         distinct, places = np.unique(anchors, return_inverse=True)
@@ -139,17 +136,6 @@ class KnownLoad:
 
 
 def _distinct(values: np.ndarray) -> np.ndarray:
-    """Sorts in place: np.unique takes several times the memory."""
+    """Return the distinct values, sorting in place: np.unique takes several times the memory."""
     values.sort()
     return values[np.append(True, values[1:] != values[:-1])[: len(values)]]
-
-
-def positions_in(ascending: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Which values are among some distinct whole numbers, and where those are."""
-    if not len(values) or ascending[-1] - ascending[0] == len(ascending) - 1:
-        positions = values.astype(np.int64) - (ascending[0] if len(values) else 0)
-        present = (positions >= 0) & (positions < len(ascending))
-    else:
-        positions = np.searchsorted(ascending[:-1], values)
-        present = ascending[positions] == values
-    return present, positions[present]

@@ -10,18 +10,17 @@ _LENGTH = 3  # the vectors' root mean square length, so that the classifier's fi
 
 
 def working_bytes(truth: np.ndarray, dim: int) -> int:
-    """What `f1_scores` holds at once: the vectors, their copies in float64, the Hessians, and each label's scores."""
+    """Count the bytes of `f1_scores`: the vectors, their copies in float64, the Hessians, and each label's scores."""
     return 28 * len(truth) * dim + 32 * dim * dim + 32 * truth.size
 
 
 def f1_scores(vectors: np.ndarray, truth: np.ndarray, train_share: float = 0.5) -> dict[str, float]:
-    """One-vs-rest logistic regression on a share of the rows; each other row gets as many labels as it has."""
+    """Fit one-vs-rest logistic regression on a share of the rows; each other row gets as many labels as it has."""
     linear = require("sklearn.linear_model", "scikit-learn", "Scoring labels")
     known = round(len(truth) * train_share)
     if not 1 < known < len(truth) or truth.all():
-        raise InputError(
-            f"{len(truth)} labelled nodes with {truth.shape[1]} labels are too few to train and test a classifier on."
-        )
+        nodes, labels = truth.shape
+        raise InputError(f"{nodes} labelled nodes with {labels} labels are too few to train and test a classifier on.")
     features = vectors - vectors.mean(axis=0, dtype=np.float64)
     features *= _LENGTH / (np.linalg.norm(features) / len(features) ** 0.5 or 1)
     results = []

@@ -14,7 +14,7 @@ _BIN_BITS = 12  # draws that differ only in these bits are held out together
 
 
 def split_edges(graph: Graph, share: float, seed: int, by_relation: bool) -> tuple[Graph, Graph]:
-    """The edges to train on and those held out, over the same nodes.
+    """Return the edges to train on and those held out, over the same nodes.
 
     A pair of nodes goes whole, so that no repeat gives it away. With `by_relation`, for a model that tells relations
     apart, the same pair under another relation is another fact and may stay. Every node, and then every relation,
@@ -40,7 +40,7 @@ def _split_by_sorting(graph: Graph, share: float, seed: int, relations: np.ndarr
 
 
 def _split_by_hashing(graph: Graph, share: float, seed: int, relations: np.ndarray | None) -> tuple[Graph, Graph]:
-    """In bounded memory. Each pair draws a number, and the lowest draws go, up to about the share of the edges."""
+    """Split in bounded memory. Each pair draws a number, and the lowest go, up to about the share of the edges."""
     draws = _draws(graph, seed, relations)
     counts = np.zeros(1 << (32 - _BIN_BITS), np.int64)
     for part in paced(draws):
@@ -53,7 +53,7 @@ def _split_by_hashing(graph: Graph, share: float, seed: int, relations: np.ndarr
 
 
 def _draws(graph: Graph, seed: int, relations: np.ndarray | None) -> np.ndarray:
-    """A hash of each edge's pair; _NEVER for the highest pair of each node and of each relation."""
+    """Return a hash of each edge's pair; _NEVER for the highest pair of each node and of each relation."""
     check_resident({"the holdout's mark for each node": 4 * graph.node_count})
     of_node = np.zeros(graph.node_count, np.uint32)
     highest = [(of_node, graph.sources), (of_node, graph.targets)]
@@ -72,7 +72,7 @@ def _draws(graph: Graph, seed: int, relations: np.ndarray | None) -> np.ndarray:
 
 
 def _mixed(words: np.ndarray) -> np.ndarray:
-    """SplitMix64's finaliser."""
+    """Apply SplitMix64's finaliser."""
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         words = (words ^ words >> shift) * np.uint64(factor)
     return words ^ words >> 31
@@ -89,7 +89,7 @@ def _check_count(held: int, share: float, total: int, what: str) -> None:
 
 
 def _pairs(graph: Graph, relations: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-    """The number of each edge's pair, and an edge of each pair."""
+    """Return the number of each edge's pair, and an edge of each pair."""
     keys = pair_keys(graph, slice(None), graph.node_count)
     if relations is not None:  # numbered first, for the three together may not fit 64 bits
         keys = np.unique(keys, return_inverse=True)[1] * len(graph.relation_names) + relations
@@ -98,7 +98,7 @@ def _pairs(graph: Graph, relations: np.ndarray | None) -> tuple[np.ndarray, np.n
 
 
 def _last_of_each(*columns: np.ndarray) -> np.ndarray:
-    """Whether each position is the last at which some id occurs."""
+    """Say whether each position is the last at which some id occurs."""
     positions = np.arange(len(columns[0]))
     last = np.full(max(int(ids.max()) for ids in columns) + 1, -1)
     for ids in columns:

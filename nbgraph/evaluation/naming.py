@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from nbgraph.errors import InputError, UnknownNameError, suggest
-from nbgraph.evaluation.candidates import ANY_RELATION, joined_types
+from nbgraph.evaluation.candidates import joined_types
 from nbgraph.graph import Graph
-from nbgraph.model import Embedding, learns_relations
+from nbgraph.model import ANY_RELATION, Embedding, learns_relations
 from nbgraph.nodes import UNKNOWN, Nodes, column, name_strings
 from nbgraph.system.blocks import gather, groups, paced
 from nbgraph.system.budget import big_array
@@ -26,7 +26,7 @@ def relation_ids(model: Embedding, names: Sequence[str]) -> np.ndarray:
 
 
 def find_rows(nodes: Nodes, names: Sequence[str], types: np.ndarray, required: bool) -> np.ndarray:
-    """The rows of names among the types that a mask allows. Unless `required`, an absent one is UNKNOWN."""
+    """Find the rows of names among the types that a mask allows. Unless `required`, an absent one is UNKNOWN."""
     if nodes.type_ids is None:
         return nodes.rows(names) if required else nodes.find(names)
     allowed = [nodes.type_names[each] for each in np.flatnonzero(types)]
@@ -48,7 +48,7 @@ def find_rows(nodes: Nodes, names: Sequence[str], types: np.ndarray, required: b
 
 
 def in_rows_of(model: Embedding, graph: Graph) -> Graph:
-    """A file's edges in the form that `rank_edges` takes."""
+    """Return a file's edges in the form that `rank_edges` takes."""
     relation_names = tuple(dict.fromkeys(model.graph.relation_names + graph.relation_names))
     ids = {name: relation for relation, name in enumerate(relation_names)}
     new_ids = np.array([ids[name] for name in graph.relation_names], np.int32)
@@ -66,13 +66,13 @@ def in_rows_of(model: Embedding, graph: Graph) -> Graph:
 
 
 def _end_types(model: Embedding) -> tuple[np.ndarray, np.ndarray]:
-    """By relation, masks of the types of its sources and of its targets."""
+    """Return masks, by relation, of the types of its sources and of its targets."""
     joined = joined_types(model)
     return joined.max(axis=2), joined.max(axis=1)
 
 
 def _matching_rows(ours: Nodes, theirs: Nodes, ends: np.ndarray, types: np.ndarray, ids: np.ndarray) -> np.ndarray:
-    """`types[ids]` masks each end's possible types, unless the file itself gives its nodes the model's types."""
+    """Find the ends' rows. `types[ids]` masks their possible types, unless the file gives them the model's types."""
     if theirs.type_ids is not None and set(theirs.type_names) <= set(ours.type_names):
         types, ids = np.equal.outer(theirs.type_names, ours.type_names), gather(theirs.type_ids, ends)
     rows = np.empty(len(ends), np.int32)
@@ -84,7 +84,7 @@ def _matching_rows(ours: Nodes, theirs: Nodes, ends: np.ndarray, types: np.ndarr
 
 
 def edges_named(model: Embedding, sources: Any, targets: Any, relations: Any) -> Graph:
-    """Edges from arrays of names, of which a single name stands for all."""
+    """Make edges from arrays of names, of which a single name stands for all."""
     if relations is None and learns_relations(model) and len(model.graph.relation_names) > 1:
         example = model.graph.relation_names[0]
         raise InputError(f"This model scores an edge by its relation. Pass relations, such as {example!r}.")

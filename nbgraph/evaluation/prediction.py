@@ -6,22 +6,12 @@ from typing import Any
 import numpy as np
 
 from nbgraph.errors import OptionError
-from nbgraph.evaluation.candidates import (
-    ANY_RELATION,
-    NODE_BYTES,
-    KnownEnds,
-    KnownLoad,
-    Queries,
-    allowed_types,
-    by_candidates,
-    joined_types,
-    positions_in,
-)
+from nbgraph.evaluation.candidates import KnownEnds, KnownLoad, Queries, allowed_types, by_candidates, joined_types
 from nbgraph.evaluation.naming import find_rows, relation_ids
-from nbgraph.evaluation.scoring import Scorer, each_with_each
+from nbgraph.evaluation.scoring import NODE_BYTES, Scorer, each_with_each
 from nbgraph.evaluation.similarity import K
-from nbgraph.model import learns_relations, unreached_rows
-from nbgraph.system.blocks import runs
+from nbgraph.model import ANY_RELATION, learns_relations, unreached_rows
+from nbgraph.system.blocks import positions_in, runs
 from nbgraph.system.budget import allowed, check_resident
 
 _TILE = (256, 2048)
@@ -59,11 +49,11 @@ class Predictor:
         return len(self._relations) > 1
 
     def from_node(self, node: Any) -> np.ndarray:
-        """The best edges of one node, best first, as records of anchor, relation, candidate and score."""
+        """Return the best edges of one node, best first, as records of anchor, relation, candidate and score."""
         return self._best_edges(np.array([self._row(node)]))
 
     def from_every_node(self) -> Iterator[np.ndarray]:
-        """The best edges of each node in turn, many nodes at a time."""
+        """Yield the best edges of each node in turn, many nodes at a time."""
         model, kept = self._model, int(min(_KEPT_AT_ONCE, allowed() / 4 / _KEPT_BYTES))
         load = KnownLoad(model, [model.graph], self._scorer.side)
         types = model.nodes.type_ids
@@ -75,7 +65,7 @@ class Predictor:
                 yield self._best_edges(rows[run][part])
 
     def _reached(self, rows: np.ndarray) -> np.ndarray:
-        """An unreached node's zeros say nothing, yet may outscore real vectors."""
+        """Leave out the unreached nodes, whose zeros say nothing, yet may outscore real vectors."""
         unreached = unreached_rows(self._model)
         return rows[~np.isin(rows, unreached)] if len(unreached) else rows
 
@@ -96,9 +86,8 @@ class Predictor:
         found = [np.empty(0, _EDGE)]
         for chosen, rows in by_candidates(self._scorer, queries, self._allowed):
             rows = self._reached(rows)
-            tiles = [
-                _Leaders(self._scorer, queries.take(chosen[part]), self._k) for part in runs(len(chosen), _TILE[0])
-            ]
+            parts = runs(len(chosen), _TILE[0])
+            tiles = [_Leaders(self._scorer, queries.take(chosen[part]), self._k) for part in parts]
             for columns in runs(len(rows), min(_TILE[1], self._scorer.rows_at_once)):
                 candidates = self._scorer.candidates(rows[columns], int(queries.relations[chosen[0]]))
                 for tile in tiles:
@@ -129,7 +118,7 @@ class _Leaders:
         self._raise_floors()
 
     def _raise_floors(self) -> None:
-        """An anchor with `k` edges has no use for one that scores under its last."""
+        """Raise the floor of each anchor with `k` edges, which has no use for one that scores under its last."""
         starts, stops = (np.searchsorted(self.edges["anchor"], self._queries.anchors, end) for end in ("left", "right"))
         full = stops - starts == self._k
         self._floors[full] = self.edges["score"][stops[full] - 1]

@@ -13,23 +13,13 @@ import numpy as np
 from numpy.random import Generator
 
 from nbgraph.errors import InputError
-from nbgraph.evaluation.candidates import (
-    ANY_RELATION,
-    NODE_BYTES,
-    KnownEnds,
-    KnownLoad,
-    Queries,
-    allowed_types,
-    by_candidates,
-    ends,
-    positions_in,
-)
-from nbgraph.evaluation.scoring import SIDES, Scorer, each_with_each, row_by_row
+from nbgraph.evaluation.candidates import KnownEnds, KnownLoad, Queries, allowed_types, by_candidates, ends
+from nbgraph.evaluation.scoring import NODE_BYTES, SIDES, Scorer, each_with_each, row_by_row
 from nbgraph.evaluation.screening import Screen, count_lines
 from nbgraph.graph import Graph, edges_where, select_edges
-from nbgraph.model import Embedding, learns_relations
+from nbgraph.model import ANY_RELATION, Embedding, learns_relations
 from nbgraph.nodes import UNKNOWN
-from nbgraph.system.blocks import groups, runs
+from nbgraph.system.blocks import groups, positions_in, runs
 from nbgraph.system.budget import check_resident
 
 _QUERIES_PER_SAMPLE = 64
@@ -56,10 +46,9 @@ def rank_edges(
     model = scorer.model
     if not edges.edge_count:
         raise InputError("There are no edges to rank.")
-    check_resident(
-        {"the ranks of the edges": _EDGE_BYTES * edges.edge_count, "lists of the nodes": NODE_BYTES * len(model.nodes)},
-        "Raise --memory, or rank fewer edges",
-    )
+    ranks_bytes, lists_bytes = _EDGE_BYTES * edges.edge_count, NODE_BYTES * len(model.nodes)
+    needs = {"the ranks of the edges": ranks_bytes, "lists of the nodes": lists_bytes}
+    check_resident(needs, "Raise --memory, or rank fewer edges")
     seen = _is_seen(model, edges, slice(None))
     ranked = select_edges(edges, seen)
     filters = None if known is None else [ranked, *(_seen_part(model, graph) for graph in known)]
@@ -100,13 +89,9 @@ def _seen_part(model: Embedding, graph: Graph) -> Graph:
 
 def _figures(ranks: np.ndarray, beaten: np.ndarray) -> dict[str, Any]:
     unseen = int(np.isinf(ranks[0]).sum())
-    return {
-        "mrr": float(np.mean(1 / ranks)),
-        **{f"hits_at_{k}": float(np.mean(ranks <= k)) for k in (1, 3, 10)},
-        "auc": float(beaten.mean()),
-        "ranked": ranks.shape[1] - unseen,
-        "unseen": unseen,
-    }
+    hits = {f"hits_at_{k}": float(np.mean(ranks <= k)) for k in (1, 3, 10)}
+    counts = {"ranked": ranks.shape[1] - unseen, "unseen": unseen}
+    return {"mrr": float(np.mean(1 / ranks)), **hits, "auc": float(beaten.mean()), **counts}
 
 
 class _Anchors(NamedTuple):
@@ -142,7 +127,7 @@ class _Ranker:
         self._skips_anchor = known is not None and not scorer.ranks_self
 
     def count(self, sample: int | None, random: Generator, screen: Screen) -> tuple[np.ndarray, np.ndarray]:
-        """For each edge, the rivals that score higher plus half of those that tie; and the number of rivals."""
+        """Count each edge's rivals that score higher, plus half of those that tie; and all its rivals."""
         ahead, rivals = np.zeros((2, len(self._truths)))
         tile = screen.tile(self._scorer.model.vectors.shape[1])
         for edges, rows in self._batches(sample, random):
@@ -178,7 +163,7 @@ class _Ranker:
         return _Candidates(lifted, _narrow(lifted), _lengths(lifted).max(), np.abs(lifted).max(axis=0))
 
     def _skipped(self, edges: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """The flat positions in the tile of the candidates that are no rivals."""
+        """Return the flat positions in the tile of the candidates that are no rivals."""
         queries = self._queries.take(edges)
         places = [self._known.among(queries, rows)] if self._known else []
         for nodes in [self._truths[edges]] + [queries.anchors] * self._skips_anchor:
@@ -193,7 +178,7 @@ def _count_ahead(
     width = len(candidates.lifted)
     if scorer.comparator != "l2" and max(anchors.lengths.max(), candidates.longest) < 1e18:  # or float32 overflows
         bounds, most = _doubt(anchors, candidates), int(_MATRIX_PAYS_FROM * len(anchors.lifted) * width)
-        if screened := screen.count(anchors.narrow, anchors.narrow_rows, candidates.narrow, bounds, skipped, most):
+        if screened := screen.count(anchors.narrow, candidates.narrow, anchors.narrow_rows, bounds, skipped, most):
             above, (lines, columns) = screened[0], np.divmod(screened[1], width)
             scores = scorer.compare(anchors.lifted[lines], candidates.lifted[columns], row_by_row)
             leads, rounding = scores - anchors.true_scores[lines], anchors.rounding[lines]
@@ -205,7 +190,7 @@ def _count_ahead(
 
 
 def _doubt(anchors: _Anchors, candidates: _Candidates) -> np.ndarray:
-    """For each line, the two float32 scores between which a product could be on either side of the true one."""
+    """Return each line's two float32 scores between which a product could be on either side of the true one."""
     # Two bounds on the sum of a product's terms' magnitudes. The second is the tighter for distances.
     by_column = (np.abs(anchors.narrow) @ _narrow(candidates.largest))[anchors.narrow_rows]
     size = np.minimum(anchors.lengths * candidates.longest, by_column)

@@ -16,6 +16,7 @@ from nbgraph.system.blocks import gather, runs
 from nbgraph.system.budget import allowed
 
 SIDES = ("target", "source")  # in the order of a relation's parameters
+NODE_BYTES = 32  # while ranking: the index of names, lists of candidates, degrees
 _FEWEST_FLOATS, _MOST_FLOATS = 1 << 18, 1 << 21  # in a block of vectors
 
 Product = Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -69,7 +70,7 @@ class Scorer:
         return scores + product(anchors[:, -2:], candidates[:, -2:]) if self.bias else scores
 
     def rounding(self, anchors: np.ndarray, candidates: np.ndarray) -> np.ndarray:
-        """Row by row, how far apart two ways of summing one score can be."""
+        """Return, row by row, how far apart two ways of summing one score can be."""
         error = 16 * anchors.shape[1] * np.finfo(float).eps * row_by_row(np.abs(anchors), np.abs(candidates))
         if self.comparator != "l2":
             return error
@@ -78,7 +79,7 @@ class Scorer:
         return error + error / np.sqrt(np.maximum(squared, error) + np.finfo(float).tiny)
 
     def score(self, anchors: np.ndarray, candidates: np.ndarray, relations: np.ndarray) -> np.ndarray:
-        """The scores of edges given as rows."""
+        """Score edges that are given as rows."""
         scores = np.empty(len(anchors), np.float32)
         for part in runs(len(anchors), self.rows_at_once):
             ends = self.anchors(anchors[part], relations[part]), self.candidates(candidates[part], relations[part])

@@ -1,24 +1,20 @@
 """The float32 pass of ranking, on the CPU. cuda/ranking.py has the same for a GPU."""
 
+from typing import Any
+
 import numpy as np
 
 
 class Screen:
     def tile(self, floats: int) -> tuple[int, int]:
-        """Queries by candidates: scores that stay in the cache while they are counted."""
+        """Return the queries and candidates of a tile, whose scores stay in the cache while they are counted."""
         return 512, 2048
 
     def count(
-        self,
-        anchors: np.ndarray,
-        lines: np.ndarray,
-        candidates: np.ndarray,
-        bounds: np.ndarray,
-        skipped: np.ndarray,
-        most: int,
+        self, anchors: np.ndarray, candidates: np.ndarray, lines: Any, bounds: np.ndarray, skipped: Any, most: int
     ) -> tuple[np.ndarray, np.ndarray] | None:
-        """How many products in each line are above its two bounds, and the flat positions of those between them; or
-        None if those are more than `most`. `lines` are rows of `anchors`, and `skipped` flat positions to leave out.
+        """Count each line's products above its two bounds, and list the flat positions of those between; or return None
+        if they exceed `most`. `lines` are rows of `anchors`, and `skipped` flat positions to leave out.
         """
         scores = anchors @ candidates.T
         if len(scores) < len(lines):
@@ -31,5 +27,5 @@ class Screen:
 
 
 def count_lines(mask: np.ndarray) -> np.ndarray:
-    """Several times as fast as summing the booleans."""
+    """Count the true values in each line, several times as fast as summing them."""
     return np.bitwise_count(np.packbits(mask, axis=1)).sum(axis=1, dtype=np.int32)

@@ -10,14 +10,14 @@ K = Option(int, None, "", "", at_least=1)
 
 
 def best(scores: np.ndarray, k: int) -> np.ndarray:
-    """The positions of the `k` highest scores, best first and earliest first among equals. -inf is never chosen."""
+    """Find the `k` highest scores' positions, best first and earliest first among equals. -inf is never chosen."""
     k = min(K.check("k", k), len(scores))
     chosen = np.flatnonzero((scores >= np.partition(scores, -k)[-k]) & (scores > -np.inf))
     return chosen[np.argsort(-scores[chosen], kind="stable")[:k]]
 
 
 def nearest(vectors: np.ndarray, row: int, k: int, among: np.ndarray | None = None) -> list[tuple[int, float]]:
-    """The rows closest to one, itself left out, with their cosines."""
+    """Return the rows closest to one, itself left out, with their cosines."""
     check_resident({"the index of names and a cosine for each node": (20 if among is None else 32) * len(vectors)})
     query = vectors[row] / (np.linalg.norm(vectors[row]) or 1)
     cosines = np.empty(len(vectors), np.float32)

@@ -28,9 +28,8 @@ def resolve(given: Mapping[str, Any], nodes: int = 1, edges: int = 1) -> Options
             used |= {f"{table}.{name}.{key}": settings[f"{table}.{key}"] for key in entry}
     for name, option in used.items():
         if not option.applies_to(method):
-            raise OptionError(
-                f"{flag(name)} does not apply to {method}. Leave it out, or use --method {' or '.join(option.methods)}."
-            )
+            methods = " or ".join(option.methods)
+            raise OptionError(f"{flag(name)} does not apply to {method}. Leave it out, or use --method {methods}.")
     return with_defaults(options_of(method), given, nodes, edges)
 
 
@@ -42,7 +41,8 @@ def _checked_table(table: str, given: Any) -> dict[str, dict[str, Any]]:
         for key in entry.keys() - known.keys():
             advice = f"it takes {', '.join(known)}.{suggest(key, known)}"
             raise OptionError(f"{table}.{name} has no setting {key!r}; {advice}")
-    return {
-        str(name): {key: known[key].check(f"{table}.{name}.{key}", value) for key, value in entry.items()}
-        for name, entry in given.items()
-    }
+
+    def checked_entry(name: str, entry: Mapping[str, Any]) -> dict[str, Any]:
+        return {key: known[key].check(f"{table}.{name}.{key}", value) for key, value in entry.items()}
+
+    return {str(name): checked_entry(name, entry) for name, entry in given.items()}

@@ -30,24 +30,21 @@ def with_schema(graph: Graph, options: Options) -> Graph:
 def _check_names(table: str, entries: Mapping[str, Any], known: tuple[str, ...]) -> None:
     for name in entries:
         if name not in known:
-            raise OptionError(
-                f"The config has {table}.{name}, but the graph has none of that name.{suggest(name, known)}"
-            )
+            advice = suggest(name, known)
+            raise OptionError(f"The config has {table}.{name}, but the graph has none of that name.{advice}")
 
 
 def _typed(graph: Graph, relations: Mapping[str, Mapping[str, Any]]) -> Graph:
     for name in graph.relation_names:
         if not relations.get(name, {}).keys() >= set(_ENDS):
-            raise OptionError(
-                f"Where nodes have types, each relation needs them. Give relations.{name} a source and a target."
-            )
+            cause = "Where nodes have types, each relation needs them."
+            raise OptionError(f"{cause} Give relations.{name} a source and a target.")
     ends = [[relations[name][end] for end in _ENDS] for name in graph.relation_names]
     if graph.nodes.type_ids is not None:
         wanted = np.array([[graph.nodes.type_id(type_name) for type_name in pair] for pair in ends])[graph.relations]
         if not np.array_equal(wanted.T, graph.nodes.type_ids[[graph.sources, graph.targets]]):
-            raise OptionError(
-                "The graph's nodes already have types, and the config gives others. Use one or the other."
-            )
+            cause = "The graph's nodes already have types, and the config gives others."
+            raise OptionError(f"{cause} Use one or the other.")
         return graph
     type_names = tuple(dict.fromkeys(type_name for pair in ends for type_name in pair))
     typed = split_by_type(graph, type_names, np.array([list(map(type_names.index, pair)) for pair in ends]))

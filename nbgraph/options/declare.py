@@ -27,7 +27,7 @@ class Option:
         return not self.methods or method in self.methods
 
     def check(self, name: str, value: Any) -> Any:
-        """The value as a plain Python one, or an error that says what is allowed."""
+        """Return the value as a plain Python one, or raise an error that says what is allowed."""
         for word in self.words if isinstance(value, str) else ():
             if self.aliases.get(value, value).replace("-", "_") == word.replace("-", "_"):
                 return word
@@ -44,13 +44,10 @@ class Option:
 
     def _holds(self, value: Any) -> bool:
         number: bool = isinstance(value, Integral if self.kind is int else Real) and not isinstance(value, bool)
-        return (
-            number
-            and abs(value) <= sys.float_info.max
-            and (self.at_least is None or value >= self.at_least)
-            and (self.above is None or value > self.above)
-            and (self.at_most is None or value <= self.at_most)
-        )
+        if not (number and abs(value) <= sys.float_info.max):
+            return False
+        high_enough = (self.at_least is None or value >= self.at_least) and (self.above is None or value > self.above)
+        return high_enough and (self.at_most is None or value <= self.at_most)
 
     def _allowed(self) -> str:
         if self.kind is str:
@@ -66,7 +63,8 @@ class Option:
 def under(group: str) -> Callable[..., Any]:
     """Return a function that declares an option as a dataclass's field, for `--help` to list under this heading."""
 
-    def option(kind: type, default: Any, help: str, **limits: Any) -> Any:
+    def option(kind: type, default: Any, help: str, *, within: tuple[float, ...] = (), **limits: Any) -> Any:
+        limits |= dict(zip(("at_least", "at_most"), within, strict=False))
         return field(default=default, metadata={"option": Option(kind, default, help, group, **limits)})
 
     return option
@@ -77,12 +75,12 @@ def declared(holder: type) -> dict[str, Option]:
 
 
 def flag(name: str) -> str:
-    """An option as the command line spells it. A setting inside a config's table keeps its dotted path."""
+    """Spell an option as the command line does. A setting inside a config's table keeps its dotted path."""
     return name if "." in name else "--" + name.replace("_", "-")
 
 
 def checked(holder: type | Mapping[str, Option], given: Mapping[str, Any]) -> dict[str, Any]:
-    """The options that were given, each checked. None means not given."""
+    """Return the options that were given, each checked. None means not given."""
     known = declared(holder) if isinstance(holder, type) else holder
     for name in given:
         if name not in known:

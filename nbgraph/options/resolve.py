@@ -19,7 +19,7 @@ _CHANGEABLE = {"epochs", "features", "memory", "checkpoint_every", "sync_every",
 
 
 def read_config(path: Path) -> dict[str, Any]:
-    """A TOML file of options, spelled with dashes or underscores."""
+    """Read a TOML file of options, spelled with dashes or underscores."""
     try:
         return {key.replace("-", "_"): value for key, value in tomllib.loads(path.read_text("utf-8-sig")).items()}
     except OSError as error:
@@ -47,11 +47,8 @@ def _conflicts(options: Options) -> Rules:
     gpus, remote = len(gpu_numbers(options.device)), options.cluster not in (None, "local")
     yield options.device_memory and options.device == "cpu", "--device-memory applies only to a GPU. Leave it out."
     yield remote and gpus > 1, "A cluster's worker takes one GPU, the first that it sees. Use --device cuda."
-    yield (
-        gpus and gpus != options.trainers and not remote,
-        f"Each GPU is one trainer, so --device {options.device} does not go with --trainers {options.trainers}. "
-        "Name the GPUs, as in --device cuda:0,1.",
-    )
+    clash = f"Each GPU is one trainer, so --device {options.device} does not go with --trainers {options.trainers}."
+    yield gpus and gpus != options.trainers and not remote, f"{clash} Name the GPUs, as in --device cuda:0,1."
     yield options.patience and not options.holdout, "--patience needs edges to validate on. Add --holdout 0.05."
     yield from options.conflicts()
 
@@ -64,7 +61,7 @@ def applicable(options: Options) -> dict[str, Any]:
 
 
 def gpu_numbers(device: str) -> list[int]:
-    """The GPUs that --device names."""
+    """Return the GPUs that --device names."""
     match = re.fullmatch(r"auto|cpu|(cuda)(?::([0-9]{1,4}(?:,[0-9]{1,4})*))?", device)
     if not match:
         raise OptionError(f"--device must be auto, cpu, cuda, or GPUs by number as in cuda:0,1, not {device!r}.")
@@ -75,18 +72,17 @@ def gpu_numbers(device: str) -> list[int]:
 
 
 def continued(stored: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """The options of a resumed run: those it had, with any changes that leave it the same run."""
+    """Return the options of a resumed run: those it had, with any changes that leave it the same run."""
     for name, value in given.items():
         if name not in _CHANGEABLE and value != stored.get(name):
             had = f"with {flag(name)} {stored[name]}" if name in stored else f"without {flag(name)}"
-            raise OptionError(
-                f"The run began {had}, and cannot resume with {value}. Leave it out, or start anew with --force."
-            )
+            cause = f"The run began {had}, and cannot resume with {value}."
+            raise OptionError(f"{cause} Leave it out, or start anew with --force.")
     return {name: value for name, value in stored.items() if name not in _outdated(stored, given)} | dict(given)
 
 
 def _outdated(stored: Mapping[str, Any], given: Mapping[str, Any]) -> set[str]:
-    """The stored options that a move to another place makes wrong. An address is never connected to unasked."""
+    """Return the stored options that a move elsewhere makes wrong. An address is never connected to unasked."""
     changed = {name for name, value in given.items() if value != stored.get(name)}
     if stored.get("cluster", "local") != "local" or "cluster" in changed:
         outdated = {"cluster", "trainers", "threads"}

@@ -32,53 +32,41 @@ class Options:
 
     method: str = _main(str, None, "What to train.")
     preset: str = _main(str, "default", "Trades time for quality.", words=("fast", "default", "best"))
-    dim: int = _main(
-        int, None, "Floats in a vector. Default: 128 to 512, by method and preset.", at_least=1, at_most=2**16
-    )
-    epochs: int = _main(int, None, "Passes over the walks or edges. Default: by method.", at_least=1, at_most=10**6)
-    seed: int = _main(
-        int, None, "On one CPU thread, repeats a run exactly. Default: random.", at_least=0, at_most=2**64 - 1
-    )
-    threads: int = _run(int, None, "For each trainer. Default: all the cores, shared out.", at_least=1, at_most=1024)
+    dim: int = _main(int, None, "Floats in a vector. Default: 128 to 512, by method and preset.", within=(1, 2**16))
+    epochs: int = _main(int, None, "Passes over the walks or edges. Default: by method.", within=(1, 10**6))
+    seed: int = _main(int, None, "On one CPU thread, repeats a run exactly. Default: random.", within=(0, 2**64 - 1))
+    threads: int = _run(int, None, "For each trainer. Default: all the cores, shared out.", within=(1, 1024))
     device: str = _main(str, "auto", "Where to compute: auto, cpu, cuda, or GPUs by number, as in cuda:0,1.")
     memory: str | None = _main(str, None, "Most memory to use, such as 4G. Default: most of what there is.")
 
     optimizer: str = _fit(str, None, "Default: by method.", words=OPTIMIZERS)
     lr: float = _fit(float, None, "Learning rate at the start. Default: by optimizer.", above=0)
-    lr_floor: float = _fit(float, None, "The share of --lr to which the rate falls linearly.", at_least=0, at_most=1)
-    warmup: float = _fit(float, 0.0, "The share of the run over which the rate rises from 0.", at_least=0, at_most=1)
+    lr_floor: float = _fit(float, None, "The share of --lr to which the rate falls linearly.", within=(0, 1))
+    warmup: float = _fit(float, 0.0, "The share of the run over which the rate rises from 0.", within=(0, 1))
     negatives: int | str = _fit(
-        int, None, "Drawn for each positive; edge models also take all.", at_least=0, at_most=10**6, words=("all",)
+        int, None, "Drawn for each positive; edge models also take all.", within=(0, 10**6), words=("all",)
     )
-    batch_size: int = _fit(int, None, "Walks or edges in a batch. Default: by method.", at_least=1, at_most=10**9)
-    holdout: float = _fit(float, 0.0, "Share of the edges to set aside and validate on.", at_least=0, at_most=0.5)
+    batch_size: int = _fit(int, None, "Walks or edges in a batch. Default: by method.", within=(1, 10**9))
+    holdout: float = _fit(float, 0.0, "Share of the edges to set aside and validate on.", within=(0, 0.5))
     patience: int = _fit(int, 0, "Stop after so many epochs with no gain on them, and keep the best.", at_least=0)
 
     average_parameters: bool = _fit(bool, False, "Validate and store an average of recent parameters.")
     average_kind: str = _fit(str, "window", "How they are weighted.", words=("window", "exponential"))
     average_span: float = _fit(
-        float, None, "How many epochs count as recent. Default: a fifth of them.", at_least=0.001, at_most=10**6
+        float, None, "How many epochs count as recent. Default: a fifth of them.", within=(0.001, 10**6)
     )
 
-    partitions: int = _large(int, None, "Parts to cut the rows into. Default: by --memory.", at_least=1, at_most=256)
-    slots: int = _large(int, None, "Partitions in memory at once. Default: by --memory.", at_least=2, at_most=256)
-    sweeps: int = _large(
-        int, None, "Visits to each bucket in an epoch. Default: by their cost.", at_least=1, at_most=10**5
-    )
+    partitions: int = _large(int, None, "Parts to cut the rows into. Default: by --memory.", within=(1, 256))
+    slots: int = _large(int, None, "Partitions in memory at once. Default: by --memory.", within=(2, 256))
+    sweeps: int = _large(int, None, "Visits to each bucket in an epoch. Default: by their cost.", within=(1, 10**5))
     bucket_order: str = _large(str, "beta", "The order of a sweep.", words=BUCKET_ORDERS)
     checkpoint_every: float = _large(float, 300.0, "Seconds between checkpoints.", above=0)
 
     device_memory: str | None = _many(str, None, "Most of each GPU's memory to use. Default: most of what is free.")
-    device_slots: int = _many(
-        int, None, "Partitions on a GPU at once. Default: by --device-memory.", at_least=2, at_most=256
-    )
-    trainers: int = _many(int, 1, "Workers that train different partitions at once.", at_least=1, at_most=128)
+    device_slots: int = _many(int, None, "Partitions on a GPU at once. Default: by --device-memory.", within=(2, 256))
+    trainers: int = _many(int, 1, "Workers that train different partitions at once.", within=(1, 128))
     sync_every: int = _many(
-        int,
-        8,
-        "Batches that a trainer sums before it updates shared parameters.",
-        at_least=1,
-        at_most=10**6,
+        int, 8, "Batches that a trainer sums before it updates shared parameters.", within=(1, 10**6)
     )
     cluster: str | None = _many(str, None, "A Dask scheduler's address; local, to start --trainers here; or none.")
 
@@ -103,11 +91,8 @@ class Options:
         """List options, each with a condition under which it does nothing, and the words for that."""
         yield "bucket_order", self.partitions == 1, "has no effect with one partition"
         yield "sync_every", self.trainers == 1 and not self.cluster, "has no effect with one trainer"
-        yield (
-            "sync_every",
-            self.cluster,
-            "has no effect on a cluster, where shared parameters are exchanged once a task",
-        )
+        once_a_task = "has no effect on a cluster, where shared parameters are exchanged once a task"
+        yield "sync_every", self.cluster, once_a_task
 
 
 OwnOptions = TypeVar("OwnOptions", bound=Options)  # a family's own options

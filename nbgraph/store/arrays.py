@@ -20,7 +20,7 @@ _ABOUT = "about"
 
 
 def write_arrays(path: Path, arrays: Mapping[str, np.ndarray], about: Mapping[str, Any] | None = None) -> None:
-    """`about` is stored beside them as JSON."""
+    """Write the arrays to a new file, with `about` beside them as JSON."""
     with path.open("w+b") as raw, h5py.File(raw, "w", alignment_threshold=1, alignment_interval=64) as file:
         file.attrs[_ABOUT] = json.dumps(about or {})
         for name, array in arrays.items():
@@ -32,7 +32,7 @@ def write_arrays(path: Path, arrays: Mapping[str, np.ndarray], about: Mapping[st
 
 
 def overwrite_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
-    """In a file that holds arrays of the same names and shapes."""
+    """Write over arrays of the same names and shapes in a file."""
     offsets = _offsets(path, arrays)
     with path.open("r+b") as raw:
         for name, offset in offsets.items():
@@ -54,7 +54,7 @@ def read_arrays(path: Path, into: Mapping[str, np.ndarray]) -> None:
 
 
 def map_arrays(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
-    """The arrays and `about`. Writing to an array changes a private copy, never the file."""
+    """Map a file's arrays, and read its `about`. Writing to an array changes a private copy, never the file."""
     with _opened(path) as file:
         return {name: _mapped(path, dataset) for name, dataset in file.items()}, json.loads(file.attrs[_ABOUT])
 

@@ -40,7 +40,7 @@ class Mover(Protocol):
     def write(self, part: int, arrays: Arrays) -> Move: ...
 
     def await_before_use(self, move: Any) -> None:
-        """Whatever is computed from now on comes after this read."""
+        """Make whatever is computed from now on come after this read."""
 
     def close(self) -> None: ...
 
@@ -95,7 +95,7 @@ def buffer_rows(part_rows: Sequence[int], slots: int) -> int:
 
 
 class Buffer:
-    """`arrays` hold the resident part's rows and then each slot's. A partition's rows in all of them move together."""
+    """The resident part's rows and then each slot's, in `arrays`. A partition's rows in all of them move together."""
 
     def __init__(self, arrays: Arrays, part_rows: Sequence[int], slots: int, mover: Mover, traffic: Traffic) -> None:
         self._arrays, self._part_rows, self.mover, self._traffic = arrays, part_rows, mover, traffic
@@ -106,7 +106,7 @@ class Buffer:
         return {name: array[first_row : first_row + self._part_rows[part]] for name, array in self._arrays.items()}
 
     def hold(self, parts: Collection[int], upcoming: Collection[int] = ()) -> dict[int, int]:
-        """Each part's first row, which may be changed until the next call. Free slots start fetching `upcoming`."""
+        """Return each part's first row. Rows may be changed until the next call. Free slots fetch `upcoming`."""
         with self._lock:
             wanted = {*parts, *upcoming}
             held = [self._fetch(part, spare=upcoming, keep=parts) for part in parts]
@@ -117,8 +117,7 @@ class Buffer:
             for slot in held:
                 self.mover.await_before_use(slot.arrival)
                 slot.dirty = True
-            waited = time.perf_counter() - start if held else 0
-            self._traffic.waited += waited
+            self._traffic.waited += time.perf_counter() - start if held else 0
             self._slots.sort(key=lambda slot: slot.part in parts)
             return {RESIDENT: 0} | {part: slot.first_row for part, slot in zip(parts, held, strict=True)}
 
@@ -159,8 +158,7 @@ class Buffer:
 
     def _counted(self, slot: _Slot, part: int) -> Arrays:
         rows = self.rows_of(part, slot.first_row)
-        size = sum(array.nbytes for array in rows.values())
-        self._traffic.bytes_moved += size
+        self._traffic.bytes_moved += sum(array.nbytes for array in rows.values())
         return rows
 
 

@@ -15,8 +15,7 @@ from nbgraph.model import Embedding
 from nbgraph.store.arrays import write_arrays
 from nbgraph.store.graph import write_graph
 from nbgraph.store.manifest import MANIFEST, Entry, Manifest, checksum, read_manifest
-from nbgraph.system.files import naming_failures, sync
-from nbgraph.system.locks import lock
+from nbgraph.system.files import lock, naming_failures, sync
 from nbgraph.system.machine import size_text
 from nbgraph.tables import Arrays
 
@@ -70,7 +69,7 @@ class ModelFolder:
         return add_file(self.path, role, contents)
 
     def link(self, role: str, source: Path, crc: int) -> str:
-        """`add` another model's committed file. Neither model will write to it, so they share it where they can."""
+        """Add another model's committed file. Neither model will write to it, so they share it where they can."""
         path = _new_path(self.path, role, "h5")
         with naming_failures(self.path):
             try:
@@ -121,16 +120,16 @@ class ModelFolder:
             self.manifest = read_manifest(self.path)
         except InputError as error:
             raise OutputError(f"{error} The folder is left alone: remove it, or name another.") from error
-        if self.manifest.checkpoint and not (self._force or self._resume):
-            raise OutputError(
-                f"{self.path} holds an unfinished run. Pass --resume to go on, or --force to start again."
-            )
-        if not (self._force or self._resume):
-            raise OutputError(f"{self.path} already holds a model. Pass --force to replace it, or name another.")
+        if self._force or self._resume:
+            return
+        if self.manifest.checkpoint:
+            cause = f"{self.path} holds an unfinished run."
+            raise OutputError(f"{cause} Pass --resume to go on, or --force to start again.")
+        raise OutputError(f"{self.path} already holds a model. Pass --force to replace it, or name another.")
 
 
 def add_file(folder: Path, role: str, contents: Arrays | Graph) -> str:
-    """It needs no lock: the name is new, and nobody reads the file until they are told of it."""
+    """Write a new file. That needs no lock: the name is new, and nobody reads it until they are told of it."""
     path = _new_path(folder, role, "h5")
     with naming_failures(folder):
         write_graph(path, contents) if isinstance(contents, Graph) else write_arrays(path, contents)

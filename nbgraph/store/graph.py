@@ -16,30 +16,17 @@ VERSION = 1
 
 
 def write_graph(path: Path, graph: Graph) -> None:
-    arrays = {
-        "name_bytes": graph.nodes.names.data,
-        "name_offsets": graph.nodes.names.offsets,
-        "type_ids": graph.nodes.type_ids,
-        "sources": graph.sources,
-        "targets": graph.targets,
-        "weights": graph.weights,
-        "relations": graph.relations,
-        **(graph.features.arrays() if graph.features else {}),
-    }
-    about = {
-        "format": FORMAT,
-        "version": VERSION,
-        "type_names": graph.nodes.type_names,
-        "relation_names": graph.relation_names,
-        "directed": graph.directed,
-        "folded": graph.folded,
-        "reading": dict(graph.reading),
-    }
+    nodes, features = graph.nodes, graph.features.arrays() if graph.features else {}
+    arrays = {"name_bytes": nodes.names.data, "name_offsets": nodes.names.offsets, "type_ids": nodes.type_ids}
+    arrays |= {name: getattr(graph, name) for name in ("sources", "targets", "weights", "relations")} | features
+    names = {"type_names": nodes.type_names, "relation_names": graph.relation_names}
+    source = {"directed": graph.directed, "folded": graph.folded, "reading": dict(graph.reading)}
+    about = {"format": FORMAT, "version": VERSION, **names, **source}
     write_arrays(path, {name: array for name, array in arrays.items() if array is not None}, about)
 
 
 def open_graph(path: Path) -> Graph:
-    """Maps the edges without reading them; call `check_edges` before a kernel does."""
+    """Map the edges without reading them; call `check_edges` before a kernel does."""
     arrays, about = map_arrays(path)
     if about.get("format") != FORMAT:
         raise InputError(f"{path} is not a graph that `nbgraph import` wrote.")
@@ -47,18 +34,10 @@ def open_graph(path: Path) -> Graph:
         raise InputError(f"{path} is in format {about['version']}, newer than this nbgraph reads. Upgrade nbgraph.")
     try:
         names = Names(arrays["name_bytes"], arrays["name_offsets"])
-        return Graph(
-            Nodes(names, arrays.get("type_ids"), tuple(about["type_names"])),
-            arrays["sources"],
-            arrays["targets"],
-            arrays.get("weights"),
-            arrays.get("relations"),
-            tuple(about["relation_names"]),
-            about["directed"],
-            about["reading"],
-            about["folded"],
-            Features.from_arrays(arrays),
-        )
+        nodes = Nodes(names, arrays.get("type_ids"), tuple(about["type_names"]))
+        edges = arrays["sources"], arrays["targets"], arrays.get("weights"), arrays.get("relations")
+        facts = tuple(about["relation_names"]), about["directed"], about["reading"], about["folded"]
+        return Graph(nodes, *edges, *facts, Features.from_arrays(arrays))
     except KeyError as error:
         raise InputError(f"{path} is damaged: it lacks {error}.") from error
 

@@ -53,10 +53,8 @@ def read_manifest(folder: Path) -> Manifest:
         stored = json.loads((folder / MANIFEST).read_text("utf-8"))
         if not isinstance(stored, dict) or stored.get("format") != FORMAT:
             raise InputError(f"{folder} is not a model: its {MANIFEST} is another program's.")
-        if stored["version"] > VERSION:
-            raise InputError(
-                f"{folder} is in format {stored['version']}, newer than this nbgraph reads. Upgrade nbgraph."
-            )
+        if (version := stored["version"]) > VERSION:
+            raise InputError(f"{folder} is in format {version}, newer than this nbgraph reads. Upgrade nbgraph.")
         return Manifest(*(stored[key] and Entry(**stored[key]) for key in ("model", "checkpoint")))
     except InputError:
         raise

@@ -15,13 +15,11 @@ from nbgraph.store.graph import open_graph
 from nbgraph.store.manifest import MANIFEST, Entry, checksum, read_manifest
 from nbgraph.tables import Layout, Tables
 
-__all__ = ["MANIFEST", "link_tables", "open_entry", "open_model", "save_model", "verify_model", "write_model"]
-
 _QUICKLY_CHECKED = 16 << 20  # bytes; a larger file is not read through merely to be opened
 
 
 def open_model(folder: Path) -> Embedding:
-    """The finished model, or else the checkpoint, which may have no vectors yet."""
+    """Open the finished model, or else the checkpoint, which may have no vectors yet."""
     manifest = read_manifest(folder)
     try:
         return open_entry(folder, manifest.current, _QUICKLY_CHECKED)
@@ -32,7 +30,7 @@ def open_model(folder: Path) -> Embedding:
 
 
 def open_entry(folder: Path, entry: Entry, checked_bytes: float) -> Embedding:
-    """Files are held to their checksums, smallest first, until `checked_bytes` have been read."""
+    """Open an entry, checking its files' checksums, smallest first, until `checked_bytes` have been read."""
     try:
         arrays = {role: map_arrays(folder / name)[0] for role, name in entry.files.items() if role != "graph"}
         graph = open_graph(folder / entry.files["graph"])
@@ -46,9 +44,8 @@ def open_entry(folder: Path, entry: Entry, checked_bytes: float) -> Embedding:
             tables = Tables(layout, [arrays[f"tables-{part}"] for part in range(len(layout.part_rows))])
         finished = arrays.get("vectors", {"vectors": np.empty((0, 0), np.float32)})
         vectors = finished.pop("vectors")
-        return Embedding(
-            graph, vectors, entry.options, entry.report, tables, arrays["shared"] | finished, entry.progress
-        )
+        shared = arrays["shared"] | finished
+        return Embedding(graph, vectors, entry.options, entry.report, tables, shared, entry.progress)
     except (KeyError, TypeError, FileNotFoundError) as error:
         raise InputError(f"{folder} is damaged: {MANIFEST} does not match its files ({error}).") from error
 
@@ -79,7 +76,7 @@ def link_tables(source: Path, folder: ModelFolder) -> dict[str, str]:
 
 
 def write_model(model: Embedding, folder: ModelFolder, added: Mapping[str, str]) -> None:
-    """`added` are those of its files that the folder already has, by role."""
+    """Write and commit a model. `added` are those of its files that the folder already has, by role."""
     parts = {f"tables-{number}": part for number, part in enumerate(model.tables.parts if model.tables else ())}
     contents = {"vectors": {"vectors": model.vectors}, "shared": model.shared, **parts}
     files = {role: added.get(role) or folder.add(role, each) for role, each in contents.items()}

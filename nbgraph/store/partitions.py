@@ -12,7 +12,7 @@ class PartitionFiles:
     """A sealed file is never written again: its partition's next write makes a new version."""
 
     def __init__(self, folder: ModelFolder, files: Mapping[str, str]) -> None:
-        """`files` are those of an earlier commit, by role."""
+        """Start from the `files` of an earlier commit, by role."""
         self._folder = folder
         roles = (role for role in files if role.startswith("tables-"))
         self._files = {part: files[role] for role in roles if (part := int(role.removeprefix("tables-"))) != RESIDENT}
@@ -35,16 +35,16 @@ class PartitionFiles:
         return {part: self._files[part] for part in parts}
 
     def adopt(self, part: int, name: str) -> None:
-        """Another process has written this partition's next version."""
+        """Take over a partition's next version, which another process has written."""
         self._folder.discard(self._files[part])
         self._files[part] = name
 
     def seal(self) -> dict[str, str]:
-        """The current files, by role."""
+        """Seal and return the current files, by role."""
         self._unsealed.clear()
         return {f"tables-{part}": name for part, name in sorted(self._files.items())}
 
     def mapped(self, part: int) -> Arrays:
-        """Rows that stay as they are now, whatever is written later."""
+        """Map rows that stay as they are now, whatever is written later."""
         self._unsealed.discard(part)
         return map_arrays(self._folder.path / self._files[part])[0]

@@ -10,20 +10,20 @@ _WINDOW_BYTES = 8 << 20
 
 
 def blocks(array: np.ndarray, elements: int = 1 << 19) -> list[slice]:
-    """Runs of rows of about so many elements, which bound temporaries and stay in the cache."""
+    """Cut the rows into runs of about so many elements, which bound temporaries and stay in the cache."""
     step = max(1, elements * len(array) // max(1, array.size))
     return [slice(start, start + step) for start in range(0, len(array), step)]
 
 
 def paced(array: np.ndarray, elements: int = 1 << 19) -> Iterator[slice]:
-    """`blocks`, with mapped pages handed back between them."""
+    """Yield `blocks`, with mapped pages handed back between them."""
     for part in blocks(array, elements):
         yield part
         hand_back()
 
 
 def gather(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """`array[rows]`, a window of its file at a time: touching one row maps from 64 kB to 2 MB around it."""
+    """Return `array[rows]`, a window of its file at a time: touching one row maps from 64 kB to 2 MB around it."""
     if not outgrows_pages(array) or not len(rows):
         return array[rows]
     windows = (rows // max(1, _WINDOW_BYTES // array[:1].nbytes)).astype(np.int16)  # which NumPy sorts by radix
@@ -36,7 +36,7 @@ def gather(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
 
 
 def spanned(starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each number from a start up to its stop: which span it is in, and itself."""
+    """Return each number from a start up to its stop: which span it is in, and itself."""
     sizes = stops - starts
     spans = np.repeat(np.arange(len(sizes)), sizes)
     return spans, np.arange(len(spans)) + (stops - np.cumsum(sizes))[spans]
@@ -54,6 +54,17 @@ def runs(count: int, step: int) -> list[slice]:
 
 
 def groups(keys: np.ndarray) -> Iterator[np.ndarray]:
-    """For each distinct key, its positions in ascending order."""
+    """Yield each distinct key's positions, in ascending order."""
     order = np.argsort(keys, kind="stable")
     return iter(np.split(order, np.flatnonzero(np.diff(keys[order])) + 1) if len(keys) else ())
+
+
+def positions_in(ascending: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return which values are among some distinct whole numbers, and where those are."""
+    if not len(values) or ascending[-1] - ascending[0] == len(ascending) - 1:
+        positions = values.astype(np.int64) - (ascending[0] if len(values) else 0)
+        present = (positions >= 0) & (positions < len(ascending))
+    else:
+        positions = np.searchsorted(ascending[:-1], values)
+        present = ascending[positions] == values
+    return present, positions[present]

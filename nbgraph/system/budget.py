@@ -41,7 +41,7 @@ class _Budget:
     lock: threading.Lock = field(default_factory=threading.Lock)
 
     def hand_back(self) -> None:
-        """The pages stay in the system's cache, so touching one again is cheap."""
+        """Hand back pages that have piled up. They stay in the system's cache, so touching one again is cheap."""
         if self.mappings and _mapped_now() > self.floor + self.mapped_bytes:
             with self.lock:
                 for pages in self.mappings:
@@ -53,7 +53,7 @@ _current: ContextVar[_Budget | None] = ContextVar("budget", default=None)
 
 
 def parse_size(text: str, flag: str = "--memory") -> int:
-    """4G and 4GB are powers of 1000, 4Gi and 4GiB of 1024."""
+    """Parse a size. 4G and 4GB are powers of 1000, 4Gi and 4GiB of 1024."""
     match = re.fullmatch(r"(\d{1,20}(?:\.\d*)?|\.\d+) *(?:([kmgt])(i?))?b?", text.strip().lower())
     if not match or not float(match[1]):
         raise OptionError(f"{flag} must be a size such as 400M or 4G, not {text!r}.")
@@ -82,7 +82,7 @@ def limited(memory: str | None, folder: Path | None = None, mapped_share: float 
 
 
 def allowed() -> float:
-    """The budget in bytes."""
+    """Return the budget in bytes."""
     budget = _current.get()
     return budget.size if budget else math.inf
 
@@ -98,7 +98,7 @@ def check_resident(parts: dict[str, int], cure: str = "Raise --memory") -> None:
 
 
 def big_array(shape: tuple[int, ...], dtype: Any, share: float = 1 / 32) -> np.ndarray:
-    """Zeros: in memory if they take no more than this share of the budget, else in a file with no name."""
+    """Allocate zeros: in memory if they take no more than this share of the budget, else in a file with no name."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     if not size or size <= share * allowed():
         return np.zeros(shape, dtype)
@@ -114,14 +114,12 @@ def scratch_file() -> IO[bytes]:
 
 @contextmanager
 def scratch_failures() -> Iterator[None]:
-    """A scratch file has no name, so say where it was and what it was for."""
+    """Say where a scratch file that fails was and what it was for, since it has no name."""
     try:
         yield
     except OSError as error:
-        raise OutputError(
-            f"Cannot keep what exceeds --memory in a scratch file in {_scratch_folder()}: {error.strerror}. "
-            "Make room there, or raise --memory."
-        ) from error
+        cause = f"Cannot keep what exceeds --memory in a scratch file in {_scratch_folder()}: {error.strerror}."
+        raise OutputError(f"{cause} Make room there, or raise --memory.") from error
 
 
 def _scratch_folder() -> Path:
@@ -130,7 +128,7 @@ def _scratch_folder() -> Path:
 
 
 def map_file(file: IO[bytes], dtype: Any, shape: tuple[int, ...], offset: int = 0, shared: bool = False) -> np.ndarray:
-    """Part of a file as an array, which outlives the file. Unless `shared`, writing to it changes a private copy."""
+    """Map part of a file as an array, which outlives the file. Unless `shared`, writing changes a private copy."""
     lead, count = offset % mmap.ALLOCATIONGRANULARITY, math.prod(shape)
     flags = mmap.MAP_SHARED if shared else mmap.MAP_PRIVATE | _NO_RESERVE
     pages = mmap.mmap(file.fileno(), lead + count * np.dtype(dtype).itemsize, flags, offset=offset - lead)
@@ -141,7 +139,7 @@ def map_file(file: IO[bytes], dtype: Any, shape: tuple[int, ...], offset: int = 
 
 
 def in_memory(*arrays: np.ndarray | None) -> int:
-    """The bytes of those arrays that are not mapped from files."""
+    """Count the bytes of those arrays that are not mapped from files."""
     return sum(array.nbytes for array in arrays if array is not None and not _is_mapped(array))
 
 
@@ -150,7 +148,7 @@ def _is_mapped(array: Any) -> bool:
 
 
 def outgrows_pages(array: np.ndarray) -> bool:
-    """Whether reading all over an array would map more pages than may be kept."""
+    """Say whether reading all over an array would map more pages than may be kept."""
     budget = _current.get()
     return budget is not None and array.nbytes > budget.mapped_bytes and _is_mapped(array)
 
@@ -167,7 +165,7 @@ def _watch(budget: _Budget, done: threading.Event) -> None:
 
 
 def _mapped_now() -> int:
-    """The resident bytes of mapped files. Only Linux says."""
+    """Return the resident bytes of mapped files. Only Linux says."""
     try:
         with open(_STATUS, "rb", 0) as status:  # noqa: PTH123
             return int(status.read(200).split()[2]) * mmap.PAGESIZE

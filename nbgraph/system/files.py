@@ -1,10 +1,11 @@
-"""Files and folders that appear whole or not at all."""
+"""Files and folders that appear whole or not at all, and locks on them."""
 
+import fcntl
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from nbgraph.errors import NbgraphError, OutputError
@@ -88,3 +89,26 @@ def sync(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def lock(path: Path, refusal: str) -> Callable[[], None]:
+    """Lock a file, or raise the `refusal` if another holds it. Returns the function that unlocks and removes it.
+    The system releases the lock when its process dies, however it dies.
+    """
+    while True:
+        held = path.open("ab")
+        try:
+            fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            held.close()
+            raise OutputError(refusal) from None
+        if os.fstat(held.fileno()).st_nlink:
+            break
+        held.close()  # its last holder removed it just as we opened it
+
+    def unlock() -> None:
+        with suppress(OSError):
+            path.unlink()
+        held.close()
+
+    return unlock

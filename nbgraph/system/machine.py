@@ -18,11 +18,10 @@ def usable_cores() -> int:
 
 
 def usable_memory() -> float:
-    """In bytes."""
+    """Return the bytes of memory that this process may use."""
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), resource.getrlimit(resource.RLIMIT_AS)[0]]
-    limits += [
-        limit for (limit,) in _cgroup_limits("", "memory.max") + _cgroup_limits("memory", "memory.limit_in_bytes")
-    ]
+    of_groups = _cgroup_limits("", "memory.max") + _cgroup_limits("memory", "memory.limit_in_bytes")
+    limits += [limit for (limit,) in of_groups]
     return min(limit for limit in limits if limit > 0)
 
 
@@ -40,7 +39,7 @@ def size_text(size: float) -> str:
 
 
 def _cgroup_limits(controller: str, *files: str) -> list[list[int]]:
-    """The numbers in these files, for each group above this process that sets them. Version 2's controller is ""."""
+    """Read these files' numbers, for each group above this process that sets them. Version 2's controller is ""."""
     limits = []
     for line in _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else []:
         _, controllers, group = line.split(":", 2)

@@ -11,7 +11,7 @@ from nbgraph.system.console import log
 
 
 class Checkpoints:
-    """`save` commits one. With None, none is ever due and signals are left alone."""
+    """The timer of checkpoints, which `save` commits. With None, none is ever due and signals are left alone."""
 
     def __init__(self, save: Callable[[], None] | None, seconds_apart: float) -> None:
         self._save, self._seconds_apart = save, seconds_apart
@@ -35,13 +35,10 @@ class Checkpoints:
 
     @contextmanager
     def catching_signals(self) -> Iterator[None]:
-        """Ctrl-C or SIGTERM makes a checkpoint due. A second one, or one with no work to save, leaves at once."""
+        """Make a checkpoint due at Ctrl-C or SIGTERM. A second one, or one with no work to save, leaves at once."""
         caught = self._save and threading.current_thread() is threading.main_thread()
-        wanted = [
-            number
-            for number in (signal.SIGINT, signal.SIGTERM)
-            if caught and signal.getsignal(number) not in (signal.SIG_IGN, None)
-        ]
+        numbers = (signal.SIGINT, signal.SIGTERM) if caught else ()
+        wanted = [number for number in numbers if signal.getsignal(number) not in (signal.SIG_IGN, None)]
         previous = {number: signal.signal(number, self._catch) for number in wanted}
         try:
             yield

@@ -41,11 +41,10 @@ def run_epochs(
             workload = plan.objective.workload(plan.layout, options.sweeps)
             parameters = stack.enter_context(closing(Parameters(plan, output.partitions if output else None, state)))
             parameters.restore(earlier) if earlier else parameters.initialize(start or Start())
-            trainers = (
-                trainers_for(workload, parameters)
-                if trainers_for
-                else stack.enter_context(closing(LocalTrainers(plan, workload, parameters)))
-            )
+            if trainers_for:
+                trainers = trainers_for(workload, parameters)
+            else:
+                trainers = stack.enter_context(closing(LocalTrainers(plan, workload, parameters)))
 
         def snapshot() -> tuple[Tables, Arrays]:
             trainers.store()
@@ -59,9 +58,8 @@ def run_epochs(
         def save(folder: RunFolder) -> None:
             with state.phase("save"):
                 tables, shared = snapshot()
-                folder.save_checkpoint(
-                    plan.graph, partial(describe, plan, state, False), tables.parts[RESIDENT], shared, best()
-                )
+                described = partial(describe, plan, state, False)
+                folder.save_checkpoint(plan.graph, described, tables.parts[RESIDENT], shared, best())
 
         checkpoints = Checkpoints(partial(save, kept) if kept else None, options.checkpoint_every)
         with checkpoints.catching_signals():

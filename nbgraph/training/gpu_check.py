@@ -50,11 +50,8 @@ def _changes(plan: Plan) -> Arrays:
     tables, shared, _ = run_epochs(plan, state, _RandomStart(before))
     after = {**shared, **tables.parts[RESIDENT]}
     changes = {name: after[name] - values for name, values in before.items()}
-    return {
-        "the loss": np.array(state.by_epoch[0]["loss"]),
-        **changes,
-        **plan.family.check_finishing(plan.graph, plan.device),
-    }
+    finishing = plan.family.check_finishing(plan.graph, plan.device)
+    return {"the loss": np.array(state.by_epoch[0]["loss"]), **changes, **finishing}
 
 
 class _RandomStart(Start):

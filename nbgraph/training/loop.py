@@ -20,15 +20,17 @@ from nbgraph.training.queue import StageQueue
 from nbgraph.training.rows.parameters import Parameters, diverged
 from nbgraph.training.schedule import Stage
 from nbgraph.training.state import RunState
-from nbgraph.training.threads import run_all, work_through
+from nbgraph.training.threads import Tick, run_all, work_through
 from nbgraph.training.trainers import Trainer, TrainerPool
 from nbgraph.training.validation import Validation
 
 _FEWEST_RATES = 200  # in a run, on a device that takes many items at one rate
 
+_Work = Callable[[Trainer, Worker, range], object]
+
 
 def rate_share(options: Options, done: float) -> float:
-    """Of --lr, when this share of the run is done."""
+    """Return the share of --lr to use when this share of the run is done."""
     return (1 - done * (1 - options.lr_floor)) * (done / options.warmup if done < options.warmup else 1)
 
 
@@ -68,7 +70,7 @@ class Loop:
             self._end_epoch()
 
     def _train_on(self) -> None:
-        """Until a stage or a sweep is done, or there is a reason to pause. Every trainer is then at rest."""
+        """Train until a stage or a sweep is done, or there is a reason to pause. Every trainer is then at rest."""
         try:
             trainers, first = self.pool.trainers(), self.state.stage
         except DeviceError:  # a worker that joined is unfit, or the cluster is gone
@@ -87,9 +89,7 @@ class Loop:
     def _pauses(self) -> bool:
         return self._stop.is_set() or self.checkpoints.due() or self.pool.has_changed()
 
-    def _train(
-        self, trainers: Sequence[Trainer], at: int, stage: Stage, tick: Callable[[], None] = lambda: None
-    ) -> None:
+    def _train(self, trainers: Sequence[Trainer], at: int, stage: Stage, tick: Tick = lambda: None) -> None:
         state, items = self.state, self.workload.count_items(self.state.epoch, stage)
         with self._lock:
             left = range(state.next_item(at), items)
@@ -108,12 +108,7 @@ class Loop:
                 state.count_buckets([trainer.number for trainer in took_part], len(stage.buckets))
 
     def _work_through(
-        self,
-        trainers: Sequence[Trainer],
-        stage: Stage,
-        items: range,
-        work: Callable[[Trainer, Worker, range], None],
-        *pause_and_tick: Callable,
+        self, trainers: Sequence[Trainer], stage: Stage, items: range, work: _Work, *pause_and_tick: Callable
     ) -> int:
         for trainer in trainers:
             trainer.begin(self.state.epoch, stage if len(trainers) == 1 else stage.without_parts(), items.stop)
@@ -127,7 +122,7 @@ class Loop:
         return stopped_at
 
     def _train_items(self, worker: Worker, at: int, item_buckets: float, items: range) -> None:
-        """The rate follows the work of all the trainers."""
+        """Train some items, at a rate that follows the work of all the trainers."""
         options, state = self.plan.options, self.state
         with self._lock:
             own = (items.start + items.stop) / 2 * item_buckets
@@ -146,12 +141,13 @@ class Loop:
         return (self._finished + sum(begun.values())) / (self.plan.options.sweeps * self.plan.options.partitions**2)
 
     def _prepare_again(self) -> None:
-        """A run that resumes inside a sweep makes again what the sweep's opening had prepared."""
+        """Make again what a sweep's opening had prepared, if the run resumes inside that sweep."""
         state, stages = self.state, self._stages
         opening = next(stage for stage in stages if stage.sweep == stages[state.stage].sweep)
         items = state.item if opening is stages[state.stage] else self.workload.count_items(state.epoch, opening)
         if items:
-            self._work_through(self.pool.trainers(), opening.without_parts(), range(items), _unrecorded)
+            opening = opening.without_parts()
+            self._work_through(self.pool.trainers(), opening, range(items), lambda _, worker, some: worker(some, 0.0))
 
     def _end_epoch(self) -> None:
         state = self.state
@@ -165,7 +161,3 @@ class Loop:
         state.epoch, state.stage, state.marks = state.epoch + 1, 0, []
         if self.parameters.swaps_with_files and state.epoch < self.plan.options.epochs:
             self.checkpoints.commit()
-
-
-def _unrecorded(trainer: Trainer, worker: Worker, items: range) -> None:
-    worker(items, 0.0)

@@ -56,14 +56,11 @@ def place(objective: Objective, options: Options, gpu_bytes: float | None, resum
     visits = [visit for nest in nests for visit in nest]
     widest = max(len({part for bucket in visit for part in bucket}) for visit in visits)
     if 1 < partitions < widest * options.trainers:
-        log.warning(
+        warning = (
             "Only %d of the trainers can work at once, since a stage holds %d of the %d partitions. "
-            "A run that starts with --slots 3 has room for %d.",
-            partitions // widest,
-            widest,
-            partitions,
-            partitions // 2,
+            "A run that starts with --slots 3 has room for %d."
         )
+        log.warning(warning, partitions // widest, widest, partitions, partitions // 2)
     swap_bytes, seconds = 2 * len(visits) * sizes.tables / partitions, objective.needs(partitions).seconds
     speed = _DISK_BYTES_A_SECOND if common < partitions or not gpu_bytes else _BUS_BYTES_A_SECOND
     affordable = math.inf
@@ -79,7 +76,7 @@ def place(objective: Objective, options: Options, gpu_bytes: float | None, resum
 
 
 def _choices(options: Options, has_tables: bool) -> Iterator[tuple[int, int]]:
-    """Partitions and slots, in order of preference."""
+    """Yield partitions and slots, in order of preference."""
     for flag, slots in [("--slots", options.slots), ("--device-slots", options.device_slots)]:
         if slots and (options.partitions or 0) < slots:
             raise OptionError(f"{flag} {slots} needs --partitions of at least as many.")
@@ -123,7 +120,7 @@ class _Sizes:
         return buffer_rows(self.objective.layout(partitions).part_rows, slots) * self._row_bytes
 
     def _shared(self, partitions: int) -> int:
-        """A trainer's copy of the shared parameters and, beside other trainers, its sums for resident rows."""
+        """Count the bytes of a trainer's shared parameters and, beside other trainers, its sums for resident rows."""
         copy = sum(rows * self._bytes_of(floats) for rows, floats in self.objective.shared_shapes.values())
         workers = self.options.threads if self.gpu_bytes is None else 1
         return copy + self._buffer(partitions, 0) * workers * (self.trainers > 1)
@@ -132,12 +129,13 @@ class _Sizes:
         return self._buffer(partitions, slots) + 2 * self._shared(partitions)
 
     def on_host(self, partitions: int, slots: int, pooled: bool = False) -> dict[str, int]:
-        """If `pooled`, every partition is in memory behind the trainers' own slots."""
+        """Count the host's bytes, by use. If `pooled`, every partition is in memory behind the trainers' own slots."""
         graph, options = self.objective.graph, self.options
         needs, nodes = self.objective.needs(partitions), graph.nodes
         buffers = self.trainers * self._buffer(partitions, slots) * (not (pooled and self.gpu_bytes))
         buffers += self._buffer(partitions, partitions * pooled) * (self.trainers > 1)
         graph_bytes = needs.resident.get(ADJACENCY, 0)
+        is_pinned = not self.fit_gpu(partitions, min(slots, _GOOD_SLOTS), graph_bytes)
         # Each copy of the tables or the vectors is in memory only while it is small; see big_array.
         copies = 3 * options.average_parameters + 2 * (options.holdout > 0)
         return {
@@ -147,9 +145,7 @@ class _Sizes:
             "edges or pairs in training": int(min(needs.sample_bytes, SAMPLES_SHARE * allowed())),
             **needs.resident,
             "the trainers' shared parameters": self.trainers * self._shared(partitions) * (self.trainers > 1),
-            "the adjacency again, pinned": self.trainers
-            * graph_bytes
-            * (not self.fit_gpu(partitions, min(slots, _GOOD_SLOTS), graph_bytes)),
+            "the adjacency again, pinned": self.trainers * graph_bytes * is_pinned,
             "averages and validation": int(copies * min(self.tables, allowed() / 32)),
             "files' pages": int(min(MAPPED_BYTES, self.tables)),
         }
@@ -172,13 +168,11 @@ class _Sizes:
                 f"{size_text(self.gpu_bytes)} of it. Free some, raise --device-memory, {cure}."
             )
         cure = "Raise --memory or --partitions" if options.partitions else "Raise --memory"
-        check_resident(
-            self.on_host(partitions, options.slots or slots),
-            "Raise --memory" if resumed else f"{cure}, or lower --dim, --batch-size or --negatives",
-        )
+        cure = "Raise --memory" if resumed else f"{cure}, or lower --dim, --batch-size or --negatives"
+        check_resident(self.on_host(partitions, options.slots or slots), cure)
 
     def most_slots(self, partitions: int, on_gpu: int, on_host: int) -> tuple[int, int]:
-        """Slots that were not given grow into a budget that was, and behind a GPU into all the host's memory."""
+        """Grow slots that were not given into a budget that was, and behind a GPU into all the host's memory."""
         options, has_gpu = self.options, self.gpu_bytes is not None
         if not options.slots and (has_gpu or options.memory):
             while on_host < partitions and self.fit_host(partitions, on_host + 1):

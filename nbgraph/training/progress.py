@@ -15,9 +15,7 @@ _LINE_SECONDS = 2.0  # between plain lines at first; a long run spaces them out
 class Progress:
     """Workers `add` to it, and the main thread calls `show`."""
 
-    def __init__(
-        self, unit: str, draw: Callable[[float, str], None] | None, say: Callable[..., None] = log.info
-    ) -> None:
+    def __init__(self, unit: str, draw: Callable[[float, str], None] | None, say: Callable = log.info) -> None:
         self._unit, self._draw, self._say = unit, draw, say
         self._total = self._shown = Tally()
         self._share = self._first_share = 0.0
@@ -25,7 +23,7 @@ class Progress:
         self._began = self._said = math.inf
 
     def add(self, share: float, tally: Tally) -> None:
-        """`share` is how much of the run is now done."""
+        """Add some work, after which this `share` of the run is done."""
         if self._began == math.inf:  # the first item may have been compiling, so rates start after it
             self._began = self._said = time.monotonic()
             self._first_share, self._first_samples = share, tally.samples
@@ -48,9 +46,7 @@ class Progress:
     def end_epoch(self, epoch: int, epochs: int, figures: Mapping[str, float]) -> None:
         self.show(last=epoch + 1 == epochs)
         if epochs > 1 or len(figures) > 2:  # else the last line of progress has said it all
-            listed = (
-                f"{name} {value:,}" if name == "count" else f"{name} {value:.4f}" for name, value in figures.items()
-            )
+            listed = (f"{name} {value:{',' if name == 'count' else '.4f'}}" for name, value in figures.items())
             self._say("Epoch %d of %d: %s", epoch + 1, epochs, ", ".join(listed))
 
 

@@ -58,7 +58,7 @@ class StageQueue:
             unlock.result()
 
     def _take(self, mine: set[int], beside: Collection[int], slots: int) -> int | None:
-        """The stage that needs the fewest partitions fetched; then that whose partitions have most left to do, so
+        """Take the stage that needs the fewest partitions fetched; then that whose partitions have most left to do, so
         that the last stages do not all wait for one.
         """
         with self._changed:
@@ -88,7 +88,7 @@ class StageQueue:
             return number
 
     def _unlock(self, parts: set[int], moves: Sequence[Move]) -> None:
-        """If a write fails its partitions stay locked, and the error stops the run."""
+        """Unlock partitions once they are written. If a write fails they stay locked, and the error stops the run."""
         finish(moves)
         with self._changed:
             self._locked -= parts

@@ -1,5 +1,6 @@
 """What a run says of itself: its plan at the start, and its report at each commit."""
 
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -19,10 +20,8 @@ from nbgraph.training.validation import kept_epoch
 def announce(plan: Plan) -> None:
     options, placement, objective = plan.options, plan.placement, plan.objective
     rows, shared = plan.graph.node_count, objective.needs(options.partitions).shared_parameters
-    sizes = (
-        f"{rows * sum(objective.widths.values()) + shared:,}",
-        size_text(placement.buffer_bytes + placement.other_bytes),
-    )
+    parameters = rows * sum(objective.widths.values()) + shared
+    sizes = f"{parameters:,}", size_text(placement.buffer_bytes + placement.other_bytes)
     log.info("Training %s on %s: %s parameters, about %s of memory.", options.method, _where(plan), *sizes)
     if options.partitions > 1:
         many, on_gpu = options.trainers > 1 or options.cluster, not plan.device.on_host and options.device_slots
@@ -63,4 +62,4 @@ def describe(plan: Plan, state: RunState, finished: bool) -> Embedding:
         **({"init": state.init} if state.init else {}),
         **({"holdout": state.holdout[kept_epoch(state.holdout, options)]} if state.holdout else {}),
     }
-    return Embedding(graph, np.empty(0), applicable(options), report, Tables(plan.layout, ()), progress=state.to_json())
+    return Embedding(graph, np.empty(0), applicable(options), report, Tables(plan.layout, ()), progress=asdict(state))

@@ -22,7 +22,7 @@ _WORTH_COLLECTING = 30e6  # bytes: a collection takes longer than a small run do
 def carry_out(
     plan: Plan, state: RunState, start: Start | None, output: RunFolder, client: Any, verbose: bool
 ) -> Embedding:
-    """`client` is Dask's, if a cluster trains."""
+    """Train, finish and store a model. `client` is Dask's, if a cluster trains."""
     _check_disk(plan, output)
     announce(plan)
     with state.phase("prepare"):
@@ -38,9 +38,8 @@ def carry_out(
     if output.kept:
         with state.phase("save"):
             output.save_model(partial(describe, plan, state, True), arrays)
-    return replace(
-        describe(plan, state, True), vectors=arrays.pop("vectors"), tables=tables, shared={**shared, **arrays}
-    )
+    vectors = arrays.pop("vectors")
+    return replace(describe(plan, state, True), vectors=vectors, tables=tables, shared={**shared, **arrays})
 
 
 def _check_disk(plan: Plan, output: RunFolder) -> None:

@@ -12,6 +12,7 @@ import numpy as np
 from nbgraph.tables import RESIDENT
 
 Bucket = tuple[int, int]
+Visits = list[list[Bucket]]  # each is some buckets that are trained together
 _GROUPS_HELD = 3  # two in use, and the next arriving
 
 
@@ -27,21 +28,21 @@ class Stage(NamedTuple):
     next_on_host: tuple[int, ...] = ()
 
     def without_parts(self) -> "Stage":
-        """For trainers that share its work items, and so may hold no partition."""
+        """Return the stage for trainers that share its work items, and so may hold no partition."""
         return Stage(self.sweep, (), self.buckets, self.share)
 
     def sweep_items(self, items: int, sweeps: int) -> range:
-        """Its sweep's part of an epoch's work items."""
+        """Return its sweep's part of an epoch's work items."""
         return range(self.sweep * items // sweeps, (self.sweep + 1) * items // sweeps)
 
 
 def epochs(
     partitions: int, slots: int, sweeps: int, order: str, seed: int, device_slots: int | None = None
 ) -> Iterator[list[Stage]]:
-    """Each epoch's stages, without end. Partitions are relabelled at random for each sweep, except that a sweep
+    """Yield each epoch's stages, without end. Partitions are relabelled at random for each sweep, except that a sweep
     begins with those that the last one left in the buffer.
     """
-    visits: list[list[Bucket]] = [[(RESIDENT, RESIDENT)]]
+    visits: Visits = [[(RESIDENT, RESIDENT)]]
     for epoch in count():
         stages, random, sizes = [], np.random.default_rng([seed, epoch]), [1]
         for sweep in range(sweeps):
@@ -63,8 +64,8 @@ def epochs(
 
 def nested_order(
     order: str, partitions: int, slots: int, device_slots: int, random: np.random.Generator
-) -> list[list[list[Bucket]]]:
-    """A sweep's visits, in runs whose partitions are in the host's memory together.
+) -> list[Visits]:
+    """Return a sweep's visits, in runs whose partitions are in the host's memory together.
 
     If the host has more slots than the device, the disk swaps groups of partitions as if each were one, and each
     bucket of groups is split into buckets that fit the device.
@@ -77,17 +78,15 @@ def nested_order(
     nests = []
     for outer in sweep_order(order, -(-partitions // size), slots // size, random):
         parts = [part for part in range(1, partitions + 1) if -(-part // size) in _parts(outer)]
-        inner = [
-            [(parts[i - 1], parts[j - 1]) for i, j in visit]
-            for visit in sweep_order(order, len(parts), device_slots, random)
-        ]
+        numbered = sweep_order(order, len(parts), device_slots, random)
+        inner = [[(parts[i - 1], parts[j - 1]) for i, j in visit] for visit in numbered]
         wanted = ([(i, j) for i, j in visit if (-(-i // size), -(-j // size)) in outer] for visit in inner)
         nests.append(list(filter(None, wanted)))
     return nests
 
 
-def sweep_order(order: str, partitions: int, slots: int, random: np.random.Generator) -> list[list[Bucket]]:
-    """Groups of buckets, over partitions numbered from 1."""
+def sweep_order(order: str, partitions: int, slots: int, random: np.random.Generator) -> Visits:
+    """Return groups of buckets, over partitions numbered from 1."""
     everyone = range(1, partitions + 1)
     if order == "beta":
         return _beta(partitions, partitions if slots >= partitions else max(2, slots - 1))
@@ -103,9 +102,10 @@ def sweep_order(order: str, partitions: int, slots: int, random: np.random.Gener
     return [[bucket] for bucket in buckets]
 
 
-def _beta(partitions: int, held: int) -> list[list[Bucket]]:
-    """After Marius (Mohoney et al., OSDI 2021): keep all the held partitions but one, pass every other through the
-    last place, then retire the kept ones. One slot more than `held` lets the next partition arrive meanwhile.
+def _beta(partitions: int, held: int) -> Visits:
+    """Order the buckets after Marius (Mohoney et al., OSDI 2021): keep all the held partitions but one, pass every
+    other through the last place, then retire the kept ones. One slot more than `held` lets the next partition arrive
+    meanwhile.
     """
     waiting, visits, seen = list(range(1, partitions + 1)), list[list[Bucket]](), set[Bucket]()
     while waiting:
@@ -121,7 +121,7 @@ def _beta(partitions: int, held: int) -> list[list[Bucket]]:
 
 
 def _chained(buckets: list[Bucket]) -> list[Bucket]:
-    """Each bucket shares both partitions with the one before if it can, or else one."""
+    """Order the buckets so that each shares both partitions with the one before if it can, or else one."""
     left = dict.fromkeys(buckets)
     touching: dict[int, list[Bucket]] = {part: [] for part, _ in buckets}
     for bucket in buckets:
@@ -136,9 +136,7 @@ def _chained(buckets: list[Bucket]) -> list[Bucket]:
     return chained
 
 
-def _relabelled(
-    visits: list[list[Bucket]], last: list[Bucket], partitions: int, random: np.random.Generator
-) -> list[list[Bucket]]:
+def _relabelled(visits: Visits, last: list[Bucket], partitions: int, random: np.random.Generator) -> Visits:
     shuffled = (1 + random.permutation(partitions)).tolist()
     labels = sorted(shuffled, key=lambda part: part not in _parts(last))
     in_order_of_use = dict.fromkeys(part for buckets in visits for part in _parts(buckets))

@@ -5,8 +5,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -37,9 +36,6 @@ class RunState:
     seconds: dict[str, float] = field(default_factory=dict)
     init: dict[str, int] = field(default_factory=dict)  # how many nodes it took from a model, if it began from one
 
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
-
     @classmethod
     def from_entry(cls, entry: Entry | None) -> "RunState":
         """Return the state that a manifest's entry records, or that of a new run."""
@@ -68,7 +64,7 @@ class RunState:
         self.item = item
 
     def count_buckets(self, trainers: Sequence[int], buckets: int) -> None:
-        """A bucket whose work items were shared counts for each trainer that had some."""
+        """Count finished buckets. One whose work items were shared counts for each trainer that had some."""
         self.buckets += buckets
         for trainer in trainers:
             self.by_trainer += [0] * (trainer + 1 - len(self.by_trainer))

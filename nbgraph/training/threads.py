@@ -7,9 +7,13 @@ from functools import partial
 
 _TICK = 0.1  # seconds between looks at the threads
 
+Tick = Callable[[], None]  # what the main thread does at each look
+_Pause = Callable[[], bool]
+_Job = Callable[[range], object]
 
-def run_all(jobs: Sequence[Callable[[], None]], stop: threading.Event, tick: Callable[[], None]) -> None:
-    """Each on a thread. The first error sets `stop`, which the jobs must heed, and is raised once they have ended."""
+
+def run_all(jobs: Sequence[Callable[[], None]], stop: threading.Event, tick: Tick) -> None:
+    """Run each job on a thread. The first error sets `stop`, which they must heed, and is raised once they end."""
     errors: list[BaseException] = []
 
     def run(job: Callable[[], None]) -> None:
@@ -35,11 +39,7 @@ def run_all(jobs: Sequence[Callable[[], None]], stop: threading.Event, tick: Cal
 
 
 def work_through(
-    workers: Sequence[Callable[[range], None]],
-    items: range,
-    at_once: int,
-    pause: Callable[[], bool] = lambda: False,
-    tick: Callable[[], None] = lambda: None,
+    workers: Sequence[_Job], items: range, at_once: int, pause: _Pause = lambda: False, tick: Tick = lambda: None
 ) -> int:
     """Run items until they are done or `pause` says so. Returns the first that was not run; all before it were."""
     lock, waiting, stop = threading.Lock(), iter(items[::at_once]), threading.Event()
@@ -48,7 +48,7 @@ def work_through(
         with lock:
             return None if stop.is_set() or pause() else next(waiting, None)
 
-    def work(worker: Callable[[range], None]) -> None:
+    def work(worker: _Job) -> None:
         while (first := take()) is not None:
             worker(range(first, min(first + at_once, items.stop)))
 

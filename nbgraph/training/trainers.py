@@ -3,13 +3,12 @@
 from collections.abc import Collection, Sequence
 from typing import Protocol
 
-from nbgraph.devices.protocol import Device
 from nbgraph.store.buffer import Move
 from nbgraph.training.objective import Worker, Workload
 from nbgraph.training.plan import Plan
 from nbgraph.training.rows.buffers import TrainerRows
 from nbgraph.training.rows.parameters import Parameters
-from nbgraph.training.rows.shards import InPlace, Replica, cut_into_shards
+from nbgraph.training.rows.shards import InPlace, Replica, ShardedRows
 from nbgraph.training.schedule import Stage
 
 
@@ -21,13 +20,13 @@ class Trainer(Protocol):
     def begin(self, epoch: int, stage: Stage, items: int) -> None: ...
 
     def items_at_once(self, smooth: int) -> int:
-        """For a worker to take, given that the learning rate falls smoothly with no more than `smooth`."""
+        """Return how many items a worker takes, given that the rate falls smoothly with no more than `smooth`."""
 
     def rest(self) -> None:
-        """Its workers have stopped."""
+        """Note that its workers have stopped."""
 
     def release(self, keep: Collection[int]) -> Sequence[Move]:
-        """Another trainer may take any other partition once these moves are done."""
+        """Give up all other partitions, which another trainer may take once these moves are done."""
 
 
 class TrainerPool(Protocol):
@@ -42,14 +41,9 @@ class TrainerPool(Protocol):
 
 class LocalTrainer:
     def __init__(
-        self,
-        number: int,
-        workload: Workload,
-        device: Device,
-        rows: TrainerRows,
-        shared: InPlace | Replica,
-        threads: int,
+        self, number: int, workload: Workload, rows: TrainerRows, shared: InPlace | Replica, threads: int
     ) -> None:
+        device = rows.device
         self.number, self.slots, self._device = number, rows.working.slots, device
         self.rows, self.shared = rows, shared
         self._learner = workload.learner(device, rows.working.tables, shared)
@@ -88,9 +82,9 @@ class LocalTrainers:
 
     def __init__(self, plan: Plan, workload: Workload, parameters: Parameters) -> None:
         options, count, common = plan.options, len(plan.devices), parameters.common
-        shards = (
-            cut_into_shards(parameters.shared, parameters.resident, count, plan.objective.max_norm) if count > 1 else {}
-        )
+        shards = {}
+        for name, master in (parameters.shared | parameters.resident).items() if count > 1 else ():
+            shards[name] = ShardedRows(master, count, plan.objective.max_norm * (name in parameters.resident))
         self._trainers: list[LocalTrainer] = []
         for number, device in enumerate(plan.devices):
             host = common
@@ -100,12 +94,12 @@ class LocalTrainers:
             slots = None if works_on_host else options.device_slots or options.slots or 0
             keeps_all = not works_on_host and host is common and common.slots == len(plan.layout.part_rows) - 1
             rows = TrainerRows(parameters.buffers, host, device, slots, keeps_all)
-            shared = (
-                InPlace(device, parameters.shared, rows.working.tables)
-                if count == 1
-                else Replica(device, shards, rows.working.tables, options.sync_every, number)
-            )
-            self._trainers.append(LocalTrainer(number, workload, device, rows, shared, options.threads))
+            shared: InPlace | Replica
+            if count == 1:
+                shared = InPlace(device, parameters.shared, rows.working.tables)
+            else:
+                shared = Replica(device, shards, rows.working.tables, options.sync_every, number)
+            self._trainers.append(LocalTrainer(number, workload, rows, shared, options.threads))
         if count == 1:
             self._trainers[0].load()
 

@@ -16,16 +16,14 @@ from nbgraph.training.plan import Plan
 _MOST_EDGES = 2000  # ranked after each epoch: the same ones each time, so that epochs compare
 _MOST_SCORES = 10**8  # and fewer where the nodes are many
 
+Results = list[dict[str, float]]  # the figures after each epoch
+
 
 class Validation:
     """Adds each epoch's figures to `results`. `snapshot` gives the parameters as they now are."""
 
     def __init__(
-        self,
-        plan: Plan,
-        snapshot: Callable[[], tuple[Tables, Arrays]],
-        results: list[dict[str, float]],
-        earlier: Embedding | None,
+        self, plan: Plan, snapshot: Callable[[], tuple[Tables, Arrays]], results: Results, earlier: Embedding | None
     ) -> None:
         assert plan.held_out
         self._plan, self._held, self._snapshot, self._results = plan, plan.held_out, snapshot, results
@@ -56,9 +54,9 @@ class Validation:
         return figures["mrr"]
 
 
-def kept_epoch(results: list[dict[str, float]], options: Options) -> int:
+def kept_epoch(results: Results, options: Options) -> int:
     return int(np.argmax([result["mrr"] for result in results])) if options.patience else len(results) - 1
 
 
-def out_of_patience(results: list[dict[str, float]], options: Options) -> bool:
+def out_of_patience(results: Results, options: Options) -> bool:
     return bool(results) and 0 < options.patience <= len(results) - 1 - kept_epoch(results, options)

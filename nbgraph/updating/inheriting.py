@@ -16,7 +16,7 @@ _OWN |= {"partitions", "slots", "sweeps", "bucket_order"}  # a run settles them 
 
 
 def inherited_options(model: Embedding, kind: type[Options], given: Mapping[str, Any]) -> dict[str, Any]:
-    """Those that were chosen for the model, under those that are `given`. What was left to a default is so again,
+    """Return the options chosen for the model, under those that are `given`. What was left to a default is so again,
     since defaults follow the graph's size and each other. The tables are left to `inherited_tables`.
     """
     had = {**model.report.get("trained_with", {}), **model.options}
@@ -42,7 +42,7 @@ def inherited_options(model: Embedding, kind: type[Options], given: Mapping[str,
 
 
 def _outdated(had: Mapping[str, Any], given: Mapping[str, Any]) -> set[str]:
-    """The options that no longer suit, now that others have changed."""
+    """Return the options that no longer suit, now that others have changed."""
     changed = {name: value for name, value in given.items() if value != had.get(name)}
     reasons = {
         ("lr", "relation_lr"): "optimizer" in changed,
@@ -59,14 +59,12 @@ def _was_default(model: Embedding, kind: type[Options], had: Mapping[str, Any], 
         return had[name] == had["epochs"] / 5
     nodes, edges = trained_on(model)
     others = {other: value for other, value in had.items() if other != name}
-    return any(
-        kind.defaults(each, nodes, edges or 1).get(name, declared(kind)[name].default) == had[name]
-        for each in (others, others | {"partitions": 1})
-    )
+    defaults = (kind.defaults(each, nodes, edges or 1) for each in (others, others | {"partitions": 1}))
+    return any(each.get(name, declared(kind)[name].default) == had[name] for each in defaults)
 
 
 def inherited_tables(model: Embedding, graph: Graph, given: Mapping[str, Any]) -> dict[str, Any]:
-    """The config's relations and entities: the model's that the graph still has, under any that are given."""
+    """Return the relations and entities: the model's that the graph still has, under any that are given."""
     old = {table: model.options.get(table, {}) for table in TABLES}
     new = {table: given.get(table, {}) for table in TABLES}
     relations = _overlaid(old["relations"], new["relations"], graph.relation_names)
@@ -78,9 +76,8 @@ def inherited_tables(model: Embedding, graph: Graph, given: Mapping[str, Any]) -
             raise _mismatch(f"entities.{name}", old["entities"].get(name, "plain"), entities[name])
     if "operator" in model.options:
         names = [name for name in graph.relation_names if name in model.graph.relation_names]
-        operators = (
-            operators_of({**model.options, "relations": each}, names) for each in (old["relations"], relations)
-        )
+        tables = old["relations"], relations
+        operators = (operators_of({**model.options, "relations": each}, names) for each in tables)
         for name, before, now in zip(names, *operators, strict=False):
             if before != now:
                 raise _mismatch(f"relations.{name}.operator", before, now)
@@ -96,7 +93,5 @@ def _separator(entity: Mapping[str, Any]) -> str | None:
 
 
 def _mismatch(what: str, had: Any, given: Any) -> OptionError:
-    return OptionError(
-        f"The --init model has {what} {had}, and its rows are of no use with {given}. "
-        "Leave that out, or train without --init."
-    )
+    cure = "Leave that out, or train without --init."
+    return OptionError(f"The --init model has {what} {had}, and its rows are of no use with {given}. {cure}")

@@ -10,7 +10,7 @@ _FACTORS = np.random.default_rng(0).integers(2**64, size=256, dtype=np.uint64)  
 
 
 def matching_rows(old: Nodes, new: Nodes) -> np.ndarray:
-    """For each new node, the row of the old one with its name and type, or UNKNOWN."""
+    """Return, for each new node, the row of the old one with its name and type, or UNKNOWN."""
     check_resident({"the index of names": 24 * len(old) + 4 * len(new)})
     hashes = np.empty(len(old), np.uint64)
     for part in old.names.parts():

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nbgraph.errors import InputError, suggest
-from nbgraph.evaluation.candidates import ANY_RELATION, joined_types
+from nbgraph.evaluation.candidates import joined_types
 from nbgraph.graph import Graph, edges_where, pair_keys, split_by_type, with_direction
-from nbgraph.model import Embedding, learns_relations
+from nbgraph.model import ANY_RELATION, Embedding, learns_relations
 from nbgraph.nodes import MAX_NODES, UNKNOWN, Names, Nodes
 from nbgraph.system.blocks import gather, paced
 from nbgraph.system.budget import allowed, big_array
@@ -20,7 +20,7 @@ _BYTES_A_LOOKUP = 400  # of the budget, for each edge that is being looked up; i
 
 
 class Merged(NamedTuple):
-    """Within each type, the model's nodes come first and keep their order."""
+    """A merged graph. Within each type, the model's nodes come first and keep their order."""
 
     graph: Graph
     old_rows: np.ndarray  # for each node, its row in the model, or UNKNOWN
@@ -52,13 +52,12 @@ def merge(model: Embedding, edges: Graph, implied: Callable[[Embedding, Nodes], 
 
 
 def _with_relations(model: Embedding, edges: Graph) -> Graph:
-    """Numbered as the model's are. An edge of a relation that it cannot use is left out, and its nodes stay."""
+    """Number the relations as the model does. An edge of one that it cannot use is left out, and its nodes stay."""
     known = model.graph.relation_names
     if not known:
         if edges.relations is not None and model.options.get("operator", "none") != "none":
-            raise InputError(
-                "These edges have relations, and the model was trained without. Pass --relation-column none."
-            )
+            cause = "These edges have relations, and the model was trained without."
+            raise InputError(f"{cause} Pass --relation-column none.")
         return replace(edges, relations=None, relation_names=())
     if edges.relations is None:
         if len(known) > 1:
@@ -80,7 +79,7 @@ def _with_relations(model: Embedding, edges: Graph) -> Graph:
 
 
 def _with_types(model: Embedding, edges: Graph) -> Graph:
-    """The model's types. Unless the edges name those themselves, an end has the type that such ends had in training."""
+    """Give the edges the model's types. Unless they name those, an end has the type that such ends had in training."""
     names, theirs = model.nodes.type_names, edges.nodes
     if not names:
         if theirs.type_ids is not None:
@@ -128,7 +127,7 @@ def _through(table: np.ndarray, ids: np.ndarray) -> np.ndarray:
 
 
 def _without_held(old: Graph, edges: Graph) -> Graph:
-    """The edges between known nodes are looked up in turns, each as many as the memory holds."""
+    """Drop the edges that the old graph holds. They are looked up in turns, each as many as the memory holds."""
     is_new = big_array((edges.edge_count,), bool)
     for part in paced(is_new, int(min(edges.edge_count, max(allowed() / _BYTES_A_LOOKUP, 1 << 16)))):
         is_new[part] = np.maximum(edges.sources[part], edges.targets[part]) >= old.node_count
@@ -139,7 +138,7 @@ def _without_held(old: Graph, edges: Graph) -> Graph:
 
 
 def _identities(graph: Graph, part: slice) -> tuple[np.ndarray, np.ndarray]:
-    """Each edge's two ends as one number, and its relation."""
+    """Return each edge's two ends as one number, and its relation."""
     pairs = pair_keys(graph, part, MAX_NODES)
     return pairs, np.zeros(len(pairs), np.int32) if graph.relations is None else graph.relations[part]
 
@@ -159,7 +158,7 @@ def _are_held(old: Graph, pairs: np.ndarray, relations: np.ndarray) -> np.ndarra
 
 
 def _column(name: str, old: Graph, edges: Graph) -> Any:
-    """Edges with no weights weigh 1 beside those that have some."""
+    """Join a column of both graphs. Edges with no weights weigh 1 beside those that have some."""
     if getattr(old, name) is None and getattr(edges, name) is None:
         return None
     joined = big_array((old.edge_count + edges.edge_count,), np.float32 if name == "weights" else np.int32)

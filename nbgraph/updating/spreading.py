@@ -49,14 +49,14 @@ def arcs_of(graph: Graph, nodes: np.ndarray) -> Arcs:
 
 
 def neighbor_means(arcs: Arcs, fetch: Fetch, floats: int) -> np.ndarray:
-    """Weighted, for nodes whose neighbours all have rows."""
+    """Return the weighted means of the neighbours' rows, for nodes whose neighbours all have one."""
     means, everything = np.zeros((len(arcs.nodes), floats), np.float32), np.arange(len(arcs.owners))
     _add_sums(means, arcs, everything, _shares(arcs, everything), lambda some: fetch(arcs.neighbors[some]))
     return means
 
 
 def spread(arcs: Arcs, fetch: Fetch, floats: int, carry: Carry | None = None) -> tuple[np.ndarray, np.ndarray]:
-    """Rows for the arcs' nodes, from those of all other nodes, and whether each was reached. If not, it is zeros.
+    """Return rows for the arcs' nodes, from those of all other nodes, and whether each was reached, or is zeros.
 
     Rows go outward a hop at a time, so that a node at any distance gets one at full strength.
     """
@@ -101,14 +101,14 @@ def _runs(offsets: np.ndarray, chosen: np.ndarray) -> np.ndarray:
 
 
 def _shares(arcs: Arcs, chosen: np.ndarray) -> np.ndarray:
-    """Of each chosen arc, in the weight of its owner's chosen arcs."""
+    """Return each chosen arc's share in the weight of its owner's chosen arcs."""
     owners, weights = arcs.owners[chosen], arcs.weights[chosen]
     ranks = np.cumsum(np.diff(owners, prepend=owners[:1]) != 0)
     return (weights / np.bincount(ranks, weights)[ranks]).astype(np.float32)
 
 
 def _add_sums(into: np.ndarray, arcs: Arcs, chosen: np.ndarray, shares: np.ndarray, values: Fetch) -> None:
-    """Runs of equal length are summed together, as a stack of matrix products."""
+    """Add each owner's weighted sum. Runs of equal length are summed together, as a stack of matrix products."""
     owners = arcs.owners[chosen]
     is_start = np.diff(owners, prepend=-1) != 0
     firsts = np.flatnonzero(is_start)

@@ -82,7 +82,7 @@ class WarmStart(Start):
                         state[block][filled] = self._sums(name, self.old_rows[nodes[filled]])
 
     def _first_rows(self, name: str, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Which of the nodes have one, and those."""
+        """Return which of the nodes have a first row, and those rows."""
         known = self.old_rows[nodes] != UNKNOWN
         places, filled = np.searchsorted(self._new, nodes[~known]), known.copy()
         filled[~known] = self._reached[places]
@@ -94,7 +94,7 @@ class WarmStart(Start):
         return filled, rows[filled]
 
     def _sums(self, name: str, old_rows: np.ndarray) -> Any:
-        """A row that has none gets those of a little-used one."""
+        """Return Adagrad's first sums. A row that has none gets those of a little-used one."""
         if not self._tables or self.model.options["optimizer"] != "adagrad":
             return 0
         if name not in self._low_sums:

@@ -7,6 +7,7 @@ import numpy as np
 
 from nbgraph.errors import InputError
 from nbgraph.io.tabular.fields import Fields
+from nbgraph.io.tabular.reading import Reading
 from nbgraph.nodes import MAX_NODES
 from nbgraph.system.machine import usable_memory
 
@@ -29,9 +30,27 @@ def numbered_edges(sources: np.ndarray, targets: np.ndarray, weights: np.ndarray
 
 
 def numbered_nodes(file: str, first: int, count: int) -> Iterator[Batch]:
-    """Nodes named by consecutive numbers, for formats that list them whether or not they have edges."""
+    """Yield nodes named by consecutive numbers, for formats that list them whether or not they have edges."""
     if count > (limit := min(MAX_NODES, int(usable_memory()) // _NODE_BYTES)):
         raise InputError(f"{file} declares {count:,} nodes, and the limit on this machine is {limit:,}.")
     for start in range(first, first + count, BATCH_EDGES):
         numbers = np.arange(start, min(start + BATCH_EDGES, first + count))
         yield Batch(Fields.from_integers(numbers), sources=np.s_[:0], targets=np.s_[:0])
+
+
+class Directions:
+    """A reader of Gephi's Type column. A graph is directed or not as a whole, so only if every edge is."""
+
+    def __init__(self, reading: Reading) -> None:
+        self._reading = reading
+        self._edges = self._directed = 0
+
+    def watch(self, types: Fields, edges: int) -> None:
+        self._directed += sum(len(types.equal_to(word)) for word in ("Directed", "directed", "DIRECTED"))
+        self._edges += edges
+
+    def finish(self) -> None:
+        if self._directed and self._directed == self._edges:
+            self._reading.directed = True
+        elif self._directed and self._reading.options.directed is None:
+            self._reading.remarks.append("only some edges have the Type Directed (--directed would make all so)")

@@ -7,10 +7,8 @@ import numpy as np
 
 from nbgraph.cpu.tokenize import SPACE
 from nbgraph.errors import InputError
-from nbgraph.io.edges.attributes import AttributeWeights
-from nbgraph.io.edges.batches import Batch
-from nbgraph.io.edges.directions import Directions
-from nbgraph.io.edges.weights import WeightParser
+from nbgraph.io.edges.batches import Batch, Directions
+from nbgraph.io.edges.weights import AttributeWeights, WeightParser
 from nbgraph.io.tabular.columns import Columns, Sample, choose_columns
 from nbgraph.io.tabular.comments import CommentFilter
 from nbgraph.io.tabular.layout import DELIMITERS, Layout, find_layout
@@ -34,7 +32,8 @@ def read_edgelist(reading: Reading, text: Text) -> Iterator[Batch]:
         reading.remarks.append("a comment says directed (--directed would follow edges one way only)")
 
     attributes = AttributeWeights(reading) if layout.syntax.attributes else None
-    columns = Columns(0, 1) if attributes else _columns(reading, layout.sample, bool(konect))
+    settled = {"relation": None, "weight": 2 if layout.sample.width > 2 else None} if konect else None
+    columns = Columns(0, 1) if attributes else choose_columns(reading, layout.sample, settled)
     comments, weights, directions = CommentFilter(reading, layout.sample.width), WeightParser(), Directions(reading)
     for chunk in text.rows(layout.syntax):
         rows = comments.skip(chunk.where(chunk.lines > layout.header_line))
@@ -57,14 +56,8 @@ def read_edgelist(reading: Reading, text: Text) -> Iterator[Batch]:
     directions.finish()
 
 
-def _columns(reading: Reading, sample: Sample, konect: bool) -> Columns:
-    if not konect:
-        return choose_columns(reading, sample)
-    return choose_columns(reading, sample, {"relation": None, "weight": 2 if sample.width > 2 else None})
-
-
 def _without_repeated_headers(rows: Rows, sample: Sample) -> Rows:
-    """Files joined end to end have a header each, and perhaps a byte-order mark each."""
+    """Drop the headers of files joined end to end, each of which may also have a byte-order mark."""
     if sample.header is None:
         return rows
     kept, firsts = np.ones(len(rows), bool), rows.column(0)
@@ -74,7 +67,7 @@ def _without_repeated_headers(rows: Rows, sample: Sample) -> Rows:
 
 
 def _check_widths(reading: Reading, rows: Rows, layout: Layout, columns: Columns) -> None:
-    """A row of another width may have a delimiter within a name, which would shift its columns."""
+    """Refuse a row of another width: it may have a delimiter within a name, which would shift its columns."""
     width, spaced = layout.sample.width, layout.syntax.delimiter == SPACE
     ragged = reading.options.weight_column == NONE and layout.sample.header is None and not layout.syntax.attributes
     fewest = width if spaced and not ragged else max(columns.used()) + 1

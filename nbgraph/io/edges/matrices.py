@@ -13,6 +13,7 @@ from nbgraph.io.edges.numpy_files import load_numpy
 from nbgraph.io.edges.weights import WeightParser, checked
 from nbgraph.io.tabular.reading import NONE, TEXT_OPTIONS, Reading
 from nbgraph.io.tabular.rows import Rows, Text
+from nbgraph.system.blocks import runs
 
 _BANNER = re.compile(rb"%+MatrixMarket\s+matrix\s+(\w+)\s+(\w+)\s+([\w-]+)", re.IGNORECASE)
 _ENTRY_WIDTHS = {"pattern": 2, "complex": 4}
@@ -59,16 +60,15 @@ def read_npz(reading: Reading, stream: BinaryIO) -> Iterator[Batch]:
     if symmetric and not reading.needs_both_triangles:
         kept &= rows <= columns
     rows, columns, data = rows[kept], columns[kept], data[kept]
-    weights = (
-        checked(data, lambda at: f"{reading.file}, entry ({rows[at]}, {columns[at]})") if reading.weighted else None
-    )
-    for start in range(0, len(rows), BATCH_EDGES):
-        part = slice(start, start + BATCH_EDGES)
+    weights = None
+    if reading.weighted:
+        weights = checked(data, lambda at: f"{reading.file}, entry ({rows[at]}, {columns[at]})")
+    for part in runs(len(rows), BATCH_EDGES):
         yield numbered_edges(rows[part], columns[part], None if weights is None else weights[part])
 
 
 def _nodes(reading: Reading, shape: list[int], first: int, symmetric: bool) -> Iterator[Batch]:
-    """Every row of a square matrix is a node, edges or none. Another shape has two kinds of node."""
+    """List the nodes: every row of a square matrix, edges or none. Another shape has two kinds of node."""
     reading.end_names = ("row", "column")
     reading.bipartite = shape[0] != shape[1]
     reading.folded = symmetric and not reading.needs_both_triangles
@@ -77,13 +77,11 @@ def _nodes(reading: Reading, shape: list[int], first: int, symmetric: bool) -> I
 
 
 def _banner(reading: Reading, text: Text) -> tuple[str, bool]:
-    """The kind of the values, and whether only one triangle is stored."""
+    """Return the kind of the values, and whether only one triangle is stored."""
     banner = _BANNER.match(text.head)
     if not banner:
-        raise InputError(
-            f"{reading.file}, line 1: Matrix Market starts like '%%MatrixMarket matrix coordinate real general'. "
-            "For a plain list of edges, pass --input-format edgelist."
-        )
+        cause = f"{reading.file}, line 1: Matrix Market starts like '%%MatrixMarket matrix coordinate real general'."
+        raise InputError(f"{cause} For a plain list of edges, pass --input-format edgelist.")
     layout, values, symmetry = (word.decode().lower() for word in banner.groups())
     if layout != "coordinate":
         raise InputError(f"{reading.file} holds a dense matrix. Save it as a sparse one, in coordinate format.")
@@ -91,9 +89,8 @@ def _banner(reading: Reading, text: Text) -> tuple[str, bool]:
         reading.refuse_options("in Matrix Market format", "weight_column")
     reading.weighted = values != "pattern" and reading.options.weight_column != NONE
     if reading.weighted and (values == "complex" or symmetry == "skew-symmetric"):
-        raise InputError(
-            f"{reading.file}: the entries of a {values} {symmetry} matrix are no weights. Pass --weight-column none."
-        )
+        cause = f"{reading.file}: the entries of a {values} {symmetry} matrix are no weights."
+        raise InputError(f"{cause} Pass --weight-column none.")
     reading.how.append(f"Matrix Market, {values} {symmetry}")
     return values, symmetry != "general"
 
@@ -111,19 +108,16 @@ def _indices(rows: Rows, axis: int, count: int) -> np.ndarray:
     good = (values >= 1) & (values <= count) & (values == np.floor(values))
     if not good.all():
         row = int(good.argmin())
-        raise InputError(
-            f"{rows.place(row)}: {fields[row]!r} is not an index from 1 to {count:,}, as the size line says."
-        )
+        place, written = rows.place(row), fields[row]
+        raise InputError(f"{place}: {written!r} is not an index from 1 to {count:,}, as the size line says.")
     return values.astype(np.int64)
 
 
 def matrix_entries(file: str, saved: Mapping[str, np.ndarray]) -> tuple[list[int], np.ndarray, np.ndarray, np.ndarray]:
-    """The shape, and each entry's row, column and value."""
+    """Return a saved matrix's shape, and each entry's row, column and value."""
     if not {"format", "shape", "data"} <= saved.keys():
-        raise InputError(
-            f"{file} holds {', '.join(saved) or 'nothing'}, not a matrix from scipy.sparse.save_npz. "
-            "Save an array of edges with numpy.save, or use Graph.from_edges."
-        )
+        cause = f"{file} holds {', '.join(saved) or 'nothing'}, not a matrix from scipy.sparse.save_npz."
+        raise InputError(f"{cause} Save an array of edges with numpy.save, or use Graph.from_edges.")
     layout, shape, data = str(saved["format"].astype(str)), saved["shape"].tolist(), saved["data"]
     if layout not in ("csr", "csc", "coo"):
         raise InputError(f"{file} holds a {layout} matrix. Save matrix.tocsr() instead.")

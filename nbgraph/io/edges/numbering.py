@@ -19,15 +19,14 @@ class Numbering:
 
     def __init__(self) -> None:
         self._count = 0
-        self._table = Table(
-            np.zeros((0, 2), np.int64), np.zeros(0, np.uint8), np.zeros(1, np.int64), np.empty((BATCH, 4), np.int64)
-        )
+        slots, keys = np.zeros((0, 2), np.int64), np.empty((BATCH, 4), np.int64)
+        self._table = Table(slots, np.zeros(0, np.uint8), np.zeros(1, np.int64), keys)
 
     def ids(self, names: Fields) -> np.ndarray:
         ids = np.empty(len(names), np.int32)
         for first in range(0, len(names), _STEP):
             part = Fields(names.text, names.spans[first : first + _STEP])
-            self._make_room(part.lengths())
+            self._reserve(part.lengths())
             self._count = intern(self._table, self._count, part.text, part.spans, ids[first:])
             if self._count > MAX_NODES:
                 raise InputError(f"There are more than {MAX_NODES:,} distinct names, the most that a graph can hold.")
@@ -37,7 +36,7 @@ class Numbering:
         offsets = self._table.offsets[: self._count + 1]
         return Names(self._table.data[: offsets[-1]], offsets)
 
-    def _make_room(self, lengths: np.ndarray) -> None:
+    def _reserve(self, lengths: np.ndarray) -> None:
         if lengths.max() > MAX_NAME_BYTES:
             raise InputError(f"A name is {lengths.max():,} bytes long, and the limit is {MAX_NAME_BYTES:,}.")
         most = self._count + len(lengths)
@@ -45,17 +44,15 @@ class Numbering:
         if most > _FULLEST * slot_count:
             slot_count = 1 << int(most / _FULLEST).bit_length()
         text_bytes = len(names.data) + int(lengths.sum()) + PADDING
-        self._check_room(slot_count, text_bytes, most)
-        self._table = self._table._replace(
-            data=_grown(self._table.data, len(names.data), text_bytes),
-            offsets=_grown(self._table.offsets, len(names.offsets), most + 1),
-        )
+        self._check_budget(slot_count, text_bytes, most)
+        data = _grown(self._table.data, len(names.data), text_bytes)
+        self._table = self._table._replace(data=data, offsets=_grown(self._table.offsets, len(names.offsets), most + 1))
         del names  # or the old arrays would stay while the slots fill
         if slot_count > len(self._table.slots):
             self._rehash(slot_count)
 
-    def _check_room(self, slot_count: int, text_bytes: int, count: int) -> None:
-        """An array that must grow is held twice while it is copied."""
+    def _check_budget(self, slot_count: int, text_bytes: int, count: int) -> None:
+        """Check the budget. An array that must grow is held twice while it is copied."""
         size = _SLOT_BYTES * slot_count + text_bytes * (1 + (text_bytes > len(self._table.data)))
         size += 8 * count * (1 + (count >= len(self._table.offsets)))
         if size > _SPARE_BYTES:

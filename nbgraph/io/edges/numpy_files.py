@@ -19,7 +19,7 @@ _WIDEST = 4
 
 
 def load_numpy(file: str, stream: BinaryIO, suffix: str, only: tuple[str, ...] = ()) -> Any:
-    """The array in a .npy file, or a dictionary of those in a .npz file."""
+    """Load the array in a .npy file, or a dictionary of those in a .npz file."""
     try:
         if suffix == ".npy":
             return np.lib.format.read_array(stream)
@@ -46,9 +46,8 @@ def read_npy(reading: Reading, stream: BinaryIO) -> Iterator[Batch]:
         if columns.weight is not None:
             values = part[columns.weight]
             textual = values.dtype.kind == "U"
-            batch = batch._replace(
-                weights=parser.parse(Fields.from_strings(values), place) if textual else checked(values, place)
-            )
+            weights = parser.parse(Fields.from_strings(values), place) if textual else checked(values, place)
+            batch = batch._replace(weights=weights)
         if columns.relation is not None:
             batch = batch._replace(relations=_names(part[columns.relation], place))
         yield batch
@@ -79,14 +78,13 @@ def _shown(value: Any) -> str:
 
 
 def _names(values: np.ndarray, place: Place) -> Fields:
-    """Whole floats pass, since an array that also holds weights has no integers."""
+    """Return the values as names. Whole floats pass, since an array that also holds weights has no integers."""
     if values.dtype.kind == "f":
         exact = (values == np.floor(values)) & (np.abs(values) < 2 ** (np.finfo(values.dtype).nmant + 1))
         if not exact.all():
             row = int(exact.argmin())
-            raise InputError(
-                f"{place(row)}: {values[row]} is no whole number that {values.dtype} holds exactly. Save integers."
-            )
+            cause = f"{place(row)}: {values[row]} is no whole number that {values.dtype} holds exactly."
+            raise InputError(f"{cause} Save integers.")
         values = values.astype(np.int64)
     if values.dtype.kind in "iu":
         return Fields.from_integers(values)

@@ -20,9 +20,8 @@ def read_ogb(reading: Reading, folder: Path) -> Iterator[Batch]:
     raw = folder / "raw" if (folder / "raw").is_dir() else folder
     typed = sorted((raw / "relations").glob("*___*___*"))
     if not (typed or _table(raw, "edge") or (raw / "data.npz").is_file()):
-        raise InputError(
-            f"{folder} is a folder, but not an OGB data set: it has no raw/edge.csv.gz. Name the files to read."
-        )
+        cause = f"{folder} is a folder, but not an OGB data set: it has no raw/edge.csv.gz."
+        raise InputError(f"{cause} Name the files to read.")
     reading.refuse_options("an OGB data set", *COLUMN_OPTIONS, *TEXT_OPTIONS)
     reading.how.append("OGB data set")
     if reading.options.directed is None:
@@ -52,15 +51,12 @@ def _plain_edges(reading: Reading, raw: Path, edges: Path) -> Iterator[Batch]:
     start = 0
     for names in _pairs(edges, *(len(each) for each in (weights, relations) if each is not None)):
         part = slice(start, start := start + len(names) // 2)
-        yield Batch(
-            names,
-            None if weights is None else weights[part],
-            None if relations is None else Fields.from_integers(relations[part]),
-        )
+        named = None if relations is None else Fields.from_integers(relations[part])
+        yield Batch(names, None if weights is None else weights[part], named)
 
 
 def _typed_edges(reading: Reading, folders: list[Path]) -> Iterator[Batch]:
-    """A folder a relation, named source type___relation___target type."""
+    """Read a folder for each relation, named source type___relation___target type."""
     triples = [folder.name.split("___", 2) for folder in folders]
     distinct = len({relation for _, relation, _ in triples}) == len(triples)
     for folder, (source_type, relation, target_type) in zip(folders, triples, strict=True):
@@ -83,16 +79,15 @@ def _binary_edges(path: Path) -> Iterator[Batch]:
 
 
 def _pairs(path: Path, *promised: int) -> Iterator[Fields]:
-    """The names in an edge file, whose count must be each of those `promised` and the one listed beside it."""
+    """Yield the names in an edge file, whose count must be each of those `promised` and the one listed beside it."""
     listed, count = _table(path.parent, "num-edge-list"), 0
     for names in _fields(path, 2):
         count += len(names) // 2
         yield names
     for expected in (*promised, *([int(_whole_column(listed).sum())] if listed else [])):
         if count != expected:
-            raise InputError(
-                f"{path} has {count:,} edges, but the files beside it have {expected:,}. Download it again."
-            )
+            cause = f"{path} has {count:,} edges, but the files beside it have {expected:,}."
+            raise InputError(f"{cause} Download it again.")
 
 
 def _whole_column(path: Path) -> np.ndarray:

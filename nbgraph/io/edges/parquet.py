@@ -6,8 +6,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from nbgraph.errors import InputError, require
-from nbgraph.io.edges.batches import BATCH_EDGES, Batch
-from nbgraph.io.edges.directions import Directions
+from nbgraph.io.edges.batches import BATCH_EDGES, Batch, Directions
 from nbgraph.io.edges.weights import checked
 from nbgraph.io.tabular.columns import SAMPLE_ROWS, Sample, choose_columns
 from nbgraph.io.tabular.fields import Fields, padded
@@ -21,9 +20,8 @@ def read_parquet(reading: Reading, stream: BinaryIO) -> Iterator[Batch]:
     try:
         yield from _batches(reading, parquet.ParquetFile(stream))
     except arrow.ArrowException as error:
-        raise InputError(
-            f"{reading.file} is damaged, or is not Parquet that holds names and numbers: {error}"
-        ) from error
+        file = reading.file
+        raise InputError(f"{file} is damaged, or is not Parquet that holds names and numbers: {error}") from error
 
 
 def _batches(reading: Reading, file: Any) -> Iterator[Batch]:

@@ -76,14 +76,12 @@ class Reader:
         first, expected = self._first = self._first or (reading, traits)
         for trait, value in traits.items():
             if None not in (value, expected[trait]) and value != expected[trait]:
-                having, lacking = (reading, first) if value else (first, reading)
-                raise InputError(
-                    f"{having.file} has {trait}, but {lacking.file} has not. Read them alike, with that flag."
-                )
+                having, lacking = (reading.file, first.file) if value else (first.file, reading.file)
+                raise InputError(f"{having} has {trait}, but {lacking} has not. Read them alike, with that flag.")
 
 
 def read_files(paths: Sequence[str], given: Mapping[str, Any], method: str | None) -> Graph:
-    """The graph with every edge that was read, however light."""
+    """Return the graph with every edge that was read, however light."""
     graph, found = _read_untyped(paths, given, method)  # which frees the name table
     if found.end_types:
         types = tuple(sorted({name for ends in found.end_types.values() for name in ends}))
@@ -100,9 +98,8 @@ def _read_untyped(paths: Sequence[str], given: Mapping[str, Any], method: str | 
             reader.read(path, Reading(shown_name(path), given, method))
         edges = sink.edges()
     if (found := reader.findings) is None:
-        raise InputError(
-            f"There are no edges in {', '.join(map(shown_name, paths))}, so there is nothing to learn from."
-        )
+        files = ", ".join(map(shown_name, paths))
+        raise InputError(f"There are no edges in {files}, so there is nothing to learn from.")
     relation_names = tuple(reader.relations.names().tolist())
     nodes = Nodes(reader.nodes.names())
     return Graph(nodes, *edges, relation_names, bool(found.directed), dict(given), found.folded), found
@@ -133,11 +130,8 @@ def _first_edge(batch: Batch) -> str:
 
 def _note(reading: Reading, tally: _Tally) -> str:
     kind = ("directed" if reading.directed else "undirected") + ", bipartite" * reading.bipartite
-    if (
-        tally.has_relations
-        and reading.directed is None
-        and options_of(reading.method or FOR_RELATIONS).LEARNS_RELATIONS
-    ):
+    direction_unsaid = tally.has_relations and reading.directed is None
+    if direction_unsaid and options_of(reading.method or FOR_RELATIONS).LEARNS_RELATIONS:
         kind = kind.removeprefix("un")  # as a model of relations takes them
     stated = " as the file says" if reading.directed and "directed" not in reading.given else ""
     edges = [f"{tally.edges:,} edge{'s' * (tally.edges > 1)}, {kind}{stated}", f"the first is {tally.first_edge}"]

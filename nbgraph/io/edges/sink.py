@@ -34,12 +34,9 @@ class Sink:
     def edges(self) -> Chunk:
         if self._weights.count:
             self._fill_weights()
-        return Chunk(
-            self._sources.array(np.int32),
-            self._targets.array(np.int32),
-            self._weights.array(np.float32) if self._weights.count else None,
-            self._relations.array(np.int32) if self._relations.count else None,
-        )
+        weights = self._weights.array(np.float32) if self._weights.count else None
+        relations = self._relations.array(np.int32) if self._relations.count else None
+        return Chunk(self._sources.array(np.int32), self._targets.array(np.int32), weights, relations)
 
     def close(self) -> None:
         for column in self._columns:

@@ -41,16 +41,16 @@ def write_hdf5(rows: Rows, path: Path) -> None:
     # Through a Python file, so that a full disk is an ordinary OSError.
     with path.open("w+b") as raw, h5py.File(raw, "w") as file:
         for key, part, blocks in _texts(rows):
-            _fill(file.create_dataset(key, part.shape[:1], h5py.string_dtype()), blocks())
+            fill_dataset(file.create_dataset(key, part.shape[:1], h5py.string_dtype()), blocks())
         for key, part in _tables(rows):
-            _fill(file.create_dataset(key, part.shape, FLOAT), part.vector_blocks())
+            fill_dataset(file.create_dataset(key, part.shape, FLOAT), part.vector_blocks())
 
 
 def write_safetensors(rows: Rows, path: Path) -> None:
-    """Text goes in as bytes of JSON: the format has no strings but in its header, which is limited to 100 MB."""
-    tensors: list[tuple[str, str, tuple[int, ...], int]] = [
-        (key, "F32", part.shape, part.shape[0] * part.shape[1] * FLOAT.itemsize) for key, part in _tables(rows)
-    ]
+    """Write text as bytes of JSON: the format has no strings but in its header, which is limited to 100 MB."""
+    tensors: list[tuple[str, str, tuple[int, ...], int]] = []
+    for key, part in _tables(rows):
+        tensors.append((key, "F32", part.shape, part.shape[0] * part.shape[1] * FLOAT.itemsize))
     for key, _, blocks in _texts(rows):
         size = sum(map(len, _json_list(blocks)))
         tensors.append((key, "U8", (size,), size))
@@ -72,10 +72,8 @@ def write_torch(rows: Rows, path: Path) -> None:
     torch = require("torch", "torch", "Writing a .pt file")
     count, dim = rows.shape
     copied = 0 if rows.chosen is None else FLOAT.itemsize * count * dim
-    check_resident(
-        {"the names": _PICKLED_NAME_BYTES * count + 3 * len(rows.nodes.names.data), "the vectors of the type": copied},
-        "Raise --memory, or export to .safetensors",
-    )
+    names = _PICKLED_NAME_BYTES * count + 3 * len(rows.nodes.names.data)
+    check_resident({"the names": names, "the vectors of the type": copied}, "Raise --memory, or export to .safetensors")
     content: dict[str, Any] = {key: list(chain.from_iterable(blocks())) for key, _, blocks in _texts(rows)}
     for key, part in _tables(rows):
         table = part.table if part.chosen is None else gather(part.table, part.chosen)
@@ -130,7 +128,7 @@ def _padded(blocks: Blocks, dtype: np.dtype) -> Iterator[np.ndarray]:
     return (np.array(texts[start : start + step], dtype) for texts in blocks() for start in range(0, len(texts), step))
 
 
-def _fill(dataset: h5py.Dataset, blocks: Iterable[Any]) -> None:
+def fill_dataset(dataset: h5py.Dataset, blocks: Iterable[Any]) -> None:
     start = 0
     for block in blocks:
         dataset[start : start + len(block)] = block

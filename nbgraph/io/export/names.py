@@ -37,7 +37,7 @@ class Changes:
 def fit_names(
     rows: Rows, rules: NameRules, format_name: str, replacement: str | None, exact: bool
 ) -> tuple[Rows, Changes]:
-    """The rows as the format will spell them. Raises if a name cannot be written, or two would become one."""
+    """Return the rows as the format will spell them. Raises if a name cannot be written, or two would become one."""
     spell = _speller(rules, format_name, replacement, exact)
     changes = Changes()
     for _, name in _keys(rows):
@@ -63,10 +63,8 @@ def _speller(rules: NameRules, format_name: str, replacement: str | None, exact:
         if found := forbidden.search(name):
             if replacement is None:
                 cause = f"it has {found.group()!r} in it" if name.strip() else "it is blank"
-                raise InputError(
-                    f"The {format_name} format cannot hold the name {name!r}: {cause}. "
-                    "Pass --replace _ to write _ instead, or choose another format."
-                )
+                fault = f"The {format_name} format cannot hold the name {name!r}: {cause}."
+                raise InputError(f"{fault} Pass --replace _ to write _ instead, or choose another format.")
             name = forbidden.sub(lambda _: replacement, name)
         return "'" + name if guard and _FORMULA.match(name) else name
 
@@ -79,7 +77,7 @@ def _keys(rows: Rows) -> Iterator[_Key]:
 
 
 def _suspects(rows: Rows, written: Callable[[_Key], Hashable]) -> Iterator[_Key]:
-    """Some nodes that would be written alike, if any would. Going by hashes spares holding every name."""
+    """Yield some nodes that would be written alike, if any would. Going by hashes spares keeping every name."""
     check_resident({"a hash of each name": 18 * len(rows.nodes)})
     hashes = np.fromiter((hash(written(key)) for key in _keys(rows)), np.int64, len(rows.nodes))
     hashes.sort()

@@ -8,7 +8,7 @@ import numpy as np
 from nbgraph.errors import OptionError
 from nbgraph.model import Embedding
 from nbgraph.nodes import Names, Nodes
-from nbgraph.system.blocks import gather
+from nbgraph.system.blocks import gather, runs
 from nbgraph.system.budget import check_resident, hand_back
 
 BLOCK_NUMBERS = 1 << 20
@@ -51,14 +51,13 @@ class Rows:
             yield [type_names[i] for i in self.nodes.type_ids[span].tolist()]
 
     def columns(self) -> dict[str, Blocks]:
-        """The text that goes with the vectors, by heading."""
+        """Return the text that goes with the vectors, by heading."""
         return {"name": self.name_blocks} | ({} if self.nodes.type_ids is None else {"type": self.type_blocks})
 
     def _spans(self) -> Iterator[slice]:
         count, dim = self.shape
-        step = max(1, BLOCK_NUMBERS // max(dim, 16))
-        for start in range(0, count, step):
-            yield slice(start, start + step)
+        for span in runs(count, max(1, BLOCK_NUMBERS // max(dim, 16))):
+            yield span
             hand_back()
 
 

@@ -47,7 +47,7 @@ def write_projector(rows: Rows, vectors_path: Path, metadata_path: Path) -> None
 
 
 def write_names(rows: Rows, path: Path, headed: bool = False) -> None:
-    """A name a line, then a tab and its type if types are mixed. Only then can the Projector tell a header."""
+    """Write a name a line, then a tab and its type if types are mixed. Only then can the Projector tell a header."""
     with _create(path) as file:
         if headed and rows.mixes_types:
             file.write("name\ttype\n")

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nbgraph.errors import InputError
-from nbgraph.features import Sparse, sparse_from
+from nbgraph.features import Matrix, sparse_from
 from nbgraph.io.edges.matrices import matrix_entries
 from nbgraph.nodes import column, name_strings
 from nbgraph.system.blocks import paced
@@ -16,7 +16,7 @@ _MOST_COLUMNS = 2**31 - 1
 
 class Table(NamedTuple):
     names: list[str] | None
-    matrix: np.ndarray | Sparse  # float32, not yet checked for NaN
+    matrix: Matrix  # float32, not yet checked for NaN
     shape: tuple[int, int]
 
 
@@ -31,7 +31,7 @@ def table_of(source: Any, label: str) -> Table:
 
 
 def table_in_archive(saved: dict[str, np.ndarray], file: str) -> Table:
-    """What scipy.sparse.save_npz writes, or one array; either with `names`, as `nbgraph export` writes them."""
+    """Read what scipy.sparse.save_npz writes, or one array; either with `names`, as `nbgraph export` writes them."""
     names = saved.pop("names", None)
     saved.pop("types", None)
     if "format" in saved:
@@ -47,14 +47,12 @@ def table_in_archive(saved: dict[str, np.ndarray], file: str) -> Table:
 
 
 def _parts_of_frame(frame: Any) -> Any:
-    """The names are a first column of text, or else the index; but the index that pandas makes up names nothing."""
+    """Split off the names: a first column of text, or else the index, unless pandas made that up."""
     if frame.shape[1] and frame.dtypes.iloc[0].kind not in "biufc":
         return frame.iloc[:, 0], frame.iloc[:, 1:].to_numpy()
     if type(frame.index).__name__ == "RangeIndex" and frame.index.name is None:
-        raise InputError(
-            "The data frame of features does not say which node each row is. "
-            "Use frame.set_index(COLUMN), or give frame.to_numpy() if it has no column of names."
-        )
+        cause = "The data frame of features does not say which node each row is."
+        raise InputError(f"{cause} Use frame.set_index(COLUMN), or give frame.to_numpy() if it has no column of names.")
     return frame.index, frame.to_numpy()
 
 

@@ -7,12 +7,11 @@ import numpy as np
 
 from nbgraph.errors import InputError
 from nbgraph.io.tabular.columns import SAMPLE_ROWS
-from nbgraph.io.tabular.decimals import DecimalMarks
-from nbgraph.io.tabular.fields import Fields
+from nbgraph.io.tabular.fields import DecimalMarks
 from nbgraph.io.tabular.headers import NUMBER, Row, plain
-from nbgraph.io.tabular.layout import DELIMITERS, syntax_for
+from nbgraph.io.tabular.layout import DELIMITERS, head_rows, syntax_for
 from nbgraph.io.tabular.reading import Place, Reading
-from nbgraph.io.tabular.rows import Rows, Text, split
+from nbgraph.io.tabular.rows import Rows, Text
 
 _FEWEST_LINES = 30  # from which to tell the layout
 _TRUTHS = {"True": 1, "TRUE": 1, "true": 1, "False": 0, "FALSE": 0, "false": 0}
@@ -22,21 +21,18 @@ _LARGEST = np.finfo(np.float32).max
 
 
 def read_table(text: Text, is_node: Callable[[str], bool]) -> Iterator[tuple[list[str], np.ndarray, Place]]:
-    """Runs of rows: their names, their numbers, and where each row lies."""
+    """Yield runs of rows: their names, their numbers, and where each row lies."""
     while text.head.count(b"\n") < _FEWEST_LINES and text.widen_head():
         pass
     reading = Reading(text.file, {})
-    delimiter = max(
-        DELIMITERS, key=lambda each: _fit(split(text.file, text.head, syntax_for(reading, each))[0], is_node)
-    )
+    delimiter = max(DELIMITERS, key=lambda each: _fit(head_rows(reading, text, each), is_node))
     syntax = syntax_for(reading, delimiter)
-    head = _without_comments(split(text.file, text.head, syntax)[0], is_node)
+    head = _without_comments(head_rows(reading, text, delimiter), is_node)
     top = [Row(int(head.lines[row]), head.cells(row)) for row in range(min(len(head), _FEWEST_LINES))]
     first = _first_of_data(top, is_node)
     if first is None:
-        raise InputError(
-            f"{text.file} holds no rows of features. Give each node a line with its name, then its numbers."
-        )
+        cure = "Give each node a line with its name, then its numbers."
+        raise InputError(f"{text.file} holds no rows of features. {cure}")
     header = top[first - 1].cells if first else []
     skipped = int(len(header) == head.widths[first] > 2 and _heads_an_index(header))
     width, numbers = int(head.widths[first]), _Numbers()
@@ -44,10 +40,8 @@ def read_table(text: Text, is_node: Callable[[str], bool]) -> Iterator[tuple[lis
         rows = _without_comments(chunk.where(chunk.lines >= top[first].line), is_node)
         if (wrong := rows.widths != width).any():
             row = int(wrong.argmax())
-            raise InputError(
-                f"{rows.place(row)} has {rows.widths[row]:,} fields, but line {top[first].line} has {width:,}. "
-                "Give each node a name and the same count of numbers, with none left blank."
-            )
+            cause = f"{rows.place(row)} has {rows.widths[row]:,} fields, but line {top[first].line} has {width:,}."
+            raise InputError(f"{cause} Give each node a name and the same count of numbers, with none left blank.")
         if len(rows):
             names = rows.names(skipped)
             yield [names[row] for row in range(len(rows))], numbers.parse(rows, skipped + 1, width), rows.place
@@ -55,7 +49,7 @@ def read_table(text: Text, is_node: Callable[[str], bool]) -> Iterator[tuple[lis
 
 
 def _fit(head: Rows, is_node: Callable[[str], bool]) -> tuple[int, int]:
-    """How many rows a delimiter splits after a node's name, and how many it splits at all."""
+    """Count the rows that a delimiter splits after a node's name, and those that it splits at all."""
     firsts = head.firsts[head.widths > 1][:SAMPLE_ROWS]
     return sum(is_node(head.fields[first]) for first in firsts), len(firsts)
 
@@ -68,7 +62,7 @@ def _without_comments(rows: Rows, is_node: Callable[[str], bool]) -> Rows:
 
 
 def _first_of_data(top: list[Row], is_node: Callable[[str], bool]) -> int | None:
-    """Above it are a title and a header. A row that could be a node's is data, so that its faults are told."""
+    """Find the first row below a title and a header. One that could be a node's is data, so its faults are told."""
     widest = max((len(row.cells) for row in top), default=0)
     for position, (_, (name, *cells)) in enumerate(top):
         numeric = [bool(NUMBER.fullmatch(cell)) or cell in _TRUTHS for cell in cells]
@@ -83,13 +77,13 @@ def _first_of_data(top: list[Row], is_node: Callable[[str], bool]) -> int | None
 
 
 def _counts_columns(name: str, cells: list[str]) -> bool:
-    """pandas and spreadsheets head columns by number."""
+    """Say whether a row heads the columns by number, as pandas and spreadsheets do."""
     counting = any(cells == list(map(str, range(start, start + len(cells)))) for start in (0, 1))
     return counting and not name.isdecimal()
 
 
 def _heads_an_index(header: list[str]) -> bool:
-    """Whether pandas or R put row numbers before the names."""
+    """Say whether pandas or R put row numbers before the names."""
     return plain(header[0]) in ("", "unnamed0") and bool(plain(header[1]) and _NAME_HEADING.fullmatch(plain(header[1])))
 
 
@@ -102,7 +96,9 @@ class _Numbers(DecimalMarks):
             return f"{rows.place(row)}, column {start + column + 1}"
 
         values, marks = fields.numbers()
-        _read_truths(fields, values)
+        others = np.flatnonzero(np.isnan(values))
+        for word, value in _TRUTHS.items() if len(others) else ():
+            values[others[fields.take(others).equal_to(word)]] = value
         if not (good := np.abs(values) <= _LARGEST).all():
             bad = int(good.argmin())
             raise InputError(
@@ -111,9 +107,3 @@ class _Numbers(DecimalMarks):
             )
         self.watch(fields, marks, place)
         return values.astype(np.float32).reshape(len(rows), -1)
-
-
-def _read_truths(fields: Fields, values: np.ndarray) -> None:
-    others = np.flatnonzero(np.isnan(values))
-    for word, value in _TRUTHS.items() if len(others) else ():
-        values[others[fields.take(others).equal_to(word)]] = value

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nbgraph.errors import InputError, UnknownNameError
-from nbgraph.features import Features, Sparse, entries, sparse_from
+from nbgraph.features import Features, Matrix, Sparse, entries, sparse_from
 from nbgraph.graph import Graph
 from nbgraph.io.edges.formats import format_of
 from nbgraph.io.edges.numpy_files import load_numpy
@@ -29,7 +29,7 @@ _FORMS = "Give a table of text whose first column is the name, or a .npy or .npz
 
 class _Piece(NamedTuple):
     rows: np.ndarray  # of the graph; UNKNOWN where it has no such node
-    matrix: np.ndarray | Sparse
+    matrix: Matrix
     width: int
     names: list[str] | None
     place: Place
@@ -38,7 +38,7 @@ class _Piece(NamedTuple):
 def read_features(
     source: Any, nodes: Nodes, encoding: str = "utf-8", order_is_known: bool = True, held: Any = False
 ) -> Features:
-    """From a path, an array, a sparse matrix, a (names, array) pair, a mapping or a data frame.
+    """Read features from a path, an array, a sparse matrix, a (names, array) pair, a mapping or a data frame.
 
     Rows with no names follow the nodes' numbers, or else their order, if the user can know that: the order in which
     a file happens to mention its nodes is no one's intent. `held` masks nodes that need none, having them already.
@@ -61,10 +61,8 @@ def read_features(
         size += in_memory(*piece.matrix) if isinstance(piece.matrix, Sparse) else in_memory(piece.matrix)
         check_resident({"the features": 2 * size})
     if not given.any():
-        raise InputError(
-            f"No name in {label} is a node: it has {example!r}, and the graph has names like {nodes.names[0]!r}. "
-            "Start each row with its node's name."
-        )
+        cause = f"No name in {label} is a node: it has {example!r}, and the graph has names like {nodes.names[0]!r}."
+        raise InputError(f"{cause} Start each row with its node's name.")
     if surplus:
         log.warning(f"{label}: left out {surplus:,} of its rows that are no node of the graph, such as {example!r}.")
     if missing := len(nodes) - np.count_nonzero(given | held):
@@ -96,22 +94,15 @@ def _pieces_in_file(path: str, nodes: Nodes, encoding: str, order_is_known: bool
 
 
 def _piece(table: Table, nodes: Nodes, label: str, order_is_known: bool) -> _Piece:
-    for rows, columns, values in entries(table.matrix) if not _all_finite(table.matrix) else ():
+    numbers = table.matrix.values if isinstance(table.matrix, Sparse) else table.matrix
+    all_finite = all(np.isfinite(numbers[part]).all() for part in paced(numbers))
+    for rows, columns, values in () if all_finite else entries(table.matrix):
         for at in np.flatnonzero(~np.isfinite(values))[:1]:
-            raise InputError(
-                f"{label}[{rows[at]}, {columns[at]}] is {values[at]} as a float32, but features must be finite. "
-                "Fill it in, or leave the node out."
-            )
-    if table.names is None:
-        rows = _unnamed_rows(table.shape[0], nodes, label, order_is_known)
-    else:
-        rows = _find(nodes, table.names)
+            cause = f"{label}[{rows[at]}, {columns[at]}] is {values[at]} as a float32, but features must be finite."
+            raise InputError(f"{cause} Fill it in, or leave the node out.")
+    count, names = table.shape[0], table.names
+    rows = _unnamed_rows(count, nodes, label, order_is_known) if names is None else _find(nodes, names)
     return _Piece(rows, table.matrix, table.shape[1], table.names, lambda row: f"{label}[{row}]")
-
-
-def _all_finite(matrix: np.ndarray | Sparse) -> bool:
-    values = matrix.values if isinstance(matrix, Sparse) else matrix
-    return all(np.isfinite(values[part]).all() for part in paced(values))
 
 
 def _find(nodes: Nodes, names: list[str]) -> np.ndarray:
@@ -153,24 +144,20 @@ def _mark_given(piece: _Piece, given: np.ndarray, nodes: Nodes) -> None:
     rows, repeated = piece.rows[known], np.ones(len(known), bool)
     repeated[np.unique(rows, return_index=True)[1]] = False
     for at in np.flatnonzero(repeated | given[rows])[:1]:
-        raise InputError(
-            f"{piece.place(known[at])}: {nodes.names[rows[at]]!r} has features already. "
-            "Give each node one row, with its name first."
-        )
+        cause = f"{piece.place(known[at])}: {nodes.names[rows[at]]!r} has features already."
+        raise InputError(f"{cause} Give each node one row, with its name first.")
     given[rows] = True
 
 
-def _compact(numbers: np.ndarray) -> np.ndarray | Sparse:
+def _compact(numbers: np.ndarray) -> Matrix:
     if np.count_nonzero(numbers) > _DENSEST_SPARSE * numbers.size:
         return numbers
     rows, columns = np.nonzero(numbers)
     return sparse_from(len(numbers), rows, columns, numbers[rows, columns])
 
 
-def assembled(
-    pieces: list[tuple[np.ndarray, np.ndarray | Sparse]], given: np.ndarray, width: int
-) -> np.ndarray | Sparse:
-    def placed(rows: np.ndarray, matrix: np.ndarray | Sparse) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+def assembled(pieces: list[tuple[np.ndarray, Matrix]], given: np.ndarray, width: int) -> Matrix:
+    def placed(rows: np.ndarray, matrix: Matrix) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         for own_rows, columns, values in entries(matrix):
             known = rows[own_rows] != UNKNOWN
             yield rows[own_rows[known]], columns[known], values[known]
@@ -193,7 +180,7 @@ def assembled(
     return dense
 
 
-def _filled_by_row(matrix: np.ndarray | Sparse) -> np.ndarray:
+def _filled_by_row(matrix: Matrix) -> np.ndarray:
     if isinstance(matrix, Sparse):
         return np.diff(matrix.offsets)
     return np.concatenate([np.count_nonzero(matrix[part], axis=1) for part in paced(matrix)])

@@ -38,7 +38,7 @@ class Labels:
 
 
 def read_labels(path: str | os.PathLike[str], nodes: Nodes, type_name: str | None = None) -> Labels:
-    """A node may be on several lines. Names that are not among `nodes` are counted and left out."""
+    """Read the labels. A node may be on several lines. Names that are not among `nodes` are counted and left out."""
     path = Path(path)
 
     def find(names: list[str]) -> np.ndarray:
@@ -109,7 +109,7 @@ def _reader(lines: Any, delimiter: str, strict: bool = False) -> Any:
 
 
 def _trimmed(row: list[str]) -> list[str]:
-    """Without the empty fields that a spreadsheet leaves at the end."""
+    """Drop the empty fields that a spreadsheet leaves at the end."""
     end = len(row)
     while end and not row[end - 1].strip():
         end -= 1
@@ -117,7 +117,7 @@ def _trimmed(row: list[str]) -> list[str]:
 
 
 def _fit(lines: list[str], delimiter: str, find: _Find) -> tuple[int, int]:
-    """How many lines this delimiter splits after a known name, and how many it splits at all."""
+    """Count the lines that this delimiter splits after a known name, and those that it splits at all."""
     limit = csv.field_size_limit()
     rows = [_trimmed(next(_reader([line[:limit]], delimiter))) for line in lines]
     names = [row[0] for row in rows if len(row) > 1]
@@ -135,10 +135,8 @@ def _tabulate(path: Path, rows: np.ndarray, labels: list[str]) -> tuple[np.ndarr
     label_names = sorted(set(labels))
     labelled, places = np.unique(rows, return_inverse=True)
     if len(labelled) * len(label_names) > _MOST_CELLS:
-        raise InputError(
-            f"{path} has {len(label_names):,} different labels for {len(labelled):,} nodes, which is too many. "
-            "Check that its second column holds classes, and keep the commonest."
-        )
+        cause = f"{path} has {len(label_names):,} different labels for {len(labelled):,} nodes, which is too many."
+        raise InputError(f"{cause} Check that its second column holds classes, and keep the commonest.")
     check_resident({"the table of nodes by label": len(labelled) * len(label_names)}, _CURE)
     column_of = {label: column for column, label in enumerate(label_names)}
     truth = np.zeros((len(labelled), len(label_names)), bool)

@@ -13,10 +13,10 @@ from nbgraph.errors import InputError, OptionError
 from nbgraph.graph import summary
 from nbgraph.io.pbg import files
 from nbgraph.io.pbg.config import Config, parse_config
+from nbgraph.io.pbg.files import parameters_of
 from nbgraph.io.pbg.graph import Imported, read_imported
 from nbgraph.io.pbg.names import Dictionary, holds_entities, read_dictionary
 from nbgraph.io.pbg.options import scoring_options, tables, training_options
-from nbgraph.io.pbg.parameters import parameters_of
 from nbgraph.model import Embedding
 from nbgraph.nodes import Nodes, feature_type
 from nbgraph.options.operators import operators_of, part_sizes
@@ -60,7 +60,7 @@ def _stored_config(path: Path, model_file: Path) -> Config:
 
 
 def _places(path: Path, config: Config, stored: str) -> Iterator[Path]:
-    """Where a path of the config may be now: the checkpoint does not say from which folder it was trained."""
+    """Yield where a config's path may be now: the checkpoint does not say from which folder it was trained."""
     folder = path.resolve() if (path / files.CONFIG).exists() else path.resolve().parent
     wanted, checkpoint = files.local_path(stored), files.local_path(config.checkpoint_path)
     if wanted.is_absolute() == checkpoint.is_absolute():
@@ -81,11 +81,9 @@ def _entity_folder(path: Path, config: Config) -> Path:
 
 
 def _with_training_edges(path: Path, config: Config, dictionary: Dictionary) -> Imported:
-    """The vectors are of use even if the edges are gone."""
-    folders = [
-        next(filter(Path.is_dir, _places(path, config, stored)), files.local_path(stored))
-        for stored in config.edge_paths
-    ]
+    """Read the training edges if they can be found. The vectors are of use even if those are gone."""
+    stored = config.edge_paths
+    folders = [next(filter(Path.is_dir, _places(path, config, each)), files.local_path(each)) for each in stored]
     try:
         return read_imported(config, dictionary, folders)
     except InputError as error:
@@ -113,7 +111,7 @@ def _read_partition(path: Path, rows: np.ndarray) -> None:
 
 
 def _as_scored(rows: np.ndarray, config: Config, type_name: str, model_file: Path) -> None:
-    """PyTorch-BigGraph shortens a row to max_norm as it looks it up, and then adds the global vector."""
+    """Shorten the rows to max_norm and then add the global vector, as PyTorch-BigGraph does when it looks one up."""
     if config.max_norm:
         for block in blocks(rows):
             rows[block] /= np.maximum(1, np.linalg.norm(rows[block], axis=1, keepdims=True) / config.max_norm)

@@ -72,7 +72,7 @@ Section = TypeVar("Section", bound=_Section)
 
 
 def run_config(path: Path) -> Config:
-    """A config is a Python program, so reading it runs it."""
+    """Read a config, which is a Python program, by running it."""
     if not path.is_file():
         raise InputError(f"There is no config file {path}. Name the one that torchbiggraph_train takes.")
     try:
@@ -97,10 +97,8 @@ def parse_config(given: Any, path: Path) -> Config:
 
 def _section(kind: type[Section], given: Any, prefix: str) -> Section:
     # Old configs spell their keys in mixedCase.
-    settings = {
-        re.sub("[A-Z]", lambda capital: f"_{capital[0].lower()}", str(key)): value
-        for key, value in _value(dict, given, prefix.rstrip(".") or "the whole").items()
-    }
+    spelt = _value(dict, given, prefix.rstrip(".") or "the whole")
+    settings = {re.sub("[A-Z]", lambda capital: f"_{capital[0].lower()}", str(key)): spelt[key] for key in spelt}
     known = {}
     for each in fields(kind)[1:]:
         if each.name in settings:

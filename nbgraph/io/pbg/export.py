@@ -9,11 +9,12 @@ import numpy as np
 
 from nbgraph.errors import InputError, OutputError
 from nbgraph.graph import Graph, count_where
+from nbgraph.io.export.arrays import fill_dataset
 from nbgraph.io.export.rows import FLOAT, Rows, node_rows
 from nbgraph.io.pbg import export_config as settings
 from nbgraph.io.pbg import files
 from nbgraph.io.pbg.export_config import Kind
-from nbgraph.io.pbg.parameters import parameters_of
+from nbgraph.io.pbg.files import parameters_of
 from nbgraph.model import Embedding, learns_relations
 from nbgraph.nodes import UNKNOWN
 from nbgraph.options.operators import OPERATORS
@@ -33,7 +34,7 @@ _EXPORTED = re.compile(
 
 
 def export_folder(model: Embedding, folder: Path, test_edges: Graph | None, force: bool) -> None:
-    """`test_edges` are in the model's rows and relations, as ranking takes them."""
+    """Write the folder. `test_edges` are in the model's rows and relations, as ranking takes them."""
     if test_edges is not None and getattr(test_edges, "nodes", None) is not model.nodes:
         raise InputError("Test edges must be in the model's own rows. Give their file to `nbgraph export --edges`.")
     check_resident({"each node's type and id": 24 * len(model.nodes)})
@@ -58,7 +59,7 @@ def export_folder(model: Embedding, folder: Path, test_edges: Graph | None, forc
 
 
 def _check_replaceable(folder: Path, force: bool) -> None:
-    """Replacing a folder deletes what it holds, so it may hold only an earlier export."""
+    """Refuse a folder that holds anything but an earlier export, since replacing it deletes what it holds."""
     if not (folder.is_dir() and any(folder.iterdir())):
         return
     program = folder / _PROGRAM
@@ -75,14 +76,11 @@ def _write_type(folder: Path, type_name: str, rows: Rows) -> None:
     (folder / files.ENTITY_COUNT.format(type_name, 0)).write_text(f"{len(rows.nodes)}\n")
     _write_names(folder / files.ENTITY_NAMES.format(type_name, 0), rows)
     with files.create_hdf5(folder / files.EMBEDDINGS.format(type_name, 0, _VERSION)) as file:
-        dataset, start = file.create_dataset("embeddings", rows.shape, FLOAT), 0
-        for block in rows.vector_blocks():
-            dataset[start : start + len(block)] = block
-            start += len(block)
+        fill_dataset(file.create_dataset("embeddings", rows.shape, FLOAT), rows.vector_blocks())
 
 
 def _write_names(path: Path, rows: Rows) -> None:
-    """As `_write_json` would, a block at a time."""
+    """Write the names as `_write_json` would, a block at a time."""
     with path.open("w") as file:
         file.write("[")
         for index, names in enumerate(rows.name_blocks()):
@@ -101,7 +99,7 @@ def _write_relations(folder: Path, model: Embedding, kinds: list[Kind], dynamic:
 
 
 def _write_edges(folder: Path, model: Embedding, kinds: list[Kind], edges: Graph) -> int:
-    """Returns how many were written: an edge needs ids for both its ends and for its relation."""
+    """Write the edges that have ids for both their ends and for their relation, and return how many those are."""
     types = settings.type_ids(model)
     offsets = np.empty(len(types), np.int64)
     for type_id, count in enumerate(np.bincount(types)):
@@ -116,11 +114,9 @@ def _write_edges(folder: Path, model: Embedding, kinds: list[Kind], edges: Graph
     with files.create_hdf5(folder / files.BUCKET.format(0, 0)) as file:
         for part in paced(edges.sources):
             kept = is_kept(part)
-            columns = {
-                "lhs": offsets[edges.sources[part]],
-                "rhs": offsets[edges.targets[part]],
-                "rel": _kind_of_each(model, kinds, edges, part),
-            } | ({} if edges.weights is None else {"weight": edges.weights[part]})
+            columns = {"lhs": offsets[edges.sources[part]], "rhs": offsets[edges.targets[part]]}
+            columns["rel"] = _kind_of_each(model, kinds, edges, part)
+            columns |= {} if edges.weights is None else {"weight": edges.weights[part]}
             stop = start + int(np.count_nonzero(kept))
             for name, values in columns.items():
                 file.require_dataset(name, (total,), values.dtype)[start:stop] = values[kept]

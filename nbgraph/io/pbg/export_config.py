@@ -61,34 +61,27 @@ def kinds_of(model: Embedding) -> list[Kind]:
     is_edge_model = "operator" in model.options
     operators = operators_of(model.options, graph.relation_names) if is_edge_model else ["none"]
     if learns_relations(model):
-        return [
-            Kind(name, *_ends_of(model, index), operators[index]) for index, name in enumerate(graph.relation_names)
-        ]
+        return [Kind(name, *_ends_of(model, at), operators[at]) for at, name in enumerate(graph.relation_names)]
     pairs = _type_pairs(graph)
     if len(pairs) > 1 and is_edge_model:
         raise _refusal("its edges have no relations, yet join several pairs of types")
-    return [
-        Kind("edge" if len(pairs) == 1 else f"{names[source]}_{names[target]}", source, target, operators[0])
-        for source, target in pairs
-    ]
+    labels = ["edge"] if len(pairs) == 1 else [f"{names[source]}_{names[target]}" for source, target in pairs]
+    return [Kind(label, *pair, operators[0]) for label, pair in zip(labels, pairs, strict=True)]
 
 
 def config_of(model: Embedding, kinds: list[Kind]) -> dict[str, Any]:
-    """Paths start at the exported folder."""
+    """Return the model's config, whose paths start at the exported folder."""
     options, names = model.options, type_names(model)
     dynamic = any(kind.operator != "none" for kind in kinds) and model.shared["relations"].shape[1] == 2
     for reason in _obstacles(names, kinds, dynamic):
         raise _refusal(reason)
-    relations = [
-        {
-            "name": "all_edges" if dynamic else kind.name,
-            "lhs": names[kind.source_type],
-            "rhs": names[kind.target_type],
-            "operator": "complex_diagonal" if kind.operator == "rotation" else kind.operator,
-            "all_negs": True,
-        }
-        for kind in (kinds[:1] if dynamic else kinds)
-    ]
+    relations = []
+    for kind in kinds[:1] if dynamic else kinds:
+        ends = {"lhs": names[kind.source_type], "rhs": names[kind.target_type]}
+        operator = "complex_diagonal" if kind.operator == "rotation" else kind.operator
+        relations.append(
+            {"name": "all_edges" if dynamic else kind.name, **ends, "operator": operator, "all_negs": True}
+        )
     return {
         "entity_path": ".",
         "checkpoint_path": ".",

@@ -74,10 +74,8 @@ class _BucketReader:
         self._type_names = list(config.entities)
         self._relation_count = len(dictionary.relations)
         relations = config.relations * (self._relation_count if config.dynamic_relations else 1)
-        self.end_types = {
-            side: np.array([self._type_names.index(getattr(each, side)) for each in relations], np.int32)
-            for side in _SIDES
-        }
+        number = self._type_names.index
+        self.end_types = {side: np.array([number(getattr(r, side)) for r in relations], np.int32) for side in _SIDES}
         self.bags: dict[str, Bags] = {name: {} for name, entity in config.entities.items() if entity.featurized}
 
     def read(self, path: Path, parts: tuple[int, ...]) -> _Edges | None:
@@ -103,10 +101,8 @@ class _BucketReader:
             part = bucket_part if len(sizes) > 1 else 0  # an unpartitioned type is in every bucket
             first = sum(sizes[:part])
             if type_name in self.bags:
-                known = self.bags[type_name]
-                ends[chosen] = [
-                    known.setdefault(bag, len(known)) for bag in _bags(file, side, chosen, first, sizes[part])
-                ]
+                known, bags = self.bags[type_name], _bags(file, side, chosen, first, sizes[part])
+                ends[chosen] = [known.setdefault(bag, len(known)) for bag in bags]
             else:
                 ends[chosen] = first + _ids(offsets[chosen], sizes[part], side)
         return ends

@@ -24,14 +24,11 @@ def holds_entities(folder: Path, config: Config) -> bool:
 def read_dictionary(folder: Path, config: Config) -> Dictionary:
     entities, sizes = {}, {}
     for type_name, entity in config.entities.items():
-        parts = [
-            _read_names(
-                folder / files.ENTITY_COUNT.format(type_name, part),
-                folder / files.ENTITY_NAMES.format(type_name, part),
-                f"{part}_" if entity.num_partitions > 1 else "",
-            )
-            for part in range(entity.num_partitions)
-        ]
+        parts = []
+        for part in range(entity.num_partitions):
+            count_file = folder / files.ENTITY_COUNT.format(type_name, part)
+            names_file = folder / files.ENTITY_NAMES.format(type_name, part)
+            parts.append(_read_names(count_file, names_file, f"{part}_" if entity.num_partitions > 1 else ""))
         entities[type_name] = _distinct([name for part in parts for name in part], folder, type_name)
         sizes[type_name] = list(map(len, parts))
     return Dictionary(entities, sizes, tuple(_distinct(_relation_names(folder, config), folder, "relation")))

@@ -38,27 +38,15 @@ _RENAMED = {
     "eval_fraction": "holdout",
 }
 _MACHINERY = (
-    "background_io",
-    "bucket_order",
-    "checkpoint_preservation_interval",
-    "distributed_init_method",
-    "distributed_tree_init_order",
-    "eval_num_batch_negs",
-    "eval_num_uniform_negs",
-    "half_precision",
-    "hogwild_delay",
-    "max_edges_per_chunk",
-    "num_edge_chunks",
-    "num_gpus",
-    "num_groups_for_partition_server",
-    "num_machines",
-    "num_partition_servers",
-    "verbose",
+    *("background_io", "bucket_order", "checkpoint_preservation_interval"),
+    *("distributed_init_method", "distributed_tree_init_order", "eval_num_batch_negs", "eval_num_uniform_negs"),
+    *("half_precision", "hogwild_delay", "max_edges_per_chunk", "num_edge_chunks", "num_gpus"),
+    *("num_groups_for_partition_server", "num_machines", "num_partition_servers", "verbose"),
 )
 
 
 def scoring_options(config: Config) -> dict[str, Any]:
-    """What the model is, apart from its tables of relations and entities."""
+    """Return the options that say what the model is, apart from its tables of relations and entities."""
     dimensions = {entity.dimension or config.dimension for entity in config.entities.values()}
     operators = [relation.operator for relation in config.relations]
     if len(dimensions) > 1:
@@ -68,18 +56,12 @@ def scoring_options(config: Config) -> dict[str, Any]:
     if config.comparator not in COMPARATORS:
         raise _refusal(f"comparator={config.comparator!r}", f"it takes {', '.join(COMPARATORS)}")
     operator = next((each for each in operators if each != "none"), "none")
-    return {
-        "method": _METHODS[operator],
-        "dim": dimensions.pop(),
-        "operator": operator,
-        "comparator": config.comparator,
-        "bias": config.bias,
-        "reciprocal": config.dynamic_relations,
-    }
+    scoring = {"comparator": config.comparator, "bias": config.bias, "reciprocal": config.dynamic_relations}
+    return {"method": _METHODS[operator], "dim": dimensions.pop(), "operator": operator, **scoring}
 
 
 def tables(config: Config, imported: Imported) -> dict[str, dict[str, dict[str, Any]]]:
-    """The `relations` and `entities` tables, holding only what differs from the options."""
+    """Return the `relations` and `entities` tables, with only what differs from the options."""
     graph, usual = imported.graph, scoring_options(config)["operator"]
     relations = {}
     for index, name in enumerate(graph.relation_names):
@@ -94,7 +76,7 @@ def tables(config: Config, imported: Imported) -> dict[str, dict[str, dict[str, 
 
 
 def training_options(config: Config, overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """All but the tables. A setting that is overridden need not be one that nbgraph can honour."""
+    """Return all the options but the tables. A setting that is overridden need not be one that nbgraph can honour."""
     for error in _refusals(config, overrides):
         raise error
     options = scoring_options(config) | {"optimizer": "adagrad", "lr_floor": 1.0, "self_negative": False}
@@ -122,7 +104,7 @@ def note_machinery(config: Config) -> None:
 
 
 def _converted(config: Config, overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings whose values mean something else here."""
+    """Convert the settings whose values mean something else here."""
     negatives = overrides.get("negatives", "all" if config.relations[0].all_negs else config.num_uniform_negs)
     return {
         "num_uniform_negs": negatives,
@@ -139,9 +121,8 @@ def _refusals(config: Config, overrides: Mapping[str, Any]) -> Iterator[OptionEr
     unknown = [name for name in config.others if name not in _MACHINERY]
     unknown += [name for section in (*config.entities.values(), *config.relations) for name in section.others]
     for name in unknown:
-        yield OptionError(
-            f"The config sets {name}, which nbgraph does not know.{suggest(name, [*vars(config), *_MACHINERY])}"
-        )
+        advice = suggest(name, [*vars(config), *_MACHINERY])
+        yield OptionError(f"The config sets {name}, which nbgraph does not know.{advice}")
     for name in ("disable_lhs_negs", "disable_rhs_negs"):
         if getattr(config, name):
             yield _refusal(name, "it always corrupts both ends of an edge. Remove the setting")

@@ -17,7 +17,7 @@ from nbgraph.system.console import log
 
 
 def read_job(path: Path, overrides: Mapping[str, Any], edge_paths: Sequence[str] = ()) -> tuple[Graph, dict[str, Any]]:
-    """The graph and the options that a config.py describes, or `overrides` and `edge_paths` where given."""
+    """Return the graph and the options that a config.py describes, or `overrides` and `edge_paths` where given."""
     reading, given = split(overrides)
     for name in reading:
         raise OptionError(f"{flag(name)} applies to reading an edge list, and --pbg-config names imported edges.")
@@ -29,10 +29,8 @@ def read_job(path: Path, overrides: Mapping[str, Any], edge_paths: Sequence[str]
     dictionary = read_dictionary(base / local_path(config.entity_path), config)
     folders = [local_path(each) for each in edge_paths] or [base / local_path(each) for each in config.edge_paths]
     imported = read_imported(config, dictionary, folders)
-    graph = imported.graph
-    log.info(
-        "Read %s: %s nodes, %s edges.", ", ".join(map(str, folders)), f"{graph.node_count:,}", f"{graph.edge_count:,}"
-    )
+    graph, places = imported.graph, ", ".join(map(str, folders))
+    log.info("Read %s: %s nodes, %s edges.", places, f"{graph.node_count:,}", f"{graph.edge_count:,}")
     for table, entries in tables(config, imported).items():
         if given.keys() & {"method", "operator"}:
             for entry in entries.values():
@@ -43,11 +41,9 @@ def read_job(path: Path, overrides: Mapping[str, Any], edge_paths: Sequence[str]
 
 
 def _working_folder(path: Path, config: Config) -> Path:
-    """Relative paths start at the current folder, as in PyTorch-BigGraph, or failing that beside the config."""
+    """Find where relative paths start: the current folder, as in PyTorch-BigGraph, or else beside the config."""
     for base in (Path(), path.parent):
         if holds_entities(base / local_path(config.entity_path), config):
             return base
-    raise InputError(
-        f"The entity_path {config.entity_path} holds no entity counts for the type {next(iter(config.entities))!r}. "
-        "Run torchbiggraph_import_from_tsv first, or give its edge list to `nbgraph train`."
-    )
+    cause = f"The entity_path {config.entity_path} holds no entity counts for the type {next(iter(config.entities))!r}."
+    raise InputError(f"{cause} Run torchbiggraph_import_from_tsv first, or give its edge list to `nbgraph train`.")

@@ -64,11 +64,10 @@ def _draw_points(axes: Any, scene: Scene) -> None:
     size = np.clip(25_000 / len(order), 4, 60)
     colours = [_colour(group) for group in scene.groups[order].tolist()]
     axes.scatter(*scene.points[order].T, s=size, c=colours, linewidths=0, alpha=0.85)
+    near = _CROWDED * np.ptp(scene.points, axis=0).max()
     for number, (name, point) in enumerate(zip(scene.names, scene.points, strict=False)):
-        concurrency = np.sum(
-            np.abs(scene.points[:number] - point).max(axis=1) <= _CROWDED * np.ptp(scene.points, axis=0).max()
-        )
-        axes.annotate(_printable(name), point, xytext=(5, 4 - 10 * concurrency), textcoords="offset points", fontsize=8)
+        stacked = np.sum(np.abs(scene.points[:number] - point).max(axis=1) <= near)
+        axes.annotate(_printable(name), point, xytext=(5, 4 - 10 * stacked), textcoords="offset points", fontsize=8)
     axes.set_title(scene.title)
     axes.set_aspect("equal", adjustable="datalim")
     axes.set_axis_off()  # only nearness means anything
@@ -101,6 +100,6 @@ def _colour(group: int) -> str:
 
 
 def _printable(text: str) -> str:
-    """Short, and without the control characters that XML cannot hold."""
+    """Shorten a text, and replace the control characters that XML cannot hold."""
     text = text if len(text) <= _LONGEST_TEXT else text[: _LONGEST_TEXT - 1] + "…"
     return "".join(each if each.isprintable() else " " if each.isspace() else "\ufffd" for each in text)

@@ -13,7 +13,7 @@ _BLOCK_ROWS = 512
 
 
 def layout(vectors: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """An (x, y) row for each vector. Finding the neighbours takes time quadratic in their number."""
+    """Return an (x, y) row for each vector. Finding the neighbours takes time quadratic in their number."""
     directions = _directions(vectors)
     points = _principal_plane(directions, random)
     neighbour_count = min(_NEIGHBOURS, len(points) // 5)  # more would reach across a small graph's clusters
@@ -29,7 +29,7 @@ def _directions(vectors: np.ndarray) -> np.ndarray:
 
 
 def _principal_plane(directions: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """A start that sets the broad arrangement, with a little noise to part equal vectors."""
+    """Return a start that sets the broad arrangement, with a little noise to part equal vectors."""
     axes = np.linalg.eigh(directions.T @ directions).eigenvectors[:, ::-1][:, :2]
     points = (directions @ axes) @ np.array([1, 1j])[: axes.shape[1]]
     noise = random.normal(scale=0.01, size=(len(points), 2)) @ np.array([1, 1j])
@@ -37,7 +37,7 @@ def _principal_plane(directions: np.ndarray, random: np.random.Generator) -> np.
 
 
 def _neighbours(directions: np.ndarray, count: int) -> np.ndarray:
-    """The rows nearest to each row by cosine, nearest first."""
+    """Find the rows nearest to each row by cosine, nearest first."""
     blocks = []
     for start in range(0, len(directions), _BLOCK_ROWS):
         distances = -(directions[start : start + _BLOCK_ROWS] @ directions.T)

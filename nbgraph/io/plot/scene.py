@@ -70,7 +70,7 @@ def _scene(embedding: Embedding, candidates: np.ndarray, groups: np.ndarray, leg
 
 
 def _sample(candidates: np.ndarray, groups: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """At most MOST_POINTS rows, labelled ones first: in a big graph they may be few."""
+    """Choose at most MOST_POINTS rows, labelled ones first: in a big graph they may be few."""
     labelled = groups[candidates] != UNLABELLED
     rows = candidates[:0]
     for pool in (candidates[labelled], candidates[~labelled]):
@@ -79,7 +79,7 @@ def _sample(candidates: np.ndarray, groups: np.ndarray, random: np.random.Genera
 
 
 def _groups_by_label(labels: Labels, node_count: int) -> tuple[np.ndarray, list[str]]:
-    """A node with several labels takes the rarest that has a colour, so that a broad label does not hide the rest."""
+    """Give each node its rarest label that has a colour, so that a broad label does not hide the rest."""
     sizes = labels.truth.sum(axis=0)
     commonest = np.argsort(-sizes, kind="stable")[: len(COLOURS)]
     shown = sorted(commonest.tolist(), key=lambda column: _numbers_in_order(labels.label_names[column]))

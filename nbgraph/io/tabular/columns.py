@@ -46,7 +46,7 @@ class Sample:
         return [row[column] for row in self.rows if column < len(row) and row[column]]
 
     def mostly(self, test: Callable[[str], Any], column: int) -> bool:
-        """Half is enough, so that a bad value is reported at its line and does not change what the column is."""
+        """Say whether half the values pass, so that a bad one is told at its line and does not change the column."""
         values = self.values(column)
         return 0 < len(values) <= 2 * sum(bool(test(value)) for value in values)
 
@@ -54,12 +54,12 @@ class Sample:
         return self.mostly(NUMBER.fullmatch, column)
 
     def label(self, column: int) -> str:
-        """What to pass to a flag for this column."""
+        """Return what to pass to a flag for this column."""
         return (self.header[column] if self.header else "") or str(column + 1)
 
 
 def choose_columns(reading: Reading, sample: Sample, settled: dict[str, int | None] | None = None) -> Columns:
-    """Options come first, then what the format has `settled`, then the header, then the look of the values."""
+    """Choose by the options, then by what the format has `settled`, then by the header, then by the values' look."""
     roles = _asked_roles(reading, sample)
     for role, column in (settled or (named_roles(sample.header) if sample.header else {})).items():
         if column is None or column not in roles.values():
@@ -68,11 +68,8 @@ def choose_columns(reading: Reading, sample: Sample, settled: dict[str, int | No
         _infer_roles(reading, sample, roles)
     _fill_ends(reading, sample, roles)
     columns = Columns(**roles, direction=_direction_column(sample))  # type: ignore[arg-type]
-    unused = [
-        column
-        for column in range(sample.width)
-        if column not in (*columns.used(), columns.direction) and plain(sample.label(column)) not in _BOOKKEEPING
-    ]
+    others = (column for column in range(sample.width) if column not in (*columns.used(), columns.direction))
+    unused = [column for column in others if plain(sample.label(column)) not in _BOOKKEEPING]
     if reading.wants_relations and "relation" not in roles and (unused := [c for c in unused if sample.values(c)]):
         raise InputError(
             f"{reading.file}: {reading.method} learns relations, but it is not clear that column "
@@ -105,13 +102,12 @@ def _column(reading: Reading, sample: Sample, role: str, name: str) -> int:
         if len(found) == 1:
             return found[0]
     known = f"Its columns are {_listed(header)}." if header else f"Its columns are numbered 1 to {sample.width}."
-    raise OptionError(
-        f"--{role}-column {name} names no single column of {reading.file}. {known}{suggest(name, header)}"
-    )
+    advice = known + suggest(name, header)
+    raise OptionError(f"--{role}-column {name} names no single column of {reading.file}. {advice}")
 
 
 def _infer_roles(reading: Reading, sample: Sample, roles: dict[str, int | None]) -> None:
-    """With no header, the first three columns are a triple or a weighted pair."""
+    """Take the first three columns of a file with no header for a triple or a weighted pair."""
     if reading.wants_relations and "relation" not in roles:
         if 1 not in roles.values() and roles.get("weight") != 2:
             if "target" not in roles and _unlike_triples(sample):
@@ -132,9 +128,8 @@ def _check_third_column(reading: Reading, sample: Sample, may_be_triples: bool) 
     start = f"{reading.file}: in rows like {' '.join(example[:3])[:120]!r}"
     if sample.mostly(DATE.fullmatch, 2) or (values and all(map(_TIME.fullmatch, values))):
         use = ", or --weight-column 3 if they are weights" if sample.numeric(2) else ""
-        raise InputError(
-            f"{start} the third column looks like dates or times. Pass --weight-column none to skip it{use}."
-        )
+        cure = f"Pass --weight-column none to skip it{use}."
+        raise InputError(f"{start} the third column looks like dates or times. {cure}")
     if not sample.numeric(2):
         raise InputError(
             f"{start} the third column is not a weight. Pass --relation-column 2 for source, relation and target, "
@@ -148,7 +143,7 @@ def _check_third_column(reading: Reading, sample: Sample, may_be_triples: bool) 
 
 
 def _like_triples(sample: Sample) -> bool:
-    """Whether a numeric third column is more like the first than the second is."""
+    """Say whether a numeric third column is more like the first than the second is."""
     first, middle, third = (set(sample.values(column)) for column in range(3))
     if not all(value.isdecimal() and len(value) < 20 for value in first | third):
         return False
@@ -160,7 +155,7 @@ def _like_triples(sample: Sample) -> bool:
 
 
 def _unlike_triples(sample: Sample) -> bool:
-    """Whether the third column is more like a weight, a date or a relation than like a node."""
+    """Say whether the third column is more like a weight, a date or a relation than like a node."""
     first, middle, third = (set(sample.values(column)) for column in range(3))
     if not sample.numeric(2):
         dated = sample.mostly(DATE.fullmatch, 2) and not first & third
@@ -178,9 +173,8 @@ def _fill_ends(reading: Reading, sample: Sample, roles: dict[str, int | None]) -
     for role in ("source", "target"):
         if role not in roles:
             if not free:
-                raise InputError(
-                    f"{reading.file}: no column is left for the {role}. Check the column options and --delimiter."
-                )
+                cure = "Check the column options and --delimiter."
+                raise InputError(f"{reading.file}: no column is left for the {role}. {cure}")
             roles[role] = free.pop(0)
 
 
@@ -198,8 +192,7 @@ def _report(reading: Reading, sample: Sample, columns: Columns, unused: list[int
     if sample.header:
         ends = sample.header[columns.source], sample.header[columns.target]
         reading.end_names = ends if all(ends) and ends[0] != ends[1] else reading.end_names
-    numeric = [sample.label(column) for column in unused if sample.numeric(column)]
-    if numeric:
+    if numeric := [sample.label(column) for column in unused if sample.numeric(column)]:
         reading.remarks.append(f"unused numeric columns: {_listed(numeric)} (--weight-column would use one)")
     if other := [sample.label(column) for column in unused if not sample.numeric(column)]:
         reading.remarks.append(f"unused text columns: {_listed(other)}")

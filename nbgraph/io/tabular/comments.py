@@ -35,9 +35,8 @@ class CommentFilter:
                     f"none if no line is a comment, or name the mark that starts one, as in --comment '#'."
                 )
         if self._doubts:
-            self._reading.remarks.append(
-                f"comments shaped like edges: {self._doubt_count:,} skipped (--comment none would read them)"
-            )
+            remark = f"comments shaped like edges: {self._doubt_count:,} skipped (--comment none would read them)"
+            self._reading.remarks.append(remark)
 
     def _note_doubts(self, comments: Rows) -> None:
         firsts = comments.column(0)

@@ -24,6 +24,7 @@ _ENDS = (
     ("lhs", "rhs"),
     ("node", "neighbou?r"),
 )
+_INITIALS = (("h", "r", "t"), ("s", "p", "o"))
 _AFFIXES = "(?:node|vertex|entity|n|id|idx|index|name|label|key)*"
 _WEIGHT = re.compile("(edge)?weights?")
 _RELATION = re.compile("(relation|relationship|rel|predicate)(type|id|name)?|edgetype")
@@ -39,16 +40,16 @@ class Row(NamedTuple):
 
 
 def plain(name: str) -> str:
-    """A column's name without case, punctuation or a unit in brackets."""
+    """Return a column's name without case, punctuation or a unit in brackets."""
     return re.sub(r"(?<=\w)\s*[(\[].*|[\W_]", "", name.casefold())
 
 
 def named_roles(header: Sequence[str]) -> dict[str, int]:
-    """The columns whose names say that they are the source, target, weight or relation."""
+    """Find the columns whose names say that they are the source, target, weight or relation."""
     names = [plain(name) for name in header]
     ends = _worded_ends(names) or _paired_ends(header) or (None, None)
     found = {"source": ends[0], "target": ends[1], "weight": _find(_WEIGHT, names), "relation": _find(_RELATION, names)}
-    if _is_initials(names):
+    if tuple(names) in _INITIALS:
         found["relation"] = 1
     return {role: column for role, column in found.items() if column is not None}
 
@@ -58,13 +59,13 @@ def names_both_ends(cells: Sequence[str]) -> bool:
 
 
 def usual_width(rows: Sequence[Row]) -> int:
-    """The commonest count of fields, of two or more."""
+    """Return the commonest count of fields, of two or more."""
     widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
     return widths.most_common(1)[0][0] if widths else 2
 
 
 def find_header(reading: Reading, rows: list[Row]) -> int | None:
-    """The header's position among a file's first rows. Whatever lies above it is a title."""
+    """Find the header's position among a file's first rows. Whatever lies above it is a title."""
     wanted = reading.options.header
     if wanted is False:
         return None
@@ -78,10 +79,8 @@ def find_header(reading: Reading, rows: list[Row]) -> int | None:
             return position
         if names_both_ends(row.cells) and _filled(row) <= max(width + 1, *map(_filled, rows[position + 1 :]), 0):
             if not wanted and _may_be_an_edge(row, rows[:position]):
-                raise InputError(
-                    f"{reading.file}, line {row.line}: {' '.join(row.cells)!r} could be a header or an edge. "
-                    "Pass --header to start below it, or --no-header to read every row."
-                )
+                cause = f"{reading.file}, line {row.line}: {' '.join(row.cells)!r} could be a header or an edge."
+                raise InputError(f"{cause} Pass --header to start below it, or --no-header to read every row.")
             return position
     top = rows[:_MOST_TITLE_ROWS]
     position = next((i for i, row in enumerate(top) if _filled(row) > 1 and len(row.cells) >= width), 0)
@@ -100,7 +99,7 @@ def _may_be_an_edge(row: Row, above: list[Row]) -> bool:
 
 
 def _looks_like_header(cells: list[str], below: list[list[str]]) -> bool:
-    """For names that we do not know: a pair like gene1 and gene2, or words over a column of numbers or dates."""
+    """Tell a header of unknown names: a pair like gene1 and gene2, or words over a column of numbers or dates."""
     values = {cell for row in below if row != cells for cell in row if cell}
     if any(NUMBER.fullmatch(cell) or DATE.fullmatch(cell) or cell in values for cell in cells):
         return False
@@ -115,7 +114,7 @@ def _looks_like_header(cells: list[str], below: list[list[str]]) -> bool:
 
 
 def _is_common_noun(cell: str, values: set[str]) -> bool:
-    """Whether gene1 heads a column. It is a node if gene3 lies below it, and so is BRCA1."""
+    """Say whether gene1 heads a column. It is a node if gene3 lies below it, and so is BRCA1."""
     stem = plain(cell)[:-1]
     if any(re.fullmatch(rf"{stem}(\d+|[a-z])", plain(value)) for value in values):
         return False
@@ -126,12 +125,8 @@ def _find(pattern: re.Pattern[str] | str, names: Sequence[str]) -> int | None:
     return next((column for column, name in enumerate(names) if re.fullmatch(pattern, name)), None)
 
 
-def _is_initials(names: Sequence[str]) -> bool:
-    return tuple(names) in (("h", "r", "t"), ("s", "p", "o"))
-
-
 def _worded_ends(names: Sequence[str]) -> tuple[int, int] | None:
-    if _is_initials(names):
+    if tuple(names) in _INITIALS:
         return 0, 2
     # The affixes are slow to compile, so first see whether the words are there at all.
     present = [words for words in _ENDS if all(re.search(word, " ".join(names)) for word in words)]

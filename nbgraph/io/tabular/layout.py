@@ -29,9 +29,8 @@ def syntax_for(reading: Reading, delimiter: str, attributes: bool = False) -> Sy
     marks = reading.given.get("comment", "#%")
     marks = "" if marks == NONE else marks
     if len(marks) > 2 or not marks.isascii() or set(marks) & set(' \t\r\n"'):
-        raise OptionError(
-            f"--comment must be one or two ASCII characters, each a mark of its own, or none, not {marks!r}."
-        )
+        allowed = "one or two ASCII characters, each a mark of its own, or none"
+        raise OptionError(f"--comment must be {allowed}, not {marks!r}.")
     first, second = ([ord(mark) for mark in marks if mark != delimiter] + [NO_BYTE, NO_BYTE])[:2]
     return Syntax(ord(delimiter), first, second, attributes)
 
@@ -47,7 +46,7 @@ def asked_delimiter(reading: Reading) -> str | None:
 
 
 def find_layout(reading: Reading, text: Text, delimiter: str | None = None) -> Layout:
-    while np.count_nonzero(~_head(reading, text, " ").comments) < SAMPLE_ROWS and text.widen_head():
+    while np.count_nonzero(~head_rows(reading, text, " ").comments) < SAMPLE_ROWS and text.widen_head():
         pass
     before_attributes = _delimiter_before_attributes(text)
     delimiter = asked_delimiter(reading) or delimiter or before_attributes or find_delimiter(reading, text)
@@ -57,7 +56,8 @@ def find_layout(reading: Reading, text: Text, delimiter: str | None = None) -> L
     if not rows:  # reading on will find why
         return Layout(syntax, Sample(None, [], 2), 0, [])
     _refuse_other_tables(reading, [row.cells for row in rows])
-    comments = _sampled(head, head.comments & (head.lines < rows[0].line))
+    remarks = np.flatnonzero(head.comments & (head.lines < rows[0].line))
+    comments = _listed(head, remarks[-SAMPLE_ROWS:])
     position = None if syntax.attributes else find_header(reading, rows)
     if position is None:
         header = _commented_header(reading, comments, usual_width(rows))
@@ -72,23 +72,19 @@ def find_layout(reading: Reading, text: Text, delimiter: str | None = None) -> L
 def _refuse_other_tables(reading: Reading, rows: list[list[str]]) -> None:
     top, width = rows[0], len(rows[0])
     if max(map(len, rows)) > MAX_COLUMNS:
-        raise InputError(
-            f"{reading.file} has more than {MAX_COLUMNS:,} columns, but an edge list has one edge a line. "
-            "An adjacency list needs --input-format adjlist."
-        )
+        cause = f"{reading.file} has more than {MAX_COLUMNS:,} columns, but an edge list has one edge a line."
+        raise InputError(f"{cause} An adjacency list needs --input-format adjlist.")
     if width < 4 or len(rows) != min(width, SAMPLE_ROWS) or "source_column" in reading.given:
         return
     labelled = [row[0] for row in rows[1:]] == top[1 : len(rows)]
     bare = all(len(row) == width and re.fullmatch(r"0\b[.0e+]*", row[at]) for at, row in enumerate(rows))
     if labelled or bare:
-        raise InputError(
-            f"{reading.file} looks like an adjacency matrix. Write it with one edge a row, or use Graph.from_scipy. "
-            "If it is an edge list, say so with --source-column 1."
-        )
+        cause = f"{reading.file} looks like an adjacency matrix. Write it with one edge a row, or use Graph.from_scipy."
+        raise InputError(f"{cause} If it is an edge list, say so with --source-column 1.")
 
 
 def find_delimiter(reading: Reading, text: Text) -> str:
-    tables = {delimiter: [row.cells for row in _sampled(_head(reading, text, delimiter))] for delimiter in DELIMITERS}
+    tables = {mark: [row.cells for row in _sampled(head_rows(reading, text, mark))] for mark in DELIMITERS}
     shares = {delimiter: sum(len(row) > 1 for row in rows) / max(len(rows), 1) for delimiter, rows in tables.items()}
     headed = (mark for mark, rows in tables.items() if shares[mark] and any(map(names_both_ends, rows[:10])))
     usual = (mark for mark, share in shares.items() if share > 0.5)
@@ -105,7 +101,7 @@ def find_delimiter(reading: Reading, text: Text) -> str:
 
 
 def _aligned_by_blanks(rows: list[list[str]]) -> bool:
-    """Whether tabs are only one kind of blank here: some rows have spaces instead, or several tabs together."""
+    """Say whether tabs are only one kind of blank here: some rows have spaces instead, or several tabs together."""
     tabbed = [row for row in rows if len(row) > 1]
     uneven = any(len(row) == 1 for row in rows[1:]) or any("" in row[:2] for row in tabbed)
     return uneven and not any(" " in cell for row in tabbed for cell in row)
@@ -116,25 +112,26 @@ def _has_decimal_comma_only(cells: list[str]) -> bool:
 
 
 def _delimiter_before_attributes(text: Text) -> str | None:
-    """None unless the first row ends in a Python dictionary, as NetworkX writes it."""
+    """Return the delimiter if the first row ends in a Python dictionary, as NetworkX writes it."""
     first = re.search(rb"^[^#%\n].*", text.head, re.MULTILINE)
     found = first and _ATTRIBUTES.search(first[0][:4096])
     return found[1].decode() if found else None
 
 
-def _head(reading: Reading, text: Text, delimiter: str) -> Rows:
+def head_rows(reading: Reading, text: Text, delimiter: str) -> Rows:
     return split(text.file, text.head, syntax_for(reading, delimiter))[0]
 
 
-def _sampled(head: Rows, chosen: np.ndarray | None = None) -> list[Row]:
-    positions = (
-        np.flatnonzero(~head.comments)[:SAMPLE_ROWS] if chosen is None else np.flatnonzero(chosen)[-SAMPLE_ROWS:]
-    )
+def _sampled(head: Rows) -> list[Row]:
+    return _listed(head, np.flatnonzero(~head.comments)[:SAMPLE_ROWS])
+
+
+def _listed(head: Rows, positions: np.ndarray) -> list[Row]:
     return [Row(int(head.lines[row]), head.cells(row)) for row in positions]
 
 
 def _commented_header(reading: Reading, comments: list[Row], width: int) -> Row | None:
-    """A header written as the last comment, as SNAP, STRING and numpy.savetxt do."""
+    """Find a header written as the last comment, as SNAP, STRING and numpy.savetxt do."""
     if not comments or reading.options.header is False:
         return None
     line, (first, *others) = comments[-1]

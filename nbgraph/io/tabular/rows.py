@@ -35,27 +35,26 @@ class Rows:
         return [self.fields[self.firsts[row] + column] for column in range(min(self.widths[row], MAX_COLUMNS + 1))]
 
     def column(self, column: int) -> Fields:
-        """Every row must reach this column."""
+        """Return a column's fields. Every row must reach it."""
         return self.fields.take(self.firsts + column)
 
     def names(self, *columns: int) -> Fields:
-        """The columns' fields, row by row. None may be empty."""
+        """Return the columns' fields, row by row. None may be empty."""
         names = self.fields.take(np.column_stack([self.firsts + column for column in columns]).ravel())
         return names.filled(lambda at: f"{self.place(at // len(columns))}, column {columns[at % len(columns)] + 1}")
 
     def where(self, chosen: np.ndarray) -> "Rows":
         if chosen.all():
             return self
-        return Rows(
-            self.file, self.fields, *(each[chosen] for each in (self.firsts, self.widths, self.lines, self.comments))
-        )
+        by_row = self.firsts, self.widths, self.lines, self.comments
+        return Rows(self.file, self.fields, *(each[chosen] for each in by_row))
 
     def place(self, row: int) -> str:
         return f"{self.file}, line {self.lines[row]}"
 
 
 def split(file: str, data: bytes, syntax: Syntax, line: int = 1) -> tuple[Rows, int, int]:
-    """The whole rows in `data`, which starts on `line`; then the bytes that they took, and the line after them."""
+    """Return the whole rows in `data`, which starts on `line`, the bytes that they took, and the line after them."""
     text, size = padded(data), data.rfind(b"\n") + 1
     spans, found = np.empty((size, 2), np.int64), np.empty((4, size // 2), np.int64)
     count, taken, lines = tokenize(text[:size], syntax, spans, found)
@@ -88,14 +87,12 @@ class Text:
         return True
 
     def rows(self, syntax: Syntax) -> Iterator[Rows]:
-        """All the rows, the head's among them. Call it once."""
+        """Yield all the rows, the head's among them. Call it once."""
         pending, line = self.head, 1
         while True:
             if len(pending) > MAX_LINE_BYTES and pending.find(b"\n", 0, MAX_LINE_BYTES) < 0:
-                raise InputError(
-                    f"{self.file}, line {line}: a line is longer than the limit of {MAX_LINE_BYTES >> 20} MiB. "
-                    "An edge list has one edge a line."
-                )
+                cause = f"{self.file}, line {line}: a line is longer than the limit of {MAX_LINE_BYTES >> 20} MiB."
+                raise InputError(f"{cause} An edge list has one edge a line.")
             rows, taken, line = split(self.file, pending, syntax, line)
             yield rows
             pending = pending[taken:]
@@ -109,18 +106,14 @@ class Text:
             pending += self._read(CHUNK_BYTES, pending, line)
 
     def _read(self, size: int, pending: bytes, line: int) -> bytes:
-        """What follows `pending`, which starts on `line`."""
+        """Read what follows `pending`, which starts on `line`."""
         raw = self._stream.read(size)
         self._ended = not raw
         try:
             data = self._decoder.decode(raw, final=self._ended).encode()
         except UnicodeError as error:
-            before = (
-                error.object[: error.start].decode(self._encoding, "replace")
-                if isinstance(error, UnicodeDecodeError)
-                else ""
-            )
-            line += pending.count(b"\n") + before.count("\n")
+            valid = error.object[: error.start] if isinstance(error, UnicodeDecodeError) else b""
+            line += pending.count(b"\n") + valid.decode(self._encoding, "replace").count("\n")
             raise InputError(
                 f"{self.file}, line {line}: this is not {self._encoding} text. "
                 "Name its encoding with --encoding, such as cp1252, latin-1 or utf-16."

@@ -23,7 +23,7 @@ def shown_name(path: str) -> str:
 
 @contextmanager
 def open_stream(path: str) -> Iterator[io.BufferedReader]:
-    """The bytes, to be peeked at and read once. A failure to read them within the block is reported by name."""
+    """Yield the bytes, to be peeked at and read once. A failure to read them within the block is reported by name."""
     try:
         with ExitStack() as stack:
             stream = sys.stdin.buffer if path == STANDARD_INPUT else stack.enter_context(open(path, "rb"))  # noqa: PTH123
@@ -41,7 +41,7 @@ def open_stream(path: str) -> Iterator[io.BufferedReader]:
 
 
 def _peekable(stream: Any, stack: ExitStack) -> io.BufferedReader:
-    """A pipe's own `peek` may give a single byte; through a second buffer it waits for a full one."""
+    """Buffer a stream again, so that `peek` waits for a full buffer. A pipe's own may give a single byte."""
     buffered = io.BufferedReader(stream)
     stack.callback(buffered.detach)  # standard input stays open
     return buffered

@@ -14,7 +14,7 @@ from nbgraph.nodes import UNKNOWN, Names, Nodes, feature_type
 
 
 def bags_of(graph: Graph, options: EdgeOptions) -> tuple[np.ndarray, np.ndarray]:
-    """Offsets by node into the rows of each bag's features. Both are empty if no node is a bag."""
+    """Return offsets by node into the rows of each bag's features. Both are empty if no node is a bag."""
     nodes, separators = graph.nodes, separators_of(options.entities)
     sizes = np.zeros(len(nodes) + 1 if separators else 0, np.int64)
     members = [np.empty(0, np.int32)]
@@ -27,7 +27,7 @@ def bags_of(graph: Graph, options: EdgeOptions) -> tuple[np.ndarray, np.ndarray]
 
 
 def bag_members(graph: Graph, options: EdgeOptions) -> tuple[np.ndarray, np.ndarray]:
-    """The same as two columns: a bag, and one of its features."""
+    """Return the bags as two columns: a bag, and one of its features."""
     offsets, members = bags_of(graph, options)
     return np.repeat(np.arange(len(offsets[1:])), np.diff(offsets)), members
 
@@ -44,21 +44,19 @@ def features_in(name: str, separator: str) -> list[str]:
 
 
 def with_feature_nodes(graph: Graph, type_name: str, separator: str) -> Graph:
-    """Features become nodes of a type of their own, on no edge, so that they have names and vectors like any other."""
-    nodes = graph.nodes
-    if feature_type(type_name) in nodes.type_names:
-        features = nodes.rows_of_type(feature_type(type_name))
+    """Add the features as nodes of their own type, on no edge, so that they have names and vectors like any other."""
+    nodes, of_features = graph.nodes, feature_type(type_name)
+    if of_features in nodes.type_names:
+        features = nodes.rows_of_type(of_features)
         if any(np.isin(ends, features).any() for ends in (graph.sources, graph.targets)):
-            raise OptionError(
-                f"The type {feature_type(type_name)} is needed for the features of {type_name}. Rename it."
-            )
+            raise OptionError(f"The type {of_features} is needed for the features of {type_name}. Rename it.")
         return graph  # a model's own graph
     bags = nodes.names.take(nodes.rows_of_type(type_name)).tolist()
     added = Names.from_strings(dict.fromkeys(feature for name in bags for feature in features_in(name, separator)))
     offsets = np.concatenate([nodes.names.offsets, nodes.names.offsets[-1] + added.offsets[1:]])
     names = Names(np.concatenate([nodes.names.data, added.data]), offsets)
     type_ids = np.append(np.asarray(nodes.type_ids), np.full(len(added), len(nodes.type_names), np.int32))
-    return replace(graph, nodes=Nodes(names, type_ids, (*nodes.type_names, feature_type(type_name))))
+    return replace(graph, nodes=Nodes(names, type_ids, (*nodes.type_names, of_features)))
 
 
 def new_features(model: Embedding, added: Nodes) -> list[Nodes]:

@@ -17,7 +17,7 @@ _SAMPLED = 2000  # vectors, to tell how long a typical one is
 
 
 def global_vectors(model: Embedding) -> np.ndarray:
-    """What each type adds to its nodes' rows, or to the mean of a bag's, in the order of a finished vector's floats."""
+    """Return what each type adds to its nodes' rows, or to a bag's mean, in the order of a finished vector."""
     nodes, dim = model.nodes, model.vectors.shape[1]
     shifts = np.zeros((len(nodes.type_names) or 1, dim), np.float32)
     if not (model.options.get("global_vector") and model.tables):
@@ -39,14 +39,12 @@ def typical_length(model: Embedding) -> float:
     return float(np.median(lengths[lengths > 0])) if lengths.any() else 1.0
 
 
-def guess_vectors(
-    model: Embedding, relation_names: Sequence[str], arcs: Arcs, fetch: Fetch
-) -> tuple[np.ndarray, np.ndarray]:
-    """`spread`, with each neighbour's vector taken through the relation. One that the model lacks does nothing,
-    nor does the one after the last name.
+def guess_vectors(model: Embedding, names: Sequence[str], arcs: Arcs, fetch: Fetch) -> tuple[np.ndarray, np.ndarray]:
+    """Do as `spread`, with each neighbour's vector taken through the relation, which is one of `names`. One that the
+    model lacks does nothing, nor does the one after the last name.
     """
     known = {name: relation for relation, name in enumerate(model.graph.relation_names)}
-    relations = [*([known.get(name) for name in relation_names] or [0]), None]
+    relations = [*([known.get(name) for name in names] or [0]), None]
     operators = operators_of(model.options, model.graph.relation_names)
 
     @np.errstate(invalid="ignore")

@@ -39,7 +39,7 @@ _LOSS = ("loss", "margin", "n3", "negatives", "batch_negatives", "batch_size", "
 
 
 def infer_by_training(family: Method, arrivals: Arrivals, given: Mapping[str, Any]) -> np.ndarray:
-    model, graph, vectors, new = arrivals
+    model, graph, _, new = arrivals
     options = _options(model, given)
     device = choose_devices(family, options)[0]
     bags, features = bag_members(graph, options)
@@ -58,12 +58,12 @@ def infer_by_training(family: Method, arrivals: Arrivals, given: Mapping[str, An
         epochs = min(_MOST_EPOCHS, max(_FEWEST_EPOCHS, _EDGES // max(1, small.edge_count)))
         options = replace(options, epochs=given.get("epochs", epochs), global_vector=bool(shifts.any()))
         _train(Plan.in_memory(family, small, options, device), arrivals, rows, moves[rows], shifts)
-    _average_bags(graph, vectors, bags[moves[bags]], features[moves[bags]], shifts)
+    _average_bags(arrivals, bags[moves[bags]], features[moves[bags]], shifts)
     return reached
 
 
 def _options(model: Embedding, given: Mapping[str, Any]) -> EdgeOptions:
-    """The model's own loss, so that new vectors score on the scale of the old."""
+    """Return options with the model's own loss, so that new vectors score on the scale of the old."""
     trained = {**model.report.get("trained_with", {}), **model.options}
     kept = {name: trained[name] for name in _SCORING + _LOSS if name in trained}
     if trained.get("global_vector") and not model.tables:
@@ -96,7 +96,7 @@ def _guess(arrivals: Arrivals, bags: np.ndarray, features: np.ndarray) -> np.nda
 def _to_train_on(
     graph: Graph, learns: np.ndarray, unreached: np.ndarray, bags: np.ndarray, features: np.ndarray, seed: int
 ) -> tuple[Graph, np.ndarray]:
-    """The new nodes' edges and a sample of the others, among their ends; and the rows of those.
+    """Return the new nodes' edges and a sample of the others, among their ends; and the rows of those.
 
     On its own edges alone a new node would be the answer far too often, and would learn to outrank the old ones.
     So the sample is weighted to push on it, as a negative, as hard as all the edges would in training.
@@ -154,18 +154,15 @@ def _train(plan: Plan, arrivals: Arrivals, rows: np.ndarray, moves: np.ndarray, 
     try:
         learned = run_epochs(plan, RunState(), FromVectors()).tables.parts[RESIDENT]["nodes"]
     except DivergedError as error:
-        raise DivergedError(
-            "The new vectors are not finite, and were not saved. Rescale the edges' weights."
-        ) from error
+        message = "The new vectors are not finite, and were not saved. Rescale the edges' weights."
+        raise DivergedError(message) from error
     for block in paced(learned):
         moved = block.start + np.flatnonzero(moves[block])
         vectors[rows[moved]] = learned[moved][:, relations.columns] + shifts[kinds[moved]]
 
 
-def _average_bags(
-    graph: Graph, vectors: np.ndarray, bags: np.ndarray, features: np.ndarray, shifts: np.ndarray
-) -> None:
-    types = np.asarray(graph.nodes.type_ids)
+def _average_bags(arrivals: Arrivals, bags: np.ndarray, features: np.ndarray, shifts: np.ndarray) -> None:
+    vectors, types = arrivals.vectors, np.asarray(arrivals.graph.nodes.type_ids)
     owners, places = np.unique(bags, return_inverse=True)
     arcs = Arcs(owners, places, features, np.ones(len(bags)), np.zeros(len(bags), np.int32))
     if len(bags):

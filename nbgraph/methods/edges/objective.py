@@ -39,9 +39,10 @@ class EdgeObjective(Objective):
         self._optimizer = OPTIMIZERS[options.optimizer]
         self._relations = RelationLayout(asdict(options), graph)
         self._sizes = type_sizes(graph)
+        relations, shifts = self._relations, options.global_vector * len(self._sizes)
         self.shared_shapes = {
-            "relation_rows": (self._relations.rows, self._relations.floats),
-            "global_vectors": (options.global_vector * len(self._sizes), options.dim),
+            "relation_rows": (relations.rows, relations.floats),
+            "global_vectors": (shifts, options.dim),
         }
         self._bags = bags_of(graph, options)
         self._chunk = min(options.batch_negatives or _LARGEST_CHUNK, options.batch_size, graph.edge_count)
@@ -59,13 +60,11 @@ class EdgeObjective(Objective):
         )
 
     def layout(self, partitions: int) -> Layout:
-        """A type stays resident if it is under a quarter of a partition, or is made of bags or of their features."""
+        """Keep a type resident if it is under a quarter of a partition, or is made of bags or of their features."""
         bagged = [name for name, entity in self._options.entities.items() if entity.get("featurized")]
         pinned = {*bagged, *map(feature_type, bagged)}
-        resident = [
-            partitions == 1 or 4 * partitions * size < self.graph.node_count or name in pinned
-            for name, size in zip(self.graph.nodes.type_names or [""], self._sizes, strict=True)
-        ]
+        types, nodes = zip(self.graph.nodes.type_names or [""], self._sizes, strict=True), self.graph.node_count
+        resident = [partitions == 1 or 4 * partitions * size < nodes or name in pinned for name, size in types]
         return Layout(partitions, self._sizes, resident)
 
     def _workspace(self, layout: Layout) -> WorkspaceSize:
@@ -94,7 +93,7 @@ class EdgeObjective(Objective):
         return Needs(parameters, resident, edges * bytes_an_edge(self.graph, options), edges * flops / 5e10)
 
     def table_optimizer(self, optimizer: str) -> str:
-        """A node steps at each use, so where its pushes are summed they must move it as far: no mean is taken."""
+        """Take no mean: a node steps at each use, so where its pushes are summed they must move it as far."""
         return "sgd" if optimizer == "sgd-mean" else optimizer
 
     def sweeps(self, partitions: int, affordable: float, stage_share: float) -> int:
@@ -110,13 +109,12 @@ class EdgeObjective(Objective):
         if options.negatives == 0 and sorted_edges.mean_group < self._chunk / 2:
             log.info("Few edges are alike enough to be each other's negatives. Add some --negatives.")
         operators = np.array([list(OPERATORS).index(name) for name in self._relations.operators])
-        return EdgeWorkload(
-            *(options, self._settings, self._workspace(layout), self._batch_chunks, layout, sorted_edges),
-            *(self._resident_bags(layout), operators, self.graph.edge_count),
-        )
+        bags, workspace = self._resident_bags(layout), self._workspace(layout)
+        settings, chunks, edges = self._settings, self._batch_chunks, self.graph.edge_count
+        return EdgeWorkload(options, settings, workspace, chunks, layout, sorted_edges, bags, operators, edges)
 
     def _resident_bags(self, layout: Layout) -> tuple[np.ndarray, np.ndarray]:
-        """The bags by rows of the resident part rather than by nodes."""
+        """Return the bags by rows of the resident part rather than by nodes."""
         offsets, members = self._bags
         if not len(offsets):
             return offsets, members
@@ -135,9 +133,5 @@ class EdgeObjective(Objective):
         self._relations.initialize(shared["relation_rows"].values, random)
 
     def describe(self, epoch: Tally) -> dict[str, float]:
-        return {
-            "loss": epoch.mean_loss,
-            "regularizer": epoch.regularizer / epoch.weight,
-            "violators": epoch.violators / (2 * epoch.samples),
-            "count": epoch.samples,
-        }
+        regularizer, violators = epoch.regularizer / epoch.weight, epoch.violators / (2 * epoch.samples)
+        return {"loss": epoch.mean_loss, "regularizer": regularizer, "violators": violators, "count": epoch.samples}

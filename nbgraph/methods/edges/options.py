@@ -49,13 +49,9 @@ class EdgeOptions(Options):
     bias: bool = _edge(bool, False, "Add each vector's first float to the score instead of comparing it.")
     loss: str = _edge(str, "softmax", "How scores become a loss.", words=LOSSES)
     margin: float = _edge(
-        float,
-        None,
-        "A true edge's lead; for logistic, added to all scores. Default: by loss.",
-        at_least=0,
-        at_most=10**6,
+        float, None, "A true edge's lead; for logistic, added to all scores. Default: by loss.", within=(0, 10**6)
     )
-    batch_negatives: int = _edge(int, 0, "Edges that serve as each other's negatives.", at_least=0, at_most=10**5)
+    batch_negatives: int = _edge(int, 0, "Edges that serve as each other's negatives.", within=(0, 10**5))
     self_negative: bool = _edge(bool, None, "Count a node as a negative for itself. Default: with an operator.")
     reciprocal: bool = _edge(bool, True, "Learn a relation for each direction, not one operator on the target.")
     relation_lr: float = _edge(
@@ -64,13 +60,13 @@ class EdgeOptions(Options):
     n3: float = _edge(float, None, "Weight of the N3 regulariser. Default: by method.", at_least=0)
     weight_decay: float = _edge(float, 0.0, "Weight in each batch of all parameters' squared norm.", at_least=0)
     weight_decay_interval: int = _edge(
-        int, 100, "Apply it to one random batch in N, N times as hard.", at_least=1, at_most=10**9
+        int, 100, "Apply it to one random batch in N, N times as hard.", within=(1, 10**9)
     )
     max_norm: float = _edge(float, 0.0, "Longest that a node's row may grow; 0 for no limit.", at_least=0)
     global_vector: bool = _edge(bool, False, "Learn a vector for each node type, added to all its nodes.")
     relation_init: str = _edge(str, "random", "How relations that multiply start.", words=("random", "identity"))
     init_scale: float = _edge(
-        float, None, "Standard deviation of the first rows. Default: by method.", at_least=1e-6, at_most=1000
+        float, None, "Standard deviation of the first rows. Default: by method.", within=(1e-6, 1000)
     )
 
     @classmethod
@@ -79,13 +75,11 @@ class EdgeOptions(Options):
         (operator, comparator), preset = _MODELS[given["method"]], _PRESETS[given.get("preset", "default")]
         operator, comparator = given.get("operator", operator), given.get("comparator", comparator)
         from_batch, loss = given.get("batch_negatives", 0), given.get("loss", "softmax")
-        negatives = given.get(
-            "negatives", "all" if nodes <= preset["negatives"] and not from_batch else preset["negatives"]
-        )
+        few_nodes = nodes <= preset["negatives"] and not from_batch
+        negatives = given.get("negatives", "all" if few_nodes else preset["negatives"])
         # With this margin, each drawn negative stands in the softmax for the nodes that were not drawn.
-        undrawn = (
-            1 if negatives == "all" else max(1, nodes / given.get("partitions", 1) / max(1, negatives + from_batch))
-        )
+        rivals = nodes / given.get("partitions", 1)
+        undrawn = 1 if negatives == "all" else max(1, rivals / max(1, negatives + from_batch))
         margins = {"softmax": min(round(math.log(undrawn), 2), _LARGEST_MARGIN), "ranking": 0.1, "logistic": 0.0}
         has_matrix, small = OPERATORS[operator].has_matrix, edges < _SMALL_GRAPH
         lr = given.get("lr", _RATES.get(given.get("optimizer", ""), OPERATORS[operator].rate))

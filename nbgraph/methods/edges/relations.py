@@ -18,13 +18,12 @@ class RelationLayout:
         self.rows = len(operators) * self._sides if self._vector or self._matrix else 0
         self.floats = padded(dim) * (1 + dim) if self._matrix else dim
         self.parameters = self._sides * sum(sum(part_sizes([operator], dim)) for operator in operators)
+        is_complex = any(OPERATORS[name].is_complex for name in operators)
         # The kernels' column for each float of a model's vector.
-        self.columns = (
-            np.r_[0:dim:2, 1:dim:2] if any(OPERATORS[name].is_complex for name in operators) else np.arange(dim)
-        )
+        self.columns = np.r_[0:dim:2, 1:dim:2] if is_complex else np.arange(dim)
 
     def initialize(self, rows: np.ndarray, random: np.random.Generator | None) -> None:
-        """To the identity; but given a generator, factors are random, so that no node starts as its own answer."""
+        """Start at the identity; but given a generator, draw factors, so that no node starts as its own answer."""
         for operator, (vectors, matrices) in self._parts(rows):
             if operator.has_matrix:
                 matrices[:] = np.eye(self._dim)
@@ -58,7 +57,7 @@ class RelationLayout:
                 matrices[:] = parameters[relation][:, -dim * dim :].reshape(-1, dim, dim)[:, back][:, :, back]
 
     def _parts(self, rows: np.ndarray) -> list[tuple[Operator, tuple[np.ndarray, np.ndarray]]]:
-        """Each relation's operator, with views of its sides' vectors and matrices."""
+        """Return each relation's operator, with views of its sides' vectors and matrices."""
         if not self.rows:
             return []
         width = padded(self._dim) if self._matrix else rows.shape[1]

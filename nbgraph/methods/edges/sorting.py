@@ -76,7 +76,7 @@ class SortedEdges:
         return keys, sizes
 
     def _fill(self) -> None:
-        """A counting sort, a block at a time."""
+        """Fill in the edges by a counting sort, a block at a time."""
         graph, cursors = self._graph, self._starts.copy()
         by_relation = _relation_weights(graph, self._options)
         small = np.min_scalar_type(len(self._keys))  # NumPy sorts narrow numbers by radix
@@ -98,20 +98,18 @@ class SortedEdges:
             )
 
     def _located(self, block: slice) -> tuple[np.ndarray, np.ndarray]:
-        """Some edges' groups, and their rows of `EdgeIndex.ends`."""
+        """Return some edges' groups, and their rows of `EdgeIndex.ends`."""
         graph, layout = self._graph, self._layout
         source_types, source_parts, sources = layout.locate(graph.sources[block])
         target_types, target_parts, targets = layout.locate(graph.targets[block])
         relations = np.zeros(len(sources), np.int32) if graph.relations is None else graph.relations[block]
-        chance = np.random.default_rng([self._options.seed, block.start]).integers(
-            self._sweeps * layout.partitions, size=len(sources)
-        )
+        random = np.random.default_rng([self._options.seed, block.start])
+        chance = random.integers(self._sweeps * layout.partitions, size=len(sources))
         if layout.partitions > 1 and any(layout.resident):  # a resident end goes wherever the other end is
             either = np.maximum(source_parts, target_parts)
             either = np.where(either == RESIDENT, 1 + chance // self._sweeps, either)
-            source_parts, target_parts = (
-                np.where(parts == RESIDENT, either, parts) for parts in (source_parts, target_parts)
-            )
+            source_parts = np.where(source_parts == RESIDENT, either, source_parts)
+            target_parts = np.where(target_parts == RESIDENT, either, target_parts)
         bucket, types = (source_parts, target_parts), (source_types, target_types)
         groups = np.ravel_multi_index((chance % self._sweeps, *bucket, *types, relations % self._shape[5]), self._shape)
         return groups, np.stack([sources, targets, relations], axis=1, dtype=np.int32)

@@ -56,6 +56,6 @@ class EdgeStart(WarmStart):
 
 
 def _by_name(old: tuple[str, ...], new: tuple[str, ...]) -> dict[int, int]:
-    """The old number of each new one that has any. Where there are no names, there is one of the kind."""
+    """Return the old number of each new name that has any. Where there are no names, there is one of the kind."""
     numbers = {name: number for number, name in enumerate(old or [None])}
     return {number: numbers[name] for number, name in enumerate(new or [None]) if name in numbers}

@@ -36,7 +36,7 @@ class EdgeWorkload(Workload):
     edges: int
 
     def batches(self, chunks: int) -> tuple[int, int]:
-        """Of a stage with so many chunks: in all, and in a work item."""
+        """Count the batches of a stage with so many chunks: in all, and in a work item."""
         size, batches = self.size, -(-chunks // self.batch_chunks)
         products = self.batch_chunks * size.chunk * (size.chunk + size.drawn) * max(64, size.floats)
         return batches, max(1, min(_ITEM_PRODUCTS // products, batches // _FEWEST_ITEMS))
@@ -63,22 +63,15 @@ class EdgeLearner:
         workload, entities = self._workload, self._parameters.entities
         streams, place = (_ORDER_STREAM, _NEGATIVE_STREAM, _DECAY_STREAM), (epoch, stage.sweep, *stage.buckets[0])
         self._order_key, self._key, self._decay_key = (subkey(workload.options.seed, each, *place) for each in streams)
-        self._held = [
-            some_rows(entities.rows, first, workload.layout.part_rows[part])
-            for part, first in first_rows.items()
-            if first >= entities.fixed_rows
-        ]
-        vars(self).pop("_index", None)  # the last stage's edges make workspace for the next's
+        unfixed = {part: first for part, first in first_rows.items() if first >= entities.fixed_rows}
+        self._held = [some_rows(entities.rows, unfixed[part], workload.layout.part_rows[part]) for part in unfixed]
+        vars(self).pop("_index", None)  # frees the last stage's edges before the next's are made
         self._index = workload.sorted_edges.index(epoch, stage, first_rows, workload.size.chunk)
         self._batches, self._item_batches = workload.batches(self._index.chunks)
 
     def new_worker(self) -> Worker:
-        workload, options, device, chunks = (
-            self._workload,
-            self._workload.options,
-            self._device,
-            self._workload.batch_chunks,
-        )
+        workload, device = self._workload, self._device
+        options, chunks = workload.options, workload.batch_chunks
         optimizer, steps = self._parameters.relations.optimizer, device.Steps()
         most_edges = max(1, workload.edges // _FEWEST_STEPS)
         at_once = device.batches_at_once(workload.size, chunks, most_edges, optimizer)
@@ -100,9 +93,8 @@ class EdgeLearner:
                 stepper.step(rates, counted)
                 for batch in some if weight else ():
                     if subkey(self._decay_key, batch) % options.weight_decay_interval == 0:
-                        penalty += stepper.decay(weight, rates) + sum(
-                            steps.decay(rows, weight, rate) for rows in self._held
-                        )
+                        on_shared = stepper.decay(weight, rates)
+                        penalty += on_shared + sum(steps.decay(rows, weight, rate) for rows in self._held)
             edges, *figures = trainer.take_totals()
             return Tally(int(edges), *figures) + Tally(regularizer=penalty)
 

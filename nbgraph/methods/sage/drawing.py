@@ -16,7 +16,7 @@ CANDIDATES = 4  # for each of PASS's draws, taken uniformly, so that it too cost
 
 
 class Policy:
-    """For one layer: a neighbour's chance grows with the cosine of the two nodes' projected features."""
+    """One layer's policy: a neighbour's chance grows with the cosine of the two nodes' projected features."""
 
     def __init__(self, device: Device, features: Any, dim: int, most_nodes: int, most_arcs: int) -> None:
         self._device, self._inputs = device, Inputs(device, features, most_nodes)
@@ -36,7 +36,7 @@ class Policy:
         return sampler.resample(candidates, chances, fanout, subkey(key, 1))
 
     def learn(self, drawn: Sample, gains: Any, matrix_pushes: Any) -> None:
-        """`gains` says for each draw how fast the loss would fall if it weighed more."""
+        """Push the matrix. `gains` says for each draw how fast the loss would fall if it weighed more."""
         device, candidates = self._device, self._candidates
         units, pushes = self._units[: len(candidates.nodes)], self._pushes[: len(candidates.nodes)]
         device.layers.reinforce(candidates.offsets, self._chances, drawn, gains, SHARPNESS, self._score_pushes)

@@ -27,7 +27,7 @@ class Inputs:
         multiply(self._taken, matrix, out)
 
     def project_backward(self, out_pushes: Any, pushes: Any) -> None:
-        """Adds to the matrix's pushes."""
+        """Add to the matrix's pushes."""
         if self.are_sparse:
             self._device.sparse.spmm_backward(self._taken, out_pushes, pushes)
         else:

@@ -53,15 +53,14 @@ def _reaches(shape: Shape, task: Task, nodes: int, widest: int) -> list[_Reach]:
     for fanout in shape.fanouts:
         arcs = targets * (min(fanout, widest) if shape.sampler == "uniform" else fanout)
         offered = targets * min(CANDIDATES * fanout, widest) * (shape.sampler == "pass")
-        hops.append(
-            _Reach(targets, arcs, min(targets + arcs, most), offered, min(targets + offered, most) * bool(offered))
-        )
+        candidates = min(targets + offered, most) * bool(offered)
+        hops.append(_Reach(targets, arcs, min(targets + arcs, most), offered, candidates))
         targets = hops[-1].nodes
     return hops
 
 
 def network_floats(shape: Shape, task: Task, nodes: int, row_floats: int, sparse: bool) -> int:
-    """About the most that a Network holds, if a node's features take `row_floats`."""
+    """Estimate the most floats that a Network holds, if a node's features take `row_floats`."""
     hops, floats = _reaches(shape, task, nodes, nodes), padded(shape.dim)
     layers = sum(4 * floats * hop.targets + (2 * floats + row_floats) * hop.candidates for hop in hops)
     inputs = hops[-1].nodes * row_floats + 2 * (hops[-1].nodes * floats if sparse else hops[-1].targets * row_floats)
@@ -140,7 +139,7 @@ class Network:
             targets = sample.nodes
 
     def _forward(self, matrices: list[Any], key: int) -> None:
-        """`matrices` are by hop, so the first layer's is last."""
+        """Run the layers. `matrices` are by hop, so the first layer's is last."""
         dense, last = self._device.dense, len(self._hops) - 1
         dropped = int(self._task.dropout * DROP_STEPS)
         rows = self._inputs.take(self._hops[last].sample.nodes, dropped, key)

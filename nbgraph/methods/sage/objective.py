@@ -107,15 +107,14 @@ class _Learner:
         network, weights = Network(device, self._workload.shape, task, graph), self._shared.rows[ROWS].values
         stepper, pushes = self._shared.stepper(len(weights)), device.zeros(*weights.shape)
         batch, losses = device.zeros(task.batch, dtype=np.int32), device.zeros(task.pairs)
-        key = subkey(options.seed, _BATCH_STREAM)
+        anchors, key = self._anchors, subkey(options.seed, _BATCH_STREAM)
 
         def work(items: range, rate_share: float) -> Tally:
             device.clear(losses)
             for item in items:
                 step = self._first + item
-                device.layers.fill_batch(
-                    graph.incoming, graph.aliases, self._anchors, step * task.pairs, task.pairs, key, batch
-                )
+                first_pair = step * task.pairs
+                device.layers.fill_batch(graph.incoming, graph.aliases, anchors, first_pair, task.pairs, key, batch)
                 network.learn(batch, subkey(options.seed, _DRAW_STREAM, step), weights, pushes, losses)
                 device.layers.hand_over(pushes, stepper.sums[ROWS])
                 stepper.step({ROWS: options.lr * rate_share}, 1)

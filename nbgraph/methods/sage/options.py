@@ -22,12 +22,12 @@ class SageOptions(Options):
     features: str | None = _sage(str, None, "A table of a name and numbers for each node, or a .npy or .npz file.")
     fanouts: str = _sage(str, "10,10", "Neighbours drawn at each hop; a layer for each.", listed=True)
     sampler: str = _sage(str, "uniform", "How they are drawn; pass learns it.", words=("uniform", "weighted", "pass"))
-    dropout: float = _sage(float, 0.5, "Share of the features hidden in each batch.", at_least=0, at_most=0.95)
-    temperature: float = _sage(float, 0.33, "Divides the cosines in the loss.", at_least=0.01, at_most=100)
+    dropout: float = _sage(float, 0.5, "Share of the features hidden in each batch.", within=(0, 0.95))
+    temperature: float = _sage(float, 0.33, "Divides the cosines in the loss.", within=(0.01, 100))
 
     @classmethod
     def defaults(cls, given: Mapping[str, Any], nodes: int, edges: int) -> dict[str, Any]:
-        """An epoch has a pair for each node. Longer runs learn a small graph's edges by heart."""
+        """Settle the defaults. An epoch has a pair for each node. Longer runs learn a small graph's edges by heart."""
         (most_epochs, most_pairs), batch = _PRESETS[given.get("preset", "default")], given.get("batch_size", 512)
         epochs = max(min(most_epochs, most_pairs / nodes), _FEWEST_STEPS / math.ceil(nodes / batch))
         lr = _RATES[given.get("optimizer", "adam")]

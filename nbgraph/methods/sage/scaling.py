@@ -3,7 +3,7 @@
 import numpy as np
 
 from nbgraph.cpu.memory import padded
-from nbgraph.features import Features, Sparse, entries, sparse_from
+from nbgraph.features import Features, Matrix, Sparse, entries, sparse_from
 from nbgraph.system.blocks import paced
 from nbgraph.system.budget import big_array
 
@@ -11,7 +11,7 @@ _LEAST_SPREAD = 1e-6  # as a share of a column's mean; under it, the spread is r
 
 
 def fit_scaling(features: Features) -> np.ndarray:
-    """Each column's centre and factor, as two rows. A column that is mostly zeros keeps them, and so stays sparse."""
+    """Return each column's centre and factor, as two rows. One of mostly zeros keeps them, and so stays sparse."""
     width, given = features.width, np.count_nonzero(features.given)
     counts, sums, squares = np.zeros((3, width))
     for _, columns, values in entries(features.matrix):
@@ -27,12 +27,12 @@ def fit_scaling(features: Features) -> np.ndarray:
 
 
 def input_width(width: int) -> int:
-    """One more column holds 1 for each node that has features, and so gives the first layer a bias."""
+    """Count the input's columns. One more holds 1 for each node with features, which gives the first layer a bias."""
     return padded(width + 1)
 
 
-def scaled(features: Features, scaling: np.ndarray) -> np.ndarray | Sparse:
-    """The network's input. A node with no features gets zeros, which is the mean of the centred columns."""
+def scaled(features: Features, scaling: np.ndarray) -> Matrix:
+    """Return the network's input. A node with no features gets zeros, which is the mean of the centred columns."""
     (centres, factors), matrix, width = scaling, features.matrix, features.width
     if not isinstance(matrix, Sparse):
         inputs = big_array((len(matrix), input_width(width)), np.float32, share=1 / 4)

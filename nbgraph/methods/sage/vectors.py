@@ -28,17 +28,15 @@ _NODES_AT_ONCE = 1 << 12
 def sage_vectors(
     graph: Graph, options: SageOptions, learned: Arrays, rows: np.ndarray | None = None, device: Device | None = None
 ) -> np.ndarray:
-    """The vectors of some rows of any graph with features, or of all. `learned` is a model's `shared`.
+    """Compute the vectors of some rows of any graph with features, or of all. `learned` is a model's `shared`.
 
     Given `rows`, only the nodes within the network's reach of them are computed.
     """
     check_edges(graph)
     weights, scaling = learned["network"], learned["feature_scaling"]
     if graph.features is None or graph.features.width != scaling.shape[1]:
-        found = graph.features.width if graph.features else 0
-        raise InputError(
-            f"The model was trained on {scaling.shape[1]:,} features a node, and these nodes have {found:,}."
-        )
+        had, found = scaling.shape[1], graph.features.width if graph.features else 0
+        raise InputError(f"The model was trained on {had:,} features a node, and these nodes have {found:,}.")
     shape = Shape.of(options, graph.features.width)
     if weights.shape != (sum(shape.heights), shape.dim):
         raise InputError("The model is damaged: its network does not have the shape that its options give.")

@@ -31,12 +31,12 @@ class Shape:
 
     @property
     def heights(self) -> list[int]:
-        """Of each layer's matrix, and then of PASS's. Rows that face padding stay at zero."""
+        """The rows of each layer's matrix, and then of PASS's. Rows that face padding stay at zero."""
         inputs = input_width(self.width)
         return [inputs, *[padded(self.dim)] * (len(self.fanouts) - 1), inputs * (self.sampler == "pass")]
 
     def split(self, rows: Any) -> tuple[list[Any], Any]:
-        """Views of the layers' matrices, and of PASS's."""
+        """Return views of the layers' matrices, and of PASS's."""
         stops = np.cumsum(self.heights).tolist()
         *layers, policy = (rows[stop - height : stop] for stop, height in zip(stops, self.heights, strict=True))
         return layers, policy

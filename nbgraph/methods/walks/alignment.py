@@ -9,7 +9,7 @@ ROWS, VECTORS = ANCHOR + "rows", ANCHOR + "vectors"  # some nodes, and where the
 
 
 def align(vectors: np.ndarray, shared: Arrays) -> None:
-    """In place, by the orthogonal map that brings the anchors nearest, which changes no length and no cosine."""
+    """Turn in place, by the orthogonal map that brings the anchors nearest, which changes no length and no cosine."""
     if not len(shared.get(ROWS, ())):
         return
     now, before = gather(vectors, shared[ROWS]), np.array(shared[VECTORS])

@@ -30,7 +30,7 @@ def infer_from_neighbors(arrivals: Arrivals) -> np.ndarray:
 
 
 def _fitted_map(model: Embedding) -> tuple[np.ndarray, np.ndarray, float]:
-    """From the direction of a node's neighbours' mean to its own; and how long a typical vector is."""
+    """Fit a map from the direction of a node's neighbours' mean to its own, and measure a typical vector's length."""
     count, dim = model.vectors.shape
     wanted = min(count, _EXAMPLES_A_FLOAT * dim, _MOST_FLOATS // dim)
     rows = np.sort(np.random.default_rng(0).choice(count, wanted, replace=False))

@@ -109,7 +109,7 @@ class SkipGram(Objective):
         )
 
     def _degrees(self, walks: Walks) -> np.ndarray:
-        """Weighted, with incoming edges included, as shares of the highest."""
+        """Return the weighted degrees, with incoming edges included, as shares of the highest."""
         adjacency, graph = walks.index.graph, self.graph
         degrees = adjacency.totals * adjacency.heaviest
         for block in paced(graph.targets) if graph.directed else ():
@@ -118,7 +118,7 @@ class SkipGram(Objective):
         return np.divide(degrees, degrees.max(), out=degrees)
 
     def _noise_by_part(self, degrees: np.ndarray, layout: Layout) -> list[np.ndarray]:
-        """An alias table over each part's rows, by degree to the power 3/4."""
+        """Build an alias table over each part's rows, by degree to the power 3/4."""
         if self._options.negative_source == "batch":
             return [np.empty((0, 2), np.uint32)] * len(layout.part_rows)
         shares = np.power(degrees, 0.75, out=degrees).astype(np.float32)

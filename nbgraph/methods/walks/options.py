@@ -10,6 +10,7 @@ from nbgraph.options.training import Options, Rules
 _RATES = {"sgd": 0.015, "sgd-mean": 0.05, "adagrad": 0.1, "adam": 0.01}
 _FAST_STEPS, _MOST_FAST_WALKS = 3e5, 10  # a small graph can afford more than one walk from each node
 _WINDOWED = ("deepwalk", "node2vec")
+_FADES = ("sampled", "distance", "uniform")
 _BIAS: dict[str, Any] = {"methods": ("node2vec",), "at_least": 1e-30, "at_most": 1e30}
 _walk = under("Walk models")
 
@@ -19,21 +20,15 @@ class WalkOptions(Options):
     METHODS = (*_WINDOWED, "line")
     ROW_OPTIONS = ("dim", "order")
 
-    walks: int = _walk(int, 10, "Walks from each node in an epoch.", at_least=1, at_most=10**6)
-    walk_length: int = _walk(int, 80, "Nodes in a walk.", at_least=2, at_most=10**6)
-    window: int = _walk(int, 5, "Contexts on each side of a node.", methods=_WINDOWED, at_least=1, at_most=10**6)
+    walks: int = _walk(int, 10, "Walks from each node in an epoch.", within=(1, 10**6))
+    walk_length: int = _walk(int, 80, "Nodes in a walk.", within=(2, 10**6))
+    window: int = _walk(int, 5, "Contexts on each side of a node.", within=(1, 10**6), methods=_WINDOWED)
     p: float = _walk(float, 1.0, "node2vec: above 1, walks seldom step back.", **_BIAS)
     q: float = _walk(float, 1.0, "node2vec: above 1, walks stay close.", **_BIAS)
     order: str = _walk(str, "both", "LINE's proximity.", methods=("line",), words=("first", "second", "both"))
-    refine: int = _walk(int, 8, "Rounds of neighbour averaging and whitening after training.", at_least=0, at_most=1000)
+    refine: int = _walk(int, 8, "Rounds of neighbour averaging and whitening after training.", within=(0, 1000))
     normalize: bool = _walk(bool, True, "Scale each vector to length 1.")
-    context_weight: str = _walk(
-        str,
-        "sampled",
-        "How distance in the window counts.",
-        methods=_WINDOWED,
-        words=("sampled", "distance", "uniform"),
-    )
+    context_weight: str = _walk(str, "sampled", "How distance in the window counts.", methods=_WINDOWED, words=_FADES)
     negative_source: str = _walk(str, "degree", "Draw by degree^0.75, or reuse the batch.", words=("degree", "batch"))
     negative_weight: float = _walk(float, 1.0, "Weight of the negatives in the loss.", above=0, at_most=10**6)
     laplacian: float = _walk(float, 0.0, "Weight of the squared distance from a node to its contexts.", at_least=0)
@@ -55,11 +50,8 @@ class WalkOptions(Options):
 
     def conflicts(self) -> Rules:
         yield self.negatives in (0, "all"), f"{self.method} needs a number of --negatives, at least 1."
-        both = self.method == "line" and self.order == "both"
-        yield (
-            both and self.dim < 2,
-            "LINE gives half of a vector to each order. Use --dim 2 or more, or --order second.",
-        )
+        unsplittable = self.method == "line" and self.order == "both" and self.dim < 2
+        yield unsplittable, "LINE gives half of a vector to each order. Use --dim 2 or more, or --order second."
 
     def idle(self) -> Iterator[tuple[str, Any, str]]:
         yield from super().idle()

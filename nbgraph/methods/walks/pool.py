@@ -26,7 +26,7 @@ class Pool:
         self._offsets = np.zeros((len(segments), partitions**2 + 2), np.int64)
 
     def segment(self, number: int) -> tuple[np.ndarray, np.ndarray]:
-        """Room for its pairs, and for where each bucket's begin."""
+        """Return the arrays for a segment's pairs, and for where each bucket's begin."""
         self._segments[number] = self._storage[number]
         return self._segments[number], self._offsets[number]
 
@@ -40,15 +40,12 @@ class Pool:
         self._segments[numbers.start : numbers.stop] = np.split(contents["pairs"], stops[:-1])
 
     def portions(self, buckets: Sequence[Bucket], filled: int) -> list[Portion]:
-        """Work items for some buckets, from the segments that are filled."""
+        """Make work items for some buckets, from the segments that are filled."""
         pairs = sum(int(np.diff(self._bounds(bucket)[:filled]).sum()) for bucket in buckets)
         wanted = max(_FEWEST_PAIRS, min(self._most_pairs, pairs // _FEWEST_PORTIONS))
         step = max(1, wanted * filled * len(buckets) // max(pairs, 1))
-        return [
-            Portion(bucket, range(filled)[first : first + step])
-            for first in range(0, filled, step)
-            for bucket in buckets
-        ]
+        spans = [range(filled)[first : first + step] for first in range(0, filled, step)]
+        return [Portion(bucket, span) for span in spans for bucket in buckets]
 
     def take(self, portion: Portion) -> np.ndarray:
         bounds = self._bounds(portion.bucket)

@@ -17,7 +17,7 @@ _STEPS_AT_ONCE = 1 << 16
 
 
 def walk_shape(graph: Graph, options: WalkOptions) -> tuple[int, int]:
-    """An epoch's number of walks, and their length. LINE's are single edges, as many as make the same steps."""
+    """Return an epoch's count of walks and their length. LINE's are single edges, as many as make the same steps."""
     length = 2 if options.method == "line" else options.walk_length
     return graph.node_count * options.walks * options.walk_length // length, length
 

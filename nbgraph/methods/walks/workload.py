@@ -76,7 +76,7 @@ class _Learner:
         return self._device.zeros(items * workload.item_walks, length, dtype=np.int32)
 
     def _walks_of(self, items: range, out: Any) -> Iterator[tuple[range, Any, int]]:
-        """Some of the items at a time, with their walks and the nodes that those visit."""
+        """Yield some of the items at a time, with their walks and the nodes that those visit."""
         item_walks = self._workload.item_walks
         for first in range(0, len(items), len(out) // item_walks):
             some = items[first : first + len(out) // item_walks]
@@ -91,10 +91,8 @@ class WalkLearner(_Learner):
     def new_worker(self) -> Worker:
         workload, out = self._workload, self._new_walks(4 + 4 * self._workload.settings.negatives)
         given = self._noise[0], workload.settings, workload.walks.length, workload.concurrency
-        trainers = [
-            self._device.SkipGramTrainer(self._tables[centres], self._tables[contexts], *given)
-            for centres, contexts in workload.pairings
-        ]
+        tables = [(self._tables[centres], self._tables[contexts]) for centres, contexts in workload.pairings]
+        trainers = [self._device.SkipGramTrainer(vertex, context, *given) for vertex, context in tables]
 
         def work(items: range, rate_share: float) -> Tally:
             tally = Tally()
@@ -119,12 +117,10 @@ class PoolLearner(_Learner):
         workload, pool, out = self._workload, self._workload.pool, self._new_walks(4 + 10 * self._workload.contexts)
         assert pool
         # A pair carries no weight, so a context is kept as often as its distance would have weighed it.
-        settings = workload.settings._replace(
-            shrink_window=workload.settings.shrink_window or workload.settings.fade > 0
-        )
-        batch_pairs = (
-            workload.options.batch_size * workload.walks.length * workload.contexts / workload.layout.partitions
-        )
+        settings = workload.settings
+        settings = settings._replace(shrink_window=settings.shrink_window or settings.fade > 0)
+        batch_steps = workload.options.batch_size * workload.walks.length
+        batch_pairs = batch_steps * workload.contexts / workload.layout.partitions
         given = settings, workload.contexts, math.ceil(batch_pairs), workload.concurrency * math.ceil(workload.contexts)
         trainers = [self._device.PairTrainer(self._tables[centres], *given) for centres, _ in workload.pairings]
         sorter = self._device.PairSorter(workload.layout, settings, workload.item_walks)

@@ -17,38 +17,25 @@ _CONNECT_SECONDS = 15
 
 @contextmanager
 def connected(address: str, trainers: int, client: Any = None) -> Iterator[Any]:
-    """A client with at least so many workers. One that is given is left open; a local cluster is stopped."""
+    """Yield a client with at least so many workers. One that is given is left open; a local cluster is stopped."""
     distributed = require("distributed", "distributed", "--cluster")
     with ExitStack() as stack:
         try:
             if address == "local":
-                quiet = {
-                    "dashboard_address": _ANY_PORT,
-                    "worker_dashboard_address": _ANY_PORT,
-                    "silence_logs": logging.ERROR,
-                }
-                started = distributed.LocalCluster(
-                    n_workers=trainers,
-                    threads_per_worker=1,
-                    processes=True,
-                    host="127.0.0.1",
-                    memory_limit=0,
-                    scheduler_kwargs={"dashboard": False},
-                    **quiet,
-                )
+                dashboards = {"dashboard_address": _ANY_PORT, "worker_dashboard_address": _ANY_PORT}
+                quiet = {**dashboards, "scheduler_kwargs": {"dashboard": False}, "silence_logs": logging.ERROR}
+                workers = {"n_workers": trainers, "threads_per_worker": 1, "processes": True, "memory_limit": 0}
+                started = distributed.LocalCluster(host="127.0.0.1", **workers, **quiet)
                 address = stack.enter_context(started).scheduler_address
                 client = stack.enter_context(distributed.Client(address, set_as_default=False))
                 client.run(os.setpgrp)  # Ctrl-C is for the driver, which lets the tasks end and then saves
             elif client is None:
-                client = stack.enter_context(
-                    distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
-                )
+                client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+                stack.enter_context(client)
         except (OSError, ValueError, RuntimeError) as error:
-            cure = (
-                "In a script, call train under `if __name__ == '__main__':`"
-                if address == "local"
-                else "Check that `dask scheduler` runs there, and the address that it printed"
-            )
+            cure = "Check that `dask scheduler` runs there, and the address that it printed"
+            if address == "local":
+                cure = "In a script, call train under `if __name__ == '__main__':`"
             raise DeviceError(f"Cannot reach the cluster {address}: {error}. {cure}.") from error
         if len(client.nthreads()) < trainers:
             log.info("Waiting for %d worker%s to join %s.", trainers, "s" * (trainers > 1), address)
@@ -60,7 +47,7 @@ def vet(client: Any, workers: Sequence[str], file: Path) -> None:
     """Refuse workers that have another nbgraph, or cannot see this file and write beside it."""
 
     def look(path: str) -> tuple[str, bool]:
-        """Nested, so that it is sent whole and runs whatever the worker has installed."""
+        """Describe this machine. It is nested, so that it is sent whole and runs whatever the worker has installed."""
         import hashlib
         import importlib.util
         import os
@@ -83,10 +70,8 @@ def vet(client: Any, workers: Sequence[str], file: Path) -> None:
         if answer[0] != own:
             raise DeviceError(f"The worker {worker} has {answer[0]}, and this is {own}. Install the same on both.")
         if not answer[1]:
-            raise DeviceError(
-                f"The worker {worker} cannot see {file.parent}, or cannot write there. "
-                "Name an output (-o) in a folder that every machine mounts at the same path."
-            )
+            cause = f"The worker {worker} cannot see {file.parent}, or cannot write there."
+            raise DeviceError(f"{cause} Name an output (-o) in a folder that every machine mounts at the same path.")
 
 
 @contextmanager

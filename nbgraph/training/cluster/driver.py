@@ -50,7 +50,7 @@ class Cluster:
         return self
 
     def trainers(self) -> Sequence["_Remote"]:
-        """With no worker left, one task waits for whoever joins."""
+        """Return a trainer for each worker. With none left, one task waits for whoever joins."""
         self.has_changed()
         present = self._present
         if joined := [worker for worker in present if worker not in self._numbers]:
@@ -70,22 +70,17 @@ class Cluster:
                 self._present = sorted(self._client.nthreads())
         return self._present != self._enlisted
 
-    def run(
-        self, worker: str | None, epoch: int, stage: Stage, items: range, rate_share: float
-    ) -> tuple[Tally, int | None]:
-        """Returns also the number of the worker that did run it."""
+    def run(self, worker: str | None, epoch: int, stage: Stage, items: range, rate: float) -> tuple[Tally, int | None]:
+        """Run a task at a share of the learning `rate`. Returns its tally, and the number of the worker that ran it."""
         with self._lock:
             if self._sweep != (epoch, stage.sweep):
                 self._sweep = epoch, stage.sweep
                 self._drop_prepared()
-            shared = {
-                name: rows._replace(values=rows.values.copy(), state=rows.state.copy())
-                for name, rows in self._shared.items()
-            }
+            shared = {name: Rows(old.values.copy(), old.state.copy(), *old[2:]) for name, old in self._shared.items()}
             seen = {name: counts.copy() for name, counts in self._commits.items()}
             self._running += 1
             prepared = dict(self._prepared) if stage.buckets else {}
-            task = Task(epoch, stage, items, rate_share, self._files.names(stage.parts), prepared, shared)
+            task = Task(epoch, stage, items, rate, self._files.names(stage.parts), prepared, shared)
         with self._explained():
             result = self._submit(task, worker).result()
             if result.worker not in self._numbers:
@@ -104,7 +99,7 @@ class Cluster:
             self._client.run(forget, self._job.token, on_error="ignore")
 
     def _submit(self, task: Task | None, worker: str | None) -> Any:
-        """In a closure, or Dask would search the named tuples for tasks of its own."""
+        """Submit a task in a closure, or Dask would search the named tuples for tasks of its own."""
         job, near = self._job, {"workers": [worker], "allow_other_workers": True} if worker else {}
         return self._client.submit(lambda: run_task(job, task), key=f"nbgraph-{secrets.token_hex(8)}", **near)
 
@@ -149,8 +144,8 @@ class Cluster:
 
 
 def merge(rows: Rows, change: Change, rivals: np.ndarray) -> None:
-    """Tasks that run side by side each move a busy row all the way to where it should be, so adding their moves would
-    overshoot. A move counts for less by the number of `rivals` that moved the same row meanwhile, or will.
+    """Add a task's moves, each counting for less by the number of `rivals` that moved the same row meanwhile, or will.
+    Tasks side by side each move a busy row all the way to where it should be, so a plain sum would overshoot.
     """
     shares = (1 / (1 + rivals[:, None])).astype(np.float32)
     rows.values[change.rows] += shares * change.moves

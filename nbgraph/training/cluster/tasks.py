@@ -51,7 +51,7 @@ class Task(NamedTuple):
 
 
 class Change(NamedTuple):
-    """Of the rows of a shared parameter that a task moved."""
+    """The rows of a shared parameter that a task moved."""
 
     rows: np.ndarray
     moves: np.ndarray
@@ -110,7 +110,7 @@ class _WorkerState:
         masters = {name: new_rows(*shape, optimizer) for name, shape in objective.shared_shapes.items()}
         self._device, self._shared = device, {**masters, **host.rows(0, layout.part_rows[RESIDENT])}
         shared = InPlace(device, masters, rows.working.tables)
-        self._trainer = LocalTrainer(0, self._workload, device, rows, shared, options.threads)
+        self._trainer = LocalTrainer(0, self._workload, rows, shared, options.threads)
 
     def run(self, task: Task, worker: str) -> Result:
         trainer, files, workload = self._trainer, self._files, self._workload
@@ -148,7 +148,7 @@ _locks: dict[str, threading.Lock] = {}
 
 
 def run_task(job: Job, task: Task | None) -> Result | None:
-    """With no task, only get ready."""
+    """Run a task on this worker or, given none, only get ready."""
     from distributed import get_worker
 
     worker = get_worker()

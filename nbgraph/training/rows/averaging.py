@@ -43,13 +43,10 @@ class Averager:
         self._adding = self._adder.submit(copy_context().run, self._add, {**sample, **self._copies}, earlier_samples)
 
     def arrays(self) -> Arrays:
-        """All of its state, to be stored among the shared arrays."""
+        """Return all of its state, to be stored among the shared arrays."""
         self._wait()
-        return {
-            prefix + name: array
-            for prefix, kept in [(AVERAGE, self._mean), (_FRESH, self._fresh)]
-            for name, array in kept.items()
-        }
+        kept = {AVERAGE: self._mean, _FRESH: self._fresh}
+        return {prefix + name: array for prefix, arrays in kept.items() for name, array in arrays.items()}
 
     def close(self) -> None:
         self._closed = True
@@ -78,9 +75,8 @@ class Averager:
 
 def _flat(tables: Tables, shared: Arrays) -> Arrays:
     groups = [*enumerate(tables.parts), ("shared", shared)]
-    return {
-        f"{key}.{name}": array for key, arrays in groups for name, array in arrays.items() if not name.endswith(STATE)
-    }
+    named = {f"{key}.{name}": array for key, arrays in groups for name, array in arrays.items()}
+    return {name: array for name, array in named.items() if not name.endswith(STATE)}
 
 
 def _like(arrays: Arrays) -> Arrays:

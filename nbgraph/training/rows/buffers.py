@@ -29,10 +29,8 @@ class BufferFactory:
         self.part_rows, self.traffic = objective.layout(options.partitions).part_rows, traffic
 
     def over_files(self, zeros: Callable[..., Any], slots: int, store: Store | None) -> TableBuffer:
-        tables = self._tables(zeros, slots)
-        return TableBuffer(
-            tables, Buffer(as_stored(tables), self.part_rows, slots, Background(store), self.traffic), slots
-        )
+        tables, mover = self._tables(zeros, slots), Background(store)
+        return TableBuffer(tables, Buffer(as_stored(tables), self.part_rows, slots, mover, self.traffic), slots)
 
     def over_memory(self, device: Device, slots: int, home: Callable[[int], Arrays]) -> TableBuffer:
         tables, mover = self._tables(device.zeros, slots), device.mover(home)
@@ -51,7 +49,7 @@ class TrainerRows:
     def __init__(
         self, buffers: BufferFactory, host: TableBuffer, device: Device, slots: int | None, keeps_all: bool
     ) -> None:
-        self._part_rows, self._host = buffers.part_rows, host
+        self.device, self._part_rows, self._host = device, buffers.part_rows, host
         self._own = None if slots is None else buffers.over_memory(device, slots, self._home)
         self._has_all = keeps_all
         self._first_rows = {RESIDENT: 0}  # on the host
@@ -67,7 +65,7 @@ class TrainerRows:
         return self._own.buffer.hold(stage.parts, [part for part in stage.next_parts if part in on_host])
 
     def release(self, keep: Collection[int]) -> list[Move]:
-        """Another trainer may take any other partition once these moves are done."""
+        """Give up all other partitions, which another trainer may take once these moves are done."""
         moves = self._own.buffer.release(keep) if self._own else []
         if self._has_all:
             return moves
@@ -100,7 +98,6 @@ def as_stored(tables: Mapping[str, Rows]) -> Arrays:
 
 
 def _whole(tables: Mapping[str, Rows]) -> Arrays:
-    """With their padding, so that each is contiguous."""
-    return {
-        name + end: array for name, rows in tables.items() for end, array in [("", rows.values), (STATE, rows.state)]
-    }
+    """Return the arrays with their padding, so that each is contiguous."""
+    values = {name: rows.values for name, rows in tables.items()}
+    return values | {name + STATE: rows.state for name, rows in tables.items()}

@@ -22,10 +22,8 @@ _LARGEST = 1e15  # above it, a sum of squares could overflow
 
 
 def diverged(options: Options) -> DivergedError:
-    return DivergedError(
-        f"Training diverged: its numbers are no longer finite, and they were not saved. "
-        f"Try a lower --lr than {options.lr:g}, such as {options.lr / 10:g}."
-    )
+    cause = "Training diverged: its numbers are no longer finite, and they were not saved."
+    return DivergedError(f"{cause} Try a lower --lr than {options.lr:g}, such as {options.lr / 10:g}.")
 
 
 class Parameters:
@@ -54,7 +52,7 @@ class Parameters:
         start.close()
 
     def restore(self, earlier: Embedding) -> None:
-        """The partitions are already in their files."""
+        """Load an earlier run's parameters. Its partitions are already in their files."""
         assert earlier.tables
         self._anchors = {name: array for name, array in earlier.shared.items() if name.startswith(ANCHOR)}
         copy_arrays(earlier.tables.parts[RESIDENT], as_stored(self.resident))
@@ -64,21 +62,20 @@ class Parameters:
             copy_arrays(earlier.shared, self._averager.arrays())
 
     def current(self) -> tuple[Tables, Arrays]:
-        """The tables and the shared arrays. Partitions stay as they are now; the rest are views."""
+        """Return the tables and the shared arrays. Partitions stay as they are now; the rest are views."""
         self.common.buffer.flush()
         layout = self._plan.layout
         partitions = map(self.files.mapped, range(1, len(layout.part_rows))) if self.files else ()
         return Tables(layout, [as_stored(self.resident), *partitions]), as_stored(self.shared)
 
     def checked(self) -> tuple[Tables, Arrays]:
-        """`current`, with the averages among the shared arrays. An update may overflow with no loss to show it."""
+        """Return `current` with the averages, once checked: an update may overflow with no loss to show it."""
         tables, shared = self.current()
         for arrays in (*tables.parts, shared):
             for name, array in arrays.items():
                 limit = np.inf if name.endswith(STATE) else _LARGEST
-                if array.size and not all(
-                    -limit < array[block].min() <= array[block].max() < limit for block in paced(array)
-                ):
+                in_range = (-limit < array[block].min() <= array[block].max() < limit for block in paced(array))
+                if array.size and not all(in_range):
                     raise diverged(self._plan.options)
         return tables, {**shared, **self._anchors, **(self._averager.arrays() if self._averager else {})}
 

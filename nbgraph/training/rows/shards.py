@@ -18,10 +18,9 @@ _BLOCK_FLOATS = 1 << 20
 class InPlace:
     def __init__(self, device: Device, masters: Mapping[str, Rows], tables: Mapping[str, Rows]) -> None:
         self._device, self._masters = device, masters
-        own = {
-            name: rows if device.on_host else new_rows(len(rows.values), rows.floats, rows.optimizer, device.zeros)
-            for name, rows in masters.items()
-        }
+        own = dict(masters)
+        for name, rows in () if device.on_host else masters.items():
+            own[name] = new_rows(len(rows.values), rows.floats, rows.optimizer, device.zeros)
         self.rows: Mapping[str, Rows] = {**own, **{name: some_rows(table, 0, 0) for name, table in tables.items()}}
 
     def stepper(self, most_rows: int) -> Stepper:
@@ -64,11 +63,11 @@ class ShardedRows:
         self._changed = np.ones(len(rows.values), np.int64)  # the count at each row's last
 
     def new_reader(self) -> list[int]:
-        """For `changes`: it has seen nothing yet."""
+        """Return the state of a reader of `changes` that has seen nothing yet."""
         return [0] * len(self._locks)
 
     def push(self, chosen: np.ndarray, uses: np.ndarray, pushes: np.ndarray, rate: float, first_shard: int) -> None:
-        """Trainers start at different shards, so that they seldom meet."""
+        """Step the chosen rows. Trainers start at different shards, so that they seldom meet."""
         order = np.argsort(chosen)
         chosen, uses, pushes = chosen[order], uses[order], pushes[order]
         cuts = np.searchsorted(chosen, self._bounds).tolist()
@@ -89,7 +88,7 @@ class ShardedRows:
         return penalty
 
     def changes(self, seen: list[int]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """The rows that have changed since this reader last asked, and their values, a block at a time."""
+        """Yield the rows that have changed since this reader last asked, and their values, a block at a time."""
         step = max(1, _BLOCK_FLOATS // self.rows.values.shape[1])
         for shard, lock in enumerate(self._locks):
             first, stop = self._bounds[shard : shard + 2]
@@ -106,34 +105,22 @@ class ShardedRows:
         self._changed[rows] = self._clocks[shard]
 
 
-def cut_into_shards(
-    shared: Mapping[str, Rows], resident: Mapping[str, Rows], shards: int, max_norm: float
-) -> dict[str, ShardedRows]:
-    return {
-        name: ShardedRows(rows, shards, max_norm * (name in resident)) for name, rows in {**shared, **resident}.items()
-    }
+Shards = Mapping[str, ShardedRows]
 
 
 class Replica:
-    """One trainer's copy. That of the resident rows is at the start of its `tables`."""
+    """One trainer's copy of the shared parameters. That of the resident rows is at the start of its `tables`."""
 
     def __init__(
-        self,
-        device: Device,
-        shards: Mapping[str, ShardedRows],
-        tables: Mapping[str, Rows],
-        sync_every: int,
-        number: int,
+        self, device: Device, shards: Shards, tables: Mapping[str, Rows], sync_every: int, number: int
     ) -> None:
         self.device, self.sync_every, self.number, self._tables = device, sync_every, number, tables
-        self.rows: Mapping[str, Rows] = {
-            **{
-                name: each.rows._replace(values=device.zeros(*each.rows.values.shape), state=device.zeros(0, 0))
-                for name, each in shards.items()
-                if name not in tables
-            },
-            **{name: some_rows(table, 0, len(shards[name].rows.values)) for name, table in tables.items()},
-        }
+        masters = {name: each.rows for name, each in shards.items() if name not in tables}
+        own = {}
+        for name, rows in masters.items():
+            own[name] = rows._replace(values=device.zeros(*rows.values.shape), state=device.zeros(0, 0))
+        resident = {name: some_rows(table, 0, len(shards[name].rows.values)) for name, table in tables.items()}
+        self.rows: Mapping[str, Rows] = own | resident
         self.shards = {name: each for name, each in shards.items() if len(each.rows.values)}
         self._seen = {name: each.new_reader() for name, each in self.shards.items()}
         self._steps: Any = device.Steps()
@@ -141,10 +128,8 @@ class Replica:
         self._lock = threading.Lock()  # or a slow thread might write older values over newer
 
     def stepper(self, most_rows: int) -> Stepper:
-        sizes = {
-            name: len(rows.values) if name in self._tables else most_rows * self.sync_every
-            for name, rows in self.rows.items()
-        }
+        most = most_rows * self.sync_every
+        sizes = {name: len(rows.values) if name in self._tables else most for name, rows in self.rows.items()}
         self._pushers.append(_Pusher(self, sizes))
         return self._pushers[-1]
 
@@ -164,9 +149,8 @@ class _Pusher:
     def __init__(self, replica: Replica, sizes: Mapping[str, int]) -> None:
         self._replica, self._batches = replica, 0
         self._steps: Any = replica.device.Steps()
-        self.sums: Mapping[str, Any] = {
-            name: self._steps.new_sums(rows, sizes[name]) for name, rows in replica.rows.items()
-        }
+        sums = {name: self._steps.new_sums(rows, sizes[name]) for name, rows in replica.rows.items()}
+        self.sums: Mapping[str, Any] = sums
 
     def step(self, rates: Mapping[str, float], batches: int) -> None:
         self._rates, self._batches = rates, self._batches + batches
