@@ -54,6 +54,7 @@ def main() -> None:
         sys.exit(str(error))
     checks = dict(run_checks(scale))
     rows = [*walk_speed(scale, given.peer_device), *edge_speed(scale, given.peer_device), *quality(scale)]
+    rows += link_speed(scale)
     print(f"\n{gpu}; nbgraph {nbgraph.__version__}; {scale.nodes:,} nodes, {scale.nodes * scale.degree:,} edges\n")
     print(*(f"- {name}: {outcome}" for name, outcome in checks.items()), sep="\n")
     print(
@@ -95,6 +96,13 @@ def edge_speed(scale: Scale, peer_device: str) -> Iterator[list[str]]:
     yield beside("ComplEx edges a second", resident, "plain PyTorch", peer(scale, peer_device, job))
     swapping = rate(timed(graph, epochs=2, partitions=8, device_slots=4, **scale.edges))
     yield beside("the same, swapping 8 partitions through 4 slots", swapping, "resident", resident)
+
+
+def link_speed(scale: Scale) -> Iterator[list[str]]:
+    graph = nbgraph.Graph.from_edges(*planted_edges(scale.nodes, scale.nodes * scale.degree, COMMUNITIES, 0.3, 0))
+    options = {"method": "lightgcn", "dim": scale.walks["dim"], "epochs": 1, "paths": False, "edge_dropout": 0}
+    on_cpu = rate(nbgraph.train(graph, device="cpu", seed=0, **options))
+    yield beside("lightgcn edges a second", rate(timed(graph, **options)), "the CPU", on_cpu)
 
 
 def quality(scale: Scale) -> Iterator[list[str]]:

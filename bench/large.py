@@ -26,6 +26,7 @@ def main() -> None:
     parser.add_argument("--dim", type=int, default=100)
     parser.add_argument("--memory", default="2G")
     parser.add_argument("--folder", help="where to work: on a real disk, not in memory (default: the temporary one)")
+    parser.add_argument("--method", default="dot", choices=["dot", "lightgcn"], help="for one epoch")
     given = parser.parse_args()
     print(f"{cpu_name()}: {given.nodes:,} nodes, {given.edges:,} edges, dim {given.dim}, --memory {given.memory}")
     with tempfile.TemporaryDirectory(dir=given.folder) as scratch:
@@ -34,7 +35,8 @@ def main() -> None:
         budget = ["--memory", given.memory]
         measure(scratch, "import", edges, "-o", graph, *budget)
         edges.unlink()
-        options = ["--method", "dot", "--dim", given.dim, "--epochs", 1, "--batch-negatives", 50, "--negatives", 50]
+        options = ["--method", given.method, "--dim", given.dim, "--epochs", 1]
+        options += ["--batch-negatives", 50, "--negatives", 50] if given.method == "dot" else ["--preset", "fast"]
         report = measure(scratch, "train", graph, "-o", model, *options, *budget)
         seconds = report["seconds"]
         rate, waiting = report["samples"] / seconds["train"], seconds["wait"] / seconds["train"]
@@ -43,7 +45,8 @@ def main() -> None:
         )
         print(f"  {rate:,.0f} edges/s, waiting for swaps {waiting:.1%} of the time")
         print("  seconds: " + ", ".join(f"{phase} {spent:.0f}" for phase, spent in seconds.items()))
-        measure(scratch, "similar", model, "0" * len(str(given.nodes)))
+        query = ["similar", model] if given.method == "dot" else ["predict", model, "--source"]
+        measure(scratch, *query, "0" * len(str(given.nodes)))
 
 
 def write_edges(path: Path, nodes: int, edges: int) -> None:
@@ -61,7 +64,7 @@ def write_edges(path: Path, nodes: int, edges: int) -> None:
             file.write(text.data)
 
 
-def measure(scratch: str, command: str, *arguments: Any) -> dict[str, Any]:
+def measure(scratch: str, command: Any, *arguments: Any) -> dict[str, Any]:
     """Disk is the growth of the whole file system's use, which counts scratch files that have no name."""
     program = [Path(sys.executable).with_name("nbgraph"), command, *map(str, arguments), "--json"]
     start, used, disk = time.perf_counter(), shutil.disk_usage(scratch).used, 0

@@ -14,12 +14,18 @@ from edges import sgemm_rate
 import nbgraph
 from nbgraph.api.demo import planted_edges
 from nbgraph.cpu.adjacency import build_adjacency
+from nbgraph.cpu.links import Choice
 from nbgraph.cpu.memory import zeros
 from nbgraph.cpu.optimizers import row_address
+from nbgraph.cpu.propagation import Propagator
 from nbgraph.cpu.refinement import Refiner
 from nbgraph.cpu.vector_math import add_scaled, prefetch_row
 from nbgraph.cpu.walks import Walker, index_walks
+from nbgraph.evaluation.links import links_of
+from nbgraph.methods.lightgcn.matrices import Chooser
+from nbgraph.methods.lightgcn.step import waves
 from nbgraph.system.machine import cpu_name
+from nbgraph.system.parallel import Parallel
 
 DIM, LARGE, SMALL = 128, 1_000_000, 10_000
 STEP_ROWS, NEW_ROWS = 5.8 + 5, 2 + 5 / 4  # that a step scores against its centre; and that it is the first to touch
@@ -66,6 +72,23 @@ def main() -> None:
             refiner.mix()  # which maps its strip
             return a_second(lambda _: refiner.mix() or len(adjacency.neighbors), 1)
 
+    matrix, out = Chooser(links_of(large), Parallel(2), normalized=True).choose(Choice()), zeros(LARGE, DIM)
+
+    def propagated(threads: int) -> float:
+        kernels = Propagator(threads)
+        return a_second(
+            lambda _: kernels.propagate(matrix, table[:LARGE], table[:LARGE], out) or len(matrix.columns), 1
+        )
+
+    def softmax(threads: int) -> float:
+        kernels, rows = Propagator(threads), range(10 * SMALL)
+        some = list(waves(kernels, matrix, rows, rows, 512, DIM, random))
+        kernels.push_denominators(table, some[0], 1e-3, out)  # which allocates
+        start = time.perf_counter()
+        for wave in some:
+            kernels.push_denominators(table, wave, 1e-3, out)
+        return 6 * DIM * 512 * len(rows) / (time.perf_counter() - start)
+
     def edges(dim: int, drawn: int) -> Callable[[int], float]:
         options = {"dim": dim, "negatives": drawn, "batch_negatives": 50 * (drawn == 50), "n3": 0}
         return lambda threads: trained(triples, threads, **options) * 12 * dim * (drawn + options["batch_negatives"])
@@ -89,6 +112,12 @@ def main() -> None:
         "refinement's SpMM, a million nodes": (mixed, "random rows read", lambda threads: random_rows(threads, False)),
         "ComplEx, 100 floats, 50 + 50 negatives": (edges(100, 50), "sgemm", sgemm_rate),
         "ComplEx, 256 floats, 500 negatives": (edges(256, 500), "sgemm", sgemm_rate),
+        "lightgcn's SpMM, a million nodes": (
+            propagated,
+            "random rows read",
+            lambda threads: random_rows(threads, False),
+        ),
+        "lightgcn's softmax, 512 negatives": (softmax, "sgemm", sgemm_rate),
     }
     print(f"{cpu_name()}; medians of {repeats}\n")
     print(
@@ -96,7 +125,7 @@ def main() -> None:
         + "|---" * 6
         + "|"
     )
-    random_rows(1, True), mixed(1), walker.fill(np.empty((1, 80), np.int32), 0, 0)  # these compile
+    random_rows(1, True), mixed(1), propagated(1), walker.fill(np.empty((1, 80), np.int32), 0, 0)  # these compile
     for name, (kernel, limit_name, limit) in kernels.items():
         runs = [[rate(threads) for threads in (1, 2) for rate in (kernel, limit)] for _ in range(repeats)]
         ratios = [median(run[a] / run[b] for run in runs) for a, b in [(0, 1), (2, 3), (2, 0), (3, 1)]]

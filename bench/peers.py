@@ -16,6 +16,7 @@ REQUIREMENTS = {
     "dgl": ["dgl==2.1.0", "torch==2.13.0", "numpy<2", "setuptools<80", "packaging", "pandas", "pyyaml", "pydantic"],
     "gensim": ["gensim>=4.4"],
     "grape": ["ensmallen"],
+    "implicit": ["implicit>=0.7", "pandas"],
     "pbg": ["torchbiggraph==1.0.0", "torch==2.13.0", "setuptools<80"],
     "pecanpy": ["pecanpy", "numpy<2", "setuptools<80"],
 }

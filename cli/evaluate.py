@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from nbgraph.cli.flags import READING, Json, ModelMemory, ModelPath, with_options
+from nbgraph.cli.flags import PATHS_HELP, READING, Json, ModelMemory, ModelPath, with_options
 from nbgraph.cli.printing import one_field, print_facts
 from nbgraph.errors import OptionError
 from nbgraph.options.declare import flag
@@ -39,13 +39,17 @@ def evaluate(
     sample: Annotated[int | None, _edges(metavar="N", min=1, help="Rank among N random nodes, not all.")] = None,
     seed: Annotated[int | None, _edges(metavar="N", min=0, help="Of --sample. Default: 0.")] = None,
     device: Annotated[str | None, _edges(help="Rank on cpu (the default), cuda or cuda:N.")] = None,
+    k: Annotated[int | None, _edges("-k", metavar="N", min=1, help="Of Recall@k and NDCG@k. Default: 20.")] = None,
+    baselines: Annotated[bool, _edges("--baselines", help="Add those of popularity and of counting paths.")] = False,
+    paths: Annotated[bool, _edges("--paths/--no-paths", help=PATHS_HELP, show_default=False)] = True,
     **reading: Any,
 ) -> None:
-    """Score how well a model predicts labels or edges. By Micro- and Macro-F1, or by MRR, Hits and AUC."""
+    """Score how well a model predicts labels or edges. By Micro- and Macro-F1, or by MRR, Recall and more."""
     from nbgraph.api.evaluation import evaluate_edges, evaluate_labels
     from nbgraph.api.opening import opened
 
     asked = {"raw": raw or None, "per_relation": per_relation or None, "sample": sample, "seed": seed, "device": device}
+    asked |= {"k": k, "baselines": baselines or None, "paths": None if paths else False}
     ranking = {name: value for name, value in (asked | reading).items() if value is not None}
     if labels is not None and edges is None:
         _refuse({"filter": filters or None, **ranking}, "--edges")
@@ -63,13 +67,16 @@ def evaluate(
 def _refuse(options: Mapping[str, Any], owner: str) -> None:
     for name, value in options.items():
         if value is not None:
-            raise OptionError(f"{flag(name)} applies only with {owner}. Leave it out.")
+            spelled = {"k": "-k", "paths": "--no-paths"}.get(name, flag(name))
+            raise OptionError(f"{spelled} applies only with {owner}. Leave it out.")
 
 
 def _print_ranking(result: dict[str, Any], as_json: bool) -> None:
     by_relation = {} if as_json else result.pop("per_relation", {})
+    by_rule = {} if as_json else result.pop("baselines", {})
     print_facts(result, as_json)
-    if by_relation:
-        print("\nrelation", *result, sep="\t")
-    for name, figures in by_relation.items():
-        print(one_field(name), *(f"{x:.4f}" if isinstance(x, float) else x for x in figures.values()), sep="\t")
+    for heading, table in ("baseline", by_rule), ("relation", by_relation):
+        if table:
+            print(f"\n{heading}", *next(iter(table.values())), sep="\t")
+        for name, figures in table.items():
+            print(one_field(name), *(f"{x:.4f}" if isinstance(x, float) else x for x in figures.values()), sep="\t")

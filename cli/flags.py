@@ -22,6 +22,7 @@ Force = Annotated[bool, typer.Option("--force", help="Replace the output if it e
 Memory = Annotated[str | None, typer.Option("--memory", metavar="SIZE", help=TRAINING["memory"].help)]
 _MODEL_MEMORY = "Most memory to use, such as 4G. Default: as in training."
 ModelMemory = Annotated[str | None, typer.Option("--memory", metavar="SIZE", help=_MODEL_MEMORY)]
+PATHS_HELP = "With --no-paths, a model that counts paths scores by the inner product of its vectors."
 NodeType = Annotated[str | None, typer.Option("--type", help="The node type, where nodes have types.")]
 
 Command = Callable[..., None]

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from nbgraph.cli.flags import Json, ModelMemory, ModelPath
+from nbgraph.cli.flags import PATHS_HELP, Json, ModelMemory, ModelPath
 from nbgraph.cli.printing import one_field
 from nbgraph.errors import OptionError
 
@@ -20,6 +20,7 @@ def predict(
     k: Annotated[int, typer.Option("-k", metavar="N", help="How many to list for a node.")] = 10,
     node_type: Annotated[str | None, typer.Option("--type", help="List only nodes of this type.")] = None,
     name_type: Annotated[str | None, typer.Option(help="The type of --source or --target, if in doubt.")] = None,
+    paths: Annotated[bool, typer.Option("--paths/--no-paths", help=PATHS_HELP, show_default=False)] = True,
     memory: ModelMemory = None,
     as_json: Json = False,
 ) -> None:
@@ -34,7 +35,7 @@ def predict(
     name, side = (source, "target") if target is None else (target, "source")
     node = name if name_type is None else (name_type, name)
     with opened(model, memory) as loaded:
-        edges = predicted_edges(loaded, node, side, relation, node_type, k)
+        edges = predicted_edges(loaded, node, side, relation, node_type, k, paths)
         (_print_json if as_json else _print_lines)(edges)
 
 

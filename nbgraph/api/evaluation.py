@@ -13,13 +13,17 @@ from nbgraph.evaluation.classification import f1_scores, working_bytes
 from nbgraph.evaluation.naming import in_rows_of
 from nbgraph.evaluation.prediction import Predictor
 from nbgraph.evaluation.ranking import rank_edges
+from nbgraph.evaluation.scoring import Scorer
+from nbgraph.evaluation.top import TrueLists, count_trained_on
 from nbgraph.io.nodes.labels import read_labels
-from nbgraph.methods.table import scorer_of
+from nbgraph.methods.table import FOR_LINKS, family_of, scorer_of
 from nbgraph.model import Embedding, learns_relations
 from nbgraph.options.resolve import gpu_numbers
 from nbgraph.system.blocks import blocks, gather
 from nbgraph.system.budget import check_resident
 from nbgraph.system.console import log
+
+_TOP = 20
 
 
 def evaluate_labels(model: Embedding, path: Path, node_type: str | None, train_share: float) -> dict[str, Any]:
@@ -43,6 +47,9 @@ def evaluate_edges(
     sample: int | None = None,
     seed: int | None = None,
     device: str = "cpu",
+    k: int | None = None,
+    baselines: bool = False,
+    paths: bool = True,
     **reading: Any,
 ) -> dict[str, Any]:
     """Rank a file's edges. Unless `raw`, its own edges, the training edges and those of `filters` are no rivals."""
@@ -50,14 +57,19 @@ def evaluate_edges(
         raise OptionError("--raw leaves nothing out, so --filter does not apply. Give one or the other.")
     if seed is not None and sample is None:
         raise OptionError("--seed applies only with --sample. Leave it out.")
+    if sample is not None and (k is not None or baselines):
+        raise OptionError("-k and --baselines list the best of all nodes, so they do not go with --sample.")
+    if baselines and not model.graph.edge_count:
+        raise OptionError("--baselines counts the training edges, and this model holds none.")
     check_reading(model.graph, reading)
     screen = _screen_on(device)
-    edges, *others = (in_rows_of(model, read_for(model, [os.fspath(file)], reading)) for file in (path, *filters))
+    edges = in_rows_of(model, as_read := read_for(model, [os.fspath(path)], reading))
+    others = [in_rows_of(model, read_for(model, [os.fspath(file)], reading)) for file in filters]
     if per_relation and edges.relations is None:
         raise OptionError(f"--per-relation needs relations, and none were read from {path}. Name a --relation-column.")
     if not raw and not model.graph.edge_count:
         log.info("The model holds no training edges. To leave them out of the rankings, pass them with --filter.")
-    known, scorer = None if raw else [model.graph, *others], scorer_of(model)
+    known, scorer = None if raw else [model.graph, *others], _scorer(model, paths)
     result = rank_edges(scorer, edges, known, per_relation=per_relation, sample=sample, seed=seed or 0, screen=screen)
     if not result["ranked"]:
         raise InputError(
@@ -66,7 +78,27 @@ def evaluate_edges(
         )
     if result["unseen"]:
         log.info("Edges with an unseen node or relation count as misses: %s.", f"{result['unseen']:,}")
+    result["trained_on"] = count_trained_on(model, edges)
+    if result["trained_on"]:
+        counts = f"{result['trained_on']:,}", f"{edges.edge_count:,}"
+        log.warning(
+            "The model was trained on %s of these %s edges, so the figures do not show how it predicts.", *counts
+        )
+    if sample is None:
+        lists, k = TrueLists(model, edges, as_read), k or _TOP
+        result |= lists.figures(scorer, known or (), k)
+        if baselines:
+            from nbgraph.evaluation.baselines import rules_for  # imports numba
+
+            rules = rules_for(model, k).items()
+            result["baselines"] = {name: lists.figures(rule, known or (), k) for name, rule in rules}
     return result
+
+
+def _scorer(model: Embedding, paths: bool) -> Scorer:
+    if family_of(method := model.options["method"]).weak_at_links:
+        log.info("--method %s is better at predicting links than %s is.", FOR_LINKS, method)
+    return scorer_of(model, paths)
 
 
 def _screen_on(device: str) -> Any:
@@ -80,10 +112,10 @@ def _screen_on(device: str) -> Any:
 
 
 def predicted_edges(
-    model: Embedding, node: Any, side: str, relation: str | None, node_type: str | None, k: int
+    model: Embedding, node: Any, side: str, relation: str | None, node_type: str | None, k: int, paths: bool = True
 ) -> Iterator[dict[str, Any]]:
     """Yield the best new edges of a node or, given None, of each node, by name."""
-    predictor = Predictor(scorer_of(model).facing(side), relation, node_type, k)
+    predictor = Predictor(_scorer(model, paths).facing(side), relation, node_type, k)
     for edges in predictor.from_every_node() if node is None else [predictor.from_node(node)]:
         for part in blocks(edges, 1 << 14):
             yield from _named(model, edges[part], side, with_relation=relation is not None or learns_relations(model))

@@ -56,7 +56,7 @@ def infer(model: Embedding, edges: Any, given: Mapping[str, Any]) -> Embedding:
     if counts["unreached"]:
         shown = ", ".join([*map(repr, counts["unreached_nodes"][:_SHOWN]), *["..."] * (counts["unreached"] > _SHOWN)])
         log.warning("Nodes that reach no known node get a vector of zeros: %s (%s).", f"{counts['unreached']:,}", shown)
-    return replace(new, report={**new.report, "infer": counts})
+    return replace(new, report={**new.report, "infer": counts}, shared={**new.shared, **family.reindex(new)})
 
 
 def check_usable(model: Embedding) -> None:

@@ -60,29 +60,39 @@ class Model(Embedding):
             among = self.nodes.rows_of_type(self.nodes.key(row)[0] if type is None else type)
         return [(self.nodes.names[other], cosine) for other, cosine in nearest(self.vectors, row, k, among)]
 
-    def score(self, sources: Any, targets: Any, relations: Any = None, side: str = "target") -> np.ndarray:
+    def score(
+        self, sources: Any, targets: Any, relations: Any = None, side: str = "target", *, paths: bool = True
+    ) -> np.ndarray:
         """Return a score for each edge; higher is likelier. Each argument is an array of names, or one name for all
         edges.
 
-        `side` is the end being ranked, "target" or "source": a model may learn a relation apart for each.
+        `side` is the end being ranked, "target" or "source": a model may learn a relation apart for each. Without
+        `paths`, a model that counts them gives the inner product of the two vectors.
         """
         if side not in SIDES:
             raise OptionError(f"side must be 'target' or 'source', not {side!r}.")
         edges = edges_named(self, sources, targets, relations)
-        return scorer_of(self).facing(side).score(*ends(edges, side), np.asarray(edges.relations))
+        return scorer_of(self, paths).facing(side).score(*ends(edges, side), np.asarray(edges.relations))
 
     def predict(
-        self, source: Any = None, target: Any = None, relation: Any = None, k: int = 10, *, type: str | None = None
+        self,
+        source: Any = None,
+        target: Any = None,
+        relation: Any = None,
+        k: int = 10,
+        *,
+        type: str | None = None,
+        paths: bool = True,
     ) -> list[tuple[Any, ...]]:
         """Return the `k` likeliest new targets of a `source`, or sources of a `target`, as (name, score), best first.
 
         Given no `relation`, a model of several tries them all and returns (name, score, relation). `type` limits the
-        nodes offered to one type.
+        nodes offered to one type. `paths` is as in `score`.
         """
         if (source is None) == (target is None):
             raise OptionError("Give either a source or a target, as in predict(source='Ada').")
         node, side = (source, "target") if target is None else (target, "source")
-        predictor, names = Predictor(scorer_of(self).facing(side), relation, type, k), self.nodes.names
+        predictor, names = Predictor(scorer_of(self, paths).facing(side), relation, type, k), self.nodes.names
         edges = predictor.from_node(node).tolist()
         if predictor.chooses_relations:
             return [(names[row], score, self.graph.relation_names[chosen]) for _, chosen, row, score in edges]

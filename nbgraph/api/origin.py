@@ -81,14 +81,15 @@ class Origin:
         for number in () if "cluster" in given else gpu_numbers(given.get("device", "auto")):
             check_present(number)
         graph = self._graph(source, given)
-        options = resolve({"method": default_method(graph), **given}, graph.node_count, graph.edge_count)
+        options = resolve({"method": default_method(graph, given), **given}, graph.node_count, graph.edge_count)
         family, graph = family_of(options.method), with_schema(graph, options)
         if features is None:
             features = self._features(graph) if family.uses_features else None
         else:
             encoding = graph.reading.get("encoding", "utf-8")
             features = read_features(features, graph.nodes, encoding, isinstance(source, Graph))
-        return family, family.prepare_graph(replace(graph, features=features), options), options
+        graph = family.prepare_graph(replace(graph, features=features), options)
+        return family, graph, family.settle(graph, options)
 
     def has_work(self, graph: Graph, options: Options, state: RunState) -> bool:
         state.edges = fingerprint(graph)

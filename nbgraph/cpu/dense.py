@@ -20,13 +20,13 @@ SMALLEST_LENGTH = 1e-15  # a shorter row counts as zeros
 
 def matmul(left: np.ndarray, right: np.ndarray, out: np.ndarray, turned: str = "") -> None:
     """Set out = left @ right, on this thread alone. `turned` names an operand to transpose, "left" or "right"."""
-    with _ONE_THREAD.held(), np.errstate(all="ignore"):  # divergence is told by the loss
+    with one_thread(), np.errstate(all="ignore"):  # divergence is told by the loss
         np.matmul(left.T if turned == "left" else left, right.T if turned == "right" else right, out=out)
 
 
 def add_outer_products(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
     """Add left.T @ right to `out`."""
-    with _ONE_THREAD.held(), np.errstate(all="ignore"):
+    with one_thread(), np.errstate(all="ignore"):
         out += left.T @ right
 
 
@@ -56,7 +56,7 @@ def _libraries() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
-_ONE_THREAD = _BlasLimit()
+one_thread = _BlasLimit().held
 
 
 @kernel

@@ -9,6 +9,7 @@ import numpy as np
 from nbgraph.cpu import dense, edges, memory, neighbors, optimizers, pairs, sage, simd, skipgram, sparse, walks
 from nbgraph.cpu.adjacency import Adjacency
 from nbgraph.cpu.edge_workspace import WorkspaceSize
+from nbgraph.cpu.propagation import Propagator
 from nbgraph.store.buffer import Background, MemoryStore, Mover
 from nbgraph.tables import Arrays, copy_arrays
 
@@ -23,7 +24,7 @@ class Cpu:
         self.Walker, self.SkipGramTrainer = walks.Walker, skipgram.SkipGramTrainer
         self.PairSorter, self.PairTrainer = pairs.PairSorter, pairs.PairTrainer
         self.EdgeTrainer, self.Steps = edges.EdgeTrainer, optimizers.Steps
-        self.NeighborSampler = neighbors.NeighborSampler
+        self.NeighborSampler, self.Propagator = neighbors.NeighborSampler, Propagator
 
     def clear(self, array: np.ndarray) -> None:
         array.fill(0)

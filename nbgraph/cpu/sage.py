@@ -13,8 +13,8 @@ from nbgraph.cpu.memory import LINE, LINE_BYTES
 from nbgraph.cpu.neighbors import Sample
 from nbgraph.cpu.optimizers import Sums, row_address, sum_for
 from nbgraph.cpu.random import below, bits, shuffled
-from nbgraph.cpu.simd import Vector, at_least, evens, load, magnitude, odds, splat, store, total, where_positive
-from nbgraph.cpu.vector_math import add_scaled, clear, copy_scaled, exp_negative, prefetch_row_to_read
+from nbgraph.cpu.simd import Vector, at_least, load, magnitude, splat, store, total, where_positive
+from nbgraph.cpu.vector_math import add_scaled, clear, copy_scaled, exp_negative, largest, prefetch_row_to_read
 from nbgraph.features import Sparse
 
 DROP_STEPS = 256  # a number is dropped by one byte of a draw
@@ -147,7 +147,7 @@ def contrast(batch: Ints, sharpness: float, scores: Floats, losses: Floats) -> N
         scores[pair, pair], highest = right, splat(right, LINE)
         for at in range(0, size, LINE_BYTES):
             highest = at_least(load(row + at, LINE), highest)
-        best, sums = _largest(highest), splat(0, LINE)
+        best, sums = largest(highest), splat(0, LINE)
         for at in range(0, size, LINE_BYTES):
             cosines = load(row + at, LINE)
             weights = where_positive(cosines - _LEFT_OUT / 2, exp_negative((cosines - best) * sharpness), 0.0)
@@ -156,13 +156,6 @@ def contrast(batch: Ints, sharpness: float, scores: Floats, losses: Floats) -> N
         losses[pair] += np.log(total(sums)) + sharpness * (best - right)
         copy_scaled(row, row, -sharpness / pairs / total(sums), size)
         scores[pair, pair] += sharpness / pairs
-
-
-@helper
-def _largest(lanes: Any) -> float:
-    for _ in range(4):  # each turn halves the LINE lanes that differ
-        lanes = at_least(evens(lanes, lanes), odds(lanes, lanes))
-    return total(lanes) / LINE
 
 
 @intrinsic

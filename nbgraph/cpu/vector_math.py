@@ -5,7 +5,19 @@ from typing import Any
 from nbgraph.cpu import simd
 from nbgraph.cpu.jit import helper
 from nbgraph.cpu.memory import LINE, LINE_BYTES
-from nbgraph.cpu.simd import at_least, fma, keep_rolled, load, magnitude, splat, store, total, where_positive
+from nbgraph.cpu.simd import (
+    at_least,
+    evens,
+    fma,
+    keep_rolled,
+    load,
+    magnitude,
+    odds,
+    splat,
+    store,
+    total,
+    where_positive,
+)
 
 
 @helper
@@ -65,3 +77,10 @@ def prefetch_row(row: int, size: int) -> None:
 def prefetch_row_to_read(row: int, size: int) -> None:
     for at in range(0, size, LINE_BYTES):
         simd.prefetch_to_read(row + at)
+
+
+@helper
+def largest(lanes: Any) -> float:
+    for _ in range(4):  # each turn halves the LINE lanes that differ
+        lanes = at_least(evens(lanes, lanes), odds(lanes, lanes))
+    return total(lanes) / LINE

@@ -11,6 +11,7 @@ from nbgraph.cpu.edge_workspace import WorkspaceSize
 from nbgraph.cuda import dense, edges, neighbors, pairs, ranking, refinement, sage, skipgram, sparse, swapping, walks
 from nbgraph.cuda.context import Context
 from nbgraph.cuda.optimizers import Steps
+from nbgraph.cuda.propagation import Propagator
 from nbgraph.store.buffer import Mover
 from nbgraph.tables import Arrays
 
@@ -30,6 +31,7 @@ class Gpu(Context):
         self.EdgeTrainer = partial(edges.EdgeTrainer, self)
         self.Steps = partial(Steps, self)
         self.NeighborSampler = partial(neighbors.NeighborSampler, self)
+        self.Propagator = partial(Propagator, self)
         self.dense, self.sparse = dense.DenseSteps(self), sparse.SparseProducts(self)
         self.layers = sage.SageKernels(self)
 

@@ -53,6 +53,10 @@ extern "C" __global__ void apply_sums(Sums sums, Rows rows, float rate, float ma
     }
 }
 
+extern "C" __global__ void step_all(Rows rows, Array<float> pushes, float rate) {
+    EACH_WARP(row, pushes.length) step_row(rows, row, quads(pushes, row), 1, 1, rate);
+}
+
 // A step on `weight` times the squared norm of every row.
 extern "C" __global__ void decay(Rows rows, float weight, float rate, Array<double> penalty) {
     double squares = 0;

@@ -22,6 +22,9 @@ class SparseProducts:
         self._context.clear(out[: len(matrix.offsets) - 1])
         self._by_runs("spmm", matrix, self._factors(matrix, mean, dense, out), dense, out)
 
+    def add_product(self, matrix: Sparse, dense: Any, out: Any) -> None:
+        self._by_runs("spmm", matrix, _NONE, dense, out)
+
     def spmm_backward(self, matrix: Sparse, out_gradient: Any, gradient: Any, mean: Mean | None = None) -> None:
         factors = self._factors(matrix, mean, out_gradient, gradient)
         self._by_runs("spmm_backward", matrix, factors, out_gradient, gradient)

@@ -101,6 +101,10 @@ class KnownEnds:
         present, columns = positions_in(rows, self._pairs[places] - bases[lines])
         return lines[present], columns
 
+    def has(self, queries: Queries, candidates: np.ndarray) -> np.ndarray:
+        """Say whether each query's own candidate is known."""
+        return np.isin(np.searchsorted(self._keys, self._key(*queries)) * self._node_count + candidates, self._pairs)
+
     def _key(self, anchors: np.ndarray, relations: np.ndarray) -> np.ndarray:
         wide = anchors.astype(np.int64)
         return wide * self._relation_count + relations if self._relation_count else wide

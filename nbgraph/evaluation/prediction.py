@@ -1,16 +1,16 @@
 """The likeliest edges that a model was not trained on."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from nbgraph.errors import OptionError
 from nbgraph.evaluation.candidates import KnownEnds, KnownLoad, Queries, allowed_types, by_candidates, joined_types
 from nbgraph.evaluation.naming import find_rows, relation_ids
-from nbgraph.evaluation.scoring import NODE_BYTES, Scorer, each_with_each
+from nbgraph.evaluation.scoring import NODE_BYTES, Extras, Scorer, each_with_each
 from nbgraph.evaluation.similarity import K
-from nbgraph.model import ANY_RELATION, learns_relations, unreached_rows
+from nbgraph.model import ANY_RELATION, Embedding, learns_relations, unreached_rows
 from nbgraph.system.blocks import positions_in, runs
 from nbgraph.system.budget import allowed, check_resident
 
@@ -54,20 +54,14 @@ class Predictor:
 
     def from_every_node(self) -> Iterator[np.ndarray]:
         """Yield the best edges of each node in turn, many nodes at a time."""
-        model, kept = self._model, int(min(_KEPT_AT_ONCE, allowed() / 4 / _KEPT_BYTES))
+        model = self._model
         load = KnownLoad(model, [model.graph], self._scorer.side)
         types = model.nodes.type_ids
         rows = np.arange(len(model.nodes)) if types is None else np.flatnonzero(self._usual_types[types])
-        rows = self._reached(rows)
-        queries_at_once = min(self._scorer.rows_at_once, kept // self._k)
-        for run in runs(len(rows), max(1, queries_at_once // len(self._relations))):
+        rows = _reached(model, rows)
+        for run in runs(len(rows), max(1, queries_at_once(self._scorer, self._k) // len(self._relations))):
             for part in load.parts(rows[run]):
                 yield self._best_edges(rows[run][part])
-
-    def _reached(self, rows: np.ndarray) -> np.ndarray:
-        """Leave out the unreached nodes, whose zeros say nothing, yet may outscore real vectors."""
-        unreached = unreached_rows(self._model)
-        return rows[~np.isin(rows, unreached)] if len(unreached) else rows
 
     def _row(self, node: Any) -> int:
         nodes = self._model.nodes
@@ -83,48 +77,77 @@ class Predictor:
     def _best_edges(self, anchors: np.ndarray) -> np.ndarray:
         queries = Queries(np.repeat(anchors, len(self._relations)), np.tile(self._relations, len(anchors)))
         known = KnownEnds(self._model, [self._model.graph], queries, self._scorer.side)
-        found = [np.empty(0, _EDGE)]
-        for chosen, rows in by_candidates(self._scorer, queries, self._allowed):
-            rows = self._reached(rows)
-            parts = runs(len(chosen), _TILE[0])
-            tiles = [_Leaders(self._scorer, queries.take(chosen[part]), self._k) for part in parts]
-            for columns in runs(len(rows), min(_TILE[1], self._scorer.rows_at_once)):
-                candidates = self._scorer.candidates(rows[columns], int(queries.relations[chosen[0]]))
-                for tile in tiles:
-                    tile.offer(rows[columns], candidates, known)
-            found += [tile.edges for tile in tiles]
-        return _best_by_anchor(np.concatenate(found), self._k)
+        return best_edges(self._scorer, queries, known, self._allowed, self._k)
+
+
+def best_edges(
+    scorer: Scorer, queries: Queries, known: KnownEnds, types: np.ndarray, k: int, by_relation: bool = False
+) -> np.ndarray:
+    """Return the `k` best new edges of each anchor or, `by_relation`, of each query. `types` are the allowed ones."""
+    found, keeping = [np.empty(0, _EDGE)], _Keeping(k, by_relation * (len(types) + 1))
+    for chosen, rows in by_candidates(scorer, queries, types):
+        rows = _reached(scorer.model, rows)
+        extras = scorer.extras(queries.anchors[chosen], rows)
+        tiles = [_Leaders(scorer, queries.take(chosen[part]), keeping, extras) for part in runs(len(chosen), _TILE[0])]
+        for columns in runs(len(rows), min(_TILE[1], scorer.rows_at_once)):
+            candidates = scorer.candidates(rows[columns], int(queries.relations[chosen[0]]))
+            for tile in tiles:
+                tile.offer(rows[columns], candidates, known)
+        found += [tile.edges for tile in tiles]
+    return keeping.best(np.concatenate(found))
+
+
+def queries_at_once(scorer: Scorer, k: int) -> int:
+    return max(1, min(scorer.rows_at_once, int(min(_KEPT_AT_ONCE, allowed() / 4 / _KEPT_BYTES)) // k))
+
+
+def _reached(model: Embedding, rows: np.ndarray) -> np.ndarray:
+    """Leave out the unreached nodes, whose zeros say nothing, yet may outscore real vectors."""
+    unreached = unreached_rows(model)
+    return rows[~np.isin(rows, unreached)] if len(unreached) else rows
+
+
+class _Keeping(NamedTuple):
+    """Keeps `k` edges in each list."""
+
+    k: int
+    relations: int  # more than there are, if each has a list of its own; else 0
+
+    def lists(self, anchors: np.ndarray, relations: np.ndarray) -> np.ndarray:
+        return anchors.astype(np.int64) * self.relations + relations if self.relations else anchors
+
+    def best(self, edges: np.ndarray) -> np.ndarray:
+        lists = self.lists(edges["anchor"], edges["relation"])
+        order = np.lexsort((edges["relation"], edges["candidate"], -edges["score"], lists))
+        return edges[order[np.arange(len(edges)) - np.searchsorted(lists[order], lists[order]) < self.k]]
 
 
 class _Leaders:
-    """The best edges so far of some queries' anchors."""
+    """The best edges so far of some queries."""
 
-    def __init__(self, scorer: Scorer, queries: Queries, k: int) -> None:
-        self._scorer, self._queries, self._k = scorer, queries, k
+    def __init__(self, scorer: Scorer, queries: Queries, keeping: _Keeping, extras: Extras | None) -> None:
+        self._scorer, self._queries, self._keeping, self._extras = scorer, queries, keeping, extras
         self._anchors = scorer.anchors(*queries)
         self._floors = np.full(len(self._anchors), np.finfo(np.float32).min)
         self.edges = np.empty(0, _EDGE)
 
     def offer(self, rows: np.ndarray, candidates: np.ndarray, known: KnownEnds) -> None:
-        # Rounding to float32 makes equal vectors tie, so that the order of rows decides between them.
-        scores = self._scorer.compare(self._anchors, candidates, each_with_each).astype(np.float32)
+        exact, k = self._scorer.compare(self._anchors, candidates, each_with_each), self._keeping.k
+        if self._extras:
+            self._extras.add_to(exact, self._queries.anchors, rows)
+        scores = exact.astype(np.float32)  # which makes equal vectors tie, so that the order of rows decides
         scores[known.among(self._queries, rows)] = -np.inf
         scores[positions_in(rows, self._queries.anchors)] = -np.inf
-        if not len(self.edges) and len(rows) > self._k:
-            self._floors = np.maximum(self._floors, np.partition(scores, -self._k)[:, -self._k])
+        if not len(self.edges) and len(rows) > k:
+            self._floors = np.maximum(self._floors, np.partition(scores, -k)[:, -k])
         lines, columns = np.divmod(np.flatnonzero(scores >= self._floors[:, None]), len(rows))
         new = np.rec.fromarrays([*self._queries.take(lines), rows[columns], scores[lines, columns]], dtype=_EDGE)
-        self.edges = _best_by_anchor(np.concatenate([self.edges, new]), self._k)
+        self.edges = self._keeping.best(np.concatenate([self.edges, new]))
         self._raise_floors()
 
     def _raise_floors(self) -> None:
-        """Raise the floor of each anchor with `k` edges, which has no use for one that scores under its last."""
-        starts, stops = (np.searchsorted(self.edges["anchor"], self._queries.anchors, end) for end in ("left", "right"))
-        full = stops - starts == self._k
+        """Raise the floor of each full list, which has no use for an edge that scores under its last."""
+        lists = self._keeping.lists(self.edges["anchor"], self.edges["relation"]), self._keeping.lists(*self._queries)
+        starts, stops = (np.searchsorted(*lists, end) for end in ("left", "right"))
+        full = stops - starts == self._keeping.k
         self._floors[full] = self.edges["score"][stops[full] - 1]
-
-
-def _best_by_anchor(edges: np.ndarray, k: int) -> np.ndarray:
-    edges = edges[np.lexsort((edges["relation"], edges["candidate"], -edges["score"], edges["anchor"]))]
-    places = np.arange(len(edges)) - np.searchsorted(edges["anchor"], edges["anchor"])
-    return edges[places < k]

@@ -14,7 +14,7 @@ from numpy.random import Generator
 
 from nbgraph.errors import InputError
 from nbgraph.evaluation.candidates import KnownEnds, KnownLoad, Queries, allowed_types, by_candidates, ends
-from nbgraph.evaluation.scoring import NODE_BYTES, SIDES, Scorer, each_with_each, row_by_row
+from nbgraph.evaluation.scoring import NODE_BYTES, SIDES, Extras, Scorer, each_with_each, row_by_row
 from nbgraph.evaluation.screening import Screen, count_lines
 from nbgraph.graph import Graph, edges_where, select_edges
 from nbgraph.model import ANY_RELATION, Embedding, learns_relations
@@ -49,9 +49,9 @@ def rank_edges(
     ranks_bytes, lists_bytes = _EDGE_BYTES * edges.edge_count, NODE_BYTES * len(model.nodes)
     needs = {"the ranks of the edges": ranks_bytes, "lists of the nodes": lists_bytes}
     check_resident(needs, "Raise --memory, or rank fewer edges")
-    seen = _is_seen(model, edges, slice(None))
+    seen = is_seen(model, edges, slice(None))
     ranked = select_edges(edges, seen)
-    filters = None if known is None else [ranked, *(_seen_part(model, graph) for graph in known)]
+    filters = None if known is None else [ranked, *(seen_part(model, graph) for graph in known)]
     ranks, beaten = np.full((2, edges.edge_count), np.inf), np.zeros((2, edges.edge_count))
     for at, side in enumerate(SIDES if ranked.edge_count else ()):
         random = np.random.default_rng([seed, at])
@@ -74,17 +74,17 @@ def _count_side(
     return counts
 
 
-def _is_seen(model: Embedding, graph: Graph, part: slice) -> np.ndarray:
+def is_seen(model: Embedding, graph: Graph, part: slice) -> np.ndarray:
     seen = (graph.sources[part] != UNKNOWN) & (graph.targets[part] != UNKNOWN)
     if learns_relations(model):
         seen &= np.asarray(graph.relations)[part] < len(model.graph.relation_names)
     return seen
 
 
-def _seen_part(model: Embedding, graph: Graph) -> Graph:
+def seen_part(model: Embedding, graph: Graph) -> Graph:
     if graph is model.graph or not graph.edge_count:
         return graph  # it may be too large to copy
-    return edges_where(graph, lambda part: _is_seen(model, graph, part))
+    return edges_where(graph, lambda part: is_seen(model, graph, part))
 
 
 def _figures(ranks: np.ndarray, beaten: np.ndarray) -> dict[str, Any]:
@@ -103,9 +103,12 @@ class _Anchors(NamedTuple):
     lengths: np.ndarray
     true_scores: np.ndarray
     rounding: np.ndarray
+    rows: np.ndarray
+    extras: Extras | None
 
 
 class _Candidates(NamedTuple):
+    rows: np.ndarray
     lifted: np.ndarray
     narrow: np.ndarray
     longest: float
@@ -131,7 +134,8 @@ class _Ranker:
         ahead, rivals = np.zeros((2, len(self._truths)))
         tile = screen.tile(self._scorer.model.vectors.shape[1])
         for edges, rows in self._batches(sample, random):
-            tiles = [(edges[part], self._anchors(edges[part])) for part in runs(len(edges), tile[0])]
+            extras = self._scorer.extras(self._queries.anchors[edges], np.append(rows, self._truths[edges]))
+            tiles = [(edges[part], self._anchors(edges[part], extras)) for part in runs(len(edges), tile[0])]
             for columns in runs(len(rows), min(tile[1], self._scorer.rows_at_once)):
                 candidates = self._candidates(rows[columns], int(self._queries.relations[edges[0]]))
                 for lines, anchors in tiles:
@@ -151,16 +155,20 @@ class _Ranker:
             for part in runs(len(edges), _QUERIES_PER_SAMPLE):
                 yield edges[part], np.sort(random.choice(rows, sample, replace=False))
 
-    def _anchors(self, edges: np.ndarray) -> _Anchors:
+    def _anchors(self, edges: np.ndarray, extras: Extras | None) -> _Anchors:
         scorer, queries = self._scorer, self._queries.take(edges)
         lifted, truths = scorer.anchors(*queries), scorer.candidates(self._truths[edges], queries.relations)
         true_scores, rounding = scorer.compare(lifted, truths, row_by_row), scorer.rounding(lifted, truths)
+        if extras:
+            true_scores += extras.at(queries.anchors, self._truths[edges])
+            rounding += 16 * np.finfo(float).eps * np.abs(true_scores)
         is_new = np.append(True, (np.diff(queries.anchors) != 0) | (np.diff(queries.relations) != 0))
-        return _Anchors(lifted, _narrow(lifted[is_new]), is_new.cumsum() - 1, _lengths(lifted), true_scores, rounding)
+        narrow = _narrow(lifted[is_new]), is_new.cumsum() - 1
+        return _Anchors(lifted, *narrow, _lengths(lifted), true_scores, rounding, queries.anchors, extras)
 
     def _candidates(self, rows: np.ndarray, relation: int) -> _Candidates:
         lifted = self._scorer.candidates(rows, relation)
-        return _Candidates(lifted, _narrow(lifted), _lengths(lifted).max(), np.abs(lifted).max(axis=0))
+        return _Candidates(rows, lifted, _narrow(lifted), _lengths(lifted).max(), np.abs(lifted).max(axis=0))
 
     def _skipped(self, edges: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """Return the flat positions in the tile of the candidates that are no rivals."""
@@ -175,15 +183,21 @@ class _Ranker:
 def _count_ahead(
     scorer: Scorer, anchors: _Anchors, candidates: _Candidates, skipped: np.ndarray, screen: Screen
 ) -> np.ndarray:
-    width = len(candidates.lifted)
+    width, extras = len(candidates.lifted), anchors.extras
+    if extras:
+        askers = anchors.rows[np.flatnonzero(np.diff(anchors.narrow_rows, prepend=-1))]
+        screen = Screen(lambda scores: extras.add_to(scores, askers, candidates.rows))
     if scorer.comparator != "l2" and max(anchors.lengths.max(), candidates.longest) < 1e18:  # or float32 overflows
         bounds, most = _doubt(anchors, candidates), int(_MATRIX_PAYS_FROM * len(anchors.lifted) * width)
         if screened := screen.count(anchors.narrow, candidates.narrow, anchors.narrow_rows, bounds, skipped, most):
             above, (lines, columns) = screened[0], np.divmod(screened[1], width)
             scores = scorer.compare(anchors.lifted[lines], candidates.lifted[columns], row_by_row)
+            scores += extras.at(anchors.rows[lines], candidates.rows[columns]) if extras else 0
             leads, rounding = scores - anchors.true_scores[lines], anchors.rounding[lines]
             return above + np.bincount(lines, np.where(leads > rounding, 1, (leads >= -rounding) / 2), len(above))
     leads = scorer.compare(anchors.lifted, candidates.lifted, each_with_each) - anchors.true_scores[:, None]
+    if extras:
+        extras.add_to(leads, anchors.rows, candidates.rows)
     leads.flat[skipped] = -np.inf
     rounding = anchors.rounding[:, None]
     return (count_lines(leads > rounding) + count_lines(leads >= -rounding)) / 2
@@ -196,6 +210,8 @@ def _doubt(anchors: _Anchors, candidates: _Candidates) -> np.ndarray:
     size = np.minimum(anchors.lengths * candidates.longest, by_column)
     underflow = float(_FLOAT32.tiny) * (1 + anchors.lengths + candidates.longest)
     error = (anchors.lifted.shape[1] + 8) * (float(_FLOAT32.eps) / 2 * size + underflow) + anchors.rounding
+    if anchors.extras:  # adding one rounds once more, and only a sum near the true score is in doubt
+        error += 2 * float(_FLOAT32.eps) * np.abs(anchors.true_scores)
     return _narrow(np.stack([anchors.true_scores - error, anchors.true_scores + error], axis=1))
 
 

@@ -1,18 +1,19 @@
 """The score that a model gives an edge.
 
-Both ends are lifted into vectors whose inner product is the score, so that many scores are one matrix product. The
-end that is held fixed is the anchor, the end that is ranked the candidate, and `side` names the candidate's end.
+Both ends are lifted into vectors whose inner product is the score, so that many scores are one matrix product. A
+few candidates of each anchor may get an extra term. The end that is held fixed is the anchor, the end that is ranked
+the candidate, and `side` names the candidate's end.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from nbgraph.errors import InputError
 from nbgraph.model import Embedding
-from nbgraph.system.blocks import gather, runs
+from nbgraph.system.blocks import gather, positions_in, runs, spanned
 from nbgraph.system.budget import allowed
 
 SIDES = ("target", "source")  # in the order of a relation's parameters
@@ -30,6 +31,34 @@ def row_by_row(anchors: np.ndarray, candidates: np.ndarray) -> np.ndarray:
     return np.einsum("ij,ij->i", anchors, candidates)
 
 
+class Extras(NamedTuple):
+    """Terms that are added to the scores of a few edges."""
+
+    keys: np.ndarray  # ascending: an anchor times `nodes`, plus a candidate. The last is above any, and its value is 0
+    values: np.ndarray
+    nodes: int
+
+    @classmethod
+    def of(cls, pieces: Sequence[tuple[np.ndarray, np.ndarray]], nodes: int) -> Self:
+        last = np.array([nodes**2]), np.zeros(1, np.float32)
+        keys, values = map(np.concatenate, zip(*pieces, last, strict=True))
+        order = np.argsort(keys, kind="stable")  # quick, since each piece is in order
+        return cls(keys[order], values[order], nodes)
+
+    def at(self, anchors: np.ndarray, candidates: np.ndarray) -> np.ndarray:
+        places = np.searchsorted(self.keys, keys := anchors.astype(np.int64) * self.nodes + candidates)
+        return np.where(self.keys[places] == keys, self.values[places], 0)
+
+    def add_to(self, scores: np.ndarray, anchors: np.ndarray, candidates: np.ndarray) -> None:
+        """Add the terms to the matrix of some anchors by some ascending candidates."""
+        bases = anchors.astype(np.int64) * self.nodes
+        lines, places = spanned(
+            *(np.searchsorted(self.keys, bases + row) for row in (candidates[0], candidates[-1] + 1))
+        )
+        present, columns = positions_in(candidates, self.keys[places] - bases[lines])
+        scores[lines[present], columns] += self.values[places[present]]
+
+
 @dataclass(frozen=True, eq=False)
 class Scorer:
     """Compares two nodes' vectors. It works in float64, in which no product of a model's floats overflows."""
@@ -42,6 +71,14 @@ class Scorer:
 
     def facing(self, side: str) -> Self:
         return replace(self, side=side)
+
+    def without_paths(self) -> "Scorer":
+        """Return what scores by the vectors alone."""
+        return self
+
+    def extras(self, anchors: np.ndarray, candidates: np.ndarray) -> Extras | None:
+        """Return any extra terms of the edges from these anchors to these candidates, and perhaps of others."""
+        return None
 
     @property
     def moves_candidates(self) -> bool:
@@ -81,9 +118,13 @@ class Scorer:
     def score(self, anchors: np.ndarray, candidates: np.ndarray, relations: np.ndarray) -> np.ndarray:
         """Score edges that are given as rows."""
         scores = np.empty(len(anchors), np.float32)
-        for part in runs(len(anchors), self.rows_at_once):
+        order = np.argsort(anchors, kind="stable")  # so that an anchor's extra terms are found once
+        for part in (order[run] for run in runs(len(anchors), self.rows_at_once)):
             ends = self.anchors(anchors[part], relations[part]), self.candidates(candidates[part], relations[part])
-            scores[part] = self.compare(*ends, row_by_row)
+            extras = self.extras(anchors[part], candidates[part])
+            scores[part] = self.compare(*ends, row_by_row) + (
+                extras.at(anchors[part], candidates[part]) if extras else 0
+            )
         return scores
 
     def _lifted(self, rows: np.ndarray, relations: np.ndarray, is_anchor: bool) -> np.ndarray:

@@ -1,11 +1,15 @@
 """The float32 pass of ranking, on the CPU. cuda/ranking.py has the same for a GPU."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 
 class Screen:
+    def __init__(self, adjust: Callable[[np.ndarray], None] = lambda scores: None) -> None:
+        self._adjust = adjust  # changes the products before they are counted
+
     def tile(self, floats: int) -> tuple[int, int]:
         """Return the queries and candidates of a tile, whose scores stay in the cache while they are counted."""
         return 512, 2048
@@ -17,6 +21,7 @@ class Screen:
         if they exceed `most`. `lines` are rows of `anchors`, and `skipped` flat positions to leave out.
         """
         scores = anchors @ candidates.T
+        self._adjust(scores)
         if len(scores) < len(lines):
             scores = scores[lines]
         scores.flat[skipped] = np.nan

@@ -28,14 +28,19 @@ NODES = "nodes"  # the table whose rows are the vectors, in a family that has on
 
 
 class Family(ABC, Generic[OwnOptions]):
-    outputs: tuple[str, ...] = ()  # the arrays that `finish` gives besides the vectors
+    outputs: tuple[str, ...] = ()  # the arrays that `finish` may give besides the vectors
     uses_features = False
+    weak_at_links = False  # so that `predict` and `eval` name a better method
     infers_by_training = False  # so --epochs and --seed apply
     infers_on_gpu = False
 
     def prepare_graph(self, graph: Graph, options: OwnOptions) -> Graph:
         """Return the graph as the model will hold it. It already has the types and features that were given."""
         return graph
+
+    def settle(self, graph: Graph, options: OwnOptions) -> OwnOptions:
+        """Fill in any defaults that depend on more of the graph than its size."""
+        return options
 
     @abstractmethod
     def objective(self, graph: Graph, options: OwnOptions) -> "Objective": ...
@@ -58,6 +63,10 @@ class Family(ABC, Generic[OwnOptions]):
         """Fill in the new nodes' vectors, and return whether each was reached. `given` are `infer`'s options."""
         arrivals.vectors[arrivals.new], reached = arrivals.neighbor_means()
         return reached
+
+    def reindex(self, model: Embedding) -> Arrays:
+        """Make again any outputs that describe the graph, which `infer` has just extended."""
+        return {}
 
     def start(self, model: Embedding, plan: "Plan") -> "WarmStart":
         """Return the first parameters of a run that goes on from a model."""

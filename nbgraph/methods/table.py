@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from nbgraph.errors import OptionError
 from nbgraph.methods.edges.options import EdgeOptions
+from nbgraph.methods.lightgcn.options import LightGcnOptions
 from nbgraph.methods.sage.options import SageOptions
 from nbgraph.methods.walks.options import WalkOptions
 from nbgraph.options.declare import Option, declared
@@ -28,13 +29,19 @@ FAMILIES = [
     Row(WalkOptions, "nbgraph.methods.walks.family:WalkFamily"),
     Row(EdgeOptions, "nbgraph.methods.edges.family:EdgeFamily"),
     Row(SageOptions, "nbgraph.methods.sage.family:SageFamily"),
+    Row(LightGcnOptions, "nbgraph.methods.lightgcn.family:LightGcnFamily"),
 ]
-FOR_PLAIN_GRAPHS, FOR_RELATIONS, FOR_FEATURES = "deepwalk", "complex", "sage"
+FOR_PLAIN_GRAPHS, FOR_RELATIONS, FOR_FEATURES, FOR_LINKS = "deepwalk", "complex", "sage", "lightgcn"
+# Every method declares these, but FOR_LINKS has no use for them.
+_NOT_FOR_LINKS = {"batch_size", "partitions", "slots", "sweeps", "bucket_order", "device_slots"}
+_NOT_FOR_LINKS |= {"trainers", "sync_every", "cluster"}
 
 # The help that compares methods.
 _HELP = {
-    "method": f"Default: {FOR_PLAIN_GRAPHS}; {FOR_RELATIONS} if edges have relations; {FOR_FEATURES} with --features.",
-    "optimizer": "Default: sgd for walks, adagrad for edges, adam for sage.",
+    "method": f"Default: {FOR_PLAIN_GRAPHS}; {FOR_LINKS} if the graph is bipartite; {FOR_RELATIONS} if edges have "
+    f"relations; {FOR_FEATURES} with --features.",
+    "temperature": "Divides the cosines in the loss. Default: 0.33 for sage; for lightgcn, 0.16 to 0.09 by size.",
+    "optimizer": "Default: sgd for walks, adagrad for edges, adam for sage and lightgcn.",
     "sync_every": "Batches that a trainer sums before it updates shared parameters; for sage, 1.",
 }
 _INFER_HELP = {
@@ -46,8 +53,13 @@ _INFER_HELP = {
 }
 
 
-def default_method(graph: "Graph") -> str:
-    return FOR_PLAIN_GRAPHS if graph.relations is None else FOR_RELATIONS
+def default_method(graph: "Graph", given: Mapping[str, Any]) -> str:
+    """Choose by the graph. With an option that FOR_LINKS does not take, a bipartite one is trained as a plain one."""
+    if graph.relations is not None:
+        return FOR_RELATIONS
+    usable = declared(options_of(FOR_LINKS)).keys() - _NOT_FOR_LINKS
+    takes_all = given.keys() <= usable and given.get("negatives") != 0 and "," not in given.get("device", "")
+    return FOR_LINKS if len(graph.nodes.type_names) == 2 and takes_all else FOR_PLAIN_GRAPHS
 
 
 def options_of(method: str) -> type[Options]:
@@ -58,8 +70,9 @@ def family_of(method: str) -> "Family[Any]":
     return resolve_name(_row_of(method).family)()
 
 
-def scorer_of(model: "Embedding") -> "Scorer":
-    return family_of(model.options["method"]).scorer(model)
+def scorer_of(model: "Embedding", paths: bool = True) -> "Scorer":
+    scorer = family_of(model.options["method"]).scorer(model)
+    return scorer if paths else scorer.without_paths()
 
 
 def all_options() -> dict[str, Option]:

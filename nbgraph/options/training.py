@@ -32,7 +32,7 @@ class Options:
 
     method: str = _main(str, None, "What to train.")
     preset: str = _main(str, "default", "Trades time for quality.", words=("fast", "default", "best"))
-    dim: int = _main(int, None, "Floats in a vector. Default: 128 to 512, by method and preset.", within=(1, 2**16))
+    dim: int = _main(int, None, "Floats in a vector. Default: 64 to 512, by method and preset.", within=(1, 2**16))
     epochs: int = _main(int, None, "Passes over the walks or edges. Default: by method.", within=(1, 10**6))
     seed: int = _main(int, None, "On one CPU thread, repeats a run exactly. Default: random.", within=(0, 2**64 - 1))
     threads: int = _run(int, None, "For each trainer. Default: all the cores, shared out.", within=(1, 1024))

@@ -26,13 +26,18 @@ def gather(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """Return `array[rows]`, a window of its file at a time: touching one row maps from 64 kB to 2 MB around it."""
     if not outgrows_pages(array) or not len(rows):
         return array[rows]
-    windows = (rows // max(1, _WINDOW_BYTES // array[:1].nbytes)).astype(np.int16)  # which NumPy sorts by radix
-    order = np.argsort(windows, kind="stable")
     gathered = np.empty((len(rows), *array.shape[1:]), array.dtype)
-    for chosen in np.split(order, np.flatnonzero(np.diff(windows[order])) + 1):
+    for chosen in windows(array, rows):
         gathered[chosen] = array[rows[chosen]]
-        hand_back()
     return gathered
+
+
+def windows(array: np.ndarray, rows: np.ndarray) -> Iterator[np.ndarray]:
+    """Yield the positions among some rows of those in each window of the array's file; or all, if it has none."""
+    size = max(1, _WINDOW_BYTES // array[:1].nbytes) if outgrows_pages(array) else len(array)
+    for chosen in groups((rows // size).astype(np.int16)):  # which NumPy sorts by radix
+        yield chosen
+        hand_back()
 
 
 def spanned(starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

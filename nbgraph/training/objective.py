@@ -86,6 +86,8 @@ class Learner(Protocol):
 class Workload(ABC):
     """A graph, indexed for training. It lives on the host, and its work items do not depend on the device."""
 
+    items_in_turn = False  # each item needs the last one done, and shares its own work among the threads
+
     @abstractmethod
     def count_items(self, epoch: int, stage: Stage) -> int:
         """Cut a stage into work items, each short enough for Ctrl-C and a progress bar."""
@@ -111,6 +113,9 @@ class Objective(ABC):
     max_norm: float = 0.0  # the longest that a table's row may grow, or 0 for no limit
     widths: Mapping[str, int] = {}  # the floats in a row of each table
     shared_shapes: Mapping[str, tuple[int, int]] = {}  # the rows and floats of the parameters that belong to no node
+    partitions_tables = True  # or else it goes through them a block at a time, and they may lie in a file
+    tables_in_memory = True
+    work_bytes = 0  # that a GPU must hold besides the parameters
 
     @abstractmethod
     def needs(self, partitions: int) -> Needs: ...

@@ -42,7 +42,7 @@ class Placement(NamedTuple):
 def place(objective: Objective, options: Options, gpu_bytes: float | None, resumed: bool) -> tuple[Options, Placement]:
     """Settle the partitions, slots and sweeps. `gpu_bytes` is what parameters may take of each GPU, if those train."""
     sizes = _Sizes(objective, options, gpu_bytes)
-    choices = list(_choices(options, has_tables=bool(objective.widths)))
+    choices = list(_choices(options, has_tables=bool(objective.widths) and objective.partitions_tables))
     partitions, slots = next((choice for choice in choices if sizes.fit(*choice)), choices[-1])
     sizes.check(partitions, slots, resumed)
     on_gpu, on_host = options.device_slots or slots, options.slots or slots
@@ -126,7 +126,7 @@ class _Sizes:
         return copy + self._buffer(partitions, 0) * workers * (self.trainers > 1)
 
     def on_gpu(self, partitions: int, slots: int) -> int:
-        return self._buffer(partitions, slots) + 2 * self._shared(partitions)
+        return self._buffer(partitions, slots) + 2 * self._shared(partitions) + self.objective.work_bytes
 
     def on_host(self, partitions: int, slots: int, pooled: bool = False) -> dict[str, int]:
         """Count the host's bytes, by use. If `pooled`, every partition is in memory behind the trainers' own slots."""
@@ -134,6 +134,7 @@ class _Sizes:
         needs, nodes = self.objective.needs(partitions), graph.nodes
         buffers = self.trainers * self._buffer(partitions, slots) * (not (pooled and self.gpu_bytes))
         buffers += self._buffer(partitions, partitions * pooled) * (self.trainers > 1)
+        buffers *= self.objective.tables_in_memory
         graph_bytes = needs.resident.get(ADJACENCY, 0)
         is_pinned = not self.fit_gpu(partitions, min(slots, _GOOD_SLOTS), graph_bytes)
         # Each copy of the tables or the vectors is in memory only while it is small; see big_array.
@@ -162,7 +163,8 @@ class _Sizes:
     def check(self, partitions: int, slots: int, resumed: bool) -> None:
         options = self.options
         if self.gpu_bytes is not None and not self.fit_gpu(partitions, slots):
-            cure = "resume with --device cpu" if resumed else "raise --partitions, or lower --dim"
+            cure = "raise --partitions, or lower --dim" if self.objective.partitions_tables else "or lower --dim"
+            cure = "resume with --device cpu" if resumed else cure
             raise DeviceError(
                 f"The parameters need {size_text(self.on_gpu(partitions, slots))} of the GPU's memory, and may use "
                 f"{size_text(self.gpu_bytes)} of it. Free some, raise --device-memory, {cure}."

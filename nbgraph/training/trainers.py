@@ -47,7 +47,8 @@ class LocalTrainer:
         self.number, self.slots, self._device = number, rows.working.slots, device
         self.rows, self.shared = rows, shared
         self._learner = workload.learner(device, rows.working.tables, shared)
-        self.workers: Sequence[Worker] = [self._learner.new_worker() for _ in range(device.workers(threads))]
+        workers = 1 if workload.items_in_turn else device.workers(threads)
+        self.workers: Sequence[Worker] = [self._learner.new_worker() for _ in range(workers)]
 
     def load(self) -> None:
         """Bring the resident and the shared rows to the device. For a trainer that works alone, as is `store`."""

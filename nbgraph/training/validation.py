@@ -32,7 +32,8 @@ class Validation:
         self._sample, self._screen = select_edges(self._held, np.sort(chosen)), plan.device.screen()
         self.best: Arrays = {}  # kept only for --patience
         if earlier and earlier.vectors.size and plan.options.patience:
-            self.best = {"vectors": earlier.vectors, **{name: earlier.shared[name] for name in plan.family.outputs}}
+            outputs = {name: earlier.shared[name] for name in plan.family.outputs if name in earlier.shared}
+            self.best = {"vectors": earlier.vectors, **outputs}
 
     @property
     def kept_epoch(self) -> int:

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import nbgraph
-from helpers.checks import edges, neighbors, optimizers, refinement, sage, skipgram, sparse, walks
+from helpers.checks import edges, neighbors, optimizers, propagation, refinement, sage, skipgram, sparse, walks
 from helpers.graphs import communities
 from helpers.link_twins import figures, make_model, triples
 from nbgraph import NbgraphError
@@ -108,6 +108,8 @@ CHECKS = [
     lambda gpu: sage.check_network(gpu, "uniform", "sparse", (2,)),
     sage.check_batches,
     sage.check_hand_over,
+    propagation.check_gradient,
+    lambda gpu: propagation.check_steps(gpu, "adam"),
     swaps,
     returns_to_another_slot,
     closes,

@@ -116,7 +116,8 @@ def test_eval_filters_and_counts_the_unseen_as_misses(cli, tmp_path):
     for flags, known in [((), [TRAIN]), (("--filter", valid, "--filter", test), [TRAIN, VALID]), (("--raw",), None)]:
         expected = {name: value * 4 / 6 for name, value in figures(model, TEST, known).items()}
         run = cli("eval", tmp_path / "model", "--edges", test, "--json", *flags)
-        assert json.loads(run.stdout) == pytest.approx(expected | {"ranked": 4, "unseen": 2})
+        found, expected = json.loads(run.stdout), expected | {"ranked": 4, "unseen": 2}
+        assert {name: found[name] for name in expected} == pytest.approx(expected)
         assert "count as misses: 2" in run.stderr
     assert "\nr9\t0.0000\t" in cli("eval", tmp_path / "model", "--edges", test, "--per-relation").stdout
 
@@ -167,9 +168,9 @@ def test_imported_edges_and_reading_flags(cli, tmp_path):
     model = make_model(replace(TRAIN, reading={"delimiter": ","}))
     text = write(tmp_path / "test.tsv", TEST)
     cli("import", text, "--relation-column", 2, "-o", tmp_path / "test.h5")
-    expected = pytest.approx(figures(model, TEST, [TRAIN]))
-    assert evaluate_edges(model, tmp_path / "test.h5") == expected
-    assert evaluate_edges(model, text, delimiter="tab") == expected
+    found, expected = evaluate_edges(model, tmp_path / "test.h5"), figures(model, TEST, [TRAIN])
+    assert {name: found[name] for name in expected} == pytest.approx(expected)
+    assert evaluate_edges(model, text, delimiter="tab") == found
 
 
 @pytest.mark.parametrize(

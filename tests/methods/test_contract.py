@@ -102,7 +102,7 @@ def test_it_trains_in_partitions_or_says_why_not(method):
         assert_finds_edges(model, 0.63)  # a partition of 30 nodes offers few negatives
         return
     assert "--partitions" in refusal
-    assert method == "sage"
+    assert method in ("sage", "lightgcn")
 
 
 @pytest.mark.cuda

@@ -22,6 +22,6 @@ def test_every_step_of_the_gpu_benchmark_runs(emulator, tmp_path):
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]
     assert done.stdout.count(": passed") == 4
-    assert done.stdout.count("×") == 3, done.stderr[-3000:]
+    assert done.stdout.count("×") == 4, done.stderr[-3000:]
     assert done.stdout.count("the CPU, ") == 2
     assert "--tool racecheck --error-exitcode 1" in (tmp_path / "calls").read_text()

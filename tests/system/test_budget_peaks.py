@@ -76,3 +76,15 @@ with limited("50M", Path()):
 """
     assert growth(tmp_path, prepare, work) < ALLOWED_MB
     (tmp_path / "many.txt").unlink()
+
+
+def test_lightgcn_trains_within_the_budget(tmp_path):
+    """Its rows, their state and a step's matrices take 180 MB."""
+    prepare = """
+import nbgraph, numpy as np
+from nbgraph.api.demo import planted_edges
+nbgraph.train(nbgraph.Graph.from_edges(*planted_edges(300, 3000, 4, 0.1, 0)), method="lightgcn", dim=64, epochs=1)
+graph = nbgraph.Graph.from_edges(*planted_edges(110_000, 400_000, 1000, 0.1, 0))
+"""
+    work = 'nbgraph.train(graph, method="lightgcn", preset="fast", epochs=1, threads=2, memory="80M", output="model")'
+    assert growth(tmp_path, prepare, work) < 80

@@ -9,6 +9,7 @@ import numpy as np
 
 from nbgraph.errors import InputError
 from nbgraph.graph import Graph
+from nbgraph.methods.table import scorer_of
 from nbgraph.model import Embedding, learns_relations
 from nbgraph.options.operators import operators_of
 from nbgraph.system.blocks import paced
@@ -90,7 +91,7 @@ def config_of(model: Embedding, kinds: list[Kind]) -> dict[str, Any]:
         "relations": relations,
         "dynamic_relations": dynamic,
         "dimension": model.vectors.shape[1],
-        "comparator": options.get("comparator", "cos"),
+        "comparator": scorer_of(model, paths=False).comparator,
         "bias": options.get("bias", False),
         "loss_fn": options.get("loss", "ranking"),
         "global_emb": False,  # the vectors include it

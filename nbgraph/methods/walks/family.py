@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 
 class WalkFamily(Family[WalkOptions]):
+    weak_at_links = True
+
     def objective(self, graph: Graph, options: WalkOptions) -> "Objective":
         from nbgraph.methods.walks.objective import SkipGram
 

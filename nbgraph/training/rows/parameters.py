@@ -11,6 +11,7 @@ from nbgraph.model import Embedding
 from nbgraph.options.training import Options
 from nbgraph.store.partitions import PartitionFiles
 from nbgraph.system.blocks import paced
+from nbgraph.system.budget import big_array
 from nbgraph.tables import ANCHOR, RESIDENT, STATE, Arrays, Tables, copy_arrays
 from nbgraph.training.objective import Start
 from nbgraph.training.plan import Plan
@@ -26,12 +27,17 @@ def diverged(options: Options) -> DivergedError:
     return DivergedError(f"{cause} Try a lower --lr than {options.lr:g}, such as {options.lr / 10:g}.")
 
 
+def _zeros_in_a_file(*shape: int) -> np.ndarray:
+    return big_array(shape, np.float32, share=0)
+
+
 class Parameters:
     def __init__(self, plan: Plan, files: PartitionFiles | None, state: RunState) -> None:
         options, objective, slots = plan.options, plan.objective, plan.placement.common_slots
         self._plan, self._state, self.files, optimizer = plan, state, files, OPTIMIZERS[options.optimizer]
         self.buffers = BufferFactory(objective, options, state.traffic)
-        self.common = self.buffers.over_files(plan.device.host_zeros, slots, files)
+        allocate = plan.device.host_zeros if objective.tables_in_memory else _zeros_in_a_file
+        self.common = self.buffers.over_files(allocate, slots, files)
         self.resident = self.common.rows(0, plan.layout.part_rows[RESIDENT])
         self.shared = {name: new_rows(*shape, optimizer) for name, shape in objective.shared_shapes.items()}
         self.swaps_with_files = slots < options.partitions > 1  # and so an epoch has written them all anyway

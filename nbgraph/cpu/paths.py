@@ -1,0 +1,195 @@
+"""Counting the short paths from a node, in bounded work whatever hubs it touches."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from nbgraph.cpu.jit import Floats, Ints, float32, helper, int64, kernel
+from nbgraph.cpu.links import Links, flags_between, shown, weight_of
+from nbgraph.cpu.memory import zeros
+from nbgraph.cpu.optimizers import row_address
+from nbgraph.cpu.simd import fma, load, splat, store
+
+HOPS, KINDS = 3, 4  # the longest path, and the kinds of path that are counted side by side
+_BINS, _BIN_SHIFT = 1 << 12, 19  # of positive floats by their highest bits: 16 to an octave
+
+
+class Paths(NamedTuple):
+    """What is counted. A path's count is the product of its arcs' weights and of a factor at each node.
+
+    The first kind decides which nodes are gone on from and which targets are kept, so it must pass wherever any does.
+    """
+
+    passes: Floats  # by hop, an arc's flags, and kind: 1 if a path of that kind may take such an arc
+    powers: Floats  # by hop and kind: of the degree of the node that the hop reaches, as a divisor
+    contrasts: Floats  # the same: of all that has reached that node, once so divided
+    end_powers: Floats  # by kind: of the target's degree, as a divisor
+    most_arcs: int  # to follow in a hop
+    most_ends: int  # new targets to keep for a source, and as many known ones
+
+
+class Reached(NamedTuple):
+    """Source i's targets lie from offsets[i] to offsets[i + 1], in no order."""
+
+    offsets: Ints  # int64
+    targets: Ints  # int32
+    shares: Floats  # by target, hop and kind: its count over the highest of any new target's, and at most 1
+
+
+class _Workspace(NamedTuple):
+    places: Ints  # int32 by node: its place among those reached, from 1; all zero between sources
+    nodes: Ints  # int32 by place
+    counts: Floats  # by hop, place and kind
+    keys: Floats  # by place: what it is chosen by
+    bins: Ints
+    carried: Floats  # by kind
+    best: Floats  # by hop and kind
+
+
+class PathCounter:
+    """One thread's state."""
+
+    def __init__(self, links: Links, degrees: Floats, paths: Paths) -> None:
+        self._given, most = (links, degrees, paths), min(len(degrees), HOPS * paths.most_arcs) + 2
+        places, nodes = (np.zeros(size, np.int32) for size in (len(degrees), most))
+        counts, bins = zeros(HOPS, most, KINDS), np.zeros(_BINS, int)
+        self._workspace = _Workspace(places, nodes, counts, zeros(most), bins, zeros(1, KINDS), zeros(HOPS, KINDS))
+        self._most = min(len(degrees), 2 * paths.most_ends)
+
+    def count(self, sources: Ints, targets: range, direction: int) -> Reached:
+        """Find the targets to which most paths lead from each source. One is known if an edge in this direction,
+        which is not hidden, joins them.
+        """
+        most, ends = len(sources) * self._most, (targets.start, targets.stop)
+        arrays = np.empty(most, np.int32), np.empty((most, HOPS, KINDS), np.float32)
+        out = Reached(np.zeros(len(sources) + 1, np.int64), *arrays)
+        _count_paths(*self._given, self._workspace, sources.astype(np.int32), ends, direction, out)
+        return Reached(out.offsets, out.targets[: out.offsets[-1]], out.shares[: out.offsets[-1]])
+
+
+@kernel
+def _count_paths(
+    links: Links, degrees: Floats, paths: Paths, work: _Workspace, sources: Ints, ends: tuple, way: int, out: Reached
+) -> None:
+    for line in range(len(sources)):
+        source = int64(sources[line])
+        work.nodes[1], work.places[source] = source, 1
+        store(row_address(work.carried, 0), splat(1, KINDS))
+        step = (links.offsets[source + 1] - links.offsets[source]) // paths.most_arcs + 1
+        reached = _follow(links, paths, work, source, 0, step, 1)
+        for hop in range(1, len(paths.passes)):
+            reached = _spread(links, degrees, paths, work, hop, reached)
+        _mark_targets(links, work, reached, ends[0], ends[1], way, step)
+        out.offsets[line + 1] = _keep_best(degrees, paths, work, reached, out, out.offsets[line])
+        for place in range(1, reached + 1):
+            work.places[np.uint32(work.nodes[place])] = 0
+        for hop in range(HOPS):
+            work.counts[hop, : reached + 1] = 0
+
+
+@helper
+def _follow(links: Links, paths: Paths, work: _Workspace, node: int, hop: int, step: int, reached: int) -> int:
+    """Add what is carried from a node to every `step`th of its neighbours. Returns how many nodes are now reached."""
+    carried = load(row_address(work.carried, 0), KINDS)
+    counts, passes = row_address(work.counts, hop), row_address(paths.passes, hop)
+    arc, stop = links.offsets[node], links.offsets[node + 1]
+    while arc < stop:
+        other = np.uint32(links.neighbors[np.uint64(arc)])
+        place = int64(work.places[other])
+        work.nodes[np.uint64(reached + 1)] = other  # with no branch on whether it is new
+        reached += place == 0
+        work.places[other] = place = place + reached * (place == 0)
+        allowed = load(passes + 4 * KINDS * int64(links.flags[np.uint64(arc)]), KINDS)
+        count = counts + 4 * KINDS * place
+        store(count, fma(carried * allowed, weight_of(links, arc), load(count, KINDS)))
+        arc += step
+    return reached
+
+
+@helper
+def _bin(value: float) -> int:
+    return int64(np.float32(value).view(np.int32)) >> _BIN_SHIFT & _BINS - 1
+
+
+@helper
+def _lowest_bin(bins: Ints, most: int) -> tuple[int, int]:
+    """Empty a histogram. Returns the lowest bin that is needed to gather `most` from the top, and what it may add."""
+    lowest, spare = 0, 0
+    for number in range(_BINS - 1, -1, -1):
+        if most > 0:
+            lowest, spare = number, most
+        most -= bins[number]
+        bins[number] = 0
+    return lowest, spare
+
+
+@helper
+def _spread(links: Links, degrees: Floats, paths: Paths, work: _Workspace, hop: int, reached: int) -> int:
+    """Go on from the nodes whose arcs each carry most, so far as the arcs allowed go. Hubs are the first left out."""
+    before = reached
+    for place in range(2, before + 1):
+        node, work.keys[place] = work.nodes[place], 0
+        arcs = links.offsets[node + 1] - links.offsets[node]
+        if work.counts[hop - 1, place, 0] > 0 and arcs <= paths.most_arcs:
+            work.keys[place] = work.counts[hop - 1, place, 0] / degrees[node]
+            work.bins[_bin(work.keys[place])] += arcs
+    lowest, spare = _lowest_bin(work.bins, paths.most_arcs)
+    for place in range(2, before + 1):
+        node, number = int64(work.nodes[place]), _bin(work.keys[place])
+        arcs = (links.offsets[node + 1] - links.offsets[node]) * (number == lowest)
+        if work.keys[place] > 0 and number >= lowest and arcs <= spare:
+            spare, scale = spare - arcs, np.log(degrees[node])
+            for kind in range(KINDS):
+                count = work.counts[hop - 1, place, kind] * np.exp(-paths.powers[hop - 1, kind] * scale)
+                work.carried[0, kind] = count ** paths.contrasts[hop - 1, kind]
+            reached = _follow(links, paths, work, node, hop, 1, reached)
+    return reached
+
+
+@helper
+def _mark_targets(links: Links, work: _Workspace, reached: int, low: int, high: int, way: int, step: int) -> None:
+    """Set the keys to 1 for new targets, -1 for known ones, and 0 for other nodes."""
+    source = work.nodes[1]
+    for place in range(2, reached + 1):
+        work.keys[place] = low <= work.nodes[place] < high
+        if step > 1 and shown(flags_between(links, source, work.nodes[place])) & way:  # too many arcs to go through
+            work.keys[place] *= -1
+    for arc in range(links.offsets[source], links.offsets[source + 1] if step == 1 else 0):
+        if shown(links.flags[arc]) & way:
+            work.keys[work.places[links.neighbors[arc]]] *= -1
+
+
+@helper
+def _keep_best(degrees: Floats, paths: Paths, work: _Workspace, reached: int, out: Reached, first: int) -> int:
+    """Write the new targets with most paths, and known ones that have as many. Returns where they end."""
+    two = three = float32(0)
+    for place in range(2, reached + 1):
+        is_new = work.keys[place] > 0
+        two, three = max(two, work.counts[1, place, 0] * is_new), max(three, work.counts[2, place, 0] * is_new)
+    two, three = 1 / two if two else 0, 1 / three if three else 0
+    for place in range(2, reached + 1):
+        work.keys[place] *= work.counts[0, place, 0] + work.counts[1, place, 0] * two + work.counts[2, place, 0] * three
+        work.bins[_bin(work.keys[place])] += work.keys[place] > 0
+    (lowest, spare), known, filled = _lowest_bin(work.bins, paths.most_ends), paths.most_ends, first
+    work.best[:] = 0
+    for place in range(2, reached + 1):
+        key = work.keys[place]
+        if _bin(key) < lowest or key == 0:
+            continue
+        is_last = key > 0 and _bin(key) == lowest
+        known, spare = known - (key < 0), spare - is_last
+        if (key < 0 and known < 0) or (is_last and spare < 0):
+            continue
+        out.targets[filled], scale = work.nodes[place], np.log(degrees[work.nodes[place]])
+        for kind in range(KINDS):
+            factor = np.exp(-paths.end_powers[kind] * scale)
+            for hop in range(HOPS):
+                out.shares[filled, hop, kind] = count = work.counts[hop, place, kind] * factor
+                work.best[hop, kind] = max(work.best[hop, kind], count * (key > 0))
+        filled += 1
+    for at in range(first, filled):
+        for hop in range(HOPS):
+            for kind in range(KINDS):
+                best = work.best[hop, kind]
+                out.shares[at, hop, kind] = min(out.shares[at, hop, kind] / best, float32(1)) if best else 0
+    return filled

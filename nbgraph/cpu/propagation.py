@@ -1,0 +1,171 @@
+"""The kernels of training on a whole graph at once, a block of rows at a time. No result depends on the threads."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nbgraph.cpu import dense as dense_kernels
+from nbgraph.cpu.jit import Floats, Ints, float32, helper, kernel
+from nbgraph.cpu.memory import LINE, LINE_BYTES, zeros
+from nbgraph.cpu.optimizers import Rows, row_address, some_rows, step_row
+from nbgraph.cpu.simd import LANES, address_of, fma, load, splat, store
+from nbgraph.cpu.softmax import Denominators, Negatives
+from nbgraph.cpu.vector_math import add_scaled, copy_scaled, dot, prefetch_row_to_read
+from nbgraph.features import Sparse
+from nbgraph.system.blocks import paced, runs, windows
+from nbgraph.system.budget import allowed, outgrows_pages
+from nbgraph.system.parallel import Parallel, cache_by_thread
+
+STRIP_SHARE = 1 / 3  # of the budget, for some columns of a matrix that lies in a file
+WAVE_BYTES = 4 << 20  # of negatives, and as much again of their pushes
+_BLOCK = 1024  # rows in a thread's task
+_AHEAD = 8  # entries
+
+
+class Wave(NamedTuple):
+    """Consecutive rows in equal groups, each with its own negatives."""
+
+    first: int
+    weights: Floats  # of each row's term in the loss, a line for each group
+    negatives: Ints  # int32 rows, a line for each group
+
+
+class Propagator:
+    """Its matrices are padded, and may lie in files."""
+
+    def __init__(self, threads: int) -> None:
+        self._parallel, self._threads = Parallel(threads), threads
+        self._denominators, self._pools = cache_by_thread(Denominators), zeros(0)
+
+    def propagate(self, matrix: Sparse, dense: Floats, base: Floats | None, out: Floats) -> None:
+        """Set out = base + matrix @ dense. Rows of `dense` are read at random, so a file's come a strip at a time."""
+        if not outgrows_pages(dense):
+            self._propagate(matrix, dense, base, out)
+            return
+        lines, count = dense.shape[1] // LINE, len(dense)
+        passes = -(-lines // max(1, int(STRIP_SHARE * allowed() / count / LINE_BYTES)))
+        width = LINE * -(-lines // passes)
+        room = zeros(count * width)
+        for columns in runs(dense.shape[1], width):
+            strip = room[: count * (columns.stop - columns.start)].reshape(count, -1)
+            for block in paced(dense):
+                strip[block] = dense[block, columns]
+            self._propagate(matrix, strip, None if base is None else base[:, columns], out[:, columns])
+
+    def copy(self, rows: Floats, out: Floats) -> None:
+        self._by_block(rows, lambda block: np.copyto(out[block], rows[block]))
+
+    def normalize(self, rows: Floats, factors: Floats) -> None:
+        self._by_block(rows, lambda block: dense_kernels.normalize_rows(rows[block], factors[block]))
+
+    def normalize_backward(self, units: Floats, factors: Floats, pushes: Floats) -> None:
+        backward = dense_kernels.normalize_rows_backward
+        self._by_block(units, lambda block: backward(units[block], factors[block], pushes[block]))
+
+    def sum_of_products(self, left: Floats, right: Floats) -> float:
+        """Return the sum over all rows of left[i] . right[i]."""
+        return sum(self._by_block(left, lambda block: _sum_of_products(left[block], right[block])))
+
+    def groups_at_once(self, rows: int, negatives: int, floats: int) -> int:
+        """Return how many groups, of so many rows and negatives, a wave should have."""
+        return max(self._threads, WAVE_BYTES // (4 * negatives * floats))
+
+    def push_denominators(self, units: Floats, wave: Wave, sharpness: float, pushes: Floats) -> float:
+        """Do what `Denominators.push` does for each group, and add the negatives' pushes to their rows."""
+        (groups, rows), chosen, width = wave.weights.shape, wave.negatives.ravel(), units.shape[1]
+        if len(self._pools) < 2 * len(chosen) * width:
+            self._pools = zeros(2 * len(chosen) * width)
+        taken, given = self._pools[: 2 * len(chosen) * width].reshape(2, -1, width)
+        in_file, count = outgrows_pages(units), wave.negatives.shape[1]
+        for places in windows(units, chosen) if in_file else ():
+            _take_rows(units, chosen, places, taken)
+
+        def push(group: int) -> float:
+            first, own = wave.first + group * rows, slice(group * count, (group + 1) * count)
+            if not in_file:
+                _take_rows(units, chosen, np.arange(own.start, own.stop), taken)
+            negatives, block = Negatives(taken[own], chosen[own] - first, given[own]), slice(first, first + rows)
+            state = self._denominators(count, width)
+            return state.push(units[block], wave.weights[group], negatives, sharpness, pushes[block])
+
+        loss = sum(self._parallel.map(push, range(groups)))
+        for places in windows(pushes, chosen):
+            _add_rows(pushes, chosen, places, given)
+        return loss
+
+    def step(self, rows: Rows, pushes: Floats, rate: float) -> None:
+        self._by_block(pushes, lambda at: _step_all(some_rows(rows, at.start, _BLOCK), pushes[at], rate))
+
+    def _propagate(self, matrix: Sparse, dense: Floats, base: Floats | None, out: Floats) -> None:
+        def work(block: slice) -> None:
+            rows = matrix._replace(offsets=matrix.offsets[block.start : block.stop + 1])
+            _propagate(rows, dense, 0 if base is None else base[block].ctypes.data, out[block].ctypes.data, stride)
+
+        stride = out.strides[0]
+        self._by_block(out, work)
+
+    def _by_block(self, rows: Floats, work: Callable[[slice], Any]) -> list[Any]:
+        return self._parallel.map(work, runs(len(rows), _BLOCK))
+
+
+def _summing(lanes: int) -> Any:
+    @helper
+    def add_up(matrix: Sparse, row: int, dense: int, stride: int, base: int, out: int) -> None:
+        sums = load(base, lanes) if base else splat(0, lanes)
+        for entry in range(matrix.offsets[row], matrix.offsets[row + 1]):
+            if entry + _AHEAD < len(matrix.columns):
+                prefetch_row_to_read(dense + stride * matrix.columns[np.uint64(entry + _AHEAD)], 4 * lanes)
+            value = matrix.values[np.uint64(entry)] if len(matrix.values) else float32(1)
+            sums = fma(load(dense + stride * matrix.columns[np.uint64(entry)], lanes), value, sums)
+        store(out, sums)
+
+    return add_up
+
+
+_WIDE, _HALF = max(LINE, 8 * LANES), max(LINE, 4 * LANES)  # floats of a sum that stay in registers
+_add_up_wide, _add_up_half, _add_up_line = _summing(_WIDE), _summing(_HALF), _summing(LINE)
+
+
+@kernel
+def _propagate(matrix: Sparse, dense: Floats, base: int, out: int, stride: int) -> None:
+    start, size = address_of(dense), dense.strides[0]
+    for row in range(len(matrix.offsets) - 1):
+        at = 0
+        while at < size:
+            own, into = base + row * stride + at if base else 0, out + row * stride + at
+            if at + 4 * _WIDE <= size:
+                _add_up_wide(matrix, row, start + at, size, own, into)
+                at += 4 * _WIDE
+            elif at + 4 * _HALF <= size:
+                _add_up_half(matrix, row, start + at, size, own, into)
+                at += 4 * _HALF
+            else:
+                _add_up_line(matrix, row, start + at, size, own, into)
+                at += LINE_BYTES
+
+
+@kernel
+def _sum_of_products(left: Floats, right: Floats) -> float:
+    summed = 0.0
+    for row in range(len(left)):
+        summed += dot(row_address(left, row), row_address(right, row), left.strides[0])
+    return summed
+
+
+@kernel
+def _take_rows(rows: Floats, chosen: Ints, places: Ints, out: Floats) -> None:
+    for place in places:
+        copy_scaled(row_address(out, place), row_address(rows, chosen[place]), 1.0, rows.strides[0])
+
+
+@kernel
+def _add_rows(rows: Floats, chosen: Ints, places: Ints, given: Floats) -> None:
+    for place in places:
+        add_scaled(row_address(rows, chosen[place]), row_address(given, place), 1.0, rows.strides[0])
+
+
+@kernel
+def _step_all(rows: Rows, pushes: Floats, rate: float) -> None:
+    for row in range(len(pushes)):
+        step_row(rows, row, row_address(pushes, row), 1, rate)

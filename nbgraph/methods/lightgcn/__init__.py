@@ -1,0 +1,1 @@
+"""Vectors that are propagated over the graph and trained to predict links, and a ranker that adds paths."""

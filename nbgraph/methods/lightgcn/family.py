@@ -1,0 +1,86 @@
+"""The family of LightGCN."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from nbgraph.evaluation.scoring import Scorer
+from nbgraph.graph import Graph
+from nbgraph.methods.family import Family
+from nbgraph.methods.lightgcn.options import DROPOUT_WITHIN_A_TYPE, LightGcnOptions
+from nbgraph.model import Embedding, Trained
+from nbgraph.system.blocks import gather, groups, normalize, paced
+from nbgraph.tables import Arrays
+from nbgraph.updating.arrivals import Arrivals
+
+if TYPE_CHECKING:
+    from nbgraph.devices.protocol import Device
+    from nbgraph.training.objective import Objective
+    from nbgraph.training.plan import Plan
+    from nbgraph.updating.start import WarmStart
+
+_SAMPLED = 1000  # vectors of a type, to tell what a usual length is
+
+
+class LightGcnFamily(Family[LightGcnOptions]):
+    outputs = ("ranker", "link_offsets", "link_neighbors", "link_weights", "link_flags", "link_degrees")
+
+    def settle(self, graph: Graph, options: LightGcnOptions) -> LightGcnOptions:
+        """Choose the dropout. Within a type, an edge that is propagated over is too easy to predict."""
+        if options.edge_dropout is not None:
+            return options
+        types, within = graph.nodes.type_ids, np.intp(0)
+        if types is None:
+            return replace(options, edge_dropout=DROPOUT_WITHIN_A_TYPE)
+        for part in paced(graph.sources):
+            within += np.count_nonzero(gather(types, graph.sources[part]) == gather(types, graph.targets[part]))
+        return replace(options, edge_dropout=DROPOUT_WITHIN_A_TYPE * bool(within > graph.edge_count / 2))
+
+    def objective(self, graph: Graph, options: LightGcnOptions) -> "Objective":
+        from nbgraph.methods.lightgcn.objective import LightGcn
+
+        return LightGcn(graph, self.settle(graph, options))
+
+    def finish(
+        self, trained: Trained[LightGcnOptions], memory: float, device: "Device | None"
+    ) -> dict[str, np.ndarray]:
+        from nbgraph.methods.lightgcn.finishing import finished
+
+        return finished(trained, memory)
+
+    def scorer(self, model: Embedding) -> Scorer:
+        if not model.options["paths"]:
+            return Scorer(model, "dot")
+        from nbgraph.methods.lightgcn.scoring import Ranker
+
+        return Ranker.of(model, model.shared)
+
+    def infer(self, arrivals: Arrivals, given: Mapping[str, Any]) -> np.ndarray:
+        """Point each new vector where its neighbours do. A length counts in the score, so it gets its type's usual."""
+        model, graph, vectors, new = arrivals
+        means, reached = arrivals.neighbor_means()
+        normalize(means)
+        old_types, new_types = model.nodes.type_ids, graph.nodes.type_ids
+        for chosen in groups(np.zeros(len(new)) if new_types is None else new_types[new]):
+            rows = np.arange(len(model.nodes))
+            if new_types is not None and (old_types == new_types[new[chosen[0]]]).any():
+                rows = rows[old_types == new_types[new[chosen[0]]]]
+            lengths = np.linalg.norm(gather(model.vectors, rows[:: len(rows) // _SAMPLED + 1]), axis=1)
+            vectors[new[chosen]] = means[chosen] * np.median(lengths[lengths > 0])
+        return reached
+
+    def reindex(self, model: Embedding) -> Arrays:
+        from nbgraph.evaluation.links import links_of
+        from nbgraph.methods.lightgcn.scoring import index_arrays
+
+        return index_arrays(links_of(model.graph), model.graph.directed, 1) if model.options["paths"] else {}
+
+    def start(self, model: Embedding, plan: "Plan") -> "WarmStart":
+        from nbgraph.methods.lightgcn.finishing import LightGcnStart
+
+        return LightGcnStart(model, plan)
+
+    def check_options(self, options: LightGcnOptions) -> dict[str, Any]:
+        return {"hops": options.hops, "edge_dropout": options.edge_dropout, "paths": False}  # the host fits the ranker

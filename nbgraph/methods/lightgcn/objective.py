@@ -1,0 +1,185 @@
+"""LightGCN as training sees it. A work item is one step over the whole graph.
+
+The first steps do not see a few of the edges. The ranker is fitted to those, and the other steps see them all.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from nbgraph.cpu.links import EITHER, Choice, Links, hide
+from nbgraph.cpu.memory import LINE_BYTES, padded
+from nbgraph.cpu.optimizers import OPTIMIZERS, Rows, state_width
+from nbgraph.cpu.propagation import STRIP_SHARE, WAVE_BYTES
+from nbgraph.cpu.random import subkey
+from nbgraph.devices.protocol import Device
+from nbgraph.evaluation.links import ARC_BYTES, ARCS_AT_ONCE, arc_bytes, by_nodes, links_of, type_ranges
+from nbgraph.evaluation.paths import THREAD_BYTES
+from nbgraph.evaluation.scoring import SIDES
+from nbgraph.graph import Graph
+from nbgraph.methods.family import NODES
+from nbgraph.methods.lightgcn.fitting import LISTS_SHARE, SOURCE_BYTES, fit_ranker
+from nbgraph.methods.lightgcn.initial import smooth_rows
+from nbgraph.methods.lightgcn.matrices import Chooser, host_zeros, sum_of_hops
+from nbgraph.methods.lightgcn.options import STEPS, LightGcnOptions
+from nbgraph.methods.lightgcn.scoring import FEATURES, Ranker, index_arrays
+from nbgraph.methods.lightgcn.step import Edges, Workspace, push_rows
+from nbgraph.model import Embedding
+from nbgraph.system.blocks import paced
+from nbgraph.system.budget import allowed
+from nbgraph.system.parallel import Parallel
+from nbgraph.tables import Layout
+from nbgraph.training.objective import ADJACENCY, Needs, Objective, Shared, Tally, Worker, Workload
+from nbgraph.training.schedule import Stage
+
+FITTED = "fitted_ranker"  # a row for each side and type: the weights and then 1, or zeros. An average keeps that form
+_HIDDEN_SHARE = 0.1  # of the edges of the asked nodes
+_ASKED = {"fast": 1500, "default": 3000, "best": 6000}  # nodes of each type
+_FITTED_AFTER = 0.6  # of the steps
+_MATRICES_SHARE = 0.5  # of the budget; what does not fit lies in files
+_NODE_BYTES = 80  # of offsets, degrees and the like
+_START, _ASKING, _HIDING, _DROPOUT, _NEGATIVES, _FITTING = range(6)  # random streams
+
+
+class LightGcn(Objective):
+    unit, marks, partitions_tables = "edges", STEPS, False
+
+    def __init__(self, graph: Graph, options: LightGcnOptions) -> None:
+        self.graph, self.options, self.types = graph, options, type_ranges(graph)
+        self.widths = {NODES: options.dim}
+        self.shared_shapes = {FITTED: (len(SIDES) * len(self.types), FEATURES + 1)} if options.paths else {}
+        self.work_bytes = 3 * 4 * graph.node_count * padded(options.dim)
+        state = 4 * graph.node_count * state_width(options.dim, OPTIMIZERS[options.optimizer])
+        self.work_in_memory = self.work_bytes <= _MATRICES_SHARE * allowed()
+        self.tables_in_memory = 4 / 3 * self.work_bytes + state <= _MATRICES_SHARE * allowed()
+
+    def needs(self, partitions: int) -> Needs:
+        options, nodes, arcs = self.options, self.graph.node_count, 2 * self.graph.edge_count
+        strip = max(nodes * LINE_BYTES, min(self.work_bytes / 3, STRIP_SHARE * allowed()))
+        largest = min(options.threads * int(options.negatives), nodes) * 4 * padded(options.dim)
+        lists = min(min(_ASKED[options.preset], nodes) * SOURCE_BYTES, LISTS_SHARE * allowed())
+        fitting = (lists + THREAD_BYTES) * options.paths
+        resident = {
+            ADJACENCY: arc_bytes(arcs, [1, 4, 4, 4, 4, 4, 4]) + _NODE_BYTES * nodes,
+            "a step's matrices": self.work_bytes if self.work_in_memory else 0,
+            "negatives": 2 * int(min(max(WAVE_BYTES, largest), 64 * self.work_bytes)),
+            "passing work": int(max(strip * (not self.tables_in_memory), fitting, ARC_BYTES * min(arcs, ARCS_AT_ONCE))),
+        }
+        seconds = STEPS * options.dim * (arcs * (2 * options.hops + 1) * 1e-10 + nodes * int(options.negatives) * 1e-10)
+        return Needs(0, resident, 0, seconds)
+
+    def workload(self, layout: Layout, sweeps: int) -> Workload:
+        self._workload = _Workload(self, links_of(self.graph), self._asked(), self._kinds(), sweeps)
+        return self._workload
+
+    def initialize(self, tables: Mapping[str, Rows], part: int) -> None:
+        options, workload, rows = self.options, vars(self).pop("_workload"), tables[NODES]
+        workload.hide(options.paths)
+        matrix = Chooser(workload.links, Parallel(options.threads), normalized=True).choose(Choice())
+        spare = host_zeros(self.work_in_memory, *rows.values.shape)
+        smooth_rows(rows, matrix, spare, subkey(options.seed, _START), options.threads)
+
+    def _asked(self) -> np.ndarray:
+        random, most = np.random.default_rng([self.options.seed, _ASKING]), _ASKED[self.options.preset]
+        drawn = [rows.start + random.choice(len(rows), min(most, len(rows)), replace=False) for rows in self.types]
+        return np.sort(np.concatenate(drawn))
+
+    def _kinds(self) -> list[tuple[range, range]]:
+        graph, joined = self.graph, np.full((len(self.types),) * 2, len(self.types) == 1)
+        starts = np.array([rows.stop for rows in self.types])
+        for part in paced(graph.sources) if len(self.types) > 1 else ():
+            joined[tuple(np.searchsorted(starts, end[part], "right") for end in (graph.sources, graph.targets))] = True
+        return [(self.types[anchors], self.types[targets]) for anchors, targets in np.argwhere(joined | joined.T)]
+
+
+@dataclass(frozen=True)
+class _Workload(Workload):
+    objective: LightGcn
+    links: Links
+    asked: np.ndarray  # the nodes that the ranker is fitted for
+    kinds: list[tuple[range, range]]
+    sweeps: int
+    items_in_turn = True
+
+    def count_items(self, epoch: int, stage: Stage) -> int:
+        return len(stage.sweep_items(STEPS, self.sweeps)) if stage.buckets else 0
+
+    def learner(self, device: Device, tables: Mapping[str, Rows], shared: Shared) -> "_Learner":
+        return _Learner(self, device, tables[NODES], shared)
+
+    def hide(self, hidden: bool) -> None:
+        """Hide the edges that the ranker is fitted to, or show them again."""
+        graph, options, flags = self.objective.graph, self.objective.options, self.links.flags
+        for part in paced(flags):
+            flags[part] &= EITHER
+        if hidden:
+            mask, key = np.isin(np.arange(graph.node_count), self.asked), subkey(options.seed, _HIDING)
+            by_nodes(self.links, Parallel(options.threads), hide, mask, key, _HIDDEN_SHARE, graph.directed)
+
+
+class _Learner:
+    def __init__(self, workload: _Workload, device: Device, rows: Rows, shared: Shared) -> None:
+        objective, self._options = workload.objective, workload.objective.options
+        self._workload, self._device, self._rows, self._shared = workload, device, rows, shared
+        self._kernels, parallel = device.Propagator(self._options.threads), Parallel(self._options.threads)
+        zeros: Any = partial(host_zeros, objective.work_in_memory) if device.on_host else device.zeros
+        self._work = Workspace(device.zeros(len(rows.values)), *(zeros(*rows.values.shape) for _ in range(3)))
+        self._known, self._wanted = (Chooser(workload.links, parallel, normalized) for normalized in (True, False))
+        self._hiding: bool | None = None  # not known until the shared parameters have been loaded
+        self._edges: Edges | None = None  # of the last step, while they hold for the next
+
+    def begin(self, epoch: int, stage: Stage, first_rows: Mapping[int, int]) -> None:
+        self._first = epoch * STEPS + stage.sweep_items(STEPS, self._workload.sweeps).start
+        if self._hiding is None:
+            self._hide(self._options.paths and not self._device.get(self._shared.rows[FITTED].values).any())
+
+    def new_worker(self) -> Worker:
+        return lambda items, rate_share: sum((self._step(self._first + item, rate_share) for item in items), Tally())
+
+    def _step(self, step: int, rate_share: float) -> Tally:
+        options, rows, work = self._options, self._rows, self._work
+        if self._hiding and step >= round(_FITTED_AFTER * options.epochs * STEPS):
+            self._fit()
+        random = np.random.default_rng([options.seed, _NEGATIVES, step])
+        loss, weight = push_rows(self._kernels, options, self._edges_at(step), rows.values, work, random)
+        self._kernels.step(rows, work.vectors, options.lr * rate_share)
+        return Tally(self._workload.objective.graph.edge_count, loss, weight)
+
+    def _hide(self, hidden: bool) -> None:
+        self._workload.hide(hidden)
+        self._hiding, self._edges = hidden, None
+
+    def _edges_at(self, step: int) -> Edges:
+        dropout, put = self._options.edge_dropout, self._device.put
+        if self._edges:
+            return self._edges
+        key = subkey(self._options.seed, _DROPOUT, step)
+        known, wanted = (
+            self._known.choose(Choice(key, dropout, 1.0)),
+            self._wanted.choose(Choice(key, 0.0, dropout or 1.0)),
+        )
+        edges = Edges(put(known), put(wanted), wanted, self._workload.kinds)
+        self._edges = None if dropout else edges
+        return edges
+
+    def _fit(self) -> None:
+        workload, options, device, work = self._workload, self._options, self._device, self._work
+        graph, self._edges = workload.objective.graph, None
+        known = device.put(self._known.choose(Choice()))
+        sum_of_hops(self._kernels, known, options.hops, self._rows.values, work.spare, work.vectors)
+        arrays = index_arrays(workload.links, graph.directed, options.threads)
+        arrays["ranker"] = np.zeros((len(SIDES), len(workload.objective.types), FEATURES), np.float32)
+        ranker = replace(Ranker.of(Embedding(graph, device.get(work.vectors), {}, {}), arrays), threads=options.threads)
+        weights = fit_ranker(ranker, workload.asked, workload.kinds, np.random.default_rng([options.seed, _FITTING]))
+        device.copy(self._shared.rows[FITTED].values, fitted_rows(weights))
+        self._hide(False)
+
+
+def fitted_rows(weights: np.ndarray) -> np.ndarray:
+    """Return the ranker's weights as the padded rows of FITTED."""
+    rows = np.zeros((weights.size // FEATURES, padded(FEATURES + 1)), np.float32)
+    rows[:, :FEATURES], rows[:, FEATURES] = weights.reshape(-1, FEATURES), 1
+    return rows

@@ -1,0 +1,51 @@
+"""The options of LightGCN."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from nbgraph.options.declare import under
+from nbgraph.options.training import Options, Rules
+
+STEPS = 5  # in an epoch, each over the whole graph
+DROPOUT_WITHIN_A_TYPE = 0.4
+_RATES = {"sgd": 0.1, "sgd-mean": 0.1, "adagrad": 0.3, "adam": 0.1}
+_PRESETS = {"fast": (64, 4, 256), "default": (128, 12, 512), "best": (256, 16, 768)}  # dim, epochs and negatives
+_links = under("Predicting links (lightgcn)")
+
+
+@dataclass(frozen=True)
+class LightGcnOptions(Options):
+    METHODS = ("lightgcn",)
+    ROW_OPTIONS = ("dim", "hops")
+
+    hops: int = _links(int, 2, "A vector is the mean of its row after 0, 1 and up to so many hops.", within=(0, 8))
+    temperature: float = _links(float, None, "Divides the cosines in the loss.", within=(0.01, 100))
+    edge_dropout: float = _links(
+        float,
+        None,
+        f"Share of the edges that a step predicts from the rest. Default: {DROPOUT_WITHIN_A_TYPE}; between types, 0.",
+        within=(0, 0.95),
+    )
+    paths: bool = _links(bool, True, "Add counts of paths to the score, by a ranker that fits itself.")
+
+    @classmethod
+    def defaults(cls, given: Mapping[str, Any], nodes: int, edges: int) -> dict[str, Any]:
+        """Settle the defaults. The more nodes there are to tell apart, the lower the best temperature."""
+        dim, epochs, negatives = _PRESETS[given.get("preset", "default")]
+        temperature = round(min(0.16, max(0.09, 0.16 - 0.03 * math.log2(nodes / 14_000))), 3)
+        rates = {"optimizer": "adam", "lr": _RATES[given.get("optimizer", "adam")], "lr_floor": 0.0}
+        return {"dim": dim, "epochs": epochs, "negatives": negatives, "temperature": temperature, **rates}
+
+    def conflicts(self) -> Rules:
+        yield self.negatives in ("all", 0), "lightgcn needs a number of --negatives, of at least 1."
+        yield self.batch_size, "Each of lightgcn's steps takes the whole graph. Leave out --batch-size."
+        alone = "lightgcn trains in one process, on one device. For --trainers, a --cluster or GPUs, use --method dot."
+        yield self.trainers > 1 or self.cluster, alone
+        whole = "lightgcn keeps to --memory without --partitions. Leave it out, or use --method dot."
+        yield (self.partitions or 1) > 1, whole
+
+    def idle(self) -> Iterator[tuple[str, Any, str]]:
+        yield from super().idle()
+        yield "sweeps", not self.average_parameters, "has no effect on lightgcn without --average-parameters"

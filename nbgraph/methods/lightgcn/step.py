@@ -1,0 +1,84 @@
+"""The loss of the whole graph, and its push on every row.
+
+Each arc u -> v has the term log(sum of exp(cos(u, w) / t)) - cos(u, v) / t, where w is any node of v's type, and the
+sum is estimated from negatives. The first part depends only on u, so it is computed once a node and weighed by degree.
+The second parts together are one sparse product.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.random import Generator
+
+from nbgraph.cpu.links import weigh_range
+from nbgraph.cpu.propagation import Wave
+from nbgraph.devices.protocol import Array, Propagator
+from nbgraph.features import Sparse
+from nbgraph.methods.lightgcn.matrices import sum_of_hops
+from nbgraph.methods.lightgcn.options import LightGcnOptions
+from nbgraph.system.blocks import runs
+
+_FEWEST_ROWS, _MOST_ROWS = 96, 480  # that share their negatives
+
+
+class Workspace(NamedTuple):
+    """Arrays on the device, with an entry for each node."""
+
+    factors: Array
+    vectors: Array
+    pushes: Array
+    spare: Array
+
+
+class Edges(NamedTuple):
+    """What one step sees of the graph."""
+
+    known: Sparse  # on the device: the normalised links that the vectors are propagated over
+    wanted: Sparse  # on the device: the links to predict
+    wanted_on_host: Sparse
+    kinds: list[tuple[range, range]]  # the rows of two types that edges join, in both orders
+
+
+def push_rows(
+    kernels: Propagator, options: LightGcnOptions, edges: Edges, rows: Array, work: Workspace, random: Generator
+) -> tuple[float, float]:
+    """Return the loss and the weight of its terms. `work.vectors` is left with its push, times half the temperature."""
+    factors, vectors, pushes, spare = work
+    sharpness, weight = 1 / options.temperature, 0.0
+    sum_of_hops(kernels, edges.known, options.hops, rows, spare, vectors)
+    kernels.normalize(vectors, factors)
+    kernels.propagate(edges.wanted, vectors, None, pushes)
+    loss = -sharpness * kernels.sum_of_products(vectors, pushes)
+    for anchors, targets in edges.kinds:
+        for wave in waves(
+            kernels, edges.wanted_on_host, anchors, targets, int(options.negatives), rows.shape[1], random
+        ):
+            weight += (more := float(wave.weights.sum(dtype=float)))
+            loss += kernels.push_denominators(vectors, wave, sharpness, pushes) + more * math.log(len(targets))
+    kernels.normalize_backward(vectors, factors, pushes)
+    sum_of_hops(kernels, edges.known, options.hops, pushes, spare, vectors)
+    return loss, weight
+
+
+def waves(
+    kernels: Propagator, wanted: Sparse, anchors: range, targets: range, negatives: int, floats: int, random: Generator
+) -> Iterator[Wave]:
+    """Cut the anchors into groups, enough of them for every target to be a negative of some group.
+
+    The targets, turned by a random number, are cut into as many strata as a group has negatives, and each group takes
+    the next node of every stratum. So draws are uniform and even, and neighbouring groups read neighbouring rows.
+    """
+    count = min(negatives, len(targets))
+    size = min(max(len(anchors) * count // len(targets), _FEWEST_ROWS), _MOST_ROWS, len(anchors))
+    bounds = np.arange(count + 1) * len(targets) // count
+    starts, shifts = bounds[:-1] + random.integers(len(targets)), random.integers(1 << 30, size=count)
+    whole, rest = divmod(len(anchors), size)
+    parts = [(part, size) for part in runs(whole, kernels.groups_at_once(size, count, floats))]
+    for part, rows in parts + [(slice(whole, whole + 1), rest)] * (rest > 0):
+        groups, first = np.arange(part.start, part.stop)[:, None], anchors.start + part.start * size
+        drawn = targets.start + (starts + (groups + shifts) % np.diff(bounds)) % len(targets)
+        weights = np.empty((len(groups), rows), np.float32)
+        weigh_range(wanted, first, targets.start, targets.stop, weights.ravel())
+        yield Wave(first, weights, drawn.astype(np.int32))

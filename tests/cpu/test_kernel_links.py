@@ -1,0 +1,102 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from helpers import lightgcn_twins as twins
+from helpers.graphs import communities, numbered, small_graphs
+from nbgraph.cpu.links import HIDDEN, IN, OUT, Choice, hide, keep_best, look_up
+from nbgraph.cpu.paths import PathCounter, Paths
+from nbgraph.evaluation.links import by_nodes, degrees_of, links_of
+from nbgraph.evaluation.paths import forward, passes
+from nbgraph.methods.lightgcn import scoring
+from nbgraph.methods.lightgcn.matrices import Chooser
+from nbgraph.system.parallel import Parallel
+
+ONE = Parallel(1)
+
+
+def flags_of(links):
+    return twins.as_dense(links.offsets, links.neighbors, links.flags).astype(int)
+
+
+def counter(links, side="target", most_arcs=1000, most_ends=1000):
+    kinds = passes(scoring._ROUTES, side), scoring._POWERS, scoring._CONTRASTS, scoring._END_POWERS
+    return PathCounter(links, degrees_of(links, False, ONE)[0], Paths(*kinds, most_arcs, most_ends))
+
+
+@given(small_graphs(), st.sampled_from([1, 4, 1000]))
+def test_links_match_their_twin_however_they_are_cut(graph, at_once):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("nbgraph.evaluation.links.ARCS_AT_ONCE", at_once)
+        links, (leads, weights) = links_of(graph), twins.dense_links(graph)
+        degrees = degrees_of(links, graph.directed, ONE)
+    assert twins.as_dense(*links[:3]) == pytest.approx(weights, rel=1e-4)
+    assert np.array_equal(flags_of(links), OUT * leads + IN * leads.T)
+    assert degrees == pytest.approx(np.array([weights.sum(axis=1), leads.sum(axis=1), leads.sum(axis=0)]), rel=1e-4)
+    nodes, found = np.arange(graph.node_count), np.empty(leads.shape, np.uint8)
+    look_up(links, nodes, np.tile(nodes, (len(nodes), 1)), found)
+    assert np.array_equal(found, flags_of(links))
+
+
+def test_weights_of_any_size_stay_finite():
+    weights = links_of(numbered(4, [0, 0, 1, 2], [1, 1, 2, 3], [3e38, 3e38, 1e-37, 1])).weights
+    assert 0 < weights.min() < weights.max() < 200
+
+
+def test_dropout_parts_the_pairs_and_normalises_by_what_is_left():
+    links = links_of(graph := communities(60, 900))
+    weights = twins.dense_links(graph)[1]
+    dropped = twins.as_dense(*Chooser(links, ONE, False).choose(Choice(7, 0.0, 0.3)))
+    kept = twins.as_dense(*Chooser(links, ONE, True).choose(Choice(7, 0.3, 1.0)))
+    assert np.array_equal(dropped, dropped.T)
+    assert (dropped > 0).sum() / (weights > 0).sum() == pytest.approx(0.3, abs=0.06)
+    assert kept == pytest.approx(twins.normalized(weights * (dropped == 0)), rel=1e-4)
+
+
+@pytest.mark.parametrize("directed", [False, True])
+def test_an_edge_is_hidden_at_both_ends_and_only_near_the_asked(directed):
+    links, asked = links_of(graph := communities(60, 1500, directed=directed)), np.arange(60) < 30
+    by_nodes(links, ONE, hide, asked, 5, 0.25, directed)
+    leads, hidden = twins.dense_links(graph)[0], flags_of(links) >> HIDDEN
+    leaving = hidden & OUT > 0
+    assert np.array_equal(leaving.T, hidden & IN > 0)
+    assert np.array_equal(leaving, leaving.T) != directed
+    assert not leaving[30:, 30:].any()
+    assert leaving[:30].sum() / leads[:30].sum() == pytest.approx(0.25, abs=0.07)
+    seen = leads & ~leaving
+    assert np.array_equal(twins.as_dense(*Chooser(links, ONE, False).choose(Choice())) > 0, seen | seen.T)
+
+
+@given(small_graphs(), st.sampled_from(["target", "source"]), st.integers(0, 3), st.booleans())
+def test_paths_match_their_twin(graph, side, low, hiding):
+    links, nodes, (leads, weights) = links_of(graph), graph.node_count, twins.dense_links(graph)
+    if hiding:
+        by_nodes(links, ONE, hide, np.ones(nodes, bool), 1, 0.3, graph.directed)
+        leads &= flags_of(links) >> HIDDEN & OUT == 0
+        weights *= leads | leads.T
+    reached = counter(links, side).count(np.arange(nodes), range(low, nodes), forward(side))
+    for source in range(nodes):
+        own, found = slice(*reached.offsets[source : source + 2]), np.zeros((nodes, 3, 4))
+        found[reached.targets[own]] = reached.shares[own]
+        expected = twins.path_shares(leads if side == "target" else leads.T, weights, source, range(low, nodes))
+        assert found == pytest.approx(expected, abs=1e-4)
+
+
+def test_hubs_are_left_out_and_only_so_many_targets_kept():
+    """Node 0 has a hub of 5,000 leaves and, through node 2, the 30 nodes from 3 on."""
+    leaves, near = np.arange(100, 5100), np.arange(3, 33)
+    links = links_of(numbered(5100, [0, 0, *[1] * 5000, *[2] * 30], [1, 2, *leaves, *near]))
+    assert set(counter(links, most_arcs=64).count(np.array([0]), range(3, 5100), OUT).targets) == set(near)
+    kept = counter(links, most_arcs=10**4, most_ends=40).count(np.array([0]), range(3, 5100), OUT).targets
+    assert len(kept) == 40
+    assert set(kept) > set(near)
+    assert len(counter(links, most_arcs=64).count(np.array([1]), range(5100), OUT).targets) <= 3 * 64
+
+
+def test_the_best_new_targets_are_kept_across_blocks():
+    links, scores = links_of(graph := communities(40, 300)), np.random.default_rng(0).random((40, 40), np.float32)
+    best, at = np.full((40, 5), -np.inf, np.float32), np.zeros((40, 5), int)
+    for first in (0, 20):
+        keep_best(links, np.arange(40), OUT, scores[:, first : first + 20].copy(), first, best, at)
+    assert np.array_equal(np.sort(at), np.sort(np.argsort(-scores * ~twins.dense_links(graph)[0])[:, :5]))
