@@ -1,17 +1,23 @@
 """Counting the short paths from a node, in bounded work whatever hubs it touches."""
 
+import mmap
 from typing import NamedTuple
 
 import numpy as np
+from numba import types
 
 from nbgraph.cpu.jit import Floats, Ints, float32, helper, int64, kernel
 from nbgraph.cpu.links import Links, flags_between, shown, weight_of
 from nbgraph.cpu.memory import zeros
 from nbgraph.cpu.optimizers import row_address
-from nbgraph.cpu.simd import fma, load, splat, store
+from nbgraph.cpu.simd import address_of, fma, load, splat, store
+from nbgraph.system.budget import allowed, outgrows_pages
 
 HOPS, KINDS = 3, 4  # the longest path, and the kinds of path that are counted side by side
 _BINS, _BIN_SHIFT = 1 << 12, 19  # of positive floats by their highest bits: 16 to an octave
+_LINKS_SHARE = 1 / 4  # of the budget, that the pages of links in a file may take
+_PAGE, _DONT_NEED = mmap.PAGESIZE, mmap.MADV_DONTNEED
+_madvise = types.ExternalFunction("madvise", types.intc(types.intp, types.intp, types.intc))
 
 
 class Paths(NamedTuple):
@@ -44,6 +50,7 @@ class _Workspace(NamedTuple):
     bins: Ints
     carried: Floats  # by kind
     best: Floats  # by hop and kind
+    hands_back: Ints  # whether to, for the neighbours, the weights and the flags
 
 
 class PathCounter:
@@ -53,7 +60,10 @@ class PathCounter:
         self._given, most = (links, degrees, paths), min(len(degrees), HOPS * paths.most_arcs) + 2
         places, nodes = (np.zeros(size, np.int32) for size in (len(degrees), most))
         counts, bins = zeros(HOPS, most, KINDS), np.zeros(_BINS, int)
-        self._workspace = _Workspace(places, nodes, counts, zeros(most), bins, zeros(1, KINDS), zeros(HOPS, KINDS))
+        too_large = sum(array.nbytes for array in links[1:]) > _LINKS_SHARE * allowed()
+        hands_back = np.array([too_large and outgrows_pages(array) for array in links[1:]])
+        small = zeros(1, KINDS), zeros(HOPS, KINDS)
+        self._workspace = _Workspace(places, nodes, counts, zeros(most), bins, *small, hands_back)
         self._most = min(len(degrees), 2 * paths.most_ends)
 
     def count(self, sources: Ints, targets: range, direction: int) -> Reached:
@@ -99,11 +109,22 @@ def _follow(links: Links, paths: Paths, work: _Workspace, node: int, hop: int, s
         work.nodes[np.uint64(reached + 1)] = other  # with no branch on whether it is new
         reached += place == 0
         work.places[other] = place = place + reached * (place == 0)
-        allowed = load(passes + 4 * KINDS * int64(links.flags[np.uint64(arc)]), KINDS)
+        passing = load(passes + 4 * KINDS * int64(links.flags[np.uint64(arc)]), KINDS)
         count = counts + 4 * KINDS * place
-        store(count, fma(carried * allowed, weight_of(links, arc), load(count, KINDS)))
+        store(count, fma(carried * passing, weight_of(links, arc), load(count, KINDS)))
         arc += step
+    _hand_back(links.neighbors, work.hands_back[0])
+    _hand_back(links.weights, work.hands_back[1])
+    _hand_back(links.flags, work.hands_back[2])
     return reached
+
+
+@helper
+def _hand_back(array: np.ndarray, wanted: bool) -> None:
+    """Unmap a file's pages. Each node's arcs may map 2 MB, far faster than the budget's own thread hands them back."""
+    if wanted:
+        start = address_of(array) // _PAGE * _PAGE
+        _madvise(start, address_of(array) + len(array) * array.itemsize - start, _DONT_NEED)
 
 
 @helper

@@ -33,7 +33,7 @@ class Progress:
         now, total = time.monotonic(), self._total
         elapsed, weight = now - self._began, total.weight - self._shown.weight
         pause = 0.2 if self._draw else max(_LINE_SECONDS, min(60, elapsed / 10))
-        if weight <= 0 or not (last or now - self._said >= pause):
+        if weight <= 0 or not (last or (now - self._said >= pause and self._share > self._first_share)):
             return
         left = elapsed * max(0, 1 - self._share) / max(self._share - self._first_share, 1e-9)
         minutes, seconds = divmod(round(left), 60)

@@ -11,6 +11,7 @@ from nbgraph.evaluation.links import by_nodes, degrees_of, links_of
 from nbgraph.evaluation.paths import forward, passes
 from nbgraph.methods.lightgcn import scoring
 from nbgraph.methods.lightgcn.matrices import Chooser
+from nbgraph.system.budget import limited
 from nbgraph.system.parallel import Parallel
 
 ONE = Parallel(1)
@@ -100,3 +101,13 @@ def test_the_best_new_targets_are_kept_across_blocks():
     for first in (0, 20):
         keep_best(links, np.arange(40), OUT, scores[:, first : first + 20].copy(), first, best, at)
     assert np.array_equal(np.sort(at), np.sort(np.argsort(-scores * ~twins.dense_links(graph)[0])[:, :5]))
+
+
+def test_links_in_a_file_give_the_same_paths_while_their_pages_are_handed_back(monkeypatch):
+    monkeypatch.setattr("nbgraph.system.budget.MAPPED_BYTES", 1000)
+    graph, sources = communities(300, 9000), np.arange(20)
+    expected = counter(links_of(graph)).count(sources, range(300), OUT)
+    with limited("100k"):
+        tight = counter(links_of(graph))
+        assert tight._workspace.hands_back.all()
+        assert all(map(np.array_equal, tight.count(sources, range(300), OUT), expected))

@@ -10,7 +10,7 @@ from numpy.random import Generator
 from nbgraph.cpu.dense import matmul, one_thread
 from nbgraph.cpu.links import HIDDEN, Links, keep_best, look_up
 from nbgraph.cpu.paths import HOPS, KINDS
-from nbgraph.evaluation.links import type_ranges
+from nbgraph.evaluation.links import arc_array, type_ranges
 from nbgraph.evaluation.paths import forward
 from nbgraph.evaluation.scoring import SIDES, Extras
 from nbgraph.methods.lightgcn.scoring import FEATURES, Ranker, path_features
@@ -51,27 +51,27 @@ def lists_of(ranker: Ranker, sources: np.ndarray, targets: range, random: Genera
     """Choose the sources' candidates with no regard to the hidden edges, which would bias the weights against whatever
     chose the rest. A source none of whose hidden edges is among them is left out.
     """
-    links, way, nodes = ranker.links, forward(ranker.side), len(ranker.model.nodes)
-    hidden = np.array([_count_hidden(ranker, source, targets) for source in sources.tolist()], int)
-    sources, hidden = sources[hidden > 0], hidden[hidden > 0]
+    way, nodes, (links, hidden) = forward(ranker.side), len(ranker.model.nodes), _hidden_of(ranker, sources, targets)
+    owners = np.flatnonzero(hidden)  # the sources, as `links` numbers them
+    sources, hidden = sources[owners], hidden[owners]
     if not len(sources):
         return []
     anchors = ranker.units(sources)[0].astype(np.float32)
     drawn = random.integers(targets.start, targets.stop, (len(sources), _RANDOM))
-    by_vectors, counter = _best_by_vectors(ranker, sources, anchors, targets), cache_by_thread(ranker.counter)
+    by_vectors, counter = _best_by_vectors(ranker, links, owners, anchors, targets), cache_by_thread(ranker.counter)
     room = big_array((len(sources), 2 * _BEST + _RANDOM, FEATURES), np.float32, LISTS_SHARE)
 
     def listed(part: slice) -> Lists:
         own = sources[part]
         reached = counter().count(own, targets, way)
         lines = np.repeat(np.arange(len(own)), np.diff(reached.offsets))
-        flags = _flags(links, own[lines], reached.targets[:, None].astype(np.int64))
+        flags = _flags(links, owners[part][lines], reached.targets[:, None].astype(np.int64))
         leads = np.where(_is_known(flags[:, 0], way), -1, reached.shares[:, :, _LEADING_KIND].sum(axis=1))
         order = np.lexsort((-leads, lines))
         places, by_paths = np.arange(len(lines)) - reached.offsets[lines], drawn[part, :_BEST].copy()
         by_paths[lines[places < _BEST], places[places < _BEST]] = reached.targets[order[places < _BEST]]
         candidates = np.sort(np.hstack([by_vectors[part], by_paths, drawn[part]]))
-        flags = _flags(links, own, candidates)
+        flags = _flags(links, owners[part], candidates)
         allowed = ~_is_known(flags, way) & (np.diff(candidates, prepend=-1) > 0) & (candidates != own[:, None])
         truths = (allowed & (flags & way > 0)) / hidden[part, None]
         useful = truths.any(axis=1)
@@ -134,18 +134,33 @@ def _is_known(flags: np.ndarray, way: int) -> np.ndarray:
     return flags & ~(flags >> HIDDEN) & way > 0
 
 
-def _count_hidden(ranker: Ranker, source: int, targets: range) -> int:
-    arcs = slice(*ranker.links.offsets[source : source + 2])
-    start, stop = np.searchsorted(ranker.links.neighbors[arcs], [targets.start, targets.stop])
-    return int(np.count_nonzero(ranker.links.flags[arcs][start:stop] & forward(ranker.side) << HIDDEN))
+def _hidden_of(ranker: Ranker, sources: np.ndarray, targets: range) -> tuple[Links, np.ndarray]:
+    """Return the sources' own arcs to these targets, as if source i were node i, and how many each has hidden. They are
+    looked up often, and lie all over the links, which may be in a file.
+    """
+    offsets, neighbors, _, flags = ranker.links
+    spans, hidden = [], np.zeros(len(sources), int)
+    for start, stop in zip(offsets[sources], offsets[sources + 1], strict=True):
+        spans.append(slice(*start + np.searchsorted(neighbors[start:stop], [targets.start, targets.stop])))
+        hand_back()
+    ends = np.cumsum([0, *(span.stop - span.start for span in spans)])
+    own = Links(ends, arc_array(ends[-1], np.int32), np.empty(0, np.float32), arc_array(ends[-1], np.uint8))
+    for line, span in enumerate(spans):
+        into = slice(*ends[line : line + 2])
+        own.neighbors[into], own.flags[into] = neighbors[span], flags[span]
+        hidden[line] = np.count_nonzero(flags[span] & forward(ranker.side) << HIDDEN)
+        hand_back()
+    return own, hidden
 
 
-def _best_by_vectors(ranker: Ranker, sources: np.ndarray, anchors: np.ndarray, targets: range) -> np.ndarray:
+def _best_by_vectors(
+    ranker: Ranker, links: Links, sources: np.ndarray, anchors: np.ndarray, targets: range
+) -> np.ndarray:
     best, at = np.full((len(sources), _BEST), -np.inf, np.float32), np.full((len(sources), _BEST), targets.start)
 
     def offer(first: int, vectors: np.ndarray, part: slice) -> None:
         matmul(anchors[part], vectors, scores := np.empty((len(at[part]), len(vectors)), np.float32), "right")
-        keep_best(ranker.links, sources[part], forward(ranker.side), scores, first, best[part], at[part])
+        keep_best(links, sources[part], forward(ranker.side), scores, first, best[part], at[part])
 
     parallel = Parallel(ranker.threads)
     for first in targets[:: _TILE[1]]:

@@ -26,10 +26,10 @@ _SMALL_SHARE = 0.01  # under which the logarithm levels off
 
 # By kind. No one way to count suits every graph, so the ranker weighs four. A contrast favours the nearest few nodes.
 _ROUTES = "---", "ffb", "fbf", "bff"
-_POWERS = np.array([[1, 0.5, 0.5, 0.25], [0.5, 0.5, 0.5, 1]], np.float32)
-_CONTRASTS = np.array([[1, 1, 1, 1], [1, 1, 1.5, 2]], np.float32)
-_END_POWERS = np.array([0, 0.5, 0.25, 0.25], np.float32)
-_MOST_ARCS, _MOST_ENDS = 1 << 15, 512
+_POWERS = np.array([[1, 0.5, 0, 0.5], [0.5, 0.5, 0.5, 0.75]], np.float32)
+_CONTRASTS = np.array([[1, 1, 1, 1], [1, 1.5, 2, 2.5]], np.float32)
+_END_POWERS = np.array([0, 0.5, 0.25, 0], np.float32)
+_MOST_ARCS, _MOST_ENDS = 1 << 14, 512
 
 
 def index_arrays(links: Links, directed: bool, threads: int) -> dict[str, np.ndarray]:
