@@ -23,7 +23,7 @@ from nbgraph.cpu.vector_math import add_scaled, prefetch_row
 from nbgraph.cpu.walks import Walker, index_walks
 from nbgraph.evaluation.links import links_of
 from nbgraph.methods.lightgcn.matrices import Chooser
-from nbgraph.methods.lightgcn.step import waves
+from nbgraph.methods.lightgcn.step import batches
 from nbgraph.system.machine import cpu_name
 from nbgraph.system.parallel import Parallel
 
@@ -82,11 +82,11 @@ def main() -> None:
 
     def softmax(threads: int) -> float:
         kernels, rows = Propagator(threads), range(10 * SMALL)
-        some = list(waves(kernels, matrix, rows, rows, 512, DIM, random))
+        some = list(batches(kernels, matrix, rows, rows, 512, DIM, random))
         kernels.push_denominators(table, some[0], 1e-3, out)  # which allocates
         start = time.perf_counter()
-        for wave in some:
-            kernels.push_denominators(table, wave, 1e-3, out)
+        for batch in some:
+            kernels.push_denominators(table, batch, 1e-3, out)
         return 6 * DIM * 512 * len(rows) / (time.perf_counter() - start)
 
     def edges(dim: int, drawn: int) -> Callable[[int], float]:

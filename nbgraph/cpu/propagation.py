@@ -18,12 +18,12 @@ from nbgraph.system.budget import allowed, outgrows_pages
 from nbgraph.system.parallel import Parallel, cache_by_thread
 
 STRIP_SHARE = 1 / 3  # of the budget, for some columns of a matrix that lies in a file
-WAVE_BYTES = 4 << 20  # of negatives, and as much again of their pushes
+BATCH_BYTES = 4 << 20  # of negatives, and as much again of their pushes
 _BLOCK = 1024  # rows in a thread's task
 _AHEAD = 8  # entries
 
 
-class Wave(NamedTuple):
+class Batch(NamedTuple):
     """Consecutive rows in equal groups, each with its own negatives."""
 
     first: int
@@ -46,9 +46,9 @@ class Propagator:
         lines, count = dense.shape[1] // LINE, len(dense)
         passes = -(-lines // max(1, int(STRIP_SHARE * allowed() / count / LINE_BYTES)))
         width = LINE * -(-lines // passes)
-        room = zeros(count * width)
+        buffer = zeros(count * width)
         for columns in runs(dense.shape[1], width):
-            strip = room[: count * (columns.stop - columns.start)].reshape(count, -1)
+            strip = buffer[: count * (columns.stop - columns.start)].reshape(count, -1)
             for block in paced(dense):
                 strip[block] = dense[block, columns]
             self._propagate(matrix, strip, None if base is None else base[:, columns], out[:, columns])
@@ -68,26 +68,26 @@ class Propagator:
         return sum(self._by_block(left, lambda block: _sum_of_products(left[block], right[block])))
 
     def groups_at_once(self, rows: int, negatives: int, floats: int) -> int:
-        """Return how many groups, of so many rows and negatives, a wave should have."""
-        return max(self._threads, WAVE_BYTES // (4 * negatives * floats))
+        """Return how many groups, of so many rows and negatives, a batch should have."""
+        return max(self._threads, BATCH_BYTES // (4 * negatives * floats))
 
-    def push_denominators(self, units: Floats, wave: Wave, sharpness: float, pushes: Floats) -> float:
+    def push_denominators(self, units: Floats, batch: Batch, sharpness: float, pushes: Floats) -> float:
         """Do what `Denominators.push` does for each group, and add the negatives' pushes to their rows."""
-        (groups, rows), chosen, width = wave.weights.shape, wave.negatives.ravel(), units.shape[1]
+        (groups, rows), chosen, width = batch.weights.shape, batch.negatives.ravel(), units.shape[1]
         if len(self._pools) < 2 * len(chosen) * width:
             self._pools = zeros(2 * len(chosen) * width)
         taken, given = self._pools[: 2 * len(chosen) * width].reshape(2, -1, width)
-        in_file, count = outgrows_pages(units), wave.negatives.shape[1]
+        in_file, count = outgrows_pages(units), batch.negatives.shape[1]
         for places in windows(units, chosen) if in_file else ():
             _take_rows(units, chosen, places, taken)
 
         def push(group: int) -> float:
-            first, own = wave.first + group * rows, slice(group * count, (group + 1) * count)
+            first, own = batch.first + group * rows, slice(group * count, (group + 1) * count)
             if not in_file:
                 _take_rows(units, chosen, np.arange(own.start, own.stop), taken)
             negatives, block = Negatives(taken[own], chosen[own] - first, given[own]), slice(first, first + rows)
             state = self._denominators(count, width)
-            return state.push(units[block], wave.weights[group], negatives, sharpness, pushes[block])
+            return state.push(units[block], batch.weights[group], negatives, sharpness, pushes[block])
 
         loss = sum(self._parallel.map(push, range(groups)))
         for places in windows(pushes, chosen):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from nbgraph.cpu.optimizers import Rows
-from nbgraph.cpu.propagation import Wave
+from nbgraph.cpu.propagation import Batch
 from nbgraph.cuda.context import Context
 from nbgraph.cuda.dense import DenseSteps
 from nbgraph.cuda.launch import Kernel
@@ -37,23 +37,23 @@ class Propagator:
     def groups_at_once(self, rows: int, negatives: int, floats: int) -> int:
         return max(1, int(self._context.work_bytes / 2 / (4 * negatives * (rows + 2 * floats))))
 
-    def push_denominators(self, units: Any, wave: Wave, sharpness: float, pushes: Any) -> float:
+    def push_denominators(self, units: Any, batch: Batch, sharpness: float, pushes: Any) -> float:
         context, (groups, rows), count, floats = (
             self._context,
-            wave.weights.shape,
-            len(wave.negatives[0]),
+            batch.weights.shape,
+            len(batch.negatives[0]),
             units.shape[1],
         )
-        chosen, weights = context.put(wave.negatives), context.put(wave.weights.ravel())
+        chosen, weights = context.put(batch.negatives), context.put(batch.weights.ravel())
         taken, given = (context.zeros(groups * count, floats) for _ in range(2))
-        scores, block = context.zeros(groups * rows, count), slice(wave.first, wave.first + groups * rows)
+        scores, block = context.zeros(groups * rows, count), slice(batch.first, batch.first + groups * rows)
 
         def stack(matrix: Any) -> Any:
             return matrix.reshape(groups, len(matrix) // groups, matrix.shape[1])
 
         self._take.by_warp(len(taken), units, chosen, taken)
         multiply(context, stack(scores), stack(units[block]), stack(taken), "right", rough=True)
-        self._softmax.by_warp(len(scores), scores, weights, chosen, wave.first, sharpness, self._total)
+        self._softmax.by_warp(len(scores), scores, weights, chosen, batch.first, sharpness, self._total)
         multiply(context, stack(pushes[block]), stack(scores), stack(taken), rough=True, add=True)
         multiply(context, stack(given), stack(scores), stack(units[block]), "left", rough=True)
         self._add.by_warp(len(given), pushes, chosen, given)

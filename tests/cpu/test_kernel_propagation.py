@@ -8,7 +8,7 @@ from helpers.graphs import communities, numbered, small_graphs
 from nbgraph.cpu.optimizers import OPTIMIZERS
 from nbgraph.cpu.propagation import Propagator
 from nbgraph.features import Sparse
-from nbgraph.methods.lightgcn.step import waves
+from nbgraph.methods.lightgcn.step import batches
 
 PATTERNS = st.lists(st.lists(st.integers(0, 5), max_size=20), min_size=1, max_size=6)
 
@@ -48,9 +48,9 @@ def test_negatives_are_uniform_and_no_group_repeats_one(targets):
     nodes, random, counts = 500 + targets, np.random.default_rng(0), np.zeros(500 + targets)
     empty = Sparse(np.zeros(nodes + 1, np.int64), np.empty(0, np.int32), np.empty(0, np.float32))
     for _ in range(400):
-        found = list(waves(Propagator(1), empty, range(500), range(500, nodes), 16, 16, random))
-        assert sum(wave.weights.size for wave in found) == 500
-        for line in (line for wave in found for line in wave.negatives):
+        found = list(batches(Propagator(1), empty, range(500), range(500, nodes), 16, 16, random))
+        assert sum(batch.weights.size for batch in found) == 500
+        for line in (line for batch in found for line in batch.negatives):
             assert len(set(line)) == min(16, targets)
             counts[line] += 1
     assert not counts[:500].any()

@@ -59,7 +59,7 @@ def lists_of(ranker: Ranker, sources: np.ndarray, targets: range, random: Genera
     anchors = ranker.units(sources)[0].astype(np.float32)
     drawn = random.integers(targets.start, targets.stop, (len(sources), _RANDOM))
     by_vectors, counter = _best_by_vectors(ranker, links, owners, anchors, targets), cache_by_thread(ranker.counter)
-    room = big_array((len(sources), 2 * _BEST + _RANDOM, FEATURES), np.float32, LISTS_SHARE)
+    buffer = big_array((len(sources), 2 * _BEST + _RANDOM, FEATURES), np.float32, LISTS_SHARE)
 
     def listed(part: slice) -> Lists:
         own = sources[part]
@@ -83,7 +83,9 @@ def lists_of(ranker: Ranker, sources: np.ndarray, targets: range, random: Genera
             each.reshape(*candidates.shape, each.shape[1]) for each in ranker.units(candidates.ravel())
         )
         cosines = np.einsum("ijk,ik->ij", units, anchors[part][useful].astype(float))[:, :, None]
-        features = np.concatenate([cosines, own_features, path_features(shares)], axis=2, out=room[part][: len(shares)])
+        features = np.concatenate(
+            [cosines, own_features, path_features(shares)], axis=2, out=buffer[part][: len(shares)]
+        )
         return Lists(features, allowed[useful], truths[useful].astype(np.float32))
 
     return Parallel(ranker.affordable_threads).map(listed, runs(len(sources), _SOURCES_A_TASK))

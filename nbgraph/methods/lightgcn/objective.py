@@ -13,7 +13,7 @@ import numpy as np
 from nbgraph.cpu.links import EITHER, Choice, Links, hide
 from nbgraph.cpu.memory import LINE_BYTES, padded
 from nbgraph.cpu.optimizers import OPTIMIZERS, Rows, state_width
-from nbgraph.cpu.propagation import STRIP_SHARE, WAVE_BYTES
+from nbgraph.cpu.propagation import BATCH_BYTES, STRIP_SHARE
 from nbgraph.cpu.random import subkey
 from nbgraph.devices.protocol import Device
 from nbgraph.evaluation.links import ARC_BYTES, ARCS_AT_ONCE, arc_bytes, by_nodes, links_of, type_ranges
@@ -65,7 +65,7 @@ class LightGcn(Objective):
         resident = {
             ADJACENCY: arc_bytes(arcs, [1, 4, 4, 4, 4, 4, 4]) + _NODE_BYTES * nodes,
             "a step's matrices": self.work_bytes if self.work_in_memory else 0,
-            "negatives": 2 * int(min(max(WAVE_BYTES, largest), 64 * self.work_bytes)),
+            "negatives": 2 * int(min(max(BATCH_BYTES, largest), 64 * self.work_bytes)),
             "passing work": int(max(strip * (not self.tables_in_memory), fitting, ARC_BYTES * min(arcs, ARCS_AT_ONCE))),
         }
         seconds = STEPS * options.dim * (arcs * (2 * options.hops + 1) * 1e-10 + nodes * int(options.negatives) * 1e-10)

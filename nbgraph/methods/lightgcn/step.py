@@ -13,7 +13,7 @@ import numpy as np
 from numpy.random import Generator
 
 from nbgraph.cpu.links import weigh_range
-from nbgraph.cpu.propagation import Wave
+from nbgraph.cpu.propagation import Batch
 from nbgraph.devices.protocol import Array, Propagator
 from nbgraph.features import Sparse
 from nbgraph.methods.lightgcn.matrices import sum_of_hops
@@ -52,19 +52,19 @@ def push_rows(
     kernels.propagate(edges.wanted, vectors, None, pushes)
     loss = -sharpness * kernels.sum_of_products(vectors, pushes)
     for anchors, targets in edges.kinds:
-        for wave in waves(
+        for batch in batches(
             kernels, edges.wanted_on_host, anchors, targets, int(options.negatives), rows.shape[1], random
         ):
-            weight += (more := float(wave.weights.sum(dtype=float)))
-            loss += kernels.push_denominators(vectors, wave, sharpness, pushes) + more * math.log(len(targets))
+            weight += (more := float(batch.weights.sum(dtype=float)))
+            loss += kernels.push_denominators(vectors, batch, sharpness, pushes) + more * math.log(len(targets))
     kernels.normalize_backward(vectors, factors, pushes)
     sum_of_hops(kernels, edges.known, options.hops, pushes, spare, vectors)
     return loss, weight
 
 
-def waves(
+def batches(
     kernels: Propagator, wanted: Sparse, anchors: range, targets: range, negatives: int, floats: int, random: Generator
-) -> Iterator[Wave]:
+) -> Iterator[Batch]:
     """Cut the anchors into groups, enough of them for every target to be a negative of some group.
 
     The targets, turned by a random number, are cut into as many strata as a group has negatives, and each group takes
@@ -81,4 +81,4 @@ def waves(
         drawn = targets.start + (starts + (groups + shifts) % np.diff(bounds)) % len(targets)
         weights = np.empty((len(groups), rows), np.float32)
         weigh_range(wanted, first, targets.start, targets.stop, weights.ravel())
-        yield Wave(first, weights, drawn.astype(np.int32))
+        yield Batch(first, weights, drawn.astype(np.int32))

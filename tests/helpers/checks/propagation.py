@@ -12,7 +12,7 @@ from nbgraph.cpu.optimizers import OPTIMIZERS, new_rows
 from nbgraph.evaluation.links import links_of
 from nbgraph.methods.lightgcn.matrices import Chooser
 from nbgraph.methods.lightgcn.options import LightGcnOptions
-from nbgraph.methods.lightgcn.step import Edges, Workspace, push_rows, waves
+from nbgraph.methods.lightgcn.step import Edges, Workspace, batches, push_rows
 from nbgraph.system.parallel import Parallel
 
 
@@ -42,9 +42,9 @@ def check_gradient(device, graph=None, kinds=None, hops=2, dim=5, negatives=7, d
 
     drawn, again = {}, np.random.default_rng(1)
     for anchors, targets in kinds:
-        for wave in waves(kernels, wanted, anchors, targets, negatives, rows.shape[1], again):
-            for place in range(wave.weights.size):
-                drawn[wave.first + place, targets] = wave.negatives[place // wave.weights.shape[1]]
+        for batch in batches(kernels, wanted, anchors, targets, negatives, rows.shape[1], again):
+            for place in range(batch.weights.size):
+                drawn[batch.first + place, targets] = batch.negatives[place // batch.weights.shape[1]]
     weights, is_wanted = twins.dense_links(graph)[1], twins.as_dense(*wanted) > 0
 
     def twin(rows):
