@@ -1,6 +1,5 @@
 """`nbgraph eval`"""
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,8 +7,6 @@ import typer
 
 from nbgraph.cli.flags import PATHS_HELP, READING, Json, ModelMemory, ModelPath, with_options
 from nbgraph.cli.printing import one_field, print_facts
-from nbgraph.errors import OptionError
-from nbgraph.options.declare import flag
 
 
 def _labels(*names: str, **details: Any) -> Any:
@@ -45,33 +42,16 @@ def evaluate(
     **reading: Any,
 ) -> None:
     """Score how well a model predicts labels or edges. By Micro- and Macro-F1, or by MRR, Recall and more."""
-    from nbgraph.api.evaluation import evaluate_edges, evaluate_labels
     from nbgraph.api.opening import opened
 
     asked = {"raw": raw or None, "per_relation": per_relation or None, "sample": sample, "seed": seed, "device": device}
-    asked |= {"k": k, "baselines": baselines or None, "paths": None if paths else False}
-    ranking = {name: value for name, value in (asked | reading).items() if value is not None}
-    if labels is not None and edges is None:
-        _refuse({"filter": filters or None, **ranking}, "--edges")
-        share = 0.5 if train_share is None else train_share
-        with opened(model, memory) as loaded:
-            print_facts(evaluate_labels(loaded, labels, node_type, share), as_json)
-    elif edges is not None and labels is None:
-        _refuse({"type": node_type, "train_share": train_share}, "--labels")
-        with opened(model, memory) as loaded:
-            _print_ranking(evaluate_edges(loaded, edges, filters or (), **ranking), as_json)
-    else:
-        raise OptionError("Give either --labels FILE or --edges FILE.")
+    asked |= {"k": k, "baselines": baselines or None, "paths": None if paths else False, "filter": filters}
+    with opened(model, memory) as loaded:
+        result = loaded.evaluate(edges, labels=labels, type=node_type, train_share=train_share, **asked, **reading)
+    _print_figures(result, as_json)
 
 
-def _refuse(options: Mapping[str, Any], owner: str) -> None:
-    for name, value in options.items():
-        if value is not None:
-            spelled = {"k": "-k", "paths": "--no-paths"}.get(name, flag(name))
-            raise OptionError(f"{spelled} applies only with {owner}. Leave it out.")
-
-
-def _print_ranking(result: dict[str, Any], as_json: bool) -> None:
+def _print_figures(result: dict[str, Any], as_json: bool) -> None:
     by_relation = {} if as_json else result.pop("per_relation", {})
     by_rule = {} if as_json else result.pop("baselines", {})
     print_facts(result, as_json)

@@ -6,13 +6,15 @@ from typing import Annotated, Any
 
 import typer
 
-from nbgraph.cli.flags import Force, Json, ModelMemory, ModelPath, NodeType
+from nbgraph.cli.flags import ExactNames, Force, Json, ModelMemory, ModelPath, NodeType
 
 _FORMATS = "npz, npy, tsv, csv, word2vec, word2vec-binary, parquet, hdf5, safetensors, pt, projector"
 _OUT = typer.Argument(metavar="OUT", help="The file to write, such as vectors.npz; for pbg, a folder.")
 _FORMAT = typer.Option("--format", help=f"One of: {_FORMATS}, pbg. Default: by the suffix of OUT.")
 _REPLACE = typer.Option("--replace", metavar="CHAR", help="Write this for what the format cannot hold in a name.")
-_EXACT_NAMES = typer.Option("--exact-names", help="In CSV and TSV, put no apostrophe before a name like =1+1.")
+_AS = typer.Option(
+    "--as", metavar="ROLE", help="queries or targets: vectors whose inner products rank as the model does."
+)
 _EDGES = typer.Option(metavar="FILE", help="With pbg: test edges, to write with the folder's ids.")
 
 
@@ -21,9 +23,11 @@ def export(
     out: Annotated[Path, _OUT],
     format: Annotated[str | None, _FORMAT] = None,
     node_type: NodeType = None,
+    role: Annotated[str | None, _AS] = None,
+    relation: Annotated[str | None, typer.Option(metavar="NAME", help="With --as: the relation to rank by.")] = None,
     relations: Annotated[bool, typer.Option("--relations", help="Write the relations instead of the nodes.")] = False,
     replace: Annotated[str | None, _REPLACE] = None,
-    exact_names: Annotated[bool, _EXACT_NAMES] = False,
+    exact_names: ExactNames = False,
     edges: Annotated[str | None, _EDGES] = None,
     force: Force = False,
     memory: ModelMemory = None,
@@ -34,6 +38,8 @@ def export(
 
     options: dict[str, Any] = {"format": format, "type": node_type, "relations": relations, "replace": replace}
     with opened(model, memory, out) as loaded:
-        result = loaded.export(out, **options, exact_names=exact_names, edges=edges, force=force)
+        result = loaded.export(
+            out, **options, as_=role, relation=relation, exact_names=exact_names, edges=edges, force=force
+        )
     summary = f"Wrote {result['rows']:,} vectors of {result['dim']:,} numbers to {' and '.join(result['files'])}."
     print(json.dumps(result) if as_json else summary)

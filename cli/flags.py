@@ -23,15 +23,31 @@ Memory = Annotated[str | None, typer.Option("--memory", metavar="SIZE", help=TRA
 _MODEL_MEMORY = "Most memory to use, such as 4G. Default: as in training."
 ModelMemory = Annotated[str | None, typer.Option("--memory", metavar="SIZE", help=_MODEL_MEMORY)]
 PATHS_HELP = "With --no-paths, a model that counts paths scores by the inner product of its vectors."
+Paths = Annotated[bool, typer.Option("--paths/--no-paths", help=PATHS_HELP, show_default=False)]
+Threads = Annotated[int | None, typer.Option(metavar="N", help="Default: one for each core.")]
+NewModel = Annotated[Path, typer.Option("--output", "-o", metavar="NEW", help="The model to write.")]
+ForceNew = Annotated[bool, typer.Option("--force", help="Replace NEW, which may be MODEL, once it is whole.")]
+_TABLE = "Write a table with a header: .csv, .tsv or .parquet."
+TablePath = Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help=_TABLE)]
+_EXACT_NAMES = "In CSV and TSV, put no apostrophe before a name like =1+1."
+ExactNames = Annotated[bool, typer.Option("--exact-names", help=_EXACT_NAMES)]
 NodeType = Annotated[str | None, typer.Option("--type", help="The node type, where nodes have types.")]
 
 Command = Callable[..., None]
 
 
-class GroupedHelp(TyperCommand):
-    """Lists options under their headings, which typer does only through rich."""
+class Subcommand(TyperCommand):
+    def parse_args(self, context: Any, args: list[str]) -> list[str]:
+        """Read `--source a b` as `--source a --source b`, unless b could be the first argument, given late."""
+        listing = {name for each in self.params if each.multiple and each.metavar == "NAME..." for name in each.opts}
+        spelt: list[str] = []
+        for word in args:
+            goes_on = len(spelt) > 2 and spelt[-2] in listing and not (word.startswith("-") or args[0].startswith("-"))
+            spelt += [spelt[-2], word] if goes_on else [word]
+        return super().parse_args(context, spelt)
 
     def format_options(self, context: Any, formatter: Any) -> None:
+        """List options under their headings, which typer does only through rich."""
         groups = defaultdict(list)
         for parameter in self.get_params(context):
             if (record := parameter.get_help_record(context)) is not None:

@@ -8,12 +8,24 @@ from typing import Annotated
 import typer
 
 from nbgraph import __version__
-from nbgraph.cli.flags import GroupedHelp
+from nbgraph.cli.flags import Subcommand
 from nbgraph.cli.interrupts import acknowledging_interrupts
 from nbgraph.errors import NbgraphError
 from nbgraph.system.console import showing_notes
 
-_COMMANDS = ("train", "info", "eval", "similar", "predict", "infer", "export", "plot", "import", "walk")
+_COMMANDS: tuple[str, ...] = (
+    "train",
+    "info",
+    "eval",
+    "similar",
+    "predict",
+    "score",
+    "explain",
+    "index",
+    "infer",
+    "update",
+)
+_COMMANDS += ("export", "plot", "import", "walk")
 _RENAMED = {"eval": "evaluate:evaluate", "import": "importing:import_edges"}  # the module and the function
 
 
@@ -29,7 +41,7 @@ def _app(arguments: list[str]) -> typer.Typer:
         context_settings={"help_option_names": ["--help", "-h"], "max_content_width": 120},
     )
     for name in [name for name in arguments[:1] if name in _COMMANDS] or _COMMANDS:
-        app.command(name, cls=GroupedHelp)(resolve_name("nbgraph.cli." + _RENAMED.get(name, f"{name}:{name}")))
+        app.command(name, cls=Subcommand)(resolve_name("nbgraph.cli." + _RENAMED.get(name, f"{name}:{name}")))
     return app
 
 

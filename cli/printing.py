@@ -1,8 +1,13 @@
 """Results on standard output."""
 
 import json
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from nbgraph.io.export.records import Columns
 
 _ESCAPES = {code: repr(chr(code))[1:-1] for code in (*range(32), 127)}
 
@@ -20,6 +25,40 @@ def print_facts(facts: Mapping[str, Any], as_json: bool) -> None:
     for name, value in facts.items():
         if value not in ([], {}, None):
             print(f"{name:{width}}  {value if name == 'seed' else _text(value)}")
+
+
+def edge_output(
+    path: Path | None, force: bool, exact_names: bool, as_json: bool, key: str
+) -> Callable[[Iterable["Columns"]], None]:
+    """Return what writes batches of scored edges to a table, or else prints them. A bad path is refused at once."""
+    if path is None:
+        return partial(_print_json, key=key) if as_json else _print_lines
+    from nbgraph.io.export.records import check_table, write_records
+
+    def write(batches: Iterable["Columns"]) -> None:
+        rows = write_records(batches, path, force, exact_names)
+        print(json.dumps({"file": str(path), "rows": rows}) if as_json else f"Wrote {rows:,} edges to {path}.")
+
+    check_table(path, force)
+    return write
+
+
+def _print_lines(batches: Iterable["Columns"]) -> None:
+    for columns in batches:
+        names = [map(one_field, columns[part]) for part in ("source", "relation", "target") if part in columns]
+        scores = (f"{score:.4f}\n" for score in columns["score"].tolist())
+        print(*map("\t".join, zip(*names, scores, strict=True)), sep="", end="")
+
+
+def _print_json(batches: Iterable["Columns"], key: str) -> None:
+    """Print a batch at a time, for there may be more than memory holds. JSON has no NaN, so that becomes null."""
+    before = opening = f'{{"{key}": ['
+    for columns in batches:
+        for values in zip(*(each.tolist() for each in columns.values()), strict=True):
+            edge = {name: value if value == value else None for name, value in zip(columns, values, strict=True)}
+            print(before, json.dumps(edge), sep="", end="")
+            before = ", "
+    print(opening * (before == opening) + "]}")
 
 
 def _text(value: Any) -> str:

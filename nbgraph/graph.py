@@ -1,9 +1,9 @@
 """A graph as it was given: named nodes and a list of edges, repeats included."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,14 @@ from nbgraph.system.blocks import gather, paced
 from nbgraph.system.budget import big_array, check_resident, in_memory
 
 _FLOAT32 = np.finfo(np.float32)
+
+
+class Unused(NamedTuple):
+    """Edges that are known but not trained on: those under --min-weight, and those of --holdout."""
+
+    sources: np.ndarray
+    targets: np.ndarray
+    relations: np.ndarray | None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -30,6 +38,7 @@ class Graph:
     reading: Mapping[str, Any] = field(default_factory=dict)  # the reading options that were given for its file
     folded: bool = False  # its source had each edge both ways, and one of the two was kept
     features: Features | None = None  # those that its model was trained on
+    unused: Unused | None = None
 
     @cached_property
     def names(self) -> list[str]:
@@ -121,6 +130,42 @@ def summary(graph: Graph) -> dict[str, Any]:
     return counts | kind
 
 
+def seen_edges(graph: Graph) -> list[Graph]:
+    """Return the graph, and any unused edges as another."""
+    return (
+        [graph]
+        if graph.unused is None
+        else [graph, replace(graph, **graph.unused._asdict(), weights=None, unused=None)]
+    )
+
+
+def with_unused(graph: Graph, *more: Graph) -> Graph:
+    """Add these edges, which are among the same nodes and relations, to the graph's unused ones."""
+    parts = [part for part in (*seen_edges(graph)[1:], *more) if part.edge_count]
+    if not parts:
+        return graph
+    ends = joined_column("sources", parts), joined_column("targets", parts)
+    return replace(graph, unused=Unused(*ends, None if graph.relations is None else joined_column("relations", parts)))
+
+
+def joined_column(name: str, graphs: Sequence[Graph]) -> Any:
+    """Join a column of some graphs. Edges with no weights weigh 1 beside those that have some."""
+    if all(getattr(graph, name) is None for graph in graphs):
+        return None
+    stops = np.cumsum([graph.edge_count for graph in graphs])
+    joined = big_array((int(stops[-1]),), np.float32 if name == "weights" else np.int32)
+    for graph, into in zip(graphs, np.split(joined, stops[:-1]), strict=True):
+        for part in paced(into):
+            into[part] = 1 if getattr(graph, name) is None else getattr(graph, name)[part]
+    return joined
+
+
+def with_only_relation(graph: Graph, names: tuple[str, ...]) -> Graph:
+    """Give every edge the first of these relations."""
+    unused = graph.unused and graph.unused._replace(relations=big_array(graph.unused.sources.shape, np.int32))
+    return replace(graph, relations=big_array((graph.edge_count,), np.int32), relation_names=names, unused=unused)
+
+
 def with_direction(graph: Graph, directed: bool) -> Graph:
     if directed and graph.folded:
         cause = "--directed would lose half of this graph: it was symmetric, and holds each edge once."
@@ -174,31 +219,40 @@ def split_by_type(graph: Graph, type_names: tuple[str, ...], end_types: np.ndarr
     are grouped by type. A node on no edge has no type, and is left out.
     """
 
-    def places(part: slice, end: int) -> tuple[np.ndarray, np.ndarray]:
-        relations = 0 if graph.relations is None or len(end_types) == 1 else graph.relations[part]
-        return end_types[relations, end], (graph.sources, graph.targets)[end][part]
+    def places(edges: Graph, part: slice, end: int) -> tuple[np.ndarray, np.ndarray]:
+        relations = 0 if edges.relations is None or len(end_types) == 1 else edges.relations[part]
+        return end_types[relations, end], (edges.sources, edges.targets)[end][part]
+
+    def renumbered(edges: Graph) -> Graph:
+        sources, targets = (big_array((edges.edge_count,), np.int32) for _ in range(2))
+        for part in paced(edges.sources):
+            sources[part], targets[part] = (new_rows[places(edges, part, end)] - 1 for end in range(2))
+        return replace(edges, nodes=nodes, sources=sources, targets=targets, unused=None)
 
     names, shape = graph.nodes.names, (len(type_names), graph.node_count)
     table_bytes = (4 * shape[0] + 8) * shape[1]
     check_resident({"the table of nodes by type": table_bytes, "the names": in_memory(names.data, names.offsets)})
     new_rows = np.zeros(shape, np.int32)
     for part in paced(graph.sources):
-        new_rows[places(part, 0)] = new_rows[places(part, 1)] = 1
+        new_rows[places(graph, part, 0)] = new_rows[places(graph, part, 1)] = 1
     type_ids, old_rows = _number_present(new_rows)
-    sources, targets = (big_array((graph.edge_count,), np.int32) for _ in range(2))
-    for part in paced(graph.sources):
-        sources[part], targets[part] = new_rows[places(part, 0)], new_rows[places(part, 1)]
-    return replace(graph, nodes=Nodes(names.take(old_rows), type_ids, type_names), sources=sources, targets=targets)
+    nodes = Nodes(names.take(old_rows), type_ids, type_names)
+    typed, *unused = map(renumbered, seen_edges(graph))
+    return with_unused(typed, *map(_between_nodes, unused))
+
+
+def _between_nodes(edges: Graph) -> Graph:
+    return edges_where(edges, lambda part: np.minimum(edges.sources[part], edges.targets[part]) >= 0)
 
 
 def _number_present(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Number the cells that are not zero, in place. Returns the line and the column of each."""
+    """Number the cells that are not zero from 1 on, in place. Returns the line and the column of each."""
     cells, start = table.ravel(), 0
     lines, columns = (big_array((int(np.count_nonzero(cells)),), np.int32) for _ in range(2))
     for part in paced(cells):
         present = part.start + np.flatnonzero(cells[part])
         stop = start + len(present)
-        cells[present] = np.arange(start, stop)
+        cells[present] = np.arange(start + 1, stop + 1)
         lines[start:stop], columns[start:stop] = np.divmod(present, table.shape[1])
         start = stop
     return lines, columns
@@ -243,9 +297,4 @@ def checked_weights(values: np.ndarray) -> np.ndarray:
 
 def type_sizes(graph: Graph) -> list[int]:
     """Count the nodes of each type. Untyped nodes are all of one type."""
-    type_ids = graph.nodes.type_ids
-    if type_ids is None:
-        return [graph.node_count]
-    if (type_ids[1:] < type_ids[:-1]).any():
-        raise InputError("The graph is damaged: its nodes are not grouped by type.")
-    return np.diff(np.searchsorted(type_ids, np.arange(len(graph.nodes.type_names) + 1, dtype=np.int32))).tolist()
+    return list(map(len, graph.nodes.type_ranges))

@@ -1,5 +1,6 @@
 """What training leaves, as plain data."""
 
+import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,6 +11,7 @@ import numpy as np
 from nbgraph.graph import Graph
 from nbgraph.nodes import Nodes
 from nbgraph.options.training import OwnOptions
+from nbgraph.system.blocks import paced
 from nbgraph.tables import Arrays, Tables
 
 ANY_RELATION = -1  # also indexes the only operator of a model that has no relations
@@ -30,6 +32,7 @@ class Embedding:
     tables: Tables | None = None  # the rows as training left them
     shared: Mapping[str, np.ndarray] = field(default_factory=dict)  # parameters that belong to no node
     progress: Mapping[str, Any] = field(default_factory=dict)  # what a resumed run needs to know
+    search_index: Mapping[str, np.ndarray] | None = None  # for approximate answers
 
     @property
     def nodes(self) -> Nodes:
@@ -84,3 +87,10 @@ def inferred_rows(model: Embedding) -> np.ndarray:
 
 def unreached_rows(model: Embedding) -> np.ndarray:
     return model.shared.get(UNREACHED, np.empty(0, np.int32))
+
+
+def fingerprint(vectors: np.ndarray) -> int:
+    crc = 0
+    for part in paced(vectors):
+        crc = zlib.crc32(np.ascontiguousarray(vectors[part]).data, crc)
+    return crc

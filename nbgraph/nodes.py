@@ -22,6 +22,7 @@ _AMBIGUOUS = -2
 _MOST_CANDIDATES = 100_000  # difflib takes about a second over this many
 _MOST_IN_DICT = 100_000  # a dict is the quickest index, but takes 130 bytes a name
 _NAMES_AT_ONCE = 1 << 14
+_FEW_NAMES = 64  # that are quicker to go through one by one
 _ROW_BITS = np.uint64(2**32 - 1)
 
 
@@ -50,6 +51,12 @@ class Names:
 
     def tolist(self, start: int = 0, stop: int | None = None) -> list[str]:
         return list(map(bytes.decode, self.encoded(start, stop)))
+
+    def some(self, rows: np.ndarray) -> list[str]:
+        if len(rows) > _FEW_NAMES:
+            return self.take(rows).tolist()
+        data, starts, stops = self.data.data, self.offsets[rows].tolist(), self.offsets[1:][rows].tolist()
+        return [str(data[start:stop], "utf-8") for start, stop in zip(starts, stops, strict=True)]
 
     def encoded(self, start: int = 0, stop: int | None = None) -> Iterator[bytes]:
         offsets = self.offsets[start : None if stop is None else stop + 1]
@@ -82,6 +89,12 @@ class Names:
         pairs = zip(positions.tolist(), self.take(rows).encoded(), strict=True)
         alike = np.fromiter((wanted[position] == name for position, name in pairs), bool, len(rows))
         return positions[alike], rows[alike]
+
+    def rows_named(self, name: str) -> list[int]:
+        """Do the same for one name, in a tenth of the time."""
+        key = crc32(name.encode(errors="surrogatepass")) << 32
+        start, stop = self._keys.searchsorted(np.array([key, key | int(_ROW_BITS)], np.uint64))
+        return [row for row in (self._keys[start:stop] & _ROW_BITS).tolist() if self[row] == name]
 
     @cached_property
     def _keys(self) -> np.ndarray:
@@ -131,6 +144,16 @@ class Nodes:
             raise UnknownNameError(f"There is no node type {type_name!r}. {known}")
         return self.type_names.index(type_name)
 
+    @cached_property
+    def type_ranges(self) -> list[range]:
+        """The rows of each type. Untyped nodes are all of one."""
+        if self.type_ids is None:
+            return [range(len(self))]
+        if (self.type_ids[1:] < self.type_ids[:-1]).any():
+            raise InputError("The graph is damaged: its nodes are not grouped by type.")
+        bounds = np.searchsorted(self.type_ids, np.arange(len(self.type_names) + 1, dtype=np.int32))
+        return [range(*ends) for ends in pairwise(bounds.tolist())]
+
     def rows_of_type(self, type_name: str) -> np.ndarray:
         return np.flatnonzero(self.type_ids == self.type_id(type_name))
 
@@ -149,6 +172,10 @@ class Nodes:
         if isinstance(key, tuple) and len(key) == 2 and self.type_ids is not None:
             return key[0] in self.type_names and bool(self._look_up([str(key[1])], key[0])[0] != UNKNOWN)
         return bool(self._look_up([str(key)], None)[0] != UNKNOWN)
+
+    def have(self, names: Sequence[str]) -> np.ndarray:
+        """Say whether each name is that of a node, of any type."""
+        return self._look_up(names, None) != UNKNOWN
 
     def rows(self, names: Sequence[str], type_name: str | None = None) -> np.ndarray:
         """Return the rows of many names, all of which must be known."""
@@ -171,6 +198,10 @@ class Nodes:
         if len(self) <= _MOST_IN_DICT:
             index = self._index(type_name)
             return np.fromiter((index.get(name, UNKNOWN) for name in names), np.int32, len(names))
+        if len(names) == 1:
+            among = range(len(self)) if type_name is None else self.type_ranges[self.type_id(type_name)]
+            own = [row for row in self.names.rows_named(names[0]) if row in among]
+            return np.array([_AMBIGUOUS if len(own) > 1 else own[0] if own else UNKNOWN], np.int32)
         found = np.full(len(names), UNKNOWN, np.int32)
         for part in paced(found, _NAMES_AT_ONCE):
             positions, rows = self.names.matches(names[part])

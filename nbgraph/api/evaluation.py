@@ -1,33 +1,52 @@
-"""What `nbgraph eval` and `nbgraph predict` call."""
+"""What `nbgraph eval` and `Model.evaluate` call."""
 
-import os
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from nbgraph.api.reading import PathLike, check_reading, read_for
+from nbgraph.api.reading import PathTypes, edges_for
 from nbgraph.errors import InputError, OptionError
 from nbgraph.evaluation.classification import f1_scores, working_bytes
 from nbgraph.evaluation.naming import in_rows_of
-from nbgraph.evaluation.prediction import Predictor
 from nbgraph.evaluation.ranking import rank_edges
 from nbgraph.evaluation.scoring import Scorer
+from nbgraph.evaluation.similarity import K
 from nbgraph.evaluation.top import TrueLists, count_trained_on
-from nbgraph.io.nodes.labels import read_labels
+from nbgraph.graph import seen_edges
+from nbgraph.io.nodes.labels import labels_from, read_labels
 from nbgraph.methods.table import FOR_LINKS, family_of, scorer_of
-from nbgraph.model import Embedding, learns_relations
+from nbgraph.model import Embedding
+from nbgraph.options.declare import Option, checked, declared, flag
+from nbgraph.options.reading import ReadingOptions
 from nbgraph.options.resolve import gpu_numbers
-from nbgraph.system.blocks import blocks, gather
+from nbgraph.system.blocks import gather
 from nbgraph.system.budget import check_resident
 from nbgraph.system.console import log
 
 _TOP = 20
+_TEXT, _SWITCH = Option(str, None, "", ""), Option(bool, None, "", "")
+_OF_LABELS = {"type": _TEXT, "train_share": Option(float, None, "", "", at_least=0, at_most=1)}
+_OF_EDGES = dict.fromkeys(["raw", "per_relation", "baselines", "paths"], _SWITCH) | {"device": _TEXT, "filter": _TEXT}
+_OF_EDGES |= {"k": K, "sample": K, "seed": Option(int, None, "", "", at_least=0)}
 
 
-def evaluate_labels(model: Embedding, path: Path, node_type: str | None, train_share: float) -> dict[str, Any]:
-    labels = read_labels(path, model.nodes, node_type)
+def evaluate(model: Embedding, edges: Any, labels: Any, options: Mapping[str, Any]) -> dict[str, Any]:
+    """Check the options, which are the command's, and evaluate."""
+    if (edges is None) == (labels is None):
+        raise OptionError("Give either --labels FILE or --edges FILE.")
+    given = checked({**_OF_LABELS, **_OF_EDGES, **declared(ReadingOptions)}, {**options, "filter": None})
+    filters = options.get("filter") or []
+    for name in (name for name in [*given, *["filter"] * bool(filters)] if (name in _OF_LABELS) == (labels is None)):
+        spelled = {"k": "-k", "paths": "--no-paths"}.get(name, flag(name))
+        raise OptionError(f"{spelled} applies only with {'--labels' if labels is None else '--edges'}. Leave it out.")
+    if labels is not None:
+        return evaluate_labels(model, labels, given.get("type"), given.get("train_share", 0.5))
+    return evaluate_edges(model, edges, filters if isinstance(filters, list | tuple) else [filters], **given)
+
+
+def evaluate_labels(model: Embedding, source: Any, node_type: str | None, train_share: float) -> dict[str, Any]:
+    labels = (read_labels if isinstance(source, PathTypes) else labels_from)(source, model.nodes, node_type)
     working = working_bytes(labels.truth, model.vectors.shape[1])
     needs = {"the labelled nodes' vectors and the classifier": working, "the index of names": 8 * len(model.nodes)}
     check_resident(needs, "Raise --memory, or label fewer nodes")
@@ -39,8 +58,8 @@ def evaluate_labels(model: Embedding, path: Path, node_type: str | None, train_s
 
 def evaluate_edges(
     model: Embedding,
-    path: PathLike,
-    filters: Sequence[PathLike] = (),
+    source: Any,
+    filters: Sequence[Any] = (),
     *,
     raw: bool = False,
     per_relation: bool = False,
@@ -52,7 +71,7 @@ def evaluate_edges(
     paths: bool = True,
     **reading: Any,
 ) -> dict[str, Any]:
-    """Rank a file's edges. Unless `raw`, its own edges, the training edges and those of `filters` are no rivals."""
+    """Rank a file's or a Graph's edges. Unless `raw`, they, the training edges and `filters` are no rivals."""
     if raw and filters:
         raise OptionError("--raw leaves nothing out, so --filter does not apply. Give one or the other.")
     if seed is not None and sample is None:
@@ -61,15 +80,14 @@ def evaluate_edges(
         raise OptionError("-k and --baselines list the best of all nodes, so they do not go with --sample.")
     if baselines and not model.graph.edge_count:
         raise OptionError("--baselines counts the training edges, and this model holds none.")
-    check_reading(model.graph, reading)
-    screen = _screen_on(device)
-    edges = in_rows_of(model, as_read := read_for(model, [os.fspath(path)], reading))
-    others = [in_rows_of(model, read_for(model, [os.fspath(file)], reading)) for file in filters]
+    screen, path = _screen_on(device), source if isinstance(source, PathTypes) else "the test edges"
+    edges = in_rows_of(model, as_read := edges_for(model, source, reading))
+    others = [in_rows_of(model, edges_for(model, each, reading)) for each in filters]
     if per_relation and edges.relations is None:
         raise OptionError(f"--per-relation needs relations, and none were read from {path}. Name a --relation-column.")
     if not raw and not model.graph.edge_count:
         log.info("The model holds no training edges. To leave them out of the rankings, pass them with --filter.")
-    known, scorer = None if raw else [model.graph, *others], _scorer(model, paths)
+    known, scorer = None if raw else [model.graph, *others], scorer_with_advice(model, paths)
     result = rank_edges(scorer, edges, known, per_relation=per_relation, sample=sample, seed=seed or 0, screen=screen)
     if not result["ranked"]:
         raise InputError(
@@ -86,6 +104,7 @@ def evaluate_edges(
         )
     if sample is None:
         lists, k = TrueLists(model, edges, as_read), k or _TOP
+        known = known and [*known, *seen_edges(model.graph)[1:]]  # as `predict` leaves out
         result |= lists.figures(scorer, known or (), k)
         if baselines:
             from nbgraph.evaluation.baselines import rules_for  # imports numba
@@ -95,7 +114,7 @@ def evaluate_edges(
     return result
 
 
-def _scorer(model: Embedding, paths: bool) -> Scorer:
+def scorer_with_advice(model: Embedding, paths: bool) -> Scorer:
     if family_of(method := model.options["method"]).weak_at_links:
         log.info("--method %s is better at predicting links than %s is.", FOR_LINKS, method)
     return scorer_of(model, paths)
@@ -109,25 +128,3 @@ def _screen_on(device: str) -> Any:
     if len(numbers := gpu_numbers(device)) != 1:
         raise OptionError(f"To rank, --device must be cpu, or one GPU such as cuda or cuda:1, not {device!r}.")
     return open_gpu(numbers[0]).screen()
-
-
-def predicted_edges(
-    model: Embedding, node: Any, side: str, relation: str | None, node_type: str | None, k: int, paths: bool = True
-) -> Iterator[dict[str, Any]]:
-    """Yield the best new edges of a node or, given None, of each node, by name."""
-    predictor = Predictor(_scorer(model, paths).facing(side), relation, node_type, k)
-    for edges in predictor.from_every_node() if node is None else [predictor.from_node(node)]:
-        for part in blocks(edges, 1 << 14):
-            yield from _named(model, edges[part], side, with_relation=relation is not None or learns_relations(model))
-
-
-def _named(model: Embedding, edges: np.ndarray, side: str, with_relation: bool) -> Iterator[dict[str, Any]]:
-    ends = ("anchor", "candidate") if side == "target" else ("candidate", "anchor")
-    sources, targets = (model.nodes.take(edges[end]) for end in ends)
-    columns: dict[str, Any] = {"source": sources.names.tolist(), "target": targets.names.tolist()}
-    if with_relation:
-        columns["relation"] = [model.graph.relation_names[each] for each in edges["relation"].tolist()]
-    if model.nodes.type_ids is not None:
-        columns |= {"source_type": sources.types(), "target_type": targets.types()}
-    columns["score"] = edges["score"].tolist()
-    return (dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True))

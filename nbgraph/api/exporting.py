@@ -8,9 +8,15 @@ from nbgraph.errors import OptionError
 from nbgraph.evaluation.naming import in_rows_of
 from nbgraph.graph import Graph
 from nbgraph.io.export import formats
+from nbgraph.io.export.rows import Rows
 from nbgraph.io.pbg.export import export_folder
+from nbgraph.methods.table import scorer_of
 from nbgraph.model import Embedding
 from nbgraph.options.declare import flag
+from nbgraph.serving.served import Served
+from nbgraph.system.console import log
+
+_ROLES = "queries", "targets"
 
 
 def export(model: Embedding, path: Path, *, edges: Any = None, force: bool = False, **options: Any) -> dict[str, Any]:
@@ -18,12 +24,39 @@ def export(model: Embedding, path: Path, *, edges: Any = None, force: bool = Fal
     if options.get("format") != formats.PBG:
         if edges is not None:
             raise OptionError("--edges applies only to --format pbg.")
-        return formats.export(model, path, force=force, **options)
+        return _export_rows(model, path, force=force, **options)
     for name, value in options.items():
         if name != "format" and value not in (None, False):
-            raise OptionError(f"{flag(name)} does not apply to pbg, which holds the whole model as it is.")
+            raise OptionError(f"{flag(name.rstrip('_'))} does not apply to pbg, which holds the whole model as it is.")
     if edges is not None:
         edges = in_rows_of(model, edges if isinstance(edges, Graph) else read_for(model, file_names(edges), {}))
     export_folder(model, path, edges, force)
     count, dim = model.vectors.shape
     return {"files": [str(path)], "format": formats.PBG, "rows": count, "dim": dim, "renamed": 0}
+
+
+def _export_rows(
+    model: Embedding, path: Path, as_: str | None = None, relation: Any = None, **options: Any
+) -> dict[str, Any]:
+    if as_ is None:
+        if relation is not None:
+            raise OptionError("--relation applies only with --as queries or --as targets.")
+        result = formats.export(model, path, **options)
+        if not options.get("relations") and not scorer_of(model, paths=False).is_inner_product:
+            cause = "Inner products of these vectors do not rank as the model does."
+            log.warning("%s For that, use --as queries and --as targets.", cause)
+        return result
+    if as_ not in _ROLES:
+        raise OptionError(f"--as must be queries or targets, not {as_!r}.")
+    if options.get("relations"):
+        raise OptionError("--as writes nodes, so it does not go with --relations. Leave one out.")
+
+    def rows() -> Rows:
+        from nbgraph.api.serving import every_vector  # imports numba
+
+        chosen, vectors = every_vector(
+            Served(scorer_of(model, paths=False)), as_ == _ROLES[0], relation, options.get("type")
+        )
+        return Rows(model.nodes.take(chosen), vectors)
+
+    return formats.export(model, path, instead=rows, **options)

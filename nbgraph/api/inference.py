@@ -1,12 +1,12 @@
-"""What `nbgraph infer` and `Model.infer` call."""
+"""What `infer` and `update` call, at the shell and on a Model."""
 
 import time
 from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
+import numpy as np
 from threadpoolctl import threadpool_limits
 
 from nbgraph.api.reading import check_reading, file_names, read_for, refuse_reading
@@ -20,13 +20,15 @@ from nbgraph.options.reading import ReadingOptions
 from nbgraph.options.resolve import gpu_numbers
 from nbgraph.store.graph import check_edges
 from nbgraph.system.console import log
-from nbgraph.updating.arrivals import extended
-from nbgraph.updating.merging import merge
+from nbgraph.updating.arrivals import Arrivals, extended
+from nbgraph.updating.merging import Merged, merge
+from nbgraph.updating.moving import touched_nodes
 
 _SHOWN = 5  # unreached nodes, in a note
 
 
-def infer(model: Embedding, edges: Any, given: Mapping[str, Any]) -> Embedding:
+def infer(model: Embedding, edges: Any, given: Mapping[str, Any], job: str) -> Embedding:
+    """Add edges to a model. The job is "infer", which leaves old vectors as they are, or "update"."""
     options = checked({**declared(ReadingOptions), **infer_options()}, {**given, "features": None})
     if given.get("features") is not None:  # which may be an array
         options["features"] = given["features"]
@@ -43,20 +45,42 @@ def infer(model: Embedding, edges: Any, given: Mapping[str, Any]) -> Embedding:
     check_edges(edges)
     read = time.perf_counter()
     with threadpool_limits(options["threads"]) if "threads" in options else nullcontext():
-        merged = merge(model, edges, family.implied_nodes)
+        merged = merge(model, edges, family.implied_nodes, whole=job == "update")
         if old := model.graph.features:
             from nbgraph.io.nodes.features import extended_features  # imports numba
 
             features = extended_features(old, merged.graph, merged.old_rows, options.get("features"))
             merged = merged._replace(graph=replace(merged.graph, features=features))
-        new = extended(model, merged, partial(family.infer, given=options))
-    counts = new.report["infer"] | {"seconds": {"read": read - start, "infer": time.perf_counter() - read}}
+        arrivals = Arrivals.of(model, merged)
+        reached = family.infer(arrivals, options) if len(arrivals.new) or arrivals.new_relations else np.empty(0, bool)
+        more = _move(family, arrivals, merged, options) if job == "update" else {}
+        new = extended(arrivals, merged, reached)
+        new = replace(new, shared={**new.shared, **family.reindex(new)})
+    counts = new.report["infer"] | more | {"seconds": {"read": read - start, job: time.perf_counter() - read}}
+    _note(model, edges, counts)
+    return replace(new, report={**new.report, job: counts})
+
+
+def _move(family: Family[Any], arrivals: Arrivals, merged: Merged, options: Mapping[str, Any]) -> dict[str, int]:
+    """Move the old nodes that have gained edges, and return what an update adds to the counts."""
+    model, graph = arrivals.model, arrivals.graph
+    if 2 * merged.held > (added := graph.edge_count - model.graph.edge_count):
+        note = "The model already had %s of these %s edges, which now count twice. To add only the others, use `infer`."
+        log.warning(note, f"{merged.held:,}", f"{added:,}")
+    touched = touched_nodes(arrivals)
+    moved = family.move(arrivals, touched, options) if len(touched) else touched
+    new_relations = len(graph.relation_names) - len(model.graph.relation_names)
+    return {"moved": len(moved), "repeated_edges": merged.held, "new_relations": new_relations}
+
+
+def _note(model: Embedding, edges: Graph, counts: Mapping[str, Any]) -> None:
     if counts["new_nodes"] == edges.node_count and not counts["inferred"]:
         log.warning("None of these nodes is in the model, whose names look like %r.", model.nodes.names[0])
     if counts["unreached"]:
         shown = ", ".join([*map(repr, counts["unreached_nodes"][:_SHOWN]), *["..."] * (counts["unreached"] > _SHOWN)])
         log.warning("Nodes that reach no known node get a vector of zeros: %s (%s).", f"{counts['unreached']:,}", shown)
-    return replace(new, report={**new.report, "infer": counts}, shared={**new.shared, **family.reindex(new)})
+    if model.search_index is not None:
+        log.info("The old index does not fit the new model, which has none. `nbgraph index` makes one.")
 
 
 def check_usable(model: Embedding) -> None:

@@ -2,34 +2,43 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import fields, replace
+from functools import cache
+from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
+from nbgraph.api.watching import Watched
 from nbgraph.errors import OptionError
 from nbgraph.evaluation.candidates import ends
-from nbgraph.evaluation.naming import edges_named
-from nbgraph.evaluation.prediction import Predictor
+from nbgraph.evaluation.naming import edges_named, is_many, keys_in
 from nbgraph.evaluation.scoring import SIDES
 from nbgraph.evaluation.similarity import nearest
-from nbgraph.methods.table import family_of, options_of, scorer_of
+from nbgraph.methods.table import family_of, options_of
 from nbgraph.model import Embedding, Trained
-from nbgraph.nodes import column, name_strings
+from nbgraph.serving.question import RECALL, Question
 from nbgraph.store.manifest import MANIFEST
 from nbgraph.store.model import open_model, save_model
 from nbgraph.system.budget import allowed, limited
 from nbgraph.system.console import log
 from nbgraph.tables import averaged
 
+if TYPE_CHECKING:
+    from nbgraph.api.serving import Recommendations
+    from nbgraph.serving.explaining import Explanation
 
-class Model(Embedding):
-    """A trained model. A node is given by its name or, where nodes have types, by a (type, name) pair."""
+
+class Model(Watched):
+    """A trained model. A node is given by its name or, where nodes have types, by a (type, name) pair.
+
+    Any number of threads may ask it questions at once.
+    """
 
     def __len__(self) -> int:
-        return len(self.vectors)
+        return len(self.nodes)
 
     def __iter__(self) -> Iterator[str | tuple[str, str]]:
         return map(self.nodes.key, range(len(self)))
@@ -38,27 +47,35 @@ class Model(Embedding):
         return self.nodes.has(node)
 
     def __getitem__(self, node: Any) -> np.ndarray:
-        """Return one node's vector; or, for a list or an array of names, a row for each."""
-        if isinstance(node, list) and self.nodes.type_ids is not None:
-            return self.vectors[list(map(self.nodes.row, node))]
-        if isinstance(node, list) or getattr(node, "ndim", 0) > 0:
-            return self.vectors[self.nodes.rows(name_strings(column(node, "names"), "names"))]
-        return self.vectors[self.nodes.row(node)]
+        """Return one node's vector; or, for many names, a row for each."""
+        if not is_many(self.nodes, node):
+            return self._vectors[self.nodes.row(node)]
+        keys = keys_in(self.nodes, node, "names")
+        if any(isinstance(key, tuple) for key in keys):
+            return self._vectors[list(map(self.nodes.row, keys))]
+        return self._vectors[self.nodes.rows(cast(list[str], keys))]
 
     def __repr__(self) -> str:
-        return f"Model({self.options['method']}, {len(self):,} nodes, dim {self.vectors.shape[1]})"
+        return f"Model({self.options['method']}, {len(self):,} nodes, dim {self._vectors.shape[1]})"
 
-    def similar(self, node: Any, k: int = 10, *, type: str | None = None) -> list[tuple[str, float]]:
-        """Return the names of the `k` nearest other nodes, with their cosines.
+    def similar(self, node: Any, k: int = 10, *, type: str | None = None, unknown: str = "error") -> list[Any]:
+        """Return the names of the `k` nearest other nodes, with their cosines; for many nodes, a list for each.
 
         They are of the node's own type unless `type` names another. `type` also settles a name that several share.
+        With `unknown="empty"`, a name that the model lacks gets an empty list.
         """
+        if unknown not in ("error", "empty"):
+            raise OptionError(f"unknown must be error or empty, not {unknown!r}.")
+        if is_many(self.nodes, node):
+            return _serving().similar(self._served, node, k, type, unknown)
+        if unknown == "empty" and node not in self:
+            return []
         own = type is not None and not isinstance(node, tuple) and (type, node) in self
         row = self.nodes.row(node, type if own else None)
         among = None
         if type is not None or self.nodes.type_ids is not None:
             among = self.nodes.rows_of_type(self.nodes.key(row)[0] if type is None else type)
-        return [(self.nodes.names[other], cosine) for other, cosine in nearest(self.vectors, row, k, among)]
+        return [(self.nodes.names[other], cosine) for other, cosine in nearest(self._vectors, row, k, among)]
 
     def score(
         self, sources: Any, targets: Any, relations: Any = None, side: str = "target", *, paths: bool = True
@@ -71,8 +88,36 @@ class Model(Embedding):
         """
         if side not in SIDES:
             raise OptionError(f"side must be 'target' or 'source', not {side!r}.")
-        edges = edges_named(self, sources, targets, relations)
-        return scorer_of(self, paths).facing(side).score(*ends(edges, side), np.asarray(edges.relations))
+        edges = edges_named((served := self._served).model, sources, targets, relations)
+        return served.scorer(side, paths).score(*ends(edges, side), np.asarray(edges.relations))
+
+    def recommend(
+        self,
+        sources: Any = None,
+        k: int = 10,
+        relation: Any = None,
+        *,
+        histories: Any = None,
+        among: Any = None,
+        exclude: Any = None,
+        type: str | None = None,
+        approximate: bool = False,
+        paths: bool = True,
+        unknown: str = "error",
+        threads: int | None = None,
+    ) -> "Recommendations":
+        """Return the `k` best new targets of each source, as arrays `names` and `scores` with a row for each. One name
+        gives one row, with no first axis. `histories` takes the place of `sources` for visitors whom the model does
+        not know: for each, a list of the targets that it has.
+
+        Given no `relation`, each target comes once, and none that any relation leads to from the source. Only targets
+        `among` some names, not in `exclude`, and of one `type` are offered, if those are given. `approximate` uses the
+        index. `paths` is as in `score`. `unknown` is what a source that the model lacks gets: an "error", an "empty"
+        row, or the "popular" targets.
+        """
+        filters = relation, type, among, exclude, relation is None
+        question = Question(k, "target", *filters, True, approximate, paths, unknown, threads)
+        return _serving().recommend(self._served, sources, histories, question)
 
     def predict(
         self,
@@ -83,20 +128,63 @@ class Model(Embedding):
         *,
         type: str | None = None,
         paths: bool = True,
-    ) -> list[tuple[Any, ...]]:
+        among: Any = None,
+        exclude: Any = None,
+        distinct: bool = False,
+        approximate: bool = False,
+        unknown: str = "error",
+        threads: int | None = None,
+    ) -> list[Any]:
         """Return the `k` likeliest new targets of a `source`, or sources of a `target`, as (name, score), best first.
+        Many nodes get a list each.
 
-        Given no `relation`, a model of several tries them all and returns (name, score, relation). `type` limits the
-        nodes offered to one type. `paths` is as in `score`.
+        Given no `relation`, a model of several tries them all and returns (name, score, relation). With `distinct`,
+        each node comes once, and none that any relation already joins. The rest are as in `recommend`.
         """
         if (source is None) == (target is None):
             raise OptionError("Give either a source or a target, as in predict(source='Ada').")
-        node, side = (source, "target") if target is None else (target, "source")
-        predictor, names = Predictor(scorer_of(self, paths).facing(side), relation, type, k), self.nodes.names
-        edges = predictor.from_node(node).tolist()
-        if predictor.chooses_relations:
-            return [(names[row], score, self.graph.relation_names[chosen]) for _, chosen, row, score in edges]
-        return [(names[row], score) for _, _, row, score in edges]
+        given, side = (source, "target") if target is None else (target, "source")
+        question = Question(
+            k, side, relation, type, among, exclude, distinct, False, approximate, paths, unknown, threads
+        )
+        return _serving().predict(self._served, given, question)
+
+    def explain(
+        self, source: Any, target: Any, relation: Any = None, k: int = 10, *, paths: bool = True
+    ) -> "Explanation":
+        """Return the `k` paths of known edges that speak most for an edge, as (names, share), largest first.
+
+        The list's `parts_of_score` says whether they make up part of its `score`, namely `worth`, or are only evidence.
+        """
+        return _serving().explain(self._served, source, target, relation, k, paths)
+
+    def query_vectors(self, sources: Any = None, relation: Any = None, *, histories: Any = None) -> np.ndarray:
+        """Return a vector for each source or visitor, whose inner products with `target_vectors` rank the targets as
+        `score` does with `paths=False`.
+        """
+        return _serving().query_vectors(self._served, sources, histories, relation)
+
+    def target_vectors(self, relation: Any = None, *, type: str | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """Return the names of all that can be a target, and the vectors to search with `query_vectors`."""
+        return _serving().target_vectors(self._served, relation, type)
+
+    def index(self, *, recall: float = RECALL, relation: Any = None, threads: int | None = None) -> dict[str, Any]:
+        """Give this model the index that `approximate` uses, and that `save` stores. Returns what it holds.
+
+        It is to find this share of the exact best 20. `relation` tunes it for one relation's queries. Needs faiss.
+        """
+        arrays, report = _serving().index(self._served, relation, recall, threads)
+        self._set_index(arrays)
+        return report
+
+    def evaluate(self, edges: Any = None, *, labels: Any = None, **options: Any) -> dict[str, Any]:
+        """Return what `nbgraph eval --json` prints: for `edges`, a Graph or a path; or for `labels`, a path or a dict
+        by name. `options` are the command's.
+        """
+        from nbgraph.api.evaluation import evaluate
+
+        with _within(options):
+            return evaluate(self._served.model, edges, labels, options)
 
     def infer(self, edges: Any, **options: Any) -> "Model":
         """Return a model that also has vectors for the new nodes of `edges`: a Graph, a path or a list of paths.
@@ -105,21 +193,40 @@ class Model(Embedding):
         """
         from nbgraph.api.inference import infer
 
-        memory = options.pop("memory", None)
-        with limited(str(memory)) if memory else nullcontext():
-            return as_model(infer(self, edges, options))
+        with _within(options):
+            return as_model(infer(self, edges, options, "infer"))
+
+    def update(self, edges: Any, **options: Any) -> "Model":
+        """Return a model that has taken in more edges: new nodes get vectors, and the old ones at their ends move.
+
+        This one is left as it is. `options` are those of `nbgraph update --help`; `report["update"]` has the counts.
+        """
+        from nbgraph.api.inference import infer
+
+        with _within(options):
+            return as_model(infer(self, edges, options, "update"))
 
     def save(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
         """Store the model in a folder. One that is there is replaced only with `force`, once the new one is whole."""
         save_model(self, Path(path), force)
 
     def export(self, path: str | os.PathLike[str], **options: Any) -> dict[str, Any]:
-        """Write the vectors for other tools. `options` are those of `nbgraph export --help`."""
+        """Write the vectors for other tools. `options` are those of `nbgraph export --help`; `--as` is `as_`."""
         from nbgraph.api.exporting import export
 
-        memory = options.pop("memory", None)
-        with limited(str(memory), Path(path).parent) if memory else nullcontext():
+        with _within(options, Path(path).parent):
             return export(self, Path(path), **options)
+
+
+def _within(options: dict[str, Any], folder: Path | None = None) -> AbstractContextManager[None]:
+    """Take any memory budget out of the options, and keep to it."""
+    memory = options.pop("memory", None)
+    return limited(str(memory), folder) if memory else nullcontext()
+
+
+@cache
+def _serving() -> Any:
+    return import_module("nbgraph.api.serving")  # which imports numba
 
 
 def as_model(embedding: Embedding) -> Model:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from nbgraph.api.inference import infer
+from nbgraph.api.inference import check_usable, infer
 from nbgraph.api.model import Model, load
 from nbgraph.errors import InputError
 from nbgraph.graph import summary
@@ -33,15 +33,30 @@ def stored_memory(path: Path) -> str | None:
     return read_manifest(path).current.options.get("memory") if (path / MANIFEST).exists() else None
 
 
-def infer_into(path: Path, edges: Any, output: Path, force: bool, memory: str | None, **given: Any) -> dict[str, Any]:
-    """Infer, store, and return the report. The output is locked first, so no other run changes what is replaced."""
+def index_in(path: Path, memory: str | None, **options: Any) -> dict[str, Any]:
+    """Make a stored model's index, add it to the folder, and return the report."""
+    read_manifest(path)  # which says so if there is no model, before a folder is made
+    with ModelFolder(path, force=True) as folder, opened(path, memory) as model:
+        check_usable(model)
+        report = model.index(**options)
+        assert model.search_index
+        folder.attach("index", model.search_index)
+    return report
+
+
+def infer_into(
+    path: Path, edges: Any, output: Path, force: bool, memory: str | None, job: str, /, **given: Any
+) -> dict[str, Any]:
+    """Infer or update, store, and return the report. The output is locked first, so that no other run changes what
+    is replaced.
+    """
     with ModelFolder(output, force) as folder, opened(path, memory, output / MANIFEST) as model:
         verify_model(path, tables=False)  # they keep their checksums
         tables = link_tables(path, folder)
         if tables and read_manifest(path).current.report != model.report:
             raise InputError(f"Another run replaced {path} just as it was opened. Try again.")
-        new = infer(model, edges, given)
+        new = infer(model, edges, given, job)
         start = time.perf_counter()
         write_model(new, folder, tables)
-    counts = new.report["infer"]
+    counts = new.report[job]
     return {**summary(new.graph), **counts, "seconds": counts["seconds"] | {"save": time.perf_counter() - start}}

@@ -11,13 +11,12 @@ import h5py
 import numpy as np
 
 from nbgraph.errors import InputError, OptionError
-from nbgraph.graph import Graph, count_where, edges_where, with_direction
+from nbgraph.graph import Graph, count_where, edges_where, with_direction, with_only_relation, with_unused
 from nbgraph.methods.table import options_of
 from nbgraph.model import Embedding, learns_relations
 from nbgraph.options.declare import checked, flag
 from nbgraph.options.reading import ReadingOptions
 from nbgraph.store.graph import check_edges, open_graph
-from nbgraph.system.budget import big_array
 from nbgraph.system.console import log
 
 _HDF5 = b"\x89HDF\r\n\x1a\n"
@@ -31,6 +30,10 @@ def read_graph(paths: PathLike | Iterable[PathLike], *, method: str | None = Non
     `options` are the command line's reading options, with underscores. `method` is the model that the edges are for:
     to one that learns relations, three columns with no header are source, relation and target.
     """
+    return _read_graph(paths, method, options, every_row=False)
+
+
+def _read_graph(paths: Any, method: str | None, options: Mapping[str, Any], every_row: bool) -> Graph:
     given = checked(ReadingOptions, options)
     if method is not None:
         options_of(method)  # which refuses an unknown one
@@ -44,7 +47,7 @@ def read_graph(paths: PathLike | Iterable[PathLike], *, method: str | None = Non
         from nbgraph.io.edges.reader import read_files  # imports numba, which a stored graph does without
 
         graph = read_files(files, given, method)
-    if stored and "min_weight" not in given:
+    if every_row or (stored and "min_weight" not in given):
         return graph  # its weights stay unread
     return _without_light_edges(graph, given.get("min_weight", 0.0), files[0])
 
@@ -103,6 +106,8 @@ def _without_light_edges(graph: Graph, min_weight: float, file: str) -> Graph:
         raise InputError(f"There are no edges left in {file} once those {which} are dropped.")
     if dropped:
         log.info("Dropped %s %s; their nodes stay.", f"{dropped:,} edge{'s' * int(dropped > 1)}", which)
+    if dropped and min_weight:  # without it, a zero may be a table's way to say that there is no edge
+        graph = with_unused(graph, edges_where(graph, lambda part: ~is_kept(part)))
     return edges_where(graph, is_kept) if dropped else graph
 
 
@@ -133,9 +138,9 @@ def check_reading(trained: Graph, reading: Mapping[str, Any]) -> None:
         raise OptionError("The model's nodes have no types. Leave out --bipartite, or train with it.")
 
 
-def read_for(model: Embedding, files: Sequence[str], given: Mapping[str, Any]) -> Graph:
+def read_for(model: Embedding, files: Sequence[str], given: Mapping[str, Any], every_row: bool = False) -> Graph:
     """Read as the training edges were. A short file may not show what its columns are, and a test file often has no
-    weights, so after a failure the model settles what the user did not.
+    weights, so after a failure the model settles what the user did not. `every_row` keeps light edges too.
     """
     inherited = dict(model.graph.reading)
     if h5py.is_hdf5(files[0]):  # imported, so already parsed
@@ -143,7 +148,7 @@ def read_for(model: Embedding, files: Sequence[str], given: Mapping[str, Any]) -
     if model.graph.directed:
         inherited["directed"] = True
     try:
-        return _read(model, files, {**inherited, **given})
+        return _read(model, files, {**inherited, **given}, every_row)
     except (InputError, OptionError) as error:
         unweighted = {name: value for name, value in inherited.items() if name not in ("weight_column", "min_weight")}
         columns: dict[str, Any] = {"relation_column": 2} if model.graph.relation_names else {}
@@ -151,17 +156,30 @@ def read_for(model: Embedding, files: Sequence[str], given: Mapping[str, Any]) -
         attempts = [settled | inherited, unweighted, columns | unweighted]
         for attempt in attempts if all(Path(file).is_file() for file in files) else ():  # a pipe is read only once
             with suppress(InputError, OptionError):
-                graph = _read(model, files, {**attempt, **given})
+                graph = _read(model, files, {**attempt, **given}, every_row)
                 log.info("It was read so because the model's own reading options failed: %s", error)
                 return graph
         raise
 
 
-def _read(model: Embedding, files: Sequence[str], options: Mapping[str, Any]) -> Graph:
-    graph = read_graph(files, method=model.options["method"], **options)
+def edges_for(model: Embedding, source: Any, given: Mapping[str, Any]) -> Graph:
+    """Return the edges of a Graph, a path or some paths, for a model to use."""
+    check_reading(model.graph, given)
+    if not isinstance(source, Graph):
+        return read_for(model, file_names(source), given)
+    refuse_reading(given)
+    return _with_the_relation(model, source, "these edges have none")
+
+
+def _read(model: Embedding, files: Sequence[str], options: Mapping[str, Any], every_row: bool) -> Graph:
+    graph = _read_graph(files, model.options["method"], options, every_row)
+    return _with_the_relation(model, graph, f"none were read from {files[0]}")
+
+
+def _with_the_relation(model: Embedding, graph: Graph, lack: str) -> Graph:
+    """Give edges that have no relations the only one that the model has learned."""
     if graph.relations is not None or not learns_relations(model):
         return graph
     if len(model.graph.relation_names) > 1:
-        raise InputError(f"The model needs relations, and none were read from {files[0]}. Name a --relation-column.")
-    relations = big_array((graph.edge_count,), np.int32)
-    return replace(graph, relations=relations, relation_names=model.graph.relation_names)
+        raise InputError(f"The model needs relations, and {lack}. Name a --relation-column.")
+    return with_only_relation(graph, model.graph.relation_names)

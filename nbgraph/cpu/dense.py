@@ -1,19 +1,13 @@
 """What a network does to whole matrices of padded rows. Each backward pass changes its gradient in place."""
 
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cache
-from typing import Any
-
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from nbgraph.cpu.jit import Floats, kernel
 from nbgraph.cpu.memory import LINE, LINE_BYTES
 from nbgraph.cpu.optimizers import row_address
 from nbgraph.cpu.simd import address_of, load, store, where_positive
 from nbgraph.cpu.vector_math import add_scaled, copy_scaled, dot
+from nbgraph.system.parallel import one_thread
 
 SMALLEST_LENGTH = 1e-15  # a shorter row counts as zeros
 
@@ -28,35 +22,6 @@ def add_outer_products(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> 
     """Add left.T @ right to `out`."""
     with one_thread(), np.errstate(all="ignore"):
         out += left.T @ right
-
-
-class _BlasLimit:
-    """BLAS's count of threads belongs to the process, so the first to come lowers it and the last to go restores it."""
-
-    def __init__(self) -> None:
-        self._lock, self._holders = threading.Lock(), 0
-        self._limit: Any = None
-
-    @contextmanager
-    def held(self) -> Iterator[None]:
-        with self._lock:
-            self._limit = self._limit if self._holders else _libraries().limit(limits=1)
-            self._holders += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._holders -= 1
-                if not self._holders:
-                    self._limit.restore_original_limits()
-
-
-@cache
-def _libraries() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
-
-
-one_thread = _BlasLimit().held
 
 
 @kernel

@@ -1,7 +1,7 @@
 """Counting the short paths from a node, in bounded work whatever hubs it touches."""
 
 import mmap
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import types
@@ -10,11 +10,13 @@ from nbgraph.cpu.jit import Floats, Ints, float32, helper, int64, kernel
 from nbgraph.cpu.links import Links, flags_between, shown, weight_of
 from nbgraph.cpu.memory import zeros
 from nbgraph.cpu.optimizers import row_address
-from nbgraph.cpu.simd import address_of, fma, load, splat, store
+from nbgraph.cpu.simd import address_of, at_least, fma, load, splat, store, total, where_positive
+from nbgraph.cpu.vector_math import exponential, logarithm
 from nbgraph.system.budget import allowed, outgrows_pages
 
 HOPS, KINDS = 3, 4  # the longest path, and the kinds of path that are counted side by side
 _BINS, _BIN_SHIFT = 1 << 12, 19  # of positive floats by their highest bits: 16 to an octave
+_SMALL_SHARE, _LOG_SCALE = 0.01, 0.25  # under which a share's logarithm levels off; what gives it a share's spread
 _LINKS_SHARE = 1 / 4  # of the budget, that the pages of links in a file may take
 _PAGE, _DONT_NEED = mmap.PAGESIZE, mmap.MADV_DONTNEED
 _madvise = types.ExternalFunction("madvise", types.intc(types.intp, types.intp, types.intc))
@@ -42,13 +44,28 @@ class Reached(NamedTuple):
     shares: Floats  # by target, hop and kind: its count over the highest of any new target's, and at most 1
 
 
+class Trace(NamedTuple):
+    """What one count left. A node that it did not reach has place 0, at which all is zero."""
+
+    places: Ints  # by node
+    counts: Floats  # by hop, place and kind: what reached the node
+    carried: Floats  # the same: what went on along each of its arcs, if it was gone on from
+
+
+class _Sources(NamedTuple):
+    nodes: Ints
+    arcs: Links
+    owners: Ints  # what `arcs` calls each source
+    traced: bool = False
+
+
 class _Workspace(NamedTuple):
     places: Ints  # int32 by node: its place among those reached, from 1; all zero between sources
     nodes: Ints  # int32 by place
     counts: Floats  # by hop, place and kind
     keys: Floats  # by place: what it is chosen by
     bins: Ints
-    carried: Floats  # by kind
+    carried: Floats  # by hop, place and kind
     best: Floats  # by hop and kind
     hands_back: Ints  # whether to, for the neighbours, the weights and the flags
 
@@ -57,40 +74,91 @@ class PathCounter:
     """One thread's state."""
 
     def __init__(self, links: Links, degrees: Floats, paths: Paths) -> None:
-        self._given, most = (links, degrees, paths), min(len(degrees), HOPS * paths.most_arcs) + 2
-        places, nodes = (np.zeros(size, np.int32) for size in (len(degrees), most))
+        # Besides the nodes' places there are 0, a visitor's, and one that `_follow` writes before it knows the need.
+        self._given, most = (links, degrees, paths), min(len(degrees), HOPS * paths.most_arcs) + 3
+        places, nodes = (np.zeros(size, np.int32) for size in (len(degrees) + 1, most))  # the last is a visitor's
         counts, bins = zeros(HOPS, most, KINDS), np.zeros(_BINS, int)
         too_large = sum(array.nbytes for array in links[1:]) > _LINKS_SHARE * allowed()
         hands_back = np.array([too_large and outgrows_pages(array) for array in links[1:]])
-        small = zeros(1, KINDS), zeros(HOPS, KINDS)
+        small = zeros(HOPS - 1, most, KINDS), zeros(HOPS, KINDS)
         self._workspace = _Workspace(places, nodes, counts, zeros(most), bins, *small, hands_back)
+        self.passes = paths.passes
         self._most = min(len(degrees), 2 * paths.most_ends)
 
     def count(self, sources: Ints, targets: range, direction: int) -> Reached:
         """Find the targets to which most paths lead from each source. One is known if an edge in this direction,
         which is not hidden, joins them.
         """
-        most, ends = len(sources) * self._most, (targets.start, targets.stop)
+        sources = sources.astype(np.int32)
+        return self._count(_Sources(sources, self._given[0], sources), targets, direction)
+
+    def count_from(self, arcs: Links, targets: range, direction: int) -> Reached:
+        """Do the same for visitors, which are no nodes of the graph, and have these arcs into it."""
+        lines = np.arange(len(arcs.offsets) - 1, dtype=np.int32)
+        return self._count(_Sources(np.full_like(lines, len(self._given[1])), arcs, lines), targets, direction)
+
+    def trace(self, source: int, targets: range, direction: int) -> tuple[Reached, Trace]:
+        """Count from one source, and keep what passed each node. The counter is then of no further use."""
+        work, sources = self._workspace, np.array([source], np.int32)
+        reached = self._count(_Sources(sources, self._given[0], sources, True), targets, direction)
+        return reached, Trace(work.places, work.counts, work.carried)
+
+    def _count(self, sources: _Sources, targets: range, direction: int) -> Reached:
+        most, ends = len(sources.nodes) * self._most, (targets.start, targets.stop)
         arrays = np.empty(most, np.int32), np.empty((most, HOPS, KINDS), np.float32)
-        out = Reached(np.zeros(len(sources) + 1, np.int64), *arrays)
-        _count_paths(*self._given, self._workspace, sources.astype(np.int32), ends, direction, out)
+        out = Reached(np.zeros(len(sources.nodes) + 1, np.int64), *arrays)
+        _count_paths(*self._given, self._workspace, sources, ends, direction, out)
         return Reached(out.offsets, out.targets[: out.offsets[-1]], out.shares[: out.offsets[-1]])
+
+
+def path_features(shares: Floats) -> Floats:
+    """Return shares by hop and kind in a line, and then their logarithms."""
+    shares = shares.reshape(*shares.shape[:-2], HOPS * KINDS)
+    return np.concatenate([shares, _LOG_SCALE * np.log1p(shares / _SMALL_SHARE)], axis=-1)
+
+
+def worth(shares: Floats, weights: Floats) -> Floats:
+    """Weigh each target's `path_features`, by a line of weights for the shares and one for their logarithms."""
+    _weigh(shares.reshape(-1, HOPS * KINDS), weights.astype(np.float32), out := np.empty(len(shares), np.float32))
+    return out
+
+
+@kernel
+def _weigh(shares: Floats, weights: Floats, out: Floats) -> None:
+    for line in range(len(shares)):
+        sums = splat(0, KINDS)
+        for at in range(0, 4 * HOPS * KINDS, 4 * KINDS):
+            some = load(row_address(shares, line) + at, KINDS)
+            if total(some) > 0:
+                logs = logarithm(fma(some, 1 / _SMALL_SHARE, 1.0)) * _LOG_SCALE
+                sums = fma(some, load(row_address(weights, 0) + at, KINDS), sums)
+                sums = fma(logs, load(row_address(weights, 1) + at, KINDS), sums)
+        out[line] = total(sums)
 
 
 @kernel
 def _count_paths(
-    links: Links, degrees: Floats, paths: Paths, work: _Workspace, sources: Ints, ends: tuple, way: int, out: Reached
+    links: Links,
+    degrees: Floats,
+    paths: Paths,
+    work: _Workspace,
+    sources: _Sources,
+    ends: tuple,
+    way: int,
+    out: Reached,
 ) -> None:
-    for line in range(len(sources)):
-        source = int64(sources[line])
-        work.nodes[1], work.places[source] = source, 1
-        store(row_address(work.carried, 0), splat(1, KINDS))
-        step = (links.offsets[source + 1] - links.offsets[source]) // paths.most_arcs + 1
-        reached = _follow(links, paths, work, source, 0, step, 1)
+    for line in range(len(sources.nodes)):
+        own, owner = sources.arcs, int64(sources.owners[line])
+        work.nodes[1], work.places[sources.nodes[line]] = sources.nodes[line], 1
+        step = (own.offsets[owner + 1] - own.offsets[owner]) // paths.most_arcs + 1
+        reached = _follow(own, paths, work, owner, splat(1, KINDS), 0, step, 1)
         for hop in range(1, len(paths.passes)):
             reached = _spread(links, degrees, paths, work, hop, reached)
-        _mark_targets(links, work, reached, ends[0], ends[1], way, step)
+        _mark_targets(own, owner, work, reached, ends[0], ends[1], way, step)
+        _hand_back(links, work)
         out.offsets[line + 1] = _keep_best(degrees, paths, work, reached, out, out.offsets[line])
+        if sources.traced:
+            return
         for place in range(1, reached + 1):
             work.places[np.uint32(work.nodes[place])] = 0
         for hop in range(HOPS):
@@ -98,9 +166,10 @@ def _count_paths(
 
 
 @helper
-def _follow(links: Links, paths: Paths, work: _Workspace, node: int, hop: int, step: int, reached: int) -> int:
+def _follow(
+    links: Links, paths: Paths, work: _Workspace, node: int, carried: Any, hop: int, step: int, reached: int
+) -> int:
     """Add what is carried from a node to every `step`th of its neighbours. Returns how many nodes are now reached."""
-    carried = load(row_address(work.carried, 0), KINDS)
     counts, passes = row_address(work.counts, hop), row_address(paths.passes, hop)
     arc, stop = links.offsets[node], links.offsets[node + 1]
     while arc < stop:
@@ -113,15 +182,19 @@ def _follow(links: Links, paths: Paths, work: _Workspace, node: int, hop: int, s
         count = counts + 4 * KINDS * place
         store(count, fma(carried * passing, weight_of(links, arc), load(count, KINDS)))
         arc += step
-    _hand_back(links.neighbors, work.hands_back[0])
-    _hand_back(links.weights, work.hands_back[1])
-    _hand_back(links.flags, work.hands_back[2])
     return reached
 
 
 @helper
-def _hand_back(array: np.ndarray, wanted: bool) -> None:
+def _hand_back(links: Links, work: _Workspace) -> None:
     """Unmap a file's pages. Each node's arcs may map 2 MB, far faster than the budget's own thread hands them back."""
+    _unmap(links.neighbors, work.hands_back[0])
+    _unmap(links.weights, work.hands_back[1])
+    _unmap(links.flags, work.hands_back[2])
+
+
+@helper
+def _unmap(array: np.ndarray, wanted: bool) -> None:
     if wanted:
         start = address_of(array) // _PAGE * _PAGE
         _madvise(start, address_of(array) + len(array) * array.itemsize - start, _DONT_NEED)
@@ -159,18 +232,21 @@ def _spread(links: Links, degrees: Floats, paths: Paths, work: _Workspace, hop: 
         node, number = int64(work.nodes[place]), _bin(work.keys[place])
         arcs = (links.offsets[node + 1] - links.offsets[node]) * (number == lowest)
         if work.keys[place] > 0 and number >= lowest and arcs <= spare:
-            spare, scale = spare - arcs, np.log(degrees[node])
-            for kind in range(KINDS):
-                count = work.counts[hop - 1, place, kind] * np.exp(-paths.powers[hop - 1, kind] * scale)
-                work.carried[0, kind] = count ** paths.contrasts[hop - 1, kind]
-            reached = _follow(links, paths, work, node, hop, 1, reached)
+            count = load(row_address(work.counts, hop - 1) + 4 * KINDS * place, KINDS)
+            logs = logarithm(count) - load(row_address(paths.powers, hop - 1), KINDS) * np.log(degrees[node])
+            carried = exponential(logs * load(row_address(paths.contrasts, hop - 1), KINDS))
+            carried, spare = where_positive(count, carried, 0.0), spare - arcs
+            store(row_address(work.carried, hop - 1) + 4 * KINDS * place, carried)
+            reached = _follow(links, paths, work, node, carried, hop, 1, reached)
+            _hand_back(links, work)
     return reached
 
 
 @helper
-def _mark_targets(links: Links, work: _Workspace, reached: int, low: int, high: int, way: int, step: int) -> None:
+def _mark_targets(
+    links: Links, source: int, work: _Workspace, reached: int, low: int, high: int, way: int, step: int
+) -> None:
     """Set the keys to 1 for new targets, -1 for known ones, and 0 for other nodes."""
-    source = work.nodes[1]
     for place in range(2, reached + 1):
         work.keys[place] = low <= work.nodes[place] < high
         if step > 1 and shown(flags_between(links, source, work.nodes[place])) & way:  # too many arcs to go through
@@ -201,16 +277,19 @@ def _keep_best(degrees: Floats, paths: Paths, work: _Workspace, reached: int, ou
         known, spare = known - (key < 0), spare - is_last
         if (key < 0 and known < 0) or (is_last and spare < 0):
             continue
-        out.targets[filled], scale = work.nodes[place], np.log(degrees[work.nodes[place]])
-        for kind in range(KINDS):
-            factor = np.exp(-paths.end_powers[kind] * scale)
-            for hop in range(HOPS):
-                out.shares[filled, hop, kind] = count = work.counts[hop, place, kind] * factor
-                work.best[hop, kind] = max(work.best[hop, kind], count * (key > 0))
-        filled += 1
-    for at in range(first, filled):
+        out.targets[filled] = work.nodes[place]
+        factors = exponential(load(address_of(paths.end_powers), KINDS) * -np.log(degrees[work.nodes[place]]))
         for hop in range(HOPS):
-            for kind in range(KINDS):
-                best = work.best[hop, kind]
-                out.shares[at, hop, kind] = min(out.shares[at, hop, kind] / best, float32(1)) if best else 0
+            count, best = (
+                load(row_address(work.counts, hop) + 4 * KINDS * place, KINDS) * factors,
+                row_address(work.best, hop),
+            )
+            store(row_address(out.shares, filled) + 4 * KINDS * hop, count)
+            store(best, at_least(load(best, KINDS), count * float32(key > 0)))
+        filled += 1
+    for hop in range(HOPS):
+        best = load(row_address(work.best, hop), KINDS)
+        for at in range(first, filled):
+            share = row_address(out.shares, at) + 4 * KINDS * hop
+            store(share, where_positive(best, -at_least(-load(share, KINDS) / best, -1.0), 0.0))
     return filled

@@ -175,6 +175,53 @@ def two_to_the(builder: Any, whole: Any) -> Any:
     return builder.bitcast(builder.shl(biased, ir.Constant(integers, 23)), whole.type)
 
 
+@_operation
+def exponent(builder: Any, a: Any) -> Any:
+    """Return the whole part of a positive number's logarithm to base 2."""
+    integers = ir.VectorType(_INT, a.type.count)
+    biased = builder.lshr(builder.bitcast(a, integers), ir.Constant(integers, 23))
+    return builder.sitofp(builder.sub(biased, ir.Constant(integers, 127)), a.type)
+
+
+@_operation
+def add_pair_products(builder: Any, sums: Any, a: Any, b: Any) -> Any:
+    """Take each lane of `a` and `b` as two int16, and add both their products to the int32 in that lane of `sums`."""
+    lanes = sums.type.count
+    integers, halves = ir.VectorType(_INT, lanes), ir.VectorType(ir.IntType(16), 2 * lanes)
+    a, b = (builder.bitcast(each, halves) for each in (a, b))
+    even, odd = (
+        builder.mul(*(builder.sext(_pick(builder, each, each, range(at, 2 * lanes, 2)), integers) for each in (a, b)))
+        for at in (0, 1)
+    )
+    return builder.bitcast(builder.add(builder.bitcast(sums, integers), builder.add(even, odd)), sums.type)
+
+
+@_operation
+def as_floats(builder: Any, integers: Any) -> Any:
+    """Convert lanes that hold int32."""
+    return builder.sitofp(builder.bitcast(integers, ir.VectorType(_INT, integers.type.count)), integers.type)
+
+
+@intrinsic
+def lanes_not_under(typing: Any, vector: Any, floor: Any) -> Any:
+    """Return a bit for each of up to 64 lanes, the first lowest. That of a NaN is set."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        floors = _spread(context, builder, values[1], types.float32, vector.lanes)
+        bits = builder.bitcast(builder.fcmp_unordered(">=", values[0], floors), ir.IntType(vector.lanes))
+        return builder.zext(bits, ir.IntType(64))
+
+    return types.int64(vector, types.float32), emit
+
+
+@intrinsic
+def lowest_bit(typing: Any, bits: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.cttz(values[0], ir.IntType(1)(1))
+
+    return types.int64(types.int64), emit
+
+
 @intrinsic(prefer_literal=True)
 def splat(typing: Any, value: Any, lanes: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:

@@ -30,6 +30,26 @@ def exp_negative(x: Any) -> Any:
 
 
 @helper
+def exponential(x: Any) -> Any:
+    """Return e ** x, to a relative 1e-6. It levels off at e ** -80 and e ** 80."""
+    x = -at_least(-at_least(x, -80.0), -80.0)
+    whole = simd.nearest_whole(x * 1.4426950409)
+    f = fma(whole, 2.12194440e-4, fma(whole, -0.693359375, x))
+    series = fma(fma(fma(fma(fma(fma(f, 1 / 720, 1 / 120), f, 1 / 24), f, 1 / 6), f, 0.5), f, 1.0), f, 1.0)
+    return series * simd.two_to_the(whole)
+
+
+@helper
+def logarithm(x: Any) -> Any:
+    """Return the natural logarithm of positive numbers, to about 1e-7."""
+    whole = simd.exponent(x * 1.41421356)
+    near_one = x * simd.two_to_the(-whole)
+    z = (near_one - 1.0) / (near_one + 1.0)
+    square = z * z
+    return fma(whole, 0.6931471806, z * fma(fma(fma(square, 2 / 7, 2 / 5), square, 2 / 3), square, 2.0))
+
+
+@helper
 def sigmoid_and_softplus(x: Any) -> tuple[Any, Any]:
     """Return 1 / (1 + e ** -x), and log(1 + e ** x), of which it is the slope."""
     t = exp_negative(-magnitude(x))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nbgraph.cpu.links import EITHER, IN, OUT, Choice, Links, count_chosen
-from nbgraph.graph import Graph, type_sizes
+from nbgraph.graph import Graph
 from nbgraph.system.blocks import paced
 from nbgraph.system.budget import allowed, big_array, hand_back
 from nbgraph.system.parallel import Parallel
@@ -65,11 +65,6 @@ def degrees_of(links: Links, directed: bool, parallel: Parallel) -> np.ndarray:
             by_nodes(links, parallel, count_chosen, Choice(directions=direction), counts, degrees[direction])
         degrees[direction] = counts
     return degrees
-
-
-def type_ranges(graph: Graph) -> list[range]:
-    """Return the rows of each type."""
-    return [range(*ends) for ends in pairwise(np.cumsum([0, *type_sizes(graph)]).tolist())]
 
 
 def _cuts(offsets: np.ndarray) -> np.ndarray:

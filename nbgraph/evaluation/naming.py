@@ -1,12 +1,12 @@
 """From the names in an edge to a model's rows. Where nodes have types, the relation says of which type a name is."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, cast
 
 import numpy as np
 
 from nbgraph.errors import InputError, UnknownNameError, suggest
-from nbgraph.evaluation.candidates import joined_types
+from nbgraph.evaluation.kinds import Types, kinds_of
 from nbgraph.graph import Graph
 from nbgraph.model import ANY_RELATION, Embedding, learns_relations
 from nbgraph.nodes import UNKNOWN, Nodes, column, name_strings
@@ -14,6 +14,7 @@ from nbgraph.system.blocks import gather, groups, paced
 from nbgraph.system.budget import big_array
 
 _EDGES_AT_ONCE = 1 << 17
+TypesOf = Callable[[int], Types]
 
 
 def relation_ids(model: Embedding, names: Sequence[str]) -> np.ndarray:
@@ -25,11 +26,11 @@ def relation_ids(model: Embedding, names: Sequence[str]) -> np.ndarray:
     return np.array([known[name] for name in names], np.int32)
 
 
-def find_rows(nodes: Nodes, names: Sequence[str], types: np.ndarray, required: bool) -> np.ndarray:
-    """Find the rows of names among the types that a mask allows. Unless `required`, an absent one is UNKNOWN."""
-    if nodes.type_ids is None:
-        return nodes.rows(names) if required else nodes.find(names)
-    allowed = [nodes.type_names[each] for each in np.flatnonzero(types)]
+def find_rows(nodes: Nodes, names: Sequence[str], types: Types, required: bool) -> np.ndarray:
+    """Find the rows of names among some types. Unless `required`, an absent one is UNKNOWN."""
+    allowed = [nodes.type_names[each] for each in types if nodes.type_names]
+    if len(allowed) <= 1:
+        return (nodes.rows if required else nodes.find)(names, *allowed)
     found = np.array([nodes.find(names, type_name) for type_name in allowed])
     matches = (found != UNKNOWN).sum(axis=0)
     if (matches > 1).any():
@@ -41,8 +42,6 @@ def find_rows(nodes: Nodes, names: Sequence[str], types: np.ndarray, required: b
         )
     if required and not matches.all():
         name = names[int(matches.argmin())]
-        if len(allowed) == 1:
-            nodes.row(name, allowed[0])  # raises, suggesting near names
         raise UnknownNameError(f"There is no {' or '.join(allowed)} named {name!r}.")
     return found.max(axis=0)
 
@@ -52,7 +51,7 @@ def in_rows_of(model: Embedding, graph: Graph) -> Graph:
     relation_names = tuple(dict.fromkeys(model.graph.relation_names + graph.relation_names))
     ids = {name: relation for relation, name in enumerate(relation_names)}
     new_ids = np.array([ids[name] for name in graph.relation_names], np.int32)
-    source_types, target_types = _end_types(model)
+    kinds = kinds_of(model)
     sources, targets = (big_array((graph.edge_count,), np.int32) for _ in range(2))
     relations = None if graph.relations is None else big_array((graph.edge_count,), np.int32)
     for part in paced(sources, _EDGES_AT_ONCE):
@@ -60,26 +59,20 @@ def in_rows_of(model: Embedding, graph: Graph) -> Graph:
         if relations is not None:
             relations[part] = new_ids[np.asarray(graph.relations)[part]]
             typing = np.where(relations[part] < len(model.graph.relation_names), relations[part], ANY_RELATION)
-        sources[part] = _matching_rows(model.nodes, graph.nodes, graph.sources[part], source_types, typing)
-        targets[part] = _matching_rows(model.nodes, graph.nodes, graph.targets[part], target_types, typing)
+        sources[part] = _matching_rows(model.nodes, graph.nodes, graph.sources[part], kinds.sources, typing)
+        targets[part] = _matching_rows(model.nodes, graph.nodes, graph.targets[part], kinds.targets, typing)
     return Graph(model.nodes, sources, targets, None, relations, relation_names, model.graph.directed)
 
 
-def _end_types(model: Embedding) -> tuple[np.ndarray, np.ndarray]:
-    """Return masks, by relation, of the types of its sources and of its targets."""
-    joined = joined_types(model)
-    return joined.max(axis=2), joined.max(axis=1)
-
-
-def _matching_rows(ours: Nodes, theirs: Nodes, ends: np.ndarray, types: np.ndarray, ids: np.ndarray) -> np.ndarray:
-    """Find the ends' rows. `types[ids]` masks their possible types, unless the file gives them the model's types."""
+def _matching_rows(ours: Nodes, theirs: Nodes, ends: np.ndarray, types: TypesOf, ids: np.ndarray) -> np.ndarray:
+    """Find the ends' rows among the `types` of their `ids`, unless the file gives them the model's types."""
     if theirs.type_ids is not None and set(theirs.type_names) <= set(ours.type_names):
-        types, ids = np.equal.outer(theirs.type_names, ours.type_names), gather(theirs.type_ids, ends)
+        types, ids = lambda kind: (ours.type_id(theirs.type_names[kind]),), gather(theirs.type_ids, ends)
     rows = np.empty(len(ends), np.int32)
     for chosen in groups(ids * (ours.type_ids is not None)):
         distinct, positions = np.unique(ends[chosen], return_inverse=True)
         names = theirs.names.take(distinct).tolist()
-        rows[chosen] = find_rows(ours, names, types[ids[chosen[0]]], required=False)[positions]
+        rows[chosen] = find_rows(ours, names, types(int(ids[chosen[0]])), required=False)[positions]
     return rows
 
 
@@ -98,9 +91,9 @@ def edges_named(model: Embedding, sources: Any, targets: Any, relations: Any) ->
         lengths = ", ".join(f"{len(values):,} {label}" for label, values in given.items())
         raise InputError(f"The arrays must be equally long, or single names, but there are {lengths}.")
     ids = np.broadcast_to(ids, counts.pop() if counts else 1)
-    source_types, target_types = _end_types(model)
-    source_rows = _named_rows(model.nodes, given["sources"], "sources", source_types, ids)
-    target_rows = _named_rows(model.nodes, given["targets"], "targets", target_types, ids)
+    kinds = kinds_of(model)
+    source_rows = _named_rows(model.nodes, given["sources"], "sources", kinds.sources, ids)
+    target_rows = _named_rows(model.nodes, given["targets"], "targets", kinds.targets, ids)
     return Graph(model.nodes, source_rows, target_rows, None, ids, model.graph.relation_names)
 
 
@@ -116,11 +109,47 @@ def _is_pair(value: Any) -> bool:
     return isinstance(value, tuple) and len(value) == 2
 
 
-def _named_rows(nodes: Nodes, given: np.ndarray, label: str, types: np.ndarray, relations: np.ndarray) -> np.ndarray:
+def _named_rows(nodes: Nodes, given: np.ndarray, label: str, types: TypesOf, relations: np.ndarray) -> np.ndarray:
     if nodes.type_ids is not None and len(given) and _is_pair(given[0]):
         return np.broadcast_to([nodes.row(pair) for pair in given], len(relations))
     names = np.broadcast_to(np.array(name_strings(given, label), object), len(relations))
     rows = np.empty(len(relations), np.int32)
     for chosen in groups(relations * (nodes.type_ids is not None)):
-        rows[chosen] = find_rows(nodes, names[chosen].tolist(), types[relations[chosen[0]]], required=True)
+        rows[chosen] = find_rows(nodes, names[chosen].tolist(), types(int(relations[chosen[0]])), required=True)
+    return rows
+
+
+Key = str | tuple[str, str]  # a name, or a type and a name
+
+
+def is_many(nodes: Nodes, given: Any) -> bool:
+    """Say whether an argument lists nodes. A tuple may be one: a type and a name, or a name from NetworkX."""
+    if not isinstance(given, tuple):
+        return isinstance(given, Iterable) and not isinstance(given, str | bytes) and getattr(given, "ndim", 1) > 0
+    if nodes.type_ids is None or len(given) != 2:
+        return not nodes.has(given)
+    return _is_pair(given[0]) or (given[0] not in nodes.type_names and nodes.has(given[0]))
+
+
+def keys_in(nodes: Nodes, given: Any, label: str) -> list[Key]:
+    """Return the nodes that an argument names, be they one or many."""
+    is_typed = nodes.type_ids is not None
+    if not is_many(nodes, given):
+        return [(given[0], str(given[1])) if is_typed and _is_pair(given) else str(given)]
+    values = given if hasattr(given, "dtype") else list(given)
+    if isinstance(values, list) and any(isinstance(value, tuple) for value in values):
+        return [key for value in values for key in keys_in(nodes, value, label)]
+    return list(name_strings(column(values, label), label))
+
+
+def find_keys(nodes: Nodes, keys: Sequence[Key], types: Types, required: bool) -> np.ndarray:
+    """Do as `find_rows`. A key that has a type is looked for in that."""
+    pairs = {at: key for at, key in enumerate(keys) if isinstance(key, tuple)}
+    if not pairs:
+        return find_rows(nodes, cast(Sequence[str], keys), types, required)
+    rows = np.empty(len(keys), np.int32)
+    by_type = np.array([nodes.type_id(key[0]) if isinstance(key, tuple) else -1 for key in keys])
+    for chosen in groups(by_type):
+        names, own = [pairs[at][1] if at in pairs else str(keys[at]) for at in chosen.tolist()], int(by_type[chosen[0]])
+        rows[chosen] = find_rows(nodes, names, types if own < 0 else (own,), required)
     return rows

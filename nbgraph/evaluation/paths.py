@@ -1,19 +1,21 @@
 """Scores with a term for the paths between two nodes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 
-from nbgraph.cpu.links import FLAGS, HIDDEN, IN, OUT, Links
-from nbgraph.cpu.paths import PathCounter
-from nbgraph.evaluation.candidates import type_ids
-from nbgraph.evaluation.links import type_ranges
+from nbgraph.cpu.links import EITHER, FLAGS, HIDDEN, IN, OUT, Links
+from nbgraph.cpu.paths import PathCounter, worth
+from nbgraph.evaluation.kinds import type_ids
 from nbgraph.evaluation.scoring import Extras, Scorer
-from nbgraph.system.blocks import runs
+from nbgraph.system.blocks import Spans, groups, runs
 from nbgraph.system.budget import allowed
 from nbgraph.system.machine import usable_cores
-from nbgraph.system.parallel import Parallel, cache_by_thread
+from nbgraph.system.parallel import Parallel
 
 _SOURCES_A_TASK = 32
 _MOST_ANCHORS = 2048  # whose targets are held at once
@@ -40,40 +42,68 @@ class PathScorer(Scorer):
     links: Links
     comparator: str = "dot"
     threads: int = field(default_factory=usable_cores)
+    has_terms: ClassVar[bool] = True
 
     def counter(self) -> PathCounter:
         raise NotImplementedError
 
-    def worth(self, anchors: np.ndarray, shares: np.ndarray) -> np.ndarray:
-        """Return the term that each target's shares add to its score for its anchor."""
+    def weights_of_shares(self, anchor: int) -> np.ndarray:
+        """Return the weights that `worth` takes, for the anchors of this one's type."""
         raise NotImplementedError
 
     @property
+    def most_threads(self) -> int:
+        return int(min(super().most_threads, 1 + allowed() / 8 / (THREAD_BYTES + 4 * len(self.model.nodes))))
+
+    @property
     def affordable_threads(self) -> int:
-        return int(min(self.threads, 1 + allowed() / 8 / (THREAD_BYTES + 4 * len(self.model.nodes))))
+        return min(self.threads, self.most_threads)
 
     @property
     def rows_at_once(self) -> int:
         return min(super().rows_at_once, _MOST_ANCHORS)
 
+    def terms(self, anchors: np.ndarray, targets: range, histories: Spans | None = None) -> Spans:
+        way = forward(self.side)
+        with self._idle_counter() as counter:
+            if histories is None:
+                reached = counter.count(anchors, targets, way)
+            else:
+                reached = counter.count_from(
+                    _as_links(histories, way if self.model.graph.directed else EITHER), targets, way
+                )
+        return Spans.between(
+            reached.offsets, reached.targets, worth(reached.shares, self.weights_of_shares(anchors[0]))
+        )
+
     def extras(self, anchors: np.ndarray, candidates: np.ndarray) -> Extras:
-        ranges, nodes = type_ranges(self.model.graph), len(self.model.nodes)
-        types = np.flatnonzero(np.bincount(type_ids(self.model, candidates)))
-        found = [part for each in types for part in self.reach(np.unique(anchors), ranges[each], self.worth)]
-        return Extras.of(found, nodes)
+        model, anchors = self.model, np.unique(anchors)
 
-    def reach(
-        self, anchors: np.ndarray, targets: range, kept: Callable[[np.ndarray, np.ndarray], np.ndarray]
-    ) -> list[tuple[np.ndarray, np.ndarray]]:
-        """Count the paths from ascending anchors. Returns pieces: ascending keys, as in Extras, and what is `kept` of
-        their anchors and shares.
-        """
-        counter, nodes = cache_by_thread(self.counter), len(self.model.nodes)
+        def count(task: tuple[np.ndarray, range]) -> tuple[np.ndarray, np.ndarray]:
+            lines, targets = (terms := self.terms(*task)).flat()
+            order = np.argsort(keys := task[0][lines].astype(np.int64) * len(model.nodes) + targets)
+            return keys[order], terms.values[order]
 
-        def count(part: slice) -> tuple[np.ndarray, np.ndarray]:
-            reached = counter().count(anchors[part], targets, forward(self.side))
-            owners = np.repeat(anchors[part].astype(np.int64), np.diff(reached.offsets))
-            order = np.argsort(keys := owners * nodes + reached.targets)
-            return keys[order], kept(owners, reached.shares)[order]
+        ranges = [model.nodes.type_ranges[each] for each in np.flatnonzero(np.bincount(type_ids(model, candidates)))]
+        parts = [own[part] for own in groups(type_ids(model, anchors)) for part in runs(len(own), _SOURCES_A_TASK)]
+        tasks = [(anchors[part], targets) for targets in ranges for part in parts]
+        return Extras.of(Parallel(self.affordable_threads).map(count, tasks), len(model.nodes))
 
-        return Parallel(self.affordable_threads).map(count, runs(len(anchors), _SOURCES_A_TASK))
+    @cached_property
+    def _counters(self) -> list[PathCounter]:
+        return []
+
+    @contextmanager
+    def _idle_counter(self) -> Iterator[PathCounter]:
+        """Lend a counter that no other thread has. Making one takes longer than a count."""
+        try:
+            counter = self._counters.pop()
+        except IndexError:
+            counter = self.counter()
+        yield counter
+        self._counters.append(counter)
+
+
+def _as_links(histories: Spans, flags: int) -> Links:
+    offsets, nodes = np.append(0, np.cumsum(np.diff(histories.bounds))), histories.flat()[1]
+    return Links(offsets, nodes, np.empty(0, np.float32), np.full(len(nodes), flags, np.uint8))

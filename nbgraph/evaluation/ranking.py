@@ -13,7 +13,7 @@ import numpy as np
 from numpy.random import Generator
 
 from nbgraph.errors import InputError
-from nbgraph.evaluation.candidates import KnownEnds, KnownLoad, Queries, allowed_types, by_candidates, ends
+from nbgraph.evaluation.candidates import KnownEnds, KnownLoad, Queries, alike, ends, rows_of
 from nbgraph.evaluation.scoring import NODE_BYTES, SIDES, Extras, Scorer, each_with_each, row_by_row
 from nbgraph.evaluation.screening import Screen, count_lines
 from nbgraph.graph import Graph, edges_where, select_edges
@@ -147,7 +147,8 @@ class _Ranker:
 
     def _batches(self, sample: int | None, random: Generator) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         scorer = self._scorer
-        for edges, rows in by_candidates(scorer, self._queries, allowed_types(scorer.model, scorer.side)):
+        for edges, types in alike(scorer, self._queries):
+            rows = rows_of(scorer.model, types)
             if sample is None or sample >= len(rows):
                 ordered = edges[np.lexsort(self._queries.take(edges))]  # so that like queries share their work
                 yield from ((ordered[part], rows) for part in runs(len(edges), 2 * scorer.rows_at_once))

@@ -5,15 +5,16 @@ few candidates of each anchor may get an extra term. The end that is held fixed 
 the candidate, and `side` names the candidate's end.
 """
 
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from nbgraph.errors import InputError
 from nbgraph.model import Embedding
-from nbgraph.system.blocks import gather, positions_in, runs, spanned
+from nbgraph.system.blocks import Spans, gather, positions_in, runs, spanned
 from nbgraph.system.budget import allowed
 
 SIDES = ("target", "source")  # in the order of a relation's parameters
@@ -68,6 +69,7 @@ class Scorer:
     bias: bool = False
     ranks_self: bool = False  # by cosine a node is its own nearest, which says nothing about the model
     side: str = "target"
+    has_terms: ClassVar[bool] = False  # whether `extras` and `terms` give any
 
     def facing(self, side: str) -> Self:
         return replace(self, side=side)
@@ -80,6 +82,18 @@ class Scorer:
         """Return any extra terms of the edges from these anchors to these candidates, and perhaps of others."""
         return None
 
+    def terms(self, anchors: np.ndarray, targets: range, histories: Spans | None = None) -> Spans | None:
+        """Return the same terms, in no order, for anchors of one type and the targets of one type. With `histories`,
+        each anchor stands for a visitor who has edges to those nodes.
+        """
+        return None
+
+    @property
+    def is_inner_product(self) -> bool:
+        """Whether the model's vectors, as they are, have inner products that are its scores, extra terms aside."""
+        is_plain = self.comparator == "dot" or (self.comparator == "cos" and self.model.options.get("normalize", False))
+        return is_plain and not self.bias
+
     @property
     def moves_candidates(self) -> bool:
         """Whether relations act on the candidates, which then differ from relation to relation, or on the anchors."""
@@ -88,13 +102,25 @@ class Scorer:
     def apply_relations(self, vectors: np.ndarray, relations: np.ndarray) -> None:
         """Change each vector in place as its relation does. Here none does anything."""
 
+    def carried(self, vectors: np.ndarray, kinds: np.ndarray) -> np.ndarray:
+        """Return what neighbours' vectors say of a node's own, across edges of these kinds: twice the relation, plus 1
+        if the node is the source. They may be changed in place.
+        """
+        return vectors
+
+    @property
+    def most_threads(self) -> int:
+        """The threads for whose work the budget has space."""
+        return sys.maxsize
+
     @property
     def rows_at_once(self) -> int:
         floats = int(min(_MOST_FLOATS, max(_FEWEST_FLOATS, allowed() / 256)))
         return max(1, floats // self.model.vectors.shape[1])
 
-    def anchors(self, rows: np.ndarray, relations: np.ndarray) -> np.ndarray:
-        return self._lifted(rows, relations, is_anchor=True)
+    def anchors(self, rows: np.ndarray, relations: np.ndarray, vectors: np.ndarray | None = None) -> np.ndarray:
+        """Lift some nodes; or given `vectors`, visitors who have those and are of the same types."""
+        return self._lifted(rows, relations, True, vectors)
 
     def candidates(self, rows: np.ndarray, relations: np.ndarray | int) -> np.ndarray:
         return self._lifted(rows, np.broadcast_to(relations, len(rows)), is_anchor=False)
@@ -127,15 +153,18 @@ class Scorer:
             )
         return scores
 
-    def _lifted(self, rows: np.ndarray, relations: np.ndarray, is_anchor: bool) -> np.ndarray:
-        vectors = np.asarray(gather(self.model.vectors, rows), np.float64)
+    def _lifted(
+        self, rows: np.ndarray, relations: np.ndarray, is_anchor: bool, own: np.ndarray | None = None
+    ) -> np.ndarray:
+        vectors = np.array(gather(self.model.vectors, rows) if own is None else own, np.float64)
         if is_anchor != self.moves_candidates:
             self.apply_relations(vectors, relations)
-        if not (finite := np.isfinite(vectors).all(axis=1)).all():
-            raise InputError(
-                f"The score of {self.model.nodes.key(rows[finite.argmin()])!r} is not a number: its vector or a "
-                "relation holds NaN or infinity. Train the model again, with a lower --lr."
-            )
+        if not (finite := np.isfinite(vectors)).all():
+            node = self.model.nodes.key(rows[finite.all(axis=1).argmin()])
+            cause = f"The score of {node!r} is not a number: its vector or a relation holds NaN or infinity."
+            raise InputError(f"{cause} Train the model again, with a lower --lr.")
+        if self.comparator == "dot" and not self.bias:
+            return vectors
         compared, ones = vectors[:, int(self.bias) :], np.ones((len(rows), 1))
         parts = [compared]
         if self.comparator != "dot":

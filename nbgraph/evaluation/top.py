@@ -4,14 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nbgraph.evaluation.candidates import KnownEnds, KnownLoad, Queries, allowed_types, type_ids
-from nbgraph.evaluation.prediction import best_edges, queries_at_once
+from nbgraph.evaluation.candidates import KnownEnds, KnownLoad, Queries, alike
+from nbgraph.evaluation.kinds import type_ids
 from nbgraph.evaluation.ranking import is_seen, seen_part
 from nbgraph.evaluation.scoring import Scorer
 from nbgraph.graph import Graph
 from nbgraph.model import ANY_RELATION, Embedding, learns_relations
 from nbgraph.nodes import UNKNOWN
 from nbgraph.system.blocks import runs
+from nbgraph.system.machine import usable_cores
 
 
 class TrueLists:
@@ -40,22 +41,22 @@ class TrueLists:
 
     def figures(self, scorer: Scorer, known: Sequence[Graph], k: int) -> dict[str, float]:
         """Return the means over the lists. The edges of `known` are not predicted."""
-        model, types = self._model, allowed_types(self._model, "target")
-        known, kept = [seen_part(model, graph) for graph in known], min(k, len(model.nodes))
+        from nbgraph.evaluation.search import Search, Wanted, limits_of, queries_at_once  # imports numba
+
+        model, search = self._model, Search(scorer)
+        known = [seen_part(model, graph) for graph in known]
+        wanted = Wanted(min(k, len(model.nodes)), limits_of(model), usable_cores())
         hits, gains = np.zeros((2, len(self._sizes)))
-        discounts, truths = 1 / np.log2(np.arange(min(k, max(kept, self._sizes.max()))) + 2), np.sort(self._truths)
+        discounts, truths = 1 / np.log2(np.arange(min(k, max(wanted.k, self._sizes.max()))) + 2), np.sort(self._truths)
         for part in KnownLoad(model, known, "target").parts(self._queries.anchors):
-            ordered = part[np.argsort(_keys(model, *self._queries.take(part)))]
             ends = KnownEnds(model, known, self._queries.take(part), "target")
-            for some in (ordered[run] for run in runs(len(part), queries_at_once(scorer, kept))):
-                queries = self._queries.take(some)
-                edges = best_edges(scorer, queries, ends, types, kept, by_relation=True)
-                keys = _keys(model, edges["anchor"], edges["relation"])
-                lists = self._lists[some[np.searchsorted(_keys(model, *queries), keys)]]
-                offered = lists * len(model.nodes) + edges["candidate"]
-                is_hit = truths[np.searchsorted(truths[:-1], offered)] == offered
-                np.add.at(hits, lists, is_hit)
-                np.add.at(gains, lists, is_hit * discounts[np.arange(len(keys)) - np.searchsorted(keys, keys)])
+            for chosen, types in alike(scorer, self._queries.take(part)):
+                for some in (part[chosen[run]] for run in runs(len(chosen), queries_at_once(scorer, wanted.k))):
+                    queries, lists = self._queries.take(some), self._lists[some]
+                    nodes = search.best(queries, types, ends.spans(queries), wanted)[0]
+                    offered = lists[:, None] * len(model.nodes) + nodes
+                    is_hit = (nodes >= 0) & (truths[np.searchsorted(truths[:-1], offered)] == offered)
+                    hits[lists], gains[lists] = is_hit.sum(axis=1), is_hit @ discounts[: wanted.k]
         ideal = np.cumsum(discounts)[np.minimum(self._sizes, k) - 1]
         return {f"recall_at_{k}": float(np.mean(hits / self._sizes)), f"ndcg_at_{k}": float(np.mean(gains / ideal))}
 
@@ -68,10 +69,6 @@ def count_trained_on(model: Embedding, edges: Graph) -> int:
         queries = Queries(edges.sources, relations).take(part)
         count += int(KnownEnds(model, [model.graph], queries, "target").has(queries, edges.targets[part]).sum())
     return count
-
-
-def _keys(model: Embedding, anchors: np.ndarray, relations: np.ndarray) -> np.ndarray:
-    return anchors.astype(np.int64) * (len(model.graph.relation_names) + 1) + relations
 
 
 def _within_a_type(model: Embedding, edges: Graph, as_read: Graph) -> np.ndarray:

@@ -5,6 +5,7 @@ Opening a model imports no numba, so a family imports the modules that hold kern
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Generic
 
 import numpy as np
@@ -17,6 +18,7 @@ from nbgraph.options.training import OwnOptions
 from nbgraph.system.budget import big_array
 from nbgraph.tables import Arrays
 from nbgraph.updating.arrivals import Arrivals
+from nbgraph.updating.moving import move_touched
 
 if TYPE_CHECKING:
     from nbgraph.devices.protocol import Device
@@ -60,9 +62,15 @@ class Family(ABC, Generic[OwnOptions]):
         return []
 
     def infer(self, arrivals: Arrivals, given: Mapping[str, Any]) -> np.ndarray:
-        """Fill in the new nodes' vectors, and return whether each was reached. `given` are `infer`'s options."""
+        """Fill in the new nodes' vectors and learn any new relations. Returns whether each node was reached."""
         arrivals.vectors[arrivals.new], reached = arrivals.neighbor_means()
         return reached
+
+    def move(self, arrivals: Arrivals, touched: np.ndarray, given: Mapping[str, Any]) -> np.ndarray:
+        """Change the vectors of old nodes that have gained edges, after `infer`. Returns those that it has moved."""
+        graph = replace(arrivals.model.graph, relation_names=arrivals.graph.relation_names)
+        move_touched(self.scorer(replace(arrivals.model, graph=graph, shared=arrivals.shared)), arrivals, touched)
+        return touched
 
     def reindex(self, model: Embedding) -> Arrays:
         """Make again any outputs that describe the graph, which `infer` has just extended."""

@@ -6,7 +6,7 @@ import secrets
 import shutil
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from nbgraph.errors import InputError, OutputError
@@ -20,7 +20,7 @@ from nbgraph.system.machine import size_text
 from nbgraph.tables import Arrays
 
 _LOCK = "nbgraph.lock"
-_OUR_FILE = re.compile(r"(graph|vectors|shared|prepared|tables-\d+|manifest)\.[0-9a-f]{12}\.(h5|json)")
+_OUR_FILE = re.compile(r"(graph|vectors|index|shared|prepared|tables-\d+|manifest)\.[0-9a-f]{12}\.(h5|json)")
 
 
 class ModelFolder:
@@ -95,7 +95,19 @@ class ModelFolder:
             layout = asdict(state.tables.layout) if state.tables else None
             checksums = {name: known[name] for name in files.values()}
             entry = Entry(dict(state.options), dict(state.report), dict(state.progress), layout, dict(files), checksums)
-            manifest = Manifest(entry) if finished else Manifest(None if alone else self.manifest.model, entry)
+            self._replace(Manifest(entry) if finished else Manifest(None if alone else self.manifest.model, entry))
+
+    def attach(self, role: str, contents: Arrays) -> None:
+        """Commit one more file of the finished model, in place of any that had the role."""
+        entry, name = self.manifest.current, self.add(role, contents)
+        with naming_failures(self.path):
+            sync(self.path / name)
+            files, known = entry.files | {role: name}, entry.checksums | {name: checksum(self.path / name)}
+            entry = replace(entry, files=files, checksums={each: known[each] for each in files.values()})
+            self._replace(replace(self.manifest, model=entry))
+
+    def _replace(self, manifest: Manifest) -> None:
+        with naming_failures(self.path):
             draft = _new_path(self.path, "manifest", "json")
             draft.write_text(manifest.to_json() + "\n", "utf-8")
             sync(draft)

@@ -1,24 +1,27 @@
 """The graph file: what `nbgraph import` writes, and how a model keeps its training edges."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from nbgraph.errors import InputError
 from nbgraph.features import Features
-from nbgraph.graph import Graph
+from nbgraph.graph import Graph, Unused, seen_edges
 from nbgraph.nodes import Names, Nodes
 from nbgraph.store.arrays import map_arrays, write_arrays
 from nbgraph.system.blocks import paced
 
 FORMAT = "nbgraph graph"
 VERSION = 1
+_UNUSED = "unused_"
 
 
 def write_graph(path: Path, graph: Graph) -> None:
     nodes, features = graph.nodes, graph.features.arrays() if graph.features else {}
     arrays = {"name_bytes": nodes.names.data, "name_offsets": nodes.names.offsets, "type_ids": nodes.type_ids}
     arrays |= {name: getattr(graph, name) for name in ("sources", "targets", "weights", "relations")} | features
+    arrays |= {_UNUSED + name: array for name, array in graph.unused._asdict().items()} if graph.unused else {}
     names = {"type_names": nodes.type_names, "relation_names": graph.relation_names}
     source = {"directed": graph.directed, "folded": graph.folded, "reading": dict(graph.reading)}
     about = {"format": FORMAT, "version": VERSION, **names, **source}
@@ -37,7 +40,10 @@ def open_graph(path: Path) -> Graph:
         nodes = Nodes(names, arrays.get("type_ids"), tuple(about["type_names"]))
         edges = arrays["sources"], arrays["targets"], arrays.get("weights"), arrays.get("relations")
         facts = tuple(about["relation_names"]), about["directed"], about["reading"], about["folded"]
-        return Graph(nodes, *edges, *facts, Features.from_arrays(arrays))
+        unused: list[Any] = [arrays.get(_UNUSED + name) for name in Unused._fields]
+        return Graph(
+            nodes, *edges, *facts, Features.from_arrays(arrays), None if unused[0] is None else Unused(*unused)
+        )
     except KeyError as error:
         raise InputError(f"{path} is damaged: it lacks {error}.") from error
 
@@ -60,6 +66,8 @@ def check_edges(graph: Graph) -> None:
         raise InputError("The graph is damaged: its weights are not all positive and finite.")
     if graph.features and not graph.features.fit(graph.node_count):
         raise InputError("The graph is damaged: its features do not fit its nodes.")
+    for unused in seen_edges(graph)[1:]:
+        check_edges(unused)
 
 
 def _between(values: np.ndarray, low: float, high: float) -> bool:

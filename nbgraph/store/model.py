@@ -45,7 +45,9 @@ def open_entry(folder: Path, entry: Entry, checked_bytes: float) -> Embedding:
         finished = arrays.get("vectors", {"vectors": np.empty((0, 0), np.float32)})
         vectors = finished.pop("vectors")
         shared = arrays["shared"] | finished
-        return Embedding(graph, vectors, entry.options, entry.report, tables, shared, entry.progress)
+        return Embedding(
+            graph, vectors, entry.options, entry.report, tables, shared, entry.progress, arrays.get("index")
+        )
     except (KeyError, TypeError, FileNotFoundError) as error:
         raise InputError(f"{folder} is damaged: {MANIFEST} does not match its files ({error}).") from error
 
@@ -55,7 +57,7 @@ def verify_model(folder: Path, tables: bool = True) -> None:
     if (folder / MANIFEST).exists():
         entry = read_manifest(folder).current
         if not tables:
-            files = {role: name for role, name in entry.files.items() if not role.startswith("tables-")}
+            files = {role: name for role, name in entry.files.items() if not role.startswith(("tables-", "index"))}
             entry = replace(entry, files=files, layout=None)
         if sum((folder / name).stat().st_size for name in entry.checksums) > _QUICKLY_CHECKED:
             open_entry(folder, entry, math.inf)
@@ -79,6 +81,7 @@ def write_model(model: Embedding, folder: ModelFolder, added: Mapping[str, str])
     """Write and commit a model. `added` are those of its files that the folder already has, by role."""
     parts = {f"tables-{number}": part for number, part in enumerate(model.tables.parts if model.tables else ())}
     contents = {"vectors": {"vectors": model.vectors}, "shared": model.shared, **parts}
+    contents |= {"index": model.search_index} if model.search_index else {}
     files = {role: added.get(role) or folder.add(role, each) for role, each in contents.items()}
     files["graph"] = folder.add("graph", model.graph)
     folder.commit(files, model, finished=model.report.get("finished", True), alone=True)

@@ -1,12 +1,39 @@
 """Going through large arrays a block at a time, in bounded memory."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from nbgraph.system.budget import hand_back, outgrows_pages
 
 _WINDOW_BYTES = 8 << 20
+
+
+class Spans(NamedTuple):
+    """Some nodes for each line, with a value for each if there are any. Lines may share them."""
+
+    bounds: np.ndarray  # int64 by line: where its nodes start and stop
+    nodes: np.ndarray  # int32
+    values: np.ndarray = np.empty(0, np.float32)
+
+    @classmethod
+    def between(cls, offsets: np.ndarray, *arrays: np.ndarray) -> "Spans":
+        bounds = np.empty((len(offsets) - 1, 2), np.int64)
+        bounds[:, 0], bounds[:, 1] = offsets[:-1], offsets[1:]
+        return cls(bounds, *arrays)
+
+    @classmethod
+    def none(cls, lines: int) -> "Spans":
+        return cls(np.zeros((lines, 2), np.int64), np.empty(0, np.int32))
+
+    def take(self, lines: np.ndarray | slice) -> "Spans":
+        return Spans(self.bounds[lines], self.nodes, self.values)
+
+    def flat(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the line of each node, and the node."""
+        lines, places = spanned(*self.bounds.T)
+        return lines, self.nodes[places]
 
 
 def blocks(array: np.ndarray, elements: int = 1 << 19) -> list[slice]:

@@ -15,6 +15,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import IO, Any
 
@@ -50,6 +51,7 @@ class _Budget:
 
 
 _current: ContextVar[_Budget | None] = ContextVar("budget", default=None)
+_machine_bytes = cache(usable_memory)
 
 
 def parse_size(text: str, flag: str = "--memory") -> int:
@@ -85,6 +87,12 @@ def allowed() -> float:
     """Return the budget in bytes."""
     budget = _current.get()
     return budget.size if budget else math.inf
+
+
+def affordable() -> float:
+    """Return the budget in bytes or, with none, the machine's memory: for what is kept only to save time."""
+    budget = _current.get()
+    return budget.size if budget else _machine_bytes()
 
 
 def check_resident(parts: dict[str, int], cure: str = "Raise --memory") -> None:

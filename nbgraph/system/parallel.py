@@ -4,7 +4,10 @@ import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
-from typing import TypeVar
+from functools import cache
+from typing import Any, TypeVar
+
+from threadpoolctl import ThreadpoolController
 
 from nbgraph.system.budget import hand_back
 
@@ -41,3 +44,15 @@ def cache_by_thread(make: Callable[..., Result]) -> Callable[..., Result]:
         return made[arguments]
 
     return own
+
+
+def one_thread() -> Any:
+    """Hold BLAS to one thread, as a context. Some builds keep that count for each thread and some for the process,
+    where only the first thread to ask is heeded. So both a worker and whoever starts workers must ask.
+    """
+    return _blas().limit(limits=1)
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")

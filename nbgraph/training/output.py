@@ -18,6 +18,7 @@ class RunFolder:
         self.folder, self.path, self.kept = folder, folder.path, kept
         self.entry = (folder.manifest.checkpoint or folder.manifest.model) if resume else None  # to go on from
         self._files = dict(self.entry.files) if self.entry else {}
+        self._files.pop("index", None)  # the vectors are about to change
         self.partitions = PartitionFiles(folder, self._files)
 
     def graph_file(self, graph: Graph) -> str:

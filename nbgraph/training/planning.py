@@ -4,7 +4,7 @@ from nbgraph.cpu.device import Cpu
 from nbgraph.devices.protocol import Device
 from nbgraph.errors import DeviceError
 from nbgraph.evaluation.holdout import split_edges
-from nbgraph.graph import Graph
+from nbgraph.graph import Graph, with_unused
 from nbgraph.options.training import Options
 from nbgraph.system.budget import parse_size
 from nbgraph.system.console import log
@@ -19,6 +19,7 @@ def plan_run(family: Method, graph: Graph, options: Options, resumed: bool) -> P
     total, held_out = graph.edge_count, None
     if options.holdout:
         graph, held_out = split_edges(graph, options.holdout, options.seed, options.LEARNS_RELATIONS)
+        graph = with_unused(graph, held_out)
         log.info("Set %s of %s edges aside to validate on.", f"{held_out.edge_count:,}", f"{total:,}")
     objective = family.objective(graph, options)
 

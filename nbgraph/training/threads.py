@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from contextvars import copy_context
 from functools import partial
 
+from nbgraph.system.parallel import one_thread
+
 _TICK = 0.1  # seconds between looks at the threads
 
 Tick = Callable[[], None]  # what the main thread does at each look
@@ -25,12 +27,13 @@ def run_all(jobs: Sequence[Callable[[], None]], stop: threading.Event, tick: Tic
 
     threads = [threading.Thread(target=copy_context().run, args=(run, job), daemon=True) for job in jobs]
     try:
-        for thread in threads:
-            thread.start()
-        for thread in threads:
-            while thread.is_alive():
-                thread.join(_TICK)
-                tick()
+        with one_thread():
+            for thread in threads:
+                thread.start()
+            for thread in threads:
+                while thread.is_alive():
+                    thread.join(_TICK)
+                    tick()
     except BaseException:
         stop.set()  # each thread ends with its item; one that is compiling is not awaited
         raise

@@ -2,13 +2,23 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from nbgraph.errors import InputError, suggest
-from nbgraph.evaluation.candidates import joined_types
-from nbgraph.graph import Graph, edges_where, pair_keys, split_by_type, with_direction
+from nbgraph.evaluation.kinds import kinds_of
+from nbgraph.graph import (
+    Graph,
+    edges_where,
+    joined_column,
+    pair_keys,
+    seen_edges,
+    split_by_type,
+    with_direction,
+    with_only_relation,
+    with_unused,
+)
 from nbgraph.model import ANY_RELATION, Embedding, learns_relations
 from nbgraph.nodes import MAX_NODES, UNKNOWN, Names, Nodes
 from nbgraph.system.blocks import gather, paced
@@ -25,14 +35,18 @@ class Merged(NamedTuple):
     graph: Graph
     old_rows: np.ndarray  # for each node, its row in the model, or UNKNOWN
     left_out: int  # edges
+    held: int  # edges that the model already had
 
 
-def merge(model: Embedding, edges: Graph, implied: Callable[[Embedding, Nodes], list[Nodes]]) -> Merged:
-    """Add edges to a model's graph. One that it already holds is not added again, so `edges` may be the whole graph
-    as it now is. `implied` gives any further nodes that the new ones bring.
+def merge(model: Embedding, edges: Graph, implied: Callable[[Embedding, Nodes], list[Nodes]], whole: bool) -> Merged:
+    """Add edges to a model's graph, after its own. `implied` gives any further nodes that the new ones bring.
+
+    Unless they are to go in `whole`, one of an unseen relation is left out, and so is one that the graph already holds,
+    so that `edges` may be all the graph as it now is.
     """
-    old, given = model.graph, edges.edge_count
-    edges = _with_types(model, _with_relations(model, with_direction(edges, old.directed)))
+    old, edges = model.graph, _with_unused_weighing_nothing(edges)
+    given = edges.edge_count
+    edges = _with_types(model, _with_relations(model, with_direction(edges, old.directed), whole))
     rows, left_out = matching_rows(old.nodes, edges.nodes), given - edges.edge_count
     arrivals = np.flatnonzero(rows == UNKNOWN)
     added = edges.nodes.take(arrivals)
@@ -43,16 +57,39 @@ def merge(model: Embedding, edges: Graph, implied: Callable[[Embedding, Nodes], 
     if nodes.type_ids is not None:
         old_rows = np.argsort(nodes.type_ids, kind="stable").astype(np.int32)
         nodes, moved = nodes.take(old_rows), np.argsort(old_rows).astype(np.int32)
-    edges = _without_held(old, _renumbered(edges, rows))
-    columns = {name: _column(name, old, edges) for name in ("sources", "targets", "weights", "relations")}
+    edges, unused = _apart_from_unused(_renumbered(edges, rows))
+    new = _without_held(old, edges)
+    columns = {
+        name: joined_column(name, [old, edges if whole else new])
+        for name in ("sources", "targets", "weights", "relations")
+    }
+    graph = replace(old, nodes=nodes, relation_names=edges.relation_names, **columns)
+    graph, *unused = seen_edges(with_unused(graph, *unused))
     if moved is not None:
-        columns |= {end: _through(moved, columns[end]) for end in ("sources", "targets")}
+        graph, *unused = (_renumbered(each, moved) for each in (graph, *unused))
     old_rows[old_rows >= old.node_count] = UNKNOWN
-    return Merged(replace(old, nodes=nodes, relation_names=edges.relation_names, **columns), old_rows, left_out)
+    return Merged(
+        with_unused(replace(graph, unused=None), *unused), old_rows, left_out, edges.edge_count - new.edge_count
+    )
 
 
-def _with_relations(model: Embedding, edges: Graph) -> Graph:
-    """Number the relations as the model does. An edge of one that it cannot use is left out, and its nodes stay."""
+def _with_unused_weighing_nothing(edges: Graph) -> Graph:
+    """Put the edges under --min-weight among the others, to be renumbered along with them."""
+    if edges.weights is None or edges.unused is None:
+        return replace(edges, unused=None)
+    columns = {name: joined_column(name, seen_edges(edges)) for name in ("sources", "targets", "weights", "relations")}
+    columns["weights"][edges.edge_count :] = 0
+    return replace(edges, **columns, unused=None)
+
+
+def _apart_from_unused(edges: Graph) -> tuple[Graph, list[Graph]]:
+    if (weights := edges.weights) is None or weights[-1] > 0:
+        return edges, []
+    return edges_where(edges, lambda part: weights[part] > 0), [edges_where(edges, lambda part: weights[part] == 0)]
+
+
+def _with_relations(model: Embedding, edges: Graph, whole: bool) -> Graph:
+    """Number the relations as the model does. Where an edge is left out, its nodes stay."""
     known = model.graph.relation_names
     if not known:
         if edges.relations is not None and model.options.get("operator", "none") != "none":
@@ -62,16 +99,16 @@ def _with_relations(model: Embedding, edges: Graph) -> Graph:
     if edges.relations is None:
         if len(known) > 1:
             raise InputError("The model's edges have relations, and these have none. Name a --relation-column.")
-        return replace(edges, relations=big_array((edges.edge_count,), np.int32), relation_names=known)
+        return with_only_relation(edges, known)
     ids = {name: relation for relation, name in enumerate(dict.fromkeys(known + edges.relation_names))}
     numbers = np.array([ids[name] for name in edges.relation_names], np.int32)
     relations = _through(numbers, edges.relations)
     edges = replace(edges, relations=relations, relation_names=tuple(ids))
-    if len(ids) == len(known) or not (learns_relations(model) or model.options.get("relations")):
+    if whole or len(ids) == len(known) or not (learns_relations(model) or model.options.get("relations")):
         return edges
     usable = edges_where(replace(edges, relation_names=known), lambda part: relations[part] < len(known))
     name = str(edges.relation_names[len(known)])
-    advice = f"such as {name!r}.{suggest(name, map(str, known))} `nbgraph train --init` learns new relations."
+    advice = f"such as {name!r}.{suggest(name, map(str, known))} `nbgraph update` learns new relations."
     if not usable.edge_count:
         raise InputError(f"Every edge has a relation that the model has not seen, {advice}")
     log.warning("Left out %s edges of unseen relations, %s", f"{edges.edge_count - usable.edge_count:,}", advice)
@@ -88,10 +125,10 @@ def _with_types(model: Embedding, edges: Graph) -> Graph:
     if theirs.type_ids is not None and set(theirs.type_names) <= set(names):
         numbers = np.array([names.index(name) for name in theirs.type_names], np.int32)
         return replace(edges, nodes=Nodes(theirs.names, numbers[theirs.type_ids], names))
-    joined, known = joined_types(model), len(model.graph.relation_names)
+    kinds, known = kinds_of(model), len(model.graph.relation_names)
     relations = [each if each < known else ANY_RELATION for each in range(len(edges.relation_names))]
-    pairs = [np.argwhere(joined[relation]) for relation in relations or [ANY_RELATION]]
-    if any(len(each) != 1 for each in pairs) or (theirs.type_ids is not None and set(theirs.type_names) & set(names)):
+    pairs = [kinds.sources(relation) + kinds.targets(relation) for relation in relations or [ANY_RELATION]]
+    if any(len(each) != 2 for each in pairs) or (theirs.type_ids is not None and set(theirs.type_names) & set(names)):
         raise InputError(
             f"The model's nodes have the types {', '.join(names)}, and these edges do not tell which their nodes have. "
             "Give them in the form of the training edges."
@@ -101,7 +138,7 @@ def _with_types(model: Embedding, edges: Graph) -> Graph:
         row_of = {name: row for row, name in enumerate(dict.fromkeys(spelt))}
         rows = np.array([row_of[name] for name in spelt], np.int32)
         edges = _renumbered(replace(edges, nodes=Nodes(Names.from_strings(row_of))), rows)
-    return split_by_type(edges, names, np.concatenate(pairs))
+    return split_by_type(edges, names, np.array(pairs))
 
 
 def _joined(groups: Sequence[Nodes]) -> Nodes:
@@ -155,14 +192,3 @@ def _are_held(old: Graph, pairs: np.ndarray, relations: np.ndarray) -> np.ndarra
         places = np.searchsorted(keys, its_keys).clip(max=len(keys) - 1)
         held[places[keys[places] == its_keys]] = True
     return held[positions]
-
-
-def _column(name: str, old: Graph, edges: Graph) -> Any:
-    """Join a column of both graphs. Edges with no weights weigh 1 beside those that have some."""
-    if getattr(old, name) is None and getattr(edges, name) is None:
-        return None
-    joined = big_array((old.edge_count + edges.edge_count,), np.float32 if name == "weights" else np.int32)
-    for graph, into in zip((old, edges), np.split(joined, [old.edge_count]), strict=True):
-        for part in paced(into):
-            into[part] = 1 if getattr(graph, name) is None else getattr(graph, name)[part]
-    return joined

@@ -11,7 +11,7 @@ from nbgraph.system.budget import big_array, check_resident
 
 _LONGEST_RUN = 256  # arcs summed at once; a hub's are cut into such runs
 _FLOATS_AT_ONCE = 1 << 17
-_BYTES_AN_ARC = 80  # at the most, while they are sorted or summed
+BYTES_AN_ARC = 80  # at the most, while they are sorted or summed
 _PASSES = 2  # in which nodes that all lacked a row hear from each other
 
 Fetch = Callable[[np.ndarray], np.ndarray]  # a row for each of some nodes
@@ -41,17 +41,22 @@ def arcs_of(graph: Graph, nodes: np.ndarray) -> Arcs:
             relations = np.zeros(len(edges), np.int32) if graph.relations is None else graph.relations[part][edges]
             found.append((ends[side][edges], ends[1 - side][edges], weights, 2 * relations + side))
             count += len(edges)
-        check_resident({"the new nodes' edges": _BYTES_AN_ARC * count}, "Raise --memory, or add fewer nodes at once")
+        check_resident({"the new nodes' edges": BYTES_AN_ARC * count}, "Raise --memory, or add fewer nodes at once")
     owners, *columns = map(np.concatenate, zip(*found, strict=True))
     places = (np.cumsum(chosen, dtype=np.int32) - 1)[owners]
     order = np.argsort(places.astype(np.min_scalar_type(len(nodes))), kind="stable")  # narrow numbers sort by radix
     return Arcs(nodes, places[order], *(column[order] for column in columns))
 
 
-def neighbor_means(arcs: Arcs, fetch: Fetch, floats: int) -> np.ndarray:
+def neighbor_means(arcs: Arcs, fetch: Fetch, floats: int, carry: Carry | None = None) -> np.ndarray:
     """Return the weighted means of the neighbours' rows, for nodes whose neighbours all have one."""
-    means, everything = np.zeros((len(arcs.nodes), floats), np.float32), np.arange(len(arcs.owners))
-    _add_sums(means, arcs, everything, _shares(arcs, everything), lambda some: fetch(arcs.neighbors[some]))
+    means, everything = big_array((len(arcs.nodes), floats), np.float32), np.arange(len(arcs.owners))
+
+    def values(some: np.ndarray) -> np.ndarray:
+        rows = fetch(arcs.neighbors[some])
+        return carry(rows, arcs.kinds[some]) if carry else rows
+
+    _add_sums(means, arcs, everything, _shares(arcs, everything), values)
     return means
 
 

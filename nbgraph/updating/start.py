@@ -20,6 +20,7 @@ from nbgraph.updating.spreading import Arcs, Fetch, arcs_of, spread
 
 # Of Adagrad's sums. Without them the first step would wipe a row out; with all, the rate would dwindle over the runs.
 SUMS_KEPT = 0.5
+_MANY_DROPPED = 0.1  # of the old nodes
 _SAMPLED = 1000  # of them, to tell what a low one is
 
 
@@ -42,6 +43,13 @@ class WarmStart(Start):
             )
         self.counts = {"kept": kept, "new": graph.node_count - kept, "dropped": len(model.vectors) - kept}
         log.info("Nodes from the --init model: %s kept, %s new, %s dropped.", *map("{:,}".format, self.counts.values()))
+        if self.counts["dropped"] > _MANY_DROPPED * len(model.vectors):
+            log.warning(
+                "The new model will lack %s of the old one's %s nodes, since --init keeps only the nodes and edges "
+                "that it is given. To add edges and drop nothing, use `nbgraph update`.",
+                f"{self.counts['dropped']:,}",
+                f"{len(model.vectors):,}",
+            )
         if plan.held_out:
             log.info("The --init model may have trained on edges that are now set aside, which flatters their figures.")
         self.old_rows[np.isin(self.old_rows, self.lacking_rows())] = UNKNOWN

@@ -46,6 +46,7 @@ def test_kernels_with_the_block_shapes_of_avx_512(tmp_path):
         (16, 32),
         "test_kernel_skipgram.py",
         "test_kernel_edges.py",
+        "test_kernel_search.py",
         "-k",
         "twin or product or shape or block",
         NUMBA_CACHE_DIR=str(tmp_path),

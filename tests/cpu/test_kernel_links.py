@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 
 from helpers import lightgcn_twins as twins
 from helpers.graphs import communities, numbered, small_graphs
-from nbgraph.cpu.links import HIDDEN, IN, OUT, Choice, hide, keep_best, look_up
-from nbgraph.cpu.paths import PathCounter, Paths
+from nbgraph.cpu.links import HIDDEN, IN, OUT, Choice, Links, hide, keep_best, look_up
+from nbgraph.cpu.paths import PathCounter, Paths, path_features, worth
 from nbgraph.evaluation.links import by_nodes, degrees_of, links_of
 from nbgraph.evaluation.paths import forward, passes
 from nbgraph.methods.lightgcn import scoring
@@ -82,6 +82,28 @@ def test_paths_match_their_twin(graph, side, low, hiding):
         found[reached.targets[own]] = reached.shares[own]
         expected = twins.path_shares(leads if side == "target" else leads.T, weights, source, range(low, nodes))
         assert found == pytest.approx(expected, abs=1e-4)
+
+
+@given(small_graphs(), st.sampled_from(["target", "source"]))
+def test_a_visitor_has_the_paths_of_a_node_that_nothing_leads_back_to(graph, side):
+    """It is given node 0's arcs. Node 0 stays, to be passed through like any other."""
+    links, nodes = links_of(graph), graph.node_count
+    own = slice(*links.offsets[:2])
+    arcs = Links(np.array([0, own.stop]), *(array[own] for array in links[1:]))
+    reached, found = counter(links, side).count_from(arcs, range(nodes), forward(side)), np.zeros((nodes + 1, 3, 4))
+    found[reached.targets] = reached.shares
+    leads, weights = (np.pad(each, (0, 1)) for each in twins.dense_links(graph))
+    leads[-1], leads[:, -1], weights[-1] = leads[0], leads[:, 0], weights[0]
+    assert found == pytest.approx(
+        twins.path_shares(leads if side == "target" else leads.T, weights, nodes, range(nodes)), abs=1e-4
+    )
+
+
+def test_the_worth_of_shares_matches_its_twin():
+    random = np.random.default_rng(0)
+    shares, weights = (random.random((50, 3, 4)) ** 8).astype(np.float32), random.normal(size=(2, 12))
+    shares[random.random((50, 3)) < 0.3] = 0
+    assert worth(shares, weights) == pytest.approx(path_features(shares) @ weights.ravel(), abs=1e-5)
 
 
 def test_hubs_are_left_out_and_only_so_many_targets_kept():

@@ -21,7 +21,7 @@ from helpers.checks.skipgram import (
 from nbgraph.cpu.device import Cpu
 from nbgraph.cpu.optimizers import OPTIMIZERS
 from nbgraph.cpu.simd import address_of, load, store
-from nbgraph.cpu.vector_math import exp_negative, sigmoid_and_softplus
+from nbgraph.cpu.vector_math import exp_negative, exponential, logarithm, sigmoid_and_softplus
 from nbgraph.cpu.window import Settings
 
 
@@ -99,12 +99,16 @@ def approximations(x, out):
         store(address_of(out[0]) + at, sigmoid)
         store(address_of(out[1]) + at, softplus)
         store(address_of(out[2]) + at, exp_negative(values))
+        store(address_of(out[3]) + at, exponential(values))
+        store(address_of(out[4]) + at, logarithm(exponential(values)))
 
 
 def test_polynomials_are_close():
     x = np.r_[np.linspace(-40, 40, 4092), -1e30, 1e30, -0.0, 0].astype(np.float32)
-    out = np.empty((3, len(x)), np.float32)
+    out = np.empty((5, len(x)), np.float32)
     approximations(x, out)
     np.testing.assert_allclose(out[0], expit(x), atol=3e-6)
     np.testing.assert_allclose(out[1], np.logaddexp(0, x), atol=2e-5, rtol=1e-6)
     np.testing.assert_allclose(out[2, x <= 0], np.exp(x[x <= 0]), rtol=1e-5, atol=1e-13)
+    np.testing.assert_allclose(out[3], np.exp(x.clip(-80, 80)), rtol=1e-5)
+    np.testing.assert_allclose(out[4], np.log(out[3].astype(float)), rtol=1e-6, atol=1e-6)

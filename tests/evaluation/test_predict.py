@@ -6,7 +6,7 @@ import pytest
 
 from helpers.link_twins import is_known, make_model, random_triples, score, shop, with_vectors
 from nbgraph import Graph, NbgraphError
-from nbgraph.evaluation import prediction
+from nbgraph.evaluation import search
 from nbgraph.graph import select_edges
 from nbgraph.methods.edges.options import COMPARATORS
 
@@ -14,9 +14,9 @@ GRAPH = random_triples(120, seed=0)
 
 
 @pytest.fixture(autouse=True)
-def small_tiles(monkeypatch):
-    monkeypatch.setattr(prediction, "_TILE", (2, 5))
-    monkeypatch.setattr(prediction, "_KEPT_AT_ONCE", 40)
+def small_batches(monkeypatch):
+    monkeypatch.setattr(search, "_QUERIES_A_TASK", 5)
+    monkeypatch.setattr(search, "_KEPT_AT_ONCE", 40)
 
 
 def likeliest(model, node, relations, side, k):

@@ -57,11 +57,11 @@ def clans(nodes=120, edges=2500):
 CLANS = clans()
 
 
-def right_clan(model):
+def right_clan(model, relation="next"):
     """How often the best target for a source, among all nodes, is of the right clan."""
     sources, targets = np.divmod(np.arange(120 * 120), 120)
-    best = model.score(sources, targets, "next").reshape(120, 120).argmax(axis=1)
-    return np.mean(best % 6 == (np.arange(120) + 1) % 6)
+    best = model.score(sources, targets, relation).reshape(120, 120).argmax(axis=1)
+    return np.mean(best % 6 == (np.arange(120) + 1 + (relation == "after")) % 6)
 
 
 def shelved(**options):

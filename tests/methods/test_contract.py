@@ -31,6 +31,11 @@ def train(method, graph=GRAPH, **more):
     return nbgraph.train(graph, **small(method, **more))
 
 
+def unsigned(method):
+    """With factors that start negative, distmult cannot make a community's members score each other highest."""
+    return {"relation_init": "identity"} if method == "distmult" else {}
+
+
 def assert_finds_edges(model, share=0.75):
     """An edge outscores one that ends in the next community. Chance is a half."""
     true, false = (model.score(GRAPH.sources, (GRAPH.targets + shift) % 120) for shift in (0, 1))
@@ -82,6 +87,35 @@ def test_it_infers_new_nodes_and_leaves_the_old(method):
     arrivals = np.repeat(np.arange(108, 120), 20)
     own, others = (new.score(arrivals, (arrivals % 4 + shift) % 4 + 4 * np.tile(np.arange(20), 12)) for shift in (0, 1))
     assert np.mean(own > others) > 0.75
+
+
+def test_it_serves_batches_vectors_and_an_index(method):
+    model = train(method, epochs=2)
+    found, expected = model.recommend(["7", "8"], k=5), model.predict(["7", "8"], k=5)
+    assert [list(zip(*line, strict=True)) for line in zip(*found, strict=True)] == expected
+    names, targets = model.target_vectors()
+    products, scores = targets @ model.query_vectors("7"), model.score("7", names, paths=False)
+    assert np.all(np.diff(scores[np.argsort(products)]) > -1e-4)
+    model.index()
+    assert np.array_equal(model.recommend(["7", "8"], k=5, approximate=True).rows, found.rows)
+    assert model.explain("7", found.names[0, 0])[0][0][0] == "7"
+    assert model.evaluate(edges=NEW, k=5)["trained_on"] == NEW.edge_count
+
+
+def test_it_answers_visitors(method):
+    histories = np.arange(40).reshape(10, 4).T  # each of one community
+    found = train(method, **unsigned(method)).recommend(histories=histories, k=10).names.astype(int)
+    assert np.mean(found % 4 == np.arange(4)[:, None]) > 0.75
+    assert found.min() >= 0
+    assert not any(np.isin(*pair).any() for pair in zip(found, histories, strict=True))
+
+
+def test_it_updates_the_nodes_that_new_edges_touch(method):
+    old, others = train(method, **unsigned(method)), np.arange(1, 120, 4)
+    new = old.update(Graph.from_edges(np.zeros(25, int), others[:25]))
+    assert set(np.flatnonzero((new.vectors != old.vectors).any(axis=1))) == {0, *others[:25]}
+    before, after = (np.argsort(np.argsort(each.score(0, each.names, paths=False))) for each in (old, new))
+    assert after[others[25:]].mean() > before[others[25:]].mean()
 
 
 def test_it_trains_on_from_a_model(method):

@@ -12,7 +12,6 @@ import nbgraph
 from helpers.graphs import numbered
 from helpers.link_twins import listed, make_model, random_triples
 from nbgraph import NbgraphError, nodes
-from nbgraph.api.evaluation import predicted_edges
 from nbgraph.evaluation import candidates, holdout
 from nbgraph.evaluation.holdout import split_edges
 from nbgraph.evaluation.ranking import rank_edges
@@ -140,9 +139,7 @@ def test_known_edges_are_left_out_a_part_at_a_time(monkeypatch, directed):
     model, test = make_model(random_triples(150, 0, directed=directed)), random_triples(40, 1, directed=directed)
 
     def results():
-        return rank_edges(scorer_of(model), test, [model.graph]), list(
-            predicted_edges(model, None, "target", None, None, 3)
-        )
+        return rank_edges(scorer_of(model), test, [model.graph]), replace(model).predict(model.names, k=3)
 
     expected = results()
     monkeypatch.setattr(candidates, "_FEWEST_KNOWN", 30)

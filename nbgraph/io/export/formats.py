@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from nbgraph.errors import OptionError, suggest
 from nbgraph.io.export import arrays, text
 from nbgraph.io.export.names import Changes, NameRules, fit_names
-from nbgraph.io.export.rows import node_rows, relation_rows
+from nbgraph.io.export.rows import Rows, node_rows, relation_rows
 from nbgraph.model import Embedding
 from nbgraph.system.console import log
 from nbgraph.system.files import whole_files
@@ -55,12 +55,13 @@ def export(
     replace: str | None = None,
     exact_names: bool = False,
     force: bool = False,
+    instead: Callable[[], Rows] | None = None,
 ) -> dict[str, Any]:
     """Write the vectors to `path`, in the format that its suffix or `format` names.
 
     `type` keeps the nodes of one type; `relations` writes the relations instead of the nodes. A name that the
     format cannot hold is refused, unless `replace` gives a character to stand in. In CSV and TSV a name that a
-    spreadsheet would run gains an apostrophe, unless `exact_names`.
+    spreadsheet would run gains an apostrophe, unless `exact_names`. `instead` gives other rows to write.
 
     Returns the `files` written, the `format`, `rows`, `dim`, and how many names were `renamed`.
     """
@@ -72,8 +73,10 @@ def export(
     fit = partial(fit_names, rules=chosen.names, format_name=format_name, replacement=replace, exact=exact_names)
     paths = [path, *(path.parent / (path.stem + suffix) for suffix in chosen.companions)]
     with whole_files(*paths, force=force) as drafts:
-        rows, changes = fit(relation_rows(embedding) if relations else node_rows(embedding, type))
-        if chosen.holds_relations and not relations and embedding.relation_vectors is not None:
+        rows, changes = fit(
+            instead() if instead else relation_rows(embedding) if relations else node_rows(embedding, type)
+        )
+        if chosen.holds_relations and not (relations or instead) and embedding.relation_vectors is not None:
             beside, more = fit(relation_rows(embedding))
             rows = dataclasses.replace(rows, relations=beside)
             changes = Changes(changes.count + more.count, changes.example or more.example)

@@ -53,6 +53,11 @@ def fit_names(
     return replace(rows, spell=spell), changes
 
 
+def guarded(name: str) -> str:
+    """Put an apostrophe before a name that a spreadsheet would run."""
+    return "'" + name if _FORMULA.match(name) else name
+
+
 def _speller(rules: NameRules, format_name: str, replacement: str | None, exact: bool) -> Callable[[str], str]:
     forbidden = re.compile(rules.forbidden)
     guard = rules.opens_in_spreadsheets and not exact
@@ -66,7 +71,7 @@ def _speller(rules: NameRules, format_name: str, replacement: str | None, exact:
                 fault = f"The {format_name} format cannot hold the name {name!r}: {cause}."
                 raise InputError(f"{fault} Pass --replace _ to write _ instead, or choose another format.")
             name = forbidden.sub(lambda _: replacement, name)
-        return "'" + name if guard and _FORMULA.match(name) else name
+        return guarded(name) if guard else name
 
     return spell
 

@@ -33,7 +33,8 @@ class Rows:
 
     @property
     def mixes_types(self) -> bool:
-        return self.nodes.type_ids is not None and self.chosen is None and len(self.nodes.type_names) > 1
+        types = self.nodes.type_ids
+        return types is not None and len(types) > 0 and bool(types[0] != types[-1])  # they are in order
 
     def vector_blocks(self) -> Iterator[np.ndarray]:
         for span in self._spans():

@@ -1,7 +1,7 @@
 """The formats that have a line for each node."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import chain
 from pathlib import Path
 from typing import TextIO
@@ -10,21 +10,23 @@ from nbgraph.errors import InputError
 from nbgraph.io.export.rows import Rows
 
 
-def write_table(rows: Rows, path: Path, *, delimiter: str) -> None:
+def quoting(delimiter: str) -> Callable[[str], str]:
+    """Return what makes a field of some text."""
     # A spreadsheet may split at another delimiter than ours, which must not set a formula free.
     needs_quotes = re.compile(rf'[{delimiter}"\t\r\n]|[,;]\s*[=+\-@]')
+    return lambda text: '"' + text.replace('"', '""') + '"' if needs_quotes.search(text) else text
 
-    def field(text: str) -> str:
-        return '"' + text.replace('"', '""') + '"' if needs_quotes.search(text) else text
 
-    with _create(path) as file:
+def write_table(rows: Rows, path: Path, *, delimiter: str) -> None:
+    field = quoting(delimiter)
+    with create(path) as file:
         file.write(delimiter.join([*rows.columns(), *(f"d{i}" for i in range(rows.shape[1]))]) + "\n")
         for texts, numbers in zip(_texts(rows), _numbers(rows, delimiter), strict=True):
             file.write(delimiter.join([*map(field, texts), numbers]) + "\n")
 
 
 def write_word2vec(rows: Rows, path: Path) -> None:
-    with _create(path) as file:
+    with create(path) as file:
         file.write("{} {}\n".format(*rows.shape))
         for name, numbers in zip(chain.from_iterable(rows.name_blocks()), _numbers(rows, " "), strict=True):
             file.write(f"{name} {numbers}\n")
@@ -41,20 +43,20 @@ def write_word2vec_binary(rows: Rows, path: Path) -> None:
 def write_projector(rows: Rows, vectors_path: Path, metadata_path: Path) -> None:
     if rows.shape[1] < 2:
         raise InputError("The Projector refuses vectors of one dimension. Choose another format.")
-    with _create(vectors_path) as file:
+    with create(vectors_path) as file:
         file.writelines(numbers + "\n" for numbers in _numbers(rows, "\t"))
     write_names(rows, metadata_path, headed=True)
 
 
 def write_names(rows: Rows, path: Path, headed: bool = False) -> None:
     """Write a name a line, then a tab and its type if types are mixed. Only then can the Projector tell a header."""
-    with _create(path) as file:
+    with create(path) as file:
         if headed and rows.mixes_types:
             file.write("name\ttype\n")
         file.writelines(("\t".join(texts) if rows.mixes_types else texts[0]) + "\n" for texts in _texts(rows))
 
 
-def _create(path: Path) -> TextIO:
+def create(path: Path) -> TextIO:
     return path.open("w", encoding="utf-8", newline="")
 
 

@@ -53,6 +53,25 @@ def read_labels(path: str | os.PathLike[str], nodes: Nodes, type_name: str | Non
     rows = find([name for name, _ in pairs])
     if _starts_with_header(pairs, rows):
         pairs, rows = pairs[1:], rows[1:]
+    return _labels(str(path), pairs, rows, nodes, type_name)
+
+
+def labels_from(given: Any, nodes: Nodes, type_name: str | None = None) -> Labels:
+    """Take labels from a dict or a pandas Series, by name. A node may have a list of them, and None or NaN for none."""
+    if not hasattr(given, "items"):
+        raise InputError(f"labels must be a path, or a dict from names to labels, not this {type(given).__name__}.")
+    listed = ((name, own if isinstance(own, list | tuple | set | np.ndarray) else [own]) for name, own in given.items())
+    pairs = [(str(name), str(label)) for name, own in listed for label in own if _is_given(label)]
+    if not pairs:
+        raise InputError("labels holds no labels.")
+    return _labels("labels", pairs, nodes.find([name for name, _ in pairs], type_name), nodes, type_name)
+
+
+def _is_given(label: Any) -> bool:
+    return isinstance(label, str) or str(label) not in ("None", "nan", "<NA>")
+
+
+def _labels(path: str, pairs: list[tuple[str, str]], rows: np.ndarray, nodes: Nodes, type_name: str | None) -> Labels:
     known = rows != UNKNOWN
     unknown = list(dict.fromkeys(pairs[line][0] for line in np.flatnonzero(~known)))
     if not known.any():
@@ -131,7 +150,7 @@ def _starts_with_header(pairs: list[tuple[str, str]], rows: np.ndarray) -> bool:
     return bool(rows[0] == UNKNOWN) or heading.casefold() in _LABEL_HEADINGS
 
 
-def _tabulate(path: Path, rows: np.ndarray, labels: list[str]) -> tuple[np.ndarray, np.ndarray, list[str]]:
+def _tabulate(path: str, rows: np.ndarray, labels: list[str]) -> tuple[np.ndarray, np.ndarray, list[str]]:
     label_names = sorted(set(labels))
     labelled, places = np.unique(rows, return_inverse=True)
     if len(labelled) * len(label_names) > _MOST_CELLS:

@@ -1,21 +1,19 @@
 """The family of edge models."""
 
 from collections.abc import Mapping
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nbgraph.evaluation.scoring import SIDES, Scorer
+from nbgraph.evaluation.scoring import Scorer
 from nbgraph.graph import Graph
 from nbgraph.methods.edges.bags import new_features, separators_of, with_feature_nodes
 from nbgraph.methods.edges.finishing import finish
 from nbgraph.methods.edges.options import EdgeOptions
+from nbgraph.methods.edges.scoring import EdgeScorer
 from nbgraph.methods.family import Family, new_vectors
 from nbgraph.model import Embedding, Trained
 from nbgraph.nodes import Nodes
-from nbgraph.options.operators import OPERATORS, operators_of
-from nbgraph.system.blocks import groups
 from nbgraph.updating.arrivals import Arrivals
 
 if TYPE_CHECKING:
@@ -43,7 +41,7 @@ class EdgeFamily(Family[EdgeOptions]):
         return finish(trained, new_vectors(trained.graph.node_count, trained.options.dim, memory))
 
     def scorer(self, model: Embedding) -> Scorer:
-        return EdgeScorer(model, model.options["comparator"], model.options.get("bias", False), ranks_self=True)
+        return EdgeScorer.of(model)
 
     def implied_nodes(self, model: Embedding, added: Nodes) -> list[Nodes]:
         return new_features(model, added)
@@ -53,6 +51,13 @@ class EdgeFamily(Family[EdgeOptions]):
 
         return infer_by_training(self, arrivals, given)
 
+    def move(self, arrivals: Arrivals, touched: np.ndarray, given: Mapping[str, Any]) -> np.ndarray:
+        """A bag is the mean of its features, and so stays."""
+        nodes = arrivals.graph.nodes
+        for type_name in separators_of(arrivals.model.options.get("entities", {})):
+            touched = touched[np.asarray(nodes.type_ids)[touched] != nodes.type_id(type_name)]
+        return super().move(arrivals, touched, given)
+
     def start(self, model: Embedding, plan: "Plan") -> "WarmStart":
         from nbgraph.methods.edges.start import EdgeStart
 
@@ -61,25 +66,3 @@ class EdgeFamily(Family[EdgeOptions]):
     def check_options(self, options: EdgeOptions) -> dict[str, Any]:
         kept = ("operator", "comparator", "bias", "loss", "reciprocal", "n3")
         return {name: getattr(options, name) for name in kept}
-
-
-class EdgeScorer(Scorer):
-    """An edge model's score: the relation's operator on one end, and then the comparator."""
-
-    @cached_property
-    def _operators(self) -> list[str]:
-        """Each relation's operator, or nothing if none does anything."""
-        operators = operators_of(self.model.options, self.model.graph.relation_names)
-        return operators * (set(operators) != {"none"})
-
-    @property
-    def moves_candidates(self) -> bool:
-        return bool(self._operators) and self.side == "target" and self.model.shared["relations"].shape[1] == 1
-
-    @np.errstate(invalid="ignore")  # the caller reports what is not finite
-    def apply_relations(self, vectors: np.ndarray, relations: np.ndarray) -> None:
-        for chosen in groups(relations) if self._operators else ():
-            relation = int(relations[chosen[0]])
-            sides = self.model.shared["relations"][relation]
-            parameters = sides[SIDES.index(self.side) % len(sides)].astype(float)
-            vectors[chosen] = OPERATORS[self._operators[relation]].apply(parameters, vectors[chosen])

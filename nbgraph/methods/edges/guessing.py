@@ -6,10 +6,10 @@ import numpy as np
 
 from nbgraph.methods.edges.bags import features_in, separators_of
 from nbgraph.methods.edges.relations import RelationLayout
+from nbgraph.methods.edges.scoring import EdgeScorer
 from nbgraph.model import Embedding
 from nbgraph.nodes import feature_type
-from nbgraph.options.operators import OPERATORS, operators_of
-from nbgraph.system.blocks import gather, groups
+from nbgraph.system.blocks import gather
 from nbgraph.tables import averaged
 from nbgraph.updating.spreading import Arcs, Fetch, spread
 
@@ -44,18 +44,12 @@ def guess_vectors(model: Embedding, names: Sequence[str], arcs: Arcs, fetch: Fet
     model lacks does nothing, nor does the one after the last name.
     """
     known = {name: relation for relation, name in enumerate(model.graph.relation_names)}
-    relations = [*([known.get(name) for name in names] or [0]), None]
-    operators = operators_of(model.options, model.graph.relation_names)
+    absent, scorer = max(1, len(known)), EdgeScorer.of(model)
+    relations = np.array([*([known.get(name, absent) for name in names] or [0]), absent])
 
     @np.errstate(invalid="ignore")
     def carry(vectors: np.ndarray, kinds: np.ndarray) -> np.ndarray:
-        for chosen in groups(kinds):
-            number, to_source = divmod(int(kinds[chosen[0]]), 2)
-            if (relation := relations[number]) is not None and operators[relation] != "none":
-                sides = model.shared["relations"][relation]
-                backwards = len(sides) == 1 and not to_source  # a single side applies to the target
-                parameters = sides[to_source % len(sides)]
-                vectors[chosen] = OPERATORS[operators[relation]].apply(parameters, vectors[chosen], backwards)
+        vectors = scorer.carried(vectors, 2 * relations[kinds // 2] + kinds % 2)
         # Or a chain of new nodes would multiply its way to infinity.
         return vectors * np.minimum(1, longest / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-20))
 

@@ -1,4 +1,4 @@
-"""New nodes of an edge model: it trains on their edges, with all else held still."""
+"""New nodes and relations of an edge model: it trains on their edges, with all else held still."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -28,7 +28,7 @@ from nbgraph.training.state import RunState
 from nbgraph.updating.arrivals import Arrivals
 from nbgraph.updating.spreading import Arcs, arcs_of, neighbor_means
 
-_RATE = 0.7  # as a share of a typical float of a vector
+_RATE, _RELATION_RATE = 0.7, 0.7  # as shares of a typical float
 _EDGES, _FEWEST_EPOCHS, _MOST_EPOCHS = 60_000, 4, 50  # to train on in all, and within these
 _OTHERS = 0.4  # edges between known nodes that are drawn, for each edge of a new one
 _FEWEST_RIVALS = 20_000  # known nodes that are drawn to serve as negatives
@@ -39,22 +39,22 @@ _LOSS = ("loss", "margin", "n3", "negatives", "batch_negatives", "batch_size", "
 
 
 def infer_by_training(family: Method, arrivals: Arrivals, given: Mapping[str, Any]) -> np.ndarray:
-    model, graph, _, new = arrivals
-    options = _options(model, given)
+    model, graph, _, new, _ = arrivals
+    options = _options(model, given, bool(arrivals.new_relations))
     device = choose_devices(family, options)[0]
     bags, features = bag_members(graph, options)
     is_new = np.zeros(graph.node_count, bool)
     is_new[new] = True
     shifts = global_vectors(model)
-    reached = _guess(arrivals, bags[is_new[bags]], features[is_new[bags]])
+    reached = _guess(arrivals, bags[is_new[bags]], features[is_new[bags]]) if len(new) else np.empty(0, bool)
     moves = np.zeros(graph.node_count, bool)
     moves[new[reached]] = True
     # A bag has no row of its own, so its edges teach only its new features.
     learns = moves.copy()
     learns[bags] = False
     learns[bags[moves[features]]] = True
-    if learns.any():
-        small, rows = _to_train_on(graph, learns, is_new & ~moves, bags, features, options.seed)
+    if learns.any() or arrivals.new_relations:
+        small, rows = _to_train_on(arrivals, learns, is_new & ~moves, bags, features, options.seed)
         epochs = min(_MOST_EPOCHS, max(_FEWEST_EPOCHS, _EDGES // max(1, small.edge_count)))
         options = replace(options, epochs=given.get("epochs", epochs), global_vector=bool(shifts.any()))
         _train(Plan.in_memory(family, small, options, device), arrivals, rows, moves[rows], shifts)
@@ -62,7 +62,7 @@ def infer_by_training(family: Method, arrivals: Arrivals, given: Mapping[str, An
     return reached
 
 
-def _options(model: Embedding, given: Mapping[str, Any]) -> EdgeOptions:
+def _options(model: Embedding, given: Mapping[str, Any], learns_relations: bool) -> EdgeOptions:
     """Return options with the model's own loss, so that new vectors score on the scale of the old."""
     trained = {**model.report.get("trained_with", {}), **model.options}
     kept = {name: trained[name] for name in _SCORING + _LOSS if name in trained}
@@ -71,13 +71,19 @@ def _options(model: Embedding, given: Mapping[str, Any]) -> EdgeOptions:
     if kept.get("negatives") == "all" and len(model.vectors) > _FEWEST_RIVALS:
         kept["negatives"] = 1000
     rate = _RATE * typical_length(model) / model.vectors.shape[1] ** 0.5
-    fixed = {"optimizer": "adagrad", "lr": rate, "relation_lr": 0.0, "seed": 0}
+    fixed = {"optimizer": "adagrad", "lr": rate, "relation_lr": learns_relations * _relation_rate(model), "seed": 0}
     return with_defaults(EdgeOptions, {**kept, **fixed, **given}, len(model.vectors), model.graph.edge_count or 1)
+
+
+def _relation_rate(model: Embedding) -> float:
+    """Return a rate on the scale of the old relations' floats."""
+    parameters = model.shared["relations"]
+    return _RELATION_RATE * float(np.sqrt(np.mean(np.square(parameters, dtype=float)))) if parameters.size else 0.0
 
 
 def _guess(arrivals: Arrivals, bags: np.ndarray, features: np.ndarray) -> np.ndarray:
     """Start each new vector from its neighbours'. A new bag and its features count as neighbours too."""
-    model, graph, vectors, new = arrivals
+    model, graph, vectors, new, _ = arrivals
     arcs = arcs_of(graph, new)
     names = graph.relation_names or ("",)
     if len(bags):
@@ -94,16 +100,18 @@ def _guess(arrivals: Arrivals, bags: np.ndarray, features: np.ndarray) -> np.nda
 
 
 def _to_train_on(
-    graph: Graph, learns: np.ndarray, unreached: np.ndarray, bags: np.ndarray, features: np.ndarray, seed: int
+    arrivals: Arrivals, learns: np.ndarray, unreached: np.ndarray, bags: np.ndarray, features: np.ndarray, seed: int
 ) -> tuple[Graph, np.ndarray]:
-    """Return the new nodes' edges and a sample of the others, among their ends; and the rows of those.
+    """Return the edges of new nodes and relations, and a sample of the others, among their ends; and the ends' rows.
 
     On its own edges alone a new node would be the answer far too often, and would learn to outrank the old ones.
     So the sample is weighted to push on it, as a negative, as hard as all the edges would in training.
     """
+    graph, new_relations = arrivals.graph, arrivals.new_relations
 
     def touches(edges: Graph, part: slice) -> np.ndarray:
-        return learns[edges.sources[part]] | learns[edges.targets[part]]
+        is_new = np.asarray(edges.relations)[part] >= new_relations.start if new_relations else False
+        return learns[edges.sources[part]] | learns[edges.targets[part]] | is_new
 
     def is_chosen(part: slice) -> np.ndarray:
         chance = np.random.default_rng([seed, part.start]).random(len(graph.sources[part]), np.float32)
@@ -138,7 +146,7 @@ def _train(plan: Plan, arrivals: Arrivals, rows: np.ndarray, moves: np.ndarray, 
     """Train the vectors that are to move. The plan's graph has only these `rows` of the arrivals'."""
     resident = {"the new nodes and their neighbours": 4 * len(rows) * padded(plan.options.dim)}
     check_resident(resident | plan.objective.needs(1).resident, "Raise --memory, or add fewer nodes at once")
-    relations = RelationLayout(applicable(plan.options), plan.graph)
+    relations, old = RelationLayout(applicable(plan.options), plan.graph), arrivals.model.shared["relations"]
     vectors, kinds = arrivals.vectors, np.repeat(np.arange(len(shifts)), type_sizes(plan.graph))
 
     class FromVectors(Start):
@@ -149,14 +157,18 @@ def _train(plan: Plan, arrivals: Arrivals, rows: np.ndarray, moves: np.ndarray, 
             table.state[~moves] = _FROZEN
 
         def fill_shared(self, shared: Mapping[str, Rows]) -> None:
-            relations.fill_shared(shared, dict(enumerate(arrivals.model.shared["relations"])), shifts)
+            relations.fill_shared(shared, dict(enumerate(old)), shifts)
+            shared["global_vectors"].state[:] = _FROZEN
+            shared["relation_rows"].state[: len(old) * old.shape[1]] = _FROZEN
 
     try:
-        learned = run_epochs(plan, RunState(), FromVectors()).tables.parts[RESIDENT]["nodes"]
+        trained = run_epochs(plan, RunState(), FromVectors())
     except DivergedError as error:
         message = "The new vectors are not finite, and were not saved. Rescale the edges' weights."
         raise DivergedError(message) from error
-    for block in paced(learned):
+    if arrivals.new_relations:
+        arrivals.shared["relations"] = relations.for_model(trained.shared["relation_rows"])
+    for block in paced(learned := trained.tables.parts[RESIDENT]["nodes"]):
         moved = block.start + np.flatnonzero(moves[block])
         vectors[rows[moved]] = learned[moved][:, relations.columns] + shifts[kinds[moved]]
 

@@ -51,8 +51,12 @@ class EdgeStart(WarmStart):
         for name, matches, rows_each in [("relation_rows", self._relations, sides), ("global_vectors", self._types, 1)]:
             sums, state = model.shared.get(name + STATE, ()), shared[name].state
             if len(sums) and len(state) and self._options["optimizer"] == model.options["optimizer"] == "adagrad":
-                old_sums = np.reshape(sums, (-1, rows_each))[list(matches.values())]
-                state.reshape(-1, rows_each)[list(matches)] = SUMS_KEPT * old_sums
+                sums = np.reshape(
+                    sums, (-1, rows_each)
+                )  # a relation that `update` added has none, and takes the last's
+                state.reshape(-1, rows_each)[list(matches)] = SUMS_KEPT * sums.take(
+                    list(matches.values()), 0, mode="clip"
+                )
 
 
 def _by_name(old: tuple[str, ...], new: tuple[str, ...]) -> dict[int, int]:

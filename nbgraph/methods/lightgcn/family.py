@@ -11,17 +11,16 @@ from nbgraph.graph import Graph
 from nbgraph.methods.family import Family
 from nbgraph.methods.lightgcn.options import DROPOUT_WITHIN_A_TYPE, LightGcnOptions
 from nbgraph.model import Embedding, Trained
-from nbgraph.system.blocks import gather, groups, normalize, paced
+from nbgraph.system.blocks import gather, paced
 from nbgraph.tables import Arrays
 from nbgraph.updating.arrivals import Arrivals
+from nbgraph.updating.moving import place_new
 
 if TYPE_CHECKING:
     from nbgraph.devices.protocol import Device
     from nbgraph.training.objective import Objective
     from nbgraph.training.plan import Plan
     from nbgraph.updating.start import WarmStart
-
-_SAMPLED = 1000  # vectors of a type, to tell what a usual length is
 
 
 class LightGcnFamily(Family[LightGcnOptions]):
@@ -58,18 +57,7 @@ class LightGcnFamily(Family[LightGcnOptions]):
         return Ranker.of(model, model.shared)
 
     def infer(self, arrivals: Arrivals, given: Mapping[str, Any]) -> np.ndarray:
-        """Point each new vector where its neighbours do. A length counts in the score, so it gets its type's usual."""
-        model, graph, vectors, new = arrivals
-        means, reached = arrivals.neighbor_means()
-        normalize(means)
-        old_types, new_types = model.nodes.type_ids, graph.nodes.type_ids
-        for chosen in groups(np.zeros(len(new)) if new_types is None else new_types[new]):
-            rows = np.arange(len(model.nodes))
-            if new_types is not None and (old_types == new_types[new[chosen[0]]]).any():
-                rows = rows[old_types == new_types[new[chosen[0]]]]
-            lengths = np.linalg.norm(gather(model.vectors, rows[:: len(rows) // _SAMPLED + 1]), axis=1)
-            vectors[new[chosen]] = means[chosen] * np.median(lengths[lengths > 0])
-        return reached
+        return place_new(Scorer(arrivals.model), arrivals)
 
     def reindex(self, model: Embedding) -> Arrays:
         from nbgraph.evaluation.links import links_of

@@ -7,16 +7,16 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from nbgraph.cpu.dense import matmul, one_thread
+from nbgraph.cpu.dense import matmul
 from nbgraph.cpu.links import HIDDEN, Links, keep_best, look_up
-from nbgraph.cpu.paths import HOPS, KINDS
-from nbgraph.evaluation.links import arc_array, type_ranges
+from nbgraph.cpu.paths import HOPS, KINDS, path_features
+from nbgraph.evaluation.links import arc_array
 from nbgraph.evaluation.paths import forward
 from nbgraph.evaluation.scoring import SIDES, Extras
-from nbgraph.methods.lightgcn.scoring import FEATURES, Ranker, path_features
+from nbgraph.methods.lightgcn.scoring import FEATURES, Ranker
 from nbgraph.system.blocks import runs
 from nbgraph.system.budget import big_array, hand_back
-from nbgraph.system.parallel import Parallel, cache_by_thread
+from nbgraph.system.parallel import Parallel, cache_by_thread, one_thread
 
 # The weights until they are fitted, and those that a graph with few edges stays near. One hop says nothing yet.
 PRIOR = np.concatenate([[1, 0.3, 0.2, 0.1], *(np.repeat([0, each, each], KINDS) for each in (0.1, 0.4))])
@@ -38,7 +38,7 @@ class Lists(NamedTuple):
 
 def fit_ranker(ranker: Ranker, asked: np.ndarray, kinds: list[tuple[range, range]], random: Generator) -> np.ndarray:
     """Return the weights, by side and type, that best find the hidden edges of the ascending `asked` nodes."""
-    weights, types = np.empty(ranker.weights.shape, np.float32), type_ranges(ranker.model.graph)
+    weights, types = np.empty(ranker.weights.shape, np.float32), ranker.model.nodes.type_ranges
     for at, side in enumerate(SIDES[: 1 + ranker.model.graph.directed]):
         for kind, rows in enumerate(types):
             sources, facing = asked[(rows.start <= asked) & (asked < rows.stop)], replace(ranker, side=side)

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from nbgraph.cpu.dense import matmul, one_thread
+from nbgraph.cpu.dense import matmul
 from nbgraph.cpu.optimizers import Rows
 from nbgraph.cpu.propagation import Propagator
 from nbgraph.cpu.random import fill_uniform, subkey
 from nbgraph.features import Sparse
 from nbgraph.system.blocks import paced, runs
-from nbgraph.system.parallel import Parallel
+from nbgraph.system.parallel import Parallel, one_thread
 
 _ROUNDS = 4
 _SCALE = 0.1  # of a float, as a root mean square
@@ -28,10 +28,10 @@ def smooth_rows(rows: Rows, matrix: Sparse, spare: np.ndarray, key: int, threads
         return out[:floats, :floats].astype(float)
 
     turn = np.zeros((spare.shape[1],) * 2, np.float32)
-    for _ in range(_ROUNDS):
-        kernels.propagate(matrix, values, values, spare)
-        gram = sum(sum(parallel.map(products, blocks[some])) for some in runs(len(blocks), _BLOCKS_AT_ONCE))
-        with one_thread():
+    with one_thread():
+        for _ in range(_ROUNDS):
+            kernels.propagate(matrix, values, values, spare)
+            gram = sum(sum(parallel.map(products, blocks[some])) for some in runs(len(blocks), _BLOCKS_AT_ONCE))
             strengths, axes = np.linalg.eigh(gram / len(values))
             turn[:floats, :floats] = _SCALE * (axes / np.maximum(strengths, _WEAKEST * strengths[-1]) ** 0.5) @ axes.T
-        parallel.map(lambda block: matmul(spare[block], turn, values[block]), blocks)
+            parallel.map(lambda block: matmul(spare[block], turn, values[block]), blocks)

@@ -16,7 +16,7 @@ from nbgraph.cpu.optimizers import OPTIMIZERS, Rows, state_width
 from nbgraph.cpu.propagation import BATCH_BYTES, STRIP_SHARE
 from nbgraph.cpu.random import subkey
 from nbgraph.devices.protocol import Device
-from nbgraph.evaluation.links import ARC_BYTES, ARCS_AT_ONCE, arc_bytes, by_nodes, links_of, type_ranges
+from nbgraph.evaluation.links import ARC_BYTES, ARCS_AT_ONCE, arc_bytes, by_nodes, links_of
 from nbgraph.evaluation.paths import THREAD_BYTES
 from nbgraph.evaluation.scoring import SIDES
 from nbgraph.graph import Graph
@@ -48,7 +48,7 @@ class LightGcn(Objective):
     unit, marks, partitions_tables = "edges", STEPS, False
 
     def __init__(self, graph: Graph, options: LightGcnOptions) -> None:
-        self.graph, self.options, self.types = graph, options, type_ranges(graph)
+        self.graph, self.options, self.types = graph, options, graph.nodes.type_ranges
         self.widths = {NODES: options.dim}
         self.shared_shapes = {FITTED: (len(SIDES) * len(self.types), FEATURES + 1)} if options.paths else {}
         self.work_bytes = 3 * 4 * graph.node_count * padded(options.dim)

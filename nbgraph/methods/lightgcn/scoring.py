@@ -13,7 +13,7 @@ import numpy as np
 
 from nbgraph.cpu.links import IN, OUT, Links
 from nbgraph.cpu.paths import HOPS, KINDS, PathCounter, Paths
-from nbgraph.evaluation.candidates import type_ids
+from nbgraph.evaluation.kinds import type_ids
 from nbgraph.evaluation.links import degrees_of
 from nbgraph.evaluation.paths import PathScorer, forward, passes
 from nbgraph.evaluation.scoring import SIDES, Scorer, row_by_row
@@ -21,8 +21,7 @@ from nbgraph.model import Embedding
 from nbgraph.system.parallel import Parallel
 
 DENSE, FEATURES = 4, 4 + 2 * HOPS * KINDS
-_COSINE_SCALE, _LOG_SCALE = 5, 0.25  # bring the features to a like spread, so that one penalty suits all weights
-_SMALL_SHARE = 0.01  # under which the logarithm levels off
+_COSINE_SCALE = 5  # gives it the other features' spread, so that one penalty suits all weights
 
 # By kind. No one way to count suits every graph, so the ranker weighs four. A contrast favours the nearest few nodes.
 _ROUTES = "---", "ffb", "fbf", "bff"
@@ -36,11 +35,6 @@ def index_arrays(links: Links, directed: bool, threads: int) -> dict[str, np.nda
     """Return what a model keeps of its graph, so that a prediction reads only the links near its source."""
     arrays = {f"link_{name}": array for name, array in links._asdict().items()}
     return arrays | {"link_degrees": degrees_of(links, directed, Parallel(threads))}
-
-
-def path_features(shares: np.ndarray) -> np.ndarray:
-    shares = shares.reshape(*shares.shape[:-2], HOPS * KINDS)
-    return np.concatenate([shares, _LOG_SCALE * np.log1p(shares / _SMALL_SHARE)], axis=-1)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -58,16 +52,13 @@ class Ranker(PathScorer):
 
     def units(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return some nodes' vectors at the length that makes their product a feature, and their own features."""
-        vectors, way = self._lifted(rows, np.zeros(len(rows), int), is_anchor=False), forward(self.side)
-        lengths = np.sqrt(row_by_row(vectors, vectors))
-        lengths[lengths == 0] = 1
-        vectors *= (_COSINE_SCALE**0.5 / lengths)[:, None]
+        (vectors, lengths), way = self._scaled(rows), forward(self.side)
         degrees = (self.degrees[each, rows] + 0.5 for each in (OUT + IN - way, way))
         return vectors, np.log(np.column_stack([lengths, *degrees]))
 
-    def anchors(self, rows: np.ndarray, relations: np.ndarray) -> np.ndarray:
+    def anchors(self, rows: np.ndarray, relations: np.ndarray, vectors: np.ndarray | None = None) -> np.ndarray:
         weights = self._weights_of(rows)
-        return np.hstack([self.units(rows)[0] * weights[:, :1], weights[:, 1:DENSE]])
+        return np.concatenate([self._scaled(rows, vectors)[0] * weights[:, :1], weights[:, 1:DENSE]], axis=1)
 
     def candidates(self, rows: np.ndarray, relations: np.ndarray | int) -> np.ndarray:
         return np.hstack(self.units(rows))
@@ -76,8 +67,15 @@ class Ranker(PathScorer):
         paths = Paths(passes(_ROUTES, self.side), _POWERS, _CONTRASTS, _END_POWERS, _MOST_ARCS, _MOST_ENDS)
         return PathCounter(self.links, self.degrees[0], paths)
 
-    def worth(self, anchors: np.ndarray, shares: np.ndarray) -> np.ndarray:
-        return row_by_row(path_features(shares), self._weights_of(anchors)[:, DENSE:])
+    def weights_of_shares(self, anchor: int) -> np.ndarray:
+        return self._weights_of(np.array([anchor]))[0, DENSE:].reshape(2, -1)
+
+    def _scaled(self, rows: np.ndarray, own: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+        vectors = self._lifted(rows, rows, False, own)
+        lengths = np.sqrt(row_by_row(vectors, vectors))
+        lengths[lengths == 0] = 1
+        vectors *= (_COSINE_SCALE**0.5 / lengths)[:, None]
+        return vectors, lengths
 
     def _weights_of(self, anchors: np.ndarray) -> np.ndarray:
         return self.weights[SIDES.index(self.side)][type_ids(self.model, anchors)]

@@ -46,19 +46,20 @@ class SageFamily(Family[SageOptions]):
 
     def infer(self, arrivals: Arrivals, given: Mapping[str, Any]) -> np.ndarray:
         """Run the trained network on the new nodes' features and their neighbours'."""
-        from nbgraph.methods.sage.vectors import sage_vectors
-        from nbgraph.training.choosing import choose_devices
-
-        model, graph, vectors, new = arrivals
-        placing = {"device": given.get("device", "auto"), "trainers": 1, "device_memory": None}
-        options = SageOptions(**{**model.options, **placing})
-        vectors[new] = found = sage_vectors(graph, options, model.shared, new, choose_devices(self, options)[0])
+        vectors, new = arrivals.vectors, arrivals.new
+        vectors[new] = found = self._run_network(arrivals, new, given)
         reached = np.asarray(found.any(axis=1))
         if len(far := new[~reached]):  # no features lie within the network's reach of these
             means, reached[~reached] = arrivals._replace(new=far).neighbor_means()
             normalize(means)
             vectors[far] = means
         return reached
+
+    def move(self, arrivals: Arrivals, touched: np.ndarray, given: Mapping[str, Any]) -> np.ndarray:
+        found = self._run_network(arrivals, touched, given)
+        reached = found.any(axis=1)
+        arrivals.vectors[touched[reached]] = found[reached]
+        return touched[reached]
 
     def start(self, model: Embedding, plan: "Plan") -> "WarmStart":
         from nbgraph.methods.sage.objective import SageStart
@@ -67,3 +68,11 @@ class SageFamily(Family[SageOptions]):
 
     def check_options(self, options: SageOptions) -> dict[str, Any]:
         return {"sampler": options.sampler, "fanouts": "2,2"}  # few draws, since rounding could tip one of PASS's
+
+    def _run_network(self, arrivals: Arrivals, rows: np.ndarray, given: Mapping[str, Any]) -> np.ndarray:
+        from nbgraph.methods.sage.vectors import sage_vectors
+        from nbgraph.training.choosing import choose_devices
+
+        placing = {"device": given.get("device", "auto"), "trainers": 1, "device_memory": None}
+        options = SageOptions(**{**arrivals.model.options, **placing})
+        return sage_vectors(arrivals.graph, options, arrivals.model.shared, rows, choose_devices(self, options)[0])

@@ -1,0 +1,152 @@
+"""What the members of `Model` that answer questions call."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nbgraph.errors import OptionError
+from nbgraph.evaluation.naming import edges_named, find_keys, is_many, keys_in
+from nbgraph.evaluation.similarity import K
+from nbgraph.nodes import UNKNOWN
+from nbgraph.serving.answers import Answers
+from nbgraph.serving.explaining import Explanation, explanation_of
+from nbgraph.serving.indexing import build_index
+from nbgraph.serving.neighbors import nearest_of_many
+from nbgraph.serving.prediction import Predictor
+from nbgraph.serving.question import Question
+from nbgraph.serving.routes import routes_for
+from nbgraph.serving.served import Served
+from nbgraph.serving.vectors import lifted, reached_rows
+from nbgraph.serving.visitors import find_histories, visitor_vectors
+
+
+@dataclass(frozen=True, eq=False)
+class Recommendations:
+    """Arrays with a row for each query, best first. It unpacks as `names, scores`."""
+
+    names: np.ndarray  # of str; empty where fewer than k are left
+    scores: np.ndarray  # float32; minus infinity there
+    rows: np.ndarray  # int32, into the model's names, types and vectors; -1 there
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        return iter((self.names, self.scores))
+
+
+def recommend(served: Served, sources: Any, histories: Any, question: Question) -> Recommendations:
+    _check_one_of(sources, histories)
+    nodes, predictor = served.model.nodes, Predictor(served, question)
+    if histories is None:
+        many, answers = is_many(nodes, sources), predictor.answer(predictor.find(keys_in(nodes, sources, "sources")))
+    else:
+        listed, many = _histories(served, histories)
+        answers = predictor.answer_visitors(listed)
+    if answers.nodes.shape[1] < question.k:
+        answers, some = Answers.empty(len(answers.nodes), question.k), answers
+        answers.put(slice(None), some)
+    rows, scores = (each if many else each[0] for each in answers[:2])
+    return Recommendations(served.names(rows), scores, rows)
+
+
+def predict(served: Served, given: Any, question: Question) -> list[Any]:
+    model, predictor = served.model, Predictor(served, question)
+    answers = predictor.answer(predictor.find(keys_in(model.nodes, given, "nodes"), either_end=True))
+    relations = (
+        [np.array(model.graph.relation_names, object)[answers.relations]] if len(predictor.routes.relations) > 1 else []
+    )
+    lists = _lists(served, answers, *relations)
+    return lists if is_many(model.nodes, given) else lists[0]
+
+
+def similar(served: Served, given: Any, k: int, type_name: str | None, unknown: str) -> list[list[Any]]:
+    nodes = served.model.nodes
+    keys, listed = keys_in(nodes, given, "nodes"), None if type_name is None else nodes.type_id(type_name)
+    rows = np.full(len(keys), UNKNOWN) if listed is None else find_keys(nodes, keys, (listed,), required=False)
+    absent, every_type = np.flatnonzero(rows == UNKNOWN), tuple(range(len(nodes.type_names)))
+    rows[absent] = find_keys(nodes, [keys[at] for at in absent], every_type, required=unknown == "error")
+    return _lists(served, nearest_of_many(served, rows, K.check("k", k), listed))
+
+
+def query_vectors(served: Served, sources: Any, histories: Any, relation: Any) -> np.ndarray:
+    _check_one_of(sources, histories)
+    nodes, routes, vectors = served.model.nodes, routes_for(served, "target", relation, None, True), None
+    if histories is None:
+        many, rows = is_many(nodes, sources), routes.anchors(keys_in(nodes, sources, "sources"), True, False)
+    else:
+        listed, many = _histories(served, histories)
+        spans, sizes = find_histories(served.model, listed, routes.reached(routes.usual), required=True)
+        if not sizes.all():
+            raise OptionError("An empty history has no vector. Offer that visitor the popular nodes.")
+        kind = routes.visitor_type(spans.nodes)
+        rows, vectors = (
+            np.full(len(sizes), nodes.type_ranges[kind].start),
+            visitor_vectors(served, routes, kind, spans),
+        )
+    queries = lifted(served.scorer(paths=False), routes, rows, True, vectors)
+    return queries if many else queries[0]
+
+
+def every_vector(
+    served: Served, as_queries: bool, relation: Any, type_name: str | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the rows of all the sources or of all the targets, and their vectors as such."""
+    scorer, routes = (
+        served.scorer(paths=False),
+        routes_for(served, "target", relation, None if as_queries else type_name, True),
+    )
+    types = routes.usual if as_queries else routes.reached(routes.usual)
+    if as_queries and type_name is not None:
+        types = (served.model.nodes.type_id(type_name),)
+        if types[0] not in routes.by_anchor:
+            raise OptionError(f"No source of {relation or 'an edge'} is of type {type_name}. Leave out --type.")
+    return (rows := reached_rows(scorer, types)), lifted(scorer, routes, rows, as_queries)
+
+
+def target_vectors(served: Served, relation: Any, type_name: str | None) -> tuple[np.ndarray, np.ndarray]:
+    rows, vectors = every_vector(served, False, relation, type_name)
+    names, nodes = served.names(rows), served.model.nodes
+    if len(nodes.type_names) > 1 and len(set(names)) < len(names):
+        raise OptionError("The targets are of several types, which share some names. Give the relation, or the type.")
+    return names, vectors
+
+
+def explain(served: Served, source: Any, target: Any, relation: Any, k: int, paths: bool) -> Explanation:
+    edge = edges_named(served.model, source, target, relation)
+    if edge.edge_count != 1:
+        raise OptionError("Give one source and one target to explain.")
+    ends = int(edge.sources[0]), int(edge.targets[0]), int(np.asarray(edge.relations)[0])
+    return explanation_of(served, *ends, K.check("k", k), paths)
+
+
+def index(
+    served: Served, relation: Any, recall: float, threads: int | None
+) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    """Return an index's arrays, and the report of it."""
+    if not 0 < recall <= 1:
+        raise OptionError(f"--recall must be above 0 and at most 1, not {recall!r}.")
+    arrays, parts = build_index(
+        served, relation, recall, served.cores if threads is None else K.check("threads", threads)
+    )
+    return arrays, {"parts": parts, "bytes": sum(array.nbytes for array in arrays.values())}
+
+
+def _check_one_of(sources: Any, histories: Any) -> None:
+    if (sources is None) == (histories is None):
+        raise OptionError("Give either sources or histories, as in sources=['Ada'] or histories=[['tea', 'jam']].")
+
+
+def _histories(served: Served, given: Any) -> tuple[Sequence[Any], bool]:
+    """Return a list of histories, and whether that is what was given. A plain list of names is one history."""
+    nodes = served.model.nodes
+    listed = list(given) if is_many(nodes, given) else [given]
+    are_lists = {is_many(nodes, each) for each in listed}
+    if len(are_lists) > 1:
+        raise OptionError("histories mixes names with lists of names. Give a list for each visitor.")
+    return ([listed], False) if False in are_lists else (listed, True)
+
+
+def _lists(served: Served, answers: Answers, *more: np.ndarray) -> list[list[Any]]:
+    columns = (each.tolist() for each in (served.names(answers.nodes), answers.scores, *more))
+    sizes = np.count_nonzero(answers.nodes != UNKNOWN, axis=1).tolist()
+    return [list(zip(*line, strict=True))[:size] for size, *line in zip(sizes, *columns, strict=True)]

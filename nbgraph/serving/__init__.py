@@ -1,0 +1,1 @@
+"""Answering questions of a trained model, many times and from many threads. It knows no method by name."""

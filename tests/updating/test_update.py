@@ -1,0 +1,57 @@
+import json
+
+import numpy as np
+import pytest
+
+import nbgraph
+from helpers.graphs import CLANS, communities, right_clan, write_edges
+from helpers.link_twins import listed
+from nbgraph import Graph
+from nbgraph.graph import select_edges
+
+
+@pytest.fixture(scope="module")
+def model():
+    return nbgraph.train(communities(), method="lightgcn", dim=16, epochs=6, seed=0)
+
+
+def test_nothing_is_dropped(model, caplog):
+    again = model.graph.sources[:3], model.graph.targets[:3]
+    new = model.update(Graph.from_edges([*again[0], "far"], [*again[1], "away"]))
+    assert listed(new.graph)[:-1] == listed(model.graph) + listed(model.graph)[:3]
+    assert new.names == [*model.names, "far", "away"]
+    assert new.report["update"].items() >= {"new_edges": 4, "repeated_edges": 3, "unreached": 2}.items()
+    assert "now count twice" in caplog.text
+    later = new.update(Graph.from_edges(["far"], ["1"]))
+    assert later.report["update"].items() >= {"new_nodes": 0, "inferred": 2, "moved": 1}.items()
+    assert "update" not in later.infer(Graph.from_edges(["next"], ["1"])).report
+
+
+def test_a_model_is_updated_in_place_and_trains_on(model, cli, tmp_path):
+    model.save(path := tmp_path / "live")
+    (today := tmp_path / "today.tsv").write_text("1\tnew\n2\t3\n")
+    report = json.loads(cli("update", path, today, "-o", path, "--force", "--json").stdout)
+    assert report.items() >= {"nodes": 201, "new_nodes": 1, "new_edges": 2, "moved": 3}.items()
+    assert np.array_equal(nbgraph.load(path).vectors, model.update(today).vectors)
+    everything = write_edges(tmp_path / "all.tsv", nbgraph.load(path).graph)
+    assert "will lack" not in cli("train", everything, "--init", path, "-o", path, "--force", "--epochs", 1).stderr
+    warning = cli("train", today, "--init", path, "-o", path, "--force", "--epochs", 1).stderr
+    assert "will lack 197 of the old one's 201 nodes" in warning
+    assert "nbgraph update" in warning
+
+
+@pytest.mark.parametrize("method", ["complex", "rotate", "rescal"])
+def test_a_new_relation_is_learned_and_the_old_stay(method, tmp_path):
+    is_new = np.array(CLANS.relation_names)[CLANS.relations] == "after"
+    names, parts = np.array(CLANS.names), (select_edges(CLANS, np.flatnonzero(each)) for each in (~is_new, is_new))
+    before, after = (
+        Graph.from_edges(names[part.sources], names[part.targets], relations=[relation] * part.edge_count)
+        for part, relation in zip(parts, ("next", "after"), strict=True)
+    )
+    old = nbgraph.train(before, method=method, dim=16, epochs=30, seed=0, threads=1)
+    old.update(after, threads=1).save(tmp_path / "new")
+    new = nbgraph.load(tmp_path / "new")
+    assert (new.relation_names, new.report["update"]["new_relations"]) == (["next", "after"], 1)
+    assert np.allclose(new.relation_vectors[0], old.relation_vectors[0], atol=1e-6)
+    assert right_clan(new, "after") > 0.9
+    assert right_clan(nbgraph.train(CLANS, init=new, epochs=1), "after") > 0.9
