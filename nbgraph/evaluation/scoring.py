@@ -70,6 +70,7 @@ class Scorer:
     ranks_self: bool = False  # by cosine a node is its own nearest, which says nothing about the model
     side: str = "target"
     has_terms: ClassVar[bool] = False  # whether `extras` and `terms` give any
+    has_softmax: ClassVar[bool] = False  # whether it has `expected_neighbors`
 
     def facing(self, side: str) -> Self:
         return replace(self, side=side)
@@ -107,6 +108,12 @@ class Scorer:
         if the node is the source. They may be changed in place.
         """
         return vectors
+
+    def expected_neighbors(self, directions: np.ndarray, type_id: int) -> np.ndarray:
+        """Return the mean direction of a type's nodes, weighed by the chances that the model's loss gives them of being
+        joined to a node with each of these directions.
+        """
+        raise NotImplementedError
 
     @property
     def most_threads(self) -> int:

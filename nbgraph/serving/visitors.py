@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nbgraph.evaluation.kinds import Types
+from nbgraph.evaluation.kinds import Types, type_ids
 from nbgraph.evaluation.naming import find_keys, keys_in
 from nbgraph.model import Embedding
 from nbgraph.nodes import UNKNOWN
@@ -14,7 +14,7 @@ from nbgraph.serving.routes import Routes
 from nbgraph.serving.served import Served
 from nbgraph.system.blocks import Spans, gather
 from nbgraph.system.console import log
-from nbgraph.updating.placing import fit_placers, mean_directions
+from nbgraph.updating.placing import descend, fit_placers, mean_directions
 from nbgraph.updating.spreading import Arcs
 
 
@@ -46,6 +46,7 @@ def visitor_vectors(served: Served, routes: Routes, type_id: int, histories: Spa
     kind = next((each for each in placer.kinds.tolist() if each in asked), asked[0])
     lines, nodes = histories.flat()
     arcs = Arcs(np.arange(len(histories.bounds)), lines, nodes, np.ones(len(nodes)), np.full(len(nodes), kind))
-    return placer.vectors(
-        mean_directions(scorer, arcs, partial(gather, model.vectors)), np.diff(histories.bounds)[:, 0]
-    )
+    means = mean_directions(scorer, arcs, partial(gather, model.vectors))
+    vectors = placer.vectors(means, np.diff(histories.bounds)[:, 0])
+    descend(scorer, vectors, means, arcs, type_ids(model, nodes))
+    return vectors

@@ -9,21 +9,25 @@ import numpy as np
 from nbgraph.evaluation.scoring import Scorer
 from nbgraph.graph import Graph
 from nbgraph.system.blocks import gather, paced
+from nbgraph.system.budget import big_array
 from nbgraph.updating.arrivals import Arrivals
-from nbgraph.updating.placing import by_type, damped, mean_directions, units
+from nbgraph.updating.placing import by_type, damped, descend, mean_directions, units
 from nbgraph.updating.spreading import arcs_of, spread
 
-_POWER = 1.0
+_POWER = 0.75  # on the ratio of new edges to old. Under 1, since a few new edges say more than their share
 
 
 def place_new(scorer: Scorer, arrivals: Arrivals) -> np.ndarray:
     """Fill in the new nodes' vectors, and return whether each was reached."""
     _, graph, vectors, new, _ = arrivals
-    arcs = damped(arcs_of(graph, new))
-    means, reached = spread(arcs, lambda rows: units(gather(vectors, rows)), vectors.shape[1])
-    degrees = np.bincount(arcs.owners, minlength=len(new))
+    arcs = arcs_of(graph, new)
+    means, reached = spread(damped(arcs), lambda rows: units(gather(vectors, rows)), vectors.shape[1])
+    degrees, placed = np.bincount(arcs.owners, minlength=len(new)), big_array(means.shape, np.float32)
     for placer, some in by_type(scorer, _types(graph, new)):
-        vectors[new[some]] = placer.vectors(means[some], degrees[some]) * reached[some, None]
+        placed[some] = placer.vectors(means[some], degrees[some]) * reached[some, None]
+    descend(scorer, placed, means, arcs, _types(graph, arcs.neighbors))
+    for part in paced(placed):
+        vectors[new[part]] = placed[part]
     return reached
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nbgraph.evaluation.scoring import Scorer
+from nbgraph.evaluation.scoring import Scorer, row_by_row
 from nbgraph.model import inferred_rows
 from nbgraph.system.blocks import gather, groups, normalize, paced
 from nbgraph.system.budget import affordable
@@ -70,6 +70,26 @@ def mean_directions(scorer: Scorer, arcs: Arcs, fetch: Fetch) -> np.ndarray:
         return units(scorer.carried(vectors, kinds))
 
     return neighbor_means(damped(arcs), fetch, scorer.model.vectors.shape[1], carry)
+
+
+def descend(scorer: Scorer, vectors: np.ndarray, means: np.ndarray, arcs: Arcs, types: np.ndarray) -> None:
+    """Turn the vectors of the arcs' nodes by a step down the model's softmax, if it has one. `types` are the arcs'
+    neighbours'. The map cannot see that many neighbours lie together, and so follows them too far. Further steps gain
+    nothing on held-out edges.
+    """
+    if not scorer.has_softmax:
+        return
+    weights = damped(arcs).weights
+    for part in paced(vectors, scorer.rows_at_once):
+        own = slice(*np.searchsorted(arcs.owners, [part.start, part.stop]))
+        owners, directions, push = arcs.owners[own] - part.start, units(vectors[part]), np.array(means[part])
+        shares = weights[own] / np.bincount(owners, weights[own])[owners]
+        for chosen in groups(types[own]):
+            lines, places = np.unique(owners[chosen], return_inverse=True)
+            expected = scorer.expected_neighbors(directions[lines], int(types[own][chosen[0]]))
+            push[lines] -= np.bincount(places, shares[chosen])[:, None] * expected
+        push -= directions * row_by_row(directions, push)[:, None]
+        vectors[part] = units(directions + push) * np.linalg.norm(vectors[part], axis=1, keepdims=True)
 
 
 def fit_placers(scorer: Scorer, types: Iterable[int]) -> dict[int, Placer]:

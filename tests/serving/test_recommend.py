@@ -222,7 +222,9 @@ def test_the_top_edges_are_the_best_of_all(cli, tmp_path, directed):
     pairs = [(s, t) for s in range(90) for t in range(90) if s != t and (s, t) not in known]
     pairs = [(s, t) for s, t in pairs if directed or (s < t and (t, s) not in known)]
     edges = json.loads(cli("predict", tmp_path / "model", "--top", 40, "--json").stdout)["predictions"]
-    assert [edge["score"] for edge in edges] == pytest.approx(np.sort(model.score(*np.array(pairs).T))[:-41:-1], abs=1e-5)
+    assert [edge["score"] for edge in edges] == pytest.approx(
+        np.sort(model.score(*np.array(pairs).T))[:-41:-1], abs=1e-5
+    )
     assert [edge["rank"] for edge in edges] == list(range(1, 41))
 
 

@@ -10,6 +10,7 @@ from nbgraph.evaluation.scoring import Scorer
 from nbgraph.graph import Graph
 from nbgraph.methods.family import Family
 from nbgraph.methods.lightgcn.options import DROPOUT_WITHIN_A_TYPE, LightGcnOptions
+from nbgraph.methods.lightgcn.vectors import VectorScorer
 from nbgraph.model import Embedding, Trained
 from nbgraph.system.blocks import gather, paced
 from nbgraph.tables import Arrays
@@ -51,13 +52,13 @@ class LightGcnFamily(Family[LightGcnOptions]):
 
     def scorer(self, model: Embedding) -> Scorer:
         if not model.options["paths"]:
-            return Scorer(model, "dot")
+            return VectorScorer(model)
         from nbgraph.methods.lightgcn.scoring import Ranker
 
         return Ranker.of(model, model.shared)
 
     def infer(self, arrivals: Arrivals, given: Mapping[str, Any]) -> np.ndarray:
-        return place_new(Scorer(arrivals.model), arrivals)
+        return place_new(VectorScorer(arrivals.model), arrivals)
 
     def reindex(self, model: Embedding) -> Arrays:
         from nbgraph.evaluation.links import links_of

@@ -17,6 +17,7 @@ from nbgraph.evaluation.kinds import type_ids
 from nbgraph.evaluation.links import degrees_of
 from nbgraph.evaluation.paths import PathScorer, forward, passes
 from nbgraph.evaluation.scoring import SIDES, Scorer, row_by_row
+from nbgraph.methods.lightgcn.vectors import VectorScorer
 from nbgraph.model import Embedding
 from nbgraph.system.parallel import Parallel
 
@@ -48,7 +49,7 @@ class Ranker(PathScorer):
         return cls(model, links=links, degrees=arrays["link_degrees"], weights=arrays["ranker"])
 
     def without_paths(self) -> Scorer:
-        return Scorer(self.model, "dot", side=self.side)
+        return VectorScorer(self.model, side=self.side)
 
     def units(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return some nodes' vectors at the length that makes their product a feature, and their own features."""
