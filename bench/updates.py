@@ -72,7 +72,7 @@ def timed(work: Callable[[], Any]) -> tuple[Any, float]:
 
 
 def shares(edges: Split, whole: nbgraph.Model, old: nbgraph.Model, updated: nbgraph.Model, paths: bool) -> list[float]:
-    """Return the whole model's recall for newcomers; and as shares, the histories', and the update's for both groups."""
+    """Return the whole model's recall for newcomers; then as shares, the histories' and the update's."""
 
     def of(model: nbgraph.Model, sources: list[str]) -> float:
         return recall(edges, sources, model.recommend(sources, K, paths=paths).names)

@@ -13,13 +13,15 @@ from numba import config, types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
+_LISTED = binding.get_host_cpu_features().flatten() if config.CPU_FEATURES is None else config.CPU_FEATURES
+_FEATURES = _LISTED.split(",")
+_PAIR_PRODUCTS = {"+avx512bw": ("avx512.pmaddw.d.512", 16), "+avx2": ("avx2.pmadd.wd", 8)}  # with their lanes
+
 
 def _registers() -> tuple[int, int]:
-    listed = binding.get_host_cpu_features().flatten() if config.CPU_FEATURES is None else config.CPU_FEATURES
-    features = listed.split(",")
-    if "+avx512f" in features:
+    if "+avx512f" in _FEATURES:
         return 16, 32
-    if "+avx" in features:
+    if "+avx" in _FEATURES:
         return 8, 16
     return 4, 16 if binding.get_process_triple().startswith("x86") else 32
 
@@ -187,13 +189,29 @@ def exponent(builder: Any, a: Any) -> Any:
 def add_pair_products(builder: Any, sums: Any, a: Any, b: Any) -> Any:
     """Take each lane of `a` and `b` as two int16, and add both their products to the int32 in that lane of `sums`."""
     lanes = sums.type.count
-    integers, halves = ir.VectorType(_INT, lanes), ir.VectorType(ir.IntType(16), 2 * lanes)
-    a, b = (builder.bitcast(each, halves) for each in (a, b))
-    even, odd = (
-        builder.mul(*(builder.sext(_pick(builder, each, each, range(at, 2 * lanes, 2)), integers) for each in (a, b)))
-        for at in (0, 1)
+    a, b = (builder.bitcast(each, ir.VectorType(ir.IntType(16), 2 * lanes)) for each in (a, b))
+    products = _pair_products(builder, a, b)
+    return builder.bitcast(builder.add(builder.bitcast(sums, products.type), products), sums.type)
+
+
+def _pair_products(builder: Any, a: Any, b: Any) -> Any:
+    """Name x86's instruction outright: LLVM does not find it in the plain form, which takes several times as long."""
+    integers = ir.VectorType(_INT, lanes := a.type.count // 2)
+
+    def both(picked: range) -> list[Any]:
+        return [_pick(builder, each, each, picked) for each in (a, b)]
+
+    name, width = next((found for feature, found in _PAIR_PRODUCTS.items() if feature in _FEATURES), ("", 0))
+    if not name or lanes % width:
+        even, odd = ([builder.sext(each, integers) for each in both(range(at, 2 * lanes, 2))] for at in (0, 1))
+        return builder.add(builder.mul(*even), builder.mul(*odd))
+    if lanes > width:
+        halves = (_pair_products(builder, *both(range(at, at + lanes))) for at in (0, lanes))
+        return _pick(builder, next(halves), next(halves), range(lanes))
+    function = cgutils.get_or_insert_function(
+        builder.module, ir.FunctionType(integers, [a.type] * 2), f"llvm.x86.{name}"
     )
-    return builder.bitcast(builder.add(builder.bitcast(sums, integers), builder.add(even, odd)), sums.type)
+    return builder.call(function, [a, b])
 
 
 @_operation
