@@ -56,6 +56,7 @@ def files(tmp_path, monkeypatch):
     for name, rows in tables.items():
         Path(name).write_text("".join(("," if "csv" in name else "\t").join(map(str, row)) + "\n" for row in rows))
     Path("edges.tsv.gz").write_bytes(gzip.compress(Path("edges.tsv").read_bytes(), mtime=0))
+    Path("people.txt").write_text("\n".join(PEOPLE))
     np.savez("features.npz", names=PEOPLE, features=np.eye(6))
 
 
