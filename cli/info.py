@@ -15,6 +15,7 @@ from nbgraph.options.declare import flag
 @with_options({"method": TRAINING["method"], **READING})
 def info(
     paths: Annotated[list[str] | None, typer.Argument(metavar="[EDGES...|MODEL]")] = None,
+    verify: Annotated[bool, typer.Option("--verify", help="Read all of a model's files, and check them.")] = False,
     as_json: Json = False,
     **options: Any,
 ) -> None:
@@ -22,14 +23,18 @@ def info(
     from nbgraph.graph import summary
     from nbgraph.io.pbg.checkpoint import is_checkpoint
     from nbgraph.store.manifest import MANIFEST
+    from nbgraph.store.model import verify_model
 
+    if verify and not paths:
+        raise OptionError("--verify needs a model, or a graph that `nbgraph import` wrote.")
     if paths and not (len(paths) == 1 and (Path(paths[0], MANIFEST).exists() or is_checkpoint(Path(paths[0])))):
         print_facts(summary(nbgraph.read_graph(paths, **options)), as_json)
     elif options:
         raise OptionError(f"{flag(next(iter(options)))} applies to reading edge lists, and none was given.")
     elif paths:
+        facts: dict[str, Any] = {"verified_files": len(verify_model(Path(paths[0])))} if verify else {}
         model = nbgraph.load(paths[0])
-        facts = {name: model.report[name] for name in ("format", "checkpoint_version") if name in model.report}
+        facts |= {name: model.report[name] for name in ("format", "checkpoint_version") if name in model.report}
         facts |= {name: model.options.get(name) for name in ("method", "dim", "seed")}
         facts |= {**summary(model.graph), "options": model.options, "reading": model.graph.reading}
         print_facts({**model.report, **facts} if as_json else facts, as_json)

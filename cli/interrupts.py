@@ -5,7 +5,7 @@ import signal
 import socket
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 
 @contextmanager
@@ -22,7 +22,8 @@ def acknowledging_interrupts() -> Iterator[None]:
                 if heard + presses > 1:
                     os._exit(128 + signal.SIGINT)  # safe at any moment: no stored file is ever half replaced
                 heard += presses
-                os.write(2, b"\nInterrupted: stopping. Press Ctrl-C again to leave at once.\n")
+                with suppress(OSError):
+                    os.write(2, b"\nInterrupted: stopping. Press Ctrl-C again to leave at once.\n")
 
     bell.setblocking(False)
     previous = signal.set_wakeup_fd(bell.fileno())

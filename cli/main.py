@@ -10,22 +10,10 @@ import typer
 from nbgraph import __version__
 from nbgraph.cli.flags import Subcommand
 from nbgraph.cli.interrupts import acknowledging_interrupts
-from nbgraph.errors import NbgraphError
-from nbgraph.system.console import showing_notes
+from nbgraph.errors import NbgraphError, printable
+from nbgraph.system.console import guard_standard_streams, showing_notes
 
-_COMMANDS: tuple[str, ...] = (
-    "train",
-    "info",
-    "eval",
-    "similar",
-    "predict",
-    "score",
-    "explain",
-    "index",
-    "infer",
-    "update",
-)
-_COMMANDS += ("export", "plot", "import", "walk")
+_COMMANDS = "train info eval similar predict score explain index infer update export plot import walk".split()  # noqa: SIM905
 _RENAMED = {"eval": "evaluate:evaluate", "import": "importing:import_edges"}  # the module and the function
 
 
@@ -61,9 +49,12 @@ def _start(
 
 def main() -> None:
     try:
-        _app(sys.argv[1:])(prog_name="nbgraph")
+        try:
+            _app(sys.argv[1:])(prog_name="nbgraph")
+        finally:
+            sys.stdout.flush()  # while a failure can still be told
     except (NbgraphError, OSError, MemoryError) as error:
-        print(f"Error: {str(error) or 'out of memory'}", file=sys.stderr)
+        print(f"Error: {printable(str(error)) or 'out of memory'}", file=sys.stderr)
         sys.exit(2)
 
 
@@ -72,7 +63,7 @@ def run() -> None:
     exit, would only add a fifth to a short run.
     """
     gc.set_threshold(500_000)
-    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    guard_standard_streams()
     try:
         main()
     finally:

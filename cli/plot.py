@@ -22,6 +22,6 @@ def plot(
     from nbgraph.api.opening import opened
     from nbgraph.io.plot import scene as plotting
 
-    with opened(model, memory, output) as loaded:
+    with opened(model, memory, output, [labels]) as loaded:
         result = plotting.plot(loaded, output, labels=labels, type=node_type, force=force)
     print(json.dumps(result) if as_json else f"Drew {result['drawn']:,} of {result['nodes']:,} nodes in {output}.")

@@ -70,7 +70,7 @@ def predict(
     if [sources, among, exclude].count("-") > 1:
         raise OptionError("Only one list of names can come from standard input.")
     write = edge_output(output, force, exact_names, as_json, "predictions")
-    with opened(model, memory, output) as loaded:
+    with opened(model, memory, output, [sources, among, exclude]) as loaded:
         listed, among_names, excluded = (
             None if path is None else read_names(path, loaded.nodes) for path in (sources, among, exclude)
         )

@@ -6,14 +6,16 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from nbgraph.errors import ESCAPES
+
 if TYPE_CHECKING:
     from nbgraph.io.export.records import Columns
 
-_ESCAPES = {code: repr(chr(code))[1:-1] for code in (*range(32), 127)}
+_ESCAPES = ESCAPES | {ord("\\"): "\\\\"}
 
 
 def one_field(name: str) -> str:
-    """Escape a name, so that it cannot break a tab-separated line or drive the terminal."""
+    """Escape a name, so that it cannot break a tab-separated line or drive the terminal. No two print alike."""
     return name.translate(_ESCAPES)
 
 
@@ -47,7 +49,7 @@ def _print_lines(batches: Iterable["Columns"]) -> None:
     for columns in batches:
         names = [map(one_field, columns[part]) for part in ("source", "relation", "target") if part in columns]
         scores = (f"{score:.4f}\n" for score in columns["score"].tolist())
-        print(*map("\t".join, zip(*names, scores, strict=True)), sep="", end="")
+        print("".join(map("\t".join, zip(*names, scores, strict=True))), end="")
 
 
 def _print_json(batches: Iterable["Columns"], key: str) -> None:
@@ -56,14 +58,14 @@ def _print_json(batches: Iterable["Columns"], key: str) -> None:
     for columns in batches:
         for values in zip(*(each.tolist() for each in columns.values()), strict=True):
             edge = {name: value if value == value else None for name, value in zip(columns, values, strict=True)}
-            print(before, json.dumps(edge), sep="", end="")
+            print(before + json.dumps(edge), end="")
             before = ", "
     print(opening * (before == opening) + "]}")
 
 
 def _text(value: Any) -> str:
     if isinstance(value, Mapping):
-        return ", ".join(f"{name}={inner}" for name, inner in value.items())
+        return ", ".join(f"{name}={inner}" for name, inner in value.items()).translate(ESCAPES)
     if isinstance(value, list):
         return ", ".join(map(_text, value))
     if isinstance(value, bool):

@@ -28,5 +28,5 @@ def score(
     from nbgraph.api.opening import opened
 
     write = edge_output(output, force, exact_names, as_json, "scores")
-    with opened(model, memory, output) as loaded:
+    with opened(model, memory, output, edges) as loaded:
         write(scored_edges(loaded, edges, side, paths, reading))

@@ -5,9 +5,21 @@ import importlib
 from collections.abc import Iterable
 from types import ModuleType
 
+# Characters that drive a terminal, break a line, or turn the text around.
+_UNSAFE = *range(0x20), *range(0x7F, 0xA0), 0x61C, 0x200E, 0x200F, *range(0x2028, 0x202F), *range(0x2066, 0x206A)
+ESCAPES = {code: repr(chr(code))[1:-1] for code in _UNSAFE}
+
+
+def printable(message: str) -> str:
+    """Escape what a name could bring into a message, line by line."""
+    return "\n".join(line.translate(ESCAPES) for line in message.split("\n"))
+
 
 class NbgraphError(Exception):
     """Base of every error that nbgraph raises on purpose; the command line prints it and exits 2."""
+
+    def __str__(self) -> str:
+        return printable(" ".join(map(str, self.args)))
 
 
 class InputError(NbgraphError, ValueError):
@@ -34,11 +46,16 @@ class DeviceError(NbgraphError, RuntimeError):
     """A GPU or a cluster cannot be used."""
 
 
+class ClusterError(DeviceError):
+    """A cluster has failed. The driver's parameters are whole, and can be saved."""
+
+
+class WorkersGoneError(ClusterError):
+    """A cluster has no workers, for now."""
+
+
 class UnknownNameError(NbgraphError, KeyError):
     """No node, type or relation has this name."""
-
-    def __str__(self) -> str:
-        return str(self.args[0])  # KeyError would wrap the sentence in quotes
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

@@ -39,6 +39,7 @@ class Graph:
     folded: bool = False  # its source had each edge both ways, and one of the two was kept
     features: Features | None = None  # those that its model was trained on
     unused: Unused | None = None
+    files: tuple[str, ...] = ()  # that its edges were read from, so that no export replaces them
 
     @cached_property
     def names(self) -> list[str]:

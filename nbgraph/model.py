@@ -1,7 +1,7 @@
 """What training leaves, as plain data."""
 
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Generic, NamedTuple
@@ -33,6 +33,7 @@ class Embedding:
     shared: Mapping[str, np.ndarray] = field(default_factory=dict)  # parameters that belong to no node
     progress: Mapping[str, Any] = field(default_factory=dict)  # what a resumed run needs to know
     search_index: Mapping[str, np.ndarray] | None = None  # for approximate answers
+    unchecked: Callable[..., None] | None = None  # of a stored model: what `check_files` calls
 
     @property
     def nodes(self) -> Nodes:
@@ -68,6 +69,12 @@ class Trained(NamedTuple, Generic[OwnOptions]):
     options: OwnOptions
     tables: Tables
     shared: Arrays
+
+
+def check_files(model: Embedding, *roles: str) -> None:
+    """Hold a stored model's files to their checksums: those whose roles start with these words, or else all."""
+    if model.unchecked:
+        model.unchecked(*roles)
 
 
 def learns_relations(model: Embedding) -> bool:

@@ -12,13 +12,14 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from nbgraph.api.watching import Watched
-from nbgraph.errors import OptionError
+from nbgraph.errors import InputError, OptionError
 from nbgraph.evaluation.candidates import ends
 from nbgraph.evaluation.naming import edges_named, is_many, keys_in
 from nbgraph.evaluation.scoring import SIDES
 from nbgraph.evaluation.similarity import nearest
 from nbgraph.methods.table import family_of, options_of
-from nbgraph.model import Embedding, Trained
+from nbgraph.model import Embedding, Trained, check_files
+from nbgraph.options.declare import declared
 from nbgraph.serving.question import RECALL, Question
 from nbgraph.store.manifest import MANIFEST
 from nbgraph.store.model import open_model, save_model
@@ -50,6 +51,7 @@ class Model(Watched):
         """Return one node's vector; or, for many names, a row for each."""
         if not is_many(self.nodes, node):
             return self._vectors[self.nodes.row(node)]
+        check_files(self, "vectors")
         keys = keys_in(self.nodes, node, "names")
         if any(isinstance(key, tuple) for key in keys):
             return self._vectors[list(map(self.nodes.row, keys))]
@@ -70,6 +72,7 @@ class Model(Watched):
             return _serving().similar(self._served, node, k, type, unknown)
         if unknown == "empty" and node not in self:
             return []
+        check_files(self, "vectors")
         own = type is not None and not isinstance(node, tuple) and (type, node) in self
         row = self.nodes.row(node, type if own else None)
         among = None
@@ -243,9 +246,13 @@ def load(path: str | os.PathLike[str]) -> Model:
     model = open_model(Path(path))
     if not model.report.get("finished", True):
         log.info("%s is a checkpoint of an unfinished run. `nbgraph train --resume` finishes it.", path)
+    kind = options_of(method := model.options["method"])
+    for name in kind.ROW_OPTIONS:
+        if name not in model.options and declared(kind)[name].applies_to(method):
+            raise InputError(f"{Path(path, MANIFEST)} is damaged: it lacks {name!r}.")
     if model.tables and not model.vectors.size:
-        method = model.options["method"]
-        trained = Trained(model.graph, options_of(method)(**model.options), *averaged(model.tables, model.shared))
+        check_files(model)
+        trained = Trained(model.graph, kind(**model.options), *averaged(model.tables, model.shared))
         arrays = family_of(method).finish(trained, allowed() / 2, device=None)
         model = replace(model, vectors=arrays.pop("vectors"), shared={**model.shared, **arrays})
     return as_model(model)

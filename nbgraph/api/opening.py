@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -11,21 +11,26 @@ from nbgraph.api.inference import check_usable, infer
 from nbgraph.api.model import Model, load
 from nbgraph.errors import InputError
 from nbgraph.graph import summary
-from nbgraph.store.folder import ModelFolder
+from nbgraph.store.folder import ModelFolder, check_spared
 from nbgraph.store.manifest import MANIFEST, read_manifest
-from nbgraph.store.model import link_tables, verify_model, write_model
+from nbgraph.store.model import link_tables, write_model
 from nbgraph.system.budget import limited
 
 _MAPPED_SHARE = 1 / 2  # where nobody set a limit, pages are worth keeping
 
 
 @contextmanager
-def opened(path: Path, memory: str | None, output: Path | None = None) -> Iterator[Model]:
-    """Open a model within `memory`, or else the budget it was trained under. Scratch files go beside any `output`."""
+def opened(path: Path, memory: str | None, output: Path | None = None, inputs: Iterable[Any] = ()) -> Iterator[Model]:
+    """Open a model within `memory`, or else the budget it was trained under. Scratch files go beside any `output`,
+    which must not be one of the command's `inputs`.
+    """
     memory = stored_memory(path) if memory is None else memory
     folder = path if output is None else output.parent
     with limited(memory, folder if os.access(folder, os.W_OK) else None, 0 if memory else _MAPPED_SHARE):
-        yield load(path)  # in here, so that the budget knows of its mappings
+        model = load(path)  # in here, so that the budget knows of its mappings
+        if output is not None:
+            check_spared(output, [*model.graph.files, *inputs])
+        yield model
 
 
 def stored_memory(path: Path) -> str | None:
@@ -50,8 +55,7 @@ def infer_into(
     """Infer or update, store, and return the report. The output is locked first, so that no other run changes what
     is replaced.
     """
-    with ModelFolder(output, force) as folder, opened(path, memory, output / MANIFEST) as model:
-        verify_model(path, tables=False)  # they keep their checksums
+    with ModelFolder(output, force) as folder, opened(path, memory, output / "scratch") as model:
         tables = link_tables(path, folder)
         if tables and read_manifest(path).current.report != model.report:
             raise InputError(f"Another run replaced {path} just as it was opened. Try again.")

@@ -20,7 +20,7 @@ from nbgraph.methods.asking import resolve, split
 from nbgraph.methods.family import Family
 from nbgraph.methods.schema import with_schema
 from nbgraph.methods.table import FOR_FEATURES, default_method, family_of, options_of
-from nbgraph.model import Embedding
+from nbgraph.model import Embedding, check_files
 from nbgraph.options.declare import flag
 from nbgraph.options.resolve import continued, gpu_numbers, read_config
 from nbgraph.options.training import Options
@@ -32,7 +32,7 @@ from nbgraph.training.output import RunFolder
 from nbgraph.training.plan import Plan
 from nbgraph.training.state import RunState, fingerprint
 from nbgraph.training.validation import out_of_patience
-from nbgraph.updating.inheriting import inherited_options, inherited_tables
+from nbgraph.updating.inheriting import inherited_options, inherited_tables, with_warmup
 
 
 class Request(NamedTuple):
@@ -41,14 +41,18 @@ class Request(NamedTuple):
     reading: dict[str, Any]
     training: dict[str, Any]
     features: Any  # a path or arrays; the options note only where they came from
-    client: Any  # Dask's; the options note only its address
+    client: Any  # Dask's, or a cluster object; the options note only its address
 
     @classmethod
     def of(cls, options: Mapping[str, Any], config: PathLike | None) -> "Request":
         given = {name: value for name, value in options.items() if value is not None or config is None}
         given = {**(read_config(Path(config)) if config else {}), **given}
         client = given["cluster"] if hasattr(given.get("cluster"), "scheduler_info") else None
-        given |= {"cluster": client.scheduler.address} if client else {}
+        given |= (
+            {}
+            if client is None
+            else {"cluster": getattr(client, "scheduler_address", None) or client.scheduler.address}
+        )
         if (features := given.get("features")) is not None:
             given["features"] = os.fspath(features) if isinstance(features, str | os.PathLike) else "(in memory)"
         return cls(*split(given), features, client)
@@ -92,7 +96,7 @@ class Origin:
         return family, graph, family.settle(graph, options)
 
     def has_work(self, graph: Graph, options: Options, state: RunState) -> bool:
-        state.edges = fingerprint(graph)
+        state.edges, state.asked = fingerprint(graph), self._chosen()
         return True
 
     def start(self, plan: Plan, state: RunState) -> Start | None:
@@ -101,8 +105,12 @@ class Origin:
                 log.info("%s %s.", flag(name), words)
         return None
 
-    def _options(self) -> dict[str, Any]:
+    def _chosen(self) -> dict[str, Any]:
+        """Return the options that were not left to their defaults."""
         return dict(self.asked)
+
+    def _options(self) -> dict[str, Any]:
+        return self._chosen()
 
     def _graph(self, source: Any, given: dict[str, Any]) -> Graph:
         return graph_from(source, self._request.reading, given.get("method"))
@@ -120,13 +128,17 @@ class Resumed(Origin):
         self._entry, self._path = entry, path
         if not entry.progress:
             raise OptionError(f"{path} was imported or inferred, and cannot be resumed. Train on from it with --init.")
-        super().__init__(request._replace(training=split(continued(entry.options, request.training))[1]))
+        asked = entry.progress.get("asked")
+        given = {name: value for name, value in request.training.items() if _is_news(entry, name, value)}
+        self._asked = None if asked is None else asked | request.training
+        super().__init__(request._replace(training=split(continued(entry.options, given))[1]))
         if init is not None and not entry.progress.get("init"):
             raise OptionError(f"The run in {path} began without --init. Leave it out, or start anew with --force.")
 
     def has_work(self, graph: Graph, options: Options, state: RunState) -> bool:
         """Refuse a run that would not be the same one, and say whether any of it is left."""
         path, planned, begun = self._path, self._entry.options["epochs"], state.epoch + bool(state.marks)
+        state.asked = self._asked
         if fingerprint(graph) != state.edges:
             raise InputError(
                 f"These are not the edges{' and features' * bool(graph.features)} that {path} was trained on, "
@@ -135,6 +147,7 @@ class Resumed(Origin):
         if options.epochs < begun:
             raise OptionError(f"--epochs {options.epochs} is fewer than the {begun} that {path} has been through.")
         if self._entry.report["finished"] and (options.epochs <= planned or out_of_patience(state.holdout, options)):
+            verify_model(path)
             log.info("%s is already finished.", path)
             return False
         log.info("Resuming %s after %d of %d epochs.", path, state.epoch, options.epochs)
@@ -146,11 +159,20 @@ class Resumed(Origin):
         return None
 
     def _graph(self, source: Any, given: dict[str, Any]) -> Graph:
-        stored = {} if isinstance(source, Graph) else open_entry(self._path, self._entry, 0).graph.reading
+        stored = {} if isinstance(source, Graph) else self._stored_graph().reading
         return graph_from(source, {**stored, **self._request.reading}, given["method"])
 
     def _features(self, graph: Graph) -> Features | None:
-        return open_entry(self._path, self._entry, 0).graph.features
+        return self._stored_graph().features
+
+    def _stored_graph(self) -> Graph:
+        check_files(stored := open_entry(self._path, self._entry, 0), "graph")
+        return stored.graph
+
+
+def _is_news(entry: Entry, name: str, value: Any) -> bool:
+    """Say whether an option is other than a count of partitions that was asked for before, and lowered."""
+    return name not in ("partitions", "slots", "device_slots") or (entry.progress.get("asked") or {}).get(name) != value
 
 
 class FromModel(Origin):
@@ -177,15 +199,16 @@ class FromModel(Origin):
     @cached_property
     def _model(self) -> Embedding:
         """The model is opened late, so that the budget knows of its mappings."""
-        model = self._init
-        if not isinstance(model, Embedding):
-            path, model = Path(model), load(model)
-            verify_model(path)
+        model = self._init if isinstance(self._init, Embedding) else load(self._init)
+        check_files(model)
         check_usable(model)
         return model
 
-    def _options(self) -> dict[str, Any]:
+    def _chosen(self) -> dict[str, Any]:
         return inherited_options(self._model, options_of(self._model.options["method"]), self.asked)
+
+    def _options(self) -> dict[str, Any]:
+        return with_warmup(self._model, options_of(self._model.options["method"]), self._chosen())
 
     def _graph(self, source: Any, given: dict[str, Any]) -> Graph:
         """Read the graph with the model's direction, unless it has its own. `given` gains the model's tables."""

@@ -16,7 +16,7 @@ from nbgraph.methods.table import options_of
 from nbgraph.model import Embedding, learns_relations
 from nbgraph.options.declare import checked, flag
 from nbgraph.options.reading import ReadingOptions
-from nbgraph.store.graph import check_edges, open_graph
+from nbgraph.store.graph import check_edges, check_graph_file, open_graph
 from nbgraph.system.console import log
 
 _HDF5 = b"\x89HDF\r\n\x1a\n"
@@ -47,8 +47,11 @@ def _read_graph(paths: Any, method: str | None, options: Mapping[str, Any], ever
         from nbgraph.io.edges.reader import read_files  # imports numba, which a stored graph does without
 
         graph = read_files(files, given, method)
+    graph = replace(
+        graph, files=graph.files + tuple(str(Path(file).resolve()) for file in files if Path(file).is_file())
+    )
     if every_row or (stored and "min_weight" not in given):
-        return graph  # its weights stay unread
+        return graph
     return _without_light_edges(graph, given.get("min_weight", 0.0), files[0])
 
 
@@ -74,6 +77,7 @@ def _is_stored(file: str) -> bool:
 
 
 def _open_stored(file: str, given: Mapping[str, Any]) -> Graph:
+    check_graph_file(Path(file))
     graph = open_graph(Path(file))
     for name, value in given.items():
         holds = value == graph.reading.get(name) or (name, value) == ("input_format", "graph")

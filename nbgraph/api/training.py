@@ -16,6 +16,7 @@ from nbgraph.api.reading import PathLike
 from nbgraph.errors import OptionError
 from nbgraph.graph import Graph
 from nbgraph.store.folder import ModelFolder
+from nbgraph.store.model import open_model
 from nbgraph.system.budget import in_memory, limited
 from nbgraph.system.console import showing_notes
 from nbgraph.training.cluster.connecting import joined
@@ -46,7 +47,10 @@ def train(
     request = Request.of(options, config)
     with showing_notes() if verbose else nullcontext(), _run_folder(output, force, resume) as folder:
         origin, state = origin_of(request, folder, init), RunState.from_entry(folder.entry)
-        with limited(origin.memory, folder.path), joined(origin.asked, request.client) as client:
+        with (
+            limited(origin.memory, folder.path if folder.kept else None),
+            joined(origin.asked, request.client) as client,
+        ):
             with state.phase("read"):
                 family, edges, settled = origin.read(graph)
                 if not origin.has_work(edges, settled, state):
@@ -56,7 +60,7 @@ def train(
                 start = origin.start(plan, state)
             trained = carry_out(plan, state, start, folder, client, verbose)
     if output is not None:
-        return replace(load(output), report=trained.report)
+        return as_model(replace(open_model(folder.path, just_written=True), report=trained.report))
     vectors = trained.vectors
     return as_model(replace(trained, vectors=np.ascontiguousarray(vectors) if in_memory(vectors) else vectors))
 
@@ -66,6 +70,8 @@ def _run_folder(output: PathLike | None, force: bool, resume: bool) -> Iterator[
     """Lock the output for the run. With none, a temporary folder holds any partitions."""
     if resume and (force or output is None):
         raise OptionError("--resume continues the run in a folder. Give it an output, and leave out --force.")
-    place = tempfile.TemporaryDirectory() if output is None else nullcontext(os.fspath(output))
+    place = (
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) if output is None else nullcontext(os.fspath(output))
+    )
     with place as path, ModelFolder(Path(path), force, resume) as folder:
         yield RunFolder(folder, output is not None, resume)

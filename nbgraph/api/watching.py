@@ -1,4 +1,4 @@
-"""A model that keeps what its answers share, although its user may change its vectors in place."""
+"""A model that checks its files before their first use, and keeps what its answers share."""
 
 import threading
 from dataclasses import fields
@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from nbgraph.graph import Graph
 from nbgraph.methods.table import scorer_of
-from nbgraph.model import Embedding, fingerprint
+from nbgraph.model import Embedding, check_files, fingerprint
 from nbgraph.serving.served import Served
+from nbgraph.store.checking import Unchecked
 from nbgraph.tables import Arrays
 
 _SAMPLED = 32  # floats that every question looks at
@@ -22,6 +24,7 @@ class Watched(Embedding):
 
     @property
     def vectors(self) -> np.ndarray:
+        check_files(self, "vectors")
         vars(self)["_was_taken"] = True
         return self._vectors
 
@@ -29,8 +32,27 @@ class Watched(Embedding):
     def vectors(self, vectors: np.ndarray) -> None:
         vars(self)["vectors"] = vectors
 
+    @property
+    def graph(self) -> Graph:
+        check_files(self, "graph")
+        return vars(self)["graph"]
+
+    @graph.setter
+    def graph(self, graph: Graph) -> None:
+        vars(self)["graph"] = graph
+
+    @property
+    def shared(self) -> Arrays:
+        check_files(self, "shared", "vectors")  # the second has the relations
+        return vars(self)["shared"]
+
+    @shared.setter
+    def shared(self, shared: Arrays) -> None:
+        vars(self)["shared"] = shared
+
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        check_files(self)
+        return {name: value for name, value in vars(self).items() if not name.startswith("_") and name != "unchecked"}
 
     @property
     def _vectors(self) -> np.ndarray:
@@ -41,6 +63,7 @@ class Watched(Embedding):
         state, vectors = vars(self), self._vectors
         sample = vectors[:: len(vectors) // _SAMPLED + 1, -1].tobytes()
         if state.get("_was_taken", True) or state.get("_sample") != sample:
+            check_files(self, "graph", "vectors", "shared")
             with _lock:
                 if state.get("_was_taken", True) or state.get("_sample") != sample:
                     if state.get("_crc") != (crc := fingerprint(vectors)):
@@ -50,5 +73,7 @@ class Watched(Embedding):
         return state["_kept"]
 
     def _set_index(self, arrays: Arrays) -> None:
+        if isinstance(self.unchecked, Unchecked):
+            self.unchecked.forget("index")
         with _lock:
             vars(self).update(search_index=arrays, _was_taken=True, _crc=None)

@@ -1,10 +1,10 @@
 """Arrays laid out for the kernels."""
 
 import math
-import mmap
-from contextlib import suppress
 
 import numpy as np
+
+from nbgraph.system.pages import huge_pages
 
 LINE = 16  # floats in a cache line; rows are padded to whole lines
 LINE_BYTES = 4 * LINE
@@ -19,11 +19,8 @@ def padded(floats: int) -> int:
 def zeros(*shape: int, dtype: type = np.float32) -> np.ndarray:
     """Allocate zeros that share no cache line with another array, on huge pages if the array is big."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    if size >= _HUGE_PAGE // 2 and hasattr(mmap, "MADV_HUGEPAGE"):
+    if size >= _HUGE_PAGE // 2 and (pages := huge_pages(size + 2 * _HUGE_PAGE)):
         alignment = _HUGE_PAGE
-        pages = mmap.mmap(-1, size + 2 * alignment, mmap.MAP_PRIVATE)
-        with suppress(OSError):  # a kernel built without them
-            pages.madvise(mmap.MADV_HUGEPAGE)
         block = np.frombuffer(pages, np.uint8)
     else:
         alignment = 128  # CPUs fetch lines in pairs

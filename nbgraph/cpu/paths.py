@@ -13,12 +13,13 @@ from nbgraph.cpu.optimizers import row_address
 from nbgraph.cpu.simd import address_of, at_least, fma, load, splat, store, total, where_positive
 from nbgraph.cpu.vector_math import exponential, logarithm
 from nbgraph.system.budget import allowed, outgrows_pages
+from nbgraph.system.pages import DONT_NEED
 
 HOPS, KINDS = 3, 4  # the longest path, and the kinds of path that are counted side by side
 _BINS, _BIN_SHIFT = 1 << 12, 19  # of positive floats by their highest bits: 16 to an octave
 _SMALL_SHARE, _LOG_SCALE = 0.01, 0.25  # under which a share's logarithm levels off; what gives it a share's spread
 _LINKS_SHARE = 1 / 4  # of the budget, that the pages of links in a file may take
-_PAGE, _DONT_NEED = mmap.PAGESIZE, mmap.MADV_DONTNEED
+_PAGE = mmap.PAGESIZE
 _madvise = types.ExternalFunction("madvise", types.intc(types.intp, types.intp, types.intc))
 
 
@@ -195,9 +196,11 @@ def _hand_back(links: Links, work: _Workspace) -> None:
 
 @helper
 def _unmap(array: np.ndarray, wanted: bool) -> None:
+    if not DONT_NEED:  # a constant, so that a system without `madvise` compiles no call of it
+        return
     if wanted:
         start = address_of(array) // _PAGE * _PAGE
-        _madvise(start, address_of(array) + len(array) * array.itemsize - start, _DONT_NEED)
+        _madvise(start, address_of(array) + len(array) * array.itemsize - start, DONT_NEED)
 
 
 @helper

@@ -6,7 +6,7 @@ import numpy as np
 
 from nbgraph.cpu.jit import helper, kernel
 
-NEWLINE, SPACE, TAB, QUOTE, BRACE, ZERO, PLUS, MINUS, POINT, COMMA, EXPONENT = b'\n \t"{0+-.,e'
+NEWLINE, RETURN, SPACE, TAB, QUOTE, BRACE, ZERO, PLUS, MINUS, POINT, COMMA, EXPONENT = b'\n\r \t"{0+-.,e'
 NO_BYTE = -1
 _LITERAL, _UNFINISHED = -1, -2
 
@@ -23,7 +23,8 @@ class Syntax(NamedTuple):
 
 @kernel
 def tokenize(text: np.ndarray, syntax: Syntax, spans: np.ndarray, rows: np.ndarray) -> tuple[int, int, int]:
-    """Split `text`, which ends in a newline, unquoting it in place. Stops before a row with a quote still open.
+    """Split `text`, which ends a line, unquoting it in place. Stops before a row with a quote still open. A line ends
+    in LF, CR or CR LF; within quotes, those stay as they are.
 
     A field's start and end go to `spans`. A row's first field, count of fields, line and whether it is a comment go
     to `rows`. Empty fields at the end of a row are left out. Returns the rows, bytes and lines that were taken.
@@ -50,7 +51,7 @@ def tokenize(text: np.ndarray, syntax: Syntax, spans: np.ndarray, rows: np.ndarr
                 at += 1
                 while at < closing:
                     text[end] = text[at]
-                    line += text[end] == NEWLINE
+                    line += text[at] == NEWLINE or (text[at] == RETURN and text[at + 1] != NEWLINE)
                     at += 2 if text[end] == QUOTE else 1
                     end += 1
                 at += 1
@@ -59,11 +60,11 @@ def tokenize(text: np.ndarray, syntax: Syntax, spans: np.ndarray, rows: np.ndarr
             else:
                 remark = marked and delimiter == SPACE and text[at + 1] <= SPACE
                 if field - first >= 2 and (remark or (syntax.attributes and byte == BRACE)):
-                    while text[at] != NEWLINE:
+                    while not _ends_line(text[at]):
                         at += 1
                     end = start if remark else at
                 else:
-                    while byte != delimiter and byte != second_delimiter and byte != NEWLINE:
+                    while byte != delimiter and byte != second_delimiter and not _ends_line(byte):
                         at += 1
                         byte = text[np.uint64(at)]  # unsigned, which spares a test for a negative index
                     end = at
@@ -73,16 +74,21 @@ def tokenize(text: np.ndarray, syntax: Syntax, spans: np.ndarray, rows: np.ndarr
             field += 1
             if end > start:
                 filled = field
-            if text[at] == NEWLINE:
+            if _ends_line(text[at]):
                 break
             at += text[at] == delimiter
         field = filled
         if field > first:
             rows[0, row], rows[1, row], rows[2, row], rows[3, row] = first, field - first, row_line, comment
             row += 1
-        at += 1
+        at += 1 + (text[at] == RETURN and at + 1 < len(text) and text[at + 1] == NEWLINE)
         line += 1
     return row, at, line
+
+
+@helper
+def _ends_line(byte: int) -> bool:
+    return byte <= RETURN and (byte == NEWLINE or byte == RETURN)  # noqa: SIM109
 
 
 @helper
@@ -90,7 +96,7 @@ def _closing_quote(text: np.ndarray, at: int, delimiter: int) -> int:
     """Find where the field that opens at `at` closes. Quotes that do not wrap a whole field are part of a name."""
     at += 1
     while at < len(text):
-        if text[at] == NEWLINE and delimiter <= SPACE:
+        if _ends_line(text[at]) and delimiter <= SPACE:
             return _LITERAL  # files with tabs or spaces are seldom quoted, and a stray quote would swallow rows
         if text[at] == QUOTE:
             if text[at + 1] != QUOTE:
@@ -98,7 +104,7 @@ def _closing_quote(text: np.ndarray, at: int, delimiter: int) -> int:
                 while text[after] == SPACE and delimiter != SPACE:
                     after += 1
                 byte = text[after]
-                ends = (byte == delimiter) | (byte == NEWLINE) | (byte == TAB and delimiter == SPACE)
+                ends = (byte == delimiter) | _ends_line(byte) | (byte == TAB and delimiter == SPACE)
                 return at if ends else _LITERAL
             at += 1
         at += 1

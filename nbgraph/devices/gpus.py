@@ -1,11 +1,10 @@
 """Finding and opening GPUs. CuPy is imported only when one is asked for, or NVIDIA's driver is there."""
 
-import ctypes
 from typing import TYPE_CHECKING, Any
 
 from nbgraph.errors import DeviceError
 from nbgraph.system.budget import parse_size
-from nbgraph.system.machine import size_text
+from nbgraph.system.machine import has_library, size_text
 
 if TYPE_CHECKING:
     from nbgraph.devices.protocol import Device
@@ -15,11 +14,7 @@ _INSTALL = "pip install 'cupy-cuda13x[ctk]', or 'cupy-cuda12x[ctk]' if nvidia-sm
 
 
 def has_driver() -> bool:
-    try:
-        ctypes.CDLL("libcuda.so.1")
-    except OSError:
-        return False
-    return True
+    return has_library("libcuda.so.1", "nvcuda.dll")
 
 
 def check_present(number: int) -> None:

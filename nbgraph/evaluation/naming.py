@@ -76,13 +76,14 @@ def _matching_rows(ours: Nodes, theirs: Nodes, ends: np.ndarray, types: TypesOf,
     return rows
 
 
-def edges_named(model: Embedding, sources: Any, targets: Any, relations: Any) -> Graph:
+def edges_named(model: Embedding, sources: Any, targets: Any, relations: Any, any_relation: bool = False) -> Graph:
     """Make edges from arrays of names, of which a single name stands for all."""
-    if relations is None and learns_relations(model) and len(model.graph.relation_names) > 1:
+    by_relation = learns_relations(model) and not any_relation
+    if relations is None and by_relation and len(model.graph.relation_names) > 1:
         example = model.graph.relation_names[0]
         raise InputError(f"This model scores an edge by its relation. Pass relations, such as {example!r}.")
     given = {"sources": _listed(model, sources, "sources"), "targets": _listed(model, targets, "targets")}
-    ids = np.array([0 if learns_relations(model) else ANY_RELATION])
+    ids = np.array([0 if by_relation else ANY_RELATION])
     if relations is not None:
         given["relations"] = column(relations if np.ndim(relations) else [relations], "relations")
         ids = relation_ids(model, name_strings(given["relations"], "relations"))

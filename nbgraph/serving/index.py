@@ -10,7 +10,7 @@ from nbgraph.cpu.search import Catalog
 from nbgraph.errors import InputError, OptionError
 from nbgraph.evaluation.scoring import Scorer
 from nbgraph.evaluation.search import Wanted
-from nbgraph.model import Embedding, fingerprint
+from nbgraph.model import Embedding, check_files, fingerprint
 from nbgraph.serving.served import Served
 
 VERSION = 1
@@ -58,6 +58,7 @@ def index_for(served: Served, scorer: Scorer, wanted: Wanted) -> Callable[[Key],
 def _opened(served: Served, scorer: Scorer) -> Lists:
     if (arrays := served.model.search_index) is None:
         raise InputError("The model has no index. Make one with `nbgraph index`, or leave out --approximate.")
+    check_files(served.model, "index")
     if not np.array_equal(arrays.get("stamp", ()), served.once("stamp", lambda: stamp(served.model))):
         raise InputError("The model has changed since its index was made. Make it again with `nbgraph index`.")
     lists = {}

@@ -4,7 +4,7 @@ import os
 import re
 import secrets
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -15,7 +15,7 @@ from nbgraph.model import Embedding
 from nbgraph.store.arrays import write_arrays
 from nbgraph.store.graph import write_graph
 from nbgraph.store.manifest import MANIFEST, Entry, Manifest, checksum, read_manifest
-from nbgraph.system.files import lock, naming_failures, sync
+from nbgraph.system.files import lock, naming_failures, remove_unless_mapped, rename, sync
 from nbgraph.system.machine import size_text
 from nbgraph.tables import Arrays
 
@@ -81,7 +81,7 @@ class ModelFolder:
 
     def discard(self, name: str) -> None:
         if name not in self.manifest.checksums:
-            (self.path / name).unlink()
+            remove_unless_mapped(self.path / name)
 
     def commit(self, files: Mapping[str, str], state: Embedding, finished: bool, alone: bool = False) -> None:
         """Make these files, described by `state`, the model or else the checkpoint. Unless it is to be `alone`, a
@@ -112,7 +112,7 @@ class ModelFolder:
             draft.write_text(manifest.to_json() + "\n", "utf-8")
             sync(draft)
             sync(self.path)
-            draft.replace(self.path / MANIFEST)
+            rename(draft, self.path / MANIFEST)
             sync(self.path)
             self.manifest = manifest
             self._tidy()
@@ -121,7 +121,7 @@ class ModelFolder:
         committed = self.manifest.checksums.keys() | self.spared
         for path in self.path.iterdir():
             if _OUR_FILE.fullmatch(path.name) and path.name not in committed:
-                path.unlink()
+                remove_unless_mapped(path)
 
     def _admit(self) -> None:
         if not (self.path / MANIFEST).exists():
@@ -138,6 +138,21 @@ class ModelFolder:
             cause = f"{self.path} holds an unfinished run."
             raise OutputError(f"{cause} Pass --resume to go on, or --force to start again.")
         raise OutputError(f"{self.path} already holds a model. Pass --force to replace it, or name another.")
+
+
+def check_spared(output: Path, inputs: Iterable[str | os.PathLike[str] | None]) -> None:
+    """Refuse to write a file, even with --force, over a part of any model, or over one of the `inputs`."""
+    for path in {output, output.resolve()}:
+        ours = path.name.lower() in (MANIFEST, _LOCK) or _OUR_FILE.fullmatch(path.name.lower())
+        if (
+            ours
+            and (path.parent / MANIFEST).exists()
+            and any(_OUR_FILE.fullmatch(f.name) for f in path.parent.iterdir())
+        ):
+            raise OutputError(f"{output} is a part of the model in {path.parent}. Name another file.")
+    for each in filter(None, inputs):
+        if output.exists() and os.path.exists(each) and output.samefile(each):  # noqa: PTH110 (which takes any name)
+            raise OutputError(f"{output} is one of the files to read, or that the model was trained on. Name another.")
 
 
 def add_file(folder: Path, role: str, contents: Arrays | Graph) -> str:

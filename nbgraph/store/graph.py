@@ -1,5 +1,8 @@
 """The graph file: what `nbgraph import` writes, and how a model keeps its training edges."""
 
+import json
+import zlib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +11,7 @@ import numpy as np
 from nbgraph.errors import InputError
 from nbgraph.features import Features
 from nbgraph.graph import Graph, Unused, seen_edges
+from nbgraph.model import fingerprint
 from nbgraph.nodes import Names, Nodes
 from nbgraph.store.arrays import map_arrays, write_arrays
 from nbgraph.system.blocks import paced
@@ -17,15 +21,41 @@ VERSION = 1
 _UNUSED = "unused_"
 
 
-def write_graph(path: Path, graph: Graph) -> None:
+def write_graph(path: Path, graph: Graph, with_checksum: bool = False) -> None:
+    """Write a graph file. One that stands alone needs its own checksum; a model's manifest has that of its graph."""
     nodes, features = graph.nodes, graph.features.arrays() if graph.features else {}
     arrays = {"name_bytes": nodes.names.data, "name_offsets": nodes.names.offsets, "type_ids": nodes.type_ids}
     arrays |= {name: getattr(graph, name) for name in ("sources", "targets", "weights", "relations")} | features
     arrays |= {_UNUSED + name: array for name, array in graph.unused._asdict().items()} if graph.unused else {}
     names = {"type_names": nodes.type_names, "relation_names": graph.relation_names}
     source = {"directed": graph.directed, "folded": graph.folded, "reading": dict(graph.reading)}
-    about = {"format": FORMAT, "version": VERSION, **names, **source}
-    write_arrays(path, {name: array for name, array in arrays.items() if array is not None}, about)
+    about = {"format": FORMAT, "version": VERSION, **names, **source, "files": graph.files}
+    present = {name: array for name, array in arrays.items() if array is not None}
+    write_arrays(path, present, about | ({"checksum": _checksum(present, about)} if with_checksum else {}))
+
+
+def _checksum(arrays: Mapping[str, np.ndarray], about: Mapping[str, Any]) -> int:
+    parts = {name: (array.dtype.str, array.shape, fingerprint(array)) for name, array in arrays.items()}
+    return zlib.crc32(json.dumps([about, parts], sort_keys=True).encode())
+
+
+def check_graph_file(path: Path) -> None:
+    """Read a graph file through, and refuse it if it is damaged. One with no checksum must at least make sense."""
+    graph, (arrays, about) = open_graph(path), map_arrays(path)
+    if "checksum" in about:
+        if about.pop("checksum") != _checksum(arrays, about):
+            raise InputError(f"{path} is damaged: its bytes have changed since it was written. Import it again.")
+        return
+    check_edges(graph)
+    offsets = graph.nodes.names.offsets
+    try:
+        for part in graph.nodes.names.parts():
+            bounds = offsets[part.start : part.stop + 1]
+            if np.diff([0, *bounds, len(graph.nodes.names.data)]).min() < 0:
+                raise ValueError("they overlap")
+            graph.nodes.names.tolist(part.start, part.stop)
+    except ValueError as error:
+        raise InputError(f"{path} is damaged: its names cannot be read. Import it again.") from error
 
 
 def open_graph(path: Path) -> Graph:
@@ -33,17 +63,16 @@ def open_graph(path: Path) -> Graph:
     arrays, about = map_arrays(path)
     if about.get("format") != FORMAT:
         raise InputError(f"{path} is not a graph that `nbgraph import` wrote.")
-    if about["version"] > VERSION:
-        raise InputError(f"{path} is in format {about['version']}, newer than this nbgraph reads. Upgrade nbgraph.")
     try:
+        if about["version"] > VERSION:
+            raise InputError(f"{path} is in format {about['version']}, newer than this nbgraph reads. Upgrade nbgraph.")
         names = Names(arrays["name_bytes"], arrays["name_offsets"])
         nodes = Nodes(names, arrays.get("type_ids"), tuple(about["type_names"]))
         edges = arrays["sources"], arrays["targets"], arrays.get("weights"), arrays.get("relations")
         facts = tuple(about["relation_names"]), about["directed"], about["reading"], about["folded"]
         unused: list[Any] = [arrays.get(_UNUSED + name) for name in Unused._fields]
-        return Graph(
-            nodes, *edges, *facts, Features.from_arrays(arrays), None if unused[0] is None else Unused(*unused)
-        )
+        features, files = Features.from_arrays(arrays), tuple(about.get("files", ()))
+        return Graph(nodes, *edges, *facts, features, None if unused[0] is None else Unused(*unused), files)
     except KeyError as error:
         raise InputError(f"{path} is damaged: it lacks {error}.") from error
 

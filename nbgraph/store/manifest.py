@@ -2,9 +2,9 @@
 
 import json
 import zlib
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from nbgraph import __version__
 from nbgraph.errors import InputError
@@ -48,14 +48,35 @@ class Manifest:
         return json.dumps({"format": FORMAT, "version": VERSION, "written_by": __version__, **asdict(self)}, indent=1)
 
 
+class _MissingKeyError(InputError, KeyError):
+    pass
+
+
+class _Stored(dict[str, Any]):
+    """A part of a manifest, which names any key that it turns out to lack."""
+
+    def __missing__(self, key: str) -> NoReturn:
+        raise _MissingKeyError(f"The model's {MANIFEST} is damaged: it lacks {key!r}.")
+
+
+def _entry(stored: _Stored) -> Entry:
+    entry = Entry(*(stored[each.name] for each in fields(Entry)))
+    for name, value in vars(entry).items():
+        if not (isinstance(value, dict) or (name, value) == ("layout", None)):
+            raise TypeError(f"its {name} are {value!r}")
+    for role in "graph", "shared", *["vectors"] * bool(entry.report.get("finished", True)):
+        entry.checksums[entry.files[role]]
+    return entry
+
+
 def read_manifest(folder: Path) -> Manifest:
     try:
-        stored = json.loads((folder / MANIFEST).read_text("utf-8"))
+        stored = json.loads((folder / MANIFEST).read_text("utf-8"), object_hook=_Stored)
         if not isinstance(stored, dict) or stored.get("format") != FORMAT:
             raise InputError(f"{folder} is not a model: its {MANIFEST} is another program's.")
         if (version := stored["version"]) > VERSION:
             raise InputError(f"{folder} is in format {version}, newer than this nbgraph reads. Upgrade nbgraph.")
-        return Manifest(*(stored[key] and Entry(**stored[key]) for key in ("model", "checkpoint")))
+        return Manifest(*(stored[key] and _entry(stored[key]) for key in ("model", "checkpoint")))
     except InputError:
         raise
     except (FileNotFoundError, NotADirectoryError) as error:

@@ -2,42 +2,39 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from nbgraph.errors import InputError
-from nbgraph.model import Embedding
+from nbgraph.model import Embedding, check_files
 from nbgraph.store.arrays import map_arrays
+from nbgraph.store.checking import Unchecked
 from nbgraph.store.folder import ModelFolder
 from nbgraph.store.graph import open_graph
-from nbgraph.store.manifest import MANIFEST, Entry, checksum, read_manifest
+from nbgraph.store.manifest import MANIFEST, Entry, read_manifest
 from nbgraph.tables import Layout, Tables
 
 _QUICKLY_CHECKED = 16 << 20  # bytes; a larger file is not read through merely to be opened
 
 
-def open_model(folder: Path) -> Embedding:
+def open_model(folder: Path, just_written: bool = False) -> Embedding:
     """Open the finished model, or else the checkpoint, which may have no vectors yet."""
     manifest = read_manifest(folder)
     try:
-        return open_entry(folder, manifest.current, _QUICKLY_CHECKED)
+        return open_entry(folder, manifest.current, None if just_written else _QUICKLY_CHECKED)
     except InputError:
         if read_manifest(folder) == manifest:
             raise
         return open_model(folder)  # a run committed meanwhile
 
 
-def open_entry(folder: Path, entry: Entry, checked_bytes: float) -> Embedding:
-    """Open an entry, checking its files' checksums, smallest first, until `checked_bytes` have been read."""
+def open_entry(folder: Path, entry: Entry, checked_bytes: float | None) -> Embedding:
+    """Open an entry, and check up to so many bytes of its files now, and the rest on use. With None, check none."""
     try:
+        unchecked = None if checked_bytes is None else Unchecked(folder, entry, checked_bytes)
         arrays = {role: map_arrays(folder / name)[0] for role, name in entry.files.items() if role != "graph"}
         graph = open_graph(folder / entry.files["graph"])
-        for size, name in sorted(((folder / name).stat().st_size, name) for name in entry.files.values()):
-            checked_bytes -= size
-            if checked_bytes >= 0 and checksum(folder / name) != entry.checksums[name]:
-                raise InputError(f"{folder / name} is damaged: its bytes have changed since it was written.")
         tables = None
         if entry.layout:
             layout = Layout(**entry.layout)
@@ -46,21 +43,22 @@ def open_entry(folder: Path, entry: Entry, checked_bytes: float) -> Embedding:
         vectors = finished.pop("vectors")
         shared = arrays["shared"] | finished
         return Embedding(
-            graph, vectors, entry.options, entry.report, tables, shared, entry.progress, arrays.get("index")
+            graph, vectors, entry.options, entry.report, tables, shared, entry.progress, arrays.get("index"), unchecked
         )
-    except (KeyError, TypeError, FileNotFoundError) as error:
+    except FileNotFoundError as error:
+        raise InputError(f"{error.filename} is missing or damaged.") from error
+    except (KeyError, TypeError, ValueError) as error:
+        if isinstance(error, InputError):
+            raise
         raise InputError(f"{folder} is damaged: {MANIFEST} does not match its files ({error}).") from error
 
 
-def verify_model(folder: Path, tables: bool = True) -> None:
-    """Hold the files to their checksums, before what they hold goes into another model under new ones."""
-    if (folder / MANIFEST).exists():
-        entry = read_manifest(folder).current
-        if not tables:
-            files = {role: name for role, name in entry.files.items() if not role.startswith(("tables-", "index"))}
-            entry = replace(entry, files=files, layout=None)
-        if sum((folder / name).stat().st_size for name in entry.checksums) > _QUICKLY_CHECKED:
-            open_entry(folder, entry, math.inf)
+def verify_model(folder: Path) -> list[str]:
+    """Hold all the files to their checksums, a checkpoint's too, and return their names."""
+    manifest = read_manifest(folder)
+    for entry in filter(None, (manifest.model, manifest.checkpoint)):
+        check_files(open_entry(folder, entry, math.inf))
+    return list(manifest.checksums)
 
 
 def save_model(model: Embedding, path: Path, force: bool) -> None:
@@ -82,6 +80,7 @@ def write_model(model: Embedding, folder: ModelFolder, added: Mapping[str, str])
     parts = {f"tables-{number}": part for number, part in enumerate(model.tables.parts if model.tables else ())}
     contents = {"vectors": {"vectors": model.vectors}, "shared": model.shared, **parts}
     contents |= {"index": model.search_index} if model.search_index else {}
+    check_files(model, "graph", *(contents.keys() - added.keys()))  # before they get new checksums
     files = {role: added.get(role) or folder.add(role, each) for role, each in contents.items()}
     files["graph"] = folder.add("graph", model.graph)
     folder.commit(files, model, finished=model.report.get("finished", True), alone=True)

@@ -5,9 +5,7 @@ So code that goes through an array a block at a time runs in bounded memory, whe
 
 import math
 import mmap
-import os
 import re
-import sys
 import tempfile
 import threading
 import weakref
@@ -22,14 +20,13 @@ from typing import IO, Any
 import numpy as np
 
 from nbgraph.errors import OptionError, OutputError
+from nbgraph.system.files import reserve
 from nbgraph.system.machine import size_text, usable_memory
+from nbgraph.system.pages import drop, map_bytes, mapped_now
 
 MAPPED_BYTES = 24 << 20  # of files' pages, kept before they are handed back
 _PROGRAM_BYTES = 300e6  # Python, NumPy and the compiler, which --memory does not cover
 _LOOK_SECONDS = 0.004
-_STATUS = "/proc/self/statm"
-# Without it Linux refuses a private mapping larger than the memory. Python names it only from 3.13 on.
-_NO_RESERVE = 0x4000 if sys.platform == "linux" else 0
 
 
 @dataclass
@@ -43,11 +40,11 @@ class _Budget:
 
     def hand_back(self) -> None:
         """Hand back pages that have piled up. They stay in the system's cache, so touching one again is cheap."""
-        if self.mappings and _mapped_now() > self.floor + self.mapped_bytes:
+        if self.mappings and mapped_now() > self.floor + self.mapped_bytes:
             with self.lock:
                 for pages in self.mappings:
-                    pages.madvise(mmap.MADV_DONTNEED)
-                self.floor = min(_mapped_now(), self.floor + MAPPED_BYTES // 8)  # libraries load as the run goes
+                    drop(pages)
+                self.floor = min(mapped_now(), self.floor + MAPPED_BYTES // 8)  # libraries load as the run goes
 
 
 _current: ContextVar[_Budget | None] = ContextVar("budget", default=None)
@@ -71,7 +68,7 @@ def limited(memory: str | None, folder: Path | None = None, mapped_share: float 
     """
     usable = max(0.8 * (usable_memory() - _PROGRAM_BYTES), usable_memory() / 4)
     size = usable if memory is None else min(parse_size(memory), usable_memory())
-    budget = _Budget(size, folder, max(MAPPED_BYTES, mapped_share * size), _mapped_now())
+    budget = _Budget(size, folder, max(MAPPED_BYTES, mapped_share * size), mapped_now())
     token, done = _current.set(budget), threading.Event()
     thread = threading.Thread(target=_watch, args=(budget, done), daemon=True)
     thread.start()
@@ -111,8 +108,7 @@ def big_array(shape: tuple[int, ...], dtype: Any, share: float = 1 / 32) -> np.n
     if not size or size <= share * allowed():
         return np.zeros(shape, dtype)
     with scratch_failures(), scratch_file() as file:
-        # Reserved now, since a full disk would kill the process when it touched a page.
-        os.posix_fallocate(file.fileno(), 0, size) if hasattr(os, "posix_fallocate") else file.truncate(size)
+        reserve(file, size)  # now, since a full disk would kill the process when it touched a page
         return map_file(file, dtype, shape, shared=True)
 
 
@@ -138,8 +134,7 @@ def _scratch_folder() -> Path:
 def map_file(file: IO[bytes], dtype: Any, shape: tuple[int, ...], offset: int = 0, shared: bool = False) -> np.ndarray:
     """Map part of a file as an array, which outlives the file. Unless `shared`, writing changes a private copy."""
     lead, count = offset % mmap.ALLOCATIONGRANULARITY, math.prod(shape)
-    flags = mmap.MAP_SHARED if shared else mmap.MAP_PRIVATE | _NO_RESERVE
-    pages = mmap.mmap(file.fileno(), lead + count * np.dtype(dtype).itemsize, flags, offset=offset - lead)
+    pages = map_bytes(file, lead + count * np.dtype(dtype).itemsize, offset - lead, shared)
     if budget := _current.get():
         with budget.lock:
             budget.mappings.add(pages)
@@ -170,12 +165,3 @@ def hand_back() -> None:
 def _watch(budget: _Budget, done: threading.Event) -> None:
     while not done.wait(_LOOK_SECONDS if budget.mappings else 5 * _LOOK_SECONDS):
         budget.hand_back()
-
-
-def _mapped_now() -> int:
-    """Return the resident bytes of mapped files. Only Linux says."""
-    try:
-        with open(_STATUS, "rb", 0) as status:  # noqa: PTH123
-            return int(status.read(200).split()[2]) * mmap.PAGESIZE
-    except OSError:
-        return 0

@@ -1,14 +1,21 @@
 """Files and folders that appear whole or not at all, and locks on them."""
 
-import fcntl
+import errno
 import os
 import secrets
 import shutil
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO
 
 from nbgraph.errors import NbgraphError, OutputError
+from nbgraph.system.console import log
+
+_ON_WINDOWS = os.name == "nt"
+_UNSUPPORTED = {errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOLCK}  # by a file system
+_PAUSES = (0.01, 0.05, 0.2, 1.0)  # seconds between tries
 
 
 def check_writable(path: Path, force: bool) -> None:
@@ -39,7 +46,7 @@ def whole_files(*paths: Path, force: bool) -> Iterator[list[Path]]:
             for draft in drafts:
                 sync(draft)
             for draft, path in zip(drafts, paths, strict=True):
-                draft.replace(path)
+                rename(draft, path)
     finally:
         for draft in drafts:
             draft.unlink(missing_ok=True)
@@ -83,32 +90,73 @@ def naming_failures(path: Path) -> Iterator[None]:
 
 
 def sync(path: Path) -> None:
-    """Wait until a file, or a folder's list of names, is on the disk."""
-    descriptor = os.open(path, os.O_RDONLY)
+    """Wait until a file, or a folder's list of names, is on the disk; if its file system can tell."""
     try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+        descriptor = os.open(path, os.O_RDWR if _ON_WINDOWS else os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        if not (error.errno in _UNSUPPORTED or (path.is_dir() and error.errno in (errno.EACCES, errno.EBADF))):
+            raise
+
+
+def rename(draft: Path, path: Path) -> None:
+    """Put a file in another's place. Windows refuses for the moment that a reader has that one open."""
+    for pause in _PAUSES if _ON_WINDOWS else ():
+        with suppress(PermissionError):
+            draft.replace(path)
+            return
+        time.sleep(pause)
+    draft.replace(path)
+
+
+def remove_unless_mapped(path: Path) -> None:
+    """Remove a file. Windows keeps one that any process has mapped, so it is left for a later try."""
+    with suppress(PermissionError):
+        path.unlink(missing_ok=True)
+
+
+def reserve(file: IO[bytes], size: int) -> None:
+    """Fill a new file with zeros, and take their place on the disk if its file system can."""
+    file.truncate(size)
+    try:
+        if hasattr(os, "posix_fallocate"):
+            os.posix_fallocate(file.fileno(), 0, size)
+    except OSError as error:
+        if error.errno not in _UNSUPPORTED:
+            raise
 
 
 def lock(path: Path, refusal: str) -> Callable[[], None]:
     """Lock a file, or raise the `refusal` if another holds it. Returns the function that unlocks and removes it.
     The system releases the lock when its process dies, however it dies.
     """
-    while True:
-        held = path.open("ab")
-        try:
-            fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            held.close()
-            raise OutputError(refusal) from None
-        if os.fstat(held.fileno()).st_nlink:
-            break
+    while not _try_lock(held := path.open("ab"), refusal):
         held.close()  # its last holder removed it just as we opened it
 
     def unlock() -> None:
+        if _ON_WINDOWS:  # which removes a file only while nobody has it open
+            held.close()
         with suppress(OSError):
             path.unlink()
         held.close()
 
     return unlock
+
+
+def _try_lock(file: IO[bytes], refusal: str) -> bool:
+    """Lock a file, and say whether it still has its name."""
+    from filelock import lock_descriptor  # which readers of a model need not wait for
+
+    try:
+        if not lock_descriptor(file.fileno(), blocking=False):
+            raise OutputError(refusal)
+    except OSError as error:
+        if error.errno not in _UNSUPPORTED:
+            file.close()
+            raise
+        note = "The file system of %s has no locks. Take care that no other run writes there meanwhile."
+        log.warning(note, Path(file.name).parent)
+    return os.fstat(file.fileno()).st_nlink > 0

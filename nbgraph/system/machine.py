@@ -1,9 +1,9 @@
 """What this process may use, inside a container or a batch job too."""
 
+import ctypes
 import math
 import os
 import platform
-import resource
 from contextlib import suppress
 from pathlib import Path
 
@@ -19,10 +19,29 @@ def usable_cores() -> int:
 
 def usable_memory() -> float:
     """Return the bytes of memory that this process may use."""
-    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), resource.getrlimit(resource.RLIMIT_AS)[0]]
-    of_groups = _cgroup_limits("", "memory.max") + _cgroup_limits("memory", "memory.limit_in_bytes")
-    limits += [limit for (limit,) in of_groups]
+    files = [("", "memory.max"), ("", "memory.high"), ("memory", "memory.limit_in_bytes")]
+    limits = [_physical_memory(), *(limit for file in files for (limit,) in _cgroup_limits(*file))]
+    with suppress(ImportError):
+        import resource
+
+        limits.append(resource.getrlimit(resource.RLIMIT_AS)[0])
     return min(limit for limit in limits if limit > 0)
+
+
+def _physical_memory() -> int:
+    if hasattr(os, "sysconf"):  # and psutil's import is spared, which a short run would notice
+        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    import psutil
+
+    return psutil.virtual_memory().total
+
+
+def has_library(posix_name: str, windows_name: str) -> bool:
+    try:
+        ctypes.CDLL(windows_name if os.name == "nt" else posix_name)
+    except OSError:
+        return False
+    return True
 
 
 def cpu_name() -> str:
@@ -30,7 +49,7 @@ def cpu_name() -> str:
         for line in Path("/proc/cpuinfo").read_text().splitlines():
             if line.startswith("model name"):
                 return line.partition(":")[2].strip()
-    return platform.machine()
+    return platform.processor() or platform.machine()
 
 
 def size_text(size: float) -> str:

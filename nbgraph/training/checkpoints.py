@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import Any, NoReturn
 
 from nbgraph.system.console import log
+from nbgraph.system.signals import HANG_UP, STOPS
 
 
 class Checkpoints:
@@ -15,6 +16,7 @@ class Checkpoints:
 
     def __init__(self, save: Callable[[], None] | None, seconds_apart: float) -> None:
         self._save, self._seconds_apart = save, seconds_apart
+        self.are_kept = save is not None
         self._next = time.monotonic() + seconds_apart
         self._unsaved = False
         self._signal: int | None = None
@@ -35,9 +37,9 @@ class Checkpoints:
 
     @contextmanager
     def catching_signals(self) -> Iterator[None]:
-        """Make a checkpoint due at Ctrl-C or SIGTERM. A second one, or one with no work to save, leaves at once."""
+        """Make a checkpoint due at a signal to stop. A second one, or one with no work to save, leaves at once."""
         caught = self._save and threading.current_thread() is threading.main_thread()
-        numbers = (signal.SIGINT, signal.SIGTERM) if caught else ()
+        numbers = STOPS if caught else ()
         wanted = [number for number in numbers if signal.getsignal(number) not in (signal.SIG_IGN, None)]
         previous = {number: signal.signal(number, self._catch) for number in wanted}
         try:
@@ -47,6 +49,8 @@ class Checkpoints:
                 signal.signal(number, handler)
 
     def _catch(self, number: int, frame: Any) -> None:
+        if self._signal is not None and number == HANG_UP:  # which the terminal and the shell each send
+            return
         if self._signal is not None or not self._unsaved:
             _leave(number)
         self._signal = number

@@ -2,13 +2,14 @@
 
 import math
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import islice
+from itertools import filterfalse, islice
 
 from nbgraph.cpu.jit import timing_compilation
-from nbgraph.errors import DeviceError
+from nbgraph.errors import ClusterError, WorkersGoneError
 from nbgraph.options.training import Options
 from nbgraph.system.console import log
 from nbgraph.training import schedule
@@ -18,7 +19,7 @@ from nbgraph.training.plan import Plan
 from nbgraph.training.progress import Progress
 from nbgraph.training.queue import StageQueue
 from nbgraph.training.rows.parameters import Parameters, diverged
-from nbgraph.training.schedule import Stage
+from nbgraph.training.schedule import Bucket, Stage
 from nbgraph.training.state import RunState
 from nbgraph.training.threads import Tick, run_all, work_through
 from nbgraph.training.trainers import Trainer, TrainerPool
@@ -47,6 +48,7 @@ class Loop:
     _lock: threading.Lock = field(default_factory=threading.Lock)
     _stop: threading.Event = field(default_factory=threading.Event)
     _begun: dict[int, float] = field(default_factory=dict)  # by unfinished stage: how many buckets' worth is done
+    _filled: tuple[tuple[int, int], Container[Bucket] | None] = (-1, -1), None  # an epoch and a sweep, and its buckets
 
     def run(self) -> None:
         options, state = self.plan.options, self.state
@@ -58,10 +60,11 @@ class Loop:
                 return
             state.marks = state.marks or [Tally()] * self.plan.objective.marks
             self._finished = sum(len(stage.buckets) for at, stage in enumerate(self._stages) if state.has_finished(at))
-            self._prepare_again()
+            is_prepared = False
             while state.stage < len(self._stages):
                 sweep = self._stages[state.stage].sweep
-                with timing_compilation(partial(state.move_seconds, "train", "compile")):
+                with self._surviving_cluster(), timing_compilation(partial(state.move_seconds, "train", "compile")):
+                    is_prepared = is_prepared or self._prepare_again()
                     self._train_on()
                 if state.stage == len(self._stages) or self._stages[state.stage].sweep != sweep:
                     self.parameters.sample_for_average(self.pool.store)
@@ -69,22 +72,52 @@ class Loop:
                     self.checkpoints.commit()
             self._end_epoch()
 
+    @contextmanager
+    def _surviving_cluster(self) -> Iterator[None]:
+        """Save what is done if a cluster fails, and go on if it only lacks workers."""
+        try:
+            yield
+        except ClusterError as error:
+            self.checkpoints.commit()
+            if not isinstance(error, WorkersGoneError):
+                raise
+            log.warning("%s%s", error, " Saved a checkpoint." * self.checkpoints.are_kept)
+            self._stop.clear()
+            self.pool.wait_for_trainers()
+
     def _train_on(self) -> None:
         """Train until a stage or a sweep is done, or there is a reason to pause. Every trainer is then at rest."""
-        try:
-            trainers, first = self.pool.trainers(), self.state.stage
-        except DeviceError:  # a worker that joined is unfit, or the cluster is gone
-            self.checkpoints.commit()
-            raise
+        trainers, first = self.pool.trainers(), self.state.stage
         stage = self._stages[first]
         if len(trainers) == 1 or not (stage.buckets and stage.parts):
-            self._train(trainers, first, stage, self.progress.show)
+            self._train(trainers, first, self._fetching_what_follows(first), self.progress.show)
             return
-        stages = islice(enumerate(self._stages), first, None)
-        left = {at: each for at, each in stages if each.sweep == stage.sweep and not self.state.has_finished(at)}
-        queue = StageQueue(left, self._pauses)
+        stages, is_done = islice(enumerate(self._stages), first, None), self.state.has_finished
+        left = {at: each for at, each in stages if each.sweep == stage.sweep and not is_done(at)}
+        queue = StageQueue({at: left[at] for at in left if is_done(at - 1) or not self._is_empty(at)}, self._pauses)
         jobs = [partial(queue.follow, trainer, partial(self._train, [trainer])) for trainer in trainers]
         run_all(jobs, self._stop, self.progress.show)
+
+    def _is_empty(self, at: int) -> bool:
+        stage = self._stages[at]
+        if not (stage.buckets and stage.parts):
+            return False
+        if self._filled[0] != (sweep := (self.state.epoch, stage.sweep)):
+            self._filled = sweep, self.workload.filled_buckets(*sweep)
+        return self._filled[1] is not None and not any(bucket in self._filled[1] for bucket in stage.buckets)
+
+    def _with_empty_ones(self, at: int) -> range:
+        """Return a stage and the empty ones after it, which end when it does and are never fetched."""
+        return range(
+            at, next((each for each in range(at + 1, len(self._stages)) if not self._is_empty(each)), len(self._stages))
+        )
+
+    def _fetching_what_follows(self, at: int) -> Stage:
+        stage = self._stages[at]
+        if not stage.buckets:  # what follows an opening is not known until it is done
+            return stage
+        last = self._stages[self._with_empty_ones(at)[-1]]
+        return stage._replace(next_parts=last.next_parts, next_on_host=last.next_on_host)
 
     def _pauses(self) -> bool:
         return self._stop.is_set() or self.checkpoints.due() or self.pool.has_changed()
@@ -93,19 +126,28 @@ class Loop:
         state, items = self.state, self.workload.count_items(self.state.epoch, stage)
         with self._lock:
             left = range(state.next_item(at), items)
-        took_part = {trainers[0]} if len(trainers) == 1 else set()
+        took_part, failed = {trainers[0]} if len(trainers) == 1 else set(), list[int]()
 
         def work(trainer: Trainer, worker: Worker, some: range) -> None:
             took_part.add(trainer)
-            self._train_items(worker, at, len(stage.buckets) / items, some)
+            try:
+                self._train_items(worker, at, len(stage.buckets) / items, some)
+            except ClusterError:
+                with self._lock:
+                    failed.append(some.start)
+                    state.record(at, min(failed), finished=False)  # any later items that got done are done again
+                raise
 
         stopped_at = self._work_through(trainers, stage, left, work, self._pauses, tick)
         with self._lock:
-            state.record(at, stopped_at, finished=stopped_at == items)
-            if stopped_at == items:
-                self._begun.pop(at, 0)
-                self._finished += len(stage.buckets)
-                state.count_buckets([trainer.number for trainer in took_part], len(stage.buckets))
+            if stopped_at < items:
+                state.record(at, stopped_at, finished=False)
+                return
+            self._begun.pop(at, 0)
+            for each in filterfalse(state.has_finished, self._with_empty_ones(at)):
+                state.record(each, 0, finished=True)
+                self._finished += (buckets := len(self._stages[each].buckets))
+                state.count_buckets([trainer.number for trainer in took_part], buckets)
 
     def _work_through(
         self, trainers: Sequence[Trainer], stage: Stage, items: range, work: _Work, *pause_and_tick: Callable
@@ -140,7 +182,7 @@ class Loop:
     def _share_of_epoch(self, begun: dict[int, float]) -> float:
         return (self._finished + sum(begun.values())) / (self.plan.options.sweeps * self.plan.options.partitions**2)
 
-    def _prepare_again(self) -> None:
+    def _prepare_again(self) -> bool:
         """Make again what a sweep's opening had prepared, if the run resumes inside that sweep."""
         state, stages = self.state, self._stages
         opening = next(stage for stage in stages if stage.sweep == stages[state.stage].sweep)
@@ -148,6 +190,7 @@ class Loop:
         if items:
             opening = opening.without_parts()
             self._work_through(self.pool.trainers(), opening, range(items), lambda _, worker, some: worker(some, 0.0))
+        return True
 
     def _end_epoch(self) -> None:
         state = self.state

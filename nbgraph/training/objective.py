@@ -1,7 +1,8 @@
 """What training asks of a method."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -13,7 +14,7 @@ from nbgraph.evaluation.scoring import Scorer
 from nbgraph.graph import Graph
 from nbgraph.model import Embedding, Trained
 from nbgraph.tables import Arrays, Layout
-from nbgraph.training.schedule import Stage
+from nbgraph.training.schedule import Bucket, Stage
 
 SAMPLES_SHARE = 1 / 8  # of the memory budget, for an epoch's edges or pairs; more than that wait on the disk
 ADJACENCY = "the adjacency"  # among what an objective needs; a GPU may have to pin a second copy
@@ -92,6 +93,10 @@ class Workload(ABC):
     def count_items(self, epoch: int, stage: Stage) -> int:
         """Cut a stage into work items, each short enough for Ctrl-C and a progress bar."""
 
+    def filled_buckets(self, epoch: int, sweep: int) -> Container[Bucket] | None:
+        """Return the buckets that have any work in a sweep whose opening is done, if some may have none."""
+        return None
+
     @abstractmethod
     def learner(self, device: Device, tables: Mapping[str, Rows], shared: Shared) -> Learner:
         """Put the workload on a device, whose buffer holds the `tables`."""
@@ -116,6 +121,8 @@ class Objective(ABC):
     partitions_tables = True  # or else it goes through them a block at a time, and they may lie in a file
     tables_in_memory = True
     work_bytes = 0  # that a GPU must hold besides the parameters
+    damps_weights = False  # so that a few heavy edges cannot drown the rest
+    untrained_loss = math.inf  # the mean loss of a model that scores all edges alike
 
     @abstractmethod
     def needs(self, partitions: int) -> Needs: ...

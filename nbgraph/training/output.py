@@ -41,7 +41,7 @@ class RunFolder:
 
     def open_checkpoint(self) -> tuple[Tables, Arrays]:
         assert self.folder.manifest.checkpoint
-        stored = open_entry(self.path, self.folder.manifest.checkpoint, 0)
+        stored = open_entry(self.path, self.folder.manifest.checkpoint, None)
         assert stored.tables
         return stored.tables, stored.shared
 

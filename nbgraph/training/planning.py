@@ -1,5 +1,7 @@
 """Making a plan: the edges to hold out, the devices, and where the rows go."""
 
+from dataclasses import replace
+
 from nbgraph.cpu.device import Cpu
 from nbgraph.devices.protocol import Device
 from nbgraph.errors import DeviceError
@@ -21,6 +23,7 @@ def plan_run(family: Method, graph: Graph, options: Options, resumed: bool) -> P
         graph, held_out = split_edges(graph, options.holdout, options.seed, options.LEARNS_RELATIONS)
         graph = with_unused(graph, held_out)
         log.info("Set %s of %s edges aside to validate on.", f"{held_out.edge_count:,}", f"{total:,}")
+    options = options if resumed else _without_empty_partitions(options, graph.node_count)
     objective = family.objective(graph, options)
 
     def plan_on(*devices: Device) -> Plan:
@@ -36,3 +39,12 @@ def plan_run(family: Method, graph: Graph, options: Options, resumed: bool) -> P
     except DeviceError as error:
         fall_back(options, error)
         return plan_on(Cpu())
+
+
+def _without_empty_partitions(options: Options, nodes: int) -> Options:
+    most = max(nodes, 2 * options.trainers)
+    if (options.partitions or 0) <= most:
+        return options
+    log.info("Using %d partitions, not %d, since there are only %d nodes.", most, options.partitions, nodes)
+    slots, device_slots = (count and min(count, most) for count in (options.slots, options.device_slots))
+    return replace(options, partitions=most, slots=slots, device_slots=device_slots)

@@ -5,8 +5,9 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import IO, cast
 
-from nbgraph.system.console import log
+from nbgraph.system.console import Messages, log
 from nbgraph.training.objective import Tally
 
 _LINE_SECONDS = 2.0  # between plain lines at first; a long run spaces them out
@@ -52,13 +53,15 @@ class Progress:
 
 @contextmanager
 def showing_progress(unit: str, verbose: bool) -> Iterator[Progress]:
-    if not (verbose and sys.stderr.isatty()):
+    if not (verbose and sys.stderr and sys.stderr.isatty()):
         yield Progress(unit, None)
         return
     from rich import console, progress
 
     columns = progress.BarColumn(bar_width=24), progress.TextColumn("{task.description}")
-    with progress.Progress(*columns, console=console.Console(stderr=True), auto_refresh=False) as bar:
+    with progress.Progress(
+        *columns, console=console.Console(file=cast(IO[str], Messages(sys.stderr))), auto_refresh=False
+    ) as bar:
         task = bar.add_task("starting", total=1)
         yield Progress(unit, lambda share, text: bar.update(task, completed=share, description=text, refresh=True))
 

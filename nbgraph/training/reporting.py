@@ -59,6 +59,7 @@ def describe(plan: Plan, state: RunState, finished: bool) -> Embedding:
         "bytes_moved": state.traffic.bytes_moved,
         "buckets_by_trainer": state.by_trainer + [0] * (options.trainers - len(state.by_trainer)),
         "seconds": state.seconds | {"wait": state.traffic.waited},
+        **({} if state.asked is None else {"asked": sorted(state.asked)}),
         **({"init": state.init} if state.init else {}),
         **({"holdout": state.holdout[kept_epoch(state.holdout, options)]} if state.holdout else {}),
     }

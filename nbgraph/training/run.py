@@ -7,6 +7,8 @@ from functools import partial
 from typing import Any
 
 from nbgraph.model import Embedding
+from nbgraph.system.budget import big_array
+from nbgraph.tables import RESIDENT, Tables, copy_arrays
 from nbgraph.training.cluster.driver import Cluster
 from nbgraph.training.driver import run_epochs
 from nbgraph.training.objective import Start
@@ -15,6 +17,7 @@ from nbgraph.training.plan import Plan
 from nbgraph.training.progress import showing_progress
 from nbgraph.training.reporting import announce, describe
 from nbgraph.training.state import RunState
+from nbgraph.training.warnings import warn_of_heavy_edges, warn_of_no_gain
 
 _WORTH_COLLECTING = 30e6  # bytes: a collection takes longer than a small run does
 
@@ -25,6 +28,7 @@ def carry_out(
     """Train, finish and store a model. `client` is Dask's, if a cluster trains."""
     _check_disk(plan, output)
     announce(plan)
+    warn_of_heavy_edges(plan)
     with state.phase("prepare"):
         cluster = Cluster(client, plan, output, state) if client else None
     progress = partial(showing_progress, plan.objective.unit, verbose)
@@ -38,8 +42,21 @@ def carry_out(
     if output.kept:
         with state.phase("save"):
             output.save_model(partial(describe, plan, state, True), arrays)
+    elif plan.options.partitions > 1:
+        tables = _apart_from_files(tables)
+        gc.collect()
+    warn_of_no_gain(plan, state)
     vectors = arrays.pop("vectors")
     return replace(describe(plan, state, True), vectors=vectors, tables=tables, shared={**shared, **arrays})
+
+
+def _apart_from_files(tables: Tables) -> Tables:
+    """Copy the partitions out of a folder that is to be removed. NFS and Windows keep any file that is mapped."""
+    parts, share = [tables.parts[RESIDENT]], 1 / 128 / len(tables.parts)
+    for part in tables.parts[1:]:
+        parts.append({name: big_array(array.shape, array.dtype, share) for name, array in part.items()})
+        copy_arrays(part, parts[-1])
+    return Tables(tables.layout, parts)
 
 
 def _check_disk(plan: Plan, output: RunFolder) -> None:

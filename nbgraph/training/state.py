@@ -6,16 +6,19 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
+from nbgraph.errors import InputError
 from nbgraph.graph import Graph
 from nbgraph.store.buffer import Traffic
-from nbgraph.store.manifest import Entry
+from nbgraph.store.manifest import MANIFEST, Entry
 from nbgraph.system.blocks import paced
 from nbgraph.training.objective import Tally
 
 _FINISHED = -1  # as a stage's next item
+_NEEDED = "edges", "epoch", "stage", "item", "by_epoch", "holdout", "averaged"  # no default can stand for these
 
 
 @dataclass
@@ -35,6 +38,7 @@ class RunState:
     traffic: Traffic = field(default_factory=Traffic)
     seconds: dict[str, float] = field(default_factory=dict)
     init: dict[str, int] = field(default_factory=dict)  # how many nodes it took from a model, if it began from one
+    asked: dict[str, Any] | None = None  # the options that were chosen; None if an earlier release began the run
 
     @classmethod
     def from_entry(cls, entry: Entry | None) -> "RunState":
@@ -42,8 +46,11 @@ class RunState:
         if entry is None:
             return cls()
         stored = entry.progress
-        parts = {"marks": [Tally(**mark) for mark in stored["marks"]], "traffic": Traffic(**stored["traffic"])}
-        return cls(**deepcopy({**stored, **parts}))
+        try:
+            parts = {"marks": [Tally(**mark) for mark in stored["marks"]], "traffic": Traffic(**stored["traffic"])}
+            return cls(**deepcopy({**{name: stored[name] for name in _NEEDED}, **stored, **parts}))
+        except TypeError as error:
+            raise InputError(f"The model's {MANIFEST} is damaged: {error}.") from error
 
     def __post_init__(self) -> None:
         self._phases: list[str] = []

@@ -35,6 +35,9 @@ class TrainerPool(Protocol):
     def has_changed(self) -> bool:
         """Say whether `trainers` would now give others."""
 
+    def wait_for_trainers(self) -> None:
+        """Wait until there is one again, after a WorkersGoneError."""
+
     def store(self) -> None:
         """Bring the host's parameters up to date. The trainers must be at rest."""
 
@@ -109,6 +112,9 @@ class LocalTrainers:
 
     def has_changed(self) -> bool:
         return False
+
+    def wait_for_trainers(self) -> None:
+        pass
 
     def store(self) -> None:
         if len(self._trainers) == 1:  # several have handed everything back whenever they are at rest

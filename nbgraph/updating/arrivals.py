@@ -64,4 +64,4 @@ def extended(arrivals: Arrivals, merged: Merged, reached: np.ndarray) -> Embeddi
     report = {name: value for name, value in model.report.items() if name not in _OUTDATED}
     report |= {**summary(graph), "infer": counts}
     shared = {**shared, INFERRED: untrained, UNREACHED: new[~reached]}
-    return Embedding(graph, vectors, model.options, report, model.tables, shared)
+    return Embedding(graph, vectors, model.options, report, model.tables, shared, unchecked=model.unchecked)

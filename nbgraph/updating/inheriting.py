@@ -31,10 +31,14 @@ def inherited_options(model: Embedding, kind: type[Options], given: Mapping[str,
         name: had[name]
         for name, option in declared(kind).items()
         if name in had.keys() - _OWN - stale and option.applies_to(method)
-        if name in ("method", *kind.ROW_OPTIONS) or not _was_default(model, kind, had, name)
+        if name in ("method", *kind.ROW_OPTIONS) or _was_chosen(model, kind, had, name)
     }
-    # Adagrad's first step on a row is the whole rate, however good the row, unless it has sums to go on from.
-    options = kept | dict(given)
+    return kept | dict(given)
+
+
+def with_warmup(model: Embedding, kind: type[Options], options: dict[str, Any]) -> dict[str, Any]:
+    """Adagrad's first step on a row is the whole rate, however good the row, unless it has sums to go on from."""
+    had = {**model.report.get("trained_with", {}), **model.options}
     optimizer = options.get("optimizer", kind.defaults(options, 1, 1)["optimizer"])
     if optimizer == "adagrad" and not (model.tables and had["optimizer"] == optimizer):
         options.setdefault("warmup", _WARMUP)
@@ -54,13 +58,16 @@ def _outdated(had: Mapping[str, Any], given: Mapping[str, Any]) -> set[str]:
     return {name for names, holds in reasons.items() if holds for name in names}
 
 
-def _was_default(model: Embedding, kind: type[Options], had: Mapping[str, Any], name: str) -> bool:
+def _was_chosen(model: Embedding, kind: type[Options], had: Mapping[str, Any], name: str) -> bool:
+    """Say whether an option was asked for. Of a model that does not record that, whether it is not the default."""
+    if "asked" in model.report:
+        return name in model.report["asked"]
     if name == "average_span":
-        return had[name] == had["epochs"] / 5
+        return had[name] != had["epochs"] / 5
     nodes, edges = trained_on(model)
     others = {other: value for other, value in had.items() if other != name}
     defaults = (kind.defaults(each, nodes, edges or 1) for each in (others, others | {"partitions": 1}))
-    return any(each.get(name, declared(kind)[name].default) == had[name] for each in defaults)
+    return all(each.get(name, declared(kind)[name].default) != had[name] for each in defaults)
 
 
 def inherited_tables(model: Embedding, graph: Graph, given: Mapping[str, Any]) -> dict[str, Any]:

@@ -63,7 +63,8 @@ def merge(model: Embedding, edges: Graph, implied: Callable[[Embedding, Nodes], 
         name: joined_column(name, [old, edges if whole else new])
         for name in ("sources", "targets", "weights", "relations")
     }
-    graph = replace(old, nodes=nodes, relation_names=edges.relation_names, **columns)
+    files = tuple(dict.fromkeys(old.files + edges.files))
+    graph = replace(old, nodes=nodes, relation_names=edges.relation_names, files=files, **columns)
     graph, *unused = seen_edges(with_unused(graph, *unused))
     if moved is not None:
         graph, *unused = (_renumbered(each, moved) for each in (graph, *unused))

@@ -3,16 +3,19 @@ import sys
 
 import networkx as nx
 import numpy as np
+import pandas as pd
 import pytest
+from sklearn import config_context
 from sklearn.base import clone
 from sklearn.cluster import KMeans
+from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import adjusted_rand_score, f1_score
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 
 from helpers.graphs import communities, write_edges
-from nbgraph import GraphEmbedder, NbgraphError
+from nbgraph import Graph, GraphEmbedder, NbgraphError
 from nbgraph.evaluation.classification import _f1
 
 GRAPH, LABELS = communities(), np.arange(200) % 4
@@ -74,3 +77,33 @@ def test_it_takes_weighted_and_bipartite_arrays():
     )
     by_node = GraphEmbedder(model.graph, dim=4).fit()
     assert np.array_equal(by_node.transform(list(model)[::-1]), by_node.model_.vectors[::-1])
+
+
+@pytest.mark.parametrize(("combine", "width"), [("hadamard", 8), ("l1", 8), ("concatenate", 16)])
+def test_pairs_give_a_row_each_for_classifying_edges(combine, width):
+    pairs = np.random.default_rng(0).integers(200, size=(400, 2))
+    alike = np.equal(*LABELS[pairs.T])
+    embedder = GraphEmbedder(GRAPH, dim=8, seed=0, combine=combine)
+    pipeline = clone(make_pipeline(embedder, LogisticRegression(C=100))).fit(pairs, alike)
+    assert pipeline[0].transform(pairs[:4]).shape == (4, len(pipeline[0].get_feature_names_out())) == (4, width)
+    assert combine == "concatenate" or pipeline.score(pairs, alike) > 0.95
+
+
+def test_a_pair_of_types_is_found_by_its_ends():
+    embedder = GraphEmbedder(Graph.from_edges([1, 2], [2, 1], bipartite=True), dim=4).fit()
+    model = embedder.model_
+    assert np.array_equal(embedder.transform([[1, 2]]), [model["source", "1"] * model["target", "2"]])
+
+
+def test_frames_go_in_by_their_headers_and_come_out_with_their_index():
+    frame = pd.DataFrame({"weight": [1.5, 2.0], "target": ["b", "c"], "source": ["a", "b"]}, index=[7, 9])
+    whole = clone(GraphEmbedder(dim=4).set_output(transform="pandas"))
+    assert whole.fit_transform(frame).index.tolist() == ["a", "b", "c"]
+    assert (whole.model_.graph.weights.tolist(), whole.feature_names_in_.tolist()) == ([1.5, 2], list(frame))
+    embedder = GraphEmbedder(whole.model_.graph, dim=4, combine="concatenate")
+    with config_context(transform_output="pandas"):
+        rows = embedder.fit_transform(frame)
+    assert (rows.index.tolist(), list(rows)) == ([7, 9], embedder.get_feature_names_out().tolist())
+    assert np.array_equal(rows.loc[9], embedder.model_[["b", "c"]].ravel())
+    with pytest.raises(NotFittedError):
+        GraphEmbedder().get_feature_names_out()

@@ -7,6 +7,7 @@ from nbgraph.system import machine
     ("membership", "files"),
     [
         ("0::/job/step", {"job/cpu.max": "50000 100000", "job/memory.max": "1000", "job/step/memory.max": "max"}),
+        ("0::/job", {"job/cpu.max": "50000 100000", "job/memory.max": "2000", "job/memory.high": "1000"}),
         (
             "4:cpu,cpuacct:/job\n3:memory:/job",
             {

@@ -4,6 +4,8 @@ import json
 import os
 import signal
 import subprocess
+import sys
+import threading
 import time
 
 import numpy as np
@@ -104,7 +106,7 @@ def test_workers_train_on_their_gpus(client, cuda):
 
 def test_a_task_that_runs_twice_counts_once(client, monkeypatch, tmp_path):
     def twice(self, task, worker, submit=cluster.Cluster._submit):
-        submit(self, task, worker).result()
+        submit(self, task, worker).result(self._workers)
         return submit(self, task, worker)
 
     one = client.scheduler_info()["workers"].popitem()[0]
@@ -140,6 +142,60 @@ def test_a_worker_that_joins_late_gets_work(workers, client, monkeypatch):
     assert_each_bucket_once(model)
     assert len(model.report["buckets_by_trainer"]) == 2
     assert min(model.report["buckets_by_trainer"]) > 0
+
+
+@pytest.mark.parametrize("mishap", ["kill", "restart"])
+def test_a_run_outlives_all_its_workers(client, monkeypatch, tmp_path, caplog, mishap):
+    def die_at_the_next_task():
+        tasks._Files.write = lambda *given: os.kill(os.getpid(), signal.SIGKILL)
+
+    restart = threading.Thread(target=client.restart)
+    after_task(monkeypatch, 3, restart.start if mishap == "restart" else lambda: client.run(die_at_the_next_task))
+    before = set(client.nthreads())
+    assert_each_bucket_once(nbgraph.train(CLANS, output=tmp_path, cluster=client, **EDGES))
+    assert before.isdisjoint(client.nthreads())
+    assert "no workers. Saved a checkpoint" in caplog.text
+    assert_tidy(tmp_path)
+
+
+@pytest.mark.parametrize("ending", [NbgraphError, SystemExit])
+def test_a_cluster_that_stays_empty_leaves_a_checkpoint(workers, client, monkeypatch, tmp_path, ending):
+    def wait(*given):
+        if ending is SystemExit:
+            os.kill(os.getpid(), signal.SIGTERM)
+        return connecting.wait_for_workers(*given)
+
+    def leave():
+        workers.scale(0)
+        while client.nthreads():
+            time.sleep(0.05)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(cluster, "_PATIENCE_SECONDS", 0.3)
+        patch.setattr(cluster, "wait_for_workers", wait)
+        after_task(patch, 3, leave)
+        with pytest.raises(ending, match=r"143|no workers for.*--resume"):
+            nbgraph.train(CLANS, output=tmp_path, cluster=workers, **EDGES)
+    assert nbgraph.load(tmp_path).report["samples"] > 0
+    assert_each_bucket_once(nbgraph.train(CLANS, output=tmp_path, resume=True))
+
+
+def test_the_scheduler_needs_no_nbgraph(workers, tmp_path):
+    script = (
+        "import sys, distributed; sys.modules['nbgraph'] = None\n"
+        "started = distributed.LocalCluster(0, host='127.0.0.1', protocol='tcp', dashboard_address='127.0.0.1:0')\n"
+        "print(started.scheduler_address, flush=True); sys.stdin.read()"
+    )
+    with subprocess.Popen([sys.executable, "-c", script], stdin=-1, stdout=-1, text=True) as scheduler:
+        address = scheduler.stdout.readline().strip()
+        command = ["-m", "distributed.cli.dask_worker", address, "--host", "127.0.0.1", "--no-nanny", "--no-dashboard"]
+        with subprocess.Popen([sys.executable, *command, "--dashboard-address", "127.0.0.1:0"]) as worker:
+            try:
+                assert_each_bucket_once(nbgraph.train(CLANS, cluster=address, threads=1, **EDGES))
+                with pytest.raises(NbgraphError, match="diverged"):
+                    nbgraph.train(CLANS, cluster=address, **EDGES | {"optimizer": "sgd", "lr": 1e6})
+            finally:
+                worker.kill()
 
 
 def test_an_error_on_a_worker_surfaces(client):

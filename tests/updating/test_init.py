@@ -180,3 +180,12 @@ def test_mistakes_are_refused(walker, tmp_path, monkeypatch):
     ]:
         with pytest.raises(NbgraphError, match=words):
             nbgraph.train(graph, **options)
+
+
+def test_an_option_that_was_chosen_stays_though_it_was_the_default(tmp_path):
+    small, large, fast = communities(), communities(1000, 20_000), {"method": "dot", "preset": "fast", "dim": 4}
+    assert nbgraph.train(small, **fast).options["epochs"] == 50
+    nbgraph.train(small, output=tmp_path, epochs=50, **fast)
+    once = nbgraph.train(large, init=nbgraph.load(tmp_path).infer(large), negatives=1)
+    assert (once.options["epochs"], nbgraph.train(large, init=once).options["epochs"]) == (50, 50)
+    assert nbgraph.train(large, init=nbgraph.train(small, **fast), negatives=1).options["epochs"] < 50

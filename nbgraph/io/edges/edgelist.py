@@ -19,7 +19,7 @@ _KONECT = re.compile(rb"% *(sym|asym|bip)[ \t]+\w+[ \t]*\n")
 
 
 def read_edgelist(reading: Reading, text: Text) -> Iterator[Batch]:
-    konect = _KONECT.match(text.head)
+    konect = _KONECT.match(text.start)
     layout = find_layout(reading, text, " " if konect else None)
     delimiter = chr(layout.syntax.delimiter)
     if not layout.sample.rows and re.match(rb"[#%]\w", text.head):

@@ -78,7 +78,7 @@ def _nodes(reading: Reading, shape: list[int], first: int, symmetric: bool) -> I
 
 def _banner(reading: Reading, text: Text) -> tuple[str, bool]:
     """Return the kind of the values, and whether only one triangle is stored."""
-    banner = _BANNER.match(text.head)
+    banner = _BANNER.match(text.start)
     if not banner:
         cause = f"{reading.file}, line 1: Matrix Market starts like '%%MatrixMarket matrix coordinate real general'."
         raise InputError(f"{cause} For a plain list of edges, pass --input-format edgelist.")

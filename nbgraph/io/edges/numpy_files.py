@@ -29,6 +29,9 @@ def load_numpy(file: str, stream: BinaryIO, suffix: str, only: tuple[str, ...] =
             return {name: archive[name] for name in archive if name in only or not only}
     except InputError:
         raise
+    except (MemoryError, OverflowError) as error:  # NumPy allocates what a header promises, before it reads
+        cause = f"{file} is damaged, or too large: its header promises more numbers than the memory holds"
+        raise InputError(f"{cause} ({error}).") from error
     except (ValueError, EOFError, TokenError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(f"{file} is damaged, or is no {suffix} file of numbers or text: {error}.") from error
 

@@ -15,8 +15,11 @@ from nbgraph.io.export.rows import BLOCK_NUMBERS, FLOAT, Blocks, Rows
 from nbgraph.io.export.text import write_names
 from nbgraph.system.blocks import gather
 from nbgraph.system.budget import check_resident
+from nbgraph.system.console import log
+from nbgraph.system.machine import size_text
 
 _MOST_PADDING_BYTES = 1 << 32
+_NOTABLE_BYTES, _NOTABLE_PADDING = 10e6, 10  # of the names, and as a multiple of what they need
 _PICKLED_NAME_BYTES = 150
 
 
@@ -115,11 +118,13 @@ def _write_npy(file: IO[bytes], dtype: np.dtype, shape: tuple[int, ...], blocks:
 def _unicode_dtype(blocks: Blocks, count: int) -> np.dtype:
     longest = max(chain.from_iterable(blocks()), key=len, default="")
     dtype = np.dtype(f"<U{len(longest) or 1}")
-    if len(longest) > 1000 and dtype.itemsize * count > _MOST_PADDING_BYTES:
-        raise InputError(
-            f"An .npz pads every name to the longest, and {longest[:30]!r}... has {len(longest):,} characters: "
-            f"the names would take {dtype.itemsize * count / 1e9:,.0f} GB. Export to .h5 or .parquet instead."
-        )
+    size, needed = dtype.itemsize * count, 4 * sum(map(len, chain.from_iterable(blocks())))
+    if size > max(_NOTABLE_BYTES, _NOTABLE_PADDING * needed):
+        cause = f"An .npz pads every name to the longest, and {longest[:30]!r}... has {len(longest):,} characters"
+        message = f"{cause}: the names take {size_text(size)}. Export to .h5 or .parquet instead."
+        if len(longest) > 1000 and size > _MOST_PADDING_BYTES:
+            raise InputError(message)
+        log.warning("%s", message)
     return dtype
 
 

@@ -12,6 +12,7 @@ from nbgraph.io.export import arrays, text
 from nbgraph.io.export.names import Changes, NameRules, fit_names
 from nbgraph.io.export.rows import Rows, node_rows, relation_rows
 from nbgraph.model import Embedding
+from nbgraph.store.folder import check_spared
 from nbgraph.system.console import log
 from nbgraph.system.files import whole_files
 
@@ -72,6 +73,8 @@ def export(
         raise OptionError("--type chooses among nodes, so it does not go with --relations. Leave one out.")
     fit = partial(fit_names, rules=chosen.names, format_name=format_name, replacement=replace, exact=exact_names)
     paths = [path, *(path.parent / (path.stem + suffix) for suffix in chosen.companions)]
+    for each in paths:
+        check_spared(each, embedding.graph.files)
     with whole_files(*paths, force=force) as drafts:
         rows, changes = fit(
             instead() if instead else relation_rows(embedding) if relations else node_rows(embedding, type)

@@ -11,7 +11,7 @@ from nbgraph.io.tabular.fields import DecimalMarks
 from nbgraph.io.tabular.headers import NUMBER, Row, plain
 from nbgraph.io.tabular.layout import DELIMITERS, head_rows, syntax_for
 from nbgraph.io.tabular.reading import Place, Reading
-from nbgraph.io.tabular.rows import Rows, Text
+from nbgraph.io.tabular.rows import Rows, Text, count_lines
 
 _FEWEST_LINES = 30  # from which to tell the layout
 _TRUTHS = {"True": 1, "TRUE": 1, "true": 1, "False": 0, "FALSE": 0, "false": 0}
@@ -22,7 +22,7 @@ _LARGEST = np.finfo(np.float32).max
 
 def read_table(text: Text, is_node: Callable[[str], bool]) -> Iterator[tuple[list[str], np.ndarray, Place]]:
     """Yield runs of rows: their names, their numbers, and where each row lies."""
-    while text.head.count(b"\n") < _FEWEST_LINES and text.widen_head():
+    while count_lines(text.head) < _FEWEST_LINES and text.widen_head():
         pass
     reading = Reading(text.file, {})
     delimiter = max(DELIMITERS, key=lambda each: _fit(head_rows(reading, text, each), is_node))

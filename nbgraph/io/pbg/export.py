@@ -15,7 +15,7 @@ from nbgraph.io.pbg import export_config as settings
 from nbgraph.io.pbg import files
 from nbgraph.io.pbg.export_config import Kind
 from nbgraph.io.pbg.files import parameters_of
-from nbgraph.model import Embedding, learns_relations
+from nbgraph.model import Embedding, check_files, learns_relations
 from nbgraph.nodes import UNKNOWN
 from nbgraph.options.operators import OPERATORS
 from nbgraph.system.blocks import paced
@@ -38,6 +38,7 @@ def export_folder(model: Embedding, folder: Path, test_edges: Graph | None, forc
     if test_edges is not None and getattr(test_edges, "nodes", None) is not model.nodes:
         raise InputError("Test edges must be in the model's own rows. Give their file to `nbgraph export --edges`.")
     check_resident({"each node's type and id": 24 * len(model.nodes)})
+    check_files(model)
     kinds = settings.kinds_of(model)
     config = settings.config_of(model, kinds)
     _check_replaceable(folder, force)

@@ -10,10 +10,11 @@ from nbgraph.errors import InputError, OptionError
 from nbgraph.io.tabular.columns import SAMPLE_ROWS, Sample
 from nbgraph.io.tabular.headers import NUMBER, Row, find_header, named_roles, names_both_ends, usual_width
 from nbgraph.io.tabular.reading import NONE, Reading
-from nbgraph.io.tabular.rows import MAX_COLUMNS, Rows, Text, split
+from nbgraph.io.tabular.rows import MAX_COLUMNS, Rows, Text, count_lines, split
 
 # In order of preference: names often hold spaces, and a file with semicolons often holds commas.
 DELIMITERS = {"\t": "tab", ";": "semicolon", ",": "comma", "|": "bar", " ": "space"}
+_ENOUGH_BYTES = 1 << 20  # of a head that has some rows
 _ATTRIBUTES = re.compile(rb"([ \t,;|]) *\{('.*)?\}[ \t]*$")
 
 
@@ -46,12 +47,11 @@ def asked_delimiter(reading: Reading) -> str | None:
 
 
 def find_layout(reading: Reading, text: Text, delimiter: str | None = None) -> Layout:
-    while np.count_nonzero(~head_rows(reading, text, " ").comments) < SAMPLE_ROWS and text.widen_head():
-        pass
+    _widen_past_comments(reading, text)
     before_attributes = _delimiter_before_attributes(text)
     delimiter = asked_delimiter(reading) or delimiter or before_attributes or find_delimiter(reading, text)
     syntax = syntax_for(reading, delimiter, attributes=before_attributes is not None)
-    head = split(text.file, text.head, syntax)[0]
+    head = split(text.file, text.head, syntax, text.head_line)[0]
     rows = _sampled(head)
     if not rows:  # reading on will find why
         return Layout(syntax, Sample(None, [], 2), 0, [])
@@ -67,6 +67,19 @@ def find_layout(reading: Reading, text: Text, delimiter: str | None = None) -> L
     width = len(header.cells) if header else usual_width(rows)
     sample = Sample(header.cells if header else None, [row.cells for row in rows], width)
     return Layout(syntax, sample, header.line if header else 0, [" ".join(row.cells) for row in comments])
+
+
+def _widen_past_comments(reading: Reading, text: Text) -> None:
+    """Get enough rows into the head, but of a long run of comments above them only the last."""
+    while True:
+        head = head_rows(reading, text, " ")
+        rows = np.flatnonzero(~head.comments)
+        if (above := rows[0] if len(rows) else len(head)) > 2 * SAMPLE_ROWS:
+            text.set_aside(int(head.lines[above - SAMPLE_ROWS]))
+        elif len(head) == 0 and not text.head.strip():
+            text.set_aside(text.head_line + count_lines(text.head))
+        if len(rows) >= SAMPLE_ROWS or (len(rows) and len(text.head) > _ENOUGH_BYTES) or not text.widen_head():
+            return
 
 
 def _refuse_other_tables(reading: Reading, rows: list[list[str]]) -> None:
@@ -113,13 +126,13 @@ def _has_decimal_comma_only(cells: list[str]) -> bool:
 
 def _delimiter_before_attributes(text: Text) -> str | None:
     """Return the delimiter if the first row ends in a Python dictionary, as NetworkX writes it."""
-    first = re.search(rb"^[^#%\n].*", text.head, re.MULTILINE)
+    first = re.search(rb"^[^#%\n].*", text.start, re.MULTILINE)
     found = first and _ATTRIBUTES.search(first[0][:4096])
     return found[1].decode() if found else None
 
 
 def head_rows(reading: Reading, text: Text, delimiter: str) -> Rows:
-    return split(text.file, text.head, syntax_for(reading, delimiter))[0]
+    return split(text.file, text.head, syntax_for(reading, delimiter), text.head_line)[0]
 
 
 def _sampled(head: Rows) -> list[Row]:

@@ -2,8 +2,10 @@
 
 import codecs
 import io
+import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass
+from tempfile import SpooledTemporaryFile
 from typing import BinaryIO
 
 import numpy as np
@@ -55,15 +57,19 @@ class Rows:
 
 def split(file: str, data: bytes, syntax: Syntax, line: int = 1) -> tuple[Rows, int, int]:
     """Return the whole rows in `data`, which starts on `line`, the bytes that they took, and the line after them."""
-    text, size = padded(data), data.rfind(b"\n") + 1
+    text, size = padded(data), max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
     spans, found = np.empty((size, 2), np.int64), np.empty((4, size // 2), np.int64)
     count, taken, lines = tokenize(text[:size], syntax, spans, found)
     firsts, widths, row_lines, comments = found[:, :count]
     return Rows(file, Fields(text, spans), firsts, widths, row_lines + line, comments != 0), taken, line + lines
 
 
+def count_lines(data: bytes) -> int:
+    return data.count(b"\n") + data.count(b"\r") - data.count(b"\r\n")
+
+
 class Text:
-    """A stream as UTF-8 whose every line ends in one newline. `head` is its start, from which to tell its layout."""
+    """A stream as UTF-8 that ends a line. `head` is its start, from which to tell its layout, and is on `head_line`."""
 
     def __init__(self, file: str, stream: BinaryIO, encoding: str) -> None:
         self.file = file
@@ -71,32 +77,50 @@ class Text:
         self._encoding = encoding
         try:
             "".encode(encoding)
-            self._decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), translate=True)
+            self._decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), translate=False)
         except (LookupError, ValueError) as error:
             raise OptionError(f"--encoding must be one such as utf-8, cp1252 or utf-16, not {encoding!r}.") from error
         self._ended = False
-        self.head = b""
+        self._aside = SpooledTemporaryFile(CHUNK_BYTES)  # noqa: SIM115 (it goes with this object)
+        weakref.finalize(self, self._aside.close)
+        self.head, self.head_line = b"", 1
         self.widen_head()
         self.head = self.head.removeprefix(codecs.BOM_UTF8)
+
+    @property
+    def start(self) -> bytes:
+        """The head with every line ending in LF, for patterns."""
+        return self.head.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
 
     def widen_head(self) -> bool:
         """Double the head, unless the file has ended or the head is as long as a line may be."""
         if self._ended or len(self.head) > MAX_LINE_BYTES:
             return False
-        self.head += self._read(max(HEAD_BYTES, len(self.head)), self.head, 1)
+        self.head += self._read(max(HEAD_BYTES, len(self.head)), self.head, self.head_line)
         return True
+
+    def set_aside(self, line: int) -> None:
+        """Let the head begin on a later line. What lies above waits for `rows`, in a file if there is much."""
+        size = sum(map(len, self.head.splitlines(keepends=True)[: line - self.head_line]))
+        self._aside.write(self.head[:size])
+        self.head, self.head_line = self.head[size:], line
 
     def rows(self, syntax: Syntax) -> Iterator[Rows]:
         """Yield all the rows, the head's among them. Call it once."""
-        pending, line = self.head, 1
+        self._aside.seek(0)
+        aside, line = io.TextIOWrapper(self._aside, "utf-8", newline=None), 1
+        while lines := aside.readlines(CHUNK_BYTES):
+            rows, _, line = split(self.file, "".join(lines).encode(), syntax, line)
+            yield rows
+        pending, line = self.head, self.head_line
         while True:
-            if len(pending) > MAX_LINE_BYTES and pending.find(b"\n", 0, MAX_LINE_BYTES) < 0:
+            if len(pending) > MAX_LINE_BYTES and not count_lines(pending[:MAX_LINE_BYTES]):
                 cause = f"{self.file}, line {line}: a line is longer than the limit of {MAX_LINE_BYTES >> 20} MiB."
                 raise InputError(f"{cause} An edge list has one edge a line.")
             rows, taken, line = split(self.file, pending, syntax, line)
             yield rows
             pending = pending[taken:]
-            if pending and (self._ended or (len(pending) > MAX_LINE_BYTES and b"\n" in pending)):
+            if pending and (self._ended or (len(pending) > MAX_LINE_BYTES and count_lines(pending))):
                 raise InputError(
                     f"{self.file}, line {line}: a quote opens and never closes. "
                     'Close it; a quote within a quoted name is written twice ("").'
@@ -113,13 +137,13 @@ class Text:
             data = self._decoder.decode(raw, final=self._ended).encode()
         except UnicodeError as error:
             valid = error.object[: error.start] if isinstance(error, UnicodeDecodeError) else b""
-            line += pending.count(b"\n") + valid.decode(self._encoding, "replace").count("\n")
+            line += count_lines(pending + valid.decode(self._encoding, "replace").encode())
             raise InputError(
                 f"{self.file}, line {line}: this is not {self._encoding} text. "
                 "Name its encoding with --encoding, such as cp1252, latin-1 or utf-16."
             ) from error
         if b"\0" in data:
-            line += pending.count(b"\n") + data.count(b"\n", 0, data.index(b"\0"))
+            line += count_lines(pending + data[: data.index(b"\0")])
             raise InputError(
                 f"{self.file}, line {line}: there is a zero byte, so the file is binary or damaged, "
                 "or needs an --encoding such as utf-16-le."

@@ -58,6 +58,13 @@ class EdgeObjective(Objective):
             self_negative=options.self_negative and options.negatives != "all",
             reciprocal=options.reciprocal,
         )
+        drawn = max(self._sizes) if options.negatives == "all" else int(options.negatives)
+        rivals, margin = drawn + options.batch_negatives + options.self_negative, options.margin
+        self.untrained_loss = {
+            "softmax": np.logaddexp(0, math.log(rivals) + margin),
+            "logistic": np.logaddexp(0, margin) + np.logaddexp(0, -margin),
+            "ranking": rivals * margin or math.inf,
+        }[options.loss]
 
     def layout(self, partitions: int) -> Layout:
         """Keep a type resident if it is under a quarter of a partition, or is made of bags or of their features."""

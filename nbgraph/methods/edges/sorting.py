@@ -12,7 +12,7 @@ from nbgraph.system.blocks import paced
 from nbgraph.system.budget import allowed, big_array, in_memory
 from nbgraph.tables import RESIDENT, Layout
 from nbgraph.training.objective import SAMPLES_SHARE
-from nbgraph.training.schedule import Stage
+from nbgraph.training.schedule import Bucket, Stage
 
 _BLOCK_EDGES = 1 << 18
 
@@ -41,8 +41,15 @@ class SortedEdges:
     def count_chunks(self, epoch: int, stage: Stage, chunk_size: int) -> int:
         return int((-(-self._sizes[self._groups_in(epoch, stage)] // chunk_size)).sum())
 
+    def filled_buckets(self, epoch: int, sweep: int) -> set[Bucket]:
+        piles, *parts = np.unravel_index(self._keys, self._shape)[:3]
+        return set(zip(*(each[piles == self._pile(epoch, sweep)].tolist() for each in parts), strict=True))
+
+    def _pile(self, epoch: int, sweep: int) -> int:
+        return np.random.default_rng([self._options.seed, epoch]).permutation(self._sweeps)[sweep]
+
     def _groups_in(self, epoch: int, stage: Stage) -> np.ndarray:
-        pile = np.random.default_rng([self._options.seed, epoch]).permutation(self._sweeps)[stage.sweep]
+        pile = self._pile(epoch, stage.sweep)
         lowest = np.array([np.ravel_multi_index((pile, *bucket, 0, 0, 0), self._shape) for bucket in stage.buckets])
         bounds = np.searchsorted(self._keys, [lowest, lowest + np.prod(self._shape[3:])]).T
         return np.concatenate([np.arange(*each) for each in bounds])

@@ -15,7 +15,7 @@ from nbgraph.methods.edges.options import EdgeOptions
 from nbgraph.methods.edges.sorting import SortedEdges
 from nbgraph.tables import Layout
 from nbgraph.training.objective import Shared, Tally, Worker, Workload
-from nbgraph.training.schedule import Stage
+from nbgraph.training.schedule import Bucket, Stage
 
 _ORDER_STREAM, _NEGATIVE_STREAM, _DECAY_STREAM = 1, 2, 3
 _ITEM_PRODUCTS = 2**27  # multiplications in scoring a work item: some tens of milliseconds
@@ -46,6 +46,9 @@ class EdgeWorkload(Workload):
             return 0
         batches, item_batches = self.batches(self.sorted_edges.count_chunks(epoch, stage, self.size.chunk))
         return -(-batches // item_batches)
+
+    def filled_buckets(self, epoch: int, sweep: int) -> set[Bucket]:
+        return self.sorted_edges.filled_buckets(epoch, sweep)
 
     def learner(self, device: Device, tables: Mapping[str, Rows], shared: Shared) -> "EdgeLearner":
         return EdgeLearner(self, device, tables["nodes"], shared)

@@ -45,6 +45,7 @@ _START, _ASKING, _HIDING, _DROPOUT, _NEGATIVES, _FITTING = range(6)  # random st
 
 
 class LightGcn(Objective):
+    damps_weights = True
     unit, marks, partitions_tables = "edges", STEPS, False
 
     def __init__(self, graph: Graph, options: LightGcnOptions) -> None:

@@ -66,6 +66,7 @@ class SkipGram(Objective):
             laplacian=options.laplacian,
             batch_size=batch,
         )
+        self.untrained_loss = math.log(2) * (1 + negatives * options.negative_weight)
         distances = np.arange(1, reach + 1)
         shares = 1 - (distances - 1) / window * (options.context_weight != "uniform")
         self._contexts = 2 * float(shares @ (1 - distances / self._length))  # of a step, on average

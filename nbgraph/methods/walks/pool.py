@@ -47,6 +47,10 @@ class Pool:
         spans = [range(filled)[first : first + step] for first in range(0, filled, step)]
         return [Portion(bucket, span) for span in spans for bucket in buckets]
 
+    def filled_buckets(self, filled: int) -> set[Bucket]:
+        numbers = np.flatnonzero(np.diff(self._offsets[:filled, :-1].sum(axis=0))).tolist()
+        return {(number // self._partitions + 1, number % self._partitions + 1) for number in numbers}
+
     def take(self, portion: Portion) -> np.ndarray:
         bounds = self._bounds(portion.bucket)
         return np.concatenate([self._segments[number][slice(*bounds[number])] for number in portion.segments])

@@ -16,7 +16,7 @@ from nbgraph.methods.walks.pool import Pool, Portion
 from nbgraph.methods.walks.walking import Walks
 from nbgraph.tables import Arrays, Layout
 from nbgraph.training.objective import Learner, Shared, Tally, Worker, Workload
-from nbgraph.training.schedule import Stage
+from nbgraph.training.schedule import Bucket, Stage
 
 _TRAIN_STREAM, _SORT_STREAM = 2, 3
 
@@ -47,6 +47,9 @@ class WalkWorkload(Workload):
         if self.pool and stage.buckets:
             return len(self.portions(stage))
         return len(self.sweep_items(stage)) if self.pool or stage.buckets else 0
+
+    def filled_buckets(self, epoch: int, sweep: int) -> set[Bucket] | None:
+        return self.pool.filled_buckets(len(self.sweep_items(Stage(sweep, (), (), 0)))) if self.pool else None
 
     def learner(self, device: Device, tables: Mapping[str, Rows], shared: Shared) -> Learner:
         return (PoolLearner if self.pool else WalkLearner)(self, device, tables)

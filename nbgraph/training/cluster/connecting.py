@@ -1,23 +1,25 @@
 """Reaching a Dask cluster, and making sure that its workers can take part."""
 
 import logging
-import os
+import math
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from nbgraph.errors import DeviceError, require
+from nbgraph.errors import ClusterError, DeviceError, require
 from nbgraph.options.resolve import gpu_numbers
 from nbgraph.system.console import log
+from nbgraph.system.signals import leave_process_group
 
 _ANY_PORT = "127.0.0.1:0"
-_CONNECT_SECONDS = 15
+_CONNECT_SECONDS, _LOOK_SECONDS = 15, 0.1
 
 
 @contextmanager
 def connected(address: str, trainers: int, client: Any = None) -> Iterator[Any]:
-    """Yield a client with at least so many workers. One that is given is left open; a local cluster is stopped."""
+    """Yield a client with at least so many workers. Only a client or a cluster that is made here is closed."""
     distributed = require("distributed", "distributed", "--cluster")
     with ExitStack() as stack:
         try:
@@ -28,9 +30,11 @@ def connected(address: str, trainers: int, client: Any = None) -> Iterator[Any]:
                 started = distributed.LocalCluster(host="127.0.0.1", **workers, **quiet)
                 address = stack.enter_context(started).scheduler_address
                 client = stack.enter_context(distributed.Client(address, set_as_default=False))
-                client.run(os.setpgrp)  # Ctrl-C is for the driver, which lets the tasks end and then saves
-            elif client is None:
-                client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+                client.run(leave_process_group)  # Ctrl-C is for the driver, which lets the tasks end and then saves
+            elif not isinstance(client, distributed.Client):
+                client = distributed.Client(
+                    address if client is None else client, timeout=_CONNECT_SECONDS, set_as_default=False
+                )
                 stack.enter_context(client)
         except (OSError, ValueError, RuntimeError) as error:
             cure = "Check that `dask scheduler` runs there, and the address that it printed"
@@ -39,8 +43,26 @@ def connected(address: str, trainers: int, client: Any = None) -> Iterator[Any]:
             raise DeviceError(f"Cannot reach the cluster {address}: {error}. {cure}.") from error
         if len(client.nthreads()) < trainers:
             log.info("Waiting for %d worker%s to join %s.", trainers, "s" * (trainers > 1), address)
-            client.wait_for_workers(trainers)
+            wait_for_workers(client, trainers, math.inf)
         yield client
+
+
+def wait_for_workers(client: Any, count: int, seconds: float) -> bool:
+    """Say whether so many workers came in time. Some idle tasks wait too, since those make a cluster scale up."""
+    deadline, waiting = time.monotonic() + seconds, list[Any]()
+    while len(workers_of(client)) < count:
+        if time.monotonic() > deadline:
+            return False
+        if all(each.done() for each in waiting):
+            waiting = [client.submit(int, pure=False) for _ in range(count)]
+        time.sleep(_LOOK_SECONDS)
+    return True
+
+
+def workers_of(client: Any) -> list[str]:
+    if client.status != "running":
+        raise OSError("its scheduler is gone")
+    return sorted(client.nthreads())
 
 
 def vet(client: Any, workers: Sequence[str], file: Path) -> None:
@@ -66,12 +88,12 @@ def vet(client: Any, workers: Sequence[str], file: Path) -> None:
         if isinstance(answer, OSError):
             continue  # it has just left
         if isinstance(answer, BaseException):
-            raise DeviceError(f"The worker {worker} cannot load nbgraph: {answer!r}. Give it the same environment.")
+            raise ClusterError(f"The worker {worker} cannot load nbgraph: {answer!r}. Give it the same environment.")
         if answer[0] != own:
-            raise DeviceError(f"The worker {worker} has {answer[0]}, and this is {own}. Install the same on both.")
+            raise ClusterError(f"The worker {worker} has {answer[0]}, and this is {own}. Install the same on both.")
         if not answer[1]:
             cause = f"The worker {worker} cannot see {file.parent}, or cannot write there."
-            raise DeviceError(f"{cause} Name an output (-o) in a folder that every machine mounts at the same path.")
+            raise ClusterError(f"{cause} Name an output (-o) in a folder that every machine mounts at the same path.")
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Dask's workers as a pool of trainers. Dask carries the tasks and runs again those of a worker that dies."""
+"""Dask's workers as a pool of trainers. They may come and go, and all be gone for a while."""
 
 import secrets
 import threading
@@ -6,16 +6,18 @@ import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from nbgraph.cpu.optimizers import Rows
-from nbgraph.errors import DeviceError, NbgraphError
+from nbgraph.errors import ClusterError, NbgraphError, WorkersGoneError
 from nbgraph.store.arrays import map_arrays
 from nbgraph.store.buffer import Move
 from nbgraph.system.console import log
-from nbgraph.training.cluster.connecting import vet
+from nbgraph.training.cluster.calling import LOOK_SECONDS, Call
+from nbgraph.training.cluster.connecting import vet, wait_for_workers, workers_of
 from nbgraph.training.cluster.tasks import Change, Job, Result, Task, forget, run_task
 from nbgraph.training.objective import Tally, Worker, Workload
 from nbgraph.training.output import RunFolder
@@ -24,7 +26,8 @@ from nbgraph.training.rows.parameters import Parameters
 from nbgraph.training.schedule import Stage
 from nbgraph.training.state import RunState
 
-_LOOK_SECONDS = 0.5  # between looks at who is in the cluster
+_PATIENCE_SECONDS = 600  # for a cluster that has no workers
+_CURE = "Once it is back, pass --resume."
 _FEWEST_TASKS = 8  # in a stage that is shared out by its items
 
 
@@ -38,21 +41,23 @@ class Cluster:
         self._prepared: dict[str, range] = {}
         self._sweep: tuple[int, int] | None = None  # that it is for
         self._running = self._tasks = 0  # tasks, now and so far
-        self.trainers()
+        with suppress(WorkersGoneError):
+            self.trainers()
         self._readying = [self._submit(None, worker) for worker in self._enlisted]
 
     def start(self, workload: Workload, parameters: Parameters) -> "Cluster":
         """Wait for the workers, which have been indexing the graph meanwhile."""
         self._workload, self._shared = workload, parameters.shared | parameters.resident
         self._commits = {name: np.zeros(len(rows.values), np.int64) for name, rows in self._shared.items()}  # by row
-        with self._explained():
-            self._client.gather(vars(self).pop("_readying"))
+        with self._explained(), suppress(WorkersGoneError):
+            for call in vars(self).pop("_readying"):
+                call.result(self._workers)
         return self
 
     def trainers(self) -> Sequence["_Remote"]:
-        """Return a trainer for each worker. With none left, one task waits for whoever joins."""
-        self.has_changed()
-        present = self._present
+        """Return a trainer for each worker."""
+        if not (present := self._workers()):
+            raise WorkersGoneError("The cluster has no workers.")
         if joined := [worker for worker in present if worker not in self._numbers]:
             with self._explained():
                 vet(self._client, joined, self._job.folder / self._job.graph)
@@ -61,16 +66,28 @@ class Cluster:
         self._enlisted = present
         for worker in joined:
             self._numbers[worker] = len(self._numbers)
-        return [_Remote(self, worker, self._numbers[worker]) for worker in present] or [_Remote(self, None, 0)]
+        return [_Remote(self, worker, self._numbers[worker]) for worker in present]
 
     def has_changed(self) -> bool:
-        if time.monotonic() > self._looked + _LOOK_SECONDS:
-            self._looked = time.monotonic()
-            with self._explained():
-                self._present = sorted(self._client.nthreads())
-        return self._present != self._enlisted
+        try:
+            return self._workers() != self._enlisted
+        except ClusterError:  # which `trainers` raises, once the trainers are at rest
+            return True
 
-    def run(self, worker: str | None, epoch: int, stage: Stage, items: range, rate: float) -> tuple[Tally, int | None]:
+    def wait_for_trainers(self) -> None:
+        log.info("Waiting up to %d seconds for a worker.", _PATIENCE_SECONDS)
+        with self._explained():
+            if not wait_for_workers(self._client, 1, _PATIENCE_SECONDS):
+                raise ClusterError(f"The cluster has had no workers for {_PATIENCE_SECONDS} seconds. {_CURE}")
+        self._looked = -np.inf
+
+    def _workers(self) -> list[str]:
+        if time.monotonic() > self._looked + LOOK_SECONDS:
+            with self._explained():
+                self._present, self._looked = workers_of(self._client), time.monotonic()
+        return self._present
+
+    def run(self, worker: str, epoch: int, stage: Stage, items: range, rate: float) -> tuple[Tally, int | None]:
         """Run a task at a share of the learning `rate`. Returns its tally, and the number of the worker that ran it."""
         with self._lock:
             if self._sweep != (epoch, stage.sweep):
@@ -81,12 +98,15 @@ class Cluster:
             self._running += 1
             prepared = dict(self._prepared) if stage.buckets else {}
             task = Task(epoch, stage, items, rate, self._files.names(stage.parts), prepared, shared)
-        with self._explained():
-            result = self._submit(task, worker).result()
-            if result.worker not in self._numbers:
-                vet(self._client, [result.worker], self._job.folder / self._job.graph)
+        try:
+            with self._explained():
+                result = self._submit(task, worker).result(self._workers)
+                if result.worker not in self._numbers:
+                    vet(self._client, [result.worker], self._job.folder / self._job.graph)
+        finally:
+            with self._lock:
+                self._running -= 1
         with self._lock:
-            self._running -= 1
             self._commit(task, result, seen)
         return result.tally, self._numbers.get(result.worker)
 
@@ -98,10 +118,8 @@ class Cluster:
         with suppress(Exception):  # whatever ended the run has been raised already
             self._client.run(forget, self._job.token, on_error="ignore")
 
-    def _submit(self, task: Task | None, worker: str | None) -> Any:
-        """Submit a task in a closure, or Dask would search the named tuples for tasks of its own."""
-        job, near = self._job, {"workers": [worker], "allow_other_workers": True} if worker else {}
-        return self._client.submit(lambda: run_task(job, task), key=f"nbgraph-{secrets.token_hex(8)}", **near)
+    def _submit(self, task: Task | None, worker: str) -> Call:
+        return Call(self._client, partial(run_task, self._job, task), worker)
 
     def _commit(self, task: Task, result: Result, seen: Mapping[str, np.ndarray]) -> None:
         for part, name in result.files.items():
@@ -128,19 +146,12 @@ class Cluster:
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
-        from distributed import KilledWorker
-
         try:
             yield
         except NbgraphError:
             raise
-        except KilledWorker as error:
-            raise DeviceError(
-                "One task has outlived several workers, which may be running out of memory. Check their logs, "
-                "and then --resume; or start anew with more --partitions."
-            ) from error
         except (OSError, CancelledError) as error:
-            raise DeviceError(f"The cluster failed: {error}. Once it is back, pass --resume.") from error
+            raise ClusterError(f"The cluster failed: {error}. {_CURE}") from error
 
 
 def merge(rows: Rows, change: Change, rivals: np.ndarray) -> None:
@@ -157,7 +168,7 @@ class _Remote:
 
     slots = 0
 
-    def __init__(self, cluster: Cluster, address: str | None, number: int) -> None:
+    def __init__(self, cluster: Cluster, address: str, number: int) -> None:
         self._cluster, self._address, self.number = cluster, address, number
         self.workers: Sequence[Worker] = [self._work]
 
