@@ -147,7 +147,9 @@ class Loop:
             for each in filterfalse(state.has_finished, self._with_empty_ones(at)):
                 state.record(each, 0, finished=True)
                 self._finished += (buckets := len(self._stages[each].buckets))
-                state.count_buckets([trainer.number for trainer in took_part], buckets)
+                state.count_buckets(
+                    [trainer.number for trainer in (took_part if each == at else trainers[:1])], buckets
+                )
 
     def _work_through(
         self, trainers: Sequence[Trainer], stage: Stage, items: range, work: _Work, *pause_and_tick: Callable

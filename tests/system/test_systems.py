@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -64,8 +65,9 @@ def test_the_library_prints_nothing():
 @pytest.mark.parametrize("ignored", [False, True])
 def test_a_hang_up_checkpoints_unless_it_is_ignored(tmp_path, ignored):
     edges, epochs = write_edges(tmp_path / "edges.tsv", communities()), 40 if ignored else 10_000
-    command = [*["nohup"] * ignored, *COMMAND, "train", edges, "-o", tmp_path / "model", "--epochs", str(epochs)]
-    with subprocess.Popen([*command, "--device", "cpu"], stderr=subprocess.PIPE, text=True) as run:
+    command = [*COMMAND, "train", edges, "-o", tmp_path / "model", "--epochs", str(epochs), "--device", "cpu"]
+    as_nohup = partial(signal.signal, signal.SIGHUP, signal.SIG_IGN if ignored else signal.SIG_DFL)
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=as_nohup) as run:
         next(line for line in run.stderr if line.startswith("Epoch 2"))
         run.stderr.close()
         run.send_signal(signal.SIGHUP)

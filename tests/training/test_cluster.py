@@ -135,9 +135,7 @@ def test_a_worker_that_joins_late_gets_work(workers, client, monkeypatch):
     workers.scale(1)
     while len(client.nthreads()) > 1:
         time.sleep(0.05)
-    after_task(
-        monkeypatch, 3, lambda: (workers.scale(2), client.wait_for_workers(2), time.sleep(cluster._LOOK_SECONDS))
-    )
+    after_task(monkeypatch, 3, lambda: (workers.scale(2), client.wait_for_workers(2), time.sleep(cluster.LOOK_SECONDS)))
     model = nbgraph.train(CLANS, cluster=client, **EDGES)
     assert_each_bucket_once(model)
     assert len(model.report["buckets_by_trainer"]) == 2

@@ -18,9 +18,7 @@ def test_a_run_that_gains_nothing_says_so(method, caplog):
     nbgraph.train(
         GRAPH, method=method, dim=16, seed=0, lr=1000, **{"optimizer": "adagrad"} if method == "deepwalk" else {}
     )
-    assert ("no better than it began" in caplog.text) == (
-        method != "lightgcn"
-    )  # whose cosines ignore the rows' lengths
+    assert "no better than it began" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -90,7 +90,7 @@ def edge_lists(names):
 def test_merging_adds_the_edges_that_are_not_held(old, new, directed, bipartite):
     graph, edges = (graph_of(rows, directed=directed, bipartite=bipartite) for rows in (old, new))
     model = Model(graph, np.empty(0), {"method": "deepwalk"}, {})
-    merged, old_rows, _ = merge(model, edges, lambda model, added: [])
+    merged, old_rows, *_ = merge(model, edges, lambda model, added: [], whole=False)
     held = {*old, *(() if directed or bipartite else ((t, s, r) for s, t, r in old))}
     assert rows_of(merged) == old + [edge for edge in new if edge not in held]
     keys = list(map(merged.nodes.key, range(merged.node_count)))

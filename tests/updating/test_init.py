@@ -183,7 +183,7 @@ def test_mistakes_are_refused(walker, tmp_path, monkeypatch):
 
 
 def test_an_option_that_was_chosen_stays_though_it_was_the_default(tmp_path):
-    small, large, fast = communities(), communities(1000, 20_000), {"method": "dot", "preset": "fast", "dim": 4}
+    small, large, fast = communities(), communities(1000, 40_000), {"method": "dot", "preset": "fast", "dim": 4}
     assert nbgraph.train(small, **fast).options["epochs"] == 50
     nbgraph.train(small, output=tmp_path, epochs=50, **fast)
     once = nbgraph.train(large, init=nbgraph.load(tmp_path).infer(large), negatives=1)

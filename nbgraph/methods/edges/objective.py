@@ -60,11 +60,12 @@ class EdgeObjective(Objective):
         )
         drawn = max(self._sizes) if options.negatives == "all" else int(options.negatives)
         rivals, margin = drawn + options.batch_negatives + options.self_negative, options.margin
-        self.untrained_loss = {
+        of_a_side = {
             "softmax": np.logaddexp(0, math.log(rivals) + margin),
             "logistic": np.logaddexp(0, margin) + np.logaddexp(0, -margin),
             "ranking": rivals * margin or math.inf,
-        }[options.loss]
+        }
+        self.untrained_loss = 2 * of_a_side[options.loss]
 
     def layout(self, partitions: int) -> Layout:
         """Keep a type resident if it is under a quarter of a partition, or is made of bags or of their features."""
