@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from nbgraph.cli.flags import PATHS_HELP, READING, Json, ModelMemory, ModelPath, with_options
+from nbgraph.cli.flags import PATHS_HELP, READING, IdColumn, Json, LabelColumn, ModelMemory, ModelPath, with_options
 from nbgraph.cli.printing import one_field, print_facts
 
 
@@ -28,6 +28,8 @@ def evaluate(
     edges: Annotated[str | None, typer.Option(metavar="FILE", help="Edges to rank; - is standard input.")] = None,
     memory: ModelMemory = None,
     as_json: Json = False,
+    id_column: IdColumn = None,
+    label_column: LabelColumn = None,
     node_type: Annotated[str | None, _labels("--type", help="The labelled nodes' type.")] = None,
     train_share: Annotated[float | None, _TRAIN_SHARE] = None,
     filters: Annotated[list[str] | None, _FILTER] = None,
@@ -46,6 +48,7 @@ def evaluate(
 
     asked = {"raw": raw or None, "per_relation": per_relation or None, "sample": sample, "seed": seed, "device": device}
     asked |= {"k": k, "baselines": baselines or None, "paths": None if paths else False, "filter": filters}
+    asked |= {"id_column": id_column, "label_column": label_column}
     with opened(model, memory) as loaded:
         result = loaded.evaluate(edges, labels=labels, type=node_type, train_share=train_share, **asked, **reading)
     _print_figures(result, as_json)

@@ -27,17 +27,23 @@ def explain(
 
     with opened(model, memory) as loaded:
         found = loaded.explain(source, target, relation, k, paths=paths)
+        nodes = loaded.nodes
+        spelt = [list(map(nodes.spelt, rows)) for rows in found.rows]
+        shown = [
+            {"display_names": [nodes.display_names[row] for row in rows]} if nodes.display_names else {}
+            for rows in found.rows
+        ]
     if as_json:
         keys = "source", "relation", "target"
         listed = [
-            {"path": path, "share": share, "edges": [dict(zip(keys, edge, strict=True)) for edge in edges]}
-            for (path, share), edges in zip(found, found.edges, strict=True)
+            {"path": path, "share": share, "edges": [dict(zip(keys, edge, strict=True)) for edge in edges], **more}
+            for (path, share), edges, more in zip(found, found.edges, shown, strict=True)
         ]
         facts = {"score": found.score, "parts_of_score": found.parts_of_score, "worth": found.worth}
         print(json.dumps({"source": source, "target": target, **facts, "paths": listed}))
         return
     print(f"Score {found.score:.4f}. {_meaning(found)}")
-    for (path, share), edges in zip(found, found.edges, strict=True):
+    for path, (_, share), edges in zip(spelt, found, found.edges, strict=True):
         has_relations = any(name is not None for _, name, _ in edges)
         facts_along = ["; ".join(" ".join(map(str, edge)) for edge in edges)] * has_relations
         print(f"{share:.1%}", *map(one_field, [" > ".join(path), *facts_along]), sep="\t")

@@ -31,6 +31,9 @@ _TABLE = "Write a table with a header: .csv, .tsv or .parquet."
 TablePath = Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help=_TABLE)]
 _EXACT_NAMES = "In CSV and TSV, put no apostrophe before a name like =1+1."
 ExactNames = Annotated[bool, typer.Option("--exact-names", help=_EXACT_NAMES)]
+_COLUMN = "The column of --labels that has the {}: a header name or a number from 1."
+IdColumn = Annotated[str | None, typer.Option(help=_COLUMN.format("nodes"))]
+LabelColumn = Annotated[str | None, typer.Option(help=_COLUMN.format("labels"))]
 NodeType = Annotated[str | None, typer.Option("--type", help="The node type, where nodes have types.")]
 
 Command = Callable[..., None]

@@ -22,13 +22,14 @@ def info(
     """Show what edge lists or a model hold. With no argument, show what this machine offers."""
     from nbgraph.graph import summary
     from nbgraph.io.pbg.checkpoint import is_checkpoint
+    from nbgraph.methods.schema import as_trained
     from nbgraph.store.manifest import MANIFEST
     from nbgraph.store.model import verify_model
 
     if verify and not paths:
         raise OptionError("--verify needs a model, or a graph that `nbgraph import` wrote.")
     if paths and not (len(paths) == 1 and (Path(paths[0], MANIFEST).exists() or is_checkpoint(Path(paths[0])))):
-        print_facts(summary(nbgraph.read_graph(paths, **options)), as_json)
+        print_facts(summary(as_trained(nbgraph.read_graph(paths, **options), options.get("method"))), as_json)
     elif options:
         raise OptionError(f"{flag(next(iter(options)))} applies to reading edge lists, and none was given.")
     elif paths:

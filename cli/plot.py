@@ -6,13 +6,15 @@ from typing import Annotated
 
 import typer
 
-from nbgraph.cli.flags import Force, Json, ModelMemory, ModelPath, NodeType
+from nbgraph.cli.flags import Force, IdColumn, Json, LabelColumn, ModelMemory, ModelPath, NodeType
 
 
 def plot(
     model: ModelPath,
     output: Annotated[Path, typer.Option("--output", "-o", metavar="PICTURE", help="A .png, .jpg, .svg or .pdf.")],
     labels: Annotated[Path | None, typer.Option(metavar="FILE", help="Colour by these `node, label` pairs.")] = None,
+    id_column: IdColumn = None,
+    label_column: LabelColumn = None,
     node_type: NodeType = None,
     force: Force = False,
     memory: ModelMemory = None,
@@ -23,5 +25,7 @@ def plot(
     from nbgraph.io.plot import scene as plotting
 
     with opened(model, memory, output, [labels]) as loaded:
-        result = plotting.plot(loaded, output, labels=labels, type=node_type, force=force)
+        result = plotting.plot(
+            loaded, output, labels=labels, type=node_type, force=force, id_column=id_column, label_column=label_column
+        )
     print(json.dumps(result) if as_json else f"Drew {result['drawn']:,} of {result['nodes']:,} nodes in {output}.")

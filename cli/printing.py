@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from nbgraph.io.export.records import Columns
 
 _ESCAPES = ESCAPES | {ord("\\"): "\\\\"}
+_PRINTED = "source", "source_display_name", "relation", "target", "target_display_name"
 
 
 def one_field(name: str) -> str:
@@ -47,7 +48,7 @@ def edge_output(
 
 def _print_lines(batches: Iterable["Columns"]) -> None:
     for columns in batches:
-        names = [map(one_field, columns[part]) for part in ("source", "relation", "target") if part in columns]
+        names = [map(one_field, columns[part]) for part in _PRINTED if part in columns]
         scores = (f"{score:.4f}\n" for score in columns["score"].tolist())
         print("".join(map("\t".join, zip(*names, scores, strict=True))), end="")
 

@@ -1,12 +1,15 @@
 """`nbgraph similar`"""
 
 import json
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from nbgraph.cli.flags import Json, ModelMemory, ModelPath
 from nbgraph.cli.printing import one_field
+
+if TYPE_CHECKING:
+    from nbgraph.nodes import Nodes
 
 _NAMES = typer.Argument(metavar="NAME...", help="The nodes. Put -- before a name that starts with -.")
 _TYPE = typer.Option("--type", help="The type to list, and NAME's if it has one such. Default: NAME's.")
@@ -24,16 +27,28 @@ def similar(
     as_json: Json = False,
 ) -> None:
     """List the nodes nearest to one, with their cosines. Given several, each line starts with the one it is for."""
+    from nbgraph.api.model import nearest_rows
     from nbgraph.api.opening import opened
 
     keys, many = [name if name_type is None else (name_type, name) for name in names], len(names) > 1
     with opened(model, memory) as loaded:
-        found = loaded.similar(keys if many else keys[0], k, type=node_type, unknown=unknown)
-    lists = list(zip(names, found if many else [found], strict=True))
+        found = nearest_rows(loaded, keys if many else keys[0], k, node_type, unknown)
+        lists = [
+            (
+                _node(loaded.nodes, row, name),
+                [{**_node(loaded.nodes, other, ""), "score": cosine} for other, cosine in nearest],
+            )
+            for name, (row, nearest) in zip(names, found, strict=True)
+        ]
     if as_json:
-        results = [{"name": name, "similar": [{"name": n, "score": s} for n, s in nearest]} for name, nearest in lists]
+        results = [{**node, "similar": nearest} for node, nearest in lists]
         print(json.dumps({"results": results} if many else results[0]))
         return
-    for name, nearest in lists:
-        for other, cosine in nearest:
-            print(*[one_field(name)] * many, one_field(other), f"{cosine:.4f}", sep="\t")
+    for node, nearest in lists:
+        for *other, cosine in (each.values() for each in nearest):
+            print(*map(one_field, [*node.values()] * many + other), f"{cosine:.4f}", sep="\t")
+
+
+def _node(nodes: "Nodes", row: int, unknown: str) -> dict[str, Any]:
+    columns = {"name": nodes.names} | ({} if nodes.display_names is None else {"display_name": nodes.display_names})
+    return {key: names[row] if row >= 0 else unknown * (key == "name") for key, names in columns.items()}

@@ -7,11 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+import nbgraph
 from nbgraph.errors import InputError, OptionError
 from nbgraph.features import Features
-from nbgraph.nodes import Names, Nodes, column, number_names
+from nbgraph.nodes import Names, Nodes, column, joined_nodes, name_strings, number_names, twin_in
+from nbgraph.symmetry import is_symmetric
 from nbgraph.system.blocks import gather, paced
 from nbgraph.system.budget import big_array, check_resident, in_memory
+from nbgraph.system.console import log
 
 _FLOAT32 = np.finfo(np.float32)
 
@@ -67,13 +70,18 @@ class Graph:
         *,
         directed: bool | None = None,
         bipartite: bool = False,
+        types: tuple[Any, Any] | None = None,
     ) -> "Graph":
         """Make a graph of edges from parallel arrays of names, which are text or whole numbers.
 
         Numbered nodes take their rows in ascending order, others in order of appearance. An edge of weight zero
         is dropped and its nodes stay. Unless `directed` says, edges are directed only to a model of their relations.
+        `types` are those of the sources and of the targets: each one name, or an array with a name for each edge.
         """
         given = {"sources": sources, "targets": targets, "weights": weights, "relations": relations}
+        types = ("source", "target") if types is None and bipartite else _two(types, "types")
+        for label, own in zip(("source types", "target types"), types or (), strict=False):
+            given[label] = None if isinstance(own, str) else own
         columns = {label: column(values, label) for label, values in given.items() if values is not None}
         if len({len(values) for values in columns.values()}) > 1:
             lengths = ", ".join(f"{len(values):,} {label}" for label, values in columns.items())
@@ -84,51 +92,94 @@ class Graph:
         if relations is not None:
             relation_names, (relation_ids,) = number_names({"relations": columns["relations"]})
             graph = replace(graph, relations=relation_ids, relation_names=tuple(relation_names))
-        if bipartite:
-            graph = split_by_type(graph, ("source", "target"), np.array([[0, 1]]))
+        if types:
+            each = np.broadcast_arrays(*(np.array(own if np.ndim(own) else [own], object) for own in types))
+            type_names, ends = number_names(dict(zip(("source types", "target types"), each, strict=True)))
+            pairs, kinds = np.unique(np.column_stack(ends), axis=0, return_inverse=True)
+            graph = split_by_type(graph, tuple(type_names), pairs, kinds.ravel() if len(pairs) > 1 else None)
         return _weighted(graph, columns.get("weights"))
 
     @classmethod
-    def from_scipy(cls, matrix: Any, *, names: Any = None, directed: bool | None = None) -> "Graph":
-        """Make a graph of a square sparse adjacency matrix; row `i` is node `i`. It is directed unless symmetric."""
-        if not hasattr(matrix, "tocoo"):
-            raise InputError(f"Expected a SciPy sparse matrix, not {type(matrix).__name__}.")
-        if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
-            raise InputError(
-                f"An adjacency matrix is square, but this one has shape {matrix.shape}. For rows and columns "
-                "of different kinds, use Graph.from_edges(*matrix.nonzero(), bipartite=True)."
-            )
-        rows = matrix.tocsr()
-        entries = rows.tocoo()
-        symmetric = (rows != rows.T).nnz == 0
-        directed = not symmetric if directed is None else directed
-        keep = entries.row <= entries.col if symmetric and not directed else slice(None)
-        nodes = _distinct_nodes(range(matrix.shape[0]) if names is None else column(names, "names").tolist())
-        if len(nodes) != matrix.shape[0]:
-            raise InputError(f"There are {len(nodes):,} names for the matrix's {matrix.shape[0]:,} rows.")
-        graph = cls(nodes, entries.row[keep].astype(np.int32), entries.col[keep].astype(np.int32), directed=directed)
-        graph = replace(graph, folded=symmetric and not directed)
-        return _weighted(graph, None if (entries.data == 1).all() else entries.data[keep])
+    def from_frame(cls, frame: Any, **options: Any) -> "Graph":
+        """Make a graph of a pandas, polars or Arrow frame, or of a list of them, as `read_graph` does of a file."""
+        return nbgraph.read_graph(frame, **options)
 
     @classmethod
-    def from_networkx(cls, graph: Any, *, weight: str | None = "weight") -> "Graph":
-        """Convert any NetworkX graph, with its nodes in order and named by `str`. An edge with no `weight` weighs 1."""
+    def from_scipy(
+        cls, matrix: Any, *, names: Any = None, directed: bool | None = None, types: tuple[str, str] | None = None
+    ) -> "Graph":
+        """Make a graph of a sparse matrix. In a square one, row `i` is node `i`, and it is directed unless symmetric.
+
+        In any other, or given `types`, the rows and then the columns are nodes of two types, and `names` is a pair.
+        """
+        if not hasattr(matrix, "tocoo") or matrix.ndim != 2:
+            raise InputError(f"Expected a SciPy sparse matrix of two dimensions, not this {type(matrix).__name__}.")
+        entries, (height, width) = matrix.tocsr().tocoo(), matrix.shape
+        kept = entries.data != 0
+        rows, columns, values = (
+            entries.row[kept].astype(np.int32),
+            entries.col[kept].astype(np.int32),
+            entries.data[kept],
+        )
+        weights = None if (values == 1).all() else values
+        if types is not None or height != width:
+            sides = map(_numbered_nodes, _two(names, "names") or (None, None), matrix.shape)
+            kinds = _two(types, "types") or ("row", "column")
+            if kinds[0] == kinds[1]:
+                raise InputError("The rows and the columns of this matrix need two different types.")
+            nodes = joined_nodes([side.of_types([kind] * len(side)) for side, kind in zip(sides, kinds, strict=True)])
+            return _weighted(cls(nodes, rows, columns + np.int32(height), directed=bool(directed)), weights)
+        symmetric = is_symmetric(height, rows, columns, values)
+        directed = not symmetric if directed is None else directed
+        keep = rows <= columns if symmetric and not directed else slice(None)
+        graph = cls(_numbered_nodes(names, height), rows[keep], columns[keep], directed=directed)
+        return _weighted(replace(graph, folded=symmetric and not directed), None if weights is None else weights[keep])
+
+    @classmethod
+    def from_networkx(
+        cls,
+        graph: Any,
+        *,
+        weight: str | None = "weight",
+        relation: str | None = None,
+        node_type: str | None = None,
+        display_name: str | None = None,
+    ) -> "Graph":
+        """Convert any NetworkX graph, with its nodes named by `str`, and in order within each type.
+
+        The other arguments name attributes. An edge with no `weight` weighs 1. A multigraph's edges also have a "key".
+        """
         if not hasattr(graph, "is_directed"):
             raise InputError(f"Expected a NetworkX graph, not {type(graph).__name__}.")
-        row_of = {node: row for row, node in enumerate(graph)}
-        edges = list(graph.edges(data=True))
+        row_of, directed = {node: row for row, node in enumerate(graph)}, graph.is_directed()
+        edges = list(graph.edges(data=True, **{"keys": True} if graph.is_multigraph() else {}))
         sources, targets = (np.array([row_of[edge[end]] for edge in edges], np.int32) for end in (0, 1))
-        weighted = any(weight in data for _, _, data in edges)
-        weights = column([data.get(weight, 1) for _, _, data in edges], "weights") if weighted else None
-        directed = graph.is_directed()
-        return _weighted(cls(_distinct_nodes(graph), sources, targets, directed=directed, folded=not directed), weights)
+        weighted = any(weight in edge[-1] for edge in edges)
+        weights = column([edge[-1].get(weight, 1) for edge in edges], "weights") if weighted else None
+        made = cls(_distinct_nodes(graph), sources, targets, directed=directed, folded=not directed)
+        if relation is not None:
+            own = [edge[-1].get(relation, edge[2] if relation == "key" and edge[3:] else None) for edge in edges]
+            relation_names, (ids,) = number_names({f"the edges' {relation}": column(own, relation)})
+            made = replace(made, relations=ids, relation_names=tuple(relation_names))
+        if display_name is not None:
+            shown = Names.from_strings(str(name) for _, name in graph.nodes(data=display_name, default=""))
+            made = replace(made, nodes=replace(made.nodes, display_names=shown))
+        if node_type is not None:
+            types = name_strings(
+                column([kind for _, kind in graph.nodes(data=node_type)], ""), f"the nodes' {node_type}"
+            )
+            made = grouped_by_type(replace(made, nodes=made.nodes.of_types(types)))
+            if not directed:  # NetworkX lists an edge from either end, and its source is to be of one type
+                ends = made.sources, made.targets
+                made = replace(made, sources=np.minimum(*ends), targets=np.maximum(*ends))
+        return _weighted(made, weights)
 
 
 def summary(graph: Graph) -> dict[str, Any]:
     """Return what `info` and `train` report of a graph."""
     counts = {"nodes": graph.node_count, "edges": graph.edge_count, "relations": len(graph.relation_names)}
     kind = {"weighted": graph.weights is not None, "directed": graph.directed, "types": list(graph.nodes.type_names)}
-    return counts | kind
+    return counts | kind | {"nodes_by_type": dict(zip(graph.nodes.type_names, type_sizes(graph), strict=False))}
 
 
 def seen_edges(graph: Graph) -> list[Graph]:
@@ -213,18 +264,49 @@ def _blank_columns(graph: Graph, count: int) -> dict[str, Any]:
     return {name: big_array((count,), values.dtype) for name, values in columns.items() if values is not None}
 
 
-def split_by_type(graph: Graph, type_names: tuple[str, ...], end_types: np.ndarray) -> Graph:
+def renumbered(edges: Graph, rows: np.ndarray) -> Graph:
+    return replace(edges, sources=mapped(rows, edges.sources), targets=mapped(rows, edges.targets))
+
+
+def mapped(table: np.ndarray, ids: np.ndarray) -> np.ndarray:
+    found = big_array(ids.shape, np.int32)
+    for part in paced(ids):
+        found[part] = gather(table, ids[part])
+    return found
+
+
+def grouped_by_type(graph: Graph) -> Graph:
+    """Put nodes whose types are in any order into that of a graph. There must be no unused edges."""
+    if graph.nodes.type_ids is None or (np.diff(graph.nodes.type_ids) >= 0).all():
+        return graph
+    order = np.argsort(graph.nodes.type_ids, kind="stable")
+    return renumbered(replace(graph, nodes=graph.nodes.take(order)), np.argsort(order).astype(np.int32))
+
+
+def warn_of_twins(graph: Graph, cure: str) -> Graph:
+    """Types that are wrong make several nodes of one. Numbers are another matter, since each type may count from 1."""
+    if (twin := twin_in(graph.nodes)) is not None:
+        types = " and ".join(name for name in graph.nodes.type_names if graph.nodes.find([twin], name)[0] >= 0)
+        note = "Some names now stand for a node of each of several types, such as %r (%s). %s if those are one thing."
+        (log.info if twin.isdecimal() else log.warning)(note, twin, types, cure)
+    return graph
+
+
+def split_by_type(
+    graph: Graph, type_names: tuple[str, ...], end_types: np.ndarray, kinds: np.ndarray | None = None
+) -> Graph:
     """Give an untyped graph's nodes types, so that one name under two types becomes two nodes.
 
-    `end_types` holds a (source type, target type) pair for each relation, or one pair for all edges. The new rows
-    are grouped by type. A node on no edge has no type, and is left out.
+    `end_types` holds (source type, target type) pairs: one for all edges, or one for each relation, or those that each
+    edge's `kinds` picks. The new rows are grouped by type. A node on no edge has no type, and is left out.
     """
 
     def places(edges: Graph, part: slice, end: int) -> tuple[np.ndarray, np.ndarray]:
-        relations = 0 if edges.relations is None or len(end_types) == 1 else edges.relations[part]
-        return end_types[relations, end], (edges.sources, edges.targets)[end][part]
+        picks = edges.relations if kinds is None else kinds
+        picked = 0 if picks is None or len(end_types) == 1 else picks[part]
+        return end_types[picked, end], (edges.sources, edges.targets)[end][part]
 
-    def renumbered(edges: Graph) -> Graph:
+    def in_new_rows(edges: Graph) -> Graph:
         sources, targets = (big_array((edges.edge_count,), np.int32) for _ in range(2))
         for part in paced(edges.sources):
             sources[part], targets[part] = (new_rows[places(edges, part, end)] - 1 for end in range(2))
@@ -237,8 +319,8 @@ def split_by_type(graph: Graph, type_names: tuple[str, ...], end_types: np.ndarr
     for part in paced(graph.sources):
         new_rows[places(graph, part, 0)] = new_rows[places(graph, part, 1)] = 1
     type_ids, old_rows = _number_present(new_rows)
-    nodes = Nodes(names.take(old_rows), type_ids, type_names)
-    typed, *unused = map(renumbered, seen_edges(graph))
+    nodes = replace(graph.nodes.take(old_rows), type_ids=type_ids, type_names=type_names)
+    typed, *unused = map(in_new_rows, seen_edges(graph))
     return with_unused(typed, *map(_between_nodes, unused))
 
 
@@ -257,6 +339,19 @@ def _number_present(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         lines[start:stop], columns[start:stop] = np.divmod(present, table.shape[1])
         start = stop
     return lines, columns
+
+
+def _two(given: Any, label: str) -> Any:
+    if given is not None and (isinstance(given, str) or len(given) != 2):
+        raise InputError(f"{label} must be a pair: those of the sources or rows, and those of the targets or columns.")
+    return given
+
+
+def _numbered_nodes(names: Any, count: int) -> Nodes:
+    nodes = _distinct_nodes(range(count) if names is None else column(names, "names").tolist())
+    if len(nodes) != count:
+        raise InputError(f"There are {len(nodes):,} names for the matrix's {count:,} rows or columns.")
+    return nodes
 
 
 def _distinct_nodes(nodes: Any) -> Nodes:

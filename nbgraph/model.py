@@ -49,6 +49,11 @@ class Embedding:
         """The type of each row, or None where nodes have no types."""
         return self.nodes.types()
 
+    @cached_property
+    def display_names(self) -> list[str] | None:
+        """What `--nodes` called each row, or None if it called none anything."""
+        return None if self.nodes.display_names is None else self.nodes.display_names.tolist()
+
     @property
     def relation_names(self) -> list[str]:
         return list(self.graph.relation_names)

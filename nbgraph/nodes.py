@@ -1,8 +1,8 @@
-"""Who the nodes are: a name each and, in some graphs, a type."""
+"""Who the nodes are: a name each and, in some graphs, a type and a display name."""
 
 import heapq
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress, pairwise
 from numbers import Integral
@@ -42,6 +42,20 @@ class Names:
         offsets = np.zeros(len(encoded) + 1, np.int64)
         np.cumsum(np.fromiter(map(len, encoded), np.int64, len(encoded)), out=offsets[1:])
         return cls(np.frombuffer(b"".join(encoded), np.uint8), offsets)
+
+    @classmethod
+    def blank(cls, count: int) -> "Names":
+        return cls(np.zeros(0, np.uint8), np.zeros(count + 1, np.int64))
+
+    @classmethod
+    def joined(cls, groups: Sequence["Names"]) -> "Names":
+        data = big_array((sum(len(each.data) for each in groups),), np.uint8)
+        offsets, row = big_array((sum(map(len, groups)) + 1,), np.int64), 0
+        for each in groups:
+            np.add(each.offsets, int(offsets[row]), out=offsets[row : row + len(each) + 1])
+            data[offsets[row] : offsets[row + len(each)]] = each.data
+            row += len(each)
+        return cls(data, offsets)
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -96,6 +110,11 @@ class Names:
         start, stop = self._keys.searchsorted(np.array([key, key | int(_ROW_BITS)], np.uint64))
         return [row for row in (self._keys[start:stop] & _ROW_BITS).tolist() if self[row] == name]
 
+    def alike(self) -> Iterator[np.ndarray]:
+        """Yield pairs of rows whose names have the same hash, as those that are the same do."""
+        for at in np.flatnonzero(self._keys[1:] ^ self._keys[:-1] <= _ROW_BITS):
+            yield self._keys[at : at + 2] & _ROW_BITS
+
     @cached_property
     def _keys(self) -> np.ndarray:
         """Each name's hash and row in one word, sorted."""
@@ -123,6 +142,7 @@ class Nodes:
     names: Names
     type_ids: np.ndarray | None = None  # int32, into type_names
     type_names: tuple[str, ...] = ()
+    display_names: Names | None = None  # for people to read; empty where a node has none, and not always distinct
 
     def __len__(self) -> int:
         return len(self.names)
@@ -136,7 +156,25 @@ class Nodes:
         return name if self.type_ids is None else (self.type_names[self.type_ids[row]], name)
 
     def take(self, rows: np.ndarray) -> "Nodes":
-        return Nodes(self.names.take(rows), None if self.type_ids is None else self.type_ids[rows], self.type_names)
+        type_ids, shown = None if self.type_ids is None else self.type_ids[rows], self.display_names
+        return Nodes(self.names.take(rows), type_ids, self.type_names, None if shown is None else shown.take(rows))
+
+    def of_types(self, types: Sequence[str]) -> "Nodes":
+        """Give each node a type, by name."""
+        ids = {name: number for number, name in enumerate(sorted(set(types)))}
+        return replace(self, type_ids=np.fromiter(map(ids.__getitem__, types), np.int32), type_names=tuple(ids))
+
+    def shown(self, rows: np.ndarray) -> np.ndarray:
+        """Return the display names of an array of rows, as objects; empty for UNKNOWN, and where there is none."""
+        found = np.full(rows.shape, "", object)
+        if self.display_names is not None:
+            found[rows >= 0] = self.display_names.some(rows[rows >= 0])
+        return found
+
+    def spelt(self, row: int) -> str:
+        """Return a node's name, with any display name in brackets."""
+        shown = "" if self.display_names is None else self.display_names[row]
+        return f"{self.names[row]} ({shown})" if shown else self.names[row]
 
     def type_id(self, type_name: str) -> int:
         if type_name not in self.type_names:
@@ -158,31 +196,49 @@ class Nodes:
         return np.flatnonzero(self.type_ids == self.type_id(type_name))
 
     def row(self, key: Any, type_name: str | None = None) -> int:
-        """Return the row of a name or of a (type, name) pair; an unknown one raises, suggesting near names."""
+        """Return the row of a name, a display name or a (type, name) pair. An unknown one raises, with near names."""
         if isinstance(key, tuple) and len(key) == 2 and self.type_ids is not None:
             type_name, key = key
         name = str(key)
-        row = int(self.find([name], type_name)[0])
+        row = int(self.or_by_display_name(self.find([name], type_name), [name], type_name)[0])
         if row == UNKNOWN:
-            known = self._names_near(name, type_name)
+            shown = [] if self.display_names is None else [Nodes(self.display_names, self.type_ids, self.type_names)]
+            known = (other for nodes in (self, *shown) for other in nodes._names_near(name, type_name))
             raise UnknownNameError(f"There is no {type_name or 'node'} named {name!r}.{suggest(name, known)}")
         return row
 
     def has(self, key: Any) -> bool:
-        if isinstance(key, tuple) and len(key) == 2 and self.type_ids is not None:
-            return key[0] in self.type_names and bool(self._look_up([str(key[1])], key[0])[0] != UNKNOWN)
-        return bool(self._look_up([str(key)], None)[0] != UNKNOWN)
+        type_name, name = key if isinstance(key, tuple) and len(key) == 2 and self.type_ids is not None else (None, key)
+        if type_name is not None and type_name not in self.type_names:
+            return False
+        return bool(self._look_up([str(name)], type_name)[0] != UNKNOWN or self._shown_as(str(name), [type_name]))
 
-    def have(self, names: Sequence[str]) -> np.ndarray:
-        """Say whether each name is that of a node, of any type."""
-        return self._look_up(names, None) != UNKNOWN
+    def have(self, names: Sequence[str], by_either: bool = False) -> np.ndarray:
+        """Say whether each name is that of a node, of any type; or, `by_either`, its display name."""
+        found = self._look_up(names, None) != UNKNOWN
+        for at in np.flatnonzero(~found).tolist() if by_either and self.display_names is not None else ():
+            found[at] = bool(self._shown_as(names[at], [None]))
+        return found
 
     def rows(self, names: Sequence[str], type_name: str | None = None) -> np.ndarray:
-        """Return the rows of many names, all of which must be known."""
-        rows = self.find(names, type_name)
+        """Return the rows of many names or display names, all of which must be known."""
+        rows = self.or_by_display_name(self.find(names, type_name), names, type_name)
         if (rows == UNKNOWN).any():
             self.row(names[int(rows.argmin())], type_name)
         return rows
+
+    def or_by_display_name(self, rows: np.ndarray, names: Sequence[str], *types: str | None) -> np.ndarray:
+        """Fill in the rows of those `names` that are UNKNOWN as such, but are display names among these types."""
+        for at in () if self.display_names is None else np.flatnonzero(rows == UNKNOWN).tolist():
+            rows[at], *others = self._shown_as(names[at], types or [None]) or [UNKNOWN]
+            if others:
+                ids = ", ".join(repr(self.key(row)) for row in [rows[at], *others[:9]])
+                raise UnknownNameError(f"{len(others) + 1:,} nodes are called {names[at]!r}. Give one's id: {ids}.")
+        return rows
+
+    def _shown_as(self, name: str, types: Sequence[str | None]) -> list[int]:
+        rows = self.display_names.rows_named(name) if name and self.display_names is not None else []
+        return [row for row in rows if None in types or self.key(row)[0] in types]
 
     def find(self, names: Sequence[str], type_name: str | None = None) -> np.ndarray:
         """Return the rows of many names, UNKNOWN for those that are absent."""
@@ -245,6 +301,29 @@ class Nodes:
     @cached_property
     def _indexes(self) -> dict[str | None, dict[str, int]]:
         return {}
+
+
+def joined_nodes(groups: Sequence[Nodes]) -> Nodes:
+    """Put groups end to end. Types of the same name are one type."""
+    names = tuple(dict.fromkeys(name for each in groups for name in each.type_names))
+    typed = [each for each in groups if each.type_ids is not None]
+    if typed and len(typed) < len(groups):
+        raise InputError("Some of these nodes have types, and some have none. Give each a type.")
+    type_ids = [np.array(list(map(names.index, each.type_names)), np.int32)[each.type_ids] for each in typed]
+    shown = None
+    if any(each.display_names is not None for each in groups):
+        shown = Names.joined([each.display_names or Names.blank(len(each)) for each in groups])
+    return Nodes(
+        Names.joined([each.names for each in groups]), np.concatenate(type_ids) if typed else None, names, shown
+    )
+
+
+def twin_in(nodes: Nodes) -> str | None:
+    """Return a name that nodes of several types have, if there is one."""
+    for rows in nodes.names.alike() if len(nodes.type_names) > 1 else ():
+        if nodes.names[rows[0]] == nodes.names[rows[1]]:
+            return nodes.names[rows[0]]
+    return None
 
 
 def feature_type(type_name: str) -> str:

@@ -86,11 +86,11 @@ def test_a_sparse_matrix_is_the_adjacency(kind, symmetric):
 
 
 def test_bad_matrices_are_refused():
-    with pytest.raises(NbgraphError, match="square"):
-        Graph.from_scipy(sparse.eye(2, 3))
+    with pytest.raises(NbgraphError, match="names must be a pair"):
+        Graph.from_scipy(sparse.eye(2, 3), names=list("abc"))
     with pytest.raises(NbgraphError, match="1 names for the matrix's 2 rows"):
         Graph.from_scipy(sparse.eye(2), names=["a"])
-    with pytest.raises(NbgraphError, match="sparse matrix, not ndarray"):
+    with pytest.raises(NbgraphError, match=r"sparse matrix.*not this ndarray"):
         Graph.from_scipy(np.eye(2))
 
 

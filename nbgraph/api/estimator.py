@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 
 from nbgraph.api.model import Model
-from nbgraph.api.reading import read_graph
+from nbgraph.api.reading import read_for
 from nbgraph.api.training import train
 from nbgraph.errors import InputError, OptionError, require
 from nbgraph.evaluation.naming import edges_named
 from nbgraph.graph import Graph
 from nbgraph.methods.asking import split
+from nbgraph.updating.types import with_model_types
 
 _COMBINATIONS: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
     "hadamard": np.multiply,
@@ -89,12 +90,16 @@ class GraphEmbedder:
             return self._framed(model[np.array(X, object).reshape(-1)], X)
         graph = self._as_graph(X)
         if not isinstance(graph, Graph):
-            graph = read_graph(graph, method=model.options["method"], **model.graph.reading)
-        keys = list(map(graph.nodes.key, range(graph.node_count)))
+            graph = read_for(model, graph, {})
+        if {*graph.nodes.type_names} - {*model.nodes.type_names}:
+            graph = with_model_types(model, graph)
+        keys = list(map(str, X) if hasattr(type(X), "is_directed") else map(graph.nodes.key, range(graph.node_count)))
         return self._framed(model[keys], index=keys)
 
     def fit_transform(self, X: Any, y: Any = None) -> Any:
         model = self.fit(X).model_
+        if self.graph is None and hasattr(type(X), "is_directed"):  # in the order of its nodes, whatever their types
+            return self._framed(model[names := list(map(str, X))], index=names)
         return self._framed(model.vectors.copy(), index=model) if self.graph is None else self.transform(X)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
@@ -134,14 +139,10 @@ class GraphEmbedder:
         )
 
     def _as_graph(self, value: Any) -> Any:
-        """Return a Graph, or a path for `train` to read."""
+        """Return a Graph, or what `train` can read as one."""
         if not _is_graph(value):
             raise InputError("GraphEmbedder needs a graph: pass one to fit, or GraphEmbedder(graph) if X lists nodes.")
-        if hasattr(value, "tocoo"):
-            return Graph.from_scipy(value)
-        if hasattr(value, "is_directed"):
-            return Graph.from_networkx(value)
-        if isinstance(value, Graph | str | os.PathLike):
+        if not _width(value) or _header(value):
             return value
         sources, targets, *weights = _edge_columns(value)
         return Graph.from_edges(sources, targets, *weights, bipartite=bool(self.options.get("bipartite")))
@@ -169,12 +170,12 @@ def _width(value: Any) -> int:
 
 
 def _header(value: Any) -> list[str]:
-    names = list(getattr(value, "columns", ()))
+    names = list(getattr(value, "column_names", None) or getattr(value, "columns", ()))
     return names if all(isinstance(name, str) for name in names) else []
 
 
 def _edge_columns(table: Any) -> list[np.ndarray]:
-    """Return the sources, the targets and any weights. A frame's columns are chosen by their names, as a file's are."""
+    """Return the sources, the targets and an array's weights. A frame's columns are chosen by their names."""
     from nbgraph.io.tabular.headers import named_roles
 
     if not (header := _header(table)):
@@ -184,8 +185,7 @@ def _edge_columns(table: Any) -> list[np.ndarray]:
         return [_whole(sources), _whole(targets), *weights]
     roles = named_roles(header)
     free = (at for at in range(len(header)) if at not in roles.values())
-    chosen = [roles[end] if end in roles else next(free) for end in ("source", "target")]
-    return [np.asarray(table[header[at]]) for at in (*chosen, *[roles.get("weight", 0)] * ("weight" in roles))]
+    return [np.asarray(table[header[roles[end] if end in roles else next(free)]]) for end in ("source", "target")]
 
 
 def _feature_names(count: int) -> np.ndarray:

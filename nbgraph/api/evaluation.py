@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from nbgraph.api.reading import PathTypes, edges_for
+from nbgraph.api.reading import PathTypes, edges_for, refuse_reading
 from nbgraph.errors import InputError, OptionError
 from nbgraph.evaluation.classification import f1_scores, working_bytes
 from nbgraph.evaluation.naming import in_rows_of
@@ -15,6 +15,7 @@ from nbgraph.evaluation.similarity import K
 from nbgraph.evaluation.top import TrueLists, count_trained_on
 from nbgraph.graph import seen_edges
 from nbgraph.io.nodes.labels import labels_from, read_labels
+from nbgraph.io.tabular.table import is_frame
 from nbgraph.methods.table import FOR_LINKS, family_of, scorer_of
 from nbgraph.model import Embedding
 from nbgraph.options.declare import Option, checked, declared, flag
@@ -26,7 +27,12 @@ from nbgraph.system.console import log
 
 _TOP = 20
 _TEXT, _SWITCH = Option(str, None, "", ""), Option(bool, None, "", "")
-_OF_LABELS = {"type": _TEXT, "train_share": Option(float, None, "", "", at_least=0, at_most=1)}
+_OF_LABELS = {
+    "type": _TEXT,
+    "id_column": _TEXT,
+    "label_column": _TEXT,
+    "train_share": Option(float, None, "", "", at_least=0, at_most=1),
+}
 _OF_EDGES = dict.fromkeys(["raw", "per_relation", "baselines", "paths"], _SWITCH) | {"device": _TEXT, "filter": _TEXT}
 _OF_EDGES |= {"k": K, "sample": K, "seed": Option(int, None, "", "", at_least=0)}
 
@@ -37,16 +43,23 @@ def evaluate(model: Embedding, edges: Any, labels: Any, options: Mapping[str, An
         raise OptionError("Give either --labels FILE or --edges FILE.")
     given = checked({**_OF_LABELS, **_OF_EDGES, **declared(ReadingOptions)}, {**options, "filter": None})
     filters = options.get("filter") or []
-    for name in (name for name in [*given, *["filter"] * bool(filters)] if (name in _OF_LABELS) == (labels is None)):
+    asked = [name for name in given if name != "encoding"] + ["filter"] * bool(filters)
+    for name in (name for name in asked if (name in _OF_LABELS) == (labels is None)):
         spelled = {"k": "-k", "paths": "--no-paths"}.get(name, flag(name))
         raise OptionError(f"{spelled} applies only with {'--labels' if labels is None else '--edges'}. Leave it out.")
     if labels is not None:
-        return evaluate_labels(model, labels, given.get("type"), given.get("train_share", 0.5))
+        return evaluate_labels(model, labels, given.pop("type", None), given.pop("train_share", 0.5), **given)
     return evaluate_edges(model, edges, filters if isinstance(filters, list | tuple) else [filters], **given)
 
 
-def evaluate_labels(model: Embedding, source: Any, node_type: str | None, train_share: float) -> dict[str, Any]:
-    labels = (read_labels if isinstance(source, PathTypes) else labels_from)(source, model.nodes, node_type)
+def evaluate_labels(
+    model: Embedding, source: Any, node_type: str | None, train_share: float, **reading: str
+) -> dict[str, Any]:
+    if isinstance(source, PathTypes) or is_frame(source):
+        labels = read_labels(source, model.nodes, node_type, **reading)
+    else:
+        refuse_reading(reading)
+        labels = labels_from(source, model.nodes, node_type)
     working = working_bytes(labels.truth, model.vectors.shape[1])
     needs = {"the labelled nodes' vectors and the classifier": working, "the index of names": 8 * len(model.nodes)}
     check_resident(needs, "Raise --memory, or label fewer nodes")

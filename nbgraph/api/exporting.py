@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from nbgraph.api.reading import file_names, read_for
+from nbgraph.api.reading import read_for
 from nbgraph.errors import OptionError
 from nbgraph.evaluation.naming import in_rows_of
 from nbgraph.graph import Graph
@@ -29,7 +29,7 @@ def export(model: Embedding, path: Path, *, edges: Any = None, force: bool = Fal
         if name != "format" and value not in (None, False):
             raise OptionError(f"{flag(name.rstrip('_'))} does not apply to pbg, which holds the whole model as it is.")
     if edges is not None:
-        edges = in_rows_of(model, edges if isinstance(edges, Graph) else read_for(model, file_names(edges), {}))
+        edges = in_rows_of(model, edges if isinstance(edges, Graph) else read_for(model, edges, {}))
     export_folder(model, path, edges, force)
     count, dim = model.vectors.shape
     return {"files": [str(path)], "format": formats.PBG, "rows": count, "dim": dim, "renamed": 0}

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from nbgraph.api.reading import check_reading, file_names, read_for, refuse_reading
+from nbgraph.api.reading import check_reading, read_for, refuse_reading
 from nbgraph.errors import InputError, OptionError
 from nbgraph.graph import Graph
 from nbgraph.methods.family import Family
@@ -41,7 +41,7 @@ def infer(model: Embedding, edges: Any, given: Mapping[str, Any], job: str) -> E
     if isinstance(edges, Graph):
         refuse_reading(reading)
     else:
-        edges = read_for(model, file_names(edges), reading)
+        edges = read_for(model, edges, reading)
     check_edges(edges)
     read = time.perf_counter()
     with threadpool_limits(options["threads"]) if "threads" in options else nullcontext():
@@ -49,7 +49,9 @@ def infer(model: Embedding, edges: Any, given: Mapping[str, Any], job: str) -> E
         if old := model.graph.features:
             from nbgraph.io.nodes.features import extended_features  # imports numba
 
-            features = extended_features(old, merged.graph, merged.old_rows, options.get("features"))
+            features = extended_features(
+                old, merged.graph, merged.old_rows, options.get("features"), options.get("id_column")
+            )
             merged = merged._replace(graph=replace(merged.graph, features=features))
         arrivals = Arrivals.of(model, merged)
         reached = family.infer(arrivals, options) if len(arrivals.new) or arrivals.new_relations else np.empty(0, bool)
@@ -96,6 +98,8 @@ def _check_options(model: Embedding, family: Family[Any], options: Mapping[str, 
         raise OptionError("To infer, --device must be auto, cpu, or one GPU such as cuda or cuda:1.")
     if "features" in options and not family.uses_features:
         raise OptionError(f"--features does not apply to {method}. Leave it out.")
+    if "id_column" in options and "features" not in options:
+        raise OptionError("--id-column applies only with --features. Leave it out.")
     if not family.infers_by_training:
         if "epochs" in options:
             raise OptionError(f"--epochs does not apply to {method}, which infers without training. Leave it out.")

@@ -58,7 +58,8 @@ class Listing:
 
     def _batches(self, anchors: np.ndarray, answers: Answers, given: Sequence[str] | None = None) -> Iterator[Columns]:
         model, question = self._model, self._question
-        names = self._served.names(anchors) if given is None else np.array(given, object)
+        names = self._served.names(anchors)
+        names = names if given is None else np.where(anchors == UNKNOWN, np.array(given, object), names)
         every = np.nonzero(answers.nodes != UNKNOWN)
         for part in runs(len(every[0]), _EDGES_AT_ONCE) or [slice(0)]:
             lines, places = every[0][part], every[1][part]
@@ -69,6 +70,7 @@ class Listing:
             if question.relation is not None or learns_relations(model):
                 columns["relation"] = np.array(model.graph.relation_names, object)[answers.relations[lines, places]]
             columns["target"] = target
+            columns |= _display_names(model, *rows)
             for end, own in zip(("source_type", "target_type"), rows, strict=True) if model.nodes.type_names else ():
                 columns[end] = np.where(
                     own == UNKNOWN, "", np.array(model.nodes.type_names, object)[type_ids(model, own)]
@@ -102,4 +104,15 @@ def scored_edges(
         columns = {"source": source}
         if as_read.relations is not None:
             columns["relation"] = np.array(as_read.relation_names, object)[as_read.relations[part]]
-        yield {**columns, "target": target, "score": scores}
+        yield {
+            **columns,
+            "target": target,
+            **_display_names(model, edges.sources[part], edges.targets[part]),
+            "score": scores,
+        }
+
+
+def _display_names(model: Embedding, sources: np.ndarray, targets: np.ndarray) -> Columns:
+    if model.nodes.display_names is None:
+        return {}
+    return {"source_display_name": model.nodes.shown(sources), "target_display_name": model.nodes.shown(targets)}

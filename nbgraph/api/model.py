@@ -19,6 +19,7 @@ from nbgraph.evaluation.scoring import SIDES
 from nbgraph.evaluation.similarity import nearest
 from nbgraph.methods.table import family_of, options_of
 from nbgraph.model import Embedding, Trained, check_files
+from nbgraph.nodes import UNKNOWN
 from nbgraph.options.declare import declared
 from nbgraph.serving.question import RECALL, Question
 from nbgraph.store.manifest import MANIFEST
@@ -33,7 +34,7 @@ if TYPE_CHECKING:
 
 
 class Model(Watched):
-    """A trained model. A node is given by its name or, where nodes have types, by a (type, name) pair.
+    """A trained model. A node is given by its name or any display name; where nodes have types, also by (type, name).
 
     Any number of threads may ask it questions at once.
     """
@@ -66,19 +67,10 @@ class Model(Watched):
         They are of the node's own type unless `type` names another. `type` also settles a name that several share.
         With `unknown="empty"`, a name that the model lacks gets an empty list.
         """
-        if unknown not in ("error", "empty"):
-            raise OptionError(f"unknown must be error or empty, not {unknown!r}.")
-        if is_many(self.nodes, node):
-            return _serving().similar(self._served, node, k, type, unknown)
-        if unknown == "empty" and node not in self:
-            return []
-        check_files(self, "vectors")
-        own = type is not None and not isinstance(node, tuple) and (type, node) in self
-        row = self.nodes.row(node, type if own else None)
-        among = None
-        if type is not None or self.nodes.type_ids is not None:
-            among = self.nodes.rows_of_type(self.nodes.key(row)[0] if type is None else type)
-        return [(self.nodes.names[other], cosine) for other, cosine in nearest(self._vectors, row, k, among)]
+        found = nearest_rows(self, node, k, type, unknown)
+        names = iter(self.nodes.names.some(np.array([row for _, own in found for row, _ in own], np.int64)))
+        lists = [[(next(names), cosine) for _, cosine in own] for _, own in found]
+        return lists if is_many(self.nodes, node) else lists[0]
 
     def score(
         self, sources: Any, targets: Any, relations: Any = None, side: str = "target", *, paths: bool = True
@@ -221,6 +213,22 @@ class Model(Watched):
             return export(self, Path(path), **options)
 
 
+def nearest_rows(model: Model, node: Any, k: int, type_name: str | None, unknown: str) -> list[tuple[int, list[Any]]]:
+    """Return each node's row, with the rows and the cosines of those nearest to it."""
+    if unknown not in ("error", "empty"):
+        raise OptionError(f"unknown must be error or empty, not {unknown!r}.")
+    if is_many(nodes := model.nodes, node):
+        return _serving().nearest_rows(model._served, node, k, type_name, unknown)
+    if unknown == "empty" and node not in model:
+        return [(UNKNOWN, [])]
+    check_files(model, "vectors")
+    own = type_name is not None and not isinstance(node, tuple) and (type_name, node) in model
+    row, among = nodes.row(node, type_name if own else None), None
+    if type_name is not None or nodes.type_ids is not None:
+        among = nodes.rows_of_type(nodes.key(row)[0] if type_name is None else type_name)
+    return [(row, list(nearest(model._vectors, row, k, among)))]
+
+
 def _within(options: dict[str, Any], folder: Path | None = None) -> AbstractContextManager[None]:
     """Take any memory budget out of the options, and keep to it."""
     memory = options.pop("memory", None)
@@ -246,11 +254,13 @@ def load(path: str | os.PathLike[str]) -> Model:
     model = open_model(Path(path))
     if not model.report.get("finished", True):
         log.info("%s is a checkpoint of an unfinished run. `nbgraph train --resume` finishes it.", path)
+    if model.tables is None:  # put together by hand, or imported
+        return as_model(model)
     kind = options_of(method := model.options["method"])
     for name in kind.ROW_OPTIONS:
         if name not in model.options and declared(kind)[name].applies_to(method):
             raise InputError(f"{Path(path, MANIFEST)} is damaged: it lacks {name!r}.")
-    if model.tables and not model.vectors.size:
+    if not model.vectors.size:
         check_files(model)
         trained = Trained(model.graph, kind(**model.options), *averaged(model.tables, model.shared))
         arrays = family_of(method).finish(trained, allowed() / 2, device=None)

@@ -10,15 +10,15 @@ from typing import Any, NamedTuple
 from nbgraph.api.inference import check_usable
 from nbgraph.api.model import load
 from nbgraph.api.opening import stored_memory
-from nbgraph.api.reading import PathLike, file_names, graph_from, read_for
+from nbgraph.api.reading import PathLike, graph_from, implied_reading, read_for
 from nbgraph.devices.gpus import check_present
 from nbgraph.errors import InputError, OptionError
 from nbgraph.features import Features
-from nbgraph.graph import Graph, with_direction
+from nbgraph.graph import Graph, grouped_by_type, with_direction
 from nbgraph.io.nodes.features import read_features
 from nbgraph.methods.asking import resolve, split
 from nbgraph.methods.family import Family
-from nbgraph.methods.schema import with_schema
+from nbgraph.methods.schema import states_types, with_schema
 from nbgraph.methods.table import FOR_FEATURES, default_method, family_of, options_of
 from nbgraph.model import Embedding, check_files
 from nbgraph.options.declare import flag
@@ -33,6 +33,7 @@ from nbgraph.training.plan import Plan
 from nbgraph.training.state import RunState, fingerprint
 from nbgraph.training.validation import out_of_patience
 from nbgraph.updating.inheriting import inherited_options, inherited_tables, with_warmup
+from nbgraph.updating.types import with_model_types
 
 
 class Request(NamedTuple):
@@ -91,7 +92,10 @@ class Origin:
             features = self._features(graph) if family.uses_features else None
         else:
             encoding = graph.reading.get("encoding", "utf-8")
-            features = read_features(features, graph.nodes, encoding, isinstance(source, Graph))
+            has_order = (
+                isinstance(source, Graph) or hasattr(type(source), "tocoo") or hasattr(type(source), "is_directed")
+            )
+            features = read_features(features, graph.nodes, encoding, has_order, id_column=given.get("id_column"))
         graph = family.prepare_graph(replace(graph, features=features), options)
         return family, graph, family.settle(graph, options)
 
@@ -113,7 +117,12 @@ class Origin:
         return self._chosen()
 
     def _graph(self, source: Any, given: dict[str, Any]) -> Graph:
-        return graph_from(source, self._request.reading, given.get("method"))
+        return graph_from(source, self._reading(source, given), given.get("method"))
+
+    def _reading(self, source: Any, given: dict[str, Any]) -> dict[str, Any]:
+        """Return the reading options. Where a config gives the types, a header does not."""
+        is_told = states_types(given.get("relations", {})) and not isinstance(source, Graph)
+        return ({"bipartite": False} if is_told else {}) | self._request.reading
 
     def _features(self, graph: Graph) -> Features | None:
         """Return the features to use where none are given."""
@@ -128,6 +137,7 @@ class Resumed(Origin):
         self._entry, self._path = entry, path
         if not entry.progress:
             raise OptionError(f"{path} was imported or inferred, and cannot be resumed. Train on from it with --init.")
+        options_of(entry.options["method"])  # which names a manifest that lacks it
         asked = entry.progress.get("asked")
         given = {name: value for name, value in request.training.items() if _is_news(entry, name, value)}
         self._asked = None if asked is None else asked | request.training
@@ -159,8 +169,14 @@ class Resumed(Origin):
         return None
 
     def _graph(self, source: Any, given: dict[str, Any]) -> Graph:
-        stored = {} if isinstance(source, Graph) else self._stored_graph().reading
-        return graph_from(source, {**stored, **self._request.reading}, given["method"])
+        stored, old = {}, self._stored_graph()
+        if not isinstance(source, Graph):
+            stored = {**({} if old.relation_names and old.nodes.type_names else implied_reading(old)), **old.reading}
+        graph = graph_from(source, stored | self._reading(source, given), given["method"])
+        return replace(
+            graph,
+            reading={**old.reading, **{name: value for name, value in graph.reading.items() if name not in stored}},
+        )
 
     def _features(self, graph: Graph) -> Features | None:
         return self._stored_graph().features
@@ -214,9 +230,15 @@ class FromModel(Origin):
         """Read the graph with the model's direction, unless it has its own. `given` gains the model's tables."""
         old, reading = self._model.graph, self._request.reading
         if not isinstance(source, Graph):
-            source, reading = read_for(self._model, file_names(source), reading), {}
+            source, reading = read_for(self._model, source, reading), {}
         graph = graph_from(source, reading, None)
         if "directed" in old.reading and not ("directed" in graph.reading or graph.directed or graph.folded):
             graph = with_direction(graph, old.directed)
         given |= inherited_tables(self._model, graph, given)
+        if (
+            old.nodes.type_names
+            and not {*old.nodes.type_names} & {*graph.nodes.type_names}
+            and not states_types(given.get("relations", {}))
+        ):
+            graph = grouped_by_type(with_model_types(self._model, graph))
         return graph

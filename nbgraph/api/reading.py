@@ -1,7 +1,7 @@
-"""Graphs from files."""
+"""Graphs from files, and from the objects of other libraries."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -14,56 +14,77 @@ from nbgraph.errors import InputError, OptionError
 from nbgraph.graph import Graph, count_where, edges_where, with_direction, with_only_relation, with_unused
 from nbgraph.methods.table import options_of
 from nbgraph.model import Embedding, learns_relations
+from nbgraph.nodes import Nodes
 from nbgraph.options.declare import checked, flag
 from nbgraph.options.reading import ReadingOptions
 from nbgraph.store.graph import check_edges, check_graph_file, open_graph
 from nbgraph.system.console import log
 
 _HDF5 = b"\x89HDF\r\n\x1a\n"
+_OF_FILES = "header", "delimiter", "encoding", "comment", "input_format", "sheet"  # options that a frame has no use for
 PathLike = str | os.PathLike[str]
 PathTypes = str | os.PathLike  # the same, as isinstance takes it
 
 
-def read_graph(paths: PathLike | Iterable[PathLike], *, method: str | None = None, **options: Any) -> Graph:
-    """Read one graph from a file or a list of files; "-" is standard input.
+def read_graph(paths: Any, *, method: str | None = None, **options: Any) -> Graph:
+    """Read one graph from a file or a list of files; "-" is standard input. A frame may stand for any of them. It
+    also takes a NetworkX graph or a SciPy matrix.
 
     `options` are the command line's reading options, with underscores. `method` is the model that the edges are for:
     to one that learns relations, three columns with no header are source, relation and target.
     """
-    return _read_graph(paths, method, options, every_row=False)
+    return _read_graph(paths, method, options)
 
 
-def _read_graph(paths: Any, method: str | None, options: Mapping[str, Any], every_row: bool) -> Graph:
+def _read_graph(
+    source: Any, method: str | None, options: Mapping[str, Any], every_row: bool = False, like: Nodes | None = None
+) -> Graph:
     given = checked(ReadingOptions, options)
     if method is not None:
         options_of(method)  # which refuses an unknown one
-    files = file_names(paths)
+    tables = [] if _is_whole_graph(source) else tables_in(source)
+    files = [each for each in tables if isinstance(each, str)]
     stored = [file for file in files if _is_stored(file) or given.get("input_format") == "graph"]
-    if stored and len(files) > 1:
+    if stored and len(tables) > 1:
         raise InputError(f"{stored[0]} is an imported graph, and is read alone. Import all the edge lists together.")
     if stored:
         graph = _open_stored(stored[0], given)
     else:
-        from nbgraph.io.edges.reader import read_files  # imports numba, which a stored graph does without
+        from nbgraph.io.edges.objects import read_object  # these import numba, which a stored graph does without
+        from nbgraph.io.edges.reader import read_files
 
-        graph = read_files(files, given, method)
-    graph = replace(
-        graph, files=graph.files + tuple(str(Path(file).resolve()) for file in files if Path(file).is_file())
-    )
+        graph = read_files(tables, given, method, like) if tables else read_object(source, given, like)
+    read = [file for file in (*files, given.get("nodes")) if isinstance(file, str) and Path(file).is_file()]
+    graph = replace(graph, files=graph.files + tuple(str(Path(file).resolve()) for file in read))
     if every_row or (stored and "min_weight" not in given):
         return graph
-    return _without_light_edges(graph, given.get("min_weight", 0.0), files[0])
+    return _without_light_edges(graph, given.get("min_weight", 0.0), label_of(source))
 
 
-def file_names(paths: Any) -> list[str]:
-    listed = list(paths) if isinstance(paths, Iterable) and not isinstance(paths, str) else [paths]
-    are_paths = all(isinstance(path, PathTypes) for path in listed)
-    if hasattr(paths, "shape") or hasattr(paths, "read") or not are_paths:
-        given = type(paths).__name__
-        raise InputError(f"Expected a path or a list of paths, not this {given}. For arrays, use Graph.from_edges.")
+def tables_in(source: Any) -> list[Any]:
+    """Return the paths, as text, and the frames that an argument gives."""
+    listed = [source] if _is_table(source) or not isinstance(source, Iterable) else source
+    if hasattr(listed, "shape") or hasattr(listed, "read") or not all(map(_is_table, listed := list(listed))):
+        cause = (
+            f"Expected a Graph, a path, a frame, a NetworkX graph or a SciPy matrix, not this {type(source).__name__}."
+        )
+        raise InputError(f"{cause} For arrays, use Graph.from_edges.")
     if not listed:
         raise InputError("No file was given to read edges from.")
-    return [os.fspath(path) for path in listed]
+    return [os.fspath(each) if isinstance(each, PathTypes) else each for each in listed]
+
+
+def label_of(source: Any) -> str:
+    first = source[0] if isinstance(source, list | tuple) else source
+    return os.fspath(first) if isinstance(first, PathTypes) else "the edges"
+
+
+def _is_table(value: Any) -> bool:
+    return isinstance(value, PathTypes) or (hasattr(type(value), "columns") and hasattr(type(value), "shape"))
+
+
+def _is_whole_graph(value: Any) -> bool:
+    return not _is_table(value) and (hasattr(value, "tocoo") or hasattr(value, "is_directed"))
 
 
 def _is_stored(file: str) -> bool:
@@ -80,7 +101,8 @@ def _open_stored(file: str, given: Mapping[str, Any]) -> Graph:
     check_graph_file(Path(file))
     graph = open_graph(Path(file))
     for name, value in given.items():
-        holds = value == graph.reading.get(name) or (name, value) == ("input_format", "graph")
+        implied = {"input_format": "graph", "bipartite": False}
+        holds = isinstance(value, str | float | int) and value in (graph.reading.get(name), implied.get(name))
         if not holds and name not in ("directed", "min_weight"):
             cause = f"{flag(name)} does not apply to {file}, which is already imported."
             raise OptionError(f"{cause} Pass it to `nbgraph import`.")
@@ -120,11 +142,8 @@ def graph_from(source: Any, reading: Mapping[str, Any], method: str | None) -> G
     if isinstance(source, Graph):
         refuse_reading(reading.keys() - {"directed"})
         graph = with_direction(source, reading["directed"]) if reading else source
-    elif all(isinstance(path, PathTypes) for path in (source if isinstance(source, list | tuple) else [source])):
-        graph = read_graph(source, method=method, **reading)
     else:
-        cause = f"Expected a Graph or a path, not this {type(source).__name__}."
-        raise InputError(f"{cause} Make a graph with Graph.from_edges, Graph.from_scipy or Graph.from_networkx.")
+        graph = read_graph(source, method=method, **reading)
     check_edges(graph)
     return graph
 
@@ -142,42 +161,55 @@ def check_reading(trained: Graph, reading: Mapping[str, Any]) -> None:
         raise OptionError("The model's nodes have no types. Leave out --bipartite, or train with it.")
 
 
-def read_for(model: Embedding, files: Sequence[str], given: Mapping[str, Any], every_row: bool = False) -> Graph:
+def implied_reading(trained: Graph) -> dict[str, Any]:
+    """Return the options that keep a file from being read otherwise than a model's graph was."""
+    untyped = {} if trained.nodes.type_names else {"bipartite": False}
+    return untyped | ({"directed": True} if trained.directed else {})
+
+
+def read_for(model: Embedding, source: Any, given: Mapping[str, Any], every_row: bool = False) -> Graph:
     """Read as the training edges were. A short file may not show what its columns are, and a test file often has no
     weights, so after a failure the model settles what the user did not. `every_row` keeps light edges too.
     """
-    inherited = dict(model.graph.reading)
-    if h5py.is_hdf5(files[0]):  # imported, so already parsed
+    inherited = {name: value for name, value in model.graph.reading.items() if name != "nodes"}
+    tables = [source] if _is_whole_graph(source) else (source := tables_in(source))
+    if not isinstance(tables[0], str):
+        unsuited = _OF_FILES if _is_table(tables[0]) else inherited.keys() - {"weight_column", "min_weight"}
+        inherited = {name: value for name, value in inherited.items() if name not in unsuited}
+    elif h5py.is_hdf5(tables[0]):  # imported, so already parsed
         inherited = {name: value for name, value in inherited.items() if name == "min_weight"}
-    if model.graph.directed:
-        inherited["directed"] = True
+    implied = implied_reading(model.graph)
     try:
-        return _read(model, files, {**inherited, **given}, every_row)
+        return _read(model, source, {**inherited, **implied, **given}, every_row)
     except (InputError, OptionError) as error:
         unweighted = {name: value for name, value in inherited.items() if name not in ("weight_column", "min_weight")}
+        untyped = {name: value for name, value in unweighted.items() if not name.endswith("_type_column")}
+        any_format = {name: value for name, value in untyped.items() if name not in _OF_FILES}
         columns: dict[str, Any] = {"relation_column": 2} if model.graph.relation_names else {}
         settled = columns or {"weight_column": "none" if model.graph.weights is None else 3}
-        attempts = [settled | inherited, unweighted, columns | unweighted]
-        for attempt in attempts if all(Path(file).is_file() for file in files) else ():  # a pipe is read only once
+        attempts = [settled | inherited, unweighted, columns | unweighted, untyped, columns | untyped, any_format]
+        can_repeat = all(not isinstance(each, str) or Path(each).is_file() for each in tables)  # a pipe cannot
+        for attempt in attempts if can_repeat else ():
             with suppress(InputError, OptionError):
-                graph = _read(model, files, {**attempt, **given}, every_row)
-                log.info("It was read so because the model's own reading options failed: %s", error)
+                graph = _read(model, source, {**attempt, **implied, **given}, every_row)
+                cause = str(error).partition("\n")[0]
+                log.info("It was read so because the model's own reading options failed: %s", cause)
                 return graph
         raise
 
 
 def edges_for(model: Embedding, source: Any, given: Mapping[str, Any]) -> Graph:
-    """Return the edges of a Graph, a path or some paths, for a model to use."""
+    """Return the edges of a Graph, or of whatever `read_graph` takes, for a model to use."""
     check_reading(model.graph, given)
     if not isinstance(source, Graph):
-        return read_for(model, file_names(source), given)
+        return read_for(model, source, given)
     refuse_reading(given)
     return _with_the_relation(model, source, "these edges have none")
 
 
-def _read(model: Embedding, files: Sequence[str], options: Mapping[str, Any], every_row: bool) -> Graph:
-    graph = _read_graph(files, model.options["method"], options, every_row)
-    return _with_the_relation(model, graph, f"none were read from {files[0]}")
+def _read(model: Embedding, source: Any, options: Mapping[str, Any], every_row: bool) -> Graph:
+    graph = _read_graph(source, model.options["method"], options, every_row, model.nodes)
+    return _with_the_relation(model, graph, f"none were read from {label_of(source)}")
 
 
 def _with_the_relation(model: Embedding, graph: Graph, lack: str) -> Graph:

@@ -11,6 +11,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from nbgraph.api.reading import read_graph
 from nbgraph.cpu.adjacency import Adjacency, arc_aliases, incoming_adjacency
 from nbgraph.cpu.device import Cpu
 from nbgraph.cpu.neighbors import ALL, DISTINCT, INDEPENDENT
@@ -36,7 +37,7 @@ class Block(NamedTuple):
 
 
 def sample_neighbors(
-    graph: Graph,
+    graph: Any,
     nodes: Any,
     fanouts: Sequence[int] = (10, 10),
     *,
@@ -50,11 +51,11 @@ def sample_neighbors(
 
     `nodes` are names or rows. Whole numbers that could be either need `by="name"` or `by="row"`. A fan-out of -1
     takes every neighbour. A whole number as `seed` repeats one call; a NumPy Generator repeats a sequence of calls
-    that differ. The first call indexes the graph, and the index lasts as long as the graph does.
+    that differ. The first call indexes the graph, and the index lasts as long as a `Graph` does;
+    anything else that `read_graph` takes is read anew at each call.
     With `device="cuda"` or `"cuda:1"` a GPU makes the same draws, and the blocks are still NumPy's.
     """
-    if not isinstance(graph, Graph):
-        raise InputError(f"Expected a Graph, not this {type(graph).__name__}. Make one with nbgraph.read_graph.")
+    graph = graph if isinstance(graph, Graph) else read_graph(graph)
     limits, key = _limits(fanouts, replace), _key(seed)
     index = _INDEXES.get(graph) or _INDEXES.setdefault(graph, _Index(graph))
     targets, kind = index.rows(nodes, by), (_device_name(device), bool(weighted))

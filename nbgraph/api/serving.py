@@ -29,6 +29,7 @@ class Recommendations:
     names: np.ndarray  # of str; empty where fewer than k are left
     scores: np.ndarray  # float32; minus infinity there
     rows: np.ndarray  # int32, into the model's names, types and vectors; -1 there
+    display_names: np.ndarray | None = None  # if the model has any
 
     def __iter__(self) -> Iterator[np.ndarray]:
         return iter((self.names, self.scores))
@@ -46,7 +47,7 @@ def recommend(served: Served, sources: Any, histories: Any, question: Question) 
         answers, some = Answers.empty(len(answers.nodes), question.k), answers
         answers.put(slice(None), some)
     rows, scores = (each if many else each[0] for each in answers[:2])
-    return Recommendations(served.names(rows), scores, rows)
+    return Recommendations(served.names(rows), scores, rows, None if nodes.display_names is None else nodes.shown(rows))
 
 
 def predict(served: Served, given: Any, question: Question) -> list[Any]:
@@ -55,17 +56,20 @@ def predict(served: Served, given: Any, question: Question) -> list[Any]:
     relations = (
         [np.array(model.graph.relation_names, object)[answers.relations]] if len(predictor.routes.relations) > 1 else []
     )
-    lists = _lists(served, answers, *relations)
+    lists = _lists(answers, served.names(answers.nodes), *relations)
     return lists if is_many(model.nodes, given) else lists[0]
 
 
-def similar(served: Served, given: Any, k: int, type_name: str | None, unknown: str) -> list[list[Any]]:
+def nearest_rows(
+    served: Served, given: Any, k: int, type_name: str | None, unknown: str
+) -> list[tuple[int, list[Any]]]:
     nodes = served.model.nodes
     keys, listed = keys_in(nodes, given, "nodes"), None if type_name is None else nodes.type_id(type_name)
     rows = np.full(len(keys), UNKNOWN) if listed is None else find_keys(nodes, keys, (listed,), required=False)
     absent, every_type = np.flatnonzero(rows == UNKNOWN), tuple(range(len(nodes.type_names)))
     rows[absent] = find_keys(nodes, [keys[at] for at in absent], every_type, required=unknown == "error")
-    return _lists(served, nearest_of_many(served, rows, K.check("k", k), listed))
+    answers = nearest_of_many(served, rows, K.check("k", k), listed)
+    return list(zip(rows.tolist(), _lists(answers, answers.nodes), strict=True))
 
 
 def query_vectors(served: Served, sources: Any, histories: Any, relation: Any) -> np.ndarray:
@@ -146,7 +150,7 @@ def _histories(served: Served, given: Any) -> tuple[Sequence[Any], bool]:
     return ([listed], False) if False in are_lists else (listed, True)
 
 
-def _lists(served: Served, answers: Answers, *more: np.ndarray) -> list[list[Any]]:
-    columns = (each.tolist() for each in (served.names(answers.nodes), answers.scores, *more))
+def _lists(answers: Answers, nodes: np.ndarray, *more: np.ndarray) -> list[list[Any]]:
+    columns = (each.tolist() for each in (nodes, answers.scores, *more))
     sizes = np.count_nonzero(answers.nodes != UNKNOWN, axis=1).tolist()
     return [list(zip(*line, strict=True))[:size] for size, *line in zip(sizes, *columns, strict=True)]

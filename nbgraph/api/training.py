@@ -14,7 +14,6 @@ from nbgraph.api.model import Model, as_model, load
 from nbgraph.api.origin import Request, origin_of
 from nbgraph.api.reading import PathLike
 from nbgraph.errors import OptionError
-from nbgraph.graph import Graph
 from nbgraph.store.folder import ModelFolder
 from nbgraph.store.model import open_model
 from nbgraph.system.budget import in_memory, limited
@@ -27,7 +26,7 @@ from nbgraph.training.state import RunState
 
 
 def train(
-    graph: Graph | PathLike | list[PathLike],
+    graph: Any,
     *,
     output: PathLike | None = None,
     force: bool = False,
@@ -37,7 +36,7 @@ def train(
     verbose: bool = False,
     **options: Any,
 ) -> Model:
-    """Learn a vector for each node of a graph, or of the edge lists at these paths.
+    """Learn a vector for each node of a `Graph`, or of whatever `read_graph` takes: paths, frames and so on.
 
     `options` are those of `nbgraph train --help`, with underscores; they override any in the TOML file `config`.
     With `output` the model is stored there, with checkpoints from which `resume` goes on. `verbose` shows notes and

@@ -8,6 +8,7 @@ from nbgraph.cpu.jit import helper, kernel
 
 NEWLINE, RETURN, SPACE, TAB, QUOTE, BRACE, ZERO, PLUS, MINUS, POINT, COMMA, EXPONENT = b'\n\r \t"{0+-.,e'
 NO_BYTE = -1
+LONGEST_DELIMITER = 8  # bytes
 _LITERAL, _UNFINISHED = -1, -2
 
 # The decimal mark that a number was written with. In 1,234 the comma may instead group thousands.
@@ -19,6 +20,7 @@ class Syntax(NamedTuple):
     comment: int = NO_BYTE
     other_comment: int = NO_BYTE
     attributes: bool = False  # whether a { after two fields takes the rest of the line, as in NetworkX's files
+    rest: int = 0  # the further bytes of a longer delimiter, the first of them lowest
 
 
 @kernel
@@ -44,7 +46,7 @@ def tokenize(text: np.ndarray, syntax: Syntax, spans: np.ndarray, rows: np.ndarr
             start = end = at
             closing = _LITERAL
             if byte == QUOTE and not comment:
-                closing = _closing_quote(text, at, delimiter)
+                closing = _closing_quote(text, at, syntax)
             if closing == _UNFINISHED:
                 return row, row_start, row_line
             if closing != _LITERAL:
@@ -64,9 +66,14 @@ def tokenize(text: np.ndarray, syntax: Syntax, spans: np.ndarray, rows: np.ndarr
                         at += 1
                     end = start if remark else at
                 else:
-                    while byte != delimiter and byte != second_delimiter and not _ends_line(byte):
+                    while True:
+                        while byte != delimiter and byte != second_delimiter and not _ends_line(byte):
+                            at += 1
+                            byte = text[np.uint64(at)]  # unsigned, which spares a test for a negative index
+                        if not syntax.rest or _ends_line(byte) or _delimiter_bytes(text, at, syntax):
+                            break
                         at += 1
-                        byte = text[np.uint64(at)]  # unsigned, which spares a test for a negative index
+                        byte = text[at]
                     end = at
                 while end > start and (text[end - 1] == SPACE or text[end - 1] == TAB):
                     end -= 1
@@ -76,7 +83,7 @@ def tokenize(text: np.ndarray, syntax: Syntax, spans: np.ndarray, rows: np.ndarr
                 filled = field
             if _ends_line(text[at]):
                 break
-            at += text[at] == delimiter
+            at += _delimiter_bytes(text, at, syntax)
         field = filled
         if field > first:
             rows[0, row], rows[1, row], rows[2, row], rows[3, row] = first, field - first, row_line, comment
@@ -92,9 +99,22 @@ def _ends_line(byte: int) -> bool:
 
 
 @helper
-def _closing_quote(text: np.ndarray, at: int, delimiter: int) -> int:
+def _delimiter_bytes(text: np.ndarray, at: int, syntax: Syntax) -> int:
+    """Return the length of the delimiter that starts at `at`, or 0 if none does."""
+    if text[at] != syntax.delimiter:
+        return 0
+    length, rest = 1, syntax.rest
+    while rest:
+        if text[at + length] != rest & 255:
+            return 0
+        length, rest = length + 1, rest >> 8
+    return length
+
+
+@helper
+def _closing_quote(text: np.ndarray, at: int, syntax: Syntax) -> int:
     """Find where the field that opens at `at` closes. Quotes that do not wrap a whole field are part of a name."""
-    at += 1
+    at, delimiter = at + 1, syntax.delimiter
     while at < len(text):
         if _ends_line(text[at]) and delimiter <= SPACE:
             return _LITERAL  # files with tabs or spaces are seldom quoted, and a stray quote would swallow rows
@@ -104,7 +124,11 @@ def _closing_quote(text: np.ndarray, at: int, delimiter: int) -> int:
                 while text[after] == SPACE and delimiter != SPACE:
                     after += 1
                 byte = text[after]
-                ends = (byte == delimiter) | _ends_line(byte) | (byte == TAB and delimiter == SPACE)
+                ends = (
+                    (_delimiter_bytes(text, after, syntax) > 0)
+                    | _ends_line(byte)
+                    | (byte == TAB and delimiter == SPACE)
+                )
                 return at if ends else _LITERAL
             at += 1
         at += 1

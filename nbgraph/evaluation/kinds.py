@@ -38,6 +38,11 @@ class Kinds:
             self._reaches[key] = found or dict.fromkeys(self._ordinary, self._ordinary)
         return self._reaches[key]
 
+    def pairs(self, relation: int) -> list[tuple[int, int]]:
+        return [
+            (source, target) for source, targets in self.reach(relation, "target", True).items() for target in targets
+        ]
+
     def sources(self, relation: int) -> Types:
         return tuple(self.reach(relation, "target", as_given=True))
 

@@ -9,7 +9,7 @@ from nbgraph.errors import InputError, UnknownNameError, suggest
 from nbgraph.evaluation.kinds import Types, kinds_of
 from nbgraph.graph import Graph
 from nbgraph.model import ANY_RELATION, Embedding, learns_relations
-from nbgraph.nodes import UNKNOWN, Nodes, column, name_strings
+from nbgraph.nodes import UNKNOWN, Nodes, column, name_strings, twin_in
 from nbgraph.system.blocks import gather, groups, paced
 from nbgraph.system.budget import big_array
 
@@ -26,11 +26,14 @@ def relation_ids(model: Embedding, names: Sequence[str]) -> np.ndarray:
     return np.array([known[name] for name in names], np.int32)
 
 
-def find_rows(nodes: Nodes, names: Sequence[str], types: Types, required: bool) -> np.ndarray:
-    """Find the rows of names among some types. Unless `required`, an absent one is UNKNOWN."""
+def find_rows(nodes: Nodes, names: Sequence[str], types: Types, required: bool, by_either: bool = True) -> np.ndarray:
+    """Find the rows of names among some types. Unless `required`, an absent one is UNKNOWN. `by_either`, a name may be
+    a display name: that suits what a person asks, but in a file of edges the new film 300 is not the one so titled.
+    """
     allowed = [nodes.type_names[each] for each in types if nodes.type_names]
     if len(allowed) <= 1:
-        return (nodes.rows if required else nodes.find)(names, *allowed)
+        rows = (nodes.rows if required else nodes.find)(names, *allowed)
+        return nodes.or_by_display_name(rows, names, *allowed) if by_either else rows
     found = np.array([nodes.find(names, type_name) for type_name in allowed])
     matches = (found != UNKNOWN).sum(axis=0)
     if (matches > 1).any():
@@ -40,10 +43,10 @@ def find_rows(nodes: Nodes, names: Sequence[str], types: Types, required: bool) 
             f"{name!r} names a node of more than one type ({', '.join(shared)}). Give the relation, or say which: "
             f"--name-type {shared[0]} to predict, ({shared[0]!r}, {name!r}) in Python."
         )
-    if required and not matches.all():
-        name = names[int(matches.argmin())]
-        raise UnknownNameError(f"There is no {' or '.join(allowed)} named {name!r}.")
-    return found.max(axis=0)
+    rows = nodes.or_by_display_name(found.max(axis=0), names, *allowed) if by_either else found.max(axis=0)
+    if required and (rows == UNKNOWN).any():
+        raise UnknownNameError(f"There is no {' or '.join(allowed)} named {names[int(rows.argmin())]!r}.")
+    return rows
 
 
 def in_rows_of(model: Embedding, graph: Graph) -> Graph:
@@ -52,6 +55,10 @@ def in_rows_of(model: Embedding, graph: Graph) -> Graph:
     ids = {name: relation for relation, name in enumerate(relation_names)}
     new_ids = np.array([ids[name] for name in graph.relation_names], np.int32)
     kinds = kinds_of(model)
+    of_sources: TypesOf = kinds.sources
+    of_targets: TypesOf = kinds.targets
+    if not model.graph.directed and len(kinds.pairs(ANY_RELATION)) > 1 and twin_in(model.nodes) is None:
+        of_sources = of_targets = lambda _: tuple(range(len(model.nodes.type_names)))  # either end may come first
     sources, targets = (big_array((graph.edge_count,), np.int32) for _ in range(2))
     relations = None if graph.relations is None else big_array((graph.edge_count,), np.int32)
     for part in paced(sources, _EDGES_AT_ONCE):
@@ -59,8 +66,8 @@ def in_rows_of(model: Embedding, graph: Graph) -> Graph:
         if relations is not None:
             relations[part] = new_ids[np.asarray(graph.relations)[part]]
             typing = np.where(relations[part] < len(model.graph.relation_names), relations[part], ANY_RELATION)
-        sources[part] = _matching_rows(model.nodes, graph.nodes, graph.sources[part], kinds.sources, typing)
-        targets[part] = _matching_rows(model.nodes, graph.nodes, graph.targets[part], kinds.targets, typing)
+        sources[part] = _matching_rows(model.nodes, graph.nodes, graph.sources[part], of_sources, typing)
+        targets[part] = _matching_rows(model.nodes, graph.nodes, graph.targets[part], of_targets, typing)
     return Graph(model.nodes, sources, targets, None, relations, relation_names, model.graph.directed)
 
 
@@ -72,7 +79,7 @@ def _matching_rows(ours: Nodes, theirs: Nodes, ends: np.ndarray, types: TypesOf,
     for chosen in groups(ids * (ours.type_ids is not None)):
         distinct, positions = np.unique(ends[chosen], return_inverse=True)
         names = theirs.names.take(distinct).tolist()
-        rows[chosen] = find_rows(ours, names, types(int(ids[chosen[0]])), required=False)[positions]
+        rows[chosen] = find_rows(ours, names, types(int(ids[chosen[0]])), required=False, by_either=False)[positions]
     return rows
 
 

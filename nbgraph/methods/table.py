@@ -47,6 +47,7 @@ _HELP = {
 _INFER_HELP = {
     "epochs": "An edge model's passes over the new edges. Default: 4, or more if they are few.",
     "features": "For sage: the new nodes' features, as in training.",
+    "id_column": "The column of --features that names the nodes.",
     "seed": "With --threads 1, repeats an edge model's new vectors exactly. Default: 0.",
     "threads": "Default: all the cores.",
     "device": "Where an edge model or sage computes: auto, cpu, cuda, or cuda:N.",
@@ -54,12 +55,12 @@ _INFER_HELP = {
 
 
 def default_method(graph: "Graph", given: Mapping[str, Any]) -> str:
-    """Choose by the graph. With an option that FOR_LINKS does not take, a bipartite one is trained as a plain one."""
+    """Choose by the graph. With an option that FOR_LINKS does not take, one with types is trained as a plain one."""
     if graph.relations is not None:
         return FOR_RELATIONS
     usable = declared(options_of(FOR_LINKS)).keys() - _NOT_FOR_LINKS
     takes_all = given.keys() <= usable and given.get("negatives") != 0 and "," not in given.get("device", "")
-    return FOR_LINKS if len(graph.nodes.type_names) == 2 and takes_all else FOR_PLAIN_GRAPHS
+    return FOR_LINKS if len(graph.nodes.type_names) > 1 and takes_all else FOR_PLAIN_GRAPHS
 
 
 def options_of(method: str) -> type[Options]:

@@ -1,5 +1,6 @@
 """How an option is declared and checked. Nothing here imports NumPy, because `--help` reads it."""
 
+import os
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
@@ -22,6 +23,7 @@ class Option:
     aliases: Mapping[str, str] = field(default_factory=dict)  # other spellings of words
     methods: tuple[str, ...] = ()  # those of its family's methods that it applies to; empty for all
     listed: bool = False  # text that may also be given as a list, which commas then join
+    table: bool = False  # a path, in place of which Python may give a frame
 
     def applies_to(self, method: str) -> bool:
         return not self.methods or method in self.methods
@@ -31,6 +33,8 @@ class Option:
         for word in self.words if isinstance(value, str) else ():
             if self.aliases.get(value, value).replace("-", "_") == word.replace("-", "_"):
                 return word
+        if self.table and (isinstance(value, os.PathLike) or hasattr(value, "columns")):
+            return os.fspath(value) if isinstance(value, os.PathLike) else value
         value = value.item() if getattr(value, "shape", None) == () else value  # a NumPy scalar
         if self.listed and (isinstance(value, list | tuple) or hasattr(value, "shape")):
             value = ",".join(map(str, value))

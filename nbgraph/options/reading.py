@@ -6,7 +6,21 @@ from nbgraph.options.declare import under
 
 _option = under("Reading")
 _COLUMN = "a header name or a number from 1"
-_FORMATS = ("edgelist", "adjlist", "mtx", "parquet", "npy", "npz", "ogb", "graph")
+_FORMATS: tuple[str, ...] = (
+    "edgelist",
+    "adjlist",
+    "sif",
+    "mtx",
+    "parquet",
+    "feather",
+    "arrow",
+    "jsonl",
+    "json",
+    "workbook",
+    "npy",
+    "npz",
+)
+_FORMATS += ("graphml", "gexf", "gml", "pajek", "ntriples", "turtle", "ogb", "graph")
 
 
 @dataclass(frozen=True)
@@ -17,11 +31,17 @@ class ReadingOptions:
     target_column: str | None = _option(str, None, f"Column of the edges' targets: {_COLUMN}.")
     weight_column: str | None = _option(str, None, f"Column of weights: {_COLUMN}, or none.")
     relation_column: str | None = _option(str, None, f"Column of relations: {_COLUMN}, or none.")
+    source_type_column: str | None = _option(str, None, f"Column of the sources' types: {_COLUMN}, or none.")
+    target_type_column: str | None = _option(str, None, f"Column of the targets' types: {_COLUMN}, or none.")
+    nodes: str | None = _option(
+        str, None, "A table of the nodes, with a column id and any of type and name.", table=True
+    )
     min_weight: float = _option(float, 0.0, "Drop edges lighter than this; their nodes stay.", at_least=0)
     input_format: str | None = _option(str, None, "The file's format, where its name does not tell.", words=_FORMATS)
     header: bool | None = _option(bool, None, "Whether the first row names the columns.")
-    delimiter: str | None = _option(str, None, "What separates fields: one character, tab or space.")
+    delimiter: str | None = _option(str, None, "What separates fields: tab, space, or characters such as ; or ::.")
+    sheet: str | None = _option(str, None, "The sheet to read, of a workbook that has several.")
     comment: str | None = _option(str, None, "Marks that start a comment line, or none. Default: # and %.")
     encoding: str = _option(str, "utf-8", "The text's encoding.")
     directed: bool | None = _option(bool, None, "Follow each edge from source to target only.")
-    bipartite: bool = _option(bool, False, "Keep the names of sources and of targets apart.")
+    bipartite: bool = _option(bool, False, "Keep the names of sources and of targets apart, or never do.")

@@ -15,7 +15,15 @@ from nbgraph.system.machine import usable_cores
 
 _AVERAGING = {"average_kind", "average_span"}
 _PLACING = {"device", "device_memory", "trainers", "threads", "cluster"}
-_CHANGEABLE = {"epochs", "features", "memory", "checkpoint_every", "sync_every", *_PLACING}  # when a run is resumed
+_CHANGEABLE = {
+    "epochs",
+    "features",
+    "id_column",
+    "memory",
+    "checkpoint_every",
+    "sync_every",
+    *_PLACING,
+}  # when a run is resumed
 
 
 def read_config(path: Path) -> dict[str, Any]:

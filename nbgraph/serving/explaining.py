@@ -26,6 +26,7 @@ class Explanation(list[tuple[tuple[str, ...], float]]):
     score: float
     worth: float | None  # what all such paths add to the score, or None if they are only evidence and add nothing
     edges: list[list[tuple[str, str | None, str]]]  # of each path: the known sources, relations and targets along it
+    rows: list[list[int]]  # of each path's nodes
 
     @property
     def parts_of_score(self) -> bool:
@@ -55,7 +56,8 @@ def explanation_of(served: Served, source: int, target: int, relation: int, k: i
     best = [(values[at], own.nodes[at]) for own, values in parts for at in np.argsort(-values, kind="stable")[:k]]
     best = sorted((each for each in best if each[0] > 0), key=lambda each: -each[0])[:k]
     found += [(tuple(served.names(nodes)), float(value / total)) for value, nodes in best]
-    found.edges = _edges_along(model.graph, [nodes.tolist() for _, nodes in best])
+    found.rows = [nodes.tolist() for _, nodes in best]
+    found.edges = _edges_along(model.graph, found.rows)
     return found
 
 

@@ -25,6 +25,8 @@ def write_graph(path: Path, graph: Graph, with_checksum: bool = False) -> None:
     """Write a graph file. One that stands alone needs its own checksum; a model's manifest has that of its graph."""
     nodes, features = graph.nodes, graph.features.arrays() if graph.features else {}
     arrays = {"name_bytes": nodes.names.data, "name_offsets": nodes.names.offsets, "type_ids": nodes.type_ids}
+    if nodes.display_names is not None:
+        arrays |= {"display_bytes": nodes.display_names.data, "display_offsets": nodes.display_names.offsets}
     arrays |= {name: getattr(graph, name) for name in ("sources", "targets", "weights", "relations")} | features
     arrays |= {_UNUSED + name: array for name, array in graph.unused._asdict().items()} if graph.unused else {}
     names = {"type_names": nodes.type_names, "relation_names": graph.relation_names}
@@ -67,7 +69,8 @@ def open_graph(path: Path) -> Graph:
         if about["version"] > VERSION:
             raise InputError(f"{path} is in format {about['version']}, newer than this nbgraph reads. Upgrade nbgraph.")
         names = Names(arrays["name_bytes"], arrays["name_offsets"])
-        nodes = Nodes(names, arrays.get("type_ids"), tuple(about["type_names"]))
+        shown = Names(arrays["display_bytes"], arrays["display_offsets"]) if "display_bytes" in arrays else None
+        nodes = Nodes(names, arrays.get("type_ids"), tuple(about["type_names"]), shown)
         edges = arrays["sources"], arrays["targets"], arrays.get("weights"), arrays.get("relations")
         facts = tuple(about["relation_names"]), about["directed"], about["reading"], about["folded"]
         unused: list[Any] = [arrays.get(_UNUSED + name) for name in Unused._fields]

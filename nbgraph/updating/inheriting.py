@@ -11,7 +11,18 @@ from nbgraph.options.operators import operators_of
 from nbgraph.options.training import TABLES, Options
 
 _WARMUP = 0.2
-_OWN = {"features", "seed", "threads", "device", "device_memory", "device_slots", "trainers", "sync_every", "cluster"}
+_OWN = {
+    "features",
+    "id_column",
+    "seed",
+    "threads",
+    "device",
+    "device_memory",
+    "device_slots",
+    "trainers",
+    "sync_every",
+    "cluster",
+}
 _OWN |= {"partitions", "slots", "sweeps", "bucket_order"}  # a run settles them for its own graph and machine
 
 

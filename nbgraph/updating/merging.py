@@ -1,30 +1,31 @@
 """A model's graph with more edges, and with the nodes that those bring."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from nbgraph.errors import InputError, suggest
-from nbgraph.evaluation.kinds import kinds_of
 from nbgraph.graph import (
     Graph,
     edges_where,
     joined_column,
+    mapped,
     pair_keys,
+    renumbered,
     seen_edges,
-    split_by_type,
     with_direction,
     with_only_relation,
     with_unused,
 )
-from nbgraph.model import ANY_RELATION, Embedding, learns_relations
-from nbgraph.nodes import MAX_NODES, UNKNOWN, Names, Nodes
-from nbgraph.system.blocks import gather, paced
+from nbgraph.model import Embedding, learns_relations
+from nbgraph.nodes import MAX_NODES, UNKNOWN, Names, Nodes, joined_nodes
+from nbgraph.system.blocks import paced
 from nbgraph.system.budget import allowed, big_array
 from nbgraph.system.console import log
 from nbgraph.updating.matching import matching_rows
+from nbgraph.updating.types import with_model_types
 
 _BYTES_A_LOOKUP = 400  # of the budget, for each edge that is being looked up; it takes about a quarter of that
 
@@ -46,18 +47,18 @@ def merge(model: Embedding, edges: Graph, implied: Callable[[Embedding, Nodes], 
     """
     old, edges = model.graph, _with_unused_weighing_nothing(edges)
     given = edges.edge_count
-    edges = _with_types(model, _with_relations(model, with_direction(edges, old.directed), whole))
+    edges = with_model_types(model, _with_relations(model, with_direction(edges, old.directed), whole))
     rows, left_out = matching_rows(old.nodes, edges.nodes), given - edges.edge_count
     arrivals = np.flatnonzero(rows == UNKNOWN)
     added = edges.nodes.take(arrivals)
-    nodes = _joined([old.nodes, added, *implied(model, added)])
+    nodes = joined_nodes([_with_display_names(old.nodes, edges.nodes, rows), added, *implied(model, added)])
     rows[arrivals] = old.node_count + np.arange(len(arrivals))
     old_rows = np.arange(len(nodes), dtype=np.int32)
     moved = None
     if nodes.type_ids is not None:
         old_rows = np.argsort(nodes.type_ids, kind="stable").astype(np.int32)
         nodes, moved = nodes.take(old_rows), np.argsort(old_rows).astype(np.int32)
-    edges, unused = _apart_from_unused(_renumbered(edges, rows))
+    edges, unused = _apart_from_unused(renumbered(edges, rows))
     new = _without_held(old, edges)
     columns = {
         name: joined_column(name, [old, edges if whole else new])
@@ -67,11 +68,21 @@ def merge(model: Embedding, edges: Graph, implied: Callable[[Embedding, Nodes], 
     graph = replace(old, nodes=nodes, relation_names=edges.relation_names, files=files, **columns)
     graph, *unused = seen_edges(with_unused(graph, *unused))
     if moved is not None:
-        graph, *unused = (_renumbered(each, moved) for each in (graph, *unused))
+        graph, *unused = (renumbered(each, moved) for each in (graph, *unused))
     old_rows[old_rows >= old.node_count] = UNKNOWN
     return Merged(
         with_unused(replace(graph, unused=None), *unused), old_rows, left_out, edges.edge_count - new.edge_count
     )
+
+
+def _with_display_names(old: Nodes, given: Nodes, rows: np.ndarray) -> Nodes:
+    """Give old nodes any display names that come with the edges. `rows` are the given nodes' among the old."""
+    if given.display_names is None:
+        return old
+    named, picks = np.flatnonzero((rows != UNKNOWN) & (np.diff(given.display_names.offsets) > 0)), np.arange(len(old))
+    picks[rows[named]] = len(old) + named
+    both = Names.joined([old.display_names or Names.blank(len(old)), given.display_names])
+    return replace(old, display_names=both.take(picks))
 
 
 def _with_unused_weighing_nothing(edges: Graph) -> Graph:
@@ -103,7 +114,7 @@ def _with_relations(model: Embedding, edges: Graph, whole: bool) -> Graph:
         return with_only_relation(edges, known)
     ids = {name: relation for relation, name in enumerate(dict.fromkeys(known + edges.relation_names))}
     numbers = np.array([ids[name] for name in edges.relation_names], np.int32)
-    relations = _through(numbers, edges.relations)
+    relations = mapped(numbers, edges.relations)
     edges = replace(edges, relations=relations, relation_names=tuple(ids))
     if whole or len(ids) == len(known) or not (learns_relations(model) or model.options.get("relations")):
         return edges
@@ -114,54 +125,6 @@ def _with_relations(model: Embedding, edges: Graph, whole: bool) -> Graph:
         raise InputError(f"Every edge has a relation that the model has not seen, {advice}")
     log.warning("Left out %s edges of unseen relations, %s", f"{edges.edge_count - usable.edge_count:,}", advice)
     return usable
-
-
-def _with_types(model: Embedding, edges: Graph) -> Graph:
-    """Give the edges the model's types. Unless they name those, an end has the type that such ends had in training."""
-    names, theirs = model.nodes.type_names, edges.nodes
-    if not names:
-        if theirs.type_ids is not None:
-            raise InputError("These nodes have types, and the model's have none. Read them with --no-bipartite.")
-        return edges
-    if theirs.type_ids is not None and set(theirs.type_names) <= set(names):
-        numbers = np.array([names.index(name) for name in theirs.type_names], np.int32)
-        return replace(edges, nodes=Nodes(theirs.names, numbers[theirs.type_ids], names))
-    kinds, known = kinds_of(model), len(model.graph.relation_names)
-    relations = [each if each < known else ANY_RELATION for each in range(len(edges.relation_names))]
-    pairs = [kinds.sources(relation) + kinds.targets(relation) for relation in relations or [ANY_RELATION]]
-    if any(len(each) != 2 for each in pairs) or (theirs.type_ids is not None and set(theirs.type_names) & set(names)):
-        raise InputError(
-            f"The model's nodes have the types {', '.join(names)}, and these edges do not tell which their nodes have. "
-            "Give them in the form of the training edges."
-        )
-    if theirs.type_ids is not None:  # two of its types may be one of the model's
-        spelt = theirs.names.tolist()
-        row_of = {name: row for row, name in enumerate(dict.fromkeys(spelt))}
-        rows = np.array([row_of[name] for name in spelt], np.int32)
-        edges = _renumbered(replace(edges, nodes=Nodes(Names.from_strings(row_of))), rows)
-    return split_by_type(edges, names, np.array(pairs))
-
-
-def _joined(groups: Sequence[Nodes]) -> Nodes:
-    data = big_array((sum(len(each.names.data) for each in groups),), np.uint8)
-    offsets, row = big_array((sum(map(len, groups)) + 1,), np.int64), 0
-    for each in groups:
-        np.add(each.names.offsets, int(offsets[row]), out=offsets[row : row + len(each) + 1])
-        data[offsets[row] : offsets[row + len(each)]] = each.names.data
-        row += len(each)
-    type_ids = [each.type_ids for each in groups if each.type_ids is not None]
-    return Nodes(Names(data, offsets), np.concatenate(type_ids) if type_ids else None, groups[0].type_names)
-
-
-def _renumbered(edges: Graph, rows: np.ndarray) -> Graph:
-    return replace(edges, sources=_through(rows, edges.sources), targets=_through(rows, edges.targets))
-
-
-def _through(table: np.ndarray, ids: np.ndarray) -> np.ndarray:
-    mapped = big_array(ids.shape, np.int32)
-    for part in paced(ids):
-        mapped[part] = gather(table, ids[part])
-    return mapped
 
 
 def _without_held(old: Graph, edges: Graph) -> Graph:

@@ -3,6 +3,7 @@ import gzip
 import logging
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -61,12 +62,13 @@ def test_unknown_names_are_counted_and_their_labels_dropped(tmp_path, caplog):
     ("content", "message"),
     [
         ("", "holds no labels"),
-        ("x,a\ny,a\n", "No name in .* 'x'"),
+        ("x,b\ny,b\n", "No name in .* 'x'"),
+        ("x,a\nx,NA\n", "--id-column 2 if the label comes first"),
+        ("id,size,kind\na,1,x\n", "--label-column"),
         ("# note\na,x\nNA,x,y\n", "line 3: expected 2 fields, found 3"),
         ("a,x\nNA\n", "line 2: expected 2 fields, found 1"),
-        ('a,x\nNA,"y\n', "line 2: unexpected end"),
-        (b"a,caf\xe9\n", "not UTF-8"),
-        pytest.param("a," + "x" * 200_000, "line 1: field larger", id="long"),
+        ('a,x\nNA,"y\n', "line 2: a quote opens"),
+        (b"a,caf\xe9\n", "--encoding"),
     ],
 )
 def test_bad_files_are_refused(tmp_path, content, message):
@@ -94,3 +96,42 @@ def test_reads_what_the_csv_module_writes(tmp_path, pairs, delimiter):
 
 def test_spaces_around_a_name_are_dropped(tmp_path):
     assert pairs_of(read(tmp_path, b"a ,x\n NA\t,y\n")) == {("a", "x"), ("NA", "y")}
+
+
+NUMBERED = Nodes(Names.from_strings(map(str, range(10))))
+ORDER = [3, 7, 1, 0, 9, 2, 8, 4, 6, 5]
+
+
+@pytest.mark.parametrize(
+    ("header", "form", "columns"),
+    [
+        ("label,node", "li", {}),
+        (",id,label", "nil", {}),
+        (",who,topic", "nil", {"id_column": "who"}),
+        (",0", "il", {}),
+        ("id,name,label", "ixl", {}),
+        ("name,class_id,paper_id", "xli", {}),
+        ("who,size,kind", "inl", {"label_column": "kind"}),
+        ("", "li", {"id_column": "2"}),
+    ],
+)
+def test_columns_in_any_order(tmp_path, header, form, columns):
+    rows = [
+        [{"i": node, "l": node % 2, "n": n, "x": f"tree {node}"}[each] for each in form] for n, node in enumerate(ORDER)
+    ]
+    frame = pd.DataFrame(rows, columns=header.split(",") if header else None)
+    frame.to_csv(tmp_path / "labels.csv", index=False, header=bool(header))
+    for source in tmp_path / "labels.csv", frame:
+        assert pairs_of(read_labels(source, NUMBERED, **columns), NUMBERED) == {(str(n), str(n % 2)) for n in ORDER}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "".join(f"{n % 2},{n}\n" for n in ORDER),
+        "id,node,label\n" + "".join(f"{at},{n},x\n" for at, n in enumerate(ORDER)),
+    ],
+)
+def test_numbers_that_could_be_the_nodes_are_not_guessed_at(tmp_path, text):
+    with pytest.raises(InputError, match="--id-column 2"):
+        read(tmp_path, text, nodes=NUMBERED)

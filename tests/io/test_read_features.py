@@ -68,7 +68,7 @@ def test_tables_as_people_save_them(file, text, caplog):
         ("b,1,1\n#a,1,\n", "line 2 has 2 fields, but line 1 has 3"),
         ("b,1,\n#a,1,1\n", "line 2 has 3 fields, but line 1 has 2"),
         ("b,1,1e39\n", "float32"),
-        ("id,x,kind\nb,1,red\n#a,1,blue\n", "line 2, column 3: 'red'"),
+        ("id,x,y\nb,1,2\n#a,1,blue\n", "line 3, column 3: 'blue'"),
         ("b,1,1\nb,2,2\n", "line 2: 'b' has features already"),
         ("x,1,1\ny,2,2\n", "No name in .* is a node: it has 'x'"),
         ("b\t1,234\t2\n", "could be 1234 or 1.234"),
@@ -83,6 +83,21 @@ def test_tables_as_people_save_them(file, text, caplog):
 def test_faulty_tables_are_refused(file, text, message):
     with pytest.raises(NbgraphError, match=message):
         read(file(text))
+
+
+@pytest.mark.parametrize(("heading", "how"), [("id", {}), ("who", {"id_column": "who"}), ("who", {"id_column": "3"})])
+def test_columns_in_any_order_with_spare_ones(tmp_path, caplog, heading, how):
+    frame = pd.DataFrame({"x": [1, 0, 1.5], "title": ["One", "Two", "Six"], heading: [0, 1, 2], "y": [1, -2, 0]})
+    frame.to_csv(tmp_path / "f.csv", index=heading == "id")
+    frame.to_parquet(tmp_path / "f.parquet")
+    for source in frame, *tmp_path.iterdir():
+        assert read(source, NUMBERED, **how) == ROWS
+    assert "left out the columns of text: title" in caplog.text
+
+
+def test_a_column_of_lists(tmp_path):
+    pd.DataFrame({"name": ["b", "c d", "#a"], "vector": ROWS}).to_parquet(tmp_path / "f")
+    assert read(tmp_path / "f") == ROWS
 
 
 def test_missing_and_surplus_nodes_are_reported(file, caplog):
@@ -126,8 +141,8 @@ def test_arrays_in_every_form(tmp_path):
         ([[1], [2, 3], [4]], "equally long"),
         (np.ma.masked_equal(ROWS, 0), "masked"),
         ((["b"], np.ones((3, 2))), "1 names for the 3 rows"),
-        (pd.DataFrame({"id": [2, 0, 1], "x": 1.0}), "set_index"),
-        (pd.DataFrame({"id": ["b"], "x": ["7"]}), "has text"),
+        (pd.DataFrame({"y": [2, 0, 1], "x": 1.0}), "set_index"),
+        (pd.DataFrame({"id": ["b"], "x": ["red"]}), "has text"),
     ],
 )
 def test_faulty_arrays_are_refused(source, message):

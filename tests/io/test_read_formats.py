@@ -204,4 +204,4 @@ def test_import_overwrites_only_when_forced_and_never_its_input(imported, cli):
     assert "--force" in cli("import", edges, "-o", imported, expect=2).stderr
     assert "files to read" in cli("import", edges, "-o", edges, "--force", expect=2).stderr
     cli("import", edges, "-o", imported, "--force")
-    assert read_graph(imported).node_count == 2
+    assert read_graph(imported).weights is None

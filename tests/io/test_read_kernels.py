@@ -3,6 +3,7 @@
 import csv
 import io
 import math
+from itertools import dropwhile
 from unittest.mock import patch
 
 import numpy as np
@@ -25,7 +26,7 @@ def tokenized(text, delimiter, chunk):
 
 
 def by_csv_module(text, delimiter):
-    reader, found, line = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter), [], 1
+    reader, found, line = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter), [], 1
     for cells in reader:
         while cells and not cells[-1]:
             cells.pop()
@@ -52,6 +53,14 @@ def test_rows_match_the_csv_module_wherever_chunks_end(delimiter, data, ending, 
 def test_runs_of_blanks_match_split(text, chunk):
     expected = [(number, line.split()) for number, line in enumerate(text.split("\n"), 1) if line.split()]
     assert tokenized(text, " ", chunk) == expected
+
+
+@given(st.lists(st.lists(st.text("a:é", min_size=1, max_size=4), min_size=1, max_size=3), max_size=5))
+def test_a_long_delimiter_matches_split(table):
+    lines = ["::".join(cells) for cells in table]
+    found = rows.split("file", "".join(line + "\n" for line in lines).encode(), Syntax(ord(":"), rest=ord(":")))[0]
+    expected = [list(dropwhile(lambda cell: not cell, line.split("::")[::-1]))[::-1] for line in lines]
+    assert [found.cells(row) for row in range(len(found))] == list(filter(None, expected))
 
 
 def fields(strings):

@@ -4,7 +4,6 @@ import bz2
 import gzip
 import io
 import json
-import logging
 import lzma
 import re
 import sys
@@ -13,31 +12,9 @@ import networkx as nx
 import numpy as np
 import pytest
 
+from helpers.reading import edges
 from nbgraph import NbgraphError, read_graph
 from nbgraph.io.tabular import rows
-
-
-def edges(graph):
-    """Each as (source, [relation,] target[, weight])."""
-    columns = [[graph.names[row] for row in ends] for ends in (graph.sources, graph.targets)]
-    if graph.relations is not None:
-        columns.insert(1, [graph.relation_names[relation] for relation in graph.relations])
-    return list(zip(*columns, *([] if graph.weights is None else [graph.weights.tolist()]), strict=True))
-
-
-@pytest.fixture
-def write(tmp_path):
-    def to_file(content, name="edges.txt"):
-        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return tmp_path / name
-
-    return to_file
-
-
-@pytest.fixture
-def notes(caplog):
-    caplog.set_level(logging.INFO, "nbgraph")
-    return caplog
 
 
 def saved_otherwise(data):
@@ -163,11 +140,11 @@ REFUSED = {
     "adjacency matrix": (",a,b,c\na,0,1,1\nb,1,0,0\nc,1,0,0\n", {}, "adjacency matrix"),
     "bare adjacency matrix": ("0 1 1 0\n1 0 0 0\n1 0 0 1\n0 0 1 0\n", {}, "adjacency matrix"),
     "GML": ("graph [\n  node [\n", {}, "GML"),
-    "JSON": ('[["a","b"],\n["b","c"]]', {}, "JSON"),
+    "JSON": ('{"a": ["b"],\n"b": ["c"]}', {}, "JSON"),
     "utf-16 unannounced": ("a,b\n".encode("utf-16-le"), {}, "line 1.*--encoding"),
     "bad byte far down": (b"a,b\n" * 200_000 + b"\xff,b\n", {}, "line 200001.*--encoding"),
     "unknown encoding": ("a,b\n", {"encoding": "hex"}, "--encoding must"),
-    "long delimiter": ("a::b\n", {"delimiter": "::"}, "--delimiter must"),
+    "long delimiter": ("a::b\n", {"delimiter": ":" * 9}, "--delimiter must"),
     "unknown method": ("a,b\n", {"method": "complx"}, "--method must"),
     "unknown attribute": ("a b {}\n", {"weight_column": "km"}, "km names no attribute"),
     "too many columns": ("a," * 20_000, {}, "10,000 columns"),
@@ -178,7 +155,7 @@ REFUSED = {
 @pytest.mark.parametrize("case", REFUSED)
 def test_refused(write, case):
     content, options, message = REFUSED[case]
-    with pytest.raises(NbgraphError, match=message):
+    with pytest.raises(NbgraphError, match=f"(?s){message}"):
         read_graph(write(content), **options)
 
 

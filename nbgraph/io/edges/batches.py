@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from nbgraph.errors import InputError
+from nbgraph.graph import Graph
 from nbgraph.io.tabular.fields import Fields
-from nbgraph.io.tabular.reading import Reading
-from nbgraph.nodes import MAX_NODES
+from nbgraph.io.tabular.reading import NONE, TYPE_OPTIONS, Reading
+from nbgraph.nodes import MAX_NODES, Names
 from nbgraph.system.machine import usable_memory
 
 BATCH_EDGES = 1 << 16
@@ -23,6 +24,29 @@ class Batch(NamedTuple):
     relations: Fields | None = None
     sources: slice | np.ndarray = np.s_[0::2]
     targets: slice | np.ndarray = np.s_[1::2]
+    types: Fields | None = None  # of each edge's source and then of its target
+
+
+def end_types(reading: Reading, sources: Fields | None, targets: Fields | None) -> Fields | None:
+    """Return a batch's types from their columns. An end that has no such column is of the type that heads it."""
+    if (given := targets if sources is None else sources) is None:
+        return None
+    reading.states_types = any(reading.given.get(option, NONE) != NONE for option in TYPE_OPTIONS)
+    source, target = (
+        Fields.repeated(heading or name, len(given)) if own is None else own
+        for own, heading, name in zip((sources, targets), reading.end_headings, reading.end_names, strict=True)
+    )
+    return source.interleave(target)
+
+
+def graph_batches(reading: Reading, graph: Graph) -> Iterator[Batch]:
+    """Yield a graph that a library has read."""
+    reading.weighted, reading.directed, reading.folded = graph.weights is not None, graph.directed, graph.folded
+    reading.nodes = graph.nodes if graph.nodes.type_names or graph.nodes.display_names else None
+    relations = None
+    if graph.relations is not None:
+        relations = Fields.from_names(Names.from_strings(graph.relation_names)).take(graph.relations)
+    yield Batch(Fields.from_names(graph.nodes.names), graph.weights, relations, graph.sources, graph.targets)
 
 
 def numbered_edges(sources: np.ndarray, targets: np.ndarray, weights: np.ndarray | None) -> Batch:

@@ -1,65 +1,124 @@
-"""Picks the reader for a file: by --input-format, else by how the file starts, else by its suffix."""
+"""Picks the reader for a file, a folder or a frame."""
 
-import io
-import re
-from collections.abc import Generator
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from nbgraph.errors import InputError
-from nbgraph.io.edges.adjlist import read_adjlist
+from nbgraph.io.edges.adjlist import read_adjlist, read_sif
+from nbgraph.io.edges.arrays import read_npy, read_npz
 from nbgraph.io.edges.batches import Batch
 from nbgraph.io.edges.edgelist import read_edgelist
-from nbgraph.io.edges.matrices import read_mtx, read_npz
-from nbgraph.io.edges.numpy_files import read_npy
-from nbgraph.io.edges.ogb import read_ogb
-from nbgraph.io.edges.parquet import read_parquet
-from nbgraph.io.tabular.reading import Reading
+from nbgraph.io.edges.matrices import read_mtx
+from nbgraph.io.edges.networks import NETWORK_FORMATS, read_network
+from nbgraph.io.edges.ogb import is_ogb, read_ogb
+from nbgraph.io.edges.rdf import RDF_FORMATS, read_rdf
+from nbgraph.io.edges.tables import read_table
+from nbgraph.io.tabular.arrow_files import ARROW_FORMATS, arrow_table, naming_arrow_failures, parquet_folder
+from nbgraph.io.tabular.fields import Fields
+from nbgraph.io.tabular.folders import keys_of, parts_in
+from nbgraph.io.tabular.formats import format_of
+from nbgraph.io.tabular.headers import named_roles
+from nbgraph.io.tabular.reading import NONE, TEXT_OPTIONS, Reading
 from nbgraph.io.tabular.rows import Text
-from nbgraph.io.tabular.streams import STANDARD_INPUT, open_stream
-
-_TEXT_READERS = {"edgelist": read_edgelist, "adjlist": read_adjlist, "mtx": read_mtx}
-_BINARY_READERS = {"parquet": read_parquet, "npy": read_npy, "npz": read_npz}
-_SIGNATURES = {
-    "mtx": rb"(?i)(\xef\xbb\xbf)?%+MatrixMarket",
-    "parquet": rb"PAR1[\x00-\x08\x0e-\x1f]",  # PAR1 is also a gene
-    "npy": rb"\x93NUMPY",
-    "npz": rb"PK\x03\x04",
-}
-# Much of this would split into fields without a fault, and give a graph of nonsense.
-_SAVE_AS_CSV = "Save its edges as CSV, or load it with NetworkX and use Graph.from_networkx."
-_UNREADABLE = {
-    rb"\s*<(\?xml|graphml|gexf|!DOCTYPE|html)": f"XML or HTML. {_SAVE_AS_CSV}",
-    rb'\s*(\[\s*[\[{]|\{\s*"[^"\n]*"\s*:)': f"JSON. {_SAVE_AS_CSV}",
-    rb"(Creator .*\n)?\s*graph\s*\[": f"GML. {_SAVE_AS_CSV}",
-    rb"\s*(strict )?(di)?graph\b[^\n{,\t]*\{\s": f"a Graphviz file. {_SAVE_AS_CSV}",
-    rb"(?i)\s*\*(vertices|network) ": f"a Pajek file. {_SAVE_AS_CSV}",
-    rb"version https://git-lfs": "a Git LFS pointer, not the data. Run: git lfs pull",
-    rb"(?s).{257}ustar[ \0]": "a tar archive. Unpack it, and name the file of edges.",
-    rb"\x28\xb5\x2f\xfd": "compressed with Zstandard. Pipe it in: zstdcat FILE | nbgraph ... -",
-    rb"\x89HDF": "an HDF5 file. An imported graph opens only by its path, and uncompressed.",
-}
+from nbgraph.io.tabular.streams import STANDARD_INPUT, Stream, open_stream
+from nbgraph.io.tabular.table import Table
+from nbgraph.io.tabular.workbooks import sheet_as_text
 
 
-def read_batches(path: str, reading: Reading) -> Generator[Batch, None, None]:
+def read_batches(source: Any, reading: Reading) -> Generator[Batch, None, None]:
     kind = reading.options.input_format
-    if kind == "ogb" or (path != STANDARD_INPUT and kind is None and Path(path).is_dir()):
-        yield from read_ogb(reading, Path(path))
+    if not isinstance(source, str):
+        yield from read_table(reading, Table.of_frame(source), "a frame")
+    elif source == STANDARD_INPUT or not (kind == "ogb" or Path(source).is_dir()):
+        with open_stream(source) as stream:
+            kind = kind or _format(reading, stream)
+            reading.refuse_options("no workbook", *["sheet"] * (kind != "workbook"))
+            yield from _READERS[kind](reading, stream)
+    elif kind == "ogb" or is_ogb(Path(source)):
+        yield from read_ogb(reading, Path(source))
+    else:
+        yield from _read_parts(reading, Path(source))
+
+
+def _format(reading: Reading, stream: Stream) -> str:
+    kind = format_of(reading.file, stream, reading.options.encoding)
+    as_table = {"source_column", "target_column", *TEXT_OPTIONS} & reading.given.keys()
+    return "edgelist" if kind == "ntriples" and as_table else kind
+
+
+def _read_text(read: Callable[[Reading, Text], Iterator[Batch]], reading: Reading, stream: Stream) -> Iterator[Batch]:
+    return read(reading, Text(reading.file, stream, reading.options.encoding))
+
+
+def _read_arrow(kind: str, reading: Reading, stream: Stream) -> Iterator[Batch]:
+    with naming_arrow_failures(reading.file, ARROW_FORMATS[kind]):
+        return read_table(reading, arrow_table(kind, stream), ARROW_FORMATS[kind])
+
+
+def _read_workbook(reading: Reading, stream: Stream) -> Iterator[Batch]:
+    reading.refuse_options("a workbook", "delimiter", "encoding")
+    name, text = sheet_as_text(reading.file, stream, reading.options.sheet, ("edges", "links", "edge list", "edgelist"))
+    reading.how.append(f"workbook, sheet {name}")
+    return read_edgelist(reading, text)
+
+
+def _read_parts(reading: Reading, folder: Path) -> Iterator[Batch]:
+    """The first part that has edges settles how the others are read."""
+    parts = parts_in(folder)
+    reading.how.append(f"{len(parts):,} part{'s' * (len(parts) > 1)}")
+    with open_stream(str(parts[0])) as stream:
+        is_parquet = format_of(str(parts[0]), stream, reading.options.encoding) == "parquet"
+    if is_parquet:
+        with naming_arrow_failures(reading.file, "Parquet"):
+            table = parquet_folder(folder, parts, list(keys_of(folder, parts[0])))
+        yield from read_table(reading, table, "Parquet")
         return
-    with open_stream(path) as stream:
-        kind = kind or format_of(reading.file, stream.peek())
-        if kind in _TEXT_READERS:
-            yield from _TEXT_READERS[kind](reading, Text(reading.file, stream, reading.options.encoding))
-        else:
-            on_disk = isinstance(stream.raw, io.BufferedReader) and stream.seekable()
-            yield from _BINARY_READERS[kind](reading, stream if on_disk else io.BytesIO(stream.read()))
+    given, key, found = dict(reading.given), _key_of_relations(reading, list(keys_of(folder, parts[0]))), None
+    for part in parts:
+        own = replace(
+            reading, file=str(part), given=given | ({"relation_column": NONE} if key else {}), how=[], remarks=[]
+        )
+        for batch in read_batches(str(part), own):
+            found = found or (own if len(batch.names) else None)
+            yield (
+                batch._replace(relations=Fields.repeated(keys_of(folder, part)[key], len(batch.names) // 2))
+                if key
+                else batch
+            )
+        if own is found and own.header is None:
+            given |= {f"{role}_column": NONE if at is None else str(at + 1) for role, at in own.roles.items()}
+            given |= {"header": False} if own.roles and "separated" in own.how[0] else {}
+        elif found and own.roles and own.header and own.header != found.header:
+            raise InputError(f"{own.file} and {found.file} have different headers, so they are no parts of one table.")
+    if found:
+        reading.how, reading.remarks = reading.how + found.how, reading.remarks + found.remarks
+        for finding in "header", "roles", "weighted", "lacks_weights", "directed", "states_types":
+            setattr(reading, finding, getattr(found, finding))
 
 
-def format_of(file: str, start: bytes) -> str:
-    for kind, signature in _SIGNATURES.items():
-        if re.match(signature, start):
-            return kind
-    for signature, what in _UNREADABLE.items():
-        if re.match(signature, start):
-            raise InputError(f"{file} is {what}")
-    suffix = Path(re.sub(r"\.(gz|bz2|xz)$", "", file.lower())).suffix
-    return {".adjlist": "adjlist", ".adj": "adjlist", ".mtx": "mtx", ".parquet": "parquet"}.get(suffix, "edgelist")
+def _key_of_relations(reading: Reading, keys: list[str]) -> str | None:
+    """Return any column in the names of the parts' folders that holds the relations."""
+    roles = {
+        role: keys[at] for role, at in named_roles(["source", "target", *keys]).items() for at in [at - 2] if at >= 0
+    }
+    key = reading.given.get("relation_column", roles.get("relation"))
+    for other in keys:
+        if "source" in named_roles([other, "target"]) or "target" in named_roles(["source", other]):
+            raise InputError(f"{reading.file} has its column {other} in the names of folders. Write it as Parquet.")
+        reading.remarks += [f"unused column in the names of folders: {other}"] * (other != key)
+    return key if key in keys else None
+
+
+_TEXT_READERS = {"edgelist": read_edgelist, "adjlist": read_adjlist, "sif": read_sif, "mtx": read_mtx}
+_READERS: dict[str, Callable[[Reading, Stream], Iterator[Batch]]] = {
+    **{kind: partial(_read_text, read) for kind, read in _TEXT_READERS.items()},
+    **{kind: partial(_read_arrow, kind) for kind in ARROW_FORMATS},
+    **{kind: partial(read_network, kind) for kind in NETWORK_FORMATS},
+    **{kind: partial(read_rdf, kind) for kind in RDF_FORMATS},
+    "npy": read_npy,
+    "npz": read_npz,
+    "workbook": _read_workbook,
+}

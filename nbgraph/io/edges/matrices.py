@@ -2,22 +2,22 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from typing import BinaryIO
 
 import numpy as np
 
 from nbgraph.cpu.tokenize import SPACE, Syntax
 from nbgraph.errors import InputError
 from nbgraph.io.edges.batches import BATCH_EDGES, Batch, numbered_edges, numbered_nodes
-from nbgraph.io.edges.numpy_files import load_numpy
 from nbgraph.io.edges.weights import WeightParser, checked
-from nbgraph.io.tabular.reading import NONE, TEXT_OPTIONS, Reading
+from nbgraph.io.tabular.numpy_files import matrix_entries
+from nbgraph.io.tabular.reading import NONE, TEXT_OPTIONS, TYPE_OPTIONS, Reading
 from nbgraph.io.tabular.rows import Rows, Text
+from nbgraph.symmetry import is_symmetric
 from nbgraph.system.blocks import runs
 
 _BANNER = re.compile(rb"%+MatrixMarket\s+matrix\s+(\w+)\s+(\w+)\s+([\w-]+)", re.IGNORECASE)
 _ENTRY_WIDTHS = {"pattern": 2, "complex": 4}
-_NOT_FOR_MATRICES = ("source_column", "target_column", "relation_column")
+_NOT_FOR_MATRICES = ("source_column", "target_column", "relation_column", *TYPE_OPTIONS)
 
 
 def read_mtx(reading: Reading, text: Text) -> Iterator[Batch]:
@@ -30,18 +30,21 @@ def read_mtx(reading: Reading, text: Text) -> Iterator[Batch]:
         if shape is None and len(rows):
             *shape, promised = _size_line(rows)
             yield from _nodes(reading, shape, 1, symmetric)
+            reading.may_be_symmetric = not symmetric and shape[0] == shape[1] and not reading.needs_both_triangles
             rows = rows.where(rows.lines > rows.lines[0])
         if shape is None:
             continue
         if (wrong := rows.widths != width).any():
             raise InputError(f"{rows.place(int(wrong.argmax()))}: each entry of a {values} matrix has {width} fields.")
+        count += len(rows)
+        if width == 3 and not reading.weighted:
+            rows = rows.where(rows.column(2).numbers()[0] != 0)  # a stored zero is no edge
         sources, targets = (_indices(rows, axis, shape[axis]) for axis in (0, 1))
         entries = weights.parse(rows.column(2), rows.place) if reading.weighted else None
         yield numbered_edges(sources, targets, entries)
         if symmetric and reading.needs_both_triangles:
             apart = sources != targets
             yield numbered_edges(targets[apart], sources[apart], None if entries is None else entries[apart])
-        count += len(rows)
     weights.finish(semicolons=False)
     if count != promised:
         raise InputError(
@@ -49,14 +52,14 @@ def read_mtx(reading: Reading, text: Text) -> Iterator[Batch]:
         )
 
 
-def read_npz(reading: Reading, stream: BinaryIO) -> Iterator[Batch]:
+def read_saved_matrix(reading: Reading, saved: Mapping[str, np.ndarray]) -> Iterator[Batch]:
     reading.refuse_options("a SciPy matrix", *_NOT_FOR_MATRICES, "weight_column", *TEXT_OPTIONS)
     reading.how.append("SciPy sparse matrix")
-    shape, rows, columns, data = matrix_entries(reading.file, load_numpy(reading.file, stream, ".npz"))
-    symmetric = shape[0] == shape[1] and _is_symmetric(rows, columns, data)
-    reading.weighted = reading.options.weight_column != NONE and not (data == 1).all()
+    shape, rows, columns, data = matrix_entries(reading.file, saved)
+    symmetric = shape[0] == shape[1] and is_symmetric(shape[0], rows, columns, data)
+    reading.weighted = reading.options.weight_column != NONE and not ((data == 1) | (data == 0)).all()
     yield from _nodes(reading, shape, 0, symmetric)
-    kept = np.ones(len(rows), bool) if reading.weighted else data != 0
+    kept = data != 0
     if symmetric and not reading.needs_both_triangles:
         kept &= rows <= columns
     rows, columns, data = rows[kept], columns[kept], data[kept]
@@ -111,34 +114,3 @@ def _indices(rows: Rows, axis: int, count: int) -> np.ndarray:
         place, written = rows.place(row), fields[row]
         raise InputError(f"{place}: {written!r} is not an index from 1 to {count:,}, as the size line says.")
     return values.astype(np.int64)
-
-
-def matrix_entries(file: str, saved: Mapping[str, np.ndarray]) -> tuple[list[int], np.ndarray, np.ndarray, np.ndarray]:
-    """Return a saved matrix's shape, and each entry's row, column and value."""
-    if not {"format", "shape", "data"} <= saved.keys():
-        cause = f"{file} holds {', '.join(saved) or 'nothing'}, not a matrix from scipy.sparse.save_npz."
-        raise InputError(f"{cause} Save an array of edges with numpy.save, or use Graph.from_edges.")
-    layout, shape, data = str(saved["format"].astype(str)), saved["shape"].tolist(), saved["data"]
-    if layout not in ("csr", "csc", "coo"):
-        raise InputError(f"{file} holds a {layout} matrix. Save matrix.tocsr() instead.")
-    try:
-        if layout == "coo":
-            ends = list(saved["coords"]) if "coords" in saved else [saved["row"], saved["col"]]
-        else:
-            counts = np.diff(saved["indptr"])
-            if counts.sum() != len(data):
-                raise ValueError("its pointers do not match its entries")
-            ends = [np.repeat(np.arange(len(counts)), counts), saved["indices"]][:: 1 if layout == "csr" else -1]
-        rows, columns = ends
-        for end, size in zip(ends, shape, strict=True):
-            if end.shape != data.shape or end.min(initial=0) < 0 or end.max(initial=-1) >= size:
-                raise ValueError("its entries do not fit its shape")
-    except (KeyError, TypeError, ValueError) as error:
-        raise InputError(f"{file} is damaged, or is not a two-dimensional matrix: {error}.") from error
-    return shape, rows, columns, data
-
-
-def _is_symmetric(rows: np.ndarray, columns: np.ndarray, data: np.ndarray) -> bool:
-    keys, mirrored = (first.astype(np.int64) << 32 | second for first, second in ((rows, columns), (columns, rows)))
-    order, mirrored_order = keys.argsort(), mirrored.argsort()
-    return np.array_equal(keys[order], mirrored[mirrored_order]) and np.array_equal(data[order], data[mirrored_order])

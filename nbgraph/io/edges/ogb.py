@@ -8,26 +8,30 @@ import numpy as np
 from nbgraph.cpu.tokenize import COMMA, Syntax
 from nbgraph.errors import InputError
 from nbgraph.io.edges.batches import BATCH_EDGES, Batch, numbered_edges, numbered_nodes
-from nbgraph.io.edges.numpy_files import load_numpy
 from nbgraph.io.edges.weights import checked
 from nbgraph.io.tabular.fields import Fields
+from nbgraph.io.tabular.numpy_files import load_numpy
 from nbgraph.io.tabular.reading import COLUMN_OPTIONS, NONE, TEXT_OPTIONS, Reading, row_place
 from nbgraph.io.tabular.rows import Text
 from nbgraph.io.tabular.streams import open_stream
 
 
+def is_ogb(folder: Path) -> bool:
+    raw = folder / "raw" if (folder / "raw").is_dir() else folder
+    return any((raw / "relations").glob("*___*___*")) or bool(_table(raw, "edge")) or (raw / "data.npz").is_file()
+
+
 def read_ogb(reading: Reading, folder: Path) -> Iterator[Batch]:
+    if not is_ogb(folder):
+        raise InputError(f"{folder} is not an OGB data set: it has no raw/edge.csv.gz.")
     raw = folder / "raw" if (folder / "raw").is_dir() else folder
     typed = sorted((raw / "relations").glob("*___*___*"))
-    if not (typed or _table(raw, "edge") or (raw / "data.npz").is_file()):
-        cause = f"{folder} is a folder, but not an OGB data set: it has no raw/edge.csv.gz."
-        raise InputError(f"{cause} Name the files to read.")
     reading.refuse_options("an OGB data set", *COLUMN_OPTIONS, *TEXT_OPTIONS)
     reading.how.append("OGB data set")
     if reading.options.directed is None:
         reading.remarks.append("the folder does not say whether edges are directed (--directed would make them so)")
     if typed:
-        reading.refuse_options("an OGB data set whose nodes have types", "bipartite")
+        reading.refuse_options("an OGB data set whose nodes have types", *["bipartite"] * reading.options.bipartite)
         yield from _typed_edges(reading, typed)
     elif edges := _table(raw, "edge"):
         yield from _nodes(raw, _whole_column(_table(raw, "num-node-list") or raw / "num-node-list.csv.gz"))
@@ -60,11 +64,13 @@ def _typed_edges(reading: Reading, folders: list[Path]) -> Iterator[Batch]:
     triples = [folder.name.split("___", 2) for folder in folders]
     distinct = len({relation for _, relation, _ in triples}) == len(triples)
     for folder, (source_type, relation, target_type) in zip(folders, triples, strict=True):
-        name = relation if distinct else folder.name
-        reading.end_types[name] = source_type, target_type
-        label = Fields.from_strings(np.array([name]))
+        name, reading.states_types = relation if distinct else folder.name, True
         for names in _pairs(_table(folder, "edge") or folder / "edge.csv.gz"):
-            yield Batch(names, relations=label.take(np.zeros(len(names) // 2, np.int64)))
+            relations, sources, targets = (
+                Fields.repeated(each, len(names) // 2) for each in (name, source_type, target_type)
+            )
+            has_relations = reading.options.relation_column != NONE
+            yield Batch(names, relations=relations if has_relations else None, types=sources.interleave(targets))
 
 
 def _binary_edges(path: Path) -> Iterator[Batch]:

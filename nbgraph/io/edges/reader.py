@@ -4,105 +4,116 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from contextvars import copy_context
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from nbgraph.errors import InputError
-from nbgraph.graph import Graph, split_by_type
+from nbgraph.errors import InputError, OptionError
+from nbgraph.graph import Graph, edges_where
 from nbgraph.io.edges.batches import Batch
 from nbgraph.io.edges.formats import read_batches
+from nbgraph.io.edges.node_types import RowTypes, typed_graph
 from nbgraph.io.edges.numbering import Numbering
 from nbgraph.io.edges.sink import Chunk, Sink
 from nbgraph.io.tabular.reading import Reading
 from nbgraph.io.tabular.streams import shown_name
+from nbgraph.io.tabular.words import is_thing
 from nbgraph.methods.table import FOR_RELATIONS, options_of
 from nbgraph.nodes import Nodes
+from nbgraph.symmetry import is_symmetric
 from nbgraph.system.console import log
 
 _LONGEST_SHOWN = 60
-
-
-@dataclass
-class _Tally:
-    edges: int = 0
-    first_edge: str = ""
-    has_relations: bool = False
 
 
 class Reader:
     """Several files make one graph: a name is the same node in all."""
 
     def __init__(self, sink: Sink) -> None:
-        self.nodes, self.relations = Numbering(), Numbering()
+        self.nodes, self.relations, self.types = Numbering(), Numbering(), Numbering()
+        self.kinds: dict[tuple[int, ...], int] = {}  # numbers for the pairs of types
         self._sink = sink
-        self._first: tuple[Reading, dict[str, Any]] | None = None
 
-    def read(self, path: str, reading: Reading) -> None:
-        tally = _Tally()
-        with closing(read_batches(path, reading)) as batches:
-            _overlapped(batches, lambda batch: self._take(batch, tally))
+    def read(self, source: Any, reading: Reading) -> None:
+        with closing(read_batches(source, reading)) as batches:
+            _overlapped(batches, lambda batch: self._take(batch, reading))
         reading.directed = reading.given.get("directed", reading.directed)
         reading.bipartite = reading.given.get("bipartite", reading.bipartite)
-        log.info("%s", _note(reading, tally))
-        if tally.edges:
-            self._check_alike(reading, tally)
 
-    @property
-    def findings(self) -> Reading | None:
-        """Those of the first file with edges, which the others agree with."""
-        return self._first[0] if self._first else None
-
-    def _take(self, batch: Batch, tally: _Tally) -> None:
+    def _take(self, batch: Batch, reading: Reading) -> None:
         ids = self.nodes.ids(batch.names)
         sources, targets = ids[batch.sources], ids[batch.targets]
         if not len(sources):
             return
-        relations = None if batch.relations is None else self.relations.ids(batch.relations)
-        self._sink.add(Chunk(sources, targets, batch.weights, relations))
-        if not tally.edges:
-            tally.first_edge, tally.has_relations = _first_edge(batch), relations is not None
-        tally.edges += len(sources)
-
-    def _check_alike(self, reading: Reading, tally: _Tally) -> None:
-        traits = {
-            "weights (--weight-column)": reading.weighted,
-            "relations (--relation-column)": tally.has_relations,
-            "directed edges (--directed or --no-directed)": bool(reading.directed),
-            "two kinds of node (--bipartite)": reading.bipartite,
-        }
-        first, expected = self._first = self._first or (reading, traits)
-        for trait, value in traits.items():
-            if None not in (value, expected[trait]) and value != expected[trait]:
-                having, lacking = (reading.file, first.file) if value else (first.file, reading.file)
-                raise InputError(f"{having} has {trait}, but {lacking} has not. Read them alike, with that flag.")
+        relations, kinds = None if batch.relations is None else self.relations.ids(batch.relations), None
+        if batch.types is not None:
+            pairs, positions = np.unique(self.types.ids(batch.types).view(np.int64), return_inverse=True)
+            listed = map(tuple, pairs.view(np.int32).reshape(-1, 2).tolist())
+            kinds = np.array([self.kinds.setdefault(pair, len(self.kinds)) for pair in listed], np.int32)[positions]
+        self._sink.add(Chunk(sources, targets, batch.weights, relations, kinds))
+        if not reading.edges:
+            reading.first_edge = _first_edge(batch)
+            reading.has_relations, reading.has_types = relations is not None, kinds is not None
+        reading.edges += len(sources)
 
 
-def read_files(paths: Sequence[str], given: Mapping[str, Any], method: str | None) -> Graph:
-    """Return the graph with every edge that was read, however light."""
-    graph, found = _read_untyped(paths, given, method)  # which frees the name table
-    if found.end_types:
-        types = tuple(sorted({name for ends in found.end_types.values() for name in ends}))
-        pairs = [[types.index(name) for name in found.end_types[relation]] for relation in graph.relation_names]
-        graph = split_by_type(graph, types, np.array(pairs))
-        return replace(graph, relations=None, relation_names=()) if given.get("relation_column") else graph
-    return split_by_type(graph, found.end_names, np.array([[0, 1]])) if found.bipartite else graph
+def read_files(sources: Sequence[Any], given: Mapping[str, Any], method: str | None, like: Nodes | None) -> Graph:
+    """Return the graph of some paths or frames, with every edge that was read, however light. `like` are the nodes of
+    any model that the edges are for.
+    """
+    files = [shown_name(each) if isinstance(each, str) else "the frame" for each in sources]
+    readings = [Reading(file, given, method, len(files) > 1) for file in files]
+    graph, row_types = _read_untyped(sources, readings)  # which frees the name table
+    graph = typed_graph(graph, [reading for reading in readings if reading.edges], row_types, like)
+    for reading in readings:
+        log.info("%s", _note(reading))
+    return graph
 
 
-def _read_untyped(paths: Sequence[str], given: Mapping[str, Any], method: str | None) -> tuple[Graph, Reading]:
+def _read_untyped(sources: Sequence[Any], readings: list[Reading]) -> tuple[Graph, RowTypes]:
     with closing(Sink()) as sink:
         reader = Reader(sink)
-        for path in paths:
-            reader.read(path, Reading(shown_name(path), given, method))
+        for source, reading in zip(sources, readings, strict=True):
+            reader.read(source, reading)
+            if reading.edges:
+                _check_alike(next(each for each in readings if each.edges), reading)
         edges = sink.edges()
-    if (found := reader.findings) is None:
-        files = ", ".join(map(shown_name, paths))
-        raise InputError(f"There are no edges in {files}, so there is nothing to learn from.")
-    relation_names = tuple(reader.relations.names().tolist())
-    nodes = Nodes(reader.nodes.names())
-    return Graph(nodes, *edges, relation_names, bool(found.directed), dict(given), found.folded), found
+    if not (found := [reading for reading in readings if reading.edges]):
+        files, remarks = ", ".join(each.file for each in readings), "".join(f"; {each}" for each in readings[0].remarks)
+        raise InputError(f"There are no edges in {files}, so there is nothing to learn from{remarks}.")
+    if all(reading.lacks_weights for reading in found):
+        raise OptionError(f"--weight-column {found[0].options.weight_column} names no column of any of the files.")
+    nodes, relation_names = Nodes(reader.nodes.names()), tuple(reader.relations.names().tolist())
+    graph = Graph(nodes, *edges[:4], relation_names, bool(found[0].directed), found[0].recorded, found[0].folded)
+    if all(each.may_be_symmetric for each in found) and is_symmetric(len(nodes), *edges[:3]):
+        graph = _folded(graph, found)
+    return graph, RowTypes(reader.types.names().tolist(), list(reader.kinds), edges.kinds)
+
+
+def _folded(graph: Graph, readings: list[Reading]) -> Graph:
+    for reading in readings:
+        reading.directed = False
+        reading.remarks.append("the matrix is symmetric, so one triangle is kept")
+    half = edges_where(graph, lambda part: graph.sources[part] >= graph.targets[part])  # as a symmetric file has it
+    return replace(half, directed=False, folded=True)
+
+
+def _check_alike(first: Reading, other: Reading) -> None:
+    """Files of different kinds of edge, such as ratings and genres, need not all have weights."""
+    are_kinds = first.end_headings != other.end_headings and all(map(is_thing, first.end_headings + other.end_headings))
+    may_differ = are_kinds or first.lacks_weights or other.lacks_weights
+    traits: dict[str, Callable[[Reading], bool | None]] = {
+        "weights (--weight-column)": lambda each: None if may_differ else each.weighted,
+        "relations (--relation-column)": lambda each: each.has_relations,
+        "directed edges (--directed or --no-directed)": lambda each: bool(each.directed),
+        "two kinds of node (--bipartite)": lambda each: each.bipartite,
+    }
+    for trait, of in traits.items():
+        if {of(first), of(other)} == {False, True}:
+            having, lacking = (other.file, first.file) if of(other) else (first.file, other.file)
+            raise InputError(f"{having} has {trait}, but {lacking} has not. Read them alike, with that flag.")
 
 
 def _overlapped(batches: Iterator[Batch], take: Callable[[Batch], None]) -> None:
@@ -128,12 +139,13 @@ def _first_edge(batch: Batch) -> str:
     return f"{source} to {target}{relation}{weight}"
 
 
-def _note(reading: Reading, tally: _Tally) -> str:
+def _note(reading: Reading) -> str:
     kind = ("directed" if reading.directed else "undirected") + ", bipartite" * reading.bipartite
-    direction_unsaid = tally.has_relations and reading.directed is None
+    direction_unsaid = reading.has_relations and not reading.folded and "directed" not in reading.given
     if direction_unsaid and options_of(reading.method or FOR_RELATIONS).LEARNS_RELATIONS:
         kind = kind.removeprefix("un")  # as a model of relations takes them
     stated = " as the file says" if reading.directed and "directed" not in reading.given else ""
-    edges = [f"{tally.edges:,} edge{'s' * (tally.edges > 1)}, {kind}{stated}", f"the first is {tally.first_edge}"]
-    phrases = [*reading.how, *(edges if tally.edges else ["no edges"]), *reading.remarks]
+    edges = [f"{reading.edges:,} edge{'s' * (reading.edges > 1)}, {kind}{stated}", f"the first is {reading.first_edge}"]
+    weigh = ["it has no such --weight-column, so its edges weigh 1"] * reading.lacks_weights
+    phrases = [*reading.how, *(edges if reading.edges else ["no edges"]), *weigh, *reading.remarks]
     return f"Read {reading.file}: {'; '.join(phrases)}."

@@ -16,13 +16,16 @@ class Chunk(NamedTuple):
     targets: np.ndarray
     weights: np.ndarray | None  # float32, zeros included; None stands for ones
     relations: np.ndarray | None  # int32
+    kinds: np.ndarray | None = None  # int32: which pair of types each edge joins, for only the files that say
 
 
 class Sink:
     """Collects edges in memory or, once they are too many for the budget, in scratch files. Close it after use."""
 
     def __init__(self) -> None:
-        self._columns = self._sources, self._targets, self._weights, self._relations = [_Column() for _ in range(4)]
+        self._columns = self._sources, self._targets, self._weights, self._relations, self._kinds = [
+            _Column() for _ in Chunk._fields
+        ]
 
     def add(self, chunk: Chunk) -> None:
         if chunk.weights is not None:
@@ -34,9 +37,9 @@ class Sink:
     def edges(self) -> Chunk:
         if self._weights.count:
             self._fill_weights()
-        weights = self._weights.array(np.float32) if self._weights.count else None
-        relations = self._relations.array(np.int32) if self._relations.count else None
-        return Chunk(self._sources.array(np.int32), self._targets.array(np.int32), weights, relations)
+        arrays = (own.array(np.float32 if own is self._weights else np.int32) for own in self._columns)
+        sources, targets, *others = arrays
+        return Chunk(sources, targets, *(each if len(each) else None for each in others))
 
     def close(self) -> None:
         for column in self._columns:

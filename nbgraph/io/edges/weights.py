@@ -6,7 +6,7 @@ import numpy as np
 
 from nbgraph.errors import InputError, OptionError
 from nbgraph.io.tabular.fields import DecimalMarks, Fields
-from nbgraph.io.tabular.reading import NONE, Place, Reading
+from nbgraph.io.tabular.reading import NONE, TYPE_OPTIONS, Place, Reading
 from nbgraph.io.tabular.rows import Rows
 
 _FLOAT32 = np.finfo(np.float32)
@@ -40,7 +40,9 @@ class AttributeWeights:
     """A reader of the attribute that `--weight-column` names. As in NetworkX, an edge without it weighs 1."""
 
     def __init__(self, reading: Reading) -> None:
-        reading.refuse_options("a NetworkX edge list", "source_column", "target_column", "relation_column")
+        reading.refuse_options(
+            "a NetworkX edge list", "source_column", "target_column", "relation_column", *TYPE_OPTIONS
+        )
         self._reading = reading
         self._key = reading.given.get("weight_column", "weight")
         self._found = self._key == NONE

@@ -50,7 +50,8 @@ def fit_names(
         _check_types_apart(rows, spell)
     elif rows.mixes_types:
         _check_apart_without_types(rows, spell, format_name)
-    return replace(rows, spell=spell), changes
+    forbidden, guard = re.compile(rules.forbidden), guarded if rules.opens_in_spreadsheets and not exact else str
+    return replace(rows, spell=spell, spell_shown=lambda name: name and guard(forbidden.sub(" ", name))), changes
 
 
 def guarded(name: str) -> str:

@@ -26,6 +26,7 @@ class Rows:
     chosen: np.ndarray | None = None  # the row of `table` for each of `nodes`; None for all of them
     relations: "Rows | None" = None  # for a format that holds them beside the nodes
     spell: Callable[[str], str] = str  # how the format writes a name or a type
+    spell_shown: Callable[[str], str] = str  # and a display name
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -53,7 +54,14 @@ class Rows:
 
     def columns(self) -> dict[str, Blocks]:
         """Return the text that goes with the vectors, by heading."""
-        return {"name": self.name_blocks} | ({} if self.nodes.type_ids is None else {"type": self.type_blocks})
+        types = {} if self.nodes.type_ids is None else {"type": self.type_blocks}
+        shown = {} if self.nodes.display_names is None else {"display_name": self._display_blocks}
+        return {"name": self.name_blocks, **types, **shown}
+
+    def _display_blocks(self) -> Iterator[list[str]]:
+        assert self.nodes.display_names is not None
+        for span in self._spans():
+            yield list(map(self.spell_shown, self.nodes.display_names.tolist(span.start, span.stop)))
 
     def _spans(self) -> Iterator[slice]:
         count, dim = self.shape

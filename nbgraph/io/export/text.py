@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
-from itertools import chain
+from itertools import chain, compress
 from pathlib import Path
 from typing import TextIO
 
@@ -49,11 +49,13 @@ def write_projector(rows: Rows, vectors_path: Path, metadata_path: Path) -> None
 
 
 def write_names(rows: Rows, path: Path, headed: bool = False) -> None:
-    """Write a name a line, then a tab and its type if types are mixed. Only then can the Projector tell a header."""
+    """Write a name a line, then its type if types are mixed, and any display name. The Projector can tell a header
+    only if there are several columns.
+    """
+    kept = [heading != "type" or rows.mixes_types for heading in rows.columns()]
     with create(path) as file:
-        if headed and rows.mixes_types:
-            file.write("name\ttype\n")
-        file.writelines(("\t".join(texts) if rows.mixes_types else texts[0]) + "\n" for texts in _texts(rows))
+        lines = chain([tuple(rows.columns())] * (headed and sum(kept) > 1), _texts(rows))
+        file.writelines("\t".join(compress(texts, kept)) + "\n" for texts in lines)
 
 
 def create(path: Path) -> TextIO:

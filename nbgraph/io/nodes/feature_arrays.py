@@ -7,7 +7,7 @@ import numpy as np
 
 from nbgraph.errors import InputError
 from nbgraph.features import Matrix, sparse_from
-from nbgraph.io.edges.matrices import matrix_entries
+from nbgraph.io.tabular.numpy_files import matrix_entries
 from nbgraph.nodes import column, name_strings
 from nbgraph.system.blocks import paced
 
@@ -33,7 +33,7 @@ def table_of(source: Any, label: str) -> Table:
 def table_in_archive(saved: dict[str, np.ndarray], file: str) -> Table:
     """Read what scipy.sparse.save_npz writes, or one array; either with `names`, as `nbgraph export` writes them."""
     names = saved.pop("names", None)
-    saved.pop("types", None)
+    saved = {name: array for name, array in saved.items() if name not in ("types", "display_names")}
     if "format" in saved:
         table = _sparse(*matrix_entries(file, saved), file)
     elif len(saved) == 1:

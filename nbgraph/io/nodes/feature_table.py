@@ -1,64 +1,99 @@
-"""A table of features as text: a node's name, then its numbers."""
+"""A table of features: a column of the nodes' names, and columns of numbers."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from nbgraph.errors import InputError
-from nbgraph.io.tabular.columns import SAMPLE_ROWS
-from nbgraph.io.tabular.fields import DecimalMarks
-from nbgraph.io.tabular.headers import NUMBER, Row, plain
-from nbgraph.io.tabular.layout import DELIMITERS, head_rows, syntax_for
-from nbgraph.io.tabular.reading import Place, Reading
-from nbgraph.io.tabular.rows import Rows, Text, count_lines
+from nbgraph.io.nodes.tables import NodeText, id_column, is_id_heading
+from nbgraph.io.tabular.fields import DecimalMarks, Fields
+from nbgraph.io.tabular.headers import Row
+from nbgraph.io.tabular.reading import Place, row_place
+from nbgraph.io.tabular.rows import Rows
+from nbgraph.io.tabular.sample import NUMBER, Look, Sample, listed
+from nbgraph.io.tabular.table import Table, numbers_in
+from nbgraph.io.tabular.words import plain
+from nbgraph.nodes import Nodes
+from nbgraph.system.console import log
 
-_FEWEST_LINES = 30  # from which to tell the layout
 _TRUTHS = {"True": 1, "TRUE": 1, "true": 1, "False": 0, "FALSE": 0, "false": 0}
 _BLANK = re.compile(r"(?i)|na|#?n/a|null|none|[-?.]")
-_NAME_HEADING = re.compile(r"(node|vertex|entity|paper|user|item|gene)?(id|name|key)?")
 _LARGEST = np.finfo(np.float32).max
+_NUMBERS_AT_ONCE = 1 << 20
+
+Run = tuple[list[str], np.ndarray, Place]  # some rows' names, their numbers, and where each lies
 
 
-def read_table(text: Text, is_node: Callable[[str], bool]) -> Iterator[tuple[list[str], np.ndarray, Place]]:
-    """Yield runs of rows: their names, their numbers, and where each row lies."""
-    while count_lines(text.head) < _FEWEST_LINES and text.widen_head():
-        pass
-    reading = Reading(text.file, {})
-    delimiter = max(DELIMITERS, key=lambda each: _fit(head_rows(reading, text, each), is_node))
-    syntax = syntax_for(reading, delimiter)
-    head = _without_comments(head_rows(reading, text, delimiter), is_node)
-    top = [Row(int(head.lines[row]), head.cells(row)) for row in range(min(len(head), _FEWEST_LINES))]
-    first = _first_of_data(top, is_node)
-    if first is None:
-        cure = "Give each node a line with its name, then its numbers."
-        raise InputError(f"{text.file} holds no rows of features. {cure}")
-    header = top[first - 1].cells if first else []
-    skipped = int(len(header) == head.widths[first] > 2 and _heads_an_index(header))
-    width, numbers = int(head.widths[first]), _Numbers()
-    for chunk in text.rows(syntax):
-        rows = _without_comments(chunk.where(chunk.lines >= top[first].line), is_node)
-        if (wrong := rows.widths != width).any():
-            row = int(wrong.argmax())
-            cause = f"{rows.place(row)} has {rows.widths[row]:,} fields, but line {top[first].line} has {width:,}."
+def read_text(text: NodeText, nodes: Nodes, asked: str | None) -> Iterator[Run]:
+    by_name = asked is not None and not asked.isdecimal()
+    header = text.header_with(lambda cell: plain(cell) == plain(asked or "") if by_name else is_id_heading(cell))
+    turn = 0 if asked is None or by_name else int(asked) - 1
+    turned = [Row(line, cells[turn:] + cells[:turn]) for line, cells in text.top]
+    first = _first_of_data(turned, text.is_node) if header is None else header + 1
+    if first is None or not text.top[first:]:
+        raise InputError(f"{text.file} holds no rows of features. Give each node a line with its name and its numbers.")
+    line, cells = text.top[first]
+    sample = text.sample(
+        first,
+        has_header=header is not None
+        or (
+            first > 0
+            and 0 <= len(cells) - len(text.top[first - 1].cells) < 2
+            and not text.top[first - 1].cells[0].isdecimal()
+        ),
+    )
+    width, numbers = sample.width if sample.header else len(cells), _Numbers()
+    ids, chosen = _columns(text.file, Sample(sample.header, width, sample.cells), nodes, asked)
+    for rows in text.rows(first):
+        if (wrong := (rows.widths > width) | (rows.widths <= max(ids, *chosen))).any():
+            row, model = int(wrong.argmax()), text.top[first - 1].line if sample.header else line
+            cause = f"{rows.place(row)} has {rows.widths[row]:,} fields, but line {model} has {width:,}."
             raise InputError(f"{cause} Give each node a name and the same count of numbers, with none left blank.")
         if len(rows):
-            names = rows.names(skipped)
-            yield [names[row] for row in range(len(rows))], numbers.parse(rows, skipped + 1, width), rows.place
-    numbers.finish(semicolons=delimiter == ";")
+            yield rows.names(ids).tolist(), numbers.of_rows(rows, chosen), rows.place
+    numbers.finish(semicolons=text.delimiter == ";")
 
 
-def _fit(head: Rows, is_node: Callable[[str], bool]) -> tuple[int, int]:
-    """Count the rows that a delimiter splits after a node's name, and those that it splits at all."""
-    firsts = head.firsts[head.widths > 1][:SAMPLE_ROWS]
-    return sum(is_node(head.fields[first]) for first in firsts), len(firsts)
+def read_columns(file: str, table: Table, nodes: Nodes, asked: str | None) -> Iterator[Run]:
+    """A column of lists, as `nbgraph export` writes to Parquet, gives many features."""
+    if not table.height:
+        raise InputError(f"{file} holds no rows of features.")
+    sample, start, parser = table.sample(), 0, _Numbers()
+    ids, chosen = _columns(file, sample, nodes, asked)
+    for names, *columns in table.parts([ids, *chosen], max(_NUMBERS_AT_ONCE // len(chosen) // 16, 1 << 10)):
+        place, blocks = row_place(file, start), []
+        for column, values in zip(chosen, columns, strict=True):
+            are_lists = hasattr(values, "value_lengths")
+            if are_lists and (values.null_count or len(values.value_lengths().unique()) > 1):
+                raise InputError(f"{place(0)} or below: the lists in column {sample.label(column)} differ in length.")
+            found = numbers_in(values.flatten() if are_lists else values)
+            each = max(len(found) // len(names), 1)
+            blocks.append(parser.checked(found, lambda at: f"{place(at // each)}, column {sample.label(column)}"))  # noqa: B023
+        numbers = np.hstack([block.reshape(len(names), -1) for block in blocks])
+        yield table.names_in(names, sample.label(ids), place).tolist(), numbers, place
+        start += len(names)
+    parser.finish(semicolons=False)
 
 
-def _without_comments(rows: Rows, is_node: Callable[[str], bool]) -> Rows:
-    kept = ~rows.comments
-    for row in np.flatnonzero(rows.comments):
-        kept[row] = rows.widths[row] > 1 and is_node(rows.fields[rows.firsts[row]])  # `#python` may be a node
-    return rows.where(kept)
+def _columns(file: str, sample: Sample, nodes: Nodes, asked: str | None) -> tuple[int, list[int]]:
+    """Return the column of ids, and those of features: all others but an index and columns of text."""
+
+    def is_text(column: int) -> bool:
+        values = sample.values(column)
+        if not values or NUMBER.fullmatch(values[0]) or sample.look(column) not in (Look.TEXT, Look.DATES):
+            return False
+        return 2 * sum(value in _TRUTHS or bool(_BLANK.fullmatch(value)) for value in values) < len(values)
+
+    ids = id_column(file, sample, nodes, asked)
+    others = [at for at in range(sample.width) if at != ids and not (at == 0 and sample.is_added(at))]
+    texts = list(filter(is_text, others))
+    if len(texts) == len(others):
+        raise InputError(f"{file} has text, but no column of numbers besides that of the names, {sample.label(ids)}.")
+    if texts:
+        columns = listed(list(map(sample.label, texts)))
+        log.warning("%s: left out the columns of text: %s. To use one, turn it into columns of 0 and 1.", file, columns)
+    return ids, [at for at in others if at not in texts]
 
 
 def _first_of_data(top: list[Row], is_node: Callable[[str], bool]) -> int | None:
@@ -82,28 +117,28 @@ def _counts_columns(name: str, cells: list[str]) -> bool:
     return counting and not name.isdecimal()
 
 
-def _heads_an_index(header: list[str]) -> bool:
-    """Say whether pandas or R put row numbers before the names."""
-    return plain(header[0]) in ("", "unnamed0") and bool(plain(header[1]) and _NAME_HEADING.fullmatch(plain(header[1])))
-
-
 class _Numbers(DecimalMarks):
-    def parse(self, rows: Rows, start: int, stop: int) -> np.ndarray:
-        fields = rows.fields.take((rows.firsts[:, None] + np.arange(start, stop)).ravel())
-
+    def of_rows(self, rows: Rows, columns: Sequence[int]) -> np.ndarray:
         def place(at: int) -> str:
-            row, column = divmod(at, stop - start)
-            return f"{rows.place(row)}, column {start + column + 1}"
+            return f"{rows.place(at // len(columns))}, column {columns[at % len(columns)] + 1}"
 
-        values, marks = fields.numbers()
-        others = np.flatnonzero(np.isnan(values))
-        for word, value in _TRUTHS.items() if len(others) else ():
-            values[others[fields.take(others).equal_to(word)]] = value
+        return self.checked(rows.fields.take((rows.firsts[:, None] + columns).ravel()), place).reshape(len(rows), -1)
+
+    def checked(self, found: Fields | np.ndarray, place: Place) -> np.ndarray:
+        """Return numbers as float32, having parsed any that are text."""
+        if isinstance(found, Fields):
+            values, marks = found.numbers()
+            others = np.flatnonzero(np.isnan(values))
+            for word, value in _TRUTHS.items() if len(others) else ():
+                values[others[found.take(others).equal_to(word)]] = value
+        else:
+            values = found.astype(float) if found.dtype.kind in "biuf" else np.full(len(found), np.nan)
         if not (good := np.abs(values) <= _LARGEST).all():
             bad = int(good.argmin())
             raise InputError(
-                f"{place(bad)}: {fields[bad][:40]!r} is not a finite number that float32 holds. Fill in missing "
+                f"{place(bad)}: {str(found[bad])[:40]!r} is not a finite number that float32 holds. Fill in missing "
                 "values, and drop a column of text or turn it into columns of 0 and 1."
             )
-        self.watch(fields, marks, place)
-        return values.astype(np.float32).reshape(len(rows), -1)
+        if isinstance(found, Fields):
+            self.watch(found, marks, place)
+        return values.astype(np.float32)

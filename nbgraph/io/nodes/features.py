@@ -1,6 +1,5 @@
 """Reads the nodes' features from any source, and puts them in the order of a graph's rows."""
 
-import io
 import os
 import re
 from collections.abc import Iterator
@@ -8,15 +7,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nbgraph.errors import InputError, UnknownNameError
+from nbgraph.errors import InputError, OptionError, UnknownNameError
 from nbgraph.features import Features, Matrix, Sparse, entries, sparse_from
 from nbgraph.graph import Graph
-from nbgraph.io.edges.formats import format_of
-from nbgraph.io.edges.numpy_files import load_numpy
 from nbgraph.io.nodes.feature_arrays import Table, table_in_archive, table_of
-from nbgraph.io.nodes.feature_table import read_table
+from nbgraph.io.nodes.feature_table import Run, read_columns, read_text
+from nbgraph.io.nodes.tables import NodeText, is_id_heading, table_in
+from nbgraph.io.tabular import table as typed
+from nbgraph.io.tabular.arrow_files import naming_arrow_failures
+from nbgraph.io.tabular.formats import format_of
+from nbgraph.io.tabular.numpy_files import load_numpy
 from nbgraph.io.tabular.reading import Place
-from nbgraph.io.tabular.rows import Text
 from nbgraph.io.tabular.streams import open_stream, shown_name
 from nbgraph.nodes import UNKNOWN, Nodes
 from nbgraph.system.blocks import paced
@@ -24,7 +25,7 @@ from nbgraph.system.budget import big_array, check_resident, in_memory
 from nbgraph.system.console import log
 
 _DENSEST_SPARSE = 0.15  # above this share of numbers that are not zero, a dense product is faster
-_FORMS = "Give a table of text whose first column is the name, or a .npy or .npz file."
+_FORMS = "Give a table with a column of the nodes' names, or a .npy or .npz file."
 
 
 class _Piece(NamedTuple):
@@ -36,7 +37,12 @@ class _Piece(NamedTuple):
 
 
 def read_features(
-    source: Any, nodes: Nodes, encoding: str = "utf-8", order_is_known: bool = True, held: Any = False
+    source: Any,
+    nodes: Nodes,
+    encoding: str = "utf-8",
+    order_is_known: bool = True,
+    held: Any = False,
+    id_column: str | None = None,
 ) -> Features:
     """Read features from a path, an array, a sparse matrix, a (names, array) pair, a mapping or a data frame.
 
@@ -46,7 +52,11 @@ def read_features(
     is_path = isinstance(source, str | os.PathLike)
     label = shown_name(os.fspath(source)) if is_path else "`features`"
     if is_path:
-        pieces = _pieces_in_file(os.fspath(source), nodes, encoding, order_is_known)
+        pieces = _pieces_in_file(os.fspath(source), nodes, encoding, order_is_known, id_column)
+    elif typed.is_frame(source) and (
+        id_column or not hasattr(source, "iloc") or any(is_id_heading(str(name)) for name in source.columns)
+    ):
+        pieces = _pieces(read_columns(label, typed.Table.of_frame(source), nodes, id_column), nodes)
     else:
         pieces = iter([_piece(table_of(source, label), nodes, label, order_is_known)])
     given, kept, size = np.zeros(len(nodes), bool), [], 0
@@ -62,7 +72,7 @@ def read_features(
         check_resident({"the features": 2 * size})
     if not given.any():
         cause = f"No name in {label} is a node: it has {example!r}, and the graph has names like {nodes.names[0]!r}."
-        raise InputError(f"{cause} Start each row with its node's name.")
+        raise InputError(f"{cause} Name their column with --id-column.")
     if surplus:
         log.warning(f"{label}: left out {surplus:,} of its rows that are no node of the graph, such as {example!r}.")
     if missing := len(nodes) - np.count_nonzero(given | held):
@@ -73,24 +83,28 @@ def read_features(
     return Features(assembled(kept, given, piece.width), piece.width, given)
 
 
-def _pieces_in_file(path: str, nodes: Nodes, encoding: str, order_is_known: bool) -> Iterator[_Piece]:
+def _pieces_in_file(path: str, nodes: Nodes, encoding: str, order_is_known: bool, ids: str | None) -> Iterator[_Piece]:
     file = shown_name(path)
     if path != "-" and os.path.isdir(path):  # noqa: PTH112
         raise InputError(f"{file} is a folder. {_FORMS}")
-    with open_stream(path) as stream:
-        try:
-            kind = format_of(file, stream.peek())
-        except InputError as error:  # its cures are for edges
-            raise InputError(f"{str(error).partition('. ')[0]}. {_FORMS}") from error
-        if kind in ("npy", "npz"):
-            saved = load_numpy(file, stream if kind == "npy" else io.BytesIO(stream.read()), f".{kind}")
-            table = table_of(saved, file) if kind == "npy" else table_in_archive(saved, file)
-            yield _piece(table, nodes, file, order_is_known)
-        elif kind == "edgelist":
-            for names, numbers, place in read_table(Text(file, stream, encoding), nodes.has):
-                yield _Piece(_find(nodes, names), _compact(numbers), numbers.shape[1], names, place)
+    with open_stream(path) as stream, naming_arrow_failures(file, "a table"):
+        if (kind := format_of(file, stream, encoding)) in ("npy", "npz"):
+            if ids is not None:
+                raise OptionError(f"--id-column does not apply to {file}, which has no columns of names. Leave it out.")
+            saved = load_numpy(file, stream.with_seek(), f".{kind}")
+            yield _piece(
+                table_of(saved, file) if kind == "npy" else table_in_archive(saved, file), nodes, file, order_is_known
+            )
+        elif isinstance(table := table_in(kind, file, stream, encoding, nodes), NodeText):
+            yield from _pieces(read_text(table, nodes, ids), nodes)
         else:
-            raise InputError(f"Features cannot be read from {file}, which is in the {kind} format. {_FORMS}")
+            yield from _pieces(read_columns(file, table, nodes, ids), nodes)
+
+
+def _pieces(runs: Iterator[Run], nodes: Nodes) -> Iterator[_Piece]:
+    return (
+        _Piece(_find(nodes, names), _compact(numbers), numbers.shape[1], names, place) for names, numbers, place in runs
+    )
 
 
 def _piece(table: Table, nodes: Nodes, label: str, order_is_known: bool) -> _Piece:
@@ -145,7 +159,7 @@ def _mark_given(piece: _Piece, given: np.ndarray, nodes: Nodes) -> None:
     repeated[np.unique(rows, return_index=True)[1]] = False
     for at in np.flatnonzero(repeated | given[rows])[:1]:
         cause = f"{piece.place(known[at])}: {nodes.names[rows[at]]!r} has features already."
-        raise InputError(f"{cause} Give each node one row, with its name first.")
+        raise InputError(f"{cause} Give each node one row, or name the column of the names with --id-column.")
     given[rows] = True
 
 
@@ -186,14 +200,16 @@ def _filled_by_row(matrix: Matrix) -> np.ndarray:
     return np.concatenate([np.count_nonzero(matrix[part], axis=1) for part in paced(matrix)])
 
 
-def extended_features(old: Features, graph: Graph, old_rows: np.ndarray, source: Any) -> Features:
+def extended_features(
+    old: Features, graph: Graph, old_rows: np.ndarray, source: Any, id_column: str | None
+) -> Features:
     """Return the features of a model's grown graph. A node keeps any it had, or else takes any that `source` gives."""
     places, given = np.flatnonzero(old_rows != UNKNOWN), np.zeros(graph.node_count, bool)
     given[places] = old.given
     pieces = [(np.where(old.given, places, UNKNOWN), old.matrix)]
     if source is not None:
         encoding = graph.reading.get("encoding", "utf-8")
-        new = read_features(source, graph.nodes, encoding, order_is_known=False, held=given)
+        new = read_features(source, graph.nodes, encoding, order_is_known=False, held=given, id_column=id_column)
         if new.width != old.width:
             raise InputError(f"The model was trained on {old.width:,} features a node, and these are {new.width:,}.")
         pieces.append((np.where(new.given & ~given, np.arange(len(given)), UNKNOWN), new.matrix))

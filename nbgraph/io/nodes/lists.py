@@ -6,8 +6,8 @@ import re
 from pathlib import Path
 
 from nbgraph.errors import InputError, require
-from nbgraph.io.tabular.headers import plain
 from nbgraph.io.tabular.streams import open_stream, shown_name
+from nbgraph.io.tabular.words import plain
 from nbgraph.nodes import Nodes, name_strings
 from nbgraph.system.console import log
 
@@ -31,7 +31,7 @@ def _from_text(path: str, nodes: Nodes) -> list[str]:
     except UnicodeDecodeError as error:
         raise InputError(f"{shown_name(path)} is not UTF-8 text. Save it as UTF-8.") from error
     lines = [line.removesuffix("\n") for line in text if line.strip()]
-    known = zip(lines, nodes.have(lines), strict=True)
+    known = zip(lines, nodes.have(lines, by_either=True), strict=True)
     return [
         line if is_known else _only_field(path, line, nodes) for line, is_known in known if is_known or line[0] != "#"
     ]
@@ -42,7 +42,7 @@ def _only_field(path: str, line: str, nodes: Nodes) -> str:
     fields = next(csv.reader([line[: csv.field_size_limit()]], delimiter=delimiter, skipinitialspace=True))
     if len(fields := [field.strip() for field in fields if field.strip()]) == 1:
         return fields[0]
-    if nodes.have(fields).any():
+    if nodes.have(fields, by_either=True).any():
         raise InputError(f"{shown_name(path)} has several columns, as in {line[:60]!r}. Give one name a line.")
     return line
 

@@ -28,6 +28,7 @@ def plot(
     labels: str | os.PathLike[str] | None = None,
     type: str | None = None,
     force: bool = False,
+    **columns: str | None,
 ) -> dict[str, Any]:
     """Draw the vectors, coloured by the file `labels` or else by type, beside the loss. `type` keeps one type.
 
@@ -42,10 +43,14 @@ def plot(
         drawn_bytes = 24 * (min(len(nodes), MOST_POINTS) + dim) * dim  # with their copies and principal axes
         check_resident({"the vectors to draw": drawn_bytes, "lists of the nodes": 32 * len(nodes)})
         candidates = np.arange(len(nodes)) if type is None else nodes.rows_of_type(type)
+        if labels is None and any(columns.values()):
+            raise OptionError("--id-column and --label-column apply only with --labels. Leave them out.")
         if labels is None:
             groups, legend = _groups_by_type(nodes)
         else:
-            groups, legend = _groups_by_label(read_labels(labels, nodes, type), len(nodes))
+            groups, legend = _groups_by_label(
+                read_labels(labels, nodes, type, columns.get("id_column"), columns.get("label_column")), len(nodes)
+            )
         scene = _scene(embedding, candidates, groups, legend)
         draw(scene, draft, path.suffix[1:].lower())
     return {"file": str(path), "nodes": len(candidates), "drawn": len(scene.points)}
@@ -63,7 +68,7 @@ def _scene(embedding: Embedding, candidates: np.ndarray, groups: np.ndarray, leg
         points=layout(vectors, random),
         groups=groups[rows],
         legend=legend,
-        names=embedding.nodes.names.take(rows).tolist() if len(rows) <= _MOST_NAMED else [],
+        names=list(map(embedding.nodes.spelt, rows)) if len(rows) <= _MOST_NAMED else [],
         loss=np.array(embedding.report.get("loss") or [], float),
         epochs=embedding.options.get("epochs"),
     )

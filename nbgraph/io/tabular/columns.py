@@ -1,203 +1,154 @@
-"""Decides which column is the source, the target, the weight and the relation, or says why it cannot."""
+"""Decides which column is which: by the flags, then by the header, and else as usual, unless the values object."""
 
-import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator
+from itertools import combinations
+from typing import NamedTuple
 
-from nbgraph.errors import InputError, OptionError, suggest
-from nbgraph.io.tabular.headers import DATE, NUMBER, named_roles, plain
-from nbgraph.io.tabular.reading import NONE, Reading
+from nbgraph.errors import OptionError
+from nbgraph.io.tabular.advice import ambiguity, may_name_nodes
+from nbgraph.io.tabular.headers import named_roles
+from nbgraph.io.tabular.reading import NONE, Reading, Roles
+from nbgraph.io.tabular.sample import Look, Sample, listed
+from nbgraph.io.tabular.words import MEASURES, is_thing, plain, words
+from nbgraph.options.declare import flag
 
-SAMPLE_ROWS = 200
-_ROLES = ("source", "relation", "target", "weight")
-_ROW_NUMBERS = ("", "index", "unnamed0", "indexlevel0")  # what pandas and R call the column that they add
-_BOOKKEEPING = (*_ROW_NUMBERS, "id")
 _DIRECTIONS = {"directed", "undirected", "mutual", "mixed"}
-# A year, a date as 20210304, or a Unix time from 1980 on in seconds or finer.
-_TIME = re.compile(r"(19|20)\d\d((0[1-9]|1[0-2])[0-3]\d)?|([3-9]\d{8}|[12]\d{9}(\d{3}){0,3}|[3-9]\d{11})([.,]\d*)?")
-_ENOUGH_ROWS = 50
-_MOST_LISTED = 12
+_ENOUGH_ROWS, _MANY = 50, 8  # to tell numbered relations from nodes; and of distinct values
 
 
-@dataclass(frozen=True)
-class Columns:
+class Columns(NamedTuple):
     """Positions from 0."""
 
     source: int
+    relation: int | None
     target: int
     weight: int | None = None
-    relation: int | None = None
+    source_type: int | None = None
+    target_type: int | None = None
     direction: int | None = None  # Gephi's Type
 
-    def used(self) -> list[int]:
-        return [column for column in (self.source, self.target, self.weight, self.relation) if column is not None]
+
+def choose_columns(reading: Reading, sample: Sample, settled: Roles | None = None) -> Columns:
+    """`settled` is what the format itself says."""
+    known = _asked(reading, sample)
+    named: Roles = dict(settled or named_roles(sample.header or ()))
+    if "bipartite" in reading.given or known.keys() & {"source", "target", "source_type", "target_type"}:
+        named = {role: at for role, at in named.items() if not role.endswith("_type")}
+    known |= {role: at for role, at in named.items() if role not in known and (at is None or at not in known.values())}
+    for column, name in enumerate(sample.header or ()):
+        if plain(name) == "type" and column not in (*known.values(), *sample.declared):
+            known |= {"direction": column} if _DIRECTIONS & set(map(str.casefold, sample.values(column)[:1])) else {}
+    roles = known | _usual(reading, sample, known)
+    spare = [at for at in range(sample.width) if at not in roles.values() and not sample.is_added(at)]
+    spare = [at for at in spare if plain(sample.label(at)) != "id"]
+    if cause := next(_objections(reading, sample, roles, known, spare), None):
+        raise ambiguity(reading, sample, cause)
+    _report(reading, sample, roles, spare)
+    return Columns(*map(roles.get, Columns._fields))  # type: ignore[arg-type]
 
 
-@dataclass(frozen=True)
-class Sample:
-    """The first rows of a table."""
-
-    header: Sequence[str] | None
-    rows: Sequence[Sequence[str]]
-    width: int
-
-    def values(self, column: int) -> list[str]:
-        return [row[column] for row in self.rows if column < len(row) and row[column]]
-
-    def mostly(self, test: Callable[[str], Any], column: int) -> bool:
-        """Say whether half the values pass, so that a bad one is told at its line and does not change the column."""
-        values = self.values(column)
-        return 0 < len(values) <= 2 * sum(bool(test(value)) for value in values)
-
-    def numeric(self, column: int) -> bool:
-        return self.mostly(NUMBER.fullmatch, column)
-
-    def label(self, column: int) -> str:
-        """Return what to pass to a flag for this column."""
-        return (self.header[column] if self.header else "") or str(column + 1)
-
-
-def choose_columns(reading: Reading, sample: Sample, settled: dict[str, int | None] | None = None) -> Columns:
-    """Choose by the options, then by what the format has `settled`, then by the header, then by the values' look."""
-    roles = _asked_roles(reading, sample)
-    for role, column in (settled or (named_roles(sample.header) if sample.header else {})).items():
-        if column is None or column not in roles.values():
-            roles.setdefault(role, column)
-    if sample.header is None and sample.width > 2:
-        _infer_roles(reading, sample, roles)
-    _fill_ends(reading, sample, roles)
-    columns = Columns(**roles, direction=_direction_column(sample))  # type: ignore[arg-type]
-    others = (column for column in range(sample.width) if column not in (*columns.used(), columns.direction))
-    unused = [column for column in others if plain(sample.label(column)) not in _BOOKKEEPING]
-    if reading.wants_relations and "relation" not in roles and (unused := [c for c in unused if sample.values(c)]):
-        raise InputError(
-            f"{reading.file}: {reading.method} learns relations, but it is not clear that column "
-            f"{sample.label(unused[0])} holds them. Name their column with --relation-column, or pass "
-            "--relation-column none."
-        )
-    _report(reading, sample, columns, unused)
-    return columns
-
-
-def _asked_roles(reading: Reading, sample: Sample) -> dict[str, int | None]:
-    roles: dict[str, int | None] = {}
-    for role in _ROLES:
-        if (name := reading.given.get(f"{role}_column")) is None:
-            continue
-        column = None if name == NONE and role in ("weight", "relation") else _column(reading, sample, role, name)
-        for other, taken in roles.items():
-            if column is not None and column == taken:
-                raise OptionError(f"--{other}-column and --{role}-column both name column {column + 1}. Change one.")
-        roles[role] = column
+def _asked(reading: Reading, sample: Sample) -> Roles:
+    roles: Roles = {}
+    for role in Columns._fields:
+        if (name := reading.column_asked(role, sample.header)) is not None:
+            optional, option = name == NONE and role not in ("source", "target"), flag(f"{role}_column")
+            column = None if optional else sample.column_named(option, name, reading.file)
+            for other, taken in roles.items():
+                if column is not None and column == taken:
+                    raise OptionError(f"{flag(other + '_column')} and {option} both name column {column + 1}.")
+            roles[role] = column
     return roles
 
 
-def _column(reading: Reading, sample: Sample, role: str, name: str) -> int:
-    if name.isdecimal() and 1 <= int(name) <= sample.width:
-        return int(name) - 1
-    header = sample.header or ()
-    for spelling in (str, str.casefold, plain):
-        found = [column for column, other in enumerate(header) if spelling(other) == spelling(name)]
-        if len(found) == 1:
-            return found[0]
-    known = f"Its columns are {_listed(header)}." if header else f"Its columns are numbered 1 to {sample.width}."
-    advice = known + suggest(name, header)
-    raise OptionError(f"--{role}-column {name} names no single column of {reading.file}. {advice}")
+def _usual(reading: Reading, sample: Sample, known: Roles) -> Roles:
+    """The ends come first. With no header, three columns are a triple or a weighted pair, as the method has it."""
+    roles, (first, second, third) = dict[str, int | None](), range(sample.first, sample.first + 3)
+    if sample.header is None and third < sample.width:
+        if reading.wants_relations and "relation" not in known:
+            roles |= {"relation": second} if second not in known.values() and known.get("weight") != third else {}
+        elif "weight" not in known and known.get("relation") is None and {*known.values()} <= {None, first, second}:
+            roles["weight"] = third
+    free = sorted((at for at in range(sample.width) if at not in (known | roles).values()), key=sample.is_added)
+    for role in (role for role in ("source", "target") if role not in known):
+        if not free:
+            raise OptionError(f"{reading.file}: no column is left for the {role}. Check the flags and --delimiter.")
+        roles[role] = free.pop(0)
+    return roles
 
 
-def _infer_roles(reading: Reading, sample: Sample, roles: dict[str, int | None]) -> None:
-    """Take the first three columns of a file with no header for a triple or a weighted pair."""
-    if reading.wants_relations and "relation" not in roles:
-        if 1 not in roles.values() and roles.get("weight") != 2:
-            if "target" not in roles and _unlike_triples(sample):
-                raise InputError(
-                    f"{reading.file}: {reading.method} reads three columns as source, relation and target, but "
-                    f"{' '.join(sample.rows[0][:3])!r} looks otherwise. Pass --relation-column 2 if they are, "
-                    "--relation-column 3 if the relation comes last, or --relation-column none if there is none."
-                )
-            roles["relation"] = 1
-    elif "weight" not in roles and roles.get("relation") is None and set(roles.values()) <= {None, 0, 1}:
-        _check_third_column(reading, sample, may_be_triples=not {"relation", "target"} & roles.keys())
-        roles["weight"] = 2
+def _objections(reading: Reading, sample: Sample, roles: Roles, known: Roles, spare: list[int]) -> Iterator[str]:
+    """Yield whatever in the columns speaks against the roles that were only guessed."""
+    source, target, look = roles["source"] or 0, roles["target"] or 0, sample.look
+    weight, relation = (None if role in known else roles.get(role) for role in ("weight", "relation"))
+    if weight is not None and look(weight) not in (Look.WHOLE, Look.FRACTIONS):
+        yield f"column {weight + 1} {look(weight).value}, and so is no likely weight"
+    may_be_triples = weight is not None and not {"relation", "target"} & known.keys()
+    if may_be_triples and [look(at or 0) for at in (source, target, weight)] == [Look.WHOLE, Look.TEXT, Look.WHOLE]:
+        yield "the third column could be a target or a weight"
+    others = [at for at in (weight, relation, *spare[:_MANY]) if at is not None]
+    if {"source", "target"} <= known.keys():
+        named = not {"source_column", "target_column"} & reading.given.keys()
+        if named and look(source) is look(target) and look(source) in (Look.DATES, Look.FRACTIONS) and len(others) > 1:
+            yield f"{sample.label(source)} {look(source).value}, as does {sample.label(target)}"
+    elif not (sample.header and is_thing(sample.header[source]) and is_thing(sample.header[target])):
+        rivals = [at for at in others if may_name_nodes(sample, at)]
+        for role, end, other in ("source", source, target), ("target", target, source):
+            if role not in known:
+                yield from (f"column {end + 1} {fault}" for at in rivals for fault in _faults(sample, end, other, at))
+        for pair in combinations([at for at in rivals if look(at) is Look.TEXT and sample.variety(at) > _MANY], 2):
+            if sample.overlap(*pair) > 0.3 and not sample.overlap(source, target):
+                yield f"columns {pair[0] + 1} and {pair[1] + 1} share their names, as the ends of edges do"
+    if relation is not None and "target" not in known and _unlike_triples(sample, source, relation, target):
+        yield f"{reading.method} reads three columns as source, relation and target, but these look otherwise"
+    if reading.wants_relations and "relation" not in roles and any(map(sample.values, spare)):
+        yield f"{reading.method} learns relations, which column {sample.label(spare[0])} may or may not hold"
 
 
-def _check_third_column(reading: Reading, sample: Sample, may_be_triples: bool) -> None:
-    values = sample.values(2)
-    example = next((row for row in sample.rows if len(row) > 2), sample.rows[0])
-    start = f"{reading.file}: in rows like {' '.join(example[:3])[:120]!r}"
-    if sample.mostly(DATE.fullmatch, 2) or (values and all(map(_TIME.fullmatch, values))):
-        use = ", or --weight-column 3 if they are weights" if sample.numeric(2) else ""
-        cure = f"Pass --weight-column none to skip it{use}."
-        raise InputError(f"{start} the third column looks like dates or times. {cure}")
-    if not sample.numeric(2):
-        raise InputError(
-            f"{start} the third column is not a weight. Pass --relation-column 2 for source, relation and target, "
-            "or --weight-column none to read only the first two columns."
-        )
-    if may_be_triples and _like_triples(sample):
-        raise InputError(
-            f"{start} the third column could be a target or a weight. Pass --relation-column 2 for source, relation "
-            "and target, or --weight-column 3 for source, target and weight."
-        )
+def _faults(sample: Sample, end: int, other: int, rival: int) -> Iterator[str]:
+    """Yield the reasons to think that the `rival` column goes with the `other` end better than this `end` does."""
+    look, own, theirs, its = sample.look, *map(sample.variety, (end, other, rival))
+    if its > _MANY or 2 * its >= theirs:
+        if sample.counts_rows(end) and not (sample.counts_rows(other, slice(-1)) and sample.overlap(end, other) > 0.5):
+            yield "counts the rows"
+        if look(end) in (Look.DATES, Look.TIMES, Look.FRACTIONS) and look(end) is not look(other):
+            yield look(end).value
+        if sample.header and MEASURES & set(words(sample.header[end])[-1:]):
+            yield f"is headed {sample.header[end]!r}"
+    if look(rival) is not look(other):
+        return
+    if its > _MANY and 2 * own > _MANY and sample.overlap(rival, other) > max(0.5, 10 * sample.overlap(end, other)):
+        yield f"shares fewer names with column {other + 1} than column {rival + 1} does"
+    values = sample.values(end)
+    is_sorted = end < other and own > sum(map(str.__ne__, values, values[1:]))  # so that the sample has few sources
+    if look(rival) is Look.TEXT:
+        alike = not sample.overlap(end, other) and (sample.overlap(rival, other) or not is_sorted)
+    else:
+        low, high = sorted(max(sample.numbers(at)) for at in (other, rival))
+        alike = high <= 2 * low and not is_sorted and (look(end) is Look.TEXT or len(values) >= _ENOUGH_ROWS)
+    if alike and 2 * own < min(theirs, its):
+        yield f"has a few values where column {rival + 1} has many"
 
 
-def _like_triples(sample: Sample) -> bool:
-    """Say whether a numeric third column is more like the first than the second is."""
-    first, middle, third = (set(sample.values(column)) for column in range(3))
-    if not all(value.isdecimal() and len(value) < 20 for value in first | third):
-        return False
-    if not sample.numeric(1):
-        return True
-    low, high = sorted(max(map(int, values), default=0) for values in (first, third))
-    few_relations = len(sample.rows) >= _ENOUGH_ROWS and 2 * len(middle) < min(len(first), len(third))
-    return few_relations and high <= 2 * low
+def _unlike_triples(sample: Sample, source: int, relation: int, target: int) -> bool:
+    look, fewer = sample.look, sample.variety(target) / max(sample.variety(relation), 1)
+    if look(source).is_number and look(target).is_number:
+        return fewer < 1 or (look(target) is not look(source) and Look.WHOLE is not look(target))
+    odd = look(target) is not Look.TEXT or sample.overlap(source, relation) > 0 or fewer < 0.5
+    return odd and not sample.overlap(source, target)
 
 
-def _unlike_triples(sample: Sample) -> bool:
-    """Say whether the third column is more like a weight, a date or a relation than like a node."""
-    first, middle, third = (set(sample.values(column)) for column in range(3))
-    if not sample.numeric(2):
-        dated = sample.mostly(DATE.fullmatch, 2) and not first & third
-        return dated or (bool(first & middle) and not first & third)
-    if not sample.numeric(0) or (all(map(_TIME.fullmatch, third)) and not all(map(_TIME.fullmatch, first))):
-        return not first & third
-    fractions = not all(map(str.isdecimal, third)) and all(map(str.isdecimal, first))
-    return fractions or len(middle) > len(third)
-
-
-def _fill_ends(reading: Reading, sample: Sample, roles: dict[str, int | None]) -> None:
-    free = [column for column in range(sample.width) if column not in roles.values()]
-    if header := sample.header:
-        free.sort(key=lambda column: plain(header[column]) in _ROW_NUMBERS)
-    for role in ("source", "target"):
-        if role not in roles:
-            if not free:
-                cure = "Check the column options and --delimiter."
-                raise InputError(f"{reading.file}: no column is left for the {role}. {cure}")
-            roles[role] = free.pop(0)
-
-
-def _direction_column(sample: Sample) -> int | None:
-    for column, name in enumerate(sample.header or ()):
-        if plain(name) == "type" and sample.mostly(lambda value: value.casefold() in _DIRECTIONS, column):
-            return column
-    return None
-
-
-def _report(reading: Reading, sample: Sample, columns: Columns, unused: list[int]) -> None:
-    chosen = [f"{role} = {sample.label(at)}" for role in _ROLES if (at := getattr(columns, role)) is not None]
+def _report(reading: Reading, sample: Sample, roles: Roles, spare: list[int]) -> None:
+    reading.header, reading.roles, reading.weighted = sample.header, roles, roles.get("weight") is not None
+    shown = [role for role in Columns._fields if f"{role}_column" in reading.given or role in Columns._fields[:4]]
+    chosen = [f"{role} = {sample.label(at)}" for role in shown if (at := roles.get(role)) is not None]
     reading.how.append(f"{'columns' if sample.header else 'no header, columns'} {', '.join(chosen)}")
-    reading.weighted = columns.weight is not None
-    if sample.header:
-        ends = sample.header[columns.source], sample.header[columns.target]
-        reading.end_names = ends if all(ends) and ends[0] != ends[1] else reading.end_names
-    if numeric := [sample.label(column) for column in unused if sample.numeric(column)]:
-        reading.remarks.append(f"unused numeric columns: {_listed(numeric)} (--weight-column would use one)")
-    if other := [sample.label(column) for column in unused if not sample.numeric(column)]:
-        reading.remarks.append(f"unused text columns: {_listed(other)}")
-
-
-def _listed(names: Sequence[str]) -> str:
-    shown = names if len(names) <= _MOST_LISTED else [*names[: _MOST_LISTED - 2], "...", names[-1]]
-    return ", ".join(shown)
+    looks = {at: sample.declared.get(at) or sample.look(at) for at in spare[:_ENOUGH_ROWS]}
+    if numeric := [sample.label(at) for at, look in looks.items() if look.is_number]:
+        reading.remarks.append(f"unused numeric columns: {listed(numeric)} (--weight-column would use one)")
+    if other := [sample.label(at) for at, look in looks.items() if not look.is_number]:
+        reading.remarks.append(f"unused text columns: {listed(other)}")
+    for at in (at for at, look in looks.items() if look is Look.TEXT and at not in sample.declared):
+        if "relation" not in roles and 1 < sample.variety(at) <= len(sample.values(at)) / 2:
+            cure = f"--relation-column {at + 1} would read it so"
+            reading.remarks.append(f"column {sample.label(at)} has a few words, and may be the relation ({cure})")
+            break

@@ -9,6 +9,7 @@ from nbgraph.cpu.intern import PADDING
 from nbgraph.cpu.tokenize import COMMA_MARK, MINUS, POINT_MARK, UNCLEAR_MARK, ZERO, parse_numbers
 from nbgraph.errors import InputError
 from nbgraph.io.tabular.reading import Place
+from nbgraph.nodes import Names
 
 
 def padded(data: Any) -> np.ndarray:
@@ -30,6 +31,14 @@ class Fields:
         encoded = np.strings.encode(strings, "utf-8")
         starts = np.arange(len(encoded)) * encoded.itemsize
         return cls(padded(encoded), np.column_stack([starts, starts + np.strings.str_len(encoded)]))
+
+    @classmethod
+    def from_names(cls, names: Names) -> "Fields":
+        return cls.from_offsets(padded(names.data), names.offsets)
+
+    @classmethod
+    def repeated(cls, word: str, count: int) -> "Fields":
+        return cls.from_names(Names.from_strings([word])).take(np.zeros(count, np.int64))
 
     @classmethod
     def from_integers(cls, numbers: np.ndarray) -> "Fields":
@@ -54,6 +63,10 @@ class Fields:
     def __getitem__(self, field: int) -> str:
         start, end = self.spans[field]
         return self.text[start:end].tobytes().decode()
+
+    def tolist(self) -> list[str]:
+        text = self.text.data
+        return [str(text[start:end], "utf-8") for start, end in self.spans.tolist()]
 
     def take(self, fields: np.ndarray) -> "Fields":
         return Fields(self.text, self.spans.take(fields, axis=0))

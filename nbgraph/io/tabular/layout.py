@@ -5,24 +5,27 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nbgraph.cpu.tokenize import NO_BYTE, Syntax
-from nbgraph.errors import InputError, OptionError
-from nbgraph.io.tabular.columns import SAMPLE_ROWS, Sample
-from nbgraph.io.tabular.headers import NUMBER, Row, find_header, named_roles, names_both_ends, usual_width
+from nbgraph.cpu.tokenize import LONGEST_DELIMITER, NO_BYTE, Syntax
+from nbgraph.errors import OptionError
+from nbgraph.io.tabular.doubts import check_first_row, refuse_other_tables
+from nbgraph.io.tabular.headers import Row, find_header, named_roles, names_both_ends, numbers_columns, usual_width
 from nbgraph.io.tabular.reading import NONE, Reading
-from nbgraph.io.tabular.rows import MAX_COLUMNS, Rows, Text, count_lines, split
+from nbgraph.io.tabular.rows import Rows, Text, count_lines, split
+from nbgraph.io.tabular.sample import NUMBER, SAMPLE_ROWS, Sample
 
 # In order of preference: names often hold spaces, and a file with semicolons often holds commas.
-DELIMITERS = {"\t": "tab", ";": "semicolon", ",": "comma", "|": "bar", " ": "space"}
+DELIMITERS = {"\x01": "control-A", "\t": "tab", ";": "semicolon", ",": "comma", "|": "bar", " ": "space", "::": "'::'"}
+TOP_ROWS = 200  # from which to tell the delimiter and the header
 _ENOUGH_BYTES = 1 << 20  # of a head that has some rows
 _ATTRIBUTES = re.compile(rb"([ \t,;|]) *\{('.*)?\}[ \t]*$")
 
 
 @dataclass(frozen=True)
 class Layout:
+    delimiter: str
     syntax: Syntax
     sample: Sample
-    header_line: int  # 0 with no header
+    header_line: int  # the last above the edges; 0 if there is none
     comments: list[str]  # those above the first row
 
 
@@ -33,16 +36,18 @@ def syntax_for(reading: Reading, delimiter: str, attributes: bool = False) -> Sy
         allowed = "one or two ASCII characters, each a mark of its own, or none"
         raise OptionError(f"--comment must be {allowed}, not {marks!r}.")
     first, second = ([ord(mark) for mark in marks if mark != delimiter] + [NO_BYTE, NO_BYTE])[:2]
-    return Syntax(ord(delimiter), first, second, attributes)
+    lead, *rest = delimiter.encode()
+    return Syntax(lead, first, second, attributes, int.from_bytes(rest, "little"))
 
 
 def asked_delimiter(reading: Reading) -> str | None:
     given = reading.options.delimiter
     if given is None:
         return None
-    delimiter = {"\\t": "\t", **{word: mark for mark, word in DELIMITERS.items()}}.get(given.casefold(), given)
-    if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n\0':
-        raise OptionError(f"--delimiter must be tab, space or one ASCII character other than a quote, not {given!r}.")
+    delimiter = {"\\t": "\t", **{word.lower(): mark for mark, word in DELIMITERS.items()}}.get(given.lower(), given)
+    delimiter = delimiter.strip(" ") or delimiter[:1]  # blanks around a field are dropped in any case
+    if not 0 < len(delimiter.encode(errors="replace")) <= LONGEST_DELIMITER or set(delimiter) & set('"\r\n\0'):
+        raise OptionError(f"--delimiter must be tab, space, or a few characters other than a quote, not {given!r}.")
     return delimiter
 
 
@@ -52,21 +57,43 @@ def find_layout(reading: Reading, text: Text, delimiter: str | None = None) -> L
     delimiter = asked_delimiter(reading) or delimiter or before_attributes or find_delimiter(reading, text)
     syntax = syntax_for(reading, delimiter, attributes=before_attributes is not None)
     head = split(text.file, text.head, syntax, text.head_line)[0]
-    rows = _sampled(head)
-    if not rows:  # reading on will find why
-        return Layout(syntax, Sample(None, [], 2), 0, [])
-    _refuse_other_tables(reading, [row.cells for row in rows])
+    if not (rows := _sampled(head)):  # reading on will find why
+        return Layout(delimiter, syntax, sample_of(head, None, 2, 0), 0, [])
+    refuse_other_tables(reading, [row.cells for row in rows], TOP_ROWS)
     remarks = np.flatnonzero(head.comments & (head.lines < rows[0].line))
-    comments = _listed(head, remarks[-SAMPLE_ROWS:])
-    position = None if syntax.attributes else find_header(reading, rows)
-    if position is None:
-        header = _commented_header(reading, comments, usual_width(rows))
+    comments = _listed(head, remarks[-TOP_ROWS:])
+    header, line = (None, 0) if syntax.attributes else _header_among(reading, rows, comments)
+    width = len(header) if header else usual_width([row for row in rows if row.line > line])
+    if header and numbers_columns(header) and not reading.options.header:
+        sample = sample_of(head, None, width, line, first=int(not header[0]))
     else:
-        header, rows = rows[position], rows[position + 1 :]
-        reading.remarks += [f"skipped a title above the header on line {header.line}"] if position else []
-    width = len(header.cells) if header else usual_width(rows)
-    sample = Sample(header.cells if header else None, [row.cells for row in rows], width)
-    return Layout(syntax, sample, header.line if header else 0, [" ".join(row.cells) for row in comments])
+        sample = sample_of(head, header, width, line)
+    if not line and reading.options.header is None and not syntax.attributes:
+        check_first_row(reading, sample)
+    return Layout(delimiter, syntax, sample, line, [" ".join(row.cells) for row in comments])
+
+
+def sample_of(head: Rows, header: list[str] | None, width: int, below: int, first: int = 0) -> Sample:
+    """Return the rows `below` a line, less comments."""
+    rows = np.flatnonzero(~head.comments & (head.lines > below))[:SAMPLE_ROWS]
+    return Sample(header, width, lambda column: head.texts(column, rows), first=first)
+
+
+def _header_among(reading: Reading, rows: list[Row], comments: list[Row]) -> tuple[list[str] | None, int]:
+    """Return any header, and the last line above the edges."""
+    (line, cells), wanted, width = rows[0], reading.options.header, usual_width(rows)
+    if wanted:
+        is_count = rows[1:] and any(map(NUMBER.fullmatch, rows[1].cells))
+    else:
+        is_count = wanted is None and len(cells) == 1 and rows[1:] and find_header(reading, rows) is None
+    if is_count and len(cells) < width and all(map(str.isdecimal, cells)):
+        reading.remarks.append(f"skipped the count on line {line}")
+        return None, line
+    if (position := find_header(reading, rows)) is None:
+        header = _commented_header(reading, comments, width)
+        return (header.cells, header.line) if header else (None, 0)
+    reading.remarks += [f"skipped a title above the header on line {rows[position].line}"] if position else []
+    return rows[position].cells, rows[position].line
 
 
 def _widen_past_comments(reading: Reading, text: Text) -> None:
@@ -74,30 +101,17 @@ def _widen_past_comments(reading: Reading, text: Text) -> None:
     while True:
         head = head_rows(reading, text, " ")
         rows = np.flatnonzero(~head.comments)
-        if (above := rows[0] if len(rows) else len(head)) > 2 * SAMPLE_ROWS:
-            text.set_aside(int(head.lines[above - SAMPLE_ROWS]))
+        if (above := rows[0] if len(rows) else len(head)) > 2 * TOP_ROWS:
+            text.set_aside(int(head.lines[above - TOP_ROWS]))
         elif len(head) == 0 and not text.head.strip():
             text.set_aside(text.head_line + count_lines(text.head))
-        if len(rows) >= SAMPLE_ROWS or (len(rows) and len(text.head) > _ENOUGH_BYTES) or not text.widen_head():
+        if len(rows) >= TOP_ROWS or (len(rows) and len(text.head) > _ENOUGH_BYTES) or not text.widen_head():
             return
 
 
-def _refuse_other_tables(reading: Reading, rows: list[list[str]]) -> None:
-    top, width = rows[0], len(rows[0])
-    if max(map(len, rows)) > MAX_COLUMNS:
-        cause = f"{reading.file} has more than {MAX_COLUMNS:,} columns, but an edge list has one edge a line."
-        raise InputError(f"{cause} An adjacency list needs --input-format adjlist.")
-    if width < 4 or len(rows) != min(width, SAMPLE_ROWS) or "source_column" in reading.given:
-        return
-    labelled = [row[0] for row in rows[1:]] == top[1 : len(rows)]
-    bare = all(len(row) == width and re.fullmatch(r"0\b[.0e+]*", row[at]) for at, row in enumerate(rows))
-    if labelled or bare:
-        cause = f"{reading.file} looks like an adjacency matrix. Write it with one edge a row, or use Graph.from_scipy."
-        raise InputError(f"{cause} If it is an edge list, say so with --source-column 1.")
-
-
 def find_delimiter(reading: Reading, text: Text) -> str:
-    tables = {mark: [row.cells for row in _sampled(head_rows(reading, text, mark))] for mark in DELIMITERS}
+    present = [mark for mark in DELIMITERS if mark == " " or mark.encode() in text.head]
+    tables = {mark: [row.cells for row in _sampled(head_rows(reading, text, mark))] for mark in present}
     shares = {delimiter: sum(len(row) > 1 for row in rows) / max(len(rows), 1) for delimiter, rows in tables.items()}
     headed = (mark for mark, rows in tables.items() if shares[mark] and any(map(names_both_ends, rows[:10])))
     usual = (mark for mark, share in shares.items() if share > 0.5)
@@ -136,7 +150,7 @@ def head_rows(reading: Reading, text: Text, delimiter: str) -> Rows:
 
 
 def _sampled(head: Rows) -> list[Row]:
-    return _listed(head, np.flatnonzero(~head.comments)[:SAMPLE_ROWS])
+    return _listed(head, np.flatnonzero(~head.comments)[:TOP_ROWS])
 
 
 def _listed(head: Rows, positions: np.ndarray) -> list[Row]:

@@ -1,15 +1,22 @@
 """What is asked of a file's reader, and what it finds out."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from nbgraph.errors import OptionError
+from nbgraph.io.tabular.words import plain
 from nbgraph.methods.table import options_of
+from nbgraph.nodes import Nodes
 from nbgraph.options.declare import flag
 from nbgraph.options.reading import ReadingOptions
 
 NONE = "none"
+TYPE_OPTIONS = ("source_type_column", "target_type_column")
+COLUMN_OPTIONS = ("source_column", "target_column", "weight_column", "relation_column", *TYPE_OPTIONS)
+TEXT_OPTIONS = ("header", "delimiter", "encoding", "comment")
+Place = Callable[[int], str]  # names the file and the line or row of an edge in a batch
+Roles = dict[str, int | None]  # columns from 0; None for a role that no column is to have
 
 
 @dataclass
@@ -19,19 +26,34 @@ class Reading:
     file: str
     given: Mapping[str, Any]  # the options that the user gave
     method: str | None = None
+    is_one_of_several: bool = False
 
     how: list[str] = field(default_factory=list)  # phrases for the note: the format and the columns
     remarks: list[str] = field(default_factory=list)  # and what the user may want to change
+    header: Sequence[str] | None = None
+    roles: Roles = field(default_factory=dict)
     weighted: bool | None = False  # None where an edge without a weight weighs 1
+    lacks_weights: bool = False  # it has no such column as --weight-column names, which another file may have
     directed: bool | None = None  # None where the file does not say
     folded: bool = False  # one triangle of a symmetric matrix stands for both
+    may_be_symmetric: bool = False  # a square matrix that is stored whole
     bipartite: bool = False
-    end_names: tuple[str, str] = ("source", "target")
-    end_types: dict[str, tuple[str, str]] = field(default_factory=dict)  # by relation, where the file gives types
+    end_names: tuple[str, str] = ("source", "target")  # of a bipartite graph's types, where no header has any
+    states_types: bool = False  # its batches' types are no mere guess from a header
+    nodes: Nodes | None = None  # where the file lists them, with types or display names
+    edges: int = 0
+    first_edge: str = ""
+    has_relations: bool = False
+    has_types: bool = False
 
     @property
     def options(self) -> ReadingOptions:
         return ReadingOptions(**self.given)
+
+    @property
+    def recorded(self) -> dict[str, Any]:
+        """The options that a graph keeps: all but a frame of nodes."""
+        return {name: value for name, value in self.given.items() if isinstance(value, str | float | int)}
 
     @property
     def wants_relations(self) -> bool:
@@ -42,16 +64,23 @@ class Reading:
         """Whether a symmetric matrix's entries above and below the diagonal are different edges."""
         return bool(self.options.directed or self.options.bipartite)
 
+    @property
+    def end_headings(self) -> tuple[str, str]:
+        """The header's words over the sources and the targets; empty if there are none."""
+        source, target = (self.header[self.roles[end] or 0] if self.header else "" for end in ("source", "target"))
+        return source, target
+
+    def column_asked(self, role: str, header: Sequence[str] | None) -> str | None:
+        name = self.given.get(f"{role}_column")
+        if role == "weight" and name and name != NONE and header and self.is_one_of_several and not name.isdecimal():
+            self.lacks_weights = plain(name) not in map(plain, header)
+        return NONE if role == "weight" and self.lacks_weights else name
+
     def refuse_options(self, kind: str, *names: str) -> None:
         """Refuse options that mean nothing for this kind of file. Asking for no weights or relations is fine."""
         for name in names:
-            if name in self.given and not (self.given[name] == NONE and name in ("weight_column", "relation_column")):
+            if self.given.get(name, NONE) != NONE or (name in self.given and name not in COLUMN_OPTIONS[2:]):
                 raise OptionError(f"{flag(name)} does not apply to {self.file}, which is {kind}. Leave it out.")
-
-
-COLUMN_OPTIONS = ("source_column", "target_column", "weight_column", "relation_column")
-TEXT_OPTIONS = ("header", "delimiter", "encoding", "comment")
-Place = Callable[[int], str]  # names the file and the line or row of an edge in a batch
 
 
 def row_place(file: str, start: int) -> Place:

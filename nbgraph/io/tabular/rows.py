@@ -40,6 +40,21 @@ class Rows:
         """Return a column's fields. Every row must reach it."""
         return self.fields.take(self.firsts + column)
 
+    def reaching(self, column: int) -> Fields:
+        """Return a column's fields, which are empty in the rows that end before it."""
+        fields = self.fields.take(self.firsts + np.minimum(column, self.widths - 1))
+        fields.spans[self.widths <= column] = 0
+        return fields
+
+    def texts(self, column: int, rows: np.ndarray | slice = slice(None)) -> list[str]:
+        return self.reaching(column).take(np.arange(len(self))[rows]).tolist()
+
+    def ends_open(self, row: int, delimiter: str) -> bool:
+        """Say whether a row ends in empty fields, which its width leaves out."""
+        end = self.fields.spans[self.firsts[row] + self.widths[row] - 1, 1]
+        rest = self.fields.text[end : end + MAX_COLUMNS].tobytes().splitlines()[0]
+        return delimiter != " " and rest.rstrip(b" ").endswith(delimiter.encode())
+
     def names(self, *columns: int) -> Fields:
         """Return the columns' fields, row by row. None may be empty."""
         names = self.fields.take(np.column_stack([self.firsts + column for column in columns]).ravel())
@@ -71,8 +86,8 @@ def count_lines(data: bytes) -> int:
 class Text:
     """A stream as UTF-8 that ends a line. `head` is its start, from which to tell its layout, and is on `head_line`."""
 
-    def __init__(self, file: str, stream: BinaryIO, encoding: str) -> None:
-        self.file = file
+    def __init__(self, file: str, stream: BinaryIO, encoding: str, delimiter: str | None = None) -> None:
+        self.file, self.delimiter = file, delimiter  # which the format may settle
         self._stream = stream
         self._encoding = encoding
         try:

@@ -10,7 +10,7 @@ from nbgraph.errors import OptionError
 from nbgraph.graph import Graph
 from nbgraph.methods.edges.options import EdgeOptions
 from nbgraph.model import Embedding
-from nbgraph.nodes import UNKNOWN, Names, Nodes, feature_type
+from nbgraph.nodes import UNKNOWN, Names, Nodes, feature_type, joined_nodes
 
 
 def bags_of(graph: Graph, options: EdgeOptions) -> tuple[np.ndarray, np.ndarray]:
@@ -53,10 +53,7 @@ def with_feature_nodes(graph: Graph, type_name: str, separator: str) -> Graph:
         return graph  # a model's own graph
     bags = nodes.names.take(nodes.rows_of_type(type_name)).tolist()
     added = Names.from_strings(dict.fromkeys(feature for name in bags for feature in features_in(name, separator)))
-    offsets = np.concatenate([nodes.names.offsets, nodes.names.offsets[-1] + added.offsets[1:]])
-    names = Names(np.concatenate([nodes.names.data, added.data]), offsets)
-    type_ids = np.append(np.asarray(nodes.type_ids), np.full(len(added), len(nodes.type_names), np.int32))
-    return replace(graph, nodes=Nodes(names, type_ids, (*nodes.type_names, of_features)))
+    return replace(graph, nodes=joined_nodes([nodes, Nodes(added, np.zeros(len(added), np.int32), (of_features,))]))
 
 
 def new_features(model: Embedding, added: Nodes) -> list[Nodes]:

@@ -20,6 +20,7 @@ class SageOptions(Options):
     METHODS = ("sage",)
 
     features: str | None = _sage(str, None, "A table of a name and numbers for each node, or a .npy or .npz file.")
+    id_column: str | None = _sage(str, None, "Its column of names: a header name or a number from 1.")
     fanouts: str = _sage(str, "10,10", "Neighbours drawn at each hop; a layer for each.", listed=True)
     sampler: str = _sage(str, "uniform", "How they are drawn; pass learns it.", words=("uniform", "weighted", "pass"))
     dropout: float = _sage(float, 0.5, "Share of the features hidden in each batch.", within=(0, 0.95))

@@ -1,0 +1,166 @@
+"""NetworkX's graphs, and the formats that it reads: GraphML, GEXF, GML, Pajek and node-link JSON."""
+
+import io
+import json
+import re
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from nbgraph.errors import InputError, NbgraphError, OptionError, require, suggest
+from nbgraph.graph import Graph, with_direction
+from nbgraph.io.edges.batches import Batch, graph_batches
+from nbgraph.io.edges.tables import read_table
+from nbgraph.io.tabular.headers import names_both_ends
+from nbgraph.io.tabular.reading import NONE, TYPE_OPTIONS, Reading
+from nbgraph.io.tabular.streams import Stream
+from nbgraph.io.tabular.table import Table
+
+NETWORK_FORMATS = {"graphml": "GraphML", "gexf": "GEXF", "gml": "GML", "pajek": "Pajek", "json": "node-link JSON"}
+# The attributes that are looked for, in order of preference.
+_TYPES = "node_type", "type", "ntype", "kind", "labels", "bipartite"
+_RELATIONS = "relation", "relationship", "rel", "predicate", "edge_type", "etype", "type"
+_DISPLAY_NAMES = "name", "label", "title"
+
+
+def graph_of_network(reading: Reading, network: Any) -> Graph:
+    """Convert a graph with whatever types, display names and relations its attributes have."""
+    unsuited = "source_column", "target_column", *TYPE_OPTIONS, "header", "delimiter", "comment"
+    reading.refuse_options("a graph and no table", *unsuited)
+    nodes, edges = [data for _, data in network.nodes(data=True)], [data for *_, data in network.edges(data=True)]
+    present = {str(key).casefold(): key for key in set().union(*edges)}
+    weight, relation = (_asked(reading, role, present) for role in ("weight", "relation"))
+    if "weight_column" not in reading.given:
+        weight = present.get("weight")
+    if "relation_column" not in reading.given:
+        relation = _on_all(edges, _RELATIONS)
+        has_keys = network.is_multigraph() and all(isinstance(key, str) for *_, key in network.edges(keys=True))
+        relation = (
+            "key"
+            if relation is None and has_keys and 2 * len({key for *_, key in network.edges}) <= len(edges)
+            else relation
+        )
+    node_type = None if reading.given.get("bipartite") is False else _on_all(nodes, _TYPES)
+    if reading.options.bipartite and node_type is None and not network.is_directed():
+        raise OptionError(f"{reading.file} does not say which side each node is on. Give each a `type`.")
+    shown = [
+        name
+        for name in _DISPLAY_NAMES
+        if any(str(data.get(name, node)) != str(node) for node, data in network.nodes(data=True))
+    ]
+    chosen = {"weight": weight, "relation": relation, "node_type": node_type, "display_name": next(iter(shown), None)}
+    reading.how += [f"attributes {', '.join(f'{role} = {key}' for role, key in chosen.items() if key)}"] * any(
+        chosen.values()
+    )
+    if unused := sorted(map(str, set(present.values()) - {weight, relation, "id", "key"})):
+        reading.remarks.append(
+            f"unused attributes: {', '.join(unused)} (--weight-column or --relation-column would use one)"
+        )
+    graph = Graph.from_networkx(network, **chosen)
+    return graph if reading.options.directed is None else with_direction(graph, reading.options.directed)
+
+
+def read_network(kind: str, reading: Reading, stream: Stream) -> Iterator[Batch]:
+    what = NETWORK_FORMATS[kind]
+    try:
+        content: Any = stream if kind in ("graphml", "gexf") else _text(reading, stream)
+        if kind == "json" and not (isinstance(content := json.loads(content), dict) and "nodes" in content):
+            return read_table(reading, _json_table(reading.file, content), "JSON")
+        networkx = require("networkx", "networkx", f"Reading {what}")
+        with warnings.catch_warnings(action="ignore"):  # of attributes that are not read here
+            network = _PARSERS[kind](networkx, content)
+    except (NbgraphError, OSError, EOFError, MemoryError):
+        raise
+    except Exception as error:  # its parsers raise whatever they stumble on
+        raise InputError(f"{reading.file} is damaged, or is not {what}: {error!r}") from error
+    reading.how.append(what)
+    return graph_batches(reading, graph_of_network(reading, network)) if network.size() else iter(())
+
+
+def _text(reading: Reading, stream: Stream) -> str:
+    try:
+        return io.StringIO(stream.read().decode(reading.options.encoding), newline=None).read().removeprefix("\ufeff")
+    except (UnicodeError, LookupError) as error:
+        raise InputError(f"{reading.file} is not {reading.options.encoding} text. Name its --encoding.") from error
+
+
+def _gml(networkx: Any, text: str) -> Any:
+    """Nodes go by their labels, if those tell them apart. Repeated edges are kept, as in any other format."""
+    network = networkx.parse_gml(re.sub(r"(?m)^\s*graph\s*\[", r"\g<0> multigraph 1 ", text, count=1), label=None)
+    labels = dict(network.nodes(data="label"))
+    return (
+        networkx.relabel_nodes(network, labels)
+        if len({*map(str, labels.values())} - {"None"}) == len(labels)
+        else network
+    )
+
+
+def _pajek(networkx: Any, text: str) -> Any:
+    text = re.sub(r"(?m)^\s*(%.*)?\n", "", text + "\n")
+    text = re.sub(r"(?im)^\*(arcs|edges)\w*[ \t]*\n(?=\*|\Z)", "", text)  # an empty section says nothing of direction
+    if (
+        len(sections := re.findall(r"(?im)^\*((?:arcs|edges|matrix)\w*)", text)) > 1
+        or "list" in "".join(sections).lower()
+    ):
+        raise ValueError(f"only one section of *Arcs, *Edges or *Matrix can be read, and it has {', '.join(sections)}")
+    count, listing = re.search(r"(?im)^\*vertices\s+(\d+).*\n((?:[^*].*\n)*)", text).group(1, 2)  # type: ignore[union-attr]
+    numbers = "" if listing else "".join(f"{number} {number}\n" for number in range(1, int(count) + 1))
+    network = networkx.parse_pajek(re.sub(r"(?im)^(\*vertices\s+\d+).*\n", rf"\1\n{numbers}", text))
+    if len(network) != int(count):
+        raise ValueError(f"it declares {count} vertices, but they and its edges have {len(network)} different labels")
+    return network
+
+
+def _node_link(networkx: Any, data: dict[str, Any]) -> Any:
+    links = "links" if "links" in data else "edges"
+    network = networkx.node_link_graph({**data, "multigraph": True}, edges=links)
+    if len(network) != len(data["nodes"]) and data["nodes"]:
+        raise ValueError(
+            f"it lists {len(data['nodes'])} nodes, but they and its {links} have {len(network)} different ids"
+        )
+    return network
+
+
+def _json_table(file: str, data: Any) -> Table:
+    """Make a table of a list of records or of rows, or of what pandas writes: a list or a mapping for each column."""
+    data = next((data[key] for key in ("edges", "links") if key in data), data) if isinstance(data, dict) else data
+    if isinstance(data, dict) and names_both_ends(list(data)):
+        listed = (
+            own.values() if isinstance(own, dict) else own if isinstance(own, list) else [own] for own in data.values()
+        )
+        data = [dict(zip(data, row, strict=True)) for row in zip(*listed, strict=True)]
+    if isinstance(data, list) and all(isinstance(row, dict) for row in data):
+        header = list({key: None for row in data for key in row})
+        return Table.of_columns(header, [np.fromiter((row.get(key) for row in data), object) for key in header])
+    if isinstance(data, list) and all(isinstance(row, list) and len(row) == len(data[0]) for row in data):
+        return Table.of_columns(None, [np.fromiter(column, object) for column in zip(*data, strict=True)])
+    raise InputError(f"{file} is JSON, but neither a list of edges nor `nodes` and `links`. Save it as one of those.")
+
+
+def _asked(reading: Reading, role: str, present: Mapping[str, Any]) -> Any:
+    name = reading.given.get(f"{role}_column", NONE)
+    if name != NONE and name.casefold() not in present:
+        cause = f"--{role}-column {name} names no attribute of an edge in {reading.file}."
+        raise OptionError(cause + suggest(name, present))
+    return None if name == NONE else present[name.casefold()]
+
+
+def _on_all(attributes: list[dict[Any, Any]], names: Iterable[str]) -> Any:
+    """Return the first of these attributes that all have. Gephi's Type is a direction, and no such thing."""
+    keys = {str(key).casefold(): key for key in attributes[0]} if attributes else {}
+    for key in (keys[name] for name in names if name in keys):
+        values = {str(data.get(key)).casefold() for data in attributes}
+        if "none" not in values and not values <= {"directed", "undirected", "mutual"}:
+            return key
+    return None
+
+
+_PARSERS: dict[str, Callable[[Any, Any], Any]] = {
+    "graphml": lambda networkx, stream: networkx.read_graphml(stream),
+    "gexf": lambda networkx, stream: networkx.read_gexf(stream),
+    "gml": _gml,
+    "pajek": _pajek,
+    "json": _node_link,
+}

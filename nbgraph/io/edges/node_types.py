@@ -1,0 +1,153 @@
+"""Which type each node is of: by a table of nodes, by columns of types, or by the headers over the ends."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from nbgraph.errors import InputError
+from nbgraph.graph import Graph, split_by_type, warn_of_twins
+from nbgraph.io.nodes.node_table import NodeTable, read_node_table, with_node_table
+from nbgraph.io.tabular.reading import Reading
+from nbgraph.io.tabular.words import are_two_kinds, thing_in
+from nbgraph.nodes import Nodes, joined_nodes, twin_in
+from nbgraph.system.blocks import paced
+from nbgraph.system.budget import big_array
+
+Pair = tuple[str, str]  # the types of a source and of a target
+_FEWEST_EDGES = 4  # whose columns would share a name if they could
+
+
+class RowTypes(NamedTuple):
+    """What the columns of types held."""
+
+    names: list[str]
+    pairs: list[tuple[int, ...]]  # into `names`
+    kinds: np.ndarray | None  # into `pairs`, for each edge of the files that have such columns
+
+
+def typed_graph(graph: Graph, readings: list[Reading], rows: RowTypes, like: Nodes | None) -> Graph:
+    """Give types and display names to the nodes of the graph that these files make."""
+    tables = [reading.nodes for reading in readings if reading.nodes]
+    table = NodeTable(readings[0].file, joined_nodes(tables)) if tables else None
+    if (source := readings[0].given.get("nodes")) is not None:
+        table = read_node_table(source, graph.nodes, readings[0].options.encoding)
+    if table and table.settles_types and not any(reading.states_types for reading in readings):
+        return with_node_table(graph, table, like)
+    known = table.nodes.type_names if table and table.nodes.type_names else like.type_names if like else ()
+    graph = (
+        _by_rows(graph, readings, rows, known)
+        if any(each.has_types for each in readings)
+        else _by_headers(graph, readings, known)
+    )
+    return with_node_table(graph, table, like) if table else graph
+
+
+def _by_rows(graph: Graph, readings: list[Reading], rows: RowTypes, known: Sequence[str]) -> Graph:
+    """Unless flags name the columns, they count only if they part nodes that have the same number."""
+    first = next(reading for reading in readings if reading.has_types)
+    for reading in (reading for reading in readings if not reading.has_types):
+        if first.states_types:
+            raise InputError(f"{first.file} has columns of types, but {reading.file} has not. Give them to both.")
+        return graph
+    names = sorted(rows.names)
+    pairs = np.array([names.index(name) for name in rows.names])[np.array(rows.pairs)]
+    if first.states_types or {*names} <= {*known}:
+        return warn_of_twins(split_by_type(graph, tuple(names), pairs, rows.kinds), "Check the columns of types")
+    flags = " ".join(f"--{end}-type-column {(first.roles[f'{end}_type'] or 0) + 1}" for end in ("source", "target"))
+    if "" not in names and 1 < len(names) <= graph.node_count**0.5 + 2:
+        typed = split_by_type(graph, tuple(names), pairs, rows.kinds)
+        if (twin := twin_in(typed.nodes)) is not None and twin.isdecimal():
+            first.remarks.append(f"nodes of different types share the number {twin}, so the types are read ({flags})")
+            return typed
+    first.remarks.append(f"unused columns of types ({flags} would use them)")
+    return graph
+
+
+def _by_headers(graph: Graph, readings: list[Reading], known: Sequence[str]) -> Graph:
+    first, spelt = readings[0], {thing_in(name) or name: name for name in known}
+    if first.given.get("bipartite") is False:
+        return graph
+    pairs = [_pair_of(reading, spelt) for reading in readings]
+    if all(pair and {*pair} <= {*known} for pair in pairs):
+        return _split(graph, readings, pairs)
+    sure = next((reading for reading in readings if _names_two_kinds(reading)), None)
+    usual = pairs[readings.index(sure)] if sure else None
+    if first.bipartite and len({*(pairs[0] or ())}) < 2:
+        usual = first.end_headings if len({*first.end_headings} - {""}) == 2 else first.end_names
+        return _split(graph, readings, [usual] * len(readings))
+    if (usual := pairs[0] if first.bipartite else usual) is None:
+        if (
+            len(readings) == 1
+            and graph.relations is None
+            and graph.edge_count >= _FEWEST_EDGES
+            and not _ends_meet(graph)
+        ):
+            first.remarks.append("no name is in both columns (--bipartite would make them two types of node)")
+        elif pairs[0] and len({*pairs[0]}) == 2 and len(readings) == 1:
+            first.remarks.append("a name in both columns is one node (--bipartite would make it two)")
+        return graph
+    # A file that shares no type with another is more of the same edges, under other words.
+    others = [{name for other in pairs if other and other is not pair for name in other} for pair in pairs]
+    own = [
+        pair if pair and (pair == usual or {*pair} & rest) else None for pair, rest in zip(pairs, others, strict=True)
+    ]
+    if not first.bipartite and {*own} <= {usual, None} and not _ends_meet(graph):
+        first.remarks.append("no name is in both columns (--bipartite would make them two types of node)")
+        return graph
+    for reading in (reading for reading, pair in zip(readings, own, strict=True) if pair is None and reading.header):
+        if not first.bipartite:
+            raise InputError(
+                f"The header of {(sure or first).file} names two types of node, {' and '.join(usual)}, but that of "
+                f"{reading.file} names neither. Head its columns by their types, as in {usual[0]}1,{usual[0]}2. "
+                "Or pass --bipartite if it has the same two, or --no-bipartite if a name is always one node."
+            )
+    return _split(graph, readings, [pair or usual for pair in own])
+
+
+def _names_two_kinds(reading: Reading) -> bool:
+    spaces = [_id_space(heading) for heading in reading.end_headings]
+    return len({*spaces} - {""}) == 2 or (not any(spaces) and are_two_kinds(*reading.end_headings))
+
+
+def _id_space(heading: str) -> str:
+    return found[1] if (found := re.search(r":(?:START|END)_ID\((.+)\)", heading)) else ""
+
+
+def _pair_of(reading: Reading, spelt: dict[str, str]) -> Pair | None:
+    """Return the types that a header names, each as it was first `spelt`: `movie_id` is the `movieId` of another file.
+    A role such as `friend` is of the other end's type.
+    """
+    headings = [_id_space(heading) or heading for heading in reading.end_headings]
+    things = [thing_in(heading) or _id_space(own) for heading, own in zip(headings, reading.end_headings, strict=True)]
+    if not any(things):
+        return None
+    for thing, heading in zip(things, headings, strict=True):
+        spelt.setdefault(thing, heading if things[0] != things[1] else thing)
+    return spelt[things[0] or things[1]], spelt[things[1] or things[0]]
+
+
+def _split(graph: Graph, readings: list[Reading], pairs: Sequence[Pair | None]) -> Graph:
+    names = tuple(dict.fromkeys(name for pair in pairs for name in pair or ()))
+    distinct, kinds, start = list(dict.fromkeys(filter(None, pairs))), None, 0
+    if len(distinct) > 1:
+        kinds = big_array((graph.edge_count,), np.int32)
+    for reading, pair in zip(readings, pairs, strict=True):
+        assert pair
+        if kinds is not None:
+            kinds[start : (start := start + reading.edges)] = distinct.index(pair)
+        if len(distinct) > 1 or "bipartite" not in reading.given:
+            reading.remarks += [f"node types {pair[0]} and {pair[1]}, by the header"] * bool(reading.header)
+        reading.bipartite = pair[0] != pair[1]
+    return split_by_type(graph, names, np.array([list(map(names.index, pair)) for pair in distinct]), kinds)
+
+
+def _ends_meet(graph: Graph) -> bool:
+    """Say whether any name is both a source and a target. In most graphs the first edges show it."""
+    is_source, is_target = np.zeros((2, graph.node_count), bool)
+    for part in paced(graph.sources):
+        is_source[graph.sources[part]] = is_target[graph.targets[part]] = True
+        if is_source[graph.targets[part]].any() or is_target[graph.sources[part]].any():
+            return True
+    return False

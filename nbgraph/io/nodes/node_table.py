@@ -1,0 +1,128 @@
+"""A table of the nodes, with their types and display names: --nodes."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nbgraph.errors import InputError
+from nbgraph.graph import Graph, grouped_by_type
+from nbgraph.io.nodes.tables import id_column, is_id_heading, opened_cells, share_of_nodes
+from nbgraph.io.tabular.words import is_thing, plain, thing_in
+from nbgraph.nodes import UNKNOWN, Names, Nodes, joined_nodes, twin_in
+from nbgraph.system.budget import check_resident
+from nbgraph.system.console import log
+from nbgraph.updating.matching import matching_rows
+
+# Headings, in order of preference. To Neo4j and Gremlin a label is a type, and to Gephi a display name.
+_TYPES = "type", "nodetype", "entitytype", "kind", "labels"
+_NAMES = "displayname", "name", "nodename", "title", "label"
+_ROW_BYTES = 400  # as Python objects
+
+
+class NodeTable(NamedTuple):
+    file: str
+    nodes: Nodes  # in the table's order, and so not grouped by type
+    heading: str = ""  # of its ids, which may name their type
+
+    @property
+    def settles_types(self) -> bool:
+        """Whether an id alone tells its type."""
+        return bool(self.nodes.type_names) and twin_in(self.nodes) is None
+
+
+def read_node_table(source: Any, known: Nodes, encoding: str) -> NodeTable:
+    """Read a path or a frame. `known` are the nodes on the edges."""
+    with opened_cells(source, known, encoding, _is_heading) as (file, sample, parts):
+        header = ["labels" if name.endswith((":LABEL", "~label")) else plain(name) for name in sample.header or ()]
+        types = next((header.index(word) for word in _TYPES if word in header), None)
+        ids = id_column(file, sample, known, None, () if types is None else [types])
+        shown = [
+            at
+            for word in _NAMES
+            for at, name in enumerate(header)
+            if at != ids and name in (word, thing_in(sample.label(ids)) + word)
+        ]
+        if not (header and (shown or types is not None)):
+            raise InputError(f"{file} must have a header, with a column id and any of type and name.")
+        rows: dict[tuple[str, str], str] = {}
+        for columns, place in parts(chosen := [at for at in (ids, types, *shown[:1]) if at is not None]):
+            found = dict(zip(chosen, columns, strict=True))
+            blank = [""] * len(columns[0])
+            listed = found[ids], blank if types is None else found[types], found[shown[0]] if shown else blank
+            for row, (name, kind, display) in enumerate(zip(*listed, strict=True)):
+                if name and types is not None and not kind:
+                    raise InputError(f"{place(row)}: {name!r} has no type. Fill it in, or leave the column out.")
+                if name and rows.setdefault((name, kind.lstrip(":")), display) != display:
+                    raise InputError(f"{place(row)}: {name!r} is listed above under another name. Keep one row for it.")
+            check_resident({f"the first {len(rows):,} rows of {file}": _ROW_BYTES * len(rows)})
+        if not share_of_nodes(sample, known, ids) and not known.have([name for name, _ in rows]).any():
+            cause = f"No id in column {sample.label(ids)} of {file} is on an edge."
+            raise InputError(f"{cause} Head the column that has names like {known.names[0]!r} `id`.")
+    nodes = Nodes(
+        Names.from_strings(name for name, _ in rows), display_names=Names.from_strings(rows.values()) if shown else None
+    )
+    return NodeTable(file, nodes if types is None else nodes.of_types([kind for _, kind in rows]), sample.label(ids))
+
+
+def with_node_table(graph: Graph, table: NodeTable, like: Nodes | None) -> Graph:
+    """Give a graph's nodes what the table says of them, and add those that are on no edge. A type that the table
+    does not give is that in `like`.
+    """
+    ours, theirs = graph.nodes, _typed_as(graph.nodes, table)
+    if theirs.type_names and not ours.type_names:
+        if not table.settles_types:
+            raise InputError(
+                f"{table.file} has {twin_in(theirs)!r} under several types, and the edges do not say which "
+                "they mean. Head their columns by the types, or pass --source-type-column and --target-type-column."
+            )
+        ours = _typed_by(ours, table, like)
+    rows = matching_rows(theirs, ours if theirs.type_names else Nodes(ours.names))
+    if theirs.type_names and table.settles_types and table.nodes.type_names:
+        for row in np.flatnonzero((rows == UNKNOWN) & theirs.have(ours.names.tolist()))[:1]:
+            stated = theirs.key(theirs.row(ours.names[row]))[0]
+            raise InputError(
+                f"The edges make {ours.names[row]!r} a {ours.key(row)[0]}, but {table.file} a {stated}. Correct one."
+            )
+    if theirs.display_names is not None:
+        ours = replace(
+            ours, display_names=Names.joined([theirs.display_names, Names.blank(1)]).take(rows % (len(theirs) + 1))
+        )
+    alone = np.setdiff1d(np.arange(len(theirs)), rows)
+    if ours.type_names and not theirs.type_names:
+        log.info(
+            "Left out %s nodes of %s that are on no edge, and so have no type.", f"{len(alone):,}", table.file
+        ) if len(alone) else None
+        alone = alone[:0]
+    elif len(alone):
+        log.info("%s of the nodes in %s are on no edge. They are kept.", f"{len(alone):,}", table.file)
+    return grouped_by_type(replace(graph, nodes=joined_nodes([ours, theirs.take(alone)] if len(alone) else [ours])))
+
+
+def _is_heading(cell: str) -> bool:
+    return is_id_heading(cell) or plain(cell) in _TYPES + _NAMES or is_thing(cell)
+
+
+def _typed_as(ours: Nodes, table: NodeTable) -> Nodes:
+    """Return the table's nodes. Under `movieId`, they are the graph's films."""
+    theirs = table.nodes
+    if theirs.type_names or not ours.type_names:
+        return theirs
+    for name in ours.type_names:
+        if thing_in(name) and thing_in(name) == thing_in(table.heading):
+            return theirs.of_types([name] * len(theirs))
+    if (twin := twin_in(ours.take(np.flatnonzero(theirs.have(ours.names.tolist()))))) is not None:
+        cause = f"{twin!r} in {table.file} could be a node of several types."
+        raise InputError(f"{cause} Add a column type, or head the ids by one of {', '.join(ours.type_names)}.")
+    return theirs
+
+
+def _typed_by(ours: Nodes, table: NodeTable, like: Nodes | None) -> Nodes:
+    types = np.full(len(ours), None, object)
+    for known in filter(None, (like if like and like.type_names and twin_in(like) is None else None, table.nodes)):
+        rows = matching_rows(Nodes(known.names), ours)
+        types[rows != UNKNOWN] = np.array(known.type_names, object)[np.asarray(known.type_ids)[rows[rows != UNKNOWN]]]
+    if len(lacking := np.flatnonzero(~types.astype(bool))):
+        cause = f"{table.file} lacks {len(lacking):,} of the nodes on the edges, such as {ours.names[lacking[0]]!r}"
+        raise InputError(f"{cause}, and so they have no type. Add them.")
+    return ours.of_types(types.tolist())

@@ -1,0 +1,159 @@
+"""A table whose columns have types: NumPy's arrays, Arrow's, and the frames of pandas and polars."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nbgraph.errors import InputError
+from nbgraph.io.tabular.fields import Fields, padded
+from nbgraph.io.tabular.reading import Place
+from nbgraph.io.tabular.sample import SAMPLE_ROWS, Look, Sample
+from nbgraph.nodes import Names
+from nbgraph.system.blocks import runs
+
+_NAME_RULE = "a name is text or a whole number"
+
+
+class Table(NamedTuple):
+    header: Sequence[str] | None
+    width: int
+    height: int
+    parts: Callable[[Sequence[int], int], Iterator[list[Any]]]  # of these columns, so many rows at a time
+    declared: Mapping[int, Look] = {}
+    whole_floats_are_names: bool = False  # as in an array that also holds weights, and so has no integers
+
+    @classmethod
+    def of_columns(cls, header: Sequence[str] | None, columns: Sequence[Any], **more: Any) -> "Table":
+        def parts(chosen: Sequence[int], size: int) -> Iterator[list[Any]]:
+            return ([_plain(columns[at], part) for at in chosen] for part in runs(len(columns[0]), size))
+
+        return cls(header, len(columns), len(columns[0]) if len(columns) else 0, parts, **more)
+
+    @classmethod
+    def of_frame(cls, frame: Any) -> "Table":
+        if hasattr(frame, "column_names"):
+            return cls.of_columns(frame.column_names, frame.columns)
+        if not hasattr(frame, "iloc"):
+            return cls.of_columns(frame.columns, frame.get_columns())
+        named = [name for name in frame.index.names if name is not None and name not in frame.columns]
+        frame = frame.reset_index(named) if named else frame
+        header = None if list(frame.columns) == list(range(frame.shape[1])) else list(map(str, frame.columns))
+        return cls.of_columns(header, [frame.iloc[:, at] for at in range(frame.shape[1])])
+
+    def sample(self) -> Sample:
+        def cells(column: int) -> list[str]:
+            return next((texts_in(values) for (values,) in self.parts([column], SAMPLE_ROWS)), [])
+
+        return Sample(self.header, self.width, cells, self.declared)
+
+    def names_in(self, values: Any, label: str, place: Place) -> Fields:
+        """Return a part of the column `label` as names, of which none may be missing."""
+        if (missing := is_missing(values)).any():
+            raise InputError(f"{place(int(missing.argmax()))}: column {label} has no value. Fill it or remove the row.")
+        if not isinstance(values, np.ndarray):
+            return _arrow_names(values, label, place).filled(place)
+        if values.dtype.kind == "f" and self.whole_floats_are_names:
+            exact = (values == np.floor(values)) & (np.abs(values) < 2 ** (np.finfo(values.dtype).nmant + 1))
+            if not exact.all():
+                cause = f"{values[exact.argmin()]} is no whole number that {values.dtype} holds exactly."
+                raise InputError(f"{place(int(exact.argmin()))}: {cause} Save integers.")
+            values = values.astype(np.int64)
+        if values.dtype.kind in "iu":
+            return Fields.from_integers(values)
+        if values.dtype.kind not in "SUTO":
+            kind = "floats" if values.dtype.kind == "f" else values.dtype
+            raise InputError(f"{place(0)}: column {label} holds {kind}, but {_NAME_RULE}. Convert it.")
+        names = values.tolist()
+        for row in [] if {*map(type, names)} == {str} else range(len(names)):
+            names[row] = _name(names[row], place(row))
+        return Fields.from_names(Names.from_strings(names)).filled(place)
+
+
+def is_frame(value: Any) -> bool:
+    return hasattr(type(value), "columns") and hasattr(type(value), "shape")
+
+
+def is_missing(values: Any) -> np.ndarray:
+    if not isinstance(values, np.ndarray):
+        return values.is_null(nan_is_null=True).to_numpy(zero_copy_only=False)
+    if values.dtype != object:
+        return np.isnan(values) if values.dtype.kind in "fmM" else np.zeros(len(values), bool)
+    if {*map(type, values)} == {str}:
+        return np.zeros(len(values), bool)
+    return np.array(
+        [not isinstance(each, str) and str(each) in ("None", "nan", "<NA>", "NaT") for each in values], bool
+    )
+
+
+def texts_in(values: Any) -> list[str]:
+    """Return the values as a text file would have them; missing ones are empty."""
+    if not isinstance(values, np.ndarray):
+        with suppress(ValueError, NotImplementedError):  # lists and the like have no text
+            return [text or "" for text in _whole_if_decimal(values).cast("large_string").to_pylist()]
+        return [""] * len(values)
+    listed = values.astype(str).tolist() if values.dtype.kind in "mM" else values.tolist()
+    return ["" if missing else _text(value) for value, missing in zip(listed, is_missing(values), strict=True)]
+
+
+def numbers_in(values: Any) -> np.ndarray | Fields:
+    """Return numbers, with NaN for missing ones; or, of a column of text, what is to be parsed."""
+    if isinstance(values, np.ndarray):
+        return Fields.from_names(Names.from_strings(texts_in(values))) if values.dtype.kind in "SUTO" else values
+    if "string" in str(values.type):
+        return Fields.from_names(Names.from_strings(texts_in(values)))
+    return values.cast("float64", safe=False).to_numpy(zero_copy_only=False)
+
+
+def _plain(column: Any, part: slice) -> Any:
+    """Return some rows as an array of NumPy or of Arrow."""
+    rows = getattr(column, "iloc", column)[part]
+    if hasattr(rows, "combine_chunks"):
+        return rows.combine_chunks()
+    return rows if isinstance(rows, np.ndarray) or hasattr(rows, "buffers") else rows.to_numpy()
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def _name(value: Any, place: str) -> str:
+    if isinstance(value, bytes):
+        try:
+            return value.decode()
+        except UnicodeError as error:
+            raise InputError(f"{place}: a name is not valid UTF-8 ({error}).") from error
+    is_whole = isinstance(value, int | np.integer) or (hasattr(value, "as_tuple") and value == value.to_integral())
+    if isinstance(value, bool) or not (isinstance(value, str) or is_whole or type(value).__name__ == "UUID"):
+        raise InputError(f"{place}: found {value!r}, but {_NAME_RULE}. Convert it.")
+    return str(int(value) if is_whole else value)
+
+
+def _whole_if_decimal(values: Any) -> Any:
+    """Databases export their ids as decimals with places to spare, which would print as 7.000 or 0E-10."""
+    values = values.dictionary_decode() if hasattr(values, "dictionary") else values
+    if str(values.type).startswith("decimal"):
+        import pyarrow
+
+        with suppress(ValueError):  # there are fractions
+            return values.cast(pyarrow.decimal256(76, values.type.scale)).cast(pyarrow.decimal256(76, 0))
+    return values
+
+
+def _arrow_names(values: Any, label: str, place: Place) -> Fields:
+    """Text goes from Arrow's buffers to the kernels with no Python object between."""
+    values = _whole_if_decimal(values)
+    if str(values.type).startswith(("halffloat", "float", "double")) or getattr(values.type, "scale", False):
+        raise InputError(f"{place(0)}: column {label} holds floats, but {_NAME_RULE}. Convert it.")
+    try:
+        values = values.cast("large_string")
+        values.validate(full=True)  # that it is UTF-8
+    except (ValueError, NotImplementedError) as error:
+        raise InputError(f"{place(0)} or below: column {label} cannot be read as text ({error}).") from error
+    _, offsets, data = values.buffers()
+    return Fields.from_offsets(
+        padded(data or b""), np.frombuffer(offsets, np.int64, len(values) + 1, 8 * values.offset)
+    )
