@@ -23,6 +23,7 @@ from race_report import Lap, write_report
 import nbgraph
 from nbgraph.api.demo import planted_edges
 from nbgraph.evaluation.classification import f1_scores
+from nbgraph.evaluation.facts import Facts
 from nbgraph.evaluation.holdout import split_edges
 from nbgraph.io.nodes.labels import read_labels
 from nbgraph.system.machine import cpu_name
@@ -113,7 +114,7 @@ def lay_out(source: Path | None, edges: Path, relation_column: str | None) -> Co
             order = np.argsort(graph.nodes.names.take(read.rows).tolist(), kind="stable")  # as `nbgraph eval` does
             labels = read.rows[order], read.truth[order]
         else:
-            graph, test = split_edges(graph, 0.05, 0, False)
+            graph, test = split_edges(graph, 0.05, 0, Facts.of(graph, by_relation=False))
             held = test.sources, test.targets
     np.savetxt(edges, np.column_stack([graph.sources, graph.targets]), "%d", "\t")
     return Course(source.name if source else "generated", edges, graph.node_count, labels, held)

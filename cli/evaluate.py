@@ -26,6 +26,8 @@ def evaluate(
     model: ModelPath,
     labels: Annotated[Path | None, typer.Option(metavar="FILE", help="A node and a label a line.")] = None,
     edges: Annotated[str | None, typer.Option(metavar="FILE", help="Edges to rank; - is standard input.")] = None,
+    pairs: Annotated[str | None, typer.Option(metavar="FILE", help="Edges with a label of 1 or 0.")] = None,
+    relation: Annotated[str | None, typer.Option(metavar="NAME", help="Only the edges of this relation.")] = None,
     memory: ModelMemory = None,
     as_json: Json = False,
     id_column: IdColumn = None,
@@ -48,7 +50,7 @@ def evaluate(
 
     asked = {"raw": raw or None, "per_relation": per_relation or None, "sample": sample, "seed": seed, "device": device}
     asked |= {"k": k, "baselines": baselines or None, "paths": None if paths else False, "filter": filters}
-    asked |= {"id_column": id_column, "label_column": label_column}
+    asked |= {"id_column": id_column, "label_column": label_column, "relation": relation, "pairs": pairs}
     with opened(model, memory) as loaded:
         result = loaded.evaluate(edges, labels=labels, type=node_type, train_share=train_share, **asked, **reading)
     _print_figures(result, as_json)
@@ -57,8 +59,9 @@ def evaluate(
 def _print_figures(result: dict[str, Any], as_json: bool) -> None:
     by_relation = {} if as_json else result.pop("per_relation", {})
     by_rule = {} if as_json else result.pop("baselines", {})
+    by_side = {} if as_json else result.pop("sides", {})
     print_facts(result, as_json)
-    for heading, table in ("baseline", by_rule), ("relation", by_relation):
+    for heading, table in ("side", by_side), ("baseline", by_rule), ("relation", by_relation):
         if table:
             print(f"\n{heading}", *next(iter(table.values())), sep="\t")
         for name, figures in table.items():

@@ -17,6 +17,8 @@ def explain(
     source: Annotated[str, typer.Option(metavar="NAME", help="The edge's source.")],
     target: Annotated[str, typer.Option(metavar="NAME", help="Its target.")],
     relation: Annotated[str | None, typer.Option(metavar="NAME", help="Its relation, if the model has any.")] = None,
+    name_type: Annotated[str | None, typer.Option(help="The source's type, if in doubt.")] = None,
+    target_type: Annotated[str | None, typer.Option(help="The target's.")] = None,
     k: Annotated[int, typer.Option("-k", metavar="N", help="How many paths to list.")] = 10,
     paths: Paths = True,
     memory: ModelMemory = None,
@@ -25,8 +27,9 @@ def explain(
     """List the paths of known edges that speak most for an edge, each with its share."""
     from nbgraph.api.opening import opened
 
+    ends = [name if kind is None else (kind, name) for name, kind in ((source, name_type), (target, target_type))]
     with opened(model, memory) as loaded:
-        found = loaded.explain(source, target, relation, k, paths=paths)
+        found = loaded.explain(ends[0], ends[1], relation, k, paths=paths)
         nodes = loaded.nodes
         spelt = [list(map(nodes.spelt, rows)) for rows in found.rows]
         shown = [

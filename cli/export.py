@@ -10,7 +10,9 @@ from nbgraph.cli.flags import ExactNames, Force, Json, ModelMemory, ModelPath, N
 
 _FORMATS = "npz, npy, tsv, csv, word2vec, word2vec-binary, parquet, hdf5, safetensors, pt, projector"
 _OUT = typer.Argument(metavar="OUT", help="The file to write, such as vectors.npz; for pbg, a folder.")
-_FORMAT = typer.Option("--format", help=f"One of: {_FORMATS}, pbg. Default: by the suffix of OUT.")
+_FORMAT = typer.Option(
+    "--format", help=f"One of: {_FORMATS}, pbg; or toml, for its options. Default: by the suffix of OUT."
+)
 _REPLACE = typer.Option("--replace", metavar="CHAR", help="Write this for what the format cannot hold in a name.")
 _AS = typer.Option(
     "--as", metavar="ROLE", help="queries or targets: vectors whose inner products rank as the model does."
@@ -42,4 +44,5 @@ def export(
             out, **options, as_=role, relation=relation, exact_names=exact_names, edges=edges, force=force
         )
     summary = f"Wrote {result['rows']:,} vectors of {result['dim']:,} numbers to {' and '.join(result['files'])}."
+    summary = f"Wrote its options to {out}, for `nbgraph train --config`." if result["format"] == "toml" else summary
     print(json.dumps(result) if as_json else summary)

@@ -31,7 +31,7 @@ _TABLE = "Write a table with a header: .csv, .tsv or .parquet."
 TablePath = Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help=_TABLE)]
 _EXACT_NAMES = "In CSV and TSV, put no apostrophe before a name like =1+1."
 ExactNames = Annotated[bool, typer.Option("--exact-names", help=_EXACT_NAMES)]
-_COLUMN = "The column of --labels that has the {}: a header name or a number from 1."
+_COLUMN = "The column that has the {}: a header name or a number from 1."
 IdColumn = Annotated[str | None, typer.Option(help=_COLUMN.format("nodes"))]
 LabelColumn = Annotated[str | None, typer.Option(help=_COLUMN.format("labels"))]
 NodeType = Annotated[str | None, typer.Option("--type", help="The node type, where nodes have types.")]
@@ -89,11 +89,13 @@ def _parameter(name: str, option: Option) -> inspect.Parameter:
         rich_help_panel=option.group,
         show_default=False,
     )
-    kind: Any = str if option.words else option.kind
+    kind: Any = list[str] if option.repeated else str if option.words else option.kind
     annotation = Annotated[kind | None, declaration]  # type: ignore[valid-type]
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 
 
 def _parsed(option: Option, value: Any) -> Any:
     """Parse a number that may also be a word, and so arrives as text."""
+    if option.repeated:
+        return ";".join(value) if value else None
     return int(value) if option.kind is int and isinstance(value, str) and value.isdecimal() else value

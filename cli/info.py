@@ -7,7 +7,7 @@ import typer
 
 import nbgraph
 from nbgraph.cli.flags import READING, TRAINING, Json, with_options
-from nbgraph.cli.printing import print_facts
+from nbgraph.cli.printing import one_field, print_facts
 from nbgraph.errors import DeviceError, OptionError
 from nbgraph.options.declare import flag
 
@@ -16,6 +16,7 @@ from nbgraph.options.declare import flag
 def info(
     paths: Annotated[list[str] | None, typer.Argument(metavar="[EDGES...|MODEL]")] = None,
     verify: Annotated[bool, typer.Option("--verify", help="Read all of a model's files, and check them.")] = False,
+    report: Annotated[bool, typer.Option("--report", help="Describe the graph, and say what to train.")] = False,
     as_json: Json = False,
     **options: Any,
 ) -> None:
@@ -28,7 +29,12 @@ def info(
 
     if verify and not paths:
         raise OptionError("--verify needs a model, or a graph that `nbgraph import` wrote.")
-    if paths and not (len(paths) == 1 and (Path(paths[0], MANIFEST).exists() or is_checkpoint(Path(paths[0])))):
+    if report and not paths:
+        raise OptionError("--report needs edge lists, or a model.")
+    is_model = paths and len(paths) == 1 and (Path(paths[0], MANIFEST).exists() or is_checkpoint(Path(paths[0])))
+    if paths and report:
+        _print_report(nbgraph.report(nbgraph.load(paths[0]).graph if is_model else paths, **options), as_json)
+    elif paths and not is_model:
         print_facts(summary(as_trained(nbgraph.read_graph(paths, **options), options.get("method"))), as_json)
     elif options:
         raise OptionError(f"{flag(next(iter(options)))} applies to reading edge lists, and none was given.")
@@ -41,6 +47,19 @@ def info(
         print_facts({**model.report, **facts} if as_json else facts, as_json)
     else:
         print_facts(_machine(), as_json)
+
+
+def _print_report(facts: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        print_facts(facts, as_json)
+        return
+    advice, by_relation, degrees = facts.pop("advice"), facts.pop("by_relation"), facts["degrees"]
+    pairs = {name: list(map(" and ".join, facts[name])) for name in ("inverse_relations", "copied_relations")}
+    print_facts(facts | pairs | {"degrees": degrees | {"mean": round(degrees["mean"], 1)}}, as_json)
+    print("\nrelation\tedges\tjoins\n" * bool(by_relation), end="")
+    for name, own in by_relation.items():
+        print(one_field(name), own["edges"], one_field(", ".join(map(" to ".join, own["types"]))), sep="\t")
+    print("", *advice, sep="\n")
 
 
 def _machine() -> dict[str, Any]:

@@ -13,7 +13,7 @@ from nbgraph.cli.interrupts import acknowledging_interrupts
 from nbgraph.errors import NbgraphError, printable
 from nbgraph.system.console import guard_standard_streams, showing_notes
 
-_COMMANDS = "train info eval similar predict score explain index infer update export plot import walk".split()  # noqa: SIM905
+_COMMANDS = "train info split tune eval similar predict score explain index infer update export plot import walk"
 _RENAMED = {"eval": "evaluate:evaluate", "import": "importing:import_edges"}  # the module and the function
 
 
@@ -28,7 +28,7 @@ def _app(arguments: list[str]) -> typer.Typer:
         rich_markup_mode=None,  # rich would double the time that --help takes
         context_settings={"help_option_names": ["--help", "-h"], "max_content_width": 120},
     )
-    for name in [name for name in arguments[:1] if name in _COMMANDS] or _COMMANDS:
+    for name in [name for name in arguments[:1] if name in _COMMANDS.split()] or _COMMANDS.split():
         app.command(name, cls=Subcommand)(resolve_name("nbgraph.cli." + _RENAMED.get(name, f"{name}:{name}")))
     return app
 

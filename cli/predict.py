@@ -25,8 +25,9 @@ def _what(*names: str, **details: Any) -> Any:
 _SOURCE = _who(metavar="NAME...", help="List targets for these nodes.")
 _SOURCES = _who(metavar="FILE", help="List targets for the nodes of a file, one a line; - is standard input.")
 _HISTORY = _who(metavar="NAME...", help="List targets for a visitor who has these, and whom the model does not know.")
-_TARGET = _who(metavar="NAME...", help="List sources for these nodes.")
+_TARGET = _who(metavar="NAME...", help="List sources for these nodes. With one --source, list relations.")
 _TOP = _who(metavar="N", min=1, help="List the N likeliest new edges of the whole graph.")
+_FILTER = _what("--filter", metavar="FILE", help="More known edges to leave out; may be repeated.")
 _DISTINCT = _what("--distinct", help="Each node once, and none that any relation already joins.")
 _UNKNOWN = typer.Option(metavar="WHAT", help="For a name that the model lacks: error (the default), empty or popular.")
 
@@ -43,6 +44,7 @@ def predict(
     node_type: Annotated[str | None, _what("--type", help="Only nodes of this type.")] = None,
     among: Annotated[str | None, _what(metavar="FILE", help="Only the nodes of this file, one a line.")] = None,
     exclude: Annotated[str | None, _what(metavar="FILE", help="None of the nodes of this file.")] = None,
+    filters: Annotated[list[str] | None, _FILTER] = None,
     distinct: Annotated[bool, _DISTINCT] = False,
     k: Annotated[int | None, typer.Option("-k", metavar="N", help="How many to list for a node. Default: 10.")] = None,
     name_type: Annotated[str | None, typer.Option(help="The type of the nodes that you name, if in doubt.")] = None,
@@ -57,12 +59,17 @@ def predict(
     as_json: Json = False,
 ) -> None:
     """List the likeliest new edges. A line has the source, any relation, the target and a score."""
-    from nbgraph.api.listing import Listing
+    from nbgraph.api.listing import Listing, relations_between
     from nbgraph.api.opening import opened
+    from nbgraph.api.serving import with_known_edges
     from nbgraph.io.nodes.lists import read_names
 
-    if sum(map(bool, (source, sources is not None, history, target, every_source, top))) != 1:
+    if sum(map(bool, (source, sources is not None, history, target and not source, every_source, top))) != 1:
         raise OptionError("Give one of --source, --sources, --history, --target, --all and --top.")
+    if source and target and (len(source + target) > 2 or relation or node_type or among or exclude or filters):
+        raise OptionError(
+            "--source with --target lists the relations between two nodes. Give one of each, and no filter."
+        )
     if name_type is not None and (every_source or top):
         raise OptionError(f"--name-type applies to nodes that you name, not to {'--top' if top else '--all'}.")
     if top and k is not None:
@@ -70,7 +77,11 @@ def predict(
     if [sources, among, exclude].count("-") > 1:
         raise OptionError("Only one list of names can come from standard input.")
     write = edge_output(output, force, exact_names, as_json, "predictions")
-    with opened(model, memory, output, [sources, among, exclude]) as loaded:
+    with opened(model, memory, output, [sources, among, exclude, *(filters or ())]) as loaded:
+        if source and target:
+            pair = [name if name_type is None else (name_type, name) for name in source + target]
+            write(relations_between(loaded, pair[0], pair[1], 10 if k is None else k))
+            return
         listed, among_names, excluded = (
             None if path is None else read_names(path, loaded.nodes) for path in (sources, among, exclude)
         )
@@ -78,7 +89,8 @@ def predict(
         question = question._replace(among=among_names, exclude=excluded, distinct=distinct, unknown=unknown)
         one_way = bool(history or top) or sources is not None
         listing = Listing(
-            loaded, question._replace(one_way=one_way, approximate=approximate, paths=paths, threads=threads)
+            with_known_edges(loaded, filters) if filters else loaded,
+            question._replace(one_way=one_way, approximate=approximate, paths=paths, threads=threads),
         )
         keys = [
             name if name_type is None else (name_type, name) for name in source or target or history or listed or ()

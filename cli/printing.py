@@ -54,12 +54,12 @@ def _print_lines(batches: Iterable["Columns"]) -> None:
 
 
 def _print_json(batches: Iterable["Columns"], key: str) -> None:
-    """Print a batch at a time, for there may be more than memory holds. JSON has no NaN, so that becomes null."""
+    """Print a batch at a time, for there may be more than memory holds. In JSON NaN is null, and infinity 1e999."""
     before = opening = f'{{"{key}": ['
     for columns in batches:
         for values in zip(*(each.tolist() for each in columns.values()), strict=True):
             edge = {name: value if value == value else None for name, value in zip(columns, values, strict=True)}
-            print(before + json.dumps(edge), end="")
+            print(before + json.dumps(edge).replace('"score": -Infinity', '"score": -1e999'), end="")
             before = ", "
     print(opening * (before == opening) + "]}")
 

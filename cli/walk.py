@@ -8,7 +8,7 @@ import typer
 from nbgraph.cli.flags import READING, TRAINING, with_options
 from nbgraph.cli.printing import one_field
 
-_WALKING = ("method", "walks", "walk_length", "p", "q", "seed")
+_WALKING = ("method", "walks", "walk_length", "p", "q", "metapath", "seed")
 
 
 @with_options({**{name: TRAINING[name] for name in _WALKING}, **READING})

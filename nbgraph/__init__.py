@@ -4,14 +4,29 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
-__all__ = ["Graph", "GraphEmbedder", "Model", "NbgraphError", "load", "read_graph", "sample_neighbors", "train"]
+__all__ = [
+    "Graph",
+    "GraphEmbedder",
+    "Model",
+    "NbgraphError",
+    "load",
+    "read_graph",
+    "report",
+    "sample_neighbors",
+    "split",
+    "train",
+    "tune",
+]
 
 if TYPE_CHECKING:
     from nbgraph.api.estimator import GraphEmbedder
     from nbgraph.api.model import Model, load
     from nbgraph.api.reading import read_graph
+    from nbgraph.api.reporting import report
     from nbgraph.api.sampling import sample_neighbors
+    from nbgraph.api.splitting import split
     from nbgraph.api.training import train
+    from nbgraph.api.tuning import tune
     from nbgraph.errors import NbgraphError
     from nbgraph.graph import Graph
 
@@ -24,7 +39,10 @@ _HOMES = {
     "load": "api.model",
     "read_graph": "api.reading",
     "sample_neighbors": "api.sampling",
+    "report": "api.reporting",
+    "split": "api.splitting",
     "train": "api.training",
+    "tune": "api.tuning",
 }
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import nbgraph
 from nbgraph.errors import InputError, OptionError
 from nbgraph.features import Features
-from nbgraph.nodes import Names, Nodes, column, joined_nodes, name_strings, number_names, twin_in
+from nbgraph.nodes import Names, Nodes, column, joined_nodes, name_strings, number_names
 from nbgraph.symmetry import is_symmetric
 from nbgraph.system.blocks import gather, paced
 from nbgraph.system.budget import big_array, check_resident, in_memory
@@ -285,7 +285,7 @@ def grouped_by_type(graph: Graph) -> Graph:
 
 def warn_of_twins(graph: Graph, cure: str) -> Graph:
     """Types that are wrong make several nodes of one. Numbers are another matter, since each type may count from 1."""
-    if (twin := twin_in(graph.nodes)) is not None:
+    if (twin := graph.nodes.twin) is not None:
         types = " and ".join(name for name in graph.nodes.type_names if graph.nodes.find([twin], name)[0] >= 0)
         note = "Some names now stand for a node of each of several types, such as %r (%s). %s if those are one thing."
         (log.info if twin.isdecimal() else log.warning)(note, twin, types, cure)

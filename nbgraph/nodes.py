@@ -192,6 +192,12 @@ class Nodes:
         bounds = np.searchsorted(self.type_ids, np.arange(len(self.type_names) + 1, dtype=np.int32))
         return [range(*ends) for ends in pairwise(bounds.tolist())]
 
+    @cached_property
+    def twin(self) -> str | None:
+        """A name that nodes of several types have, if there is one."""
+        pairs = (self.names.some(rows.astype(int)) for rows in self.names.alike()) if len(self.type_names) > 1 else ()
+        return next((name for name, other in pairs if name == other), None)
+
     def rows_of_type(self, type_name: str) -> np.ndarray:
         return np.flatnonzero(self.type_ids == self.type_id(type_name))
 
@@ -316,14 +322,6 @@ def joined_nodes(groups: Sequence[Nodes]) -> Nodes:
     return Nodes(
         Names.joined([each.names for each in groups]), np.concatenate(type_ids) if typed else None, names, shown
     )
-
-
-def twin_in(nodes: Nodes) -> str | None:
-    """Return a name that nodes of several types have, if there is one."""
-    for rows in nodes.names.alike() if len(nodes.type_names) > 1 else ():
-        if nodes.names[rows[0]] == nodes.names[rows[1]]:
-            return nodes.names[rows[0]]
-    return None
 
 
 def feature_type(type_name: str) -> str:

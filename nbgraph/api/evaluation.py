@@ -5,16 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from nbgraph.api.reading import PathTypes, edges_for, refuse_reading
+from nbgraph.api.reading import PathTypes, check_reading, edges_for, read_for, refuse_reading
 from nbgraph.errors import InputError, OptionError
 from nbgraph.evaluation.classification import f1_scores, working_bytes
-from nbgraph.evaluation.naming import in_rows_of
+from nbgraph.evaluation.edge_scores import edge_scores
+from nbgraph.evaluation.naming import in_rows_of, relation_ids
+from nbgraph.evaluation.pairs import pair_figures
 from nbgraph.evaluation.ranking import rank_edges
 from nbgraph.evaluation.scoring import Scorer
 from nbgraph.evaluation.similarity import K
 from nbgraph.evaluation.top import TrueLists, count_trained_on
-from nbgraph.graph import seen_edges
+from nbgraph.graph import Graph, seen_edges, select_edges
 from nbgraph.io.nodes.labels import labels_from, read_labels
+from nbgraph.io.tabular.reading import Extra
 from nbgraph.io.tabular.table import is_frame
 from nbgraph.methods.table import FOR_LINKS, family_of, scorer_of
 from nbgraph.model import Embedding
@@ -27,29 +30,84 @@ from nbgraph.system.console import log
 
 _TOP = 20
 _TEXT, _SWITCH = Option(str, None, "", ""), Option(bool, None, "", "")
-_OF_LABELS = {
-    "type": _TEXT,
-    "id_column": _TEXT,
-    "label_column": _TEXT,
-    "train_share": Option(float, None, "", "", at_least=0, at_most=1),
-}
-_OF_EDGES = dict.fromkeys(["raw", "per_relation", "baselines", "paths"], _SWITCH) | {"device": _TEXT, "filter": _TEXT}
+_READING = declared(ReadingOptions)
+_OF_LABELS = dict.fromkeys(["type", "id_column", "label_column", "encoding"], _TEXT)
+_OF_LABELS |= {"train_share": Option(float, None, "", "", at_least=0, at_most=1)}
+_OF_EDGES = dict.fromkeys(["raw", "per_relation", "baselines", "paths"], _SWITCH) | _READING
+_OF_EDGES |= dict.fromkeys(["device", "filter", "relation"], _TEXT)
 _OF_EDGES |= {"k": K, "sample": K, "seed": Option(int, None, "", "", at_least=0)}
+_OF_PAIRS = {"label_column": _TEXT, "relation": _TEXT, "paths": _SWITCH, **_READING}
+_TRUTHS = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "-1": False, "false": False}
 
 
-def evaluate(model: Embedding, edges: Any, labels: Any, options: Mapping[str, Any]) -> dict[str, Any]:
+def evaluate(model: Embedding, edges: Any, labels: Any, pairs: Any, options: Mapping[str, Any]) -> dict[str, Any]:
     """Check the options, which are the command's, and evaluate."""
-    if (edges is None) == (labels is None):
-        raise OptionError("Give either --labels FILE or --edges FILE.")
-    given = checked({**_OF_LABELS, **_OF_EDGES, **declared(ReadingOptions)}, {**options, "filter": None})
-    filters = options.get("filter") or []
-    asked = [name for name in given if name != "encoding"] + ["filter"] * bool(filters)
-    for name in (name for name in asked if (name in _OF_LABELS) == (labels is None)):
+    kinds = {"--edges": (edges, _OF_EDGES), "--labels": (labels, _OF_LABELS), "--pairs": (pairs, _OF_PAIRS)}
+    if len(chosen := [own for source, own in kinds.values() if source is not None]) != 1:
+        raise OptionError("Give either --labels FILE, --edges FILE or --pairs FILE.")
+    given, filters = checked(_OF_LABELS | _OF_EDGES, {**options, "filter": None}), options.get("filter")
+    filters = [] if filters is None else filters if isinstance(filters, list | tuple) else [filters]
+    for name in (name for name in [*given, *["filter"] * bool(filters)] if name not in chosen[0]):
         spelled = {"k": "-k", "paths": "--no-paths"}.get(name, flag(name))
-        raise OptionError(f"{spelled} applies only with {'--labels' if labels is None else '--edges'}. Leave it out.")
+        fitting = " or ".join(kind for kind, (_, own) in kinds.items() if name in own)
+        raise OptionError(f"{spelled} applies only with {fitting}. Leave it out.")
     if labels is not None:
         return evaluate_labels(model, labels, given.pop("type", None), given.pop("train_share", 0.5), **given)
-    return evaluate_edges(model, edges, filters if isinstance(filters, list | tuple) else [filters], **given)
+    return evaluate_pairs(model, pairs, **given) if edges is None else evaluate_edges(model, edges, filters, **given)
+
+
+def evaluate_pairs(
+    model: Embedding,
+    source: Any,
+    label_column: str | None = None,
+    relation: str | None = None,
+    paths: bool = True,
+    **reading: Any,
+) -> dict[str, Any]:
+    """Judge the scores of edges that are labelled true or false. Those that the model cannot score are left out."""
+    check_reading(model.graph, reading)
+    labels = Extra("--label-column", label_column, "label")
+    edges = in_rows_of(model, read_for(model, source, {"weight_column": "none", **reading}, True, labels))
+    if (truth := _truth(labels)) is None:
+        raise InputError(
+            "--pairs needs a table of edges with a column of 1 and 0. Head it label, or name it with --label-column."
+        )
+    chosen = _of_relation(model, edges, relation)
+    edges, truth = select_edges(edges, chosen), truth[chosen]
+    scores = edge_scores(scorer_with_advice(model, paths), edges)
+    seen = ~np.isnan(scores)
+    counts = {"positives": int(truth[seen].sum()), "negatives": int((~truth[seen]).sum()), "unseen": int((~seen).sum())}
+    if not (counts["positives"] and counts["negatives"]):
+        found = ", ".join(f"{count:,} {name}" for name, count in counts.items())
+        raise InputError(f"--pairs needs both true and false edges among the model's nodes, and has {found}.")
+    if counts["unseen"]:
+        log.warning("Left out the edges with an unseen node or relation: %s.", f"{counts['unseen']:,}")
+    return (
+        pair_figures(scores[seen], truth[seen])
+        | counts
+        | {"trained_on": _trained_on(model, select_edges(edges, truth))}
+    )
+
+
+def _truth(labels: Extra) -> np.ndarray | None:
+    """Return each edge's label, if all are true or false."""
+    known = [_TRUTHS.get(text.lower()) for text in labels.texts.tolist()] if labels.texts else [None]
+    return None if None in known else np.array(known)[labels.ids]
+
+
+def _of_relation(model: Embedding, edges: Graph, relation: str | None) -> np.ndarray:
+    if relation is None:
+        return np.ones(edges.edge_count, bool)
+    if not np.any(chosen := np.asarray(edges.relations) == relation_ids(model, [relation])[0]):
+        raise InputError(f"None of the edges has the relation {relation!r}.")
+    return chosen
+
+
+def _trained_on(model: Embedding, edges: Graph) -> int:
+    if count := count_trained_on(model, edges):
+        note = "The model was trained on %s of these %s edges, so the figures do not show how it predicts."
+        log.warning(note, f"{count:,}", f"{edges.edge_count:,}")
+    return count
 
 
 def evaluate_labels(
@@ -82,6 +140,7 @@ def evaluate_edges(
     k: int | None = None,
     baselines: bool = False,
     paths: bool = True,
+    relation: str | None = None,
     **reading: Any,
 ) -> dict[str, Any]:
     """Rank a file's or a Graph's edges. Unless `raw`, they, the training edges and `filters` are no rivals."""
@@ -94,14 +153,22 @@ def evaluate_edges(
     if baselines and not model.graph.edge_count:
         raise OptionError("--baselines counts the training edges, and this model holds none.")
     screen, path = _screen_on(device), source if isinstance(source, PathTypes) else "the test edges"
-    edges = in_rows_of(model, as_read := edges_for(model, source, reading))
+    labels = Extra(usual="label", is_optional=True)
+    edges = in_rows_of(model, as_read := edges_for(model, source, reading, labels))
+    if (truth := _truth(labels)) is not None and not truth.all():
+        raise InputError(f"Some edges of {path} are labelled 0, and --edges takes all for true. Pass it as --pairs.")
     others = [in_rows_of(model, edges_for(model, each, reading)) for each in filters]
+    if relation is not None:
+        chosen = _of_relation(model, edges, relation)
+        others, edges, as_read = [*others, edges], select_edges(edges, chosen), select_edges(as_read, chosen)
     if per_relation and edges.relations is None:
         raise OptionError(f"--per-relation needs relations, and none were read from {path}. Name a --relation-column.")
     if not raw and not model.graph.edge_count:
         log.info("The model holds no training edges. To leave them out of the rankings, pass them with --filter.")
     known, scorer = None if raw else [model.graph, *others], scorer_with_advice(model, paths)
-    result = rank_edges(scorer, edges, known, per_relation=per_relation, sample=sample, seed=seed or 0, screen=screen)
+    result = rank_edges(
+        scorer, edges, known, per_relation=per_relation, sample=sample, seed=seed or 0, by_side=True, screen=screen
+    )
     if not result["ranked"]:
         raise InputError(
             f"Every edge of {path} has a node or a relation that the model has not seen. Check how its columns "
@@ -109,15 +176,10 @@ def evaluate_edges(
         )
     if result["unseen"]:
         log.info("Edges with an unseen node or relation count as misses: %s.", f"{result['unseen']:,}")
-    result["trained_on"] = count_trained_on(model, edges)
-    if result["trained_on"]:
-        counts = f"{result['trained_on']:,}", f"{edges.edge_count:,}"
-        log.warning(
-            "The model was trained on %s of these %s edges, so the figures do not show how it predicts.", *counts
-        )
+    result |= {"filtered": not raw, "trained_on": _trained_on(model, edges)}
     if sample is None:
         lists, k = TrueLists(model, edges, as_read), k or _TOP
-        known = known and [*known, *seen_edges(model.graph)[1:]]  # as `predict` leaves out
+        known = known and [*known[: 1 + len(filters)], *seen_edges(model.graph)[1:]]  # as `predict` leaves out
         result |= lists.figures(scorer, known or (), k)
         if baselines:
             from nbgraph.evaluation.baselines import rules_for  # imports numba

@@ -8,31 +8,43 @@ from nbgraph.errors import OptionError
 from nbgraph.evaluation.naming import in_rows_of
 from nbgraph.graph import Graph
 from nbgraph.io.export import formats
+from nbgraph.io.export.config import portable, write_config
 from nbgraph.io.export.rows import Rows
 from nbgraph.io.pbg.export import export_folder
-from nbgraph.methods.table import scorer_of
+from nbgraph.methods.table import options_of, scorer_of
 from nbgraph.model import Embedding
 from nbgraph.options.declare import flag
 from nbgraph.serving.served import Served
+from nbgraph.store.folder import check_spared
 from nbgraph.system.console import log
 
-_ROLES = "queries", "targets"
+_ROLES, _TOML = ("queries", "targets"), "toml"
 
 
 def export(model: Embedding, path: Path, *, edges: Any = None, force: bool = False, **options: Any) -> dict[str, Any]:
     """Write the vectors or, for PyTorch-BigGraph, the whole model with any test `edges`: a Graph or paths."""
+    if options.get("format") == _TOML or (not options.get("format") and path.suffix.lower() == f".{_TOML}"):
+        _refuse_others(options | {"edges": edges}, "toml, which holds only the model's options")
+        check_spared(path, model.graph.files)
+        stored = {**options_of(model.options["method"]).FORMERLY, **model.options, **model.graph.reading}
+        write_config(portable(stored), path, force)
+        return {"files": [str(path)], "format": _TOML, "rows": 0, "dim": model.options.get("dim"), "renamed": 0}
     if options.get("format") != formats.PBG:
         if edges is not None:
             raise OptionError("--edges applies only to --format pbg.")
         return _export_rows(model, path, force=force, **options)
-    for name, value in options.items():
-        if name != "format" and value not in (None, False):
-            raise OptionError(f"{flag(name.rstrip('_'))} does not apply to pbg, which holds the whole model as it is.")
+    _refuse_others(options, "pbg, which holds the whole model as it is")
     if edges is not None:
         edges = in_rows_of(model, edges if isinstance(edges, Graph) else read_for(model, edges, {}))
     export_folder(model, path, edges, force)
     count, dim = model.vectors.shape
     return {"files": [str(path)], "format": formats.PBG, "rows": count, "dim": dim, "renamed": 0}
+
+
+def _refuse_others(options: dict[str, Any], what: str) -> None:
+    for name, value in options.items():
+        if name != "format" and value is not None and value is not False:
+            raise OptionError(f"{flag(name.rstrip('_'))} does not apply to {what}.")
 
 
 def _export_rows(

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from nbgraph.api.reading import check_reading, read_for, refuse_reading
+from nbgraph.api.reading import check_reading, read_for, refuse_reading, spelt_as
 from nbgraph.errors import InputError, OptionError
 from nbgraph.graph import Graph
 from nbgraph.methods.family import Family
@@ -40,6 +40,7 @@ def infer(model: Embedding, edges: Any, given: Mapping[str, Any], job: str) -> E
     start = time.perf_counter()
     if isinstance(edges, Graph):
         refuse_reading(reading)
+        edges = spelt_as(model, edges)
     else:
         edges = read_for(model, edges, reading)
     check_edges(edges)

@@ -7,14 +7,16 @@ import numpy as np
 
 from nbgraph.api.evaluation import scorer_with_advice
 from nbgraph.api.reading import check_reading, read_for
+from nbgraph.api.serving import ranked_relations
 from nbgraph.errors import InputError, OptionError
 from nbgraph.evaluation.candidates import ends
+from nbgraph.evaluation.edge_scores import edge_scores
 from nbgraph.evaluation.kinds import type_ids
 from nbgraph.evaluation.naming import Key, in_rows_of
 from nbgraph.evaluation.ranking import is_seen
 from nbgraph.evaluation.scoring import SIDES
 from nbgraph.io.export.records import Columns
-from nbgraph.model import ANY_RELATION, Embedding, learns_relations
+from nbgraph.model import Embedding, learns_relations
 from nbgraph.nodes import UNKNOWN
 from nbgraph.serving.answers import Answers
 from nbgraph.serving.prediction import Predictor
@@ -78,6 +80,22 @@ class Listing:
             yield {**columns, "score": answers.scores[lines, places], "rank": places + 1}
 
 
+def relations_between(model: Embedding, source: Key, target: Key, k: int) -> Iterator[Columns]:
+    edges, scores = ranked_relations(Served(scorer_with_advice(model, paths=True)), source, target, k)
+    sources, targets = (np.array(model.nodes.names.some(end), object) for end in ends(edges, "target"))
+    columns = {
+        "source": sources,
+        "relation": np.array(edges.relation_names, object)[edges.relations],
+        "target": targets,
+    }
+    yield {
+        **columns,
+        **_display_names(model, *ends(edges, "target")),
+        "score": scores,
+        "rank": np.arange(len(scores)) + 1,
+    }
+
+
 def scored_edges(
     model: Embedding, files: Sequence[str], side: str, paths: bool, reading: Mapping[str, Any]
 ) -> Iterator[Columns]:
@@ -96,10 +114,7 @@ def scored_edges(
         log.warning("Edges with an unseen node or relation get no score: %s.", f"{unseen:,}")
     scorer = scorer_with_advice(model, paths).facing(side)
     for part in paced(edges.sources, _EDGES_AT_ONCE):
-        seen, scores = is_seen(model, edges, part), np.full(len(edges.sources[part]), np.nan, np.float32)
-        relations = np.asarray(edges.relations)[part] if learns_relations(model) else np.full(len(seen), ANY_RELATION)
-        anchors, candidates = (end[part][seen] for end in ends(edges, side))
-        scores[seen] = scorer.score(anchors, candidates, relations[seen])
+        scores = edge_scores(scorer, edges, part)
         source, target = (np.array(as_read.nodes.names.some(end[part]), object) for end in ends(as_read, "target"))
         columns = {"source": source}
         if as_read.relations is not None:

@@ -13,7 +13,7 @@ import numpy as np
 
 from nbgraph.api.watching import Watched
 from nbgraph.errors import InputError, OptionError
-from nbgraph.evaluation.candidates import ends
+from nbgraph.evaluation.edge_scores import edge_scores
 from nbgraph.evaluation.naming import edges_named, is_many, keys_in
 from nbgraph.evaluation.scoring import SIDES
 from nbgraph.evaluation.similarity import nearest
@@ -76,7 +76,7 @@ class Model(Watched):
         self, sources: Any, targets: Any, relations: Any = None, side: str = "target", *, paths: bool = True
     ) -> np.ndarray:
         """Return a score for each edge; higher is likelier. Each argument is an array of names, or one name for all
-        edges.
+        edges. One whose relation never joins such types scores minus infinity.
 
         `side` is the end being ranked, "target" or "source": a model may learn a relation apart for each. Without
         `paths`, a model that counts them gives the inner product of the two vectors.
@@ -84,7 +84,7 @@ class Model(Watched):
         if side not in SIDES:
             raise OptionError(f"side must be 'target' or 'source', not {side!r}.")
         edges = edges_named((served := self._served).model, sources, targets, relations)
-        return served.scorer(side, paths).score(*ends(edges, side), np.asarray(edges.relations))
+        return edge_scores(served.scorer(side, paths), edges)
 
     def recommend(
         self,
@@ -129,20 +129,27 @@ class Model(Watched):
         approximate: bool = False,
         unknown: str = "error",
         threads: int | None = None,
+        filter: Any = None,
     ) -> list[Any]:
         """Return the `k` likeliest new targets of a `source`, or sources of a `target`, as (name, score), best first.
-        Many nodes get a list each.
+        Many nodes get a list each. Given one source and one target, it returns (relation, score), known ones too.
 
         Given no `relation`, a model of several tries them all and returns (name, score, relation). With `distinct`,
-        each node comes once, and none that any relation already joins. The rest are as in `recommend`.
+        each node comes once, and none that any relation already joins. The edges of `filter`, any graph or a list of
+        them, count as known. The rest are as in `recommend`.
         """
-        if (source is None) == (target is None):
+        if source is None and target is None:
             raise OptionError("Give either a source or a target, as in predict(source='Ada').")
+        if source is not None and target is not None:
+            if any(each is not None for each in (relation, type, among, exclude, filter)):
+                raise OptionError("A source and a target ask for their relations, which takes no filters.")
+            return _serving().relations_between(self._served, source, target, k)
+        served = self._served if filter is None else _serving().knowing(self._served, filter)
         given, side = (source, "target") if target is None else (target, "source")
         question = Question(
             k, side, relation, type, among, exclude, distinct, False, approximate, paths, unknown, threads
         )
-        return _serving().predict(self._served, given, question)
+        return _serving().predict(served, given, question)
 
     def explain(
         self, source: Any, target: Any, relation: Any = None, k: int = 10, *, paths: bool = True
@@ -172,14 +179,14 @@ class Model(Watched):
         self._set_index(arrays)
         return report
 
-    def evaluate(self, edges: Any = None, *, labels: Any = None, **options: Any) -> dict[str, Any]:
-        """Return what `nbgraph eval --json` prints: for `edges`, a Graph or a path; or for `labels`, a path or a dict
-        by name. `options` are the command's.
+    def evaluate(self, edges: Any = None, *, labels: Any = None, pairs: Any = None, **options: Any) -> dict[str, Any]:
+        """Return what `nbgraph eval --json` prints: for `edges`, any graph; for `labels`, a table or a dict by name; or
+        for `pairs`, a table of edges labelled 1 and 0. `options` are the command's.
         """
         from nbgraph.api.evaluation import evaluate
 
         with _within(options):
-            return evaluate(self._served.model, edges, labels, options)
+            return evaluate(self._served.model, edges, labels, pairs, options)
 
     def infer(self, edges: Any, **options: Any) -> "Model":
         """Return a model that also has vectors for the new nodes of `edges`: a Graph, a path or a list of paths.

@@ -7,22 +7,27 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from nbgraph.api.inference import check_usable
 from nbgraph.api.model import load
 from nbgraph.api.opening import stored_memory
-from nbgraph.api.reading import PathLike, graph_from, implied_reading, read_for
+from nbgraph.api.reading import PathLike, edges_for, graph_from, implied_reading, read_for, spelt_as
 from nbgraph.devices.gpus import check_present
 from nbgraph.errors import InputError, OptionError
+from nbgraph.evaluation.naming import in_rows_of
+from nbgraph.evaluation.ranking import is_seen
+from nbgraph.evaluation.top import count_trained_on
 from nbgraph.features import Features
 from nbgraph.graph import Graph, grouped_by_type, with_direction
 from nbgraph.io.nodes.features import read_features
 from nbgraph.methods.asking import resolve, split
 from nbgraph.methods.family import Family
 from nbgraph.methods.schema import states_types, with_schema
-from nbgraph.methods.table import FOR_FEATURES, default_method, family_of, options_of
+from nbgraph.methods.table import default_method, family_of, options_of, with_implied_method
 from nbgraph.model import Embedding, check_files
 from nbgraph.options.declare import flag
-from nbgraph.options.resolve import continued, gpu_numbers, read_config
+from nbgraph.options.resolve import applicable, continued, gpu_numbers, read_config
 from nbgraph.options.training import Options
 from nbgraph.store.manifest import Entry
 from nbgraph.store.model import open_entry, verify_model
@@ -33,7 +38,11 @@ from nbgraph.training.plan import Plan
 from nbgraph.training.state import RunState, fingerprint
 from nbgraph.training.validation import out_of_patience
 from nbgraph.updating.inheriting import inherited_options, inherited_tables, with_warmup
+from nbgraph.updating.matching import matching_rows
+from nbgraph.updating.merging import with_display_names
 from nbgraph.updating.types import with_model_types
+
+_IN_MEMORY = "(in memory)"
 
 
 class Request(NamedTuple):
@@ -43,6 +52,7 @@ class Request(NamedTuple):
     training: dict[str, Any]
     features: Any  # a path or arrays; the options note only where they came from
     client: Any  # Dask's, or a cluster object; the options note only its address
+    valid: Any  # a path, or any graph in memory
 
     @classmethod
     def of(cls, options: Mapping[str, Any], config: PathLike | None) -> "Request":
@@ -54,9 +64,10 @@ class Request(NamedTuple):
             if client is None
             else {"cluster": getattr(client, "scheduler_address", None) or client.scheduler.address}
         )
-        if (features := given.get("features")) is not None:
-            given["features"] = os.fspath(features) if isinstance(features, str | os.PathLike) else "(in memory)"
-        return cls(*split(given), features, client)
+        features, valid = given.get("features"), given.get("valid")
+        for name in (name for name in ("features", "valid") if given.get(name) is not None):
+            given[name] = os.fspath(given[name]) if isinstance(given[name], str | os.PathLike) else _IN_MEMORY
+        return cls(*split(given), features, client, valid)
 
 
 def origin_of(request: Request, folder: RunFolder, init: Any) -> "Origin":
@@ -78,9 +89,7 @@ class Origin:
 
     def read(self, source: Any) -> tuple[Family[Any], Graph, Options]:
         """Read the graph as the model will hold it, and settle the method and the options that suit it."""
-        features, given = self._request.features, self._options()
-        if features is not None:
-            given.setdefault("method", FOR_FEATURES)
+        features, given = self._request.features, with_implied_method(self._options())
         if "method" in given:
             resolve(given)  # refuses bad options before a long read
         for number in () if "cluster" in given else gpu_numbers(given.get("device", "auto")):
@@ -98,6 +107,24 @@ class Origin:
             features = read_features(features, graph.nodes, encoding, has_order, id_column=given.get("id_column"))
         graph = family.prepare_graph(replace(graph, features=features), options)
         return family, graph, family.settle(graph, options)
+
+    def valid_edges(self, graph: Graph, options: Options) -> Graph | None:
+        """Return the edges of --valid, in the graph's rows."""
+        source = options.valid if self._request.valid is None else self._request.valid
+        if source is None:
+            return None
+        if isinstance(source, str) and source == _IN_MEMORY:
+            raise OptionError("The run began with edges in memory to validate on. Give them again, as `valid`.")
+        model = Embedding(graph, np.empty(0), applicable(options), {})
+        edges = in_rows_of(model, edges_for(model, source, {}))
+        if not is_seen(model, edges, slice(None)).any():
+            cause = "Every edge of --valid has a node or a relation that the training edges lack."
+            raise InputError(
+                f"{cause} Check how its columns were read: their names look like {graph.nodes.names[0]!r}."
+            )
+        if shared := count_trained_on(model, edges):
+            log.warning("%s of the edges of --valid are also trained on, which flatters the figures.", f"{shared:,}")
+        return edges
 
     def has_work(self, graph: Graph, options: Options, state: RunState) -> bool:
         state.edges, state.asked = fingerprint(graph), self._chosen()
@@ -137,11 +164,11 @@ class Resumed(Origin):
         self._entry, self._path = entry, path
         if not entry.progress:
             raise OptionError(f"{path} was imported or inferred, and cannot be resumed. Train on from it with --init.")
-        options_of(entry.options["method"])  # which names a manifest that lacks it
+        had = options_of(entry.options["method"]).FORMERLY | entry.options
         asked = entry.progress.get("asked")
         given = {name: value for name, value in request.training.items() if _is_news(entry, name, value)}
         self._asked = None if asked is None else asked | request.training
-        super().__init__(request._replace(training=split(continued(entry.options, given))[1]))
+        super().__init__(request._replace(training=split(continued(had, given))[1]))
         if init is not None and not entry.progress.get("init"):
             raise OptionError(f"The run in {path} began without --init. Leave it out, or start anew with --force.")
 
@@ -231,7 +258,7 @@ class FromModel(Origin):
         old, reading = self._model.graph, self._request.reading
         if not isinstance(source, Graph):
             source, reading = read_for(self._model, source, reading), {}
-        graph = graph_from(source, reading, None)
+        graph = spelt_as(self._model, graph_from(source, reading, None))
         if "directed" in old.reading and not ("directed" in graph.reading or graph.directed or graph.folded):
             graph = with_direction(graph, old.directed)
         given |= inherited_tables(self._model, graph, given)
@@ -241,4 +268,7 @@ class FromModel(Origin):
             and not states_types(given.get("relations", {}))
         ):
             graph = grouped_by_type(with_model_types(self._model, graph))
-        return graph
+        if old.nodes.display_names is None or bool(old.nodes.type_names) != bool(graph.nodes.type_names):
+            return graph
+        named = with_display_names(graph.nodes, old.nodes, matching_rows(graph.nodes, old.nodes))
+        return replace(graph, nodes=with_display_names(named, graph.nodes, np.arange(graph.node_count)))

@@ -12,6 +12,8 @@ import numpy as np
 
 from nbgraph.errors import InputError, OptionError
 from nbgraph.graph import Graph, count_where, edges_where, with_direction, with_only_relation, with_unused
+from nbgraph.io.tabular.reading import Extra
+from nbgraph.io.tabular.words import renamed_as
 from nbgraph.methods.table import options_of
 from nbgraph.model import Embedding, learns_relations
 from nbgraph.nodes import Nodes
@@ -33,12 +35,18 @@ def read_graph(paths: Any, *, method: str | None = None, **options: Any) -> Grap
     `options` are the command line's reading options, with underscores. `method` is the model that the edges are for:
     to one that learns relations, three columns with no header are source, relation and target.
     """
-    return _read_graph(paths, method, options)
+    return read_with(paths, method, options)
 
 
-def _read_graph(
-    source: Any, method: str | None, options: Mapping[str, Any], every_row: bool = False, like: Nodes | None = None
+def read_with(
+    source: Any,
+    method: str | None,
+    options: Mapping[str, Any],
+    every_row: bool = False,
+    like: Nodes | None = None,
+    extra: Extra | None = None,
 ) -> Graph:
+    """`like` are the nodes of any model that the edges are for. An `extra` column is by edge only with `every_row`."""
     given = checked(ReadingOptions, options)
     if method is not None:
         options_of(method)  # which refuses an unknown one
@@ -53,12 +61,14 @@ def _read_graph(
         from nbgraph.io.edges.objects import read_object  # these import numba, which a stored graph does without
         from nbgraph.io.edges.reader import read_files
 
-        graph = read_files(tables, given, method, like) if tables else read_object(source, given, like)
+        graph = (
+            read_files(tables, given, method, like, extra or Extra()) if tables else read_object(source, given, like)
+        )
     read = [file for file in (*files, given.get("nodes")) if isinstance(file, str) and Path(file).is_file()]
     graph = replace(graph, files=graph.files + tuple(str(Path(file).resolve()) for file in read))
     if every_row or (stored and "min_weight" not in given):
         return graph
-    return _without_light_edges(graph, given.get("min_weight", 0.0), label_of(source))
+    return without_light_edges(graph, given.get("min_weight", 0.0), label_of(source))
 
 
 def tables_in(source: Any) -> list[Any]:
@@ -115,7 +125,7 @@ def _open_stored(file: str, given: Mapping[str, Any]) -> Graph:
     return graph
 
 
-def _without_light_edges(graph: Graph, min_weight: float, file: str) -> Graph:
+def without_light_edges(graph: Graph, min_weight: float, file: str) -> Graph:
     if (weights := graph.weights) is None:
         if min_weight:
             raise OptionError(f"--min-weight needs weights, and none were read from {file}. Name a --weight-column.")
@@ -167,7 +177,9 @@ def implied_reading(trained: Graph) -> dict[str, Any]:
     return untyped | ({"directed": True} if trained.directed else {})
 
 
-def read_for(model: Embedding, source: Any, given: Mapping[str, Any], every_row: bool = False) -> Graph:
+def read_for(
+    model: Embedding, source: Any, given: Mapping[str, Any], every_row: bool = False, extra: Extra | None = None
+) -> Graph:
     """Read as the training edges were. A short file may not show what its columns are, and a test file often has no
     weights, so after a failure the model settles what the user did not. `every_row` keeps light edges too.
     """
@@ -180,7 +192,7 @@ def read_for(model: Embedding, source: Any, given: Mapping[str, Any], every_row:
         inherited = {name: value for name, value in inherited.items() if name == "min_weight"}
     implied = implied_reading(model.graph)
     try:
-        return _read(model, source, {**inherited, **implied, **given}, every_row)
+        return _read(model, source, {**inherited, **implied, **given}, every_row, extra)
     except (InputError, OptionError) as error:
         unweighted = {name: value for name, value in inherited.items() if name not in ("weight_column", "min_weight")}
         untyped = {name: value for name, value in unweighted.items() if not name.endswith("_type_column")}
@@ -191,24 +203,30 @@ def read_for(model: Embedding, source: Any, given: Mapping[str, Any], every_row:
         can_repeat = all(not isinstance(each, str) or Path(each).is_file() for each in tables)  # a pipe cannot
         for attempt in attempts if can_repeat else ():
             with suppress(InputError, OptionError):
-                graph = _read(model, source, {**attempt, **implied, **given}, every_row)
+                graph = _read(model, source, {**attempt, **implied, **given}, every_row, extra)
                 cause = str(error).partition("\n")[0]
                 log.info("It was read so because the model's own reading options failed: %s", cause)
                 return graph
         raise
 
 
-def edges_for(model: Embedding, source: Any, given: Mapping[str, Any]) -> Graph:
+def edges_for(model: Embedding, source: Any, given: Mapping[str, Any], extra: Extra | None = None) -> Graph:
     """Return the edges of a Graph, or of whatever `read_graph` takes, for a model to use."""
     check_reading(model.graph, given)
     if not isinstance(source, Graph):
-        return read_for(model, source, given)
+        return read_for(model, source, given, extra=extra)
     refuse_reading(given)
-    return _with_the_relation(model, source, "these edges have none")
+    return _with_the_relation(model, spelt_as(model, source), "these edges have none")
 
 
-def _read(model: Embedding, source: Any, options: Mapping[str, Any], every_row: bool) -> Graph:
-    graph = _read_graph(source, model.options["method"], options, every_row, model.nodes)
+def spelt_as(model: Embedding, graph: Graph) -> Graph:
+    """Let a graph's type `movie` be a model's `movieId`."""
+    names = renamed_as(model.nodes.type_names, graph.nodes.type_names)
+    return graph if names == graph.nodes.type_names else replace(graph, nodes=replace(graph.nodes, type_names=names))
+
+
+def _read(model: Embedding, source: Any, options: Mapping[str, Any], every_row: bool, extra: Extra | None) -> Graph:
+    graph = read_with(source, model.options["method"], options, every_row, model.nodes, extra)
     return _with_the_relation(model, graph, f"none were read from {label_of(source)}")
 
 

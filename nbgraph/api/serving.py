@@ -1,14 +1,20 @@
 """What the members of `Model` that answer questions call."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from nbgraph.api.reading import edges_for
 from nbgraph.errors import OptionError
-from nbgraph.evaluation.naming import edges_named, find_keys, is_many, keys_in
+from nbgraph.evaluation.edge_scores import edge_scores
+from nbgraph.evaluation.naming import edges_named, find_keys, in_rows_of, is_many, keys_in
+from nbgraph.evaluation.ranking import seen_part
 from nbgraph.evaluation.similarity import K
+from nbgraph.graph import Graph, select_edges, with_only_relation, with_unused
+from nbgraph.methods.table import scorer_of
+from nbgraph.model import Embedding, learns_relations
 from nbgraph.nodes import UNKNOWN
 from nbgraph.serving.answers import Answers
 from nbgraph.serving.explaining import Explanation, explanation_of
@@ -20,6 +26,7 @@ from nbgraph.serving.routes import routes_for
 from nbgraph.serving.served import Served
 from nbgraph.serving.vectors import lifted, reached_rows
 from nbgraph.serving.visitors import find_histories, visitor_vectors
+from nbgraph.system.console import log
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +65,43 @@ def predict(served: Served, given: Any, question: Question) -> list[Any]:
     )
     lists = _lists(answers, served.names(answers.nodes), *relations)
     return lists if is_many(model.nodes, given) else lists[0]
+
+
+def relations_between(served: Served, source: Any, target: Any, k: int) -> list[tuple[str, float]]:
+    edges, scores = ranked_relations(served, source, target, k)
+    return [
+        (edges.relation_names[at], score)
+        for at, score in zip(np.asarray(edges.relations), scores.tolist(), strict=True)
+    ]
+
+
+def ranked_relations(served: Served, source: Any, target: Any, k: int) -> tuple[Graph, np.ndarray]:
+    """Return the likeliest edges from one node to another, and their scores."""
+    model, count = served.model, len(served.model.graph.relation_names)
+    if not learns_relations(model):
+        raise OptionError("This model does not tell relations apart. Give either a source or a target, or use `score`.")
+    pair = edges_named(model, source, target, None, any_relation=True)
+    if pair.edge_count != 1:
+        raise OptionError("Give one source and one target, to rank the relations between them.")
+    edges = replace(select_edges(pair, np.zeros(count, int)), relations=np.arange(count, dtype=np.int32))
+    order = np.argsort(-(scores := edge_scores(served.scorer(), edges)), kind="stable")[: K.check("k", k)]
+    order = order[scores[order] > -np.inf]
+    return select_edges(edges, order), scores[order]
+
+
+def knowing(served: Served, sources: Any) -> Served:
+    return Served(scorer_of(with_known_edges(served.model, sources)))
+
+
+def with_known_edges(model: Embedding, sources: Any) -> Embedding:
+    """Return a model to which these edges are known too, though it was not trained on them."""
+    listed = sources if isinstance(sources, list | tuple) else [sources]
+    more = [seen_part(model, in_rows_of(model, edges_for(model, each, {}))) for each in listed]
+    if not any(each.edge_count for each in more):
+        log.warning("No edge of --filter is among the model's nodes, whose names look like %r.", model.nodes.names[0])
+    if model.graph.relations is not None and any(each.relations is None for each in more):
+        more = [with_only_relation(each, model.graph.relation_names) for each in more]
+    return replace(model, graph=with_unused(model.graph, *more))
 
 
 def nearest_rows(

@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -43,7 +43,19 @@ def train(
     progress on standard error. `cluster` may be a `distributed.Client`, which is left open. `init` is a model to start
     from, whose options are then the defaults.
     """
-    request = Request.of(options, config)
+    return train_as(Request.of(options, config), graph, output, force, resume, init, verbose)
+
+
+def train_as(
+    request: Request,
+    graph: Any,
+    output: PathLike | None = None,
+    force: bool = False,
+    resume: bool = False,
+    init: Model | PathLike | None = None,
+    verbose: bool = False,
+    watch: Callable[[float, float], None] | None = None,
+) -> Model:
     with showing_notes() if verbose else nullcontext(), _run_folder(output, force, resume) as folder:
         origin, state = origin_of(request, folder, init), RunState.from_entry(folder.entry)
         with (
@@ -54,8 +66,9 @@ def train(
                 family, edges, settled = origin.read(graph)
                 if not origin.has_work(edges, settled, state):
                     return load(folder.path)
+                valid = origin.valid_edges(edges, settled)
             with state.phase("prepare"):
-                plan = plan_run(family, edges, settled, resumed=bool(state.buckets or state.marks))
+                plan = replace(plan_run(family, edges, settled, state, valid), watch=watch)
                 start = origin.start(plan, state)
             trained = carry_out(plan, state, start, folder, client, verbose)
     if output is not None:

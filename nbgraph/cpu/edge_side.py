@@ -37,6 +37,8 @@ class Settings(NamedTuple):
     from_batch: bool  # the chunk's own answers are negatives too
     self_negative: bool  # and so is each query's own node
     reciprocal: bool  # otherwise a chunk holds one relation, whose operator goes on the targets
+    relation_loss: float
+    dura: float
 
 
 class Parameters(NamedTuple):

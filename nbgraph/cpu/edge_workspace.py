@@ -41,23 +41,20 @@ class WorkspaceSize(NamedTuple):
     gathers: bool
     alters: bool  # the negatives
     has_slopes: bool
+    relations: int = 0  # to tell apart, under relation prediction
+    relation_floats: int = 0
 
 
 def new_workspace(size: WorkspaceSize) -> Workspace:
-    workspace = _lay_out(size, zeros)
+    workspace = lay_out(size, zeros)
     workspace.vectors[:] = workspace.spare.ctypes.data  # the product reads a few entries past the last
-    workspace.score_rows[:] = _addresses(workspace.scores)
+    workspace.score_rows[:] = addresses(workspace.scores)
     workspace.score_columns[:] = workspace.scores.ctypes.data + 4 * np.arange(len(workspace.score_columns))
-    workspace.across_rows[:] = _addresses(workspace.across)
+    workspace.across_rows[:] = addresses(workspace.across)
     return workspace
 
 
-def workspace_bytes(size: WorkspaceSize) -> int:
-    unallocated = _lay_out(size, lambda *shape, dtype=np.float32: np.broadcast_to(dtype(0), shape))
-    return sum(array.nbytes for array in unallocated)
-
-
-def _lay_out(size: WorkspaceSize, new: Callable[..., np.ndarray]) -> Workspace:
+def lay_out(size: WorkspaceSize, new: Callable[..., np.ndarray]) -> Workspace:
     queries = padded(size.chunk + TILE)
     entries = 3 * queries + size.drawn + LINE
     score_rows = 2 + size.chunk + size.drawn + TILE
@@ -84,5 +81,5 @@ def _lay_out(size: WorkspaceSize, new: Callable[..., np.ndarray]) -> Workspace:
     )
 
 
-def _addresses(matrix: np.ndarray) -> np.ndarray:
+def addresses(matrix: np.ndarray) -> np.ndarray:
     return matrix.ctypes.data + matrix.strides[0] * np.arange(len(matrix))

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from nbgraph.cpu import edge_workspace, relation_terms
 from nbgraph.cpu.chunks import FIRST_ROW, ROWS, TYPE, Chunk, EdgeIndex, load_chunk
 from nbgraph.cpu.comparators import Comparator, compare_backward
 from nbgraph.cpu.edge_side import ALL, Parameters, Settings, Side, enter, push_bands, push_ends, score, step_drawn
@@ -19,6 +20,7 @@ from nbgraph.cpu.losses import apply_loss
 from nbgraph.cpu.memory import padded, zeros
 from nbgraph.cpu.optimizers import Sums, row_address, sum_for
 from nbgraph.cpu.random import bits
+from nbgraph.cpu.relation_terms import RelationWork, new_relation_work, penalize_dura, predict_relations
 from nbgraph.cpu.scores import Scores
 from nbgraph.cpu.simd import address_of, prefetch
 from nbgraph.cpu.totals import KeepsTotals
@@ -28,6 +30,14 @@ ByName = Mapping[str, Any]  # a device's sums, by the name of what they push
 _AHEAD = 3  # rows
 
 
+def workspace_bytes(size: WorkspaceSize) -> int:
+    def unallocated(*shape: int, dtype: Any = np.float32) -> np.ndarray:
+        return np.broadcast_to(dtype(0), shape)
+
+    arrays = *edge_workspace.lay_out(size, unallocated), *relation_terms.lay_out(size, unallocated)
+    return sum(array.nbytes for array in arrays)
+
+
 class EdgeTrainer(KeepsTotals):
     """One thread's trainer of edges. A call trains up to `chunks`; a GPU loads them with so many `threads`."""
 
@@ -35,7 +45,7 @@ class EdgeTrainer(KeepsTotals):
         self, parameters: Parameters, settings: Settings, size: WorkspaceSize, chunks: int, sums: ByName, threads: int
     ) -> None:
         self._parameters = parameters._replace(entities=parameters.entities._replace(fixed_sums=sums["nodes"]))
-        self._settings, self._workspace = settings, new_workspace(size)
+        self._settings, self._workspace, self._work = settings, new_workspace(size), new_relation_work(size)
         self._totals = [0.0] * 5  # the edges, loss, weight, regulariser and violators
         terms, slopes = self._workspace.terms, self._workspace.slopes.ctypes.data
         self._comparator = Comparator(settings.comparator, settings.bias, terms.ctypes.data, terms.strides[0], slopes)
@@ -44,7 +54,7 @@ class EdgeTrainer(KeepsTotals):
         self._sums = sums["relation_rows"], sums["global_vectors"]
 
     def train(self, index: EdgeIndex, turns: range, order_key: int, key: int, rate: float) -> None:
-        state = self._parameters, self._settings, self._comparator, self._workspace, self._sums
+        state = self._parameters, self._settings, self._comparator, self._workspace, self._work, self._sums
         self._add(*_train(*state, index, self._chunk, turns.start, turns.stop, order_key, key, rate))
 
 
@@ -54,6 +64,7 @@ def _train(
     settings: Settings,
     comparator: Comparator,
     workspace: Workspace,
+    work: RelationWork,
     sums: tuple[Sums, ...],
     index: EdgeIndex,
     chunk: Chunk,
@@ -89,6 +100,10 @@ def _train(
             push_bands(workspace, scores, settings.from_batch, entities.rows.floats, size)
             step_drawn(parameters, settings, comparator, workspace, sums[0], chunk, side, scores, rate)
             penalty += push_ends(parameters, settings, comparator, workspace, sums[0], chunk, side, scores)
+            if settings.relation_loss:
+                penalty += predict_relations(parameters, settings, workspace, work, sums[0], chunk, end, count)
+            if settings.dura:
+                penalty += penalize_dura(parameters, settings, workspace, work, sums[0], chunk, end, count)
         for end in range(2):
             to_shift = sum_for(sums[1], index.groups[group, TYPE + end]) if len(parameters.shifts.values) else 0
             for place in range(count):

@@ -26,6 +26,13 @@ class WalkIndex(NamedTuple):
     steps: np.ndarray  # each node's alias table, or empty if its arcs weigh the same
     starts: np.ndarray  # one over the nodes, or empty to start once from every node, in a fresh order, and then again
     bias: Bias | None
+    # int64, a row a metapath: the first node that it starts from, how many do, its steps, and each step's list. A node
+    # then has so many `lists` in the graph, one for each type that may follow its own.
+    metapaths: np.ndarray | None = None
+    lists: int = 1
+
+
+FIRST_START, STARTS, PERIOD, FIRST_LIST = range(4)  # a metapath's columns
 
 
 def index_walks(graph: Adjacency, directed: bool, p: float = 1, q: float = 1, by_weight: bool = False) -> WalkIndex:
@@ -42,7 +49,10 @@ class Walker:
 
     def fill(self, walks: np.ndarray, first: int, key: int) -> int:
         """Write the walks numbered from `first` into the rows of an int32 array. Returns the nodes visited."""
-        return _walk(*self._index, walks, first, subkey(key, 0), subkey(key, 1))
+        index, keys = self._index, (subkey(key, 0), subkey(key, 1))
+        if index.metapaths is not None:
+            return _walk_by_types(index.graph, index.steps, index.metapaths, index.lists, walks, first, *keys)
+        return _walk(*index[:4], walks, first, *keys)
 
 
 @kernel
@@ -79,6 +89,38 @@ def _walk(
                 if choice != STOPPED:
                     walks[np.uint64(walk), step] = there = neighbor_at(graph, here, choice)
                     prefetch_to_read(address_of(graph.offsets) + 8 * there)
+    return visited
+
+
+@kernel
+def _walk_by_types(
+    graph: Adjacency, steps: Ints, metapaths: Ints, lists: int, walks: Ints, first: int, start_key: int, key: int
+) -> int:
+    count, length = walks.shape
+    starts = 0
+    for path in range(len(metapaths)):
+        starts += metapaths[path, STARTS]
+    for walk in range(count):
+        turn, path = (first + walk) // starts, 0
+        start = shuffled(first + walk - turn * starts, starts, bits(start_key, turn))
+        while start >= metapaths[path, STARTS]:
+            start, path = start - metapaths[path, STARTS], path + 1
+        walks[walk, 0], walks[walk, length - 1] = metapaths[path, FIRST_START] + start, path  # until the last step
+    visited = count
+    for group in range(0, count, _TOGETHER):
+        for step in range(1, length):
+            for walk in range(group, group + _TOGETHER if group + _TOGETHER < count else count):
+                here, path = int64(walks[walk, step - 1]), int64(walks[walk, length - 1])
+                row = here * lists + metapaths[path, FIRST_LIST + (step - 1) % metapaths[path, PERIOD]]
+                if here == STOPPED or graph.offsets[row] == graph.offsets[row + 1]:
+                    walks[walk, step] = STOPPED
+                    continue
+                visited += 1
+                there = neighbor_at(
+                    graph, row, choose_arc(graph, steps, row, bits(key, (first + walk) * length + step))
+                )
+                walks[walk, step] = there
+                prefetch_to_read(address_of(graph.offsets) + 8 * there * lists)
     return visited
 
 

@@ -20,6 +20,8 @@ struct Settings {
     bool from_batch;
     bool self_negative;
     bool reciprocal;
+    float relation_loss;
+    float dura;
 };
 
 struct Chunks {
@@ -40,6 +42,7 @@ struct Workspace {
     Array<float> terms;
     Array<float> scores;  // by query: its products with the shared entries, and then their pushes
     Array<float> paired;  // by query: the pushes on its products with its own node and its answer
+    Array<float> added;  // by query, if there are further terms: their pushes on its own node and on its answer
     Array<double> totals;
 };
 

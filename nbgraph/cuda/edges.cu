@@ -181,6 +181,10 @@ extern "C" __global__ void push_back(Parameters parameters, Settings settings, C
             const float n3 = is_end ? settings.n3 * chunks.weights.row(entry.chunk)[entry.place] : 0;
             push_through(entry, parameters, sums, push, n3, penalty);
             push = entry.input;
+            if (is_end && work.added.length) {
+                const float4* added = quads(work.added, 2 * (entry.side_index * work.band + entry.place) + entry.band / 2);
+                EACH_LANE(q, count) push[q] += added[q];
+            }
         }
         if (parameters.shifts.values.length) {
             float4* to =

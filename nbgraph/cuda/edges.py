@@ -15,6 +15,7 @@ from nbgraph.cuda.context import Context
 from nbgraph.cuda.launch import Kernel
 from nbgraph.cuda.matmul import multiply
 from nbgraph.cuda.optimizers import Steps
+from nbgraph.cuda.relation_terms import RelationTerms, query_bytes
 from nbgraph.cuda.staging import Staging
 
 _MOST_ENTRIES = 1 << 19  # in a launch: a few milliseconds, against which the launches cost little
@@ -22,7 +23,7 @@ _MOST_ENTRIES = 1 << 19  # in a launch: a few milliseconds, against which the la
 # The kernels declare these structs, and the types of their fields.
 _Chunks = namedtuple("_Chunks", "ends weights groups")
 _Workspace = namedtuple(
-    "_Workspace", "band entries first_shared kept ids inputs vectors pushes terms scores paired totals"
+    "_Workspace", "band entries first_shared kept ids inputs vectors pushes terms scores paired added totals"
 )
 _Pushes = namedtuple("_Pushes", "nodes fixed relations shifts")
 
@@ -30,7 +31,7 @@ _Pushes = namedtuple("_Pushes", "nodes fixed relations shifts")
 def batches_at_once(context: Context, size: WorkspaceSize, batch_chunks: int, concurrency: int, optimizer: int) -> int:
     """Choose a launch's batches. Its pushes are summed: an adaptive step stays as long, but SGD's would multiply."""
     entries = 2 * (3 * size.chunk + size.drawn)
-    chunk_bytes = 4 * entries * (5 * padded(size.floats) + size.chunk + 8)
+    chunk_bytes = 4 * entries * (5 * padded(size.floats) + size.chunk + 8) + 2 * size.chunk * query_bytes(size)
     chunks = min(context.work_bytes * 0.8 / chunk_bytes, _MOST_ENTRIES / entries, concurrency / size.chunk)
     return max(1, int(chunks) // batch_chunks) if optimizer >= ADAGRAD else 1
 
@@ -54,6 +55,8 @@ class EdgeTrainer:
         most_rows = 2 * chunks * (size.chunk + size.drawn) + len(parameters.entities.bag_members)
         nodes = self._steps.new_sums(self._table, most_rows)
         self._sums = _Pushes(nodes, sums["nodes"], sums["relation_rows"], sums["global_vectors"])
+        given = context, parameters, settings, size, 2 * chunks * size.chunk, self._sums.relations
+        self._terms = RelationTerms(*given) if len(self._work.added) else None
         like = np.empty((chunks, 3, size.chunk), np.int32), np.empty((chunks, size.chunk), np.float32)
         self._staging = Staging(context, [*like, np.empty((chunks, GROUP_COLUMNS), np.int64)])
         self._loader, self._edges, self._weight = ChunkLoader(threads), 0, 0.0
@@ -75,6 +78,8 @@ class EdgeTrainer:
             self._apply_loss.by_warp(count * work.band, settings, chunks, work)
             multiply(self._context, pushes[queries], scores, vectors[shared], "", rough)
             multiply(self._context, pushes[shared], scores, vectors[queries], "left", rough)
+            if self._terms:
+                self._terms.push(chunks, work)
             self._push_back.by_warp(count * work.entries, self._parameters, settings, chunks, work, self._sums)
         self._steps.apply_sums(self._sums.nodes, self._table, rate, self._parameters.entities.max_norm)
 
@@ -97,5 +102,6 @@ def _new_workspace(context: Context, settings: Settings, size: WorkspaceSize, co
         terms=zeros(count * entries, TERMS),
         scores=zeros(count * band, padded(entries - first_shared)),
         paired=zeros(count * band, 2),
+        added=zeros(2 * count * band * bool(settings.relation_loss or settings.dura), width),
         totals=zeros(3, dtype=np.float64),
     )

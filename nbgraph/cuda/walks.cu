@@ -10,7 +10,7 @@ struct Bias {
     bool returns_evenly;
 };
 
-INLINE int plain_step(const Adjacency& graph, const Array<unsigned>& steps, int here, uint64 random) {
+INLINE int plain_step(const Adjacency& graph, const Array<unsigned>& steps, int64 here, uint64 random) {
     const int64 start = graph.offsets[here], degree = degree_of(graph, here);
     return graph.neighbors[start + (steps.length ? draw(steps, start, degree, random) : below(random, degree))];
 }
@@ -84,6 +84,30 @@ extern "C" __global__ void make_walks(
                                           : plain_step(graph, steps, here, random);
             }
             previous = here, here = next;
+        }
+    }
+    report(visited.data, double(count));
+}
+
+enum MetapathColumn { FIRST_START, STARTS, PERIOD, FIRST_LIST };
+
+extern "C" __global__ void make_walks_by_types(
+    Adjacency graph, Array<unsigned> steps, Array<int64> metapaths, int64 lists,
+    Array<int> walks, int64 first, int64 start_key, int64 step_key, Array<double> visited
+) {
+    int64 count = 0, starts = 0;
+    for (int path = 0; path < metapaths.length; path++) starts += metapaths.row(path)[STARTS];
+    EACH_THREAD(walk, walks.length) {
+        const int64 number = first + walk, *path = metapaths.data;
+        int64 start = shuffled(number % starts, starts, bits(start_key, number / starts));
+        for (; start >= path[STARTS]; path += metapaths.width) start -= path[STARTS];
+        int here = int(path[FIRST_START] + start);
+        for (int64 step = 1; step <= walks.width; step++) {
+            walks.row(walk)[step - 1] = here;
+            if (here == STOPPED) continue;
+            const int64 row = here * lists + path[FIRST_LIST + (step - 1) % path[PERIOD]];
+            count++;
+            here = degree_of(graph, row) ? plain_step(graph, steps, row, bits(step_key, number * walks.width + step)) : STOPPED;
         }
     }
     report(visited.data, double(count));

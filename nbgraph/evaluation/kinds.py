@@ -6,9 +6,9 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from nbgraph.model import ANY_RELATION, Embedding
+from nbgraph.model import ANY_RELATION, Embedding, learns_relations
 from nbgraph.nodes import feature_type
-from nbgraph.system.blocks import gather, paced
+from nbgraph.system.blocks import gather, groups, paced
 
 Types = tuple[int, ...]  # ascending
 
@@ -60,6 +60,16 @@ def kinds_of(model: Embedding) -> Kinds:
 
 def type_ids(model: Embedding, rows: np.ndarray) -> np.ndarray:
     return np.zeros(len(rows), np.int32) if model.nodes.type_ids is None else gather(model.nodes.type_ids, rows)
+
+
+def are_possible(model: Embedding, sources: np.ndarray, targets: np.ndarray, relations: np.ndarray) -> np.ndarray:
+    """Say whether each edge's relation ever joins the types of its ends. Only a model of relations rules any out."""
+    count, possible = len(model.nodes.type_names), np.ones(len(sources), bool)
+    for own in groups(relations) if count > 1 and learns_relations(model) else ():
+        reach = kinds_of(model).reach(int(relations[own[0]]), "target")
+        joined = [source * count + target for source, others in reach.items() for target in others]
+        possible[own] = np.isin(type_ids(model, sources[own]) * count + type_ids(model, targets[own]), joined)
+    return possible
 
 
 def _joined(model: Embedding) -> Iterator[tuple[int, int, int]]:

@@ -9,7 +9,7 @@ from nbgraph.errors import InputError, UnknownNameError, suggest
 from nbgraph.evaluation.kinds import Types, kinds_of
 from nbgraph.graph import Graph
 from nbgraph.model import ANY_RELATION, Embedding, learns_relations
-from nbgraph.nodes import UNKNOWN, Nodes, column, name_strings, twin_in
+from nbgraph.nodes import UNKNOWN, Nodes, column, name_strings
 from nbgraph.system.blocks import gather, groups, paced
 from nbgraph.system.budget import big_array
 
@@ -31,6 +31,8 @@ def find_rows(nodes: Nodes, names: Sequence[str], types: Types, required: bool, 
     a display name: that suits what a person asks, but in a file of edges the new film 300 is not the one so titled.
     """
     allowed = [nodes.type_names[each] for each in types if nodes.type_names]
+    if len(allowed) == len(nodes.type_names) > 1 and nodes.twin is None:
+        allowed = []
     if len(allowed) <= 1:
         rows = (nodes.rows if required else nodes.find)(names, *allowed)
         return nodes.or_by_display_name(rows, names, *allowed) if by_either else rows
@@ -40,8 +42,8 @@ def find_rows(nodes: Nodes, names: Sequence[str], types: Types, required: bool, 
         name = names[int(matches.argmax())]
         shared = [type_name for type_name in allowed if nodes.has((type_name, name))]
         raise UnknownNameError(
-            f"{name!r} names a node of more than one type ({', '.join(shared)}). Give the relation, or say which: "
-            f"--name-type {shared[0]} to predict, ({shared[0]!r}, {name!r}) in Python."
+            f"{name!r} names a node of more than one type ({', '.join(shared)}). Give the relation, head a file's "
+            f"columns by the types, or say which: --name-type {shared[0]}, or ({shared[0]!r}, {name!r}) in Python."
         )
     rows = nodes.or_by_display_name(found.max(axis=0), names, *allowed) if by_either else found.max(axis=0)
     if required and (rows == UNKNOWN).any():
@@ -54,11 +56,7 @@ def in_rows_of(model: Embedding, graph: Graph) -> Graph:
     relation_names = tuple(dict.fromkeys(model.graph.relation_names + graph.relation_names))
     ids = {name: relation for relation, name in enumerate(relation_names)}
     new_ids = np.array([ids[name] for name in graph.relation_names], np.int32)
-    kinds = kinds_of(model)
-    of_sources: TypesOf = kinds.sources
-    of_targets: TypesOf = kinds.targets
-    if not model.graph.directed and len(kinds.pairs(ANY_RELATION)) > 1 and twin_in(model.nodes) is None:
-        of_sources = of_targets = lambda _: tuple(range(len(model.nodes.type_names)))  # either end may come first
+    of_sources, of_targets = _types_to_search(model)
     sources, targets = (big_array((graph.edge_count,), np.int32) for _ in range(2))
     relations = None if graph.relations is None else big_array((graph.edge_count,), np.int32)
     for part in paced(sources, _EDGES_AT_ONCE):
@@ -69,6 +67,17 @@ def in_rows_of(model: Embedding, graph: Graph) -> Graph:
         sources[part] = _matching_rows(model.nodes, graph.nodes, graph.sources[part], of_sources, typing)
         targets[part] = _matching_rows(model.nodes, graph.nodes, graph.targets[part], of_targets, typing)
     return Graph(model.nodes, sources, targets, None, relations, relation_names, model.graph.directed)
+
+
+def _types_to_search(model: Embedding) -> tuple[TypesOf, TypesOf]:
+    """Return the types in which to look for a relation's sources and for its targets. In a graph of many kinds of edge
+    whose names are all distinct, that is every type: an edge may be the wrong way round, or impossible.
+    """
+    kinds = kinds_of(model)
+    if len(kinds.pairs(ANY_RELATION)) > 1 and model.nodes.twin is None:
+        every = tuple(range(len(model.nodes.type_names)))
+        return lambda _: every, lambda _: every
+    return kinds.sources, kinds.targets
 
 
 def _matching_rows(ours: Nodes, theirs: Nodes, ends: np.ndarray, types: TypesOf, ids: np.ndarray) -> np.ndarray:
@@ -99,9 +108,9 @@ def edges_named(model: Embedding, sources: Any, targets: Any, relations: Any, an
         lengths = ", ".join(f"{len(values):,} {label}" for label, values in given.items())
         raise InputError(f"The arrays must be equally long, or single names, but there are {lengths}.")
     ids = np.broadcast_to(ids, counts.pop() if counts else 1)
-    kinds = kinds_of(model)
-    source_rows = _named_rows(model.nodes, given["sources"], "sources", kinds.sources, ids)
-    target_rows = _named_rows(model.nodes, given["targets"], "targets", kinds.targets, ids)
+    of_sources, of_targets = _types_to_search(model)
+    source_rows = _named_rows(model.nodes, given["sources"], "sources", of_sources, ids)
+    target_rows = _named_rows(model.nodes, given["targets"], "targets", of_targets, ids)
     return Graph(model.nodes, source_rows, target_rows, None, ids, model.graph.relation_names)
 
 

@@ -14,6 +14,7 @@ from numpy.random import Generator
 
 from nbgraph.errors import InputError
 from nbgraph.evaluation.candidates import KnownEnds, KnownLoad, Queries, alike, ends, rows_of
+from nbgraph.evaluation.kinds import are_possible
 from nbgraph.evaluation.scoring import NODE_BYTES, SIDES, Extras, Scorer, each_with_each, row_by_row
 from nbgraph.evaluation.screening import Screen, count_lines
 from nbgraph.graph import Graph, edges_where, select_edges
@@ -36,6 +37,7 @@ def rank_edges(
     per_relation: bool = False,
     sample: int | None = None,
     seed: int = 0,
+    by_side: bool = False,
     screen: Any = None,
 ) -> dict[str, Any]:
     """Rank both ends of each edge, leaving out the edges of `known` and of `edges` itself; or nothing, given None.
@@ -50,6 +52,8 @@ def rank_edges(
     needs = {"the ranks of the edges": ranks_bytes, "lists of the nodes": lists_bytes}
     check_resident(needs, "Raise --memory, or rank fewer edges")
     seen = is_seen(model, edges, slice(None))
+    if learns_relations(model):  # an edge that its types rule out is a miss, as one that is unseen is
+        seen[seen] = are_possible(model, edges.sources[seen], edges.targets[seen], np.asarray(edges.relations)[seen])
     ranked = select_edges(edges, seen)
     filters = None if known is None else [ranked, *(seen_part(model, graph) for graph in known)]
     ranks, beaten = np.full((2, edges.edge_count), np.inf), np.zeros((2, edges.edge_count))
@@ -59,6 +63,8 @@ def rank_edges(
         ranks[at, seen] = 1 + ahead
         beaten[at, seen] = np.where(rivals > 0, 1 - ahead / np.maximum(rivals, 1), 0.5)
     result = _figures(ranks, beaten)
+    if by_side:
+        result["sides"] = {side: _figures(ranks[at, None], beaten[at, None]) for at, side in enumerate(SIDES)}
     if per_relation and edges.relations is not None:
         by_name = {edges.relation_names[edges.relations[chosen[0]]]: chosen for chosen in groups(edges.relations)}
         result["per_relation"] = {name: _figures(ranks[:, at], beaten[:, at]) for name, at in sorted(by_name.items())}

@@ -32,13 +32,14 @@ FAMILIES = [
     Row(LightGcnOptions, "nbgraph.methods.lightgcn.family:LightGcnFamily"),
 ]
 FOR_PLAIN_GRAPHS, FOR_RELATIONS, FOR_FEATURES, FOR_LINKS = "deepwalk", "complex", "sage", "lightgcn"
+IMPLIED_BY = {"features": FOR_FEATURES, "metapath": "metapath2vec"}  # an option, unless a method is named
 # Every method declares these, but FOR_LINKS has no use for them.
 _NOT_FOR_LINKS = {"batch_size", "partitions", "slots", "sweeps", "bucket_order", "device_slots"}
 _NOT_FOR_LINKS |= {"trainers", "sync_every", "cluster"}
 
 # The help that compares methods.
 _HELP = {
-    "method": f"Default: {FOR_PLAIN_GRAPHS}; {FOR_LINKS} if the graph is bipartite; {FOR_RELATIONS} if edges have "
+    "method": f"Default: {FOR_PLAIN_GRAPHS}; {FOR_LINKS} if nodes have types; {FOR_RELATIONS} if edges have "
     f"relations; {FOR_FEATURES} with --features.",
     "temperature": "Divides the cosines in the loss. Default: 0.33 for sage; for lightgcn, 0.16 to 0.09 by size.",
     "optimizer": "Default: sgd for walks, adagrad for edges, adam for sage and lightgcn.",
@@ -52,6 +53,11 @@ _INFER_HELP = {
     "threads": "Default: all the cores.",
     "device": "Where an edge model or sage computes: auto, cpu, cuda, or cuda:N.",
 }
+
+
+def with_implied_method(given: Mapping[str, Any]) -> dict[str, Any]:
+    implied = [method for name, method in IMPLIED_BY.items() if name in given]
+    return {"method": implied[0], **given} if implied else dict(given)
 
 
 def default_method(graph: "Graph", given: Mapping[str, Any]) -> str:

@@ -23,6 +23,7 @@ class Option:
     aliases: Mapping[str, str] = field(default_factory=dict)  # other spellings of words
     methods: tuple[str, ...] = ()  # those of its family's methods that it applies to; empty for all
     listed: bool = False  # text that may also be given as a list, which commas then join
+    repeated: bool = False  # several such lists, which semicolons then join
     table: bool = False  # a path, in place of which Python may give a frame
 
     def applies_to(self, method: str) -> bool:
@@ -36,6 +37,12 @@ class Option:
         if self.table and (isinstance(value, os.PathLike) or hasattr(value, "columns")):
             return os.fspath(value) if isinstance(value, os.PathLike) else value
         value = value.item() if getattr(value, "shape", None) == () else value  # a NumPy scalar
+        if self.repeated and isinstance(value, list | tuple):
+            are_lists = any(isinstance(each, list | tuple) or "," in str(each) for each in value)
+            value = ";".join(
+                each if isinstance(each, str) else ",".join(map(str, each))
+                for each in (value if are_lists else [value])
+            )
         if self.listed and (isinstance(value, list | tuple) or hasattr(value, "shape")):
             value = ",".join(map(str, value))
         if self.kind is str and not self.words and isinstance(value, str | int) and not isinstance(value, bool):

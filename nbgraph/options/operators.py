@@ -25,6 +25,15 @@ class Operator(NamedTuple):
     is_complex: bool = False
     is_unit: bool = False  # only its numbers' phases count, so a model holds them with modulus 1
 
+    @property
+    def is_linear(self) -> bool:
+        """Whether it is linear in the rows, and so has a transpose for DURA."""
+        return self.multiplies or (self.has_matrix and not self.has_vector)
+
+    @property
+    def is_linear_in_relation(self) -> bool:
+        return self.has_matrix or (self.multiplies and not self.is_unit)
+
     def apply(self, parameters: Any, rows: Any, reverse: bool = False) -> Any:
         """Apply one side of a relation, as a model holds it, to each row of an array."""
         dim = rows.shape[1]

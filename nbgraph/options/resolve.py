@@ -13,17 +13,13 @@ from nbgraph.options.declare import declared, flag
 from nbgraph.options.training import PARTITIONS_A_TRAINER, Options, OwnOptions, Rules
 from nbgraph.system.machine import usable_cores
 
+_PATIENCE = 5
 _AVERAGING = {"average_kind", "average_span"}
 _PLACING = {"device", "device_memory", "trainers", "threads", "cluster"}
-_CHANGEABLE = {
-    "epochs",
-    "features",
-    "id_column",
-    "memory",
-    "checkpoint_every",
-    "sync_every",
-    *_PLACING,
-}  # when a run is resumed
+_FILES = {"features", "id_column", "valid"}
+_CHANGEABLE = {"epochs", "memory", "checkpoint_every", "sync_every", *_FILES, *_PLACING}  # when a run is resumed
+# These belong to a machine or to some files, and so no other run takes them over.
+OF_A_RUN = {*_CHANGEABLE - {"epochs"}, "partitions", "slots", "sweeps", "device_slots", "bucket_order", "nodes"}
 
 
 def read_config(path: Path) -> dict[str, Any]:
@@ -41,6 +37,7 @@ def with_defaults(kind: type[OwnOptions], given: Mapping[str, Any], nodes: int =
     trainers = given.get("trainers", max(1, len(gpu_numbers(given.get("device", "auto")))))
     machine = {"seed": secrets.randbits(32), "trainers": trainers, "threads": max(1, usable_cores() // trainers)}
     likely = {"partitions": PARTITIONS_A_TRAINER * trainers} if trainers > 1 or "cluster" in given else {}
+    machine |= {"patience": _PATIENCE} if "valid" in given else {}
     options = kind(**{**machine, **kind.defaults({**likely, **given}, nodes, edges), **given})
     for name in () if options.average_parameters else given.keys() & _AVERAGING:
         raise OptionError(f"{flag(name)} applies only with --average-parameters.")
@@ -57,7 +54,9 @@ def _conflicts(options: Options) -> Rules:
     yield remote and gpus > 1, "A cluster's worker takes one GPU, the first that it sees. Use --device cuda."
     clash = f"Each GPU is one trainer, so --device {options.device} does not go with --trainers {options.trainers}."
     yield gpus and gpus != options.trainers and not remote, f"{clash} Name the GPUs, as in --device cuda:0,1."
-    yield options.patience and not options.holdout, "--patience needs edges to validate on. Add --holdout 0.05."
+    yield options.holdout and options.valid, "--holdout and --valid both give edges to validate on. Leave one out."
+    validates = options.holdout or options.valid
+    yield options.patience and not validates, "--patience needs edges to validate on. Add --holdout 0.05, or --valid."
     yield from options.conflicts()
 
 

@@ -11,6 +11,7 @@ BUCKET_ORDERS = ("beta", "inside_out", "outside_in", "affinity", "random")
 PARTITIONS_A_TRAINER = 4  # two in use, one arriving and one leaving
 RUN_GROUP = "The run"
 TABLES = ("relations", "entities")  # of a config, each with some settings for a name
+RELATION_WEIGHT = Option(float, 1.0, "Multiplies the weights of its edges.", "", above=0, at_most=1e30)
 Rules = Iterator[tuple[Any, str]]  # each is a condition, and what to say if it holds
 
 _main, _run, _fit = under("Options"), under(RUN_GROUP), under("Optimisation")
@@ -25,6 +26,7 @@ class Options:
     LEARNS_RELATIONS: ClassVar[bool] = False
     TRIPLE_METHODS: ClassVar[tuple[str, ...]] = ()  # to these, three bare columns are source, relation and target
     ROW_OPTIONS: ClassVar[tuple[str, ...]] = ("dim",)  # these settle what a row means, so --init cannot change them
+    FORMERLY: ClassVar[dict[str, Any]] = {}  # the values of newer options in a model that does not record them
     SETTINGS: ClassVar[dict[str, Option]] = {
         "relations.source": Option(str, None, "The type of its sources.", ""),
         "relations.target": Option(str, None, "The type of its targets.", ""),
@@ -48,7 +50,10 @@ class Options:
     )
     batch_size: int = _fit(int, None, "Walks or edges in a batch. Default: by method.", within=(1, 10**9))
     holdout: float = _fit(float, 0.0, "Share of the edges to set aside and validate on.", within=(0, 0.5))
-    patience: int = _fit(int, 0, "Stop after so many epochs with no gain on them, and keep the best.", at_least=0)
+    valid: str | None = _fit(str, None, "A file of edges to validate on, in place of --holdout.")
+    patience: int = _fit(
+        int, 0, "Stop after so many epochs with no gain, and keep the best. With --valid, 5.", at_least=0
+    )
 
     average_parameters: bool = _fit(bool, False, "Validate and store an average of recent parameters.")
     average_kind: str = _fit(str, "window", "How they are weighted.", words=("window", "exponential"))
@@ -83,6 +88,10 @@ class Options:
         """Say whether a method can go on from the rows of a model that another `trained`."""
         return method == trained
 
+    def search_space(self) -> dict[str, list[Any]]:
+        """Return the values that `tune` may try for the options that matter most, each in order around this one."""
+        return {"lr": around(self.lr, 1 / 4, 1 / 2, 2, 4), "epochs": around(self.epochs, 1 / 2, 2)}
+
     def conflicts(self) -> Rules:
         """List the combinations of options that are errors."""
         yield from ()
@@ -93,6 +102,14 @@ class Options:
         yield "sync_every", self.trainers == 1 and not self.cluster, "has no effect with one trainer"
         once_a_task = "has no effect on a cluster, where shared parameters are exchanged once a task"
         yield "sync_every", self.cluster, once_a_task
+
+
+def around(value: Any, *factors: float) -> list[Any]:
+    """Return a number with some of its multiples, in order."""
+    rounded = (
+        max(1, round(value * each)) if isinstance(value, int) else float(f"{value * each:.3g}") for each in factors
+    )
+    return sorted({value, *rounded})
 
 
 OwnOptions = TypeVar("OwnOptions", bound=Options)  # a family's own options

@@ -32,7 +32,8 @@ def check_against_cpu(gpu: Device, family: Method, options: Options) -> None:
     small |= {"optimizer": "sgd", "lr": CHECK_RATE, "lr_floor": 1.0, **family.check_options(options)}
     options = with_defaults(type(options), small, _NODES, _EDGES)
     sources, targets, relations = np.random.default_rng(0).integers([[_NODES], [_NODES], [3]], size=(3, _EDGES))
-    graph = Graph.from_edges(sources, targets, 1 + relations, relations)
+    types = tuple(np.array(["even", "odd"])[end % 2] for end in (sources, targets))
+    graph = Graph.from_edges(sources, targets, 1 + relations, relations, types=types if "metapath" in small else None)
     features = np.random.default_rng(0).random((graph.node_count, CHECK_DIM), np.float32)
     graph = replace(graph, features=Features(features, CHECK_DIM, np.ones(len(features), bool)))
     expected = _changes(Plan.in_memory(family, graph, options, Cpu()))

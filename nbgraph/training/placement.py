@@ -138,7 +138,7 @@ class _Sizes:
         graph_bytes = needs.resident.get(ADJACENCY, 0)
         is_pinned = not self.fit_gpu(partitions, min(slots, _GOOD_SLOTS), graph_bytes)
         # Each copy of the tables or the vectors is in memory only while it is small; see big_array.
-        copies = 3 * options.average_parameters + 2 * (options.holdout > 0)
+        copies = 3 * options.average_parameters + 2 * bool(options.holdout or options.valid)
         return {
             f"{self.trainers * slots} of {partitions} partitions" if partitions > 1 else "the tables": buffers,
             "names": in_memory(nodes.names.data, nodes.names.offsets, nodes.type_ids),

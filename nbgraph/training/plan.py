@@ -1,5 +1,6 @@
 """What a run is going to do, settled once before it starts."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -24,6 +25,9 @@ class Plan:
     devices: tuple[Device, ...]  # one for each trainer; a cluster's driver has none
     placement: Placement
     held_out: Graph | None = None  # the edges to validate on
+    watch: Callable[[float, float], None] | None = (
+        None  # is told the share of the epochs done, and the MRR; it may raise
+    )
 
     @classmethod
     def in_memory(cls, family: Method, graph: Graph, options: Options, device: Device) -> "Plan":

@@ -5,6 +5,7 @@ from dataclasses import replace
 from nbgraph.cpu.device import Cpu
 from nbgraph.devices.protocol import Device
 from nbgraph.errors import DeviceError
+from nbgraph.evaluation.facts import Facts
 from nbgraph.evaluation.holdout import split_edges
 from nbgraph.graph import Graph, with_unused
 from nbgraph.options.training import Options
@@ -14,13 +15,15 @@ from nbgraph.training.choosing import choose_devices, fall_back
 from nbgraph.training.objective import Method
 from nbgraph.training.placement import place
 from nbgraph.training.plan import Plan
+from nbgraph.training.state import RunState
 
 
-def plan_run(family: Method, graph: Graph, options: Options, resumed: bool) -> Plan:
-    """Plan a run, or refuse one that cannot work. A `resumed` one keeps the slots that it had."""
-    total, held_out = graph.edge_count, None
+def plan_run(family: Method, graph: Graph, options: Options, state: RunState, valid: Graph | None = None) -> Plan:
+    """Plan a run, or refuse one that cannot work. One that is resumed keeps the slots and the holdout that it had."""
+    total, held_out, resumed = graph.edge_count, valid, bool(state.buckets or state.marks)
     if options.holdout:
-        graph, held_out = split_edges(graph, options.holdout, options.seed, options.LEARNS_RELATIONS)
+        facts = Facts.of(graph, options.LEARNS_RELATIONS, inverses=state.asked is not None)
+        graph, held_out = split_edges(graph, options.holdout, options.seed, facts)
         graph = with_unused(graph, held_out)
         log.info("Set %s of %s edges aside to validate on.", f"{held_out.edge_count:,}", f"{total:,}")
     options = options if resumed else _without_empty_partitions(options, graph.node_count)

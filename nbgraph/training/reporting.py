@@ -46,7 +46,7 @@ def describe(plan: Plan, state: RunState, finished: bool) -> Embedding:
     options, graph = plan.options, plan.graph
     report: dict[str, Any] = {
         **summary(graph),
-        "edges": graph.edge_count + (plan.held_out.edge_count if plan.held_out else 0),
+        "edges": graph.edge_count + (plan.held_out.edge_count if plan.held_out and options.holdout else 0),
         "method": options.method,
         "seed": options.seed,
         "device": ", ".join(sorted(state.remote_devices)) or plan.device_name,

@@ -52,6 +52,8 @@ class Validation:
         self._results.append({"edges": self._held.edge_count, "epoch": len(self._results) + 1, **figures})
         if self._plan.options.patience and self.kept_epoch == len(self._results) - 1:
             self.best = arrays
+        if plan.watch:
+            plan.watch(len(self._results) / plan.options.epochs, figures["mrr"])
         return figures["mrr"]
 
 

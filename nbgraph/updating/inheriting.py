@@ -14,6 +14,7 @@ _WARMUP = 0.2
 _OWN = {
     "features",
     "id_column",
+    "valid",
     "seed",
     "threads",
     "device",
@@ -62,7 +63,8 @@ def _outdated(had: Mapping[str, Any], given: Mapping[str, Any]) -> set[str]:
     reasons = {
         ("lr", "relation_lr"): "optimizer" in changed,
         ("margin",): "loss" in changed,
-        ("patience",): changed.get("holdout") == 0,
+        ("patience",): changed.get("holdout") == 0 or "valid" in had,
+        ("holdout",): "valid" in changed,
         ("batch_negatives",): changed.get("negatives") == "all",
         ("average_kind", "average_span"): changed.get("average_parameters") is False,
     }

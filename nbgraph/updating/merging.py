@@ -51,7 +51,7 @@ def merge(model: Embedding, edges: Graph, implied: Callable[[Embedding, Nodes], 
     rows, left_out = matching_rows(old.nodes, edges.nodes), given - edges.edge_count
     arrivals = np.flatnonzero(rows == UNKNOWN)
     added = edges.nodes.take(arrivals)
-    nodes = joined_nodes([_with_display_names(old.nodes, edges.nodes, rows), added, *implied(model, added)])
+    nodes = joined_nodes([with_display_names(old.nodes, edges.nodes, rows), added, *implied(model, added)])
     rows[arrivals] = old.node_count + np.arange(len(arrivals))
     old_rows = np.arange(len(nodes), dtype=np.int32)
     moved = None
@@ -75,7 +75,7 @@ def merge(model: Embedding, edges: Graph, implied: Callable[[Embedding, Nodes], 
     )
 
 
-def _with_display_names(old: Nodes, given: Nodes, rows: np.ndarray) -> Nodes:
+def with_display_names(old: Nodes, given: Nodes, rows: np.ndarray) -> Nodes:
     """Give old nodes any display names that come with the edges. `rows` are the given nodes' among the old."""
     if given.display_names is None:
         return old

@@ -50,7 +50,7 @@ class WarmStart(Start):
                 f"{self.counts['dropped']:,}",
                 f"{len(model.vectors):,}",
             )
-        if plan.held_out:
+        if plan.options.holdout:
             log.info("The --init model may have trained on edges that are now set aside, which flatters their figures.")
         self.old_rows[np.isin(self.old_rows, self.lacking_rows())] = UNKNOWN
         self._tables = averaged(model.tables, model.shared)[0] if model.tables else None

@@ -8,7 +8,7 @@ from nbgraph.errors import InputError
 from nbgraph.evaluation.kinds import kinds_of
 from nbgraph.graph import Graph, renumbered, split_by_type
 from nbgraph.model import ANY_RELATION, Embedding
-from nbgraph.nodes import UNKNOWN, Nodes, twin_in
+from nbgraph.nodes import UNKNOWN, Nodes
 from nbgraph.updating.matching import matching_rows
 
 
@@ -44,7 +44,7 @@ def _by_known_ends(
     and that of each edge.
     """
     ours, types = model.nodes, np.full(edges.node_count, UNKNOWN)
-    if twin_in(ours) is None:  # or else a name would not tell its type
+    if ours.twin is None:  # or else a name would not tell its type
         rows = matching_rows(Nodes(ours.names), edges.nodes)
         types[rows != UNKNOWN] = np.asarray(ours.type_ids)[rows[rows != UNKNOWN]]
     relations = np.zeros(edges.edge_count, np.int32) if edges.relations is None else edges.relations

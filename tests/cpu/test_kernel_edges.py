@@ -106,6 +106,21 @@ def test_operators(device, operator, reciprocal):
     check_one_epoch(device, triples(), operator=operator, reciprocal=reciprocal, n3=0.1, batch_negatives=3)
 
 
+@pytest.mark.parametrize("reciprocal", [True, False])
+@pytest.mark.parametrize(
+    ("operator", "relation_loss", "dura"),
+    [("diagonal", 2, 0), ("complex_diagonal", 2, 0.2), ("linear", 2, 0.2), ("affine", 2, 0), ("rotation", 0, 0.2)],
+)
+def test_relation_prediction_and_dura(device, operator, relation_loss, dura, reciprocal):
+    terms = {"relation_loss": relation_loss, "dura": dura, "n3": 0}
+    check_one_epoch(device, triples(), operator=operator, reciprocal=reciprocal, batch_negatives=3, **terms)
+
+
+def test_relation_prediction_of_any_shape(device):
+    graph = Graph.from_edges(range(23), range(5, 28), relations=np.arange(23) * 7 % 19)
+    check_one_epoch(device, graph, dim=34, relation_loss=1, dura=0.05, n3=0, global_vector=True)
+
+
 @pytest.mark.parametrize("bias", [False, True])
 @pytest.mark.parametrize("loss", LOSSES)
 @pytest.mark.parametrize("comparator", COMPARATORS)

@@ -6,7 +6,7 @@ from hypothesis import given
 from scipy.stats import chi2
 
 from helpers import twins
-from helpers.checks.walks import check_plain_walks, tangled, walks_of
+from helpers.checks.walks import check_plain_walks, check_walks_by_types, tangled, walks_of
 from helpers.graphs import numbered, small_graphs
 from nbgraph.cpu import adjacency
 from nbgraph.cpu.adjacency import build_adjacency
@@ -122,3 +122,7 @@ def test_mixing_matches_its_twin(graph):
     with ThreadPoolExecutor(2) as pool:
         Refiner(rows, 48, build_adjacency(graph, False), 1.5, 2, pool).mix()
     np.testing.assert_allclose(rows, expected, atol=1e-5)
+
+
+def test_walks_follow_their_metapaths(device):
+    check_walks_by_types(device)

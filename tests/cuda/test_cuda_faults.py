@@ -93,10 +93,12 @@ def copies_to_pinned_memory(gpu):
 
 CHECKS = [
     walks.check_plain_walks,
+    walks.check_walks_by_types,
     lambda gpu: skipgram.check_against_twin(gpu, "adagrad", WINDOW, 20),
     lambda gpu: skipgram.check_pair_sorting(gpu, WINDOW),
     lambda gpu: skipgram.check_pairs(gpu, "sgd", WINDOW),
     lambda gpu: edges.check_one_epoch(gpu, edges.triples(3)),
+    lambda gpu: edges.check_one_epoch(gpu, edges.triples(3), relation_loss=2, dura=0.2),
     lambda gpu: optimizers.check_decay(gpu, "sgd"),
     optimizers.check_setting_rows,
     refinement.check_refinement,

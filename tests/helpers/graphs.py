@@ -6,6 +6,8 @@ from hypothesis import strategies as st
 import nbgraph
 from nbgraph import Graph
 from nbgraph.api.demo import planted_edges
+from nbgraph.evaluation.facts import Facts
+from nbgraph.evaluation.holdout import split_edges
 from nbgraph.nodes import Names, Nodes
 
 
@@ -84,3 +86,7 @@ def shelved(**options):
 
 # Of the features of communities(400), four columns tell a little of the community, and sixty tell nothing.
 NOISY_FEATURES = np.random.default_rng(0).normal(size=(400, 64)) + 1.2 * np.eye(64)[np.arange(400) % 4]
+
+
+def held_out(graph, share, seed, by_relation):
+    return split_edges(graph, share, seed, Facts.of(graph, by_relation))

@@ -79,6 +79,7 @@ def test_bad_files_are_refused(tmp_path, content, message):
 def test_a_shared_name_needs_a_type(tmp_path):
     nodes = Nodes(Names.from_strings(["1", "1"]), np.array([0, 1], np.int32), ("user", "item"))
     assert read(tmp_path, "1,x\n", nodes=nodes, type_name="item").rows.tolist() == [1]
+    assert read(tmp_path, "item_id,label\n1,x\n", nodes=nodes).rows.tolist() == [1]
     with pytest.raises(UnknownNameError, match="--type"):
         read(tmp_path, "1,x\n", nodes=nodes)
 
@@ -110,6 +111,7 @@ ORDER = [3, 7, 1, 0, 9, 2, 8, 4, 6, 5]
         (",who,topic", "nil", {"id_column": "who"}),
         (",0", "il", {}),
         ("id,name,label", "ixl", {}),
+        ("Id,Label,modularity_class", "ixl", {}),
         ("name,class_id,paper_id", "xli", {}),
         ("who,size,kind", "inl", {"label_column": "kind"}),
         ("", "li", {"id_column": "2"}),

@@ -2,6 +2,7 @@
 
 import json
 
+import networkx as nx
 import numpy as np
 import pytest
 from hypothesis import given
@@ -54,6 +55,9 @@ def test_a_header_settles_it(write, header, form):
 
 COUNTED = list(enumerate(PAIRS))
 WEIGHTED = [(a, b, 0.5 + n) for n, (a, b) in enumerate(NUMBERED)]
+DRAWN = np.random.default_rng(0).integers([300, 3, 300], size=(2000, 3)).astype(str).tolist()
+NUMBERED_TRIPLES = [*((a, str(n % 3), b) for n, (a, b) in enumerate(NUMBERED)), *map(tuple, DRAWN)]
+LAYERS = sorted(NUMBERED_TRIPLES, key=lambda triple: triple[1])
 DOUBTFUL = {
     "row numbers": (table("", ((100 + n, *pair) for n, pair in enumerate(NUMBERED))), {}, NUMBERED),
     "row numbers under unknown words": (table("no,who,whom", ((n, *pair) for n, pair in COUNTED)), {}, PAIRS),
@@ -91,6 +95,15 @@ DOUBTFUL = {
     "counts": (table("10,14", NUMBERED, " "), {}, NUMBERED),
     "counts over weights": (table("10,14", WEIGHTED, " "), {}, WEIGHTED),
     "a matrix's size": (table("10,10,14", WEIGHTED, " "), {}, WEIGHTED),
+    "ids with gaps": (table("id,who,whom", ((2 * n, *pair) for n, pair in COUNTED)), {}, PAIRS),
+    "each id beside its name": (
+        table("actor_id,actor_name,movie_id,movie_title", ((a, TREES[a], 20 + b, TREES[b]) for a, b in NUMBERS)),
+        {"relation_column": "none"},
+        [(str(a), str(20 + b)) for a, b in NUMBERS],
+    ),
+    "numbered triples": (table("", NUMBERED_TRIPLES[:14]), {}, NUMBERED_TRIPLES[:14]),
+    "numbered triples in order": (table("", sorted(NUMBERED_TRIPLES)), {}, sorted(NUMBERED_TRIPLES)),
+    "layers in order": (table("", ((r, s, t) for s, r, t in LAYERS)), {}, [(s, t) for s, _, t in LAYERS]),
     "two names, then two dates": (
         table("who,whom,start,end", ((*pair, "2024-01-01", "2024-02-01") for pair in PAIRS)),
         {},
@@ -115,6 +128,7 @@ PLAIN = {
     "a ring": [(n, (n + 1) % 30, 3 + n * 7 % 20) for n in range(30)],
     "a tree": [(n, n // 2, 0.5) for n in range(1, 60)],
     "one hub's edges": [(0, n, n * 7 % 90 + 1) for n in range(1, 100)],
+    "all pairs": [(a, b, 10 + a * b % 7919) for a in range(2) for b in range(a + 1, 1200)],
     "ratings in order": [(n // 20, n * 37 % 500, n % 5 + 1, 10**9 + n) for n in range(400)],
     "ids like Unix times": [(10**9 + n * 7 % 30, 10**9 + n * 11 % 30, n % 20 + 1) for n in range(60)],
 }
@@ -182,6 +196,22 @@ def test_long_delimiters(write, delimiter):
 def test_other_shapes_are_named(write, content, message):
     with pytest.raises(NbgraphError, match=message):
         read_graph(write(content))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        table("source,target", [("------", "------"), *PAIRS]),
+        table('"V1","V2"', ((f'"{n + 1}"', *pair) for n, pair in COUNTED), " "),
+    ],
+)
+def test_what_sql_clients_and_r_add(write, content):
+    assert edges(read_graph(write(content))) == PAIRS
+
+
+def test_a_matrix_in_a_frame_is_named():
+    with pytest.raises(NbgraphError, match="adjacency matrix"):
+        read_graph(nx.to_pandas_adjacency(nx.karate_club_graph()).astype(int))
 
 
 def test_what_pandas_writes_for_columns_with_no_names(write):

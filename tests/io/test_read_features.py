@@ -95,6 +95,10 @@ def test_columns_in_any_order_with_spare_ones(tmp_path, caplog, heading, how):
     assert "left out the columns of text: title" in caplog.text
 
 
+def test_a_feature_may_be_called_key(file):
+    assert read(file("track,key\n0,2\n1,0\n2,1\n"), NUMBERED) == [[1], [0], [2]]
+
+
 def test_a_column_of_lists(tmp_path):
     pd.DataFrame({"name": ["b", "c d", "#a"], "vector": ROWS}).to_parquet(tmp_path / "f")
     assert read(tmp_path / "f") == ROWS

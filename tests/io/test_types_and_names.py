@@ -21,7 +21,9 @@ def by_type(*files, **options):
     return summary(read_graph(list(files), **options))["nodes_by_type"]
 
 
-@pytest.mark.parametrize("header", ["userId,movieId", "User-ID,ISBN", "author,paper", ":START_ID(A),:END_ID(B)"])
+@pytest.mark.parametrize(
+    "header", ["userId,movieId", "# userId,movieId", "User-ID,ISBN", "author,paper", ":START_ID(A),:END_ID(B)"]
+)
 def test_a_header_of_two_kinds_keeps_shared_names_apart(write, header):
     path = write(table(header + ",stars", RATINGS))
     assert list(by_type(path).values()) == [6, 8]
@@ -58,6 +60,8 @@ def test_a_second_file_that_names_no_types(write):
     assert by_type(ratings, other, bipartite=True) == {"userId": 7, "movieId": 9}
     with pytest.raises(NbgraphError, match="no column of any"):
         by_type(ratings, other, weight_column="stars")
+    with pytest.raises(NbgraphError, match="may be one type"):
+        by_type(ratings, write("user_id,invited_by\n1,2\n", "invitations"))
 
 
 def test_further_edges_for_three_types_are_read_by_their_header(write):
@@ -140,7 +144,8 @@ def test_an_update_keeps_names_and_tells_types_by_the_known_ends(named, write):
         named.update(unclear := write("head,relation,tail\nx,binds,g0\n"))
     newer = named.update(unclear, nodes=pd.DataFrame({"id": ["x"], "type": "drug", "name": "Ex"}))
     assert newer.nodes.key(newer.nodes.row("Ex")) == ("drug", "x")
-    assert nbgraph.train("facts.csv", init=named, epochs=1).report["init"]["kept"] == 15
+    again = nbgraph.train("facts.csv", init=named, epochs=1)
+    assert (again.report["init"]["kept"], dict(zip(again.names, again.display_names, strict=True))) == (15, SHOWN)
 
 
 def test_a_table_of_one_types_names(write):
@@ -186,11 +191,11 @@ def test_graphs_in_memory_match_a_model_of_the_same_file(write):
     for graph in (
         pd.DataFrame({"userId": users, "movieId": films}),
         Graph.from_edges(users, films, bipartite=True),
-        Graph.from_edges(films, users, types=("movieId", "userId")),
+        Graph.from_edges(films, users, types=("film", "viewer")),
+        pd.DataFrame({"movieId": films, "viewer": users}),
         scipy.sparse.coo_array(([1, 1, 1], (users, films))),
     ):
-        is_turned = isinstance(graph, Graph) and graph.nodes.type_names[0] == "movieId"
-        assert is_turned or model.evaluate(graph)["mrr"] == expected["mrr"]
+        assert model.evaluate(graph)["mrr"] == expected["mrr"]
         assert model.update(graph).report["update"]["new_nodes"] == 0
         assert nbgraph.train(graph, init=model, epochs=1).report["init"]["new"] == 0
 

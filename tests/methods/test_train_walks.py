@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -173,3 +174,55 @@ def test_a_graph_that_holds_one_triangle_is_not_made_directed(cli, tmp_path):
 def test_an_idle_option_gets_a_note(capfd):
     nbgraph.train(GRAPH, bucket_order="random", verbose=True, **QUICK)
     assert "--bucket-order has no effect with one partition" in capfd.readouterr().err
+
+
+def library():
+    """Authors and papers are of four fields. A paper's venue is of its field, and its year is of none."""
+    random = np.random.default_rng(0)
+    papers = np.arange(400).repeat(2)
+    authors, venues = (
+        random.integers(25, size=800) * 4 + papers % 4,
+        random.integers(2, size=400) * 4 + np.arange(400) % 4,
+    )
+    ends = np.r_[papers, 0:400, 0:400], np.r_[authors, venues, random.integers(3, size=400)]
+    kinds = ["author"] * 800 + ["venue"] * 400 + ["year"] * 400
+    return nbgraph.Graph.from_edges(*ends, relations=kinds, types=("paper", kinds))
+
+
+@pytest.mark.parametrize(
+    "metapath", ["author,paper,venue", ["author", "paper", "author"], ["author,paper,author", "venue,paper"]]
+)
+def test_metapath2vec_learns_from_the_types_that_it_is_given(metapath):
+    model = nbgraph.train(library(), metapath=metapath, dim=16, seed=0)
+    assert model.options["method"] == "metapath2vec"
+    assert purity(model[[("author", number) for number in range(100)]]) > 0.95
+
+
+def test_metapaths_at_the_shell(cli, tmp_path):
+    (tmp_path / "e.csv").write_text("user,item\n1,1\n2,1\n")
+    walks = cli(
+        "walk",
+        tmp_path / "e.csv",
+        "--metapath",
+        "user,item",
+        "--metapath",
+        "item,user",
+        "--walks",
+        1,
+        "--walk-length",
+        3,
+    )
+    assert sorted(line.count("user") for line in walks.stdout.splitlines()) == [1, 2, 2]
+    for flags, message in {
+        "--metapath user,iten": "Did you mean 'item'",
+        "--metapath user,user": "No edge leads",
+        "--method metapath2vec": "needs a --metapath",
+    }.items():
+        assert message in cli("walk", tmp_path / "e.csv", *flags.split(), expect=2).stderr
+
+
+def test_a_relations_weight_multiplies_its_edges():
+    graph, options = library(), {"method": "deepwalk", "dim": 8, "walks": 1, "seed": 0, "threads": 1}
+    by_hand = replace(graph, weights=np.where(graph.relations == 2, 0.125, 1).astype(np.float32))
+    found = nbgraph.train(graph, relations={"year": {"weight": 0.125}}, **options).vectors
+    assert found == pytest.approx(nbgraph.train(by_hand, **options).vectors, abs=1e-3)

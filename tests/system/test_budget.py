@@ -9,11 +9,10 @@ import numpy as np
 import pytest
 
 import nbgraph
-from helpers.graphs import numbered
+from helpers.graphs import held_out, numbered
 from helpers.link_twins import listed, make_model, random_triples
 from nbgraph import NbgraphError, nodes
 from nbgraph.evaluation import candidates, holdout
-from nbgraph.evaluation.holdout import split_edges
 from nbgraph.evaluation.ranking import rank_edges
 from nbgraph.graph import select_edges
 from nbgraph.methods.table import scorer_of
@@ -122,16 +121,16 @@ def test_a_hashed_holdout_keeps_its_promises(monkeypatch, directed, by_relation)
         return {(*((s, t) if directed else sorted((s, t))), r * by_relation) for s, r, t in listed(part)}
 
     for graph, share in [(dense, 0.1), (sparse, 0.2), (sparse, 0.99)]:
-        train, held = split_edges(graph, share, 2**64 - 1, by_relation)
+        train, held = held_out(graph, share, 2**64 - 1, by_relation)
         assert Counter(listed(train) + listed(held)) == Counter(listed(graph))
         assert not pairs(train) & pairs(held)
         assert {*train.sources, *train.targets} == {*graph.sources, *graph.targets}
         assert set(train.relations) == {0, 1, 2} or not by_relation
         assert share > 0.5 or held.edge_count == pytest.approx(share * 4000, abs=10)
-    first, again, other = (listed(split_edges(dense, 0.1, seed, by_relation)[1]) for seed in (1, 1, 2))
+    first, again, other = (listed(held_out(dense, 0.1, seed, by_relation)[1]) for seed in (1, 1, 2))
     assert first == again != other
     with pytest.raises(NbgraphError, match="too sparse"):
-        split_edges(numbered(10, [0] * 9, range(1, 10)), 0.5, 0, False)
+        held_out(numbered(10, [0] * 9, range(1, 10)), 0.5, 0, False)
 
 
 @pytest.mark.parametrize("directed", [False, True])

@@ -64,13 +64,16 @@ def test_edges_are_read_split_and_stored_within_the_budget(tmp_path):
 from pathlib import Path
 from nbgraph import read_graph
 from nbgraph.system.budget import limited
+from nbgraph.evaluation.facts import Facts
 from nbgraph.evaluation.holdout import split_edges
 from nbgraph.store.graph import check_edges, write_graph
 read_graph("few.txt", weight_column=3)
 """
     work = """
 with limited("50M", Path()):
-    train, _ = split_edges(read_graph("many.txt", weight_column=3, bipartite=True), 0.05, 0, False)
+    graph = read_graph("many.txt", weight_column=3, bipartite=True)
+    train, _ = split_edges(graph, 0.05, 0, Facts.of(graph, False))
+    del graph
     check_edges(train)
     write_graph(Path("many.txt"), train)
 """

@@ -25,6 +25,7 @@ class Batch(NamedTuple):
     sources: slice | np.ndarray = np.s_[0::2]
     targets: slice | np.ndarray = np.s_[1::2]
     types: Fields | None = None  # of each edge's source and then of its target
+    extra: Fields | None = None
 
 
 def end_types(reading: Reading, sources: Fields | None, targets: Fields | None) -> Fields | None:

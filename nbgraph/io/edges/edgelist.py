@@ -53,6 +53,8 @@ def read_edgelist(reading: Reading, text: Text) -> Iterator[Batch]:
             batch = batch._replace(weights=weights.parse(rows.column(columns.weight), rows.place))
         if columns.relation is not None:
             batch = batch._replace(relations=rows.names(columns.relation))
+        if columns.extra is not None:
+            batch = batch._replace(extra=rows.reaching(columns.extra))
         if columns.direction is not None:
             directions.watch(rows.reaching(columns.direction), len(rows))
         yield batch

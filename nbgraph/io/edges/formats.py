@@ -89,7 +89,11 @@ def _read_parts(reading: Reading, folder: Path) -> Iterator[Batch]:
                 else batch
             )
         if own is found and own.header is None:
-            given |= {f"{role}_column": NONE if at is None else str(at + 1) for role, at in own.roles.items()}
+            given |= {
+                f"{role}_column": NONE if at is None else str(at + 1)
+                for role, at in own.roles.items()
+                if role != "extra"
+            }
             given |= {"header": False} if own.roles and "separated" in own.how[0] else {}
         elif found and own.roles and own.header and own.header != found.header:
             raise InputError(f"{own.file} and {found.file} have different headers, so they are no parts of one table.")

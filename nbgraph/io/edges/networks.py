@@ -115,7 +115,8 @@ def _pajek(networkx: Any, text: str) -> Any:
 
 def _node_link(networkx: Any, data: dict[str, Any]) -> Any:
     links = "links" if "links" in data else "edges"
-    network = networkx.node_link_graph({**data, "multigraph": True}, edges=links)
+    ends = {"source": "from", "target": "to"} if data[links] and "from" in data[links][0] else {}  # as vis.js has them
+    network = networkx.node_link_graph({**data, "multigraph": True}, edges=links, **ends)
     if len(network) != len(data["nodes"]) and data["nodes"]:
         raise ValueError(
             f"it lists {len(data['nodes'])} nodes, but they and its {links} have {len(network)} different ids"

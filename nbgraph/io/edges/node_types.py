@@ -10,8 +10,8 @@ from nbgraph.errors import InputError
 from nbgraph.graph import Graph, split_by_type, warn_of_twins
 from nbgraph.io.nodes.node_table import NodeTable, read_node_table, with_node_table
 from nbgraph.io.tabular.reading import Reading
-from nbgraph.io.tabular.words import are_two_kinds, thing_in
-from nbgraph.nodes import Nodes, joined_nodes, twin_in
+from nbgraph.io.tabular.words import are_two_kinds, renamed_as, thing_in
+from nbgraph.nodes import UNKNOWN, Nodes, joined_nodes
 from nbgraph.system.blocks import paced
 from nbgraph.system.budget import big_array
 
@@ -58,7 +58,7 @@ def _by_rows(graph: Graph, readings: list[Reading], rows: RowTypes, known: Seque
     flags = " ".join(f"--{end}-type-column {(first.roles[f'{end}_type'] or 0) + 1}" for end in ("source", "target"))
     if "" not in names and 1 < len(names) <= graph.node_count**0.5 + 2:
         typed = split_by_type(graph, tuple(names), pairs, rows.kinds)
-        if (twin := twin_in(typed.nodes)) is not None and twin.isdecimal():
+        if (twin := typed.nodes.twin) is not None and twin.isdecimal():
             first.remarks.append(f"nodes of different types share the number {twin}, so the types are read ({flags})")
             return typed
     first.remarks.append(f"unused columns of types ({flags} would use them)")
@@ -70,6 +70,7 @@ def _by_headers(graph: Graph, readings: list[Reading], known: Sequence[str]) -> 
     if first.given.get("bipartite") is False:
         return graph
     pairs = [_pair_of(reading, spelt) for reading in readings]
+    pairs = [pair and renamed_as(known, pair) for pair in pairs]
     if all(pair and {*pair} <= {*known} for pair in pairs):
         return _split(graph, readings, pairs)
     sure = next((reading for reading in readings if _names_two_kinds(reading)), None)
@@ -103,7 +104,22 @@ def _by_headers(graph: Graph, readings: list[Reading], known: Sequence[str]) -> 
                 f"{reading.file} names neither. Head its columns by their types, as in {usual[0]}1,{usual[0]}2. "
                 "Or pass --bipartite if it has the same two, or --no-bipartite if a name is always one node."
             )
-    return _split(graph, readings, [pair or usual for pair in own])
+    typed = _split(graph, readings, [pair or usual for pair in own])
+    for reading, pair in zip(readings, own, strict=True) if not first.bipartite else ():
+        _check_unknown_kinds(typed.nodes, reading.file, pair or usual, usual)
+    return typed
+
+
+def _check_unknown_kinds(nodes: Nodes, file: str, pair: Pair, sure: Pair) -> None:
+    """Under `user_id,invited_by`, the second may be users too. It is doubted if it shares names with the first."""
+    for name, other in pair, pair[::-1]:
+        if name not in (*sure, other) and not are_two_kinds(name, other):
+            names = nodes.names.take(nodes.rows_of_type(name)).tolist()
+            if (nodes.find(names, other) != UNKNOWN).any():
+                raise InputError(
+                    f"{file}: {name} and {other} share names, and may be one type of node. If so, head the columns "
+                    f"{other}1,{other}2. If not, pass --bipartite."
+                )
 
 
 def _names_two_kinds(reading: Reading) -> bool:

@@ -17,7 +17,7 @@ from nbgraph.io.edges.formats import read_batches
 from nbgraph.io.edges.node_types import RowTypes, typed_graph
 from nbgraph.io.edges.numbering import Numbering
 from nbgraph.io.edges.sink import Chunk, Sink
-from nbgraph.io.tabular.reading import Reading
+from nbgraph.io.tabular.reading import Extra, Reading
 from nbgraph.io.tabular.streams import shown_name
 from nbgraph.io.tabular.words import is_thing
 from nbgraph.methods.table import FOR_RELATIONS, options_of
@@ -32,7 +32,7 @@ class Reader:
     """Several files make one graph: a name is the same node in all."""
 
     def __init__(self, sink: Sink) -> None:
-        self.nodes, self.relations, self.types = Numbering(), Numbering(), Numbering()
+        self.nodes, self.relations, self.types, self.extra = (Numbering() for _ in range(4))
         self.kinds: dict[tuple[int, ...], int] = {}  # numbers for the pairs of types
         self._sink = sink
 
@@ -52,19 +52,22 @@ class Reader:
             pairs, positions = np.unique(self.types.ids(batch.types).view(np.int64), return_inverse=True)
             listed = map(tuple, pairs.view(np.int32).reshape(-1, 2).tolist())
             kinds = np.array([self.kinds.setdefault(pair, len(self.kinds)) for pair in listed], np.int32)[positions]
-        self._sink.add(Chunk(sources, targets, batch.weights, relations, kinds))
+        extra = None if batch.extra is None else self.extra.ids(batch.extra)
+        self._sink.add(Chunk(sources, targets, batch.weights, relations, kinds, extra))
         if not reading.edges:
             reading.first_edge = _first_edge(batch)
             reading.has_relations, reading.has_types = relations is not None, kinds is not None
         reading.edges += len(sources)
 
 
-def read_files(sources: Sequence[Any], given: Mapping[str, Any], method: str | None, like: Nodes | None) -> Graph:
+def read_files(
+    sources: Sequence[Any], given: Mapping[str, Any], method: str | None, like: Nodes | None, extra: Extra
+) -> Graph:
     """Return the graph of some paths or frames, with every edge that was read, however light. `like` are the nodes of
     any model that the edges are for.
     """
     files = [shown_name(each) if isinstance(each, str) else "the frame" for each in sources]
-    readings = [Reading(file, given, method, len(files) > 1) for file in files]
+    readings = [Reading(file, given, method, len(files) > 1, extra) for file in files]
     graph, row_types = _read_untyped(sources, readings)  # which frees the name table
     graph = typed_graph(graph, [reading for reading in readings if reading.edges], row_types, like)
     for reading in readings:
@@ -83,6 +86,9 @@ def _read_untyped(sources: Sequence[Any], readings: list[Reading]) -> tuple[Grap
     if not (found := [reading for reading in readings if reading.edges]):
         files, remarks = ", ".join(each.file for each in readings), "".join(f"; {each}" for each in readings[0].remarks)
         raise InputError(f"There are no edges in {files}, so there is nothing to learn from{remarks}.")
+    extra, is_whole = found[0].extra, edges.extra is not None and len(edges.extra) == len(edges.sources)
+    extra.texts, extra.ids = (reader.extra.names(), edges.extra) if is_whole else (None, None)
+    extra.has_header = any(not reading.roles or reading.header for reading in found)
     if all(reading.lacks_weights for reading in found):
         raise OptionError(f"--weight-column {found[0].options.weight_column} names no column of any of the files.")
     nodes, relation_names = Nodes(reader.nodes.names()), tuple(reader.relations.names().tolist())

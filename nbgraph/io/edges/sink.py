@@ -17,15 +17,15 @@ class Chunk(NamedTuple):
     weights: np.ndarray | None  # float32, zeros included; None stands for ones
     relations: np.ndarray | None  # int32
     kinds: np.ndarray | None = None  # int32: which pair of types each edge joins, for only the files that say
+    extra: np.ndarray | None = None  # int32: the values of a further column, numbered
 
 
 class Sink:
     """Collects edges in memory or, once they are too many for the budget, in scratch files. Close it after use."""
 
     def __init__(self) -> None:
-        self._columns = self._sources, self._targets, self._weights, self._relations, self._kinds = [
-            _Column() for _ in Chunk._fields
-        ]
+        self._columns = [_Column() for _ in Chunk._fields]
+        self._sources, self._weights = self._columns[0], self._columns[2]
 
     def add(self, chunk: Chunk) -> None:
         if chunk.weights is not None:

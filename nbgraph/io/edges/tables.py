@@ -33,7 +33,9 @@ def _batches(reading: Reading, table: Table) -> Iterator[Batch]:
             for role, values in part.items()
             if role != "weight"
         }
-        batch = Batch(fields["source"].interleave(fields["target"]), relations=fields.get("relation"))
+        batch = Batch(
+            fields["source"].interleave(fields["target"]), relations=fields.get("relation"), extra=fields.get("extra")
+        )
         if "weight" in part:
             numbers = numbers_in(part["weight"])
             batch = batch._replace(

@@ -8,7 +8,7 @@ import numpy as np
 from nbgraph.errors import InputError
 from nbgraph.io.nodes.tables import id_column, is_id_heading, opened_cells, share_of_nodes
 from nbgraph.io.tabular.sample import Sample, listed
-from nbgraph.io.tabular.words import plain, words
+from nbgraph.io.tabular.words import plain, thing_in, words
 from nbgraph.nodes import UNKNOWN, Nodes
 from nbgraph.system.budget import check_resident
 from nbgraph.system.console import log
@@ -44,7 +44,12 @@ def read_labels(
 
     pairs, size = list[tuple[str, str]](), 0
     with opened_cells(source, nodes, encoding, is_heading) as (file, sample, parts):
-        for (names, labels), _ in parts(_columns(file, sample, nodes, id_column, label_column)) if sample.width else ():
+        columns = _columns(file, sample, nodes, id_column, label_column) if sample.width else []
+        heading = thing_in(sample.label(columns[0])) if columns else ""
+        type_name = type_name or next(
+            (name for name in nodes.type_names if heading and thing_in(name) == heading), None
+        )
+        for (names, labels), _ in parts(columns) if columns else ():
             pairs += [pair for pair in zip(names, labels, strict=True) if all(pair)]
             size += _LINE_BYTES * len(names) + 2 * sum(map(len, names + labels))
             check_resident({f"the first {len(pairs):,} lines of {file}": size}, _CURE)
@@ -56,10 +61,13 @@ def read_labels(
 def _columns(file: str, sample: Sample, nodes: Nodes, asked_ids: str | None, asked_labels: str | None) -> list[int]:
     ids = None if asked_ids is None else id_column(file, sample, nodes, asked_ids)
     header = [(at, words(name)) for at, name in enumerate(sample.header or ()) if at != ids]
-    named = (
-        at for word in _HEADINGS for at, own in header if own in ((word,), (word, "id"), (word, "name"), ("node", word))
+    named = [
+        at for word in _HEADINGS for at, own in header if own[-1:] == (word,) or own in ((word, "id"), (word, "name"))
+    ]
+    named.sort(key=lambda at: sample.variety(at) == len(sample.cells(at)))  # Gephi's Label is a display name
+    labels = (
+        next(iter(named), None) if asked_labels is None else sample.column_named("--label-column", asked_labels, file)
     )
-    labels = next(named, None) if asked_labels is None else sample.column_named("--label-column", asked_labels, file)
     ids = id_column(file, sample, nodes, None, () if labels is None else [labels]) if ids is None else ids
     if labels is not None:
         return [ids, labels]

@@ -9,7 +9,7 @@ from nbgraph.errors import InputError
 from nbgraph.graph import Graph, grouped_by_type
 from nbgraph.io.nodes.tables import id_column, is_id_heading, opened_cells, share_of_nodes
 from nbgraph.io.tabular.words import is_thing, plain, thing_in
-from nbgraph.nodes import UNKNOWN, Names, Nodes, joined_nodes, twin_in
+from nbgraph.nodes import UNKNOWN, Names, Nodes, joined_nodes
 from nbgraph.system.budget import check_resident
 from nbgraph.system.console import log
 from nbgraph.updating.matching import matching_rows
@@ -28,7 +28,7 @@ class NodeTable(NamedTuple):
     @property
     def settles_types(self) -> bool:
         """Whether an id alone tells its type."""
-        return bool(self.nodes.type_names) and twin_in(self.nodes) is None
+        return bool(self.nodes.type_names) and self.nodes.twin is None
 
 
 def read_node_table(source: Any, known: Nodes, encoding: str) -> NodeTable:
@@ -73,7 +73,7 @@ def with_node_table(graph: Graph, table: NodeTable, like: Nodes | None) -> Graph
     if theirs.type_names and not ours.type_names:
         if not table.settles_types:
             raise InputError(
-                f"{table.file} has {twin_in(theirs)!r} under several types, and the edges do not say which "
+                f"{table.file} has {theirs.twin!r} under several types, and the edges do not say which "
                 "they mean. Head their columns by the types, or pass --source-type-column and --target-type-column."
             )
         ours = _typed_by(ours, table, like)
@@ -111,7 +111,7 @@ def _typed_as(ours: Nodes, table: NodeTable) -> Nodes:
     for name in ours.type_names:
         if thing_in(name) and thing_in(name) == thing_in(table.heading):
             return theirs.of_types([name] * len(theirs))
-    if (twin := twin_in(ours.take(np.flatnonzero(theirs.have(ours.names.tolist()))))) is not None:
+    if (twin := ours.take(np.flatnonzero(theirs.have(ours.names.tolist()))).twin) is not None:
         cause = f"{twin!r} in {table.file} could be a node of several types."
         raise InputError(f"{cause} Add a column type, or head the ids by one of {', '.join(ours.type_names)}.")
     return theirs
@@ -119,7 +119,7 @@ def _typed_as(ours: Nodes, table: NodeTable) -> Nodes:
 
 def _typed_by(ours: Nodes, table: NodeTable, like: Nodes | None) -> Nodes:
     types = np.full(len(ours), None, object)
-    for known in filter(None, (like if like and like.type_names and twin_in(like) is None else None, table.nodes)):
+    for known in filter(None, (like if like and like.type_names and like.twin is None else None, table.nodes)):
         rows = matching_rows(Nodes(known.names), ours)
         types[rows != UNKNOWN] = np.array(known.type_names, object)[np.asarray(known.type_ids)[rows[rows != UNKNOWN]]]
     if len(lacking := np.flatnonzero(~types.astype(bool))):

@@ -11,11 +11,11 @@ import numpy as np
 from nbgraph.errors import InputError
 from nbgraph.io.tabular.arrow_files import ARROW_FORMATS, arrow_table, naming_arrow_failures
 from nbgraph.io.tabular.formats import format_of
-from nbgraph.io.tabular.headers import Row, usual_width
+from nbgraph.io.tabular.headers import Row, numbers_columns, usual_width
 from nbgraph.io.tabular.layout import DELIMITERS, TOP_ROWS, head_rows, sample_of, syntax_for
 from nbgraph.io.tabular.reading import Place, Reading, row_place
 from nbgraph.io.tabular.rows import Rows, Text, count_lines
-from nbgraph.io.tabular.sample import Sample
+from nbgraph.io.tabular.sample import Look, Sample
 from nbgraph.io.tabular.streams import Stream, open_stream, shown_name
 from nbgraph.io.tabular.table import Table, is_frame, texts_in
 from nbgraph.io.tabular.words import is_thing, plain, thing_in, words
@@ -125,8 +125,16 @@ def id_column(file: str, sample: Sample, nodes: Nodes, asked: str | None, taken:
     headed = [(at, name) for at, name in enumerate(sample.header or ()) if at in free]
     named = [at for at, name in headed if is_id_heading(name) or thing_in(name) in types - {""}]
     things = [at for at, name in headed if is_thing(name) and (plain(name).endswith("id") or at == free[0] + 1)]
+    loose = [at for at in named if not {"id", "node", "vertex"} & {*words(sample.label(at))} and at != free[0]]
     index, share = [free[0]] * sample.is_added(free[0]), cache(partial(share_of_nodes, sample, nodes))
-    likely = next((own for own in (named, free[: not index], things, index) if any(map(share, own))), named or free[:1])
+    likely = next(
+        (
+            own
+            for own in ([at for at in named if at not in loose], free[: not index], loose, things, index)
+            if any(map(share, own))
+        ),
+        named or free[:1],
+    )
     first = max(likely, key=share)
     rivals = [at for at in likely if share(at) == share(first) and is_id_heading(sample.label(at))]
     if likely is index:
@@ -156,7 +164,12 @@ def _cells_of_text(text: NodeText, is_heading: Callable[[str], bool]) -> Cells:
     if (header := text.header_with(is_heading)) is None and text.top[1:]:
         (name, *cells), below = text.top[0].cells, text.sample(1, has_header=False)
         recurs = any(cell in below.cells(at) for at, cell in enumerate(cells, 1))
-        header = 0 if cells and (not name or not (recurs or text.is_node(name) or text.is_node(cells[0]))) else None
+        is_numbered = numbers_columns([name, *cells]) and below.look(1) is Look.TEXT
+        header = (
+            0
+            if cells and (not name or is_numbered or not (recurs or text.is_node(name) or text.is_node(cells[0])))
+            else None
+        )
     first = 0 if header is None else header + 1
     sample = text.sample(first, header is not None)
 

@@ -7,7 +7,7 @@ from nbgraph.errors import ESCAPES, InputError
 from nbgraph.io.tabular.headers import named_roles
 from nbgraph.io.tabular.reading import NONE, Reading, Roles
 from nbgraph.io.tabular.sample import Look, Sample
-from nbgraph.io.tabular.words import MEASURES, words
+from nbgraph.io.tabular.words import MEASURES, are_two_kinds, is_thing, words
 
 _ROWS, _COLUMNS, _CHARACTERS = 3, 12, 24  # the most that are shown
 
@@ -48,7 +48,11 @@ def _likely(reading: Reading, sample: Sample) -> Iterator[Roles]:
     def merit(pair: tuple[int, int]) -> tuple[float, ...]:
         fit = sum(may_name_nodes(sample, at) and not sample.counts_rows(at) for at in pair)
         is_named = pair == (named.get("source"), named.get("target"))
-        return fit, is_named, look(pair[0]) is look(pair[1]), sample.overlap(*pair), min(map(sample.variety, pair))
+        labels = list(map(sample.label, pair))
+        things = sum(is_thing(name) + (len(words(name)) > 1 and words(name)[-1] == "id") for name in labels)
+        is_twice = sample.say_the_same(*pair) or sample.cells(pair[0]) == sample.cells(pair[1])
+        alike = look(pair[0]) is look(pair[1]), sample.overlap(*pair), min(map(sample.variety, pair))
+        return fit, is_named, not is_twice, are_two_kinds(*labels), things, *alike
 
     free = [at for at in columns if at not in said.values()]
     missing = [role for role in ("source", "target") if role not in said]

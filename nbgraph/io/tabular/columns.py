@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 from nbgraph.errors import OptionError
 from nbgraph.io.tabular.advice import ambiguity, may_name_nodes
+from nbgraph.io.tabular.doubts import check_no_matrix
 from nbgraph.io.tabular.headers import named_roles
 from nbgraph.io.tabular.reading import NONE, Reading, Roles
 from nbgraph.io.tabular.sample import Look, Sample, listed
-from nbgraph.io.tabular.words import MEASURES, is_thing, plain, words
+from nbgraph.io.tabular.words import MEASURES, is_thing, plain, thing_in, words
 from nbgraph.options.declare import flag
 
 _DIRECTIONS = {"directed", "undirected", "mutual", "mixed"}
@@ -26,6 +27,7 @@ class Columns(NamedTuple):
     source_type: int | None = None
     target_type: int | None = None
     direction: int | None = None  # Gephi's Type
+    extra: int | None = None
 
 
 def choose_columns(reading: Reading, sample: Sample, settled: Roles | None = None) -> Columns:
@@ -41,6 +43,9 @@ def choose_columns(reading: Reading, sample: Sample, settled: Roles | None = Non
     roles = known | _usual(reading, sample, known)
     spare = [at for at in range(sample.width) if at not in roles.values() and not sample.is_added(at)]
     spare = [at for at in spare if plain(sample.label(at)) != "id"]
+    for at in spare if reading.extra.is_optional else ():
+        if plain(sample.label(at)) == reading.extra.usual or (not sample.header and at == sample.width - 1):
+            roles["extra"] = at
     if cause := next(_objections(reading, sample, roles, known, spare), None):
         raise ambiguity(reading, sample, cause)
     _report(reading, sample, roles, spare)
@@ -50,8 +55,13 @@ def choose_columns(reading: Reading, sample: Sample, settled: Roles | None = Non
 def _asked(reading: Reading, sample: Sample) -> Roles:
     roles: Roles = {}
     for role in Columns._fields:
-        if (name := reading.column_asked(role, sample.header)) is not None:
-            optional, option = name == NONE and role not in ("source", "target"), flag(f"{role}_column")
+        is_extra = role == "extra"
+        name = (
+            reading.extra.column(sample.header, sample.width) if is_extra else reading.column_asked(role, sample.header)
+        )
+        if name is not None:
+            optional = name == NONE and role not in ("source", "target")
+            option = reading.extra.flag if is_extra else flag(f"{role}_column")
             column = None if optional else sample.column_named(option, name, reading.file)
             for other, taken in roles.items():
                 if column is not None and column == taken:
@@ -64,9 +74,11 @@ def _usual(reading: Reading, sample: Sample, known: Roles) -> Roles:
     """The ends come first. With no header, three columns are a triple or a weighted pair, as the method has it."""
     roles, (first, second, third) = dict[str, int | None](), range(sample.first, sample.first + 3)
     if sample.header is None and third < sample.width:
+        taken = {at for role, at in known.items() if role != "extra" or (at or 0) <= third}
         if reading.wants_relations and "relation" not in known:
-            roles |= {"relation": second} if second not in known.values() and known.get("weight") != third else {}
-        elif "weight" not in known and known.get("relation") is None and {*known.values()} <= {None, first, second}:
+            is_triple = second not in taken and third not in (known.get("weight"), known.get("extra"))
+            roles |= {"relation": second} if is_triple else {}
+        elif "weight" not in known and known.get("relation") is None and taken <= {None, first, second}:
             roles["weight"] = third
     free = sorted((at for at in range(sample.width) if at not in (known | roles).values()), key=sample.is_added)
     for role in (role for role in ("source", "target") if role not in known):
@@ -90,7 +102,8 @@ def _objections(reading: Reading, sample: Sample, roles: Roles, known: Roles, sp
         named = not {"source_column", "target_column"} & reading.given.keys()
         if named and look(source) is look(target) and look(source) in (Look.DATES, Look.FRACTIONS) and len(others) > 1:
             yield f"{sample.label(source)} {look(source).value}, as does {sample.label(target)}"
-    elif not (sample.header and is_thing(sample.header[source]) and is_thing(sample.header[target])):
+    elif len({thing_in(name) for name in map(sample.label, (source, target)) if is_thing(name)}) < 2:
+        check_no_matrix(reading, sample, source, target)
         rivals = [at for at in others if may_name_nodes(sample, at)]
         for role, end, other in ("source", source, target), ("target", target, source):
             if role not in known:
@@ -100,31 +113,39 @@ def _objections(reading: Reading, sample: Sample, roles: Roles, known: Roles, sp
                 yield f"columns {pair[0] + 1} and {pair[1] + 1} share their names, as the ends of edges do"
     if relation is not None and "target" not in known and _unlike_triples(sample, source, relation, target):
         yield f"{reading.method} reads three columns as source, relation and target, but these look otherwise"
+    spare = [at for at in spare if at != roles.get("extra") or not {*sample.values(at)} <= {"0", "1"}]
     if reading.wants_relations and "relation" not in roles and any(map(sample.values, spare)):
         yield f"{reading.method} learns relations, which column {sample.label(spare[0])} may or may not hold"
 
 
 def _faults(sample: Sample, end: int, other: int, rival: int) -> Iterator[str]:
     """Yield the reasons to think that the `rival` column goes with the `other` end better than this `end` does."""
-    look, own, theirs, its = sample.look, *map(sample.variety, (end, other, rival))
+    look, values, own, theirs, its = sample.look, sample.values(end), *map(sample.variety, (end, other, rival))
     if its > _MANY or 2 * its >= theirs:
-        if sample.counts_rows(end) and not (sample.counts_rows(other, slice(-1)) and sample.overlap(end, other) > 0.5):
+        is_path = sample.counts_rows(other, slice(-1)) and sample.overlap(end, other) > 0.5
+        is_key = plain(sample.label(end)) == "id" and own == len(values) > 4 and look(rival) is look(other)
+        if end < other and (is_key or (sample.counts_rows(end) and not is_path)):
             yield "counts the rows"
         if look(end) in (Look.DATES, Look.TIMES, Look.FRACTIONS) and look(end) is not look(other):
             yield look(end).value
-        if sample.header and MEASURES & set(words(sample.header[end])[-1:]):
-            yield f"is headed {sample.header[end]!r}"
+        if MEASURES & set(words(sample.label(end))[-1:]):
+            yield f"is headed {sample.label(end)!r}"
+    if sample.header and end > other and sample.say_the_same(other, end):
+        yield f"only names what column {other + 1} has"
     if look(rival) is not look(other):
         return
-    if its > _MANY and 2 * own > _MANY and sample.overlap(rival, other) > max(0.5, 10 * sample.overlap(end, other)):
+    shared = sample.overlap(rival, other) * (its > _MANY)
+    if 2 * own > _MANY and shared > max(0.5, 10 * sample.overlap(end, other)):
         yield f"shares fewer names with column {other + 1} than column {rival + 1} does"
-    values = sample.values(end)
-    is_sorted = end < other and own > sum(map(str.__ne__, values, values[1:]))  # so that the sample has few sources
+    # A sorted file starts with few sources. A relation taken for an end gives itself away by repeated edges.
+    repeats = sample.pairs(end, other) < 0.8 * len(values)
+    is_sorted = end < other and own > sum(map(str.__ne__, values, values[1:])) and not repeats
     if look(rival) is Look.TEXT:
         alike = not sample.overlap(end, other) and (sample.overlap(rival, other) or not is_sorted)
     else:
         low, high = sorted(max(sample.numbers(at)) for at in (other, rival))
-        alike = high <= 2 * low and not is_sorted and (look(end) is Look.TEXT or len(values) >= _ENOUGH_ROWS)
+        is_enough = look(end) is Look.TEXT or len(values) >= _ENOUGH_ROWS or shared > 0.7
+        alike = is_enough and not is_sorted and (high <= 2 * low or (end > other and repeats))
     if alike and 2 * own < min(theirs, its):
         yield f"has a few values where column {rival + 1} has many"
 

@@ -36,8 +36,20 @@ def refuse_other_tables(reading: Reading, rows: list[list[str]], most_rows: int)
     if width > 3 and len(rows) == min(width, most_rows):
         labelled = [row[0] for row in rows[1:]] == top[1 : len(rows)]
         if labelled or all(len(row) == width and re.fullmatch(r"0\b[.0e+]*", row[at]) for at, row in enumerate(rows)):
-            cause = f"{file} looks like an adjacency matrix. Write it with one edge a row, or use Graph.from_scipy."
-            raise InputError(f"{cause} {_OVERRULE}")
+            raise _matrix(file)
+
+
+def check_no_matrix(reading: Reading, sample: Sample, source: int, target: int) -> None:
+    """Stop at a table whose ends would often both be zero, as in a matrix with any kind of heading."""
+    zeros = ([number == 0 for number in sample.numbers(at)] for at in (source, target))
+    is_large = "source_column" not in reading.given and min(sample.width, len(sample.cells(source))) > 3
+    if is_large and all(own and sum(own) > 0.3 * len(own) for own in zeros):
+        raise _matrix(reading.file)
+
+
+def _matrix(file: str) -> InputError:
+    cure = "Write it with one edge a row, or pass it as a SciPy matrix."
+    return InputError(f"{file} looks like an adjacency matrix. {cure} {_OVERRULE}")
 
 
 def check_first_row(reading: Reading, sample: Sample) -> None:

@@ -32,6 +32,8 @@ _SAVE = "Save its table as CSV or Parquet."
 _UNREADABLE = {
     rb"\s*<(\?xml|!DOCTYPE|html|rdf:)": f"XML or HTML, but neither GraphML nor GEXF. {_SAVE}",
     rb"\s*(strict )?(di)?graph\b[^\n{,\t]*\{\s": "a Graphviz file. Convert it to GML with gv2gml.",
+    rb"(c( [^\n]*)?\r?\n)*p \w+ \d+ \d+\s": "in DIMACS format. Keep the edges alone: sed '/^[cp]/d; s/^[ae] //'",
+    rb"(\d+ [^\d\n][^\n]*\n)+#\r?\n\d+ \d+": "in Trivial Graph Format. Save it as GraphML.",
     rb"version https://git-lfs": "a Git LFS pointer, not the data. Run: git lfs pull",
     rb"(?s).{257}ustar[ \0]": "a tar archive. Unpack it, and name the file to read.",
     rb"7z\xbc\xaf|Rar!\x1a|\x04\x22\x4d\x18|\xff\x06\0\0sNaPpY": "packed by 7-Zip, RAR, LZ4 or Snappy. Unpack it.",

@@ -60,6 +60,7 @@ def find_header(reading: Reading, rows: list[Row]) -> int | None:
     if (wanted := reading.options.header) is False:
         return None
     asked = {plain(name) for option in COLUMN_OPTIONS if not (name := reading.given.get(option, NONE)).isdecimal()}
+    asked |= {plain(name) for name in [reading.extra.name] if name and not name.isdecimal()}
     asked, width, top = asked - {NONE}, usual_width(rows), rows[:_MOST_TITLE_ROWS]
     filled = [sum(map(bool, row.cells)) for row in rows]
     for position, (line, cells) in enumerate(top):

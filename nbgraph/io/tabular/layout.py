@@ -9,9 +9,10 @@ from nbgraph.cpu.tokenize import LONGEST_DELIMITER, NO_BYTE, Syntax
 from nbgraph.errors import OptionError
 from nbgraph.io.tabular.doubts import check_first_row, refuse_other_tables
 from nbgraph.io.tabular.headers import Row, find_header, named_roles, names_both_ends, numbers_columns, usual_width
-from nbgraph.io.tabular.reading import NONE, Reading
+from nbgraph.io.tabular.reading import COLUMN_OPTIONS, NONE, Reading
 from nbgraph.io.tabular.rows import Rows, Text, count_lines, split
 from nbgraph.io.tabular.sample import NUMBER, SAMPLE_ROWS, Sample
+from nbgraph.io.tabular.words import are_two_kinds
 
 # In order of preference: names often hold spaces, and a file with semicolons often holds commas.
 DELIMITERS = {"\x01": "control-A", "\t": "tab", ";": "semicolon", ",": "comma", "|": "bar", " ": "space", "::": "'::'"}
@@ -89,11 +90,17 @@ def _header_among(reading: Reading, rows: list[Row], comments: list[Row]) -> tup
     if is_count and len(cells) < width and all(map(str.isdecimal, cells)):
         reading.remarks.append(f"skipped the count on line {line}")
         return None, line
+    has_row_names = [row.cells[0] for row in rows[1:4]] == ["1", "2", "3"][: len(rows) - 1] and len(
+        cells
+    ) == width - 1 > 1
+    if has_row_names and wanted is not False and not any(map(NUMBER.fullmatch, cells)):
+        return ["", *cells], line  # as R leaves them unheaded
     if (position := find_header(reading, rows)) is None:
         header = _commented_header(reading, comments, width)
         return (header.cells, header.line) if header else (None, 0)
     reading.remarks += [f"skipped a title above the header on line {rows[position].line}"] if position else []
-    return rows[position].cells, rows[position].line
+    rule = [row for row in rows[position + 1 : position + 2] if re.fullmatch(r"[-=+: ]{4,}", "".join(row.cells))]
+    return rows[position].cells, (*rule, rows[position])[0].line
 
 
 def _widen_past_comments(reading: Reading, text: Text) -> None:
@@ -163,7 +170,15 @@ def _commented_header(reading: Reading, comments: list[Row], width: int) -> Row 
         return None
     line, (first, *others) = comments[-1]
     cells = [cell for cell in (first.lstrip("#% "), *others) if cell]
-    roles = named_roles(cells)
+    roles, are_kinds = (
+        named_roles(cells),
+        len(cells) > 1 and are_two_kinds(*cells[:2]) and "bipartite" not in reading.given,
+    )
     # np.savetxt's "# source target value" is still a weighted edge list, so unknown words must not hide column 3.
-    telling = width != 3 or len(roles) == 3
-    return Row(line, cells) if len(cells) == width and "source" in roles and telling else None
+    if width == len(cells) == 3 and len(roles) < 3:
+        return (
+            Row(line, [*cells[:2], "weight"])
+            if are_kinds and not reading.wants_relations and not reading.given.keys() & {*COLUMN_OPTIONS}
+            else None
+        )
+    return Row(line, cells) if len(cells) == width and ("source" in roles or are_kinds) else None

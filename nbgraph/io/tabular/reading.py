@@ -7,7 +7,7 @@ from typing import Any
 from nbgraph.errors import OptionError
 from nbgraph.io.tabular.words import plain
 from nbgraph.methods.table import options_of
-from nbgraph.nodes import Nodes
+from nbgraph.nodes import Names, Nodes
 from nbgraph.options.declare import flag
 from nbgraph.options.reading import ReadingOptions
 
@@ -20,6 +20,24 @@ Roles = dict[str, int | None]  # columns from 0; None for a role that no column 
 
 
 @dataclass
+class Extra:
+    """A further column that a command wants beside the edges, such as their times; and what else it learns of them."""
+
+    flag: str = ""
+    name: str | None = (
+        None  # as the flag gave it. Otherwise it is the column headed `usual` or, with no header, the last
+    )
+    usual: str = ""
+    is_optional: bool = False  # it is taken only if no role needs it
+    texts: Names | None = None  # the distinct values that were found
+    ids: Any = None  # an array: each edge's, among those
+    has_header: bool = False
+
+    def column(self, header: Sequence[str] | None, width: int) -> str | None:
+        return self.name or (None if self.is_optional or not self.usual else self.usual if header else str(width))
+
+
+@dataclass
 class Reading:
     """One file being read. Its reader fills in the findings, which are complete once its last batch is taken."""
 
@@ -27,6 +45,7 @@ class Reading:
     given: Mapping[str, Any]  # the options that the user gave
     method: str | None = None
     is_one_of_several: bool = False
+    extra: Extra = field(default_factory=Extra)
 
     how: list[str] = field(default_factory=list)  # phrases for the note: the format and the columns
     remarks: list[str] = field(default_factory=list)  # and what the user may want to change

@@ -8,7 +8,7 @@ from functools import cache
 from itertools import pairwise
 
 from nbgraph.errors import OptionError, suggest
-from nbgraph.io.tabular.words import plain
+from nbgraph.io.tabular.words import plain, words
 
 SAMPLE_ROWS = 1000
 NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?|(?i:[-+]?(nan|inf|infinity))")
@@ -53,6 +53,20 @@ class Sample:
         """Return the share of two columns' values that are in both."""
         these, those = set(self.values(first)), set(self.values(second))
         return len(these & those) / max(len(these | those), 1)
+
+    def pairs(self, first: int, second: int) -> int:
+        """Count the distinct pairs of two columns' values."""
+        return len(set(zip(self.cells(first), self.cells(second), strict=True)))
+
+    def say_the_same(self, first: int, second: int) -> bool:
+        """Say whether two columns go one to one, as an id and its name do."""
+        if (
+            self.header
+            and words(self.header[first])[-1:] == ("id",)
+            and words(self.header[first])[:1] == words(self.header[second])[:1]
+        ):
+            return words(self.header[second])[-1] in ("name", "title", "symbol", "label")
+        return self.variety(first) == self.variety(second) == self.pairs(first, second) < 0.7 * len(self.cells(first))
 
     def numbers(self, column: int) -> list[float]:
         return [float(value.replace(",", ".")) for value in self.values(column) if NUMBER.fullmatch(value)]

@@ -1,7 +1,9 @@
 """The words that headers are made of."""
 
 import re
+from collections.abc import Sequence
 from functools import lru_cache
+from typing import Any
 
 
 def _sets(text: str) -> list[frozenset[str]]:
@@ -15,13 +17,14 @@ ROLES = [
     *map(_sets, ["follower; followee followed following", "citing; cited", "lhs; rhs", "node; neighbor neighbour"]),
 ]
 USER_AND_ITEM = _sets("user customer; item movie product book artist track song business")
-MARKS = [_sets(each) for each in ("1; 2", "a; b", "0; 1", "x; y", "i; j", "u; v")]
+MARKS = [_sets(each) for each in ("1; 2", "a; b", "0; 1", "x; y", "i; j", "u; v", "out; in")]
 FILLERS, TYPES, MEASURES, PEERS = _sets(
-    """node vertex entity n id ids idx index name label key;
+    """node vertex entity n v id ids idx index name label key;
     type kind category;
     time timestamp ts date datetime at year month day hour weight score rating count value age lat lon lng latitude
-    longitude port pos position offset size degree rank;
-    friend contact colleague peer trustor truster trustee manager spouse partner related similar other next previous"""
+    longitude port pos position offset size degree rank overall stars layer;
+    friend contact colleague peer trustor truster trustee referrer manager spouse partner related similar
+    other next previous"""
 )
 # Kinds of thing. Two of one group, such as buyer and seller, may well be the same things under the same names.
 _GROUPS = _sets(
@@ -36,6 +39,7 @@ _GROUPS = _sets(
     pathway; cell sample tissue; plant; pollinator; device; language"""
 )
 _LONGEST = 200  # characters of a heading; any cell may be tried as one
+_SYNONYMS = {"uid": "user", "iid": "item", "film": "movie"}
 _GROUP_OF = {word: group for group, own in enumerate(_GROUPS) for word in own}
 _OF_ENDS = frozenset().union(*(side for pair in (*ROLES, *MARKS) for side in pair)) - {"subject"}
 
@@ -57,8 +61,10 @@ def words(name: str) -> tuple[str, ...]:
 
 def thing_in(name: str) -> str:
     """Return what a column lists: "movie" for `movieId` or `movie2`. Empty for `from` and the like."""
-    own = [word for word in words(name) if word not in FILLERS | _OF_ENDS | PEERS and word != "title"]
-    return own[-1].removesuffix("s") if own and own[-1].removesuffix("s") in _GROUP_OF else " ".join(own)
+    unsaid = FILLERS | _OF_ENDS | PEERS | {"title"}
+    own = [word for word in words(name) if not {word, word.removesuffix("s")} & unsaid]
+    last = own[-1].removesuffix("s") if own else ""
+    return _SYNONYMS.get(last, last) if last in _GROUP_OF else " ".join(own)
 
 
 def is_thing(name: str) -> bool:
@@ -71,3 +77,13 @@ def are_two_kinds(first: str, second: str) -> bool:
     """Say whether two columns surely list different things, as `userId` and `movieId` do."""
     groups = {_GROUP_OF.get(thing_in(name)) for name in (first, second)}
     return len(groups) == 2 and None not in groups
+
+
+def renamed_as(known: Sequence[str], types: tuple[Any, ...]) -> Any:
+    """Spell types as the `known` ones of the same things are. Of two and two, one match settles the other."""
+    spelt = {thing_in(name): name for name in known if thing_in(name)} | {name: name for name in known}
+    found = [spelt.get(name) or spelt.get(thing_in(name)) for name in types]
+    if len(known) == len({*types}) == 2 and found.count(None) == 1:
+        return tuple(name or next(other for other in known if other not in found) for name in found)
+    renamed = tuple(name or own for name, own in zip(found, types, strict=True))
+    return renamed if len({*renamed}) == len({*types}) else types

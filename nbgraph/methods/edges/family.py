@@ -64,5 +64,5 @@ class EdgeFamily(Family[EdgeOptions]):
         return EdgeStart(model, plan)
 
     def check_options(self, options: EdgeOptions) -> dict[str, Any]:
-        kept = ("operator", "comparator", "bias", "loss", "reciprocal", "n3")
+        kept = ("operator", "comparator", "bias", "loss", "reciprocal", "n3", "dura", "relation_loss")
         return {name: getattr(options, name) for name in kept}

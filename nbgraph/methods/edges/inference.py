@@ -64,8 +64,8 @@ def infer_by_training(family: Method, arrivals: Arrivals, given: Mapping[str, An
 
 def _options(model: Embedding, given: Mapping[str, Any], learns_relations: bool) -> EdgeOptions:
     """Return options with the model's own loss, so that new vectors score on the scale of the old."""
-    trained = {**model.report.get("trained_with", {}), **model.options}
-    kept = {name: trained[name] for name in _SCORING + _LOSS if name in trained}
+    trained = {**EdgeOptions.FORMERLY, **model.report.get("trained_with", {}), **model.options}
+    kept = {name: trained[name] for name in (*_SCORING, *_LOSS, "dura", "relation_loss") if name in trained}
     if trained.get("global_vector") and not model.tables:
         kept.pop("max_norm", None)  # an imported model's vectors cannot be parted from their global vector
     if kept.get("negatives") == "all" and len(model.vectors) > _FEWEST_RIVALS:

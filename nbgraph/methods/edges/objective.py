@@ -7,7 +7,8 @@ from dataclasses import asdict
 import numpy as np
 
 from nbgraph.cpu.edge_side import ALL, Settings
-from nbgraph.cpu.edge_workspace import WorkspaceSize, workspace_bytes
+from nbgraph.cpu.edge_workspace import WorkspaceSize
+from nbgraph.cpu.edges import workspace_bytes
 from nbgraph.cpu.memory import padded
 from nbgraph.cpu.optimizers import OPTIMIZERS, Rows, state_width
 from nbgraph.cpu.random import fill_uniform, subkey
@@ -57,6 +58,8 @@ class EdgeObjective(Objective):
             from_batch=options.batch_negatives > 0,
             self_negative=options.self_negative and options.negatives != "all",
             reciprocal=options.reciprocal,
+            relation_loss=options.relation_loss * (len(relations.operators) > 1),
+            dura=options.dura,
         )
         drawn = max(self._sizes) if options.negatives == "all" else int(options.negatives)
         rivals, margin = drawn + options.batch_negatives + options.self_negative, options.margin
@@ -84,19 +87,25 @@ class EdgeObjective(Objective):
             gathers=options.global_vector or len(self._bags[0]) > 0,
             alters=options.bias or options.comparator == "cos" or not options.reciprocal,
             has_slopes=options.comparator == "l2",
+            relations=len(self._relations.operators) * (self._settings.relation_loss > 0),
+            relation_floats=self._relations.floats,
         )
 
     def needs(self, partitions: int) -> Needs:
         options, relations, workspace = self._options, self._relations, self._workspace(self.layout(partitions))
         row = padded(relations.floats) + state_width(relations.floats, self._optimizer)
-        sums = 4 * min(relations.rows, 2 * self._batch_chunks * self._chunk) * padded(relations.floats)
+        sums = (
+            4
+            * min(relations.rows, 2 * (self._batch_chunks * self._chunk + workspace.relations))
+            * padded(relations.floats)
+        )
         resident = {
             "relations": 4 * (relations.rows * row + relations.parameters),
             "bags of features": 2 * sum(array.nbytes for array in self._bags),
             "the threads' work": (workspace_bytes(workspace) + sums) * options.threads * options.trainers,
         }
         parameters = relations.parameters + options.global_vector * len(self._sizes) * options.dim
-        flops = 12 * options.dim * (options.batch_negatives + workspace.drawn + 50)
+        flops = 12 * options.dim * (options.batch_negatives + workspace.drawn + workspace.relations + 50)
         edges = self.graph.edge_count
         return Needs(parameters, resident, edges * bytes_an_edge(self.graph, options), edges * flops / 5e10)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from nbgraph.options.declare import Option, under
 from nbgraph.options.operators import OPERATORS
-from nbgraph.options.training import Options, Rules
+from nbgraph.options.training import RELATION_WEIGHT, Options, Rules, around
 
 COMPARATORS = ("dot", "cos", "l2", "squared_l2")
 LOSSES = ("ranking", "logistic", "softmax")
@@ -37,8 +37,9 @@ class EdgeOptions(Options):
     LEARNS_RELATIONS = True
     TRIPLE_METHODS = tuple(name for name, (operator, _) in _MODELS.items() if operator != "none")
     ROW_OPTIONS = ("dim", "operator", "comparator", "bias", "reciprocal")
+    FORMERLY = {"dura": 0.0, "relation_loss": 0.0}
     SETTINGS = Options.SETTINGS | {
-        "relations.weight": Option(float, 1.0, "Multiplies the loss of its edges.", "", above=0, at_most=1e30),
+        "relations.weight": RELATION_WEIGHT,
         "relations.operator": Option(str, None, "In place of --operator.", "", words=tuple(OPERATORS)),
         "entities.featurized": Option(bool, False, "A name lists features, whose mean is its vector.", ""),
         "entities.separator": Option(str, " ", "What parts the features in a name.", ""),
@@ -58,6 +59,8 @@ class EdgeOptions(Options):
         float, None, "Learning rate of relations and global vectors. Default: a share of --lr.", at_least=0
     )
     n3: float = _edge(float, None, "Weight of the N3 regulariser. Default: by method.", at_least=0)
+    dura: float = _edge(float, 0.0, "Weight of the DURA regulariser.", at_least=0)
+    relation_loss: float = _edge(float, 0.0, "Weight of a softmax over the relations, given both ends.", at_least=0)
     weight_decay: float = _edge(float, 0.0, "Weight in each batch of all parameters' squared norm.", at_least=0)
     weight_decay_interval: int = _edge(
         int, 100, "Apply it to one random batch in N, N times as hard.", within=(1, 10**9)
@@ -107,6 +110,23 @@ class EdgeOptions(Options):
             "init_scale": 0.1 if comparator == "cos" or given.get("optimizer", "").startswith("sgd") else 0.001,
         }
 
+    def search_space(self) -> dict[str, list[Any]]:
+        space = {
+            **super().search_space(),
+            "epochs": around(self.epochs, 1 / 8, 1 / 4, 1 / 2, 2),
+            "dim": around(self.dim, 1 / 2, 2),
+        }
+        for name in "n3", "dura":
+            space |= {name: around(getattr(self, name), 1 / 8, 1 / 4, 1 / 2, 2, 4)} if getattr(self, name) else {}
+        if self._can_predict_relations and not OPERATORS[self.operator].has_matrix:
+            space["relation_loss"] = sorted({0.0, 0.06, 0.25, 1.0, 4.0, self.relation_loss})
+        return space
+
+    @property
+    def _can_predict_relations(self) -> bool:
+        is_product = self.comparator == "dot" and not self.bias
+        return is_product and len(self._operators()) == 1 and OPERATORS[self.operator].is_linear_in_relation
+
     def conflicts(self) -> Rules:
         odd = self.dim % 2 and any(OPERATORS[name].is_complex for name in self._operators())
         yield odd, f"--dim counts floats, two to a complex number, so it must be even, not {self.dim}."
@@ -115,6 +135,10 @@ class EdgeOptions(Options):
         none, twice = self.negatives == 0 and self.batch_negatives < 2, self.negatives == "all" and self.batch_negatives
         yield none, "There would be no negatives. Raise --negatives, or --batch-negatives to 2 or more."
         yield twice, "--negatives all already includes the batch. Leave out --batch-negatives."
+        cause = "--relation-loss needs one operator for all relations, compared by a dot product with no --bias"
+        yield self.relation_loss and not self._can_predict_relations, f"{cause}, as in distmult, complex and rescal."
+        cause = "--dura needs operators that multiply, as in distmult, complex, rotate and rescal."
+        yield self.dura and not all(OPERATORS[name].is_linear for name in self._operators()), cause
         yield self.batch_negatives > self.batch_size, "--batch-negatives cannot be more than --batch-size."
 
     def idle(self) -> Iterator[tuple[str, Any, str]]:
@@ -128,4 +152,4 @@ class EdgeOptions(Options):
         yield "optimizer", mean, "sgd-mean has no effect on nodes' rows, which edge models update at each use"
 
     def _operators(self) -> set[str]:
-        return {self.operator, *(relation.get("operator", "none") for relation in self.relations.values())}
+        return {self.operator, *(relation.get("operator", self.operator) for relation in self.relations.values())}

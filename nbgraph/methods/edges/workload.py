@@ -80,7 +80,7 @@ class EdgeLearner:
         at_once = device.batches_at_once(workload.size, chunks, most_edges, optimizer)
         # To share gradients stops a GPU, so its batches at once count as one unless that leaves too few steps.
         counted = max(1, min(at_once, options.sync_every * at_once * chunks * workload.size.chunk // most_edges))
-        stepper = self._shared.stepper(2 * at_once * chunks * workload.size.chunk)
+        stepper = self._shared.stepper(2 * (at_once * chunks * workload.size.chunk + workload.size.relations))
         given = workload.settings, workload.size, at_once * chunks, stepper.sums, options.threads
         trainer = device.EdgeTrainer(self._parameters, *given)
         weight = options.weight_decay * options.weight_decay_interval

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from nbgraph.options.declare import under
-from nbgraph.options.training import Options, Rules
+from nbgraph.options.training import Options, Rules, around
 
 STEPS = 5  # in an epoch, each over the whole graph
 DROPOUT_WITHIN_A_TYPE = 0.4
@@ -37,6 +37,10 @@ class LightGcnOptions(Options):
         temperature = round(min(0.16, max(0.09, 0.16 - 0.03 * math.log2(nodes / 14_000))), 3)
         rates = {"optimizer": "adam", "lr": _RATES[given.get("optimizer", "adam")], "lr_floor": 0.0}
         return {"dim": dim, "epochs": epochs, "negatives": negatives, "temperature": temperature, **rates}
+
+    def search_space(self) -> dict[str, list[Any]]:
+        own = {"temperature": around(self.temperature, 0.6, 0.8, 1.25, 1.6, 2), "hops": [0, 1, 2, 3, 4]}
+        return {**super().search_space(), **own, "edge_dropout": sorted({0.0, 0.2, 0.4, 0.6, self.edge_dropout or 0.0})}
 
     def conflicts(self) -> Rules:
         yield self.negatives in ("all", 0), "lightgcn needs a number of --negatives, of at least 1."

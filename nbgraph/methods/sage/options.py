@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from nbgraph.options.declare import under
-from nbgraph.options.training import Options, Rules
+from nbgraph.options.training import Options, Rules, around
 
 _RATES = {"sgd": 0.01, "sgd-mean": 0.01, "adagrad": 0.003, "adam": 0.0005}
 _PRESETS = {"fast": (8, 1e5), "default": (16, 5e5), "best": (16, 5e6)}  # the most epochs, and the most pairs
@@ -34,6 +34,10 @@ class SageOptions(Options):
         lr = _RATES[given.get("optimizer", "adam")]
         fixed = {"dim": 128, "optimizer": "adam", "lr_floor": 0.0, "negatives": 0, "sync_every": 1}
         return {**fixed, "epochs": max(1, round(epochs)), "lr": lr, "batch_size": batch}
+
+    def search_space(self) -> dict[str, list[Any]]:
+        own = {"temperature": around(self.temperature, 1 / 4, 1 / 2, 2), "dropout": [0.0, 0.25, 0.5, 0.7]}
+        return super().search_space() | own
 
     def conflicts(self) -> Rules:
         wrong = not re.fullmatch(r" *[1-9][0-9]{0,3} *(, *[1-9][0-9]{0,3} *){0,7}", self.fanouts)

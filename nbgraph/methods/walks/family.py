@@ -11,6 +11,7 @@ from nbgraph.methods.family import Family, new_vectors
 from nbgraph.methods.walks.alignment import align
 from nbgraph.methods.walks.inference import infer_from_neighbors
 from nbgraph.methods.walks.options import WalkOptions
+from nbgraph.methods.walks.weights import with_relation_weights
 from nbgraph.model import Embedding, Trained
 from nbgraph.system.blocks import normalize
 from nbgraph.system.machine import usable_cores
@@ -44,6 +45,7 @@ class WalkFamily(Family[WalkOptions]):
             # In memory, a strip of more than four lines gains little. In a file, each strip is a pass over all of it.
             lines = min((memory - rows.nbytes) / strip, 4) if rows.nbytes + strip <= memory else memory / strip
             threads = min(options.threads * options.trainers, usable_cores())
+            graph = with_relation_weights(graph, options.relations)
             refine(rows, options.dim, graph, options.refine, device, int(np.clip(lines, 1, width // LINE)), threads)
         align(vectors, shared)
         if options.normalize:
@@ -51,7 +53,8 @@ class WalkFamily(Family[WalkOptions]):
         return {"vectors": vectors}
 
     def infer(self, arrivals: Arrivals, given: Mapping[str, Any]) -> np.ndarray:
-        return infer_from_neighbors(arrivals)
+        weighted = with_relation_weights(arrivals.graph, arrivals.model.options.get("relations", {}))
+        return infer_from_neighbors(arrivals._replace(graph=weighted))
 
     def start(self, model: Embedding, plan: "Plan") -> "WarmStart":
         from nbgraph.methods.walks.start import WalkStart
@@ -61,10 +64,11 @@ class WalkFamily(Family[WalkOptions]):
     def walks(self, graph: Graph, options: WalkOptions) -> Iterator[list[int]]:
         from nbgraph.methods.walks.walking import Walks
 
-        return Walks(graph, options).first_epoch()
+        return Walks(with_relation_weights(graph, options.relations), options).first_epoch()
 
     def check_options(self, options: WalkOptions) -> dict[str, Any]:
-        return {"walks": 1, "walk_length": 12, "p": options.p, "q": options.q, "order": options.order}
+        by_types = {"metapath": "even,odd,odd,even"} if options.metapath else {}
+        return {"walks": 1, "walk_length": 12, "p": options.p, "q": options.q, "order": options.order, **by_types}
 
     def check_finishing(self, graph: Graph, device: "Device") -> Arrays:
         from nbgraph.methods.walks.refinement import refine

@@ -13,6 +13,7 @@ from nbgraph.graph import Graph
 from nbgraph.methods.walks.options import WalkOptions
 from nbgraph.methods.walks.pool import Pool
 from nbgraph.methods.walks.walking import Walks, walk_shape
+from nbgraph.methods.walks.weights import with_relation_weights
 from nbgraph.methods.walks.workload import WalkWorkload
 from nbgraph.system.blocks import paced
 from nbgraph.system.budget import big_array
@@ -40,7 +41,7 @@ class SkipGram(Objective):
     marks = 20
 
     def __init__(self, graph: Graph, options: WalkOptions) -> None:
-        self.graph, self._options = graph, options
+        self.graph, self._options = with_relation_weights(graph, options.relations), options
         line = options.method == "line"
         first = {"first": options.dim, "both": options.dim // 2, "second": 0}[options.order] if line else 0
         widths = {"first_order": first, "vertex": options.dim - first, "context": options.dim - first}
@@ -112,8 +113,8 @@ class SkipGram(Objective):
     def _degrees(self, walks: Walks) -> np.ndarray:
         """Return the weighted degrees, with incoming edges included, as shares of the highest."""
         adjacency, graph = walks.index.graph, self.graph
-        degrees = adjacency.totals * adjacency.heaviest
-        for block in paced(graph.targets) if graph.directed else ():
+        degrees = (adjacency.totals * adjacency.heaviest).reshape(graph.node_count, -1).sum(axis=1)
+        for block in paced(graph.targets) if graph.directed and walks.index.metapaths is None else ():
             weights = 1.0 if graph.weights is None else graph.weights[block].astype(float)
             np.add.at(degrees, graph.targets[block], weights)
         return np.divide(degrees, degrees.max(), out=degrees)

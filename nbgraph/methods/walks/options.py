@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from nbgraph.options.declare import under
-from nbgraph.options.training import Options, Rules
+from nbgraph.options.training import RELATION_WEIGHT, Options, Rules, around
 
 _RATES = {"sgd": 0.015, "sgd-mean": 0.05, "adagrad": 0.1, "adam": 0.01}
 _FAST_STEPS, _MOST_FAST_WALKS = 3e5, 10  # a small graph can afford more than one walk from each node
-_WINDOWED = ("deepwalk", "node2vec")
+BY_TYPES = "metapath2vec"
+_WINDOWED = ("deepwalk", "node2vec", BY_TYPES)
 _FADES = ("sampled", "distance", "uniform")
 _BIAS: dict[str, Any] = {"methods": ("node2vec",), "at_least": 1e-30, "at_most": 1e30}
 _walk = under("Walk models")
@@ -19,12 +20,16 @@ _walk = under("Walk models")
 class WalkOptions(Options):
     METHODS = (*_WINDOWED, "line")
     ROW_OPTIONS = ("dim", "order")
+    SETTINGS = Options.SETTINGS | {"relations.weight": RELATION_WEIGHT}
 
     walks: int = _walk(int, 10, "Walks from each node in an epoch.", within=(1, 10**6))
     walk_length: int = _walk(int, 80, "Nodes in a walk.", within=(2, 10**6))
     window: int = _walk(int, 5, "Contexts on each side of a node.", within=(1, 10**6), methods=_WINDOWED)
     p: float = _walk(float, 1.0, "node2vec: above 1, walks seldom step back.", **_BIAS)
     q: float = _walk(float, 1.0, "node2vec: above 1, walks stay close.", **_BIAS)
+    metapath: str | None = _walk(
+        str, None, "Types to walk by, as in author,paper,author; may be repeated.", methods=(BY_TYPES,), repeated=True
+    )
     order: str = _walk(str, "both", "LINE's proximity.", methods=("line",), words=("first", "second", "both"))
     refine: int = _walk(int, 8, "Rounds of neighbour averaging and whitening after training.", within=(0, 1000))
     normalize: bool = _walk(bool, True, "Scale each vector to length 1.")
@@ -46,7 +51,17 @@ class WalkOptions(Options):
 
     @classmethod
     def can_start_from(cls, method: str, trained: str) -> bool:
-        return method == trained or {method, trained} == set(_WINDOWED)
+        return method == trained or {method, trained} <= set(_WINDOWED)
+
+    def search_space(self) -> dict[str, list[Any]]:
+        biases = [0.25, 0.5, 1.0, 2.0, 4.0]
+        space = {
+            "lr": around(self.lr, 1 / 4, 1 / 2, 2, 4),
+            "walks": around(self.walks, 1 / 2, 2),
+            "p": biases,
+            "q": biases,
+        }
+        return space | {"window": around(self.window, 0.4, 2, 4), "refine": sorted({0, 2, 4, 8, 16, 32, self.refine})}
 
     def conflicts(self) -> Rules:
         yield self.negatives in (0, "all"), f"{self.method} needs a number of --negatives, at least 1."

@@ -10,7 +10,8 @@ from nbgraph.cpu.random import subkey
 from nbgraph.cpu.walks import STOPPED, index_walks
 from nbgraph.devices.protocol import Array, Walker
 from nbgraph.graph import Graph
-from nbgraph.methods.walks.options import WalkOptions
+from nbgraph.methods.walks.metapaths import count_starts, index_metapaths
+from nbgraph.methods.walks.options import BY_TYPES, WalkOptions
 
 _STREAM = 0  # of the seed; the objective uses others
 _STEPS_AT_ONCE = 1 << 16
@@ -19,14 +20,18 @@ _STEPS_AT_ONCE = 1 << 16
 def walk_shape(graph: Graph, options: WalkOptions) -> tuple[int, int]:
     """Return an epoch's count of walks and their length. LINE's are single edges, as many as make the same steps."""
     length = 2 if options.method == "line" else options.walk_length
-    return graph.node_count * options.walks * options.walk_length // length, length
+    starts = count_starts(graph, options) if options.method == BY_TYPES else graph.node_count
+    return starts * options.walks * options.walk_length // length, length
 
 
 class Walks:
     def __init__(self, graph: Graph, options: WalkOptions) -> None:
         self.count, self.length = walk_shape(graph, options)
-        adjacency = build_adjacency(graph, graph.directed)
-        self.index = index_walks(adjacency, graph.directed, options.p, options.q, by_weight=options.method == "line")
+        if options.method == BY_TYPES:
+            self.index = index_metapaths(graph, options)
+        else:
+            adjacency = build_adjacency(graph, graph.directed)
+            self.index = index_walks(adjacency, graph.directed, options.p, options.q, options.method == "line")
         self._seed = options.seed
 
     def make(self, walker: Walker, epoch: int, first: int, out: Array) -> tuple[Array, int]:

@@ -67,7 +67,7 @@ def cubes(operator, x):
 
 
 def twin(graph, options, learner, nodes, relations, shifts):
-    """An epoch's loss, N3 penalty and violators, edge by edge."""
+    """An epoch's loss, further terms and violators, edge by edge."""
     offsets, members = bags_of(graph, options)
 
     def vector(node):
@@ -117,6 +117,17 @@ def twin(graph, options, learner, nodes, relations, shifts):
                 violators += np.sum(false > true)
                 own = [] if operator in ("none", "rotation", "linear") else [row[: options.dim]]
                 penalty += options.n3 * weight * sum(cubes(operator, x) for x in [*pairs[0], *own])
+                x, y = pairs[0] if options.reciprocal or end == 0 else pairs[0][::-1]
+                if options.relation_loss:
+                    scores = [
+                        operated(operator, each, x) @ y
+                        for each in (relations[1 - end :: 2] if options.reciprocal else relations)
+                    ]
+                    penalty += options.relation_loss * weight * (logsumexp(scores) - scores[kind])
+                if options.dura:
+                    matrix = np.column_stack([operated(operator, row, unit) for unit in np.eye(len(x))])
+                    images = np.sum((matrix @ x) ** 2) + np.sum((y @ matrix) ** 2)
+                    penalty += options.dura * weight * ((x @ x + y @ y) / 2 + 1.5 * images)
     return loss, penalty, violators
 
 
@@ -129,6 +140,8 @@ def check_one_epoch(device, graph, **given):
         "negatives": 3,
         "margin": 0.4,
         "seed": 3,
+        "relation_loss": 0,
+        "dura": 0,
     } | given
     options = resolve(given | {"relation_lr": given["lr"]})
     graph = EdgeFamily().prepare_graph(with_schema(graph, options), options)

@@ -1,12 +1,17 @@
 """Checks of the kernels for walks."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from helpers import twins
 from helpers.graphs import numbered
+from nbgraph import Graph
 from nbgraph.cpu.adjacency import build_adjacency
 from nbgraph.cpu.device import Cpu
 from nbgraph.cpu.walks import STOPPED, index_walks
+from nbgraph.methods.asking import resolve
+from nbgraph.methods.walks.walking import Walks
 
 
 def walks_of(graph, count, length, first=0, key=3, device=None, **options):
@@ -24,6 +29,23 @@ def tangled(weighted, directed):
     hub = np.arange(14)
     sources, targets = np.r_[sources[keep], [14] * 14], np.r_[targets[keep], hub]
     return numbered(16, sources, targets, random.choice([0.5, 1, 6], len(sources)) if weighted else None, directed)
+
+
+def check_walks_by_types(device):
+    random = np.random.default_rng(0)
+    ends = random.integers(15, size=(2, 40))
+    graph = Graph.from_edges(*ends, types=tuple(np.array(list("abc"))[ends % 3]))
+    options = resolve({"method": "metapath2vec", "metapath": "a,b,c;b,b,a,b", "seed": 0})
+    walks, room = Walks(graph, options), device.zeros(30, 7, dtype=np.int32)
+    visited, found = device.Walker(device.put(walks.index)).fill(room, 0, 3), device.get(room)
+    matrix, types = twins.dense_adjacency(graph, False), np.array(graph.nodes.types())
+    assert visited == (found != STOPPED).sum()
+    assert sorted(found[:10, 0]) == sorted(np.flatnonzero(types != "c"))
+    for walk in found:
+        path = {"a": "abcb" * 2, "b": "bba" * 3}[types[walk[0]]]
+        for step, (here, there) in enumerate(pairwise(walk[: (walk != STOPPED).sum() + 1]), 1):
+            fitting = np.flatnonzero(matrix[here] * (types == path[step]))
+            assert there in fitting if len(fitting) else there == STOPPED
 
 
 def check_plain_walks(device):
