@@ -54,7 +54,8 @@ def _export_rows(
         if relation is not None:
             raise OptionError("--relation applies only with --as queries or --as targets.")
         result = formats.export(model, path, **options)
-        if not options.get("relations") and not scorer_of(model, paths=False).is_inner_product:
+        has_scores = "method" in model.options and not options.get("relations")
+        if has_scores and not scorer_of(model, paths=False).is_inner_product:
             cause = "Inner products of these vectors do not rank as the model does."
             log.warning("%s For that, use --as queries and --as targets.", cause)
         return result

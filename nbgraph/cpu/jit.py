@@ -43,6 +43,11 @@ def _is_option(name: str) -> bool:
 # _nrt=False drops reference counting, an atomic operation each time an array is passed on. In return a kernel cannot
 # allocate or return an array: its launcher passes in all the memory that it needs.
 _PRIVATE_OPTIONS = {name: on for name, on in [("_nrt", False), ("no_cfunc_wrapper", True)] if _is_option(name)}
+_FOR_HELPERS: dict[str, Any] = {}
+with suppress(ImportError):
+    from nbgraph.cpu.linking import HelperCompiler
+
+    _FOR_HELPERS["pipeline_class"] = HelperCompiler
 
 
 def kernel(function: Function) -> Function:
@@ -86,6 +91,8 @@ def pasted(function: Function) -> Function:
 
 def _compile(function: Function, **flags: bool | str) -> Function:
     options = {name: value for name, value in flags.items() if name in ("cache", "inline") or _is_option(name)}
+    if "no_cpython_wrapper" in options:
+        options |= _FOR_HELPERS
     compiled = numba.njit(nogil=True, fastmath=FAST_MATH, error_model="numpy", **_PRIVATE_OPTIONS, **options)(function)
     with suppress(AttributeError):  # without this, numba compiles a copy for each constant that a caller passes
         template = compiled.get_call_template

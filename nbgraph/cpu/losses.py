@@ -31,9 +31,11 @@ def apply_loss(loss: int, margin: float, scores: Scores, ids: int, weights: int)
             else:
                 negatives = splat(load_one(ids + 4 * entry_of(scores, row)), LANES)
             values = where_same(answers, negatives, _MASKED, load(column + row * scores.stride, LANES))
+            above += where_positive(values - positive, 1.0, 0.0)
+            if row < scores.paired and loss == SOFTMAX:  # a query's own node is not drawn, and stands for no others
+                values -= margin
             store(column + row * scores.stride, values)
             highest = at_least(values, highest)
-            above += where_positive(values - positive, 1.0, 0.0)
         violators += total(where_positive(weight, above, 0.0))
         if loss == SOFTMAX:
             value += _softmax(column, stop, scores.stride, positive - margin, highest, weight)

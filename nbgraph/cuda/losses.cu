@@ -68,13 +68,15 @@ extern "C" __global__ void apply_loss(Settings settings, Chunks chunks, Workspac
         const auto score_in = [&](int column) {
             return query.compare(column < shared ? products[column] : own_product, entry_in(column));
         };
+        // A query's own node is not drawn, and so stands for no others.
+        const auto logit = [&](int column, float value) { return column < shared ? value : value - settings.margin; };
 
         float highest = bar, whole = 0;  // the softmax's sum follows its highest term
         int negatives = 0, above = 0;
         EACH_LANE(column, shared + 1) {
             const int node = work.ids[entry_in(column)];
-            const float value = counts(node) ? score_in(column).value : MASKED;
-            negatives += node != IDLE, above += value > positive.value;
+            const float score = counts(node) ? score_in(column).value : MASKED, value = logit(column, score);
+            negatives += node != IDLE, above += score > positive.value;
             if (value > highest) whole *= __expf(highest - value), highest = value;
             whole += __expf(value - highest);
         }
@@ -93,7 +95,7 @@ extern "C" __global__ void apply_loss(Settings settings, Chunks chunks, Workspac
             if (counts(work.ids[entry_in(column)])) {
                 const Score score = score_in(column);
                 if (settings.loss == SOFTMAX) {
-                    push = __expf(score.value - highest) * each;
+                    push = __expf(logit(column, score.value) - highest) * each;
                 } else if (settings.loss == LOGISTIC) {
                     push = sigmoid(score.value + settings.margin) * each;
                     value += softplus(score.value + settings.margin) * each;

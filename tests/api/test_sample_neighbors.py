@@ -90,7 +90,7 @@ def test_numbers_are_rows_or_names_only_where_that_is_plain():
 @pytest.mark.parametrize(
     ("mistake", "message"),
     [
-        ({"graph": "edges.csv"}, "Expected a Graph"),
+        ({"graph": "edges.csv"}, "edges.csv"),
         ({"graph": numbered(2, [0], [2])}, "damaged"),
         ({"nodes": [3]}, "no row 3"),
         ({"nodes": [-1]}, "no row -1"),

@@ -28,7 +28,7 @@ def test_no_command_lets_a_name_drive_the_terminal(cli, tmp_path, monkeypatch):
     good = [f"train {read} -o m --method distmult --dim 4", f"info {read}", f"walk {read}", "info m", "predict m --all"]
     good += [f"similar m {UNSAFE}4", "score m e.csv", "eval m --edges e.csv --per-relation", "index m"]
     good += [f"explain m --source {UNSAFE}0 --target {UNSAFE}4", f"predict m --source {UNSAFE}2"]
-    bad = ["similar m 7 --type none", f"similar m {UNSAFE}0", "info e.csv --header --weight-column w"]
+    bad = [f"similar m {UNSAFE}0 --type none", f"similar m {UNSAFE}0", "info e.csv --header --weight-column w"]
     for command in good + bad:
         done = cli(*command.split(" "), expect=2 * (command in bad))
         assert not re.search("[\x1b\x9b\u202e\u2028\u2066]", done.stdout + done.stderr), command

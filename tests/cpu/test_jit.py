@@ -33,6 +33,7 @@ GONE = {
     "the cache": "numba.core.registry.CPUDispatcher.__getattribute__ = hiding('_cache')",
     "its methods": "numba.core.caching.Cache.__getattribute__ = hiding('_load_overload')",
     "the options": "sys.modules['numba.core'].cpu = types.ModuleType('cpu')",
+    "the library": "import numba.core.codegen; del numba.core.codegen.JITCodeLibrary",
     "the template": "numba.core.registry.CPUDispatcher.__getattribute__ = hiding('get_call_template')",
 }
 
@@ -71,7 +72,7 @@ def test_an_edit_outside_the_kernels_folder_changes_the_key(tmp_path, monkeypatc
     assert keys[0] == keys[1] != keys[2]
 
 
-@pytest.mark.parametrize("gone", [["the cache", "the template"], ["its methods"], ["the options"]], ids=str)
+@pytest.mark.parametrize("gone", [["the cache", "the template"], ["its methods", "the library"], ["the options"]], ids=str)
 def test_it_runs_without_numbas_private_hooks(gone, tmp_path, monkeypatch):
     expected = python(WALK, tmp_path)
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))

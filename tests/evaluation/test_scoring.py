@@ -73,7 +73,7 @@ def test_mistakes_are_named(arguments, message):
         make_model(GRAPH).score(*arguments)
 
 
-def test_a_stored_model_predicts_without_numba(tmp_path):
+def test_a_stored_model_opens_and_is_searched_without_numba(tmp_path):
     make_model(GRAPH).save(tmp_path / "model")
-    code = "import nbgraph, sys; nbgraph.load('model').predict('n1'); sys.exit('numba' in sys.modules)"
+    code = "import nbgraph, sys; nbgraph.load('model').similar('n1'); sys.exit('numba' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)

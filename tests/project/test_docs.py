@@ -17,6 +17,8 @@ PEOPLE = ["Ada", "Alan", "Bob", "Cy", "Di", "Eve"]
 EDGES = [(PEOPLE[i], PEOPLE[(i + step) % 6]) for i in range(6) for step in (1, 2)]
 TOWNS = ["London", "Wilmslow"]
 TRIPLES = [(who, how, TOWNS[i % 2]) for i, who in enumerate(PEOPLE) for how in ("born_in", "lived_in")]
+NAMES = [*PEOPLE, *(f"p{number}" for number in range(14))]
+FACTS = [(NAMES[i], f"r{step % 2}", NAMES[(i + step) % 20]) for i in range(20) for step in range(1, 6)]
 # These need a cluster or PyTorch-BigGraph's files, and have tests of their own.
 ELSEWHERE = re.compile(r"--cluster|--pbg-config|CHECKPOINT|--format pbg|--raw")
 
@@ -49,6 +51,7 @@ def files(tmp_path, monkeypatch):
         "test.tsv": [("Ada", "Cy")],
         "arrivals.csv": [("Zoe", "Ada")],
         "triples.tsv": TRIPLES,
+        "facts.tsv": [("source", "relation", "target"), *FACTS],
         "unseen.tsv": [("Ada", "lived_in", "Wilmslow")],
         "features.csv": [(name, i, i % 2) for i, name in enumerate(PEOPLE)],
         "labels.tsv": [(name, i % 2) for i, name in enumerate(PEOPLE)],

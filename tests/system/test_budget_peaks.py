@@ -52,7 +52,7 @@ def folder(tmp_path_factory):
     ["similar model 7", "predict model --source 7", "eval model --edges test.txt --sample 2000", "export model v.npz"],
 )
 def test_a_model_is_used_within_the_budget(folder, command):
-    prepare = COMMAND + "; nbgraph.read_graph('test.txt')" * command.startswith("eval")
+    prepare = COMMAND + "; nbgraph.read_graph('test.txt')" * command.startswith(("eval", "predict"))  # loads numba
     assert growth(folder, prepare, f"app({[*command.split(), '--memory', '50M']}, standalone_mode=False)") < ALLOWED_MB
 
 

@@ -104,8 +104,9 @@ def _by_headers(graph: Graph, readings: list[Reading], known: Sequence[str]) -> 
                 f"{reading.file} names neither. Head its columns by their types, as in {usual[0]}1,{usual[0]}2. "
                 "Or pass --bipartite if it has the same two, or --no-bipartite if a name is always one node."
             )
+    doubted = [] if first.bipartite else list(zip(readings, own, strict=True))  # splitting makes it bipartite
     typed = _split(graph, readings, [pair or usual for pair in own])
-    for reading, pair in zip(readings, own, strict=True) if not first.bipartite else ():
+    for reading, pair in doubted:
         _check_unknown_kinds(typed.nodes, reading.file, pair or usual, usual)
     return typed
 

@@ -105,10 +105,11 @@ def twin(graph, options, learner, nodes, relations, shifts):
                 else:
                     true, *rest = (compared(options, a, operated(operator, row, b)) for a, b in pairs)
                 false, margin = np.array(rest)[np.array(negatives) != answer], options.margin
+                logits = (np.array(rest) - margin * (np.arange(len(rest)) >= len(shared)))[np.array(negatives) != answer]
                 loss += (
                     weight
                     * {
-                        "softmax": logsumexp([true - margin, *false]) - (true - margin),
+                        "softmax": logsumexp([true - margin, *logits]) - (true - margin),
                         "ranking": np.maximum(0, margin - true + false).sum(),
                         "logistic": np.logaddexp(0, -true - margin)
                         + np.logaddexp(0, false + margin).sum() / len(negatives),
