@@ -1,4 +1,4 @@
-"""PyKEEN's ComplEx, trained until it reaches an MRR on the validation edges or its time is up. Only training is timed."""
+"""PyKEEN's ComplEx, trained until it reaches a validation MRR or its time is up. Only training is timed."""
 
 import json
 import sys

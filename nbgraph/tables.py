@@ -6,7 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
+from nbgraph.precision import converted, widened
 from nbgraph.system.blocks import paced
+from nbgraph.system.budget import big_array
 
 RESIDENT = 0
 STATE = "_state"  # ends the name of an optimiser's array
@@ -26,6 +28,7 @@ class Layout:
     partitions: int  # with 1, every type is resident
     sizes: Sequence[int]  # of the types, whose nodes follow one another
     resident: Sequence[bool]
+    deal: int = 0  # each scrambles the rounds in another way
 
     @cached_property
     def counts(self) -> np.ndarray:
@@ -65,7 +68,10 @@ class Layout:
 
     def _shifts(self, rounds: np.ndarray, types: np.ndarray | int) -> np.ndarray:
         is_full = rounds < np.array(self.sizes)[types] // self.partitions
-        return ((rounds * 0x9E3779B1 & 0xFFFFFFFF) * self.partitions >> 32) * is_full
+        hashes = (rounds + 0x3C6EF372 * self.deal & 0x7FFFFFFF) * 0x9E3779B1 & 0xFFFFFFFF
+        for _ in range(2 * (self.deal > 0)):
+            hashes = (hashes ^ hashes >> 15) * 0x2C1B3C6D & 0xFFFFFFFF
+        return (hashes * self.partitions >> 32) * is_full
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,20 +90,26 @@ class Tables:
                 start = layout.starts[RESIDENT, kind]
                 rows, into = self.parts[RESIDENT][name][start : start + size], out[first : first + size]
                 for block in paced(rows):
-                    into[block] = rows[block]
+                    into[block] = widened(rows[block])
                 continue
             rounds = out[: layout.counts[1, kind]]
             for block in paced(rounds, (1 << 20) // layout.partitions):
                 for part in range(1, len(self.parts)):
                     places = np.arange(block.start, min(block.stop, layout.counts[part, kind]))
                     start = layout.starts[part, kind] + block.start
-                    out[layout.nodes_at(kind, part, places)] = self.parts[part][name][start : start + len(places)]
+                    rows = self.parts[part][name][start : start + len(places)]
+                    out[layout.nodes_at(kind, part, places)] = widened(rows)
+
+
+def like(arrays: Arrays, share: float) -> Arrays:
+    """Allocate such arrays, each in a file if it takes more than this share of the budget."""
+    return {name: big_array(array.shape, array.dtype, share) for name, array in arrays.items()}
 
 
 def copy_arrays(source: Arrays, into: Arrays) -> None:
     for name, array in into.items():
         for block in paced(array) if array.size else ():  # an empty one may not have been stored
-            array[block] = source[name][block]
+            array[block] = converted(source[name][block], array.dtype)
 
 
 def averaged(tables: Tables, shared: Arrays) -> tuple[Tables, Arrays]:

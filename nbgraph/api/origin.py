@@ -106,7 +106,7 @@ class Origin:
             )
             features = read_features(features, graph.nodes, encoding, has_order, id_column=given.get("id_column"))
         graph = family.prepare_graph(replace(graph, features=features), options)
-        return family, graph, family.settle(graph, options)
+        return family, graph, family.settle(graph, options, given)
 
     def valid_edges(self, graph: Graph, options: Options) -> Graph | None:
         """Return the edges of --valid, in the graph's rows."""

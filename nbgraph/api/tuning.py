@@ -142,7 +142,7 @@ class _Search:
         self.spaces, self._defaults = {}, {}
         for each in methods or [settled.method]:
             usual = resolve(self._own(each), graph.node_count, graph.edge_count)
-            usual = family_of(each).settle(graph, usual)
+            usual = family_of(each).settle(graph, usual, self._own(each))
             space = {
                 name: own
                 for name, own in usual.search_space().items()

@@ -1,5 +1,6 @@
 """From a list of edges to each node's sorted neighbours."""
 
+import math
 from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
@@ -9,6 +10,7 @@ import numpy as np
 from nbgraph.cpu.jit import Floats, Ints, float32, helper, int64, kernel
 from nbgraph.cpu.random import alias_tables, below, draw
 from nbgraph.graph import Graph
+from nbgraph.system.budget import big_array, hand_back, in_memory
 
 _SLICE = 1 << 22  # arcs a call, so that Ctrl-C is heard
 
@@ -43,7 +45,7 @@ def build_adjacency(graph: Graph, directed: bool) -> Adjacency:
         targets, part = np.repeat(np.arange(first, last, dtype=np.int32), np.diff(bounds)), slice(bounds[0], bounds[-1])
         by_source.add(by_target.columns[part], targets, by_target.weights[part], False)
     del by_target
-    return _merged(by_source.offsets[:-1], by_source.columns, by_source.weights)
+    return merged(by_source.offsets[:-1], by_source.columns, by_source.weights)
 
 
 def incoming_adjacency(graph: Graph) -> Adjacency:
@@ -53,7 +55,12 @@ def incoming_adjacency(graph: Graph) -> Adjacency:
 
 def arc_aliases(graph: Adjacency) -> np.ndarray:
     """Build each node's alias table over its arcs, or none if they weigh the same."""
-    return alias_tables(graph.weights, graph.offsets) if len(graph.weights) else np.empty((0, 2), np.uint32)
+    aliases = big_array((len(graph.weights), 2), np.uint32, share=math.inf if in_memory(graph.weights) else 0)
+    for first, last in node_slices(graph.offsets, _SLICE // 16) if len(aliases) else ():
+        start, stop = graph.offsets[[first, last]]
+        aliases[start:stop] = alias_tables(graph.weights[start:stop], graph.offsets[first : last + 1] - start)
+        hand_back()
+    return aliases
 
 
 def node_slices(offsets: np.ndarray, arcs: int) -> list[tuple[int, int]]:
@@ -78,15 +85,16 @@ class _ByRow:
         _scatter(rows, columns, weights, skip_loops, self.offsets, self.columns, self.weights)
 
 
-def _merged(offsets: np.ndarray, neighbors: np.ndarray, weights: np.ndarray) -> Adjacency:
+def merged(offsets: np.ndarray, neighbors: np.ndarray, weights: np.ndarray) -> Adjacency:
+    """Make an adjacency of sorted arcs, in place."""
     nodes = len(offsets) - 1
     shares = weights if len(weights) else np.empty(len(neighbors), np.float32)
-    merged = Adjacency(np.zeros(nodes + 1, np.int64), neighbors, shares, np.empty(nodes), np.empty(nodes))
+    graph = Adjacency(np.zeros(nodes + 1, np.int64), neighbors, shares, np.empty(nodes), np.empty(nodes))
     for first, last in node_slices(offsets, _SLICE):
-        _merge_repeats(offsets, weights, merged, first, last)
-    arcs = merged.offsets[-1]
-    even = shares[:arcs].min() == 1
-    return merged._replace(neighbors=neighbors[:arcs], weights=np.empty(0, np.float32) if even else shares[:arcs])
+        _merge_repeats(offsets, weights, graph, first, last)
+    arcs = graph.offsets[-1]
+    even = shares[:arcs].min(initial=1) == 1
+    return graph._replace(neighbors=neighbors[:arcs], weights=np.empty(0, np.float32) if even else shares[:arcs])
 
 
 @kernel

@@ -15,11 +15,11 @@ from nbgraph.cpu.entities import Entities, gather, step_node
 from nbgraph.cpu.jit import helper, int64, pasted
 from nbgraph.cpu.matmul import multiply, transpose
 from nbgraph.cpu.operators import NONE, all_operators, penalize_cubes
-from nbgraph.cpu.optimizers import Rows, Sums, row_address, sum_for
+from nbgraph.cpu.optimizers import Rows, Sums, row_address, sum_for, wide_size
 from nbgraph.cpu.random import below, bits
 from nbgraph.cpu.scores import Scores, band_of
 from nbgraph.cpu.simd import address_of, load_one, prefetch, store
-from nbgraph.cpu.vector_math import add_scaled, clear, copy_scaled, dot
+from nbgraph.cpu.vector_math import add_scaled, clear, copy_scaled, dot, prefetch_row
 from nbgraph.options.operators import N3_BITS
 
 ALL = -1  # as a number of negatives
@@ -89,9 +89,12 @@ def enter(
         workspace.ids[entry] = node
         workspace.inputs[entry] = row_address(entities.rows.values, node)
         prefetch(workspace.inputs[entry])
-        if len(workspace.gathered):
-            workspace.inputs[entry] = row_address(workspace.gathered, number)
-            gather(entities, node, side.shift, workspace.inputs[entry])
+    for number in range(side.drawn if len(workspace.gathered) else 0):
+        entry = side.first_drawn + number
+        if number + _AHEAD < side.drawn:
+            prefetch_row(workspace.inputs[entry + _AHEAD], entities.rows.values.strides[0])
+        workspace.inputs[entry] = row_address(workspace.gathered, number)
+        gather(entities, int64(workspace.ids[entry]), side.shift, workspace.inputs[entry])
 
 
 @pasted
@@ -104,7 +107,7 @@ def score(
     side: Side,
     scores: Scores,
 ) -> None:
-    floats, size = parameters.entities.rows.floats, parameters.entities.rows.values.strides[0]
+    floats, size = parameters.entities.rows.floats, wide_size(parameters.entities.rows)
     for band in range(1 + scores.paired):
         for place in range(scores.queries + (side.drawn if band == scores.paired else 0)):
             row, on_query, on_answers = _relation(parameters, settings, chunk, 0 if band else place, side.end)
@@ -171,7 +174,7 @@ def step_drawn(
 ) -> None:
     """Push the queries by the drawn negatives and update those, a block at a time while it is in the cache."""
     entities, block, stop = parameters.entities, len(workspace.block_pushes), side.first_drawn + side.drawn
-    floats, size, spare = entities.rows.floats, entities.rows.values.strides[0], address_of(workspace.spare)
+    floats, size, spare = entities.rows.floats, wide_size(entities.rows), address_of(workspace.spare)
     row, _, operator = _relation(parameters, settings, chunk, 0, side.end)
     relation, to_relation = row_address(parameters.relations.values, row), sum_for(sums, row) if operator else 0
     for first in range(side.first_drawn, stop, block):
@@ -201,7 +204,7 @@ def push_ends(
     scores: Scores,
 ) -> float:
     """Carry the pushes on the bands back to the ends and the relations. Returns the N3 penalty."""
-    floats, size = parameters.entities.rows.floats, parameters.entities.rows.values.strides[0]
+    floats, size = parameters.entities.rows.floats, wide_size(parameters.entities.rows)
     penalty = 0.0
     for place in range(scores.queries):
         row, on_query, on_answers = _relation(parameters, settings, chunk, place, side.end)

@@ -18,7 +18,7 @@ from nbgraph.cpu.entities import gather, step_node
 from nbgraph.cpu.jit import Ints, helper, int64, kernel
 from nbgraph.cpu.losses import apply_loss
 from nbgraph.cpu.memory import padded, zeros
-from nbgraph.cpu.optimizers import Sums, row_address, sum_for
+from nbgraph.cpu.optimizers import Sums, row_address, sum_for, wide_size
 from nbgraph.cpu.random import bits
 from nbgraph.cpu.relation_terms import RelationWork, new_relation_work, penalize_dura, predict_relations
 from nbgraph.cpu.scores import Scores
@@ -74,7 +74,7 @@ def _train(
     key: int,
     rate: float,
 ) -> tuple[int, float, float, float, float]:
-    entities, band, size = parameters.entities, len(workspace.ends) // 2, parameters.entities.rows.values.strides[0]
+    entities, band, size = parameters.entities, len(workspace.ends) // 2, wide_size(parameters.entities.rows)
     edges, loss, weight, penalty, violators = 0, 0.0, 0.0, 0.0, 0.0
     for turn in range(first_turn, last_turn):
         group, count = load_chunk(index, turn, order_key, chunk)
@@ -85,7 +85,8 @@ def _train(
             shift = _shift(parameters, index.groups[group, TYPE + end])
             for place in range(count):
                 if place + _AHEAD < count:
-                    prefetch_row(row_address(entities.rows.values, chunk.ends[end, place + _AHEAD]), size)
+                    ahead = row_address(entities.rows.values, chunk.ends[end, place + _AHEAD])
+                    prefetch_row(ahead, entities.rows.values.strides[0])
                 prefetch(row_address(entities.rows.state, chunk.ends[end, place]))
                 gather(entities, int64(chunk.ends[end, place]), shift, row_address(workspace.ends, end * band + place))
                 clear(row_address(workspace.end_pushes, end * band + place), size)

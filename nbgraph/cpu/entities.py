@@ -5,7 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nbgraph.cpu.jit import helper, int64, routine
-from nbgraph.cpu.optimizers import Rows, limit_length, row_address, step_row, sum_for
+from nbgraph.cpu.memory import LINE, LINE_BYTES
+from nbgraph.cpu.narrow import copy_row, read
+from nbgraph.cpu.optimizers import Rows, limit_length, row_address, step_row, sum_for, wide_size
+from nbgraph.cpu.simd import fma, load, store
 from nbgraph.cpu.vector_math import add_scaled, clear, copy_scaled
 
 
@@ -29,14 +32,16 @@ def bag_of(entities: Entities, node: int) -> tuple[int, int]:
 @routine
 def gather(entities: Entities, node: int, shift: int, out: int) -> None:
     """Write a node's vector at `out`. `shift` is the address of the global vector, or 0."""
-    values, size = entities.rows.values, entities.rows.values.strides[0]
+    values, size = entities.rows.values, wide_size(entities.rows)
     start, stop = bag_of(entities, node)
     if start == stop:
-        copy_scaled(out, row_address(values, node), 1.0, size)
+        copy_row(values, out, row_address(values, node), 1.0, size)
     else:
         clear(out, size)
         for member in range(start, stop):
-            add_scaled(out, row_address(values, entities.bag_members[member]), 1 / (stop - start), size)
+            row = row_address(values, entities.bag_members[member])
+            for at in range(0, size, LINE_BYTES):
+                store(out + at, fma(read(values, row, at, LINE), 1 / (stop - start), load(out + at, LINE)))
     if shift:
         add_scaled(out, shift, 1.0, size)
 
@@ -44,7 +49,7 @@ def gather(entities: Entities, node: int, shift: int, out: int) -> None:
 @helper
 def step_node(entities: Entities, node: int, push: int, to_shift: int, rate: float) -> None:
     """Update the rows behind a node's vector, and add the push to the global vector's, if there is one."""
-    values, size = entities.rows.values, entities.rows.values.strides[0]
+    size = wide_size(entities.rows)
     if to_shift:
         add_scaled(to_shift, push, 1.0, size)
     start, stop = bag_of(entities, node)
@@ -54,6 +59,6 @@ def step_node(entities: Entities, node: int, push: int, to_shift: int, rate: flo
         row = int64(entities.bag_members[member]) if stop > start else node
         if row >= entities.fixed_rows:
             step_row(entities.rows, row, push, 1, rate)
-            limit_length(row_address(values, row), size, entities.max_norm)
+            limit_length(entities.rows, row, entities.max_norm)
         elif len(entities.fixed_sums.slots):
             add_scaled(sum_for(entities.fixed_sums, row), push, 1.0, size)

@@ -8,9 +8,10 @@ import numpy as np
 
 from nbgraph.cpu.jit import Floats, Ints, float32, helper, kernel, routine
 from nbgraph.cpu.memory import LINE, LINE_BYTES, padded, zeros
+from nbgraph.cpu.narrow import add_to_row, copy_row, read, squared_length, write
 from nbgraph.cpu.random import below, bits
 from nbgraph.cpu.simd import address_of, fma, load, load_one, root, store
-from nbgraph.cpu.vector_math import add_scaled, clear, copy_scaled, dot
+from nbgraph.cpu.vector_math import clear, dot
 from nbgraph.tables import STATE
 
 SGD, SGD_MEAN, ADAGRAD, ADAM = range(4)
@@ -22,7 +23,7 @@ _ADAGRAD_EPSILON = 1e-10
 class Rows(NamedTuple):
     """Parameters, a row each, with the optimiser's state for each row."""
 
-    values: np.ndarray  # float32, padded
+    values: np.ndarray  # float32 or bfloat16, padded
     state: np.ndarray  # float32. Adagrad: the sum of mean squares. Adam: two padded moments, then the step count
     floats: int  # in a row, without the padding
     optimizer: int
@@ -32,8 +33,11 @@ def state_width(floats: int, optimizer: int) -> int:
     return {ADAGRAD: 1, ADAM: 2 * padded(floats) + LINE}.get(optimizer, 0)
 
 
-def new_rows(count: int, floats: int, optimizer: int, zeros: Callable[..., Any] = zeros) -> Rows:
-    return Rows(zeros(count, padded(floats)), zeros(count, state_width(floats, optimizer)), floats, optimizer)
+def new_rows(
+    count: int, floats: int, optimizer: int, zeros: Callable[..., Any] = zeros, dtype: Any = np.float32
+) -> Rows:
+    values = zeros(count, padded(floats), dtype=dtype)
+    return Rows(values, zeros(count, state_width(floats, optimizer)), floats, optimizer)
 
 
 def some_rows(rows: Rows, first: int, count: int) -> Rows:
@@ -51,11 +55,17 @@ def row_address(values: Floats, row: int) -> int:
 
 
 @helper
+def wide_size(rows: Rows) -> int:
+    """Return the bytes of a padded row as float32."""
+    return 4 * rows.values.shape[1]
+
+
+@helper
 def step_row(rows: Rows, row: int, push: int, uses: int, rate: float) -> None:
     """Move a row by the sum of the pushes that it got in so many uses."""
-    values, state, size = row_address(rows.values, row), row_address(rows.state, row), rows.values.strides[0]
+    values, state, size = row_address(rows.values, row), row_address(rows.state, row), wide_size(rows)
     if rows.optimizer == ADAM:
-        _adam(values, state, push, size, rate)
+        _adam(rows.values, values, state, push, size, rate)
         return
     if rows.optimizer == ADAGRAD:
         squares = load_one(state) + dot(push, push, size) / float32(rows.floats)
@@ -63,19 +73,20 @@ def step_row(rows: Rows, row: int, push: int, uses: int, rate: float) -> None:
         rate = float32(rate) / (np.sqrt(squares) + float32(_ADAGRAD_EPSILON))
     elif rows.optimizer == SGD_MEAN:
         rate /= uses
-    add_scaled(values, push, rate, size)
+    add_to_row(rows.values, values, push, rate, size)
 
 
 @helper
-def limit_length(address: int, size: int, longest: float) -> None:
+def limit_length(rows: Rows, row: int, longest: float) -> None:
     if longest > 0:
-        length = math.sqrt(dot(address, address, size))
-        if length > longest:
-            copy_scaled(address, address, longest / length, size)
+        address = row_address(rows.values, row)
+        length = math.sqrt(squared_length(rows.values, address, wide_size(rows)))
+        for at in range(0, wide_size(rows) if length > longest else 0, LINE_BYTES):
+            write(rows.values, address, at, read(rows.values, address, at, LINE) * (longest / length))
 
 
 @routine
-def _adam(values: int, state: int, push: int, size: int, rate: float) -> None:
+def _adam(like: Any, values: int, state: int, push: int, size: int, rate: float) -> None:
     """Take Adam's step. A row's moments move only when the row is used, so each row counts its own steps."""
     steps = load_one(state + 2 * size) + 1.0
     store(state + 2 * size, steps)
@@ -87,7 +98,8 @@ def _adam(values: int, state: int, push: int, size: int, rate: float) -> None:
         square = fma(load(state + size + at, LINE), _BETA_2, pushed * pushed * (1 - _BETA_2))
         store(state + at, mean)
         store(state + size + at, square)
-        store(values + at, fma(mean / (root(square * unbias) + _ADAM_EPSILON), rate, load(values + at, LINE)))
+        step = mean / (root(square * unbias) + _ADAM_EPSILON)
+        write(like, values, at, fma(step, rate, read(like, values, at, LINE)))
 
 
 class Sums(NamedTuple):
@@ -135,16 +147,16 @@ def step_rows(rows: Rows, chosen: Ints, uses: Ints, pushes: Floats, rate: float,
     """Apply sums that were taken from a device. No row grows past `longest`, unless that is 0."""
     for number in range(len(chosen)):
         step_row(rows, chosen[number], row_address(pushes, number), uses[number], rate)
-        limit_length(row_address(rows.values, chosen[number]), pushes.strides[0], longest)
+        limit_length(rows, chosen[number], longest)
 
 
 @kernel
 def _decay(rows: Rows, weight: float, rate: float, workspace: Floats) -> float:
-    size, push, squares = rows.values.strides[0], row_address(workspace, 0), 0.0
+    size, push, squares = wide_size(rows), row_address(workspace, 0), 0.0
     for row in range(len(rows.values)):
         address = row_address(rows.values, row)
-        squares += dot(address, address, size)
-        copy_scaled(push, address, -2 * weight, size)
+        squares += squared_length(rows.values, address, size)
+        copy_row(rows.values, push, address, -2 * weight, size)
         step_row(rows, row, push, 1, rate)
     return weight * squares
 

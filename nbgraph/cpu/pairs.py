@@ -72,13 +72,25 @@ class PairTrainer(KeepsTotals):
     def __init__(self, table: Rows, settings: Settings, contexts: float, batch_pairs: int, concurrency: int) -> None:
         self._settings, self._contexts, self._batch_pairs = settings, contexts, batch_pairs
         self._totals = [0.0]  # the loss
-        self._window = new_window(TILE + settings.negatives, 2 * TILE, table.floats)
+        self._window = new_window(TILE + settings.negatives, 2 * TILE, table)
         self._sums = sums_for_batch(table, batch_pairs, 1 + settings.negatives)
 
     def train(self, pairs: np.ndarray, vertex: Rows, context: Rows, noise: np.ndarray, key: int, rate: float) -> None:
         """Train on some pairs. `noise` is an alias table over the context's rows, or empty to draw from the pairs."""
         state = self._settings, self._window, self._sums, self._contexts, self._batch_pairs
-        self._add(_train(pairs, vertex, context, noise, *state, subkey(key, 0), subkey(key, 1), rate))
+        self._add(
+            _train(
+                pairs,
+                vertex,
+                context,
+                noise,
+                *state,
+                self._settings.laplacian or None,
+                subkey(key, 0),
+                subkey(key, 1),
+                rate,
+            )
+        )
 
 
 @kernel
@@ -92,6 +104,7 @@ def _train(
     sums: tuple[Sums, ...] | None,
     contexts: float,
     batch_pairs: int,
+    laplacian: float | None,
     negative_key: int,
     chance_key: int,
     rate: float,
@@ -119,7 +132,7 @@ def _train(
             for slot in range(_meetings(settings, contexts, chance_key, start + _AHEAD)):
                 negative = _negative(pairs, noise, negative_key, start + _AHEAD, slot)
                 prefetch_row(row_address(context.values, negative), size)
-            loss += learn(window, filled, settings.laplacian, sums, rate)
+            loss += learn(window, filled, laplacian, sums, rate)
         if sums is not None:
             apply_sums(sums[0], vertex, rate)
             apply_sums(sums[1], context, rate)

@@ -12,6 +12,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from nbgraph.cpu.jit import Floats, Ints, helper, int64, kernel
+from nbgraph.precision import converted
 
 _GAMMA, _FIRST, _SECOND = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
 _ALWAYS = 2**32 - 1
@@ -136,10 +137,14 @@ def _fill_alias_tables(weights: Floats, offsets: Ints, table: Ints) -> None:
 
 def fill_uniform(rows: np.ndarray, floats: int, bound: float, key: int, threads: int = 1) -> None:
     """Set the first `floats` of each row to random numbers between -bound and bound."""
-    step = max(1, 2**22 // floats)
+    step = max(1, 2**17 // floats)
 
     def fill(start: int) -> None:
-        _fill_uniform(rows[start : start + step], floats, bound, key, start * floats)
+        some = rows[start : start + step]
+        wide = some if some.dtype == np.float32 else np.zeros(some.shape, np.float32)
+        _fill_uniform(wide, floats, bound, key, start * floats)
+        if wide is not some:
+            some[:] = converted(wide, some.dtype)
 
     with ThreadPoolExecutor(threads) as pool:
         list(pool.map(fill, range(0, len(rows), step)))

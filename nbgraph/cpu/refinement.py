@@ -1,81 +1,185 @@
-"""The steps of refinement, in place, with threads that each take a block of rows."""
+"""The rounds of refinement, in place, with threads that each take a block of rows.
 
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor
-from contextvars import copy_context
-from functools import partial
+Memory sets the pace, so a round goes through the rows once, and keeps them as unit vectors in int16. A row of float32
+has room for two of those: the last round's, which its neighbours read, and the next. Centring and whitening are linear,
+so they are put off until the next round has taken its means, while a block is in the cache.
+"""
+
+import math
+from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from nbgraph.cpu.adjacency import Adjacency, node_slices
-from nbgraph.cpu.memory import LINE, zeros
-from nbgraph.cpu.sparse import Mean, own_weights, spmm
+from nbgraph.cpu.jit import Floats, float32, helper, kernel
+from nbgraph.cpu.memory import LINE, LINE_BYTES, zeros
+from nbgraph.cpu.narrow import read, write
+from nbgraph.cpu.optimizers import row_address
+from nbgraph.cpu.simd import LANES, address_of, fma, load, store
+from nbgraph.cpu.sparse import own_weights
+from nbgraph.cpu.vector_math import add_scaled, dot, prefetch_row_to_read
 from nbgraph.features import Sparse
-from nbgraph.system.blocks import blocks, normalize
+from nbgraph.system.blocks import blocks
 from nbgraph.system.budget import hand_back
+from nbgraph.system.parallel import Parallel, cache_by_thread, one_thread
+from nbgraph.tables import copy_arrays
 
-_BLOCK_FLOATS = 1 << 19
+_ONE = 32767  # in int16
+_INT16 = np.empty(0, np.int16)
+_BLOCK_FLOATS, _BLOCK_ARCS = 1 << 17, 1 << 18
+_SAMPLED_ROWS = 1 << 16  # at least, for the mean and the covariance
+_MOST_SUMMED = 1 << 20  # numbers in all the runs' covariances
+_AHEAD = 16  # arcs
+_WIDE = 8 * LANES  # floats of a sum that stay in registers
 
 
 class Refiner:
-    """The only copy of the rows is a strip of their columns, so many cache `lines` wide."""
+    """Rows in a file cannot be read all over. A strip of their columns, so many cache `lines` wide, is copied."""
 
     def __init__(
-        self, padded_rows: np.ndarray, dim: int, graph: Adjacency, own_weight: float, lines: int, pool: Executor
+        self, padded_rows: np.ndarray, dim: int, graph: Adjacency, own_weight: float, lines: int | None, threads: int
     ) -> None:
-        self._padded_rows, self._rows, self._pool = padded_rows, padded_rows[:, :dim], pool
-        self._graph, self._own_weight = graph, own_weight
-        self._strip = zeros(len(padded_rows), lines * LINE)
-        self._blocks = blocks(self._rows, max(_BLOCK_FLOATS, dim * dim // 4))
+        (count, width), self._rows, self._dim, self._graph = padded_rows.shape, padded_rows, dim, graph
+        self._own_weight, self._map = own_weight, Parallel(threads).map
+        self._last, self._next = np.hsplit(padded_rows.view(np.int16), 2)
+        self._strip = zeros(count * 2 * LINE * lines, dtype=np.int16) if lines else None
+        parts = blocks(padded_rows, max(_BLOCK_FLOATS, width * width // 4))
+        cuts = {*(part.start for part in parts), *(last for _, last in node_slices(graph.offsets, _BLOCK_ARCS))}
+        self._blocks = [slice(*bounds) for bounds in pairwise(sorted(cuts))]
+        self._runs = np.array_split(
+            np.arange(len(self._blocks)), min(len(self._blocks), 1 + _MOST_SUMMED // width**2, 64)
+        )
+        self._scratch = cache_by_thread(lambda: zeros(2, min(count, parts[0].stop), width))
+        self._mean, self._matrix = np.zeros(width, np.float32), np.eye(width, dtype=np.float32)  # that are put off
 
-    def normalize(self) -> None:
-        self._do(lambda part: normalize(self._rows[part]))
-
-    def centre(self) -> None:
+    def begin(self) -> None:
         rows = self._rows
-        if len(rows) > 1:
-            mean = np.float32(self._sum(lambda part: rows[part].sum(axis=0)) / len(rows))
-            self._do(lambda part: np.subtract(rows[part], mean, out=rows[part]))
+        mean = self._sum(lambda part: rows[part].sum(axis=0)) / len(rows) * (len(rows) > 1)
 
-    def scale(self, factors: np.ndarray) -> None:
-        self._do(lambda part: np.multiply(self._rows[part], factors[part, None], out=self._rows[part]))
+        def narrow(part: slice) -> None:
+            (own := self._scratch()[0, : len(rows[part])])[:] = rows[part]
+            _keep_units(own, mean.astype(np.float32), self._last[part].ctypes.data, rows.strides[0])
 
-    def mix(self) -> None:
-        """Replace each row by a weighted mean of its neighbours and itself, which counts as `own_weight` of them."""
-        width = self._strip.shape[1]
-        for first in range(0, self._padded_rows.shape[1], width):
-            columns = self._padded_rows[:, first : first + width]
-            strip = self._strip.ravel()[: columns.size].reshape(columns.shape)
-            self._do(lambda part, strip=strip, columns=columns: np.copyto(strip[part], columns[part]))
-            self._do(partial(self._mix, strip, columns), node_slices(self._graph.offsets, 8 * _BLOCK_FLOATS // width))
+        self._sum(narrow)
 
-    def _mix(self, strip: np.ndarray, out: np.ndarray, nodes: tuple[int, int]) -> None:
-        graph, (first, last) = self._graph, nodes
-        matrix = Sparse(graph.offsets[first : last + 1], graph.neighbors, graph.weights)
-        spmm(matrix, strip, out[first:], Mean(own_weights(graph, self._own_weight, slice(first, last))), first)
+    def mix(self, factors: np.ndarray | None) -> np.ndarray:
+        """Replace each row by a weighted mean of its neighbours and itself, normalised and centred. It counts as
+        `own_weight` of them, and each also counts by any `factors`. Returns the covariance.
+        """
+        factors = np.empty(0, np.float32) if factors is None else factors
+        self._mix_strips(factors)
+        source, (count, width) = self._last, self._rows.shape
+        matrix, shift, step = self._matrix / _ONE, self._mean @ self._matrix, max(1, count // _SAMPLED_ROWS)
 
-    def scatter(self) -> np.ndarray:
-        return self._sum(lambda part: self._rows[part].T @ self._rows[part])
+        def take(part: slice) -> np.ndarray:
+            means, units = self._scratch()[:, : part.stop - part.start]
+            if self._strip is None:
+                self._means(part, factors, source, means)
+            else:
+                means[:] = self._next[part]
+            np.matmul(means, matrix, out=units)
+            _keep_units(units, shift, self._next[part].ctypes.data, source.strides[0])
+            sample = units[-part.start % step :: step]
+            return np.vstack([sample.T @ sample, sample.sum(axis=0)])
+
+        moments = self._sum(take) / len(range(0, count, step))
+        mean = moments[-1] * (count > 1)
+        self._last, self._next = self._next, source
+        self._mean, self._matrix = mean.astype(np.float32), np.eye(width, dtype=np.float32)
+        return (moments[:-1] - np.outer(mean, mean))[: self._dim, : self._dim]
 
     def transform(self, matrix: np.ndarray) -> None:
-        self._do(lambda part: np.copyto(self._rows[part], self._rows[part] @ matrix))
+        self._matrix[: self._dim, : self._dim] = matrix
 
     def finish(self) -> None:
-        """Do nothing, since the rows were refined in place."""
+        matrix, shift = self._matrix / _ONE, self._mean @ self._matrix
 
-    def _sum(self, term: Callable[[slice], np.ndarray]) -> Any:
-        return sum(each.astype(np.float64) for each in self._each(term, self._blocks))
+        def widen(part: slice) -> None:
+            units, out = self._scratch()[:, : part.stop - part.start]
+            units[:] = self._last[part]
+            np.subtract(np.matmul(units, matrix, out=out), shift, out=self._rows[part])
 
-    def _do(self, step: Callable[..., Any], parts: Sequence[Any] | None = None) -> None:
-        for _ in self._each(step, parts or self._blocks):
-            pass
+        self._sum(widen)
 
-    def _each(self, step: Callable[..., Any], parts: Sequence[Any]) -> Iterator[Any]:
-        context = copy_context()  # which holds the memory budget
+    def _mix_strips(self, factors: np.ndarray) -> None:
+        if self._strip is None:
+            return
+        step = len(self._strip) // len(self._rows)
+        for first in range(0, self._rows.shape[1], step):
+            source, out = self._last[:, first : first + step], self._next[:, first : first + step]
+            strip = self._strip[: source.size].reshape(source.shape)
 
-        def take(part: Any) -> Any:
-            context.copy().run(hand_back)
-            return step(part)
+            def mix(part: slice, strip: np.ndarray = strip, out: np.ndarray = out) -> None:
+                means = self._scratch()[0].ravel()[: out[part].size].reshape(out[part].shape)
+                self._means(part, factors, strip, means)
+                out[part] = np.rint(means, out=means)
 
-        return self._pool.map(take, parts) if len(parts) > 1 else map(take, parts)
+            copy_arrays({"": source}, {"": strip})
+            self._map(mix, self._blocks)
+
+    def _means(self, part: slice, factors: np.ndarray, source: np.ndarray, out: np.ndarray) -> None:
+        graph, own = self._graph, own_weights(self._graph, self._own_weight, part)
+        matrix = Sparse(graph.offsets[part.start : part.stop + 1], graph.neighbors, graph.weights)
+        _take_means(matrix, own, factors, part.start, source.ctypes.data, source.strides[0], out)
+
+    def _sum(self, term: Callable[[slice], Any]) -> Any:
+        def add_up(run: np.ndarray) -> Any:
+            total = np.zeros(())
+            with one_thread():
+                for at in run:
+                    total = total if (own := term(self._blocks[at])) is None else total + own.astype(np.float64)
+                    hand_back()
+            return total
+
+        return sum(self._map(add_up, self._runs))
+
+
+def _summing(lanes: int) -> Any:
+    @helper
+    def add_up(matrix: Sparse, row: int, factors: Floats, first: int, stride: int, own: Any, total: float) -> Any:
+        sums = read(_INT16, own, 0, lanes) * float32(total)
+        for arc in range(matrix.offsets[row], matrix.offsets[row + 1]):
+            if arc + _AHEAD < len(matrix.columns):
+                prefetch_row_to_read(first + stride * matrix.columns[np.uint64(arc + _AHEAD)], 2 * lanes)
+            other = matrix.columns[np.uint64(arc)]
+            weight = matrix.values[np.uint64(arc)] if len(matrix.values) else float32(1)
+            weight *= factors[np.uint64(other)] if len(factors) else float32(1)
+            sums, total = fma(read(_INT16, first + stride * other, 0, lanes), weight, sums), total + weight
+        return sums * float32(1 / total)
+
+    return add_up
+
+
+_add_up_wide, _add_up_line = _summing(_WIDE), _summing(LINE)
+
+
+@kernel
+def _take_means(matrix: Sparse, own: Floats, factors: Floats, first: int, rows: int, stride: int, out: Floats) -> None:
+    """Average the int16 rows at an address. The matrix's own are those from `first` on."""
+    size = out.strides[0]
+    for row in range(len(out)):
+        weight = (own[row] if own[row] > 0 else 1.0) * (factors[first + row] if len(factors) else 1.0)
+        itself, into, at = rows + (first + row) * stride, row_address(out, row), 0
+        while at + 4 * _WIDE <= size:
+            store(into + at, _add_up_wide(matrix, row, factors, rows + at // 2, stride, itself + at // 2, weight))
+            at += 4 * _WIDE
+        while at < size:
+            store(into + at, _add_up_line(matrix, row, factors, rows + at // 2, stride, itself + at // 2, weight))
+            at += LINE_BYTES
+
+
+@kernel
+def _keep_units(rows: Floats, shift: Floats, out: int, stride: int) -> None:
+    """Subtract the shift from each row, scale it to length 1, and copy it as int16. A row of zeros stays."""
+    size = rows.strides[0]
+    for number in range(len(rows)):
+        row = row_address(rows, number)
+        add_scaled(row, address_of(shift), -1.0, size)
+        square = dot(row, row, size)
+        factor = 1 / math.sqrt(square) if square > 0 else 0.0
+        for at in range(0, size, LINE_BYTES):
+            units = load(row + at, LINE) * factor
+            store(row + at, units)
+            write(_INT16, out + number * stride, at, units * _ONE)

@@ -17,7 +17,7 @@ from nbgraph.cpu.losses import SOFTMAX, apply_loss
 from nbgraph.cpu.matmul import TILE, multiply, transpose
 from nbgraph.cpu.memory import LINE, LINE_BYTES, padded, zeros
 from nbgraph.cpu.operators import LINEAR
-from nbgraph.cpu.optimizers import Sums, row_address, sum_for
+from nbgraph.cpu.optimizers import Sums, row_address, sum_for, wide_size
 from nbgraph.cpu.scores import Scores
 from nbgraph.cpu.simd import address_of, fma, load, load_one, splat, store, total
 from nbgraph.cpu.vector_math import add_scaled, clear, copy_scaled, dot
@@ -96,7 +96,7 @@ def predict_relations(
     """Add a softmax over the relations, given both ends. A score is linear in the relation, and so all of them, and the
     pushes back, are matrix products. The relations share one operator.
     """
-    floats, size = parameters.entities.rows.floats, parameters.entities.rows.values.strides[0]
+    floats, size = parameters.entities.rows.floats, wide_size(parameters.entities.rows)
     depth, width = parameters.relations.floats, parameters.relations.values.strides[0]
     operator, count, unwanted = parameters.operators[0], len(parameters.operators), row_address(work.spare, 1)
     rows, first, stride = address_of(work.relation_rows), address_of(work.scores), work.scores.strides[0]
@@ -145,7 +145,7 @@ def penalize_dura(
     edges: int,
 ) -> float:
     """Add the squared norms of x and y, of the operator's image of x, and of its transpose's image of y."""
-    floats, size = parameters.entities.rows.floats, parameters.entities.rows.values.strides[0]
+    floats, size = parameters.entities.rows.floats, wide_size(parameters.entities.rows)
     nothing, image, back, spare = (
         address_of(work.spare),
         row_address(work.spare, 1),

@@ -56,7 +56,7 @@ def _spread(context: Any, builder: Any, value: Any, kind: Any, lanes: int) -> An
     return _pick(builder, first, empty, [0] * lanes)
 
 
-def _llvm(builder: Any, name: str, *values: Any) -> Any:
+def call_llvm(builder: Any, name: str, *values: Any) -> Any:
     kind = values[0].type
     signature = ir.FunctionType(kind, [kind] * len(values))
     function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.v{kind.count}f32")
@@ -104,17 +104,17 @@ _lanewise(operator.neg, 1, ir.IRBuilder.fneg)
 @_operation
 def fma(builder: Any, a: Any, b: Any, c: Any) -> Any:
     """Return a * b + c."""
-    return _llvm(builder, "fmuladd", a, b, c)
+    return call_llvm(builder, "fmuladd", a, b, c)
 
 
 @_operation
 def magnitude(builder: Any, a: Any) -> Any:
-    return _llvm(builder, "fabs", a)
+    return call_llvm(builder, "fabs", a)
 
 
 @_operation
 def root(builder: Any, a: Any) -> Any:
-    return _llvm(builder, "sqrt", a)
+    return call_llvm(builder, "sqrt", a)
 
 
 @_operation
@@ -166,7 +166,7 @@ def times_i(builder: Any, a: Any) -> Any:
 
 @_operation
 def nearest_whole(builder: Any, a: Any) -> Any:
-    return _llvm(builder, "rint", a)
+    return call_llvm(builder, "rint", a)
 
 
 @_operation

@@ -34,14 +34,14 @@ class SkipGramTrainer(KeepsTotals):
         self._vertex, self._context, self._noise, self._settings = vertex, context, noise, settings
         self._totals = [0.0, 0.0]  # the loss, and the weight of the (node, context) pairs
         rows, upcoming = TILE + 2 * min(settings.window, length) + settings.negatives, 2 * TILE + settings.negatives
-        self._window = new_window(rows, upcoming, vertex.floats)
+        self._window = new_window(rows, upcoming, vertex)
         steps = settings.batch_size * length
         self._negatives = zeros(steps // TILE + 1 + _AHEAD, settings.negatives, dtype=np.int32)
         self._sums = sums_for_batch(vertex, steps, 1 + settings.negatives)
 
     def train(self, walks: np.ndarray, key: int, rate: float) -> None:
         state = self._vertex, self._context, self._noise, self._settings, self._window, self._negatives, self._sums
-        self._add(*_train(walks, *state, subkey(key, 0), subkey(key, 1), rate))
+        self._add(*_train(walks, *state, self._settings.laplacian or None, subkey(key, 0), subkey(key, 1), rate))
 
 
 @kernel
@@ -54,6 +54,7 @@ def _train(
     window: Window,
     negatives: Ints,
     sums: tuple[Sums, ...] | None,
+    laplacian: float | None,
     negative_key: int,
     reach_key: int,
     rate: float,
@@ -78,7 +79,7 @@ def _train(
                 is_there = window.weights[0, member] > 0
                 add_centre(window, member, vertex, _node(walks, start + member * is_there), is_there, sums)
             _look_ahead(walks, start, vertex.values, context.values, negatives, tile, settings.window, window.upcoming)
-            loss += learn(window, filled + settings.negatives, settings.laplacian, sums, rate)
+            loss += learn(window, filled + settings.negatives, laplacian, sums, rate)
             pairs += total(weights)
         if sums is not None:
             apply_sums(sums[0], vertex, rate)

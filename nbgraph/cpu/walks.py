@@ -55,18 +55,38 @@ class Walker:
         return _walk(*index[:4], walks, first, *keys)
 
 
+@helper
+def start_of(starts: Ints, nodes: int, walk: int, key: int) -> int:
+    if len(starts):
+        return draw(starts, 0, nodes, bits(key, walk))
+    return shuffled(walk % nodes, nodes, bits(key, walk // nodes))
+
+
+@helper
+def start_by_types(metapaths: Ints, walk: int, key: int) -> tuple[int, int]:
+    """Return a walk's first node, and its metapath."""
+    starts = 0
+    for path in range(len(metapaths)):
+        starts += metapaths[path, STARTS]
+    start, path = shuffled(walk % starts, starts, bits(key, walk // starts)), 0
+    while start >= metapaths[path, STARTS]:
+        start, path = start - metapaths[path, STARTS], path + 1
+    return metapaths[path, FIRST_START] + start, path
+
+
+@helper
+def list_at(metapaths: Ints, lists: int, path: int, here: int, step: int) -> int:
+    """Return the list of neighbours from which a step is drawn."""
+    return here * lists + metapaths[path, FIRST_LIST + (step - 1) % metapaths[path, PERIOD]]
+
+
 @kernel
 def _walk(
     graph: Adjacency, steps: Ints, starts: Ints, bias: Bias | None, walks: Ints, first: int, start_key: int, key: int
 ) -> int:
     count, length = walks.shape
-    nodes = len(graph.totals)
     for walk in range(count):
-        if len(starts):
-            walks[walk, 0] = draw(starts, 0, nodes, bits(start_key, first + walk))
-        else:
-            turn = (first + walk) // nodes
-            walks[walk, 0] = shuffled(first + walk - turn * nodes, nodes, bits(start_key, turn))
+        walks[walk, 0] = start_of(starts, len(graph.totals), first + walk, start_key)
     visited = count
     for group in range(0, count, _TOGETHER):
         last = group + _TOGETHER if group + _TOGETHER < count else count
@@ -97,21 +117,14 @@ def _walk_by_types(
     graph: Adjacency, steps: Ints, metapaths: Ints, lists: int, walks: Ints, first: int, start_key: int, key: int
 ) -> int:
     count, length = walks.shape
-    starts = 0
-    for path in range(len(metapaths)):
-        starts += metapaths[path, STARTS]
-    for walk in range(count):
-        turn, path = (first + walk) // starts, 0
-        start = shuffled(first + walk - turn * starts, starts, bits(start_key, turn))
-        while start >= metapaths[path, STARTS]:
-            start, path = start - metapaths[path, STARTS], path + 1
-        walks[walk, 0], walks[walk, length - 1] = metapaths[path, FIRST_START] + start, path  # until the last step
+    for walk in range(count):  # the last place holds the metapath until the last step
+        walks[walk, 0], walks[walk, length - 1] = start_by_types(metapaths, first + walk, start_key)
     visited = count
     for group in range(0, count, _TOGETHER):
         for step in range(1, length):
             for walk in range(group, group + _TOGETHER if group + _TOGETHER < count else count):
                 here, path = int64(walks[walk, step - 1]), int64(walks[walk, length - 1])
-                row = here * lists + metapaths[path, FIRST_LIST + (step - 1) % metapaths[path, PERIOD]]
+                row = list_at(metapaths, lists, path, here, step)
                 if here == STOPPED or graph.offsets[row] == graph.offsets[row + 1]:
                     walks[walk, step] = STOPPED
                     continue

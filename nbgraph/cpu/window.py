@@ -12,6 +12,7 @@ import numpy as np
 from nbgraph.cpu import simd
 from nbgraph.cpu.jit import Ints, helper, int64
 from nbgraph.cpu.memory import LINE, LINE_BYTES, padded, zeros
+from nbgraph.cpu.narrow import read, write
 from nbgraph.cpu.optimizers import SGD, Rows, Sums, new_sums, row_address, sum_for
 from nbgraph.cpu.simd import LANES, address_of, fma, load, load_address, load_one, splat, store, total, where_positive
 from nbgraph.cpu.vector_math import copy_scaled, dot, sigmoid_and_softplus
@@ -40,13 +41,18 @@ class Window(NamedTuple):
     weights: np.ndarray  # float32, TILE to a slot; negative for negatives. The centres' slots are free for scratch
     factors: np.ndarray  # likewise: first the scores, then the size of each push
     upcoming: np.ndarray  # addresses of rows to prefetch meanwhile
-    nobody: np.ndarray  # a row of zeros, for a place in the tile that is empty
+    nobody: (
+        np.ndarray
+    )  # zeros like the tables', for a place in the tile that is empty; as many bytes as a row of float32
+    like_targets: np.ndarray  # empty
 
 
-def new_window(most_rows: int, upcoming: int, floats: int) -> Window:
+def new_window(most_rows: int, upcoming: int, table: Rows) -> Window:
     slots = TILE + most_rows + LINE
     rows, targets, ahead = (zeros(size, dtype=np.int64) for size in (slots, slots, upcoming))
-    return Window(rows, targets, zeros(slots, TILE), zeros(slots, TILE), ahead, zeros(padded(floats)))
+    nobody = zeros(padded(table.floats)).view(table.values.dtype)
+    like = np.empty(0, table.values.dtype if table.optimizer == SGD else np.float32)
+    return Window(rows, targets, zeros(slots, TILE), zeros(slots, TILE), ahead, nobody, like)
 
 
 def sums_for_batch(table: Rows, steps: int, rows_a_step: int) -> tuple[Sums, ...] | None:
@@ -74,9 +80,9 @@ def add_row(window: Window, slot: int, context: Rows, node: int, weights: Any, s
 
 
 @helper
-def learn(window: Window, filled: int, laplacian: float, sums: Any, rate: float) -> float:
-    """Train the tile, and return the loss."""
-    size = window.nobody.nbytes
+def learn(window: Window, filled: int, laplacian: float | None, sums: Any, rate: float) -> float:
+    """Train the tile, and return the loss. With None for a term, numba does not compile it."""
+    size, like = window.nobody.nbytes, window.like_targets
     if sums is None:
         targets, scale = window.rows, rate
     else:
@@ -88,18 +94,18 @@ def learn(window: Window, filled: int, laplacian: float, sums: Any, rate: float)
     for line in range(0, size, LINE_BYTES):
         for upcoming in range(fetched, len(window.upcoming)):  # spread out, since the CPU drops a burst of them
             simd.keep_rolled()
-            simd.prefetch(window.upcoming[np.uint64(upcoming)] + line)
-        _push(window, address_of(targets), filled, line, sums)
-    if laplacian > 0:
-        loss += _pull_together(window, targets, filled, size, laplacian, scale)
+            simd.prefetch(window.upcoming[np.uint64(upcoming)] + line * window.nobody.itemsize // 4)
+        _push(window, address_of(targets), like, filled, line, sums)
+    if laplacian is not None:
+        loss += _pull_together(window, targets, like, filled, size, laplacian, scale)
     return loss
 
 
 @helper
 def _score(window: Window, filled: int, size: int) -> int:
     """Score two rows at a time, which share each load of the centres. Returns how many rows it prefetched."""
-    rows, fetched = address_of(window.rows), 0
-    centre_a, centre_b, centre_c, centre_d = _tile(rows, 0)
+    rows, like, fetched = address_of(window.rows), window.nobody, 0
+    centre_a, centre_b, centre_c, centre_d = _tile(rows)
     window.rows[filled] = centre_a
     for slot in range(TILE, filled, 2):
         row, next_row = load_address(rows + 8 * slot), load_address(rows + 8 * slot + 8)
@@ -108,12 +114,12 @@ def _score(window: Window, filled: int, size: int) -> int:
         a = b = c = d = next_a = next_b = next_c = next_d = splat(0, LANES)
         for line in range(0, size, LINE_BYTES):
             simd.keep_rolled()
-            simd.prefetch(upcoming + line)
+            simd.prefetch(upcoming + line * like.itemsize // 4)
             for part in range(0, LINE_BYTES, 4 * LANES):
                 at = line + part
-                values, next_values = load(row + at, LANES), load(next_row + at, LANES)
-                held_a, held_b = load(centre_a + at, LANES), load(centre_b + at, LANES)
-                held_c, held_d = load(centre_c + at, LANES), load(centre_d + at, LANES)
+                values, next_values = read(like, row, at, LANES), read(like, next_row, at, LANES)
+                held_a, held_b = read(like, centre_a, at, LANES), read(like, centre_b, at, LANES)
+                held_c, held_d = read(like, centre_c, at, LANES), read(like, centre_d, at, LANES)
                 a, next_a = fma(held_a, values, a), fma(held_a, next_values, next_a)
                 b, next_b = fma(held_b, values, b), fma(held_b, next_values, next_b)
                 c, next_c = fma(held_c, values, c), fma(held_c, next_values, next_c)
@@ -125,9 +131,9 @@ def _score(window: Window, filled: int, size: int) -> int:
 
 
 @helper
-def _tile(addresses: int, at: int) -> tuple[int, int, int, int]:
+def _tile(addresses: int) -> tuple[int, int, int, int]:
     a, b = load_address(addresses), load_address(addresses + 8)
-    return a + at, b + at, load_address(addresses + 16) + at, load_address(addresses + 24) + at
+    return a, b, load_address(addresses + 16), load_address(addresses + 24)
 
 
 @helper
@@ -157,40 +163,42 @@ def _damp(window: Window, filled: int) -> None:
 
 
 @helper
-def _push(window: Window, targets: int, filled: int, at: int, sums: Any) -> None:
+def _push(window: Window, targets: int, like: Any, filled: int, at: int, sums: Any) -> None:
     """Add the centres to each row and each row to the centres, by their factors, in one line of the rows."""
-    rows, factors = address_of(window.rows), address_of(window.factors)
-    centre_a, centre_b, centre_c, centre_d = _tile(rows, at)
-    held_a, held_b = load(centre_a, LINE), load(centre_b, LINE)
-    held_c, held_d = load(centre_c, LINE), load(centre_d, LINE)
+    rows, factors, table = address_of(window.rows), address_of(window.factors), window.nobody
+    centre_a, centre_b, centre_c, centre_d = _tile(rows)
+    held_a, held_b = read(table, centre_a, at, LINE), read(table, centre_b, at, LINE)
+    held_c, held_d = read(table, centre_c, at, LINE), read(table, centre_d, at, LINE)
     a = b = c = d = splat(0, LINE)
     for slot in range(TILE, filled):
         simd.keep_rolled()
-        row, own = load_address(rows + 8 * slot) + at, factors + slot * _SLOT_BYTES
+        row, own = load_address(rows + 8 * slot), factors + slot * _SLOT_BYTES
         for_a, for_b, for_c, for_d = load_one(own), load_one(own + 4), load_one(own + 8), load_one(own + 12)
-        values = load(row, LINE)
+        values = read(table, row, at, LINE)
         a, b, c, d = fma(values, for_a, a), fma(values, for_b, b), fma(values, for_c, c), fma(values, for_d, d)
         if sums is not None:
-            row = load_address(targets + 8 * slot) + at
-            values = load(row, LINE)
-        store(row, fma(held_a, for_a, fma(held_b, for_b, fma(held_c, for_c, fma(held_d, for_d, values)))))
-    to_a, to_b, to_c, to_d = _tile(targets, at)
-    store(to_a, load(to_a, LINE) + a)
-    store(to_b, load(to_b, LINE) + b)
-    store(to_c, load(to_c, LINE) + c)
-    store(to_d, load(to_d, LINE) + d)
+            row = load_address(targets + 8 * slot)
+            values = load(row + at, LINE)
+        write(like, row, at, fma(held_a, for_a, fma(held_b, for_b, fma(held_c, for_c, fma(held_d, for_d, values)))))
+    to_a, to_b, to_c, to_d = _tile(targets)
+    write(like, to_a, at, read(like, to_a, at, LINE) + a)
+    write(like, to_b, at, read(like, to_b, at, LINE) + b)
+    write(like, to_c, at, read(like, to_c, at, LINE) + c)
+    write(like, to_d, at, read(like, to_d, at, LINE) + d)
 
 
 @helper
-def _pull_together(window: Window, targets: Ints, filled: int, size: int, laplacian: float, rate: float) -> float:
+def _pull_together(
+    window: Window, targets: Ints, like: Any, filled: int, size: int, laplacian: float, rate: float
+) -> float:
     """Apply the Laplacian term: half the squared distance from each centre to each of its contexts."""
-    loss = splat(0, LINE)
+    loss, table = splat(0, LINE), window.nobody
     for centre in range(TILE):
         for slot in range(TILE, filled):
             weight = laplacian * window.weights[slot, centre]
             for at in range(0, size if weight > 0 else 0, LINE_BYTES):
-                gap = load(window.rows[slot] + at, LINE) - load(window.rows[centre] + at, LINE)
-                store(targets[centre] + at, fma(gap, rate * weight, load(targets[centre] + at, LINE)))
-                store(targets[slot] + at, fma(gap, -rate * weight, load(targets[slot] + at, LINE)))
+                gap = read(table, window.rows[slot], at, LINE) - read(table, window.rows[centre], at, LINE)
+                write(like, targets[centre], at, fma(gap, rate * weight, read(like, targets[centre], at, LINE)))
+                write(like, targets[slot], at, fma(gap, -rate * weight, read(like, targets[slot], at, LINE)))
                 loss = fma(gap * gap, weight / 2, loss)
     return total(loss)

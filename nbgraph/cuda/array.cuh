@@ -43,7 +43,7 @@ INLINE float4 root(float4 a) { return make_float4(sqrtf(a.x), sqrtf(a.y), sqrtf(
 INLINE float dot(float4 a, float4 b) { return a.x * b.x + a.y * b.y + a.z * b.z + a.w * b.w; }
 
 INLINE void add_atomically(float4* to, float4 value) {
-#if __CUDA_ARCH__ >= 900
+#if __CUDA_ARCH__ >= 900 && __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1201
     atomicAdd(to, value);
 #else
     atomicAdd(&to->x, value.x);

@@ -113,8 +113,8 @@ extern "C" __global__ void enter(
         float4 *vector = quads(work.vectors, index), *gathered = entry.input ? entry.input : vector;
         const Bag bag(parameters.entities, node);
         EACH_LANE(q, count) {
-            float4 sum = quads(table.values, bag[0])[q];
-            for (int member = 1; member < bag.size; member++) sum += quads(table.values, bag[member])[q];
+            float4 sum = read(table.values, bag[0], q);
+            for (int member = 1; member < bag.size; member++) sum += read(table.values, bag[member], q);
             if (bag.size > 1) sum = sum * (1.f / bag.size);
             if (parameters.shifts.values.length)
                 sum += quads(parameters.shifts.values, entry.group[TYPE + entry.end])[q];

@@ -11,6 +11,7 @@ import numpy as np
 
 from nbgraph.cuda.context import Context, address_of, is_pinned
 from nbgraph.cuda.source import OPTIONS, fields_of, kernels_of, text_of
+from nbgraph.precision import DTYPES
 
 LANES = 32
 _BLOCK, _BLOCKS_A_PROCESSOR = 128, 16
@@ -19,7 +20,7 @@ _KINDS: dict[str, Any] = {"?": (bool, np.bool_), "f": Real, "d": Real}
 
 
 class Kernel:
-    """A struct is given as a named tuple with its fields, and an `Array` as an array on the GPU or pinned."""
+    """A struct is given as a named tuple, and an `Array` or a `Table` as an array on the GPU or pinned."""
 
     def __init__(self, context: Context, module: str, name: str) -> None:
         self.context, self._module, self._name = context, module, name
@@ -55,18 +56,20 @@ class Kernel:
                 raise self._mismatch(name, kind, repr(value))
             return struct.pack(_SCALARS[kind], value)
         if kind.startswith("Array<"):
-            return self._array_bytes(kind, name, value)
+            return self._array_bytes(kind, name, value, _SCALARS[kind[len("Array<") : -1]])
+        if kind == "Table":
+            return self._array_bytes(kind, name, value, *DTYPES.values()) + struct.pack("q", value.dtype.itemsize)
         data = b""
         for field_kind, field in fields_of(self._module, kind):
             data += bytes(-len(data) % _alignment(self._module, field_kind))
             data += self._bytes(field_kind, f"{name}.{field}", getattr(value, field))
         return data + bytes(-len(data) % _alignment(self._module, kind))
 
-    def _array_bytes(self, kind: str, name: str, array: Any) -> bytes:
+    def _array_bytes(self, kind: str, name: str, array: Any, *dtypes: Any) -> bytes:
         on_device = isinstance(array, cupy.ndarray) and array.device.id == self.context.number
         if not (on_device or is_pinned(array) or (isinstance(array, np.ndarray) and not array.size)):
             raise self._mismatch(name, kind, f"a {type(array).__name__} that is neither on this GPU nor pinned")
-        if array.dtype != _SCALARS[kind[len("Array<") : -1]]:
+        if array.dtype not in dtypes:
             raise self._mismatch(name, kind, f"an array of {array.dtype}")
         return struct.pack("Pqq", address_of(array), len(array), math.prod(array.shape[1:]))
 
@@ -81,6 +84,6 @@ def _compiled(module: str) -> Any:
 
 @cache
 def _alignment(module: str, kind: str) -> int:
-    if kind in _SCALARS or kind.startswith("Array<"):
+    if kind in _SCALARS or kind.startswith("Array<") or kind == "Table":
         return struct.calcsize(_SCALARS.get(kind, "P"))
     return max(_alignment(module, field_kind) for field_kind, _ in fields_of(module, kind))

@@ -9,30 +9,41 @@ INLINE float add_to_state(float* state, float more) {
     return __shfl_sync(ALL_LANES, more, 0);
 }
 
-// The push is `scale` times `push`, which may be the row itself.
-INLINE void step_row(const Rows& rows, int64 row, const float4* push, float scale, int uses, float rate) {
+template <typename Quads>
+INLINE float squared_length(Quads quad, int count) {
+    float sum = 0;
+    EACH_LANE(q, count) {
+        const float4 own = quad(q);
+        sum += dot(own, own);
+    }
+    return warp_sum(sum);
+}
+
+// `push` gives a quad of the push by its number.
+template <typename Push>
+INLINE void step_row(const Rows& rows, int64 row, Push push, int uses, float rate) {
     const int count = quad_count(rows.values);
-    float4* values = quads(rows.values, row);
+    const auto move = [&](int q, float4 step) { write(rows.values, row, q, read(rows.values, row, q) + step * rate); };
     if (rows.optimizer == ADAM) {
         float4 *means = quads(rows.state, row), *squares = means + count;
         const float steps = add_to_state(rows.state.row(row) + 8 * count, 1);
         const float unbias = 1 / (1 - powf(BETA_2, steps));
         rate /= 1 - powf(BETA_1, steps);
         EACH_LANE(q, count) {
-            const float4 pushed = push[q] * scale;
+            const float4 pushed = push(q);
             const float4 mean = means[q] = means[q] * BETA_1 + pushed * (1 - BETA_1);
             const float4 square = squares[q] = squares[q] * BETA_2 + pushed * pushed * (1 - BETA_2);
-            values[q] += mean / (root(square * unbias) + splat(ADAM_EPSILON)) * rate;
+            move(q, mean / (root(square * unbias) + splat(ADAM_EPSILON)));
         }
         return;
     }
     if (rows.optimizer == ADAGRAD) {
-        const float mean_square = warp_dot(push, push, count) * scale * scale / rows.floats;
+        const float mean_square = squared_length(push, count) / rows.floats;
         rate /= sqrtf(add_to_state(rows.state.row(row), mean_square)) + ADAGRAD_EPSILON;
     } else if (rows.optimizer == SGD_MEAN) {
         rate /= max(uses, 1);
     }
-    EACH_LANE(q, count) values[q] += push[q] * (scale * rate);
+    EACH_LANE(q, count) move(q, push(q));
 }
 
 // Steps each row once, and empties the sums. A warp looks through 32 slots at a time.
@@ -44,32 +55,34 @@ extern "C" __global__ void apply_sums(Sums sums, Rows rows, float rate, float ma
         if (key) sums.keys[own] = sums.uses[own] = 0;
         for (unsigned filled = __ballot_sync(ALL_LANES, key); filled; filled &= filled - 1) {
             const int owner = __ffs(filled) - 1, row = __shfl_sync(ALL_LANES, key, owner) - 1;
-            float4 *push = quads(sums.pushes, group * LANES + owner), *values = quads(rows.values, row);
-            step_row(rows, row, push, 1, rows.optimizer == SGD_MEAN ? __shfl_sync(ALL_LANES, uses, owner) : 1, rate);
+            float4* const push = quads(sums.pushes, group * LANES + owner);
+            const int own_uses = rows.optimizer == SGD_MEAN ? __shfl_sync(ALL_LANES, uses, owner) : 1;
+            step_row(rows, row, [&](int q) { return push[q]; }, own_uses, rate);
             EACH_LANE(q, count) push[q] = splat(0);
-            const float length = max_norm > 0 ? sqrtf(warp_dot(values, values, count)) : 0;
-            if (length > max_norm) EACH_LANE(q, count) values[q] = values[q] * (max_norm / length);
+            const auto values = [&](int q) { return read(rows.values, row, q); };
+            const float length = max_norm > 0 ? sqrtf(squared_length(values, count)) : 0;
+            if (length > max_norm) EACH_LANE(q, count) write(rows.values, row, q, values(q) * (max_norm / length));
         }
     }
 }
 
 extern "C" __global__ void step_all(Rows rows, Array<float> pushes, float rate) {
-    EACH_WARP(row, pushes.length) step_row(rows, row, quads(pushes, row), 1, 1, rate);
+    EACH_WARP(row, pushes.length) step_row(rows, row, [&](int q) { return quads(pushes, row)[q]; }, 1, rate);
 }
 
 // A step on `weight` times the squared norm of every row.
 extern "C" __global__ void decay(Rows rows, float weight, float rate, Array<double> penalty) {
     double squares = 0;
     EACH_WARP(row, rows.values.length) {
-        const float4* values = quads(rows.values, row);
-        EACH_LANE(q, quad_count(rows.values)) squares += dot(values[q], values[q]);
-        step_row(rows, row, values, -2 * weight, 1, rate);
+        const auto values = [&](int q) { return read(rows.values, row, q); };
+        EACH_LANE(q, quad_count(rows.values)) squares += dot(values(q), values(q));
+        step_row(rows, row, [&](int q) { return values(q) * (-2 * weight); }, 1, rate);
     }
     report(penalty.data, weight * squares);
 }
 
-extern "C" __global__ void set_rows(Array<float> values, Array<int64> rows, Array<float> given) {
+extern "C" __global__ void set_rows(Table values, Array<int64> rows, Table given) {
     EACH_WARP(number, rows.length) {
-        EACH_LANE(q, quad_count(values)) quads(values, rows[number])[q] = quads(given, number)[q];
+        EACH_LANE(q, quad_count(values)) write(values, rows[number], q, read(given, number, q));
     }
 }

@@ -22,27 +22,34 @@ class Refiner:
         self._context, self._home, self._dim = context, rows, dim
         self._kernel = partial(Kernel, context, "refinement")
         self._rows, self._spare = (context.zeros(*rows.shape) for _ in range(2))
+        self._lengths = context.zeros(len(rows))
         context.copy(self._rows, rows)
         self._matrix = context.put(Sparse(*graph[:3]))
         self._mean = Mean(context.put(own_weights(graph, own_weight, slice(None))))
 
-    def normalize(self) -> None:
-        DenseSteps(self._context).normalize_rows(self._rows, self._context.zeros(len(self._rows)))
+    def begin(self) -> None:
+        self._centre()
+        self._normalize()
 
-    def centre(self) -> None:
+    def mix(self, factors: np.ndarray | None) -> np.ndarray:
+        if factors is not None:
+            self._kernel("scale_rows").by_warp(len(self._rows), self._rows, self._context.put(factors))
+        SparseProducts(self._context).spmm(self._matrix, self._rows, self._spare, self._mean)
+        self._rows, self._spare = self._spare, self._rows
+        self._normalize()
+        self._centre()
+        return self._scatter() / len(self._rows)
+
+    def _normalize(self) -> None:
+        DenseSteps(self._context).normalize_rows(self._rows, self._lengths)
+
+    def _centre(self) -> None:
         rows, sums = self._rows, self._context.zeros(self._rows.shape[1], dtype=np.float64)
         self._kernel("sum_columns").by_thread(-(-len(rows) // _RUN) * rows.shape[1], rows, _RUN, sums)
         if len(rows) > 1:
             self._kernel("subtract_means").by_warp(len(rows), rows, sums)
 
-    def scale(self, factors: np.ndarray) -> None:
-        self._kernel("scale_rows").by_warp(len(self._rows), self._rows, self._context.put(factors))
-
-    def mix(self) -> None:
-        SparseProducts(self._context).spmm(self._matrix, self._rows, self._spare, self._mean)
-        self._rows, self._spare = self._spare, self._rows
-
-    def scatter(self) -> np.ndarray:
+    def _scatter(self) -> np.ndarray:
         part, total = self._context.zeros(self._dim, self._dim), np.zeros((self._dim, self._dim))
         for first in range(0, len(self._rows), _BLOCK_ROWS):
             block = self._rows[first : first + _BLOCK_ROWS, : self._dim]

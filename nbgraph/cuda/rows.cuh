@@ -1,10 +1,11 @@
 // Parameters and the sums of their pushes (negated gradients), as in cpu/optimizers.py.
 #include "random.cuh"
+#include "table.cuh"
 
 enum Optimizer { SGD, SGD_MEAN, ADAGRAD, ADAM };
 
 struct Rows {
-    Array<float> values;
+    Table values;
     Array<float> state;
     int floats;
     int optimizer;

@@ -59,14 +59,14 @@ struct Window {
 
     // Gives a slot to a node, or to nobody. Between two calls for one slot the warp must pass a barrier.
     INLINE void seat(int slot, int node) {
-        float4 *before = row(seen, slot), *after = row(moved, slot), *to = nullptr;
-        if (const int used = uses[slot]) {
-            to = summed ? sum_for(tables.context_sums, nodes[slot], used) : quads(tables.context.values, nodes[slot]);
-        }
+        float4 *before = row(seen, slot), *after = row(moved, slot);
+        const int used = uses[slot], leaving = nodes[slot];
+        float4* const sum = used && summed ? sum_for(tables.context_sums, leaving, used) : nullptr;
         EACH_LANE(q, count) {
-            if (to) add_atomically(to + q, summed ? after[q] : after[q] - before[q]);
+            if (sum) add_atomically(sum + q, after[q]);
+            else if (used) add_atomically(tables.context.values, leaving, q, after[q] - before[q]);
             if (node != STOPPED) {
-                const float4 values = before[q] = __ldcg(quads(tables.context.values, node) + q);
+                const float4 values = before[q] = read(tables.context.values, node, q);
                 after[q] = summed ? splat(0) : values;
             }
         }
@@ -83,7 +83,7 @@ struct Window {
     INLINE void learn(int node, int filled, float laplacian, float rate) {
         float4* const current = summed ? seen : moved;
         const float scale = summed ? 1 : rate;
-        EACH_LANE(q, count) centre[q] = __ldcg(quads(tables.vertex.values, node) + q);
+        EACH_LANE(q, count) centre[q] = read(tables.vertex.values, node, q);
         __syncwarp();
         for (int first = 0; first < filled; first += 4) {
             float parts[4] = {};
@@ -105,7 +105,7 @@ struct Window {
             uses[slots[i]]++;
         }
         __syncwarp();
-        float4* const to = summed ? sum_for(tables.vertex_sums, node, 1) : quads(tables.vertex.values, node);
+        float4* const sum = summed ? sum_for(tables.vertex_sums, node, 1) : nullptr;
         EACH_LANE(q, count) {
             const float4 held = centre[q];
             float4 pushed = splat(0);
@@ -120,14 +120,15 @@ struct Window {
                 }
                 own = (summed ? own : values) + change;
             }
-            add_atomically(to + q, pushed);
+            if (summed) add_atomically(sum + q, pushed);
+            else add_atomically(tables.vertex.values, node, q, pushed);
         }
         __syncwarp();
     }
 };
 
 // Eight lanes ask for a row ahead of its use, a cache line each.
-INLINE void prefetch_row(const Array<float>& table, int node) {
+INLINE void prefetch_row(const Table& table, int node) {
     if (node == STOPPED) return;
-    for (int at = lane() % 8 * 32; at < table.width; at += 8 * 32) prefetch(table.row(node) + at);
+    for (int at = lane() % 8 * 128; at < table.width * table.bytes; at += 8 * 128) prefetch(table.row(node) + at);
 }

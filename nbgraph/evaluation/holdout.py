@@ -22,9 +22,17 @@ def split_edges(graph: Graph, share: float, seed: int, facts: Facts, flag: str =
     A fact goes whole, so that no repeat or inverse gives it away. Every node, and every relation that is told apart,
     keeps a fact to train on: with none it would be ranked by its random first vector.
     """
-    columns = [graph.sources, graph.targets], [graph.relations] * facts.by_relation
     split = _split_by_sorting if graph.edge_count <= _MOST_SORTED else _split_by_hashing
-    return split(graph, _Share(share, flag), seed, facts, [own for own in columns if own])
+    return split(graph, _Share(share, flag), seed, facts, _kept(graph, facts))
+
+
+def hold_out_some(graph: Graph, count: int, seed: int, facts: Facts) -> tuple[Graph, Graph]:
+    """Hold out about so many edges of a small graph, or quietly as few as it can spare."""
+    return _split_by_sorting(graph, _Share(count / graph.edge_count, ""), seed, facts, _kept(graph, facts))
+
+
+def _kept(graph: Graph, facts: Facts) -> list[Any]:
+    return [[graph.sources, graph.targets], *[[graph.relations]] * facts.by_relation]
 
 
 def split_by_time(graph: Graph, times: np.ndarray, shares: list[float], facts: Facts) -> list[Graph]:
@@ -47,6 +55,8 @@ class _Share:
         self.share, self._flag = share, flag
 
     def check(self, held: int, total: int, what: str) -> None:
+        if not self._flag:
+            return
         if not (wanted := round(self.share * total)):
             raise OptionError(f"{self._flag} {self.share:.3g} of {total:,} {what} is none. Raise it or leave it out.")
         if not held:

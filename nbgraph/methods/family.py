@@ -40,8 +40,8 @@ class Family(ABC, Generic[OwnOptions]):
         """Return the graph as the model will hold it. It already has the types and features that were given."""
         return graph
 
-    def settle(self, graph: Graph, options: OwnOptions) -> OwnOptions:
-        """Fill in any defaults that depend on more of the graph than its size."""
+    def settle(self, graph: Graph, options: OwnOptions, given: Mapping[str, Any]) -> OwnOptions:
+        """Fill in any defaults that depend on more of the graph than its size, around the options that were given."""
         return options
 
     @abstractmethod

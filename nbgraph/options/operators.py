@@ -57,8 +57,8 @@ OPERATORS = {
     "translation": Operator(lambda x, v, m: x + v, lambda x, v, m: x - v, 0.8),
     "diagonal": Operator(lambda x, v, m: x * v, lambda x, v, m: x * v, 0.45, multiplies=True),
     "complex_diagonal": _COMPLEX,
-    "rotation": _COMPLEX._replace(is_unit=True),
-    "linear": Operator(lambda x, v, m: x @ m.T, lambda x, v, m: x @ m, 0.3, has_vector=False, has_matrix=True),
+    "rotation": _COMPLEX._replace(is_unit=True, rate=0.55),
+    "linear": Operator(lambda x, v, m: x @ m.T, lambda x, v, m: x @ m, 0.4, has_vector=False, has_matrix=True),
     "affine": Operator(lambda x, v, m: x @ m.T + v, lambda x, v, m: (x - v) @ m, 0.3, has_matrix=True),
 }
 # For kernels, which know an operator by its place in the table: a bit for each that has the trait.

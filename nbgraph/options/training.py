@@ -9,13 +9,13 @@ from nbgraph.options.declare import Option, under
 OPTIMIZERS = ("sgd", "sgd-mean", "adagrad", "adam")
 BUCKET_ORDERS = ("beta", "inside_out", "outside_in", "affinity", "random")
 PARTITIONS_A_TRAINER = 4  # two in use, one arriving and one leaving
-RUN_GROUP = "The run"
+RUN_GROUP, LARGE_GROUP = "The run", "Large graphs and long runs"
 TABLES = ("relations", "entities")  # of a config, each with some settings for a name
 RELATION_WEIGHT = Option(float, 1.0, "Multiplies the weights of its edges.", "", above=0, at_most=1e30)
 Rules = Iterator[tuple[Any, str]]  # each is a condition, and what to say if it holds
 
 _main, _run, _fit = under("Options"), under(RUN_GROUP), under("Optimisation")
-_large, _many = under("Large graphs and long runs"), under("GPUs, trainers and clusters")
+_large, _many = under(LARGE_GROUP), under("GPUs, trainers and clusters")
 
 
 @dataclass(frozen=True)
@@ -61,6 +61,7 @@ class Options:
         float, None, "How many epochs count as recent. Default: a fifth of them.", within=(0.001, 10**6)
     )
 
+    precision: str = _large(str, "float32", "Of the tables; bfloat16 halves them.", words=("float32", "bfloat16"))
     partitions: int = _large(int, None, "Parts to cut the rows into. Default: by --memory.", within=(1, 256))
     slots: int = _large(int, None, "Partitions in memory at once. Default: by --memory.", within=(2, 256))
     sweeps: int = _large(int, None, "Visits to each bucket in an epoch. Default: by their cost.", within=(1, 10**5))

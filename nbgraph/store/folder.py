@@ -92,7 +92,7 @@ class ModelFolder:
             for name in set(files.values()) - known.keys():
                 sync(self.path / name)
                 known[name] = self._linked.get(name) or checksum(self.path / name)
-            layout = asdict(state.tables.layout) if state.tables else None
+            layout = {name: own for name, own in asdict(state.tables.layout).items() if own} if state.tables else None
             checksums = {name: known[name] for name in files.values()}
             entry = Entry(dict(state.options), dict(state.report), dict(state.progress), layout, dict(files), checksums)
             self._replace(Manifest(entry) if finished else Manifest(None if alone else self.manifest.model, entry))

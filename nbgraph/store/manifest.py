@@ -11,7 +11,7 @@ from nbgraph.errors import InputError
 
 MANIFEST = "manifest.json"
 FORMAT = "nbgraph model"
-VERSION = 1
+VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,12 @@ class Entry:
     layout: dict[str, Any] | None  # of the tables, if there are any
     files: dict[str, str]  # by role: graph, shared, vectors, and tables-N for each part
     checksums: dict[str, int]  # CRC-32, by file name
+
+    @property
+    def version(self) -> int:
+        """The oldest format that can hold it, so that older releases open what they can read."""
+        is_plain = self.options.get("precision", "float32") == "float32" and "deal" not in (self.layout or ())
+        return 1 if is_plain else 2
 
 
 @dataclass(frozen=True)
@@ -45,7 +51,8 @@ class Manifest:
         return {name: crc for entry in (self.model, self.checkpoint) if entry for name, crc in entry.checksums.items()}
 
     def to_json(self) -> str:
-        return json.dumps({"format": FORMAT, "version": VERSION, "written_by": __version__, **asdict(self)}, indent=1)
+        version = max((entry.version for entry in (self.model, self.checkpoint) if entry), default=1)
+        return json.dumps({"format": FORMAT, "version": version, "written_by": __version__, **asdict(self)}, indent=1)
 
 
 class _MissingKeyError(InputError, KeyError):

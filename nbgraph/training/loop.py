@@ -58,6 +58,8 @@ class Loop:
             if self.validation and self.validation.out_of_patience:
                 log.info("Stopping early, and keeping epoch %d.", self.validation.kept_epoch + 1)
                 return
+            with state.phase("prepare"):
+                self._begin_epoch()
             state.marks = state.marks or [Tally()] * self.plan.objective.marks
             self._finished = sum(len(stage.buckets) for at, stage in enumerate(self._stages) if state.has_finished(at))
             is_prepared = False
@@ -71,6 +73,12 @@ class Loop:
                 elif self.checkpoints.due():
                     self.checkpoints.commit()
             self._end_epoch()
+
+    def _begin_epoch(self) -> None:
+        if (deal := self.workload.deal_of(self.state.epoch)) != self.state.deal:
+            self.pool.release()
+            self.parameters.deal_again(deal)
+        self.workload.index_of(self.state.epoch)
 
     @contextmanager
     def _surviving_cluster(self) -> Iterator[None]:

@@ -13,6 +13,7 @@ from nbgraph.devices.protocol import Device
 from nbgraph.evaluation.scoring import Scorer
 from nbgraph.graph import Graph
 from nbgraph.model import Embedding, Trained
+from nbgraph.precision import DTYPES
 from nbgraph.tables import Arrays, Layout
 from nbgraph.training.schedule import Bucket, Stage
 
@@ -101,6 +102,17 @@ class Workload(ABC):
     def learner(self, device: Device, tables: Mapping[str, Rows], shared: Shared) -> Learner:
         """Put the workload on a device, whose buffer holds the `tables`."""
 
+    def deal_of(self, epoch: int) -> int:
+        """Return which deal of the nodes into partitions an epoch has."""
+        return 0
+
+    def index_of(self, epoch: int) -> Arrays:
+        """Make and return any index that follows the deal, so that other processes can `adopt_index` and make none."""
+        return {}
+
+    def adopt_index(self, epoch: int, arrays: Arrays) -> None:
+        raise NotImplementedError
+
     def prepared(self, items: range) -> Arrays:
         """Return what some items of a sweep's opening made, for another process to `adopt`."""
         raise NotImplementedError
@@ -137,6 +149,10 @@ class Objective(ABC):
     def table_optimizer(self, optimizer: str) -> str:
         """Return the optimiser for the tables' rows, given the one that was asked for."""
         return optimizer
+
+    def table_dtype(self, precision: str) -> Any:
+        """Return how the tables are kept, given the precision that was asked for."""
+        return DTYPES[precision] if self.partitions_tables else np.float32
 
     def sweeps(self, partitions: int, affordable: float, stage_share: float) -> int:
         """Choose the sweeps of an epoch, given that `affordable` of them would take as long to swap as to train,

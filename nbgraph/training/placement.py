@@ -23,6 +23,7 @@ from nbgraph.training.schedule import nested_order
 _FEWEST_SLOTS, _GOOD_SLOTS = 3, 4
 # Nominal, like the objectives' seconds: the schedule never depends on a clock.
 _DISK_BYTES_A_SECOND, _BUS_BYTES_A_SECOND, _CORES_A_GPU = 1.5e9, 2e10, 200
+_SECONDS_A_TASK = 0.05  # on Dask, besides moving its partitions
 _SAMPLES_A_SPAN = 6  # of the average, where a sweep costs no swaps
 
 
@@ -64,8 +65,9 @@ def place(objective: Objective, options: Options, gpu_bytes: float | None, resum
     swap_bytes, seconds = 2 * len(visits) * sizes.tables / partitions, objective.needs(partitions).seconds
     speed = _DISK_BYTES_A_SECOND if common < partitions or not gpu_bytes else _BUS_BYTES_A_SECOND
     affordable = math.inf
-    if min(on_gpu, on_host) < partitions and swap_bytes:
-        affordable = seconds / (_CORES_A_GPU if gpu_bytes else 1) / (swap_bytes / speed)
+    if (min(on_gpu, on_host) < partitions or options.cluster) and swap_bytes:
+        tasks = len(visits) * bool(options.cluster)
+        affordable = seconds / (_CORES_A_GPU if gpu_bytes else 1) / (swap_bytes / speed + tasks * _SECONDS_A_TASK)
     sweeps = objective.sweeps(partitions, affordable, max(map(len, visits)) / partitions**2)
     if options.average_parameters:  # parameters are sampled once a sweep
         sweeps = max(sweeps, math.ceil((_SAMPLES_A_SPAN if partitions == 1 else 2) / options.average_span))
@@ -109,12 +111,13 @@ class _Sizes:
     gpu_bytes: float | None
 
     def __post_init__(self) -> None:
-        self._row_bytes = sum(map(self._bytes_of, self.objective.widths.values()))
+        size = np.dtype(self.objective.table_dtype(self.options.precision)).itemsize
+        self._row_bytes = sum(self._bytes_of(floats, size) for floats in self.objective.widths.values())
         self.tables = self.objective.graph.node_count * self._row_bytes
         self.trainers = 1 if self.options.cluster not in (None, "local") else self.options.trainers  # on this machine
 
-    def _bytes_of(self, floats: int) -> int:
-        return 4 * (padded(floats) + state_width(floats, OPTIMIZERS[self.options.optimizer]))
+    def _bytes_of(self, floats: int, size: int = 4) -> int:
+        return size * padded(floats) + 4 * state_width(floats, OPTIMIZERS[self.options.optimizer])
 
     def _buffer(self, partitions: int, slots: int) -> int:
         return buffer_rows(self.objective.layout(partitions).part_rows, slots) * self._row_bytes

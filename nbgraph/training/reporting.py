@@ -1,6 +1,6 @@
 """What a run says of itself: its plan at the start, and its report at each commit."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -63,4 +63,5 @@ def describe(plan: Plan, state: RunState, finished: bool) -> Embedding:
         **({"init": state.init} if state.init else {}),
         **({"holdout": state.holdout[kept_epoch(state.holdout, options)]} if state.holdout else {}),
     }
-    return Embedding(graph, np.empty(0), applicable(options), report, Tables(plan.layout, ()), progress=asdict(state))
+    tables = Tables(replace(plan.layout, deal=state.deal), ())
+    return Embedding(graph, np.empty(0), applicable(options), report, tables, progress=asdict(state))

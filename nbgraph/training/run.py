@@ -7,8 +7,7 @@ from functools import partial
 from typing import Any
 
 from nbgraph.model import Embedding
-from nbgraph.system.budget import big_array
-from nbgraph.tables import RESIDENT, Tables, copy_arrays
+from nbgraph.tables import RESIDENT, Tables, copy_arrays, like
 from nbgraph.training.cluster.driver import Cluster
 from nbgraph.training.driver import run_epochs
 from nbgraph.training.objective import Start
@@ -54,7 +53,7 @@ def _apart_from_files(tables: Tables) -> Tables:
     """Copy the partitions out of a folder that is to be removed. NFS and Windows keep any file that is mapped."""
     parts, share = [tables.parts[RESIDENT]], 1 / 128 / len(tables.parts)
     for part in tables.parts[1:]:
-        parts.append({name: big_array(array.shape, array.dtype, share) for name, array in part.items()})
+        parts.append(like(part, share))
         copy_arrays(part, parts[-1])
     return Tables(tables.layout, parts)
 

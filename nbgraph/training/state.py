@@ -33,6 +33,7 @@ class RunState:
     by_epoch: list[dict[str, float]] = field(default_factory=list)
     holdout: list[dict[str, float]] = field(default_factory=list)  # the figures after each epoch
     averaged: int = 0  # samples of the parameters
+    deal: int = 0  # of the nodes into partitions
     buckets: int = 0
     by_trainer: list[int] = field(default_factory=list)  # the same
     traffic: Traffic = field(default_factory=Traffic)

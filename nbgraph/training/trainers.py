@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import Protocol
 
-from nbgraph.store.buffer import Move
+from nbgraph.store.buffer import Move, finish
 from nbgraph.training.objective import Worker, Workload
 from nbgraph.training.plan import Plan
 from nbgraph.training.rows.buffers import TrainerRows
@@ -40,6 +40,9 @@ class TrainerPool(Protocol):
 
     def store(self) -> None:
         """Bring the host's parameters up to date. The trainers must be at rest."""
+
+    def release(self) -> None:
+        """Have the trainers, at rest, give up every partition."""
 
 
 class LocalTrainer:
@@ -119,6 +122,10 @@ class LocalTrainers:
     def store(self) -> None:
         if len(self._trainers) == 1:  # several have handed everything back whenever they are at rest
             self._trainers[0].store()
+
+    def release(self) -> None:
+        for trainer in self._trainers:
+            finish(trainer.release(()))
 
     def close(self) -> None:
         while self._trainers:

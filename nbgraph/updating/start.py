@@ -10,6 +10,7 @@ from nbgraph.cpu.optimizers import ADAGRAD, Rows
 from nbgraph.errors import InputError
 from nbgraph.model import Embedding, inferred_rows
 from nbgraph.nodes import UNKNOWN
+from nbgraph.precision import converted, widened
 from nbgraph.system.blocks import gather, groups, paced
 from nbgraph.system.console import log
 from nbgraph.tables import STATE, Tables, averaged
@@ -85,7 +86,7 @@ class WarmStart(Start):
                 for block in paced(values):
                     nodes = layout.nodes_at(kind, part, np.arange(*block.indices(count)))
                     filled, rows = self._first_rows(name, nodes)
-                    values[block][filled] = self.for_kernels(rows, kind)
+                    values[block][filled] = converted(self.for_kernels(rows, kind), values.dtype)
                     if table.optimizer == ADAGRAD:
                         state[block][filled] = self._sums(name, self.old_rows[nodes[filled]])
 
@@ -123,8 +124,8 @@ def _rows_at(tables: Tables, name: str, nodes: np.ndarray) -> np.ndarray:
     types, parts, places = tables.layout.locate(nodes)
     places = places + tables.layout.starts[parts, types]
     if len(tables.parts) == 1:
-        return gather(tables.parts[0][name], places)
+        return widened(gather(tables.parts[0][name], places))
     rows = np.empty((len(nodes), tables.parts[1][name].shape[1]), np.float32)
     for chosen in groups(parts):
-        rows[chosen] = gather(tables.parts[parts[chosen[0]]][name], places[chosen])
+        rows[chosen] = widened(gather(tables.parts[parts[chosen[0]]][name], places[chosen]))
     return rows

@@ -72,7 +72,9 @@ def test_an_edit_outside_the_kernels_folder_changes_the_key(tmp_path, monkeypatc
     assert keys[0] == keys[1] != keys[2]
 
 
-@pytest.mark.parametrize("gone", [["the cache", "the template"], ["its methods", "the library"], ["the options"]], ids=str)
+@pytest.mark.parametrize(
+    "gone", [["the cache", "the template"], ["its methods", "the library"], ["the options"]], ids=str
+)
 def test_it_runs_without_numbas_private_hooks(gone, tmp_path, monkeypatch):
     expected = python(WALK, tmp_path)
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))

@@ -1,12 +1,17 @@
-from concurrent.futures import ThreadPoolExecutor
-
 import numpy as np
 import pytest
 from hypothesis import given
-from scipy.stats import chi2
+from hypothesis import strategies as st
 
 from helpers import twins
-from helpers.checks.walks import check_plain_walks, check_walks_by_types, tangled, walks_of
+from helpers.checks.walks import (
+    assert_biased,
+    assert_follow,
+    check_plain_walks,
+    check_walks_by_types,
+    tangled,
+    walks_of,
+)
 from helpers.graphs import numbered, small_graphs
 from nbgraph.cpu import adjacency
 from nbgraph.cpu.adjacency import build_adjacency
@@ -23,16 +28,6 @@ def as_dense(index):
     matrix[rows, index.neighbors] = index.weights if len(index.weights) else 1
     np.testing.assert_allclose(matrix.sum(axis=1), index.totals)
     return matrix * index.heaviest[:, None]
-
-
-def assert_follow(counts, weights):
-    """Each row of counts is drawn by that row of weights."""
-    assert not counts[weights == 0].any()
-    expected = counts.sum(axis=1, keepdims=True) * weights / weights.sum(axis=1, keepdims=True).clip(1e-300)
-    common = expected >= 5
-    assert counts[~common].sum() <= 10 + 2 * expected[~common].sum()
-    statistic = ((counts - expected)[common] ** 2 / expected[common]).sum()
-    assert chi2.sf(statistic, (common.sum(axis=1) - 1).clip(0).sum()) > 1e-4
 
 
 @given(small_graphs())
@@ -94,13 +89,7 @@ def test_a_walk_depends_on_its_number_and_key_alone():
 )
 def test_node2vec_is_exact(p, q, weighted, directed):
     graph = tangled(weighted, directed)
-    matrix, nodes = twins.dense_adjacency(graph, directed), graph.node_count
-    factors = np.where(np.eye(nodes, dtype=bool), 1 / p, np.where(matrix > 0, 1, 1 / q))  # by previous and next
-    walks = walks_of(graph, 100_000, 4, p=p, q=q)
-    triples = np.concatenate([walks[:, :3], walks[:, 1:]])
-    counts = np.zeros((nodes,) * 3)
-    np.add.at(counts, tuple(triples[triples[:, 2] != STOPPED].T), 1)
-    assert_follow(counts.reshape(-1, nodes), (factors[:, None, :] * matrix[None]).reshape(-1, nodes))
+    assert_biased(walks_of(graph, 100_000, 4, p=p, q=q), graph, p, q)
 
 
 @pytest.mark.parametrize("directed", [False, True])
@@ -111,17 +100,25 @@ def test_line_draws_edges_by_weight(directed):
     assert_follow(counts.reshape(1, -1), twins.dense_adjacency(graph, directed).reshape(1, -1))
 
 
-@given(small_graphs())
-def test_mixing_matches_its_twin(graph):
-    rows = zeros(graph.node_count, 48)
-    rows[:] = np.random.default_rng(0).normal(size=rows.shape)
+@given(small_graphs(), st.sampled_from([None, 2]), st.booleans())
+def test_mixing_matches_its_twin(graph, lines, by_factors):
+    def unit(x):
+        return x / np.linalg.norm(x, axis=1, keepdims=True)
+
+    random, rows = np.random.default_rng(0), zeros(graph.node_count, 144)
+    rows[:], factors = random.normal(size=rows.shape), random.integers(1, 9, len(rows)).astype(np.float32)
     matrix = twins.dense_adjacency(graph, False)
     degrees = (matrix > 0).sum(axis=1)
     matrix += np.diag(np.where(degrees, 1.5 * matrix.sum(axis=1) / degrees.clip(1), 1))
-    expected = matrix @ rows / matrix.sum(axis=1, keepdims=True)
-    with ThreadPoolExecutor(2) as pool:
-        Refiner(rows, 48, build_adjacency(graph, False), 1.5, 2, pool).mix()
-    np.testing.assert_allclose(rows, expected, atol=1e-5)
+    many = len(rows) > 1
+    expected = unit(matrix * (factors if by_factors else 1) @ unit(rows - many * rows.mean(axis=0)))
+    expected -= many * expected.mean(axis=0)
+    refiner = Refiner(rows, 144, build_adjacency(graph, False), 1.5, lines, 2)
+    refiner.begin()
+    covariance = refiner.mix(factors if by_factors else None)
+    refiner.finish()
+    np.testing.assert_allclose(rows, expected, atol=20 / 32767)
+    np.testing.assert_allclose(covariance, expected.T @ expected / len(rows), atol=20 / 32767)
 
 
 def test_walks_follow_their_metapaths(device):

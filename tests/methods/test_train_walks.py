@@ -13,6 +13,7 @@ import nbgraph
 from helpers.checks.refinement import GRAPH, check_refinement
 from helpers.graphs import numbered, purity, small_graphs
 from nbgraph import NbgraphError
+from nbgraph.cpu.device import Cpu
 
 QUICK = {"dim": 16, "walks": 40, "walk_length": 30, "seed": 0, "threads": 1}
 VARIANTS = [
@@ -85,6 +86,10 @@ def test_unrefined_vectors_are_the_vertex_table():
 
 def test_refinement_matches_its_twin(device):
     check_refinement(device)
+
+
+def test_refinement_by_strips_matches_its_twin():
+    check_refinement(Cpu(), lines=1)
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ from nbgraph.store.manifest import VERSION
 
 ARCHIVES = Path(__file__).parent
 SMALL = {"dim": 4, "seed": 0, "threads": 1}
+NEWEST = {"precision": "bfloat16"}  # which needs the current version
 MODELS = {
     "walks": {"walks": 2, "walk_length": 10},
     "edges": {"method": "complex", "epochs": 2, "partitions": 2, "global_vector": True, "average_parameters": True},
@@ -27,8 +28,8 @@ def write_archive(folder):
     graph, facts = communities(24, 100), {}
     write_graph(folder / "graph.h5", graph)
     for name, options in MODELS.items():
-        facts[name] = facts_of(nbgraph.train(graph, output=folder / name, **SMALL, **options))
-    interrupted(pytest.MonkeyPatch(), graph, folder / "checkpoint", 3, **SMALL, **MODELS["walks"])
+        facts[name] = facts_of(nbgraph.train(graph, output=folder / name, **SMALL, **NEWEST, **options))
+    interrupted(pytest.MonkeyPatch(), graph, folder / "checkpoint", 3, **SMALL, **NEWEST, **MODELS["walks"])
     (folder / "facts.json").write_text(json.dumps(facts))
     shutil.make_archive(ARCHIVES / f"format-{VERSION}", "zip", folder)
 

@@ -1,3 +1,4 @@
+import itertools
 import json
 import subprocess
 import sys
@@ -17,6 +18,7 @@ from nbgraph.options.training import BUCKET_ORDERS
 from nbgraph.store.buffer import Background, Buffer, Traffic, buffer_rows
 from nbgraph.tables import Layout, Tables
 from nbgraph.training import schedule
+from nbgraph.training.rows.dealing import deal_again
 
 
 @st.composite
@@ -188,6 +190,35 @@ def test_an_edge_model_s_partitions_end_on_one_mean():
     for part in (1, 2, 3):
         own = rows[parts == part]
         np.testing.assert_allclose(model.vectors[parts == part], own - own.mean(axis=0) + rows.mean(axis=0), atol=1e-5)
+
+
+@given(
+    st.integers(2, 9), st.lists(st.integers(1, 60), min_size=1, max_size=3), st.integers(0, 10**6), st.integers(0, 3)
+)
+def test_a_new_deal_keeps_each_node_s_row(partitions, sizes, deal, before):
+    resident = [kind == 1 for kind in range(len(sizes))]
+    old, new = (Layout(partitions, sizes, resident, each) for each in (before, deal))
+    parts = [
+        np.concatenate([old.nodes_at(kind, part, np.arange(count)) for kind, count in enumerate(counts)])[:, None]
+        for part, counts in enumerate(old.counts)
+    ]
+    deal_again(old, new, parts[1:], parts[1:])
+    Tables(new, [{"rows": part} for part in parts]).gather("rows", out := np.empty((sum(sizes), 1), int))
+    assert out.ravel().tolist() == list(range(sum(sizes)))
+
+
+def test_each_deal_mixes_the_partitions_anew():
+    homes = [Layout(8, [64_000], [False], deal).locate(np.arange(64_000))[1] for deal in range(4)]
+    for one, other in itertools.combinations(homes, 2):
+        assert np.bincount(8 * one + other)[9:].min() > 850  # of 1,000
+
+
+@pytest.mark.parametrize("options", [{}, {"trainers": 2}, {"average_parameters": True}, {"slots": 4}], ids=str)
+def test_nodes_keep_their_vectors_from_deal_to_deal(options):
+    still = {"dim": 4, "partitions": 4, "epochs": 3, "lr": 1e-9, "init_scale": 1.0, "seed": 0, "threads": 1} | options
+    dealt, kept = (nbgraph.train(CLANS, redeal=each, **still) for each in (True, False))
+    assert (dealt.tables.layout.deal, kept.tables.layout.deal) == (2, 0)
+    np.testing.assert_allclose(dealt.vectors, kept.vectors, atol=1e-5)
 
 
 def test_slots_need_partitions():

@@ -32,6 +32,11 @@ class EdgeFamily(Family[EdgeOptions]):
             graph = with_feature_nodes(graph, type_name, separator)
         return graph
 
+    def settle(self, graph: Graph, options: EdgeOptions, given: Mapping[str, Any]) -> EdgeOptions:
+        from nbgraph.methods.edges.settling import with_relation_loss, with_tried_epochs
+
+        return with_tried_epochs(self, graph, with_relation_loss(graph, options, given), given)
+
     def objective(self, graph: Graph, options: EdgeOptions) -> "Objective":
         from nbgraph.methods.edges.objective import EdgeObjective
 

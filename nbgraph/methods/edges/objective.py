@@ -21,7 +21,6 @@ from nbgraph.methods.edges.workload import EdgeWorkload
 from nbgraph.nodes import feature_type
 from nbgraph.options.operators import OPERATORS
 from nbgraph.system.budget import allowed
-from nbgraph.system.console import log
 from nbgraph.tables import RESIDENT, Layout
 from nbgraph.training.objective import SAMPLES_SHARE, Needs, Objective, Tally, Workload
 
@@ -84,7 +83,7 @@ class EdgeObjective(Objective):
             self._chunk,
             int(layout.counts.max() if options.negatives == "all" else options.negatives),
             options.dim,
-            gathers=options.global_vector or len(self._bags[0]) > 0,
+            gathers=options.global_vector or len(self._bags[0]) > 0 or options.precision != "float32",
             alters=options.bias or options.comparator == "cos" or not options.reciprocal,
             has_slopes=options.comparator == "l2",
             relations=len(self._relations.operators) * (self._settings.relation_loss > 0),
@@ -123,8 +122,6 @@ class EdgeObjective(Objective):
 
     def workload(self, layout: Layout, sweeps: int) -> Workload:
         options, sorted_edges = self._options, SortedEdges(self.graph, self._options, layout, sweeps)
-        if options.negatives == 0 and sorted_edges.mean_group < self._chunk / 2:
-            log.info("Few edges are alike enough to be each other's negatives. Add some --negatives.")
         operators = np.array([list(OPERATORS).index(name) for name in self._relations.operators])
         bags, workspace = self._resident_bags(layout), self._workspace(layout)
         settings, chunks, edges = self._settings, self._batch_chunks, self.graph.edge_count

@@ -7,7 +7,7 @@ from typing import Any
 
 from nbgraph.options.declare import Option, under
 from nbgraph.options.operators import OPERATORS
-from nbgraph.options.training import RELATION_WEIGHT, Options, Rules, around
+from nbgraph.options.training import LARGE_GROUP, RELATION_WEIGHT, Options, Rules, around
 
 COMPARATORS = ("dot", "cos", "l2", "squared_l2")
 LOSSES = ("ranking", "logistic", "softmax")
@@ -23,11 +23,19 @@ _RATES = {"sgd": 0.03, "sgd-mean": 0.03, "adam": 0.01}
 # `edges` is how many to train on in all, within `epochs` at least and at most.
 _PRESETS: dict[str, dict[str, Any]] = {
     "fast": {"dim": 128, "negatives": 200, "edges": 1.5e6, "epochs": (1, 50)},
-    "default": {"dim": 256, "negatives": 500, "edges": 4e6, "epochs": (3, 100)},
-    "best": {"dim": 512, "negatives": 1000, "edges": 5e6, "epochs": (10, 100)},
+    "default": {"dim": 512, "negatives": 200, "edges": 7.5e6, "epochs": (3, 100)},
+    "best": {"dim": 1024, "negatives": 300, "edges": 1.7e7, "epochs": (10, 150)},
 }
-_LARGEST_MARGIN = 4.0
-_SMALL_GRAPH = 30_000  # edges; under it relations take few steps, and need longer ones
+# With no operator, shorter vectors do, and more negatives pay better than more epochs.
+_WITH_NO_OPERATOR: dict[str, dict[str, Any]] = {
+    "default": {"dim": 128, "negatives": 500, "edges": 4e6},
+    "best": {"dim": 128, "negatives": 1000, "edges": 5e6, "epochs": (10, 100)},
+}
+_LARGEST_MARGINS = 3.0, 4.0  # with an operator, and with none
+SMALL_GRAPH = 30_000  # edges; under it relations take few steps, and need longer ones
+_MANY_NODES = 250_000  # above which memory counts for more than the last of the quality
+_FEWEST_NODES = 500  # that are worth drawing from
+_SPARSE = 5  # edges for each node
 _edge = under("Edge models")
 
 
@@ -37,7 +45,7 @@ class EdgeOptions(Options):
     LEARNS_RELATIONS = True
     TRIPLE_METHODS = tuple(name for name, (operator, _) in _MODELS.items() if operator != "none")
     ROW_OPTIONS = ("dim", "operator", "comparator", "bias", "reciprocal")
-    FORMERLY = {"dura": 0.0, "relation_loss": 0.0}
+    FORMERLY = {"dura": 0.0, "relation_loss": 0.0, "redeal": False}
     SETTINGS = Options.SETTINGS | {
         "relations.weight": RELATION_WEIGHT,
         "relations.operator": Option(str, None, "In place of --operator.", "", words=tuple(OPERATORS)),
@@ -59,14 +67,17 @@ class EdgeOptions(Options):
         float, None, "Learning rate of relations and global vectors. Default: a share of --lr.", at_least=0
     )
     n3: float = _edge(float, None, "Weight of the N3 regulariser. Default: by method.", at_least=0)
-    dura: float = _edge(float, 0.0, "Weight of the DURA regulariser.", at_least=0)
-    relation_loss: float = _edge(float, 0.0, "Weight of a softmax over the relations, given both ends.", at_least=0)
+    dura: float = _edge(float, None, "Weight of the DURA regulariser. Default: by method.", at_least=0)
+    relation_loss: float = _edge(
+        float, 0.0, "Weight of a softmax over the relations, given both ends. Default: by preset.", at_least=0
+    )
     weight_decay: float = _edge(float, 0.0, "Weight in each batch of all parameters' squared norm.", at_least=0)
     weight_decay_interval: int = _edge(
         int, 100, "Apply it to one random batch in N, N times as hard.", within=(1, 10**9)
     )
     max_norm: float = _edge(float, 0.0, "Longest that a node's row may grow; 0 for no limit.", at_least=0)
     global_vector: bool = _edge(bool, False, "Learn a vector for each node type, added to all its nodes.")
+    redeal: bool = under(LARGE_GROUP)(bool, True, "Deal the nodes into partitions afresh for each epoch.")
     relation_init: str = _edge(str, "random", "How relations that multiply start.", words=("random", "identity"))
     init_scale: float = _edge(
         float, None, "Standard deviation of the first rows. Default: by method.", within=(1e-6, 1000)
@@ -75,23 +86,28 @@ class EdgeOptions(Options):
     @classmethod
     def defaults(cls, given: Mapping[str, Any], nodes: int, edges: int) -> dict[str, Any]:
         """Derive the defaults from the operator and the comparator, however those were chosen."""
-        (operator, comparator), preset = _MODELS[given["method"]], _PRESETS[given.get("preset", "default")]
+        (operator, comparator), name = _MODELS[given["method"]], given.get("preset", "default")
         operator, comparator = given.get("operator", operator), given.get("comparator", comparator)
+        preset = _PRESETS[name] | (_WITH_NO_OPERATOR.get(name, {}) if operator == "none" else {})
         from_batch, loss = given.get("batch_negatives", 0), given.get("loss", "softmax")
-        few_nodes = nodes <= preset["negatives"] and not from_batch
+        few_nodes = nodes <= max(preset["negatives"], _FEWEST_NODES * (name != "fast")) and not from_batch
         negatives = given.get("negatives", "all" if few_nodes else preset["negatives"])
         # With this margin, each drawn negative stands in the softmax for the nodes that were not drawn.
         rivals = nodes / given.get("partitions", 1)
         undrawn = 1 if negatives == "all" else max(1, rivals / max(1, negatives + from_batch))
-        margins = {"softmax": min(round(math.log(undrawn), 2), _LARGEST_MARGIN), "ranking": 0.1, "logistic": 0.0}
-        has_matrix, small = OPERATORS[operator].has_matrix, edges < _SMALL_GRAPH
+        margin = min(round(math.log(undrawn), 2), _LARGEST_MARGINS[operator == "none"])
+        margins = {"softmax": margin, "ranking": 0.1, "logistic": 0.0}
+        has_matrix, small = OPERATORS[operator].has_matrix, edges < SMALL_GRAPH
         lr = given.get("lr", _RATES.get(given.get("optimizer", ""), OPERATORS[operator].rate))
         fewest, most = preset["epochs"]
-        epochs = given.get("epochs", min(most, max(fewest, round(preset["edges"] / edges))))
-        dim = given.get("dim", min(preset["dim"], 128) if has_matrix or operator == "none" else preset["dim"])
-        # N3 keeps a softmax over products from overfitting, which takes few edges a node, long vectors and many epochs.
-        n3 = (0.3 if has_matrix else 0.17) * (loss == "softmax" and comparator == "dot")
-        n3 *= min(1, nodes / edges) ** 0.5 * min(1, dim / 128) * min(1, epochs / 6)
+        epochs = given.get(
+            "epochs", min(most, max(fewest, round(preset["edges"] * (0.75 if has_matrix else 1) / edges)))
+        )
+        dim = max(128, preset["dim"] // (2 if small or nodes > _MANY_NODES else 1))
+        dim = given.get("dim", 128 if has_matrix else dim)
+        # Overfitting takes few edges a node, long vectors and many epochs.
+        risk = (loss == "softmax") * min(1, dim / 128) * min(1, epochs / 6)
+        penalties = _penalties(given, operator, comparator, min(1, nodes / edges), small)
         return {
             "operator": operator,
             "comparator": comparator,
@@ -105,7 +121,7 @@ class EdgeOptions(Options):
             "batch_size": max(1000, from_batch) if from_batch else 640 if has_matrix and not small else 160,
             "margin": margins[loss],
             "self_negative": operator != "none",
-            "n3": round(n3, 4),
+            **{name: round(risk * weight, 5 if name == "dura" else 4) for name, weight in penalties.items()},
             # Near zero, plain SGD barely moves; and a cosine's gradients are so large that Adagrad would never recover.
             "init_scale": 0.1 if comparator == "cos" or given.get("optimizer", "").startswith("sgd") else 0.001,
         }
@@ -118,12 +134,12 @@ class EdgeOptions(Options):
         }
         for name in "n3", "dura":
             space |= {name: around(getattr(self, name), 1 / 8, 1 / 4, 1 / 2, 2, 4)} if getattr(self, name) else {}
-        if self._can_predict_relations and not OPERATORS[self.operator].has_matrix:
+        if self.can_predict_relations and not OPERATORS[self.operator].has_matrix:
             space["relation_loss"] = sorted({0.0, 0.06, 0.25, 1.0, 4.0, self.relation_loss})
         return space
 
     @property
-    def _can_predict_relations(self) -> bool:
+    def can_predict_relations(self) -> bool:
         is_product = self.comparator == "dot" and not self.bias
         return is_product and len(self._operators()) == 1 and OPERATORS[self.operator].is_linear_in_relation
 
@@ -136,7 +152,7 @@ class EdgeOptions(Options):
         yield none, "There would be no negatives. Raise --negatives, or --batch-negatives to 2 or more."
         yield twice, "--negatives all already includes the batch. Leave out --batch-negatives."
         cause = "--relation-loss needs one operator for all relations, compared by a dot product with no --bias"
-        yield self.relation_loss and not self._can_predict_relations, f"{cause}, as in distmult, complex and rescal."
+        yield self.relation_loss and not self.can_predict_relations, f"{cause}, as in distmult, complex and rescal."
         cause = "--dura needs operators that multiply, as in distmult, complex, rotate and rescal."
         yield self.dura and not all(OPERATORS[name].is_linear for name in self._operators()), cause
         yield self.batch_negatives > self.batch_size, "--batch-negatives cannot be more than --batch-size."
@@ -146,6 +162,7 @@ class EdgeOptions(Options):
         yield "self_negative", self.negatives == "all", "has no effect with --negatives all"
         yield "weight_decay_interval", not self.weight_decay, "has no effect without --weight-decay"
         yield from super().idle()
+        yield "redeal", self.partitions == 1, "has no effect with one partition"
         yield "relation_init", plain, "has no effect without an operator"
         yield "reciprocal", plain, "has no effect without an operator"
         yield "relation_lr", plain and not self.global_vector, "has no effect without an operator or --global-vector"
@@ -153,3 +170,18 @@ class EdgeOptions(Options):
 
     def _operators(self) -> set[str]:
         return {self.operator, *(relation.get("operator", self.operator) for relation in self.relations.values())}
+
+
+def _penalties(
+    given: Mapping[str, Any], operator: str, comparator: str, sparsity: float, small: bool
+) -> dict[str, float]:
+    """Return the weights of N3 and DURA, of which at most one is on. `sparsity` is the nodes for each edge."""
+    own = OPERATORS[operator]
+    others = (OPERATORS[each.get("operator", operator)] for each in given.get("relations", {}).values())
+    if own.is_linear and all(each.is_linear for each in others) and "n3" not in given and "dura" not in given:
+        if comparator == "l2":
+            return {"n3": 0.0, "dura": 0.0055 * sparsity**0.55}
+        if comparator == "dot" and (own.has_matrix or (sparsity > 1 / _SPARSE and not small)):
+            return {"n3": 0.0, "dura": (0.1 if own.has_matrix else 0.08) * sparsity**0.32}
+    is_wanted = comparator == "dot" and not given.get("dura")
+    return {"n3": is_wanted * (0.3 if own.has_matrix else 0.17) * sparsity**0.5, "dura": 0.0}

@@ -1,6 +1,7 @@
 """Sorting a graph's edges by sweep, by bucket, and into groups whose chunks can share negatives."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,7 +11,8 @@ from nbgraph.graph import Graph
 from nbgraph.methods.edges.options import EdgeOptions
 from nbgraph.system.blocks import paced
 from nbgraph.system.budget import allowed, big_array, in_memory
-from nbgraph.tables import RESIDENT, Layout
+from nbgraph.system.console import log
+from nbgraph.tables import RESIDENT, Arrays, Layout
 from nbgraph.training.objective import SAMPLES_SHARE
 from nbgraph.training.schedule import Bucket, Stage
 
@@ -30,18 +32,43 @@ class SortedEdges:
         self._graph, self._options, self._layout, self._sweeps = graph, options, layout, sweeps
         parts, types = len(layout.part_rows), len(layout.sizes)
         self._shape = sweeps, parts, parts, types, types, 1 if options.reciprocal else len(graph.relation_names) or 1
-        edge_bytes = bytes_an_edge(graph, options)
-        self._ends = big_array((graph.edge_count, 3), np.int32, SAMPLES_SHARE * 12 / edge_bytes)
-        self._weights = big_array((graph.edge_count * (edge_bytes > 12),), np.float32, SAMPLES_SHARE * 4 / edge_bytes)
-        self._keys, self._sizes = self._count_groups()
+        self._is_sorted = False
+
+    def deal_of(self, epoch: int) -> int:
+        return epoch if self._options.redeal and not all(self._layout.resident) else 0
+
+    def sort(self, epoch: int) -> Arrays:
+        """Sort the edges for an epoch's deal, unless they already are, and return them."""
+        if not self._is_sorted:
+            size, count = bytes_an_edge(self._graph, self._options), self._graph.edge_count
+            self._ends = big_array((count, 3), np.int32, SAMPLES_SHARE * 12 / size)
+            self._weights = big_array((count * (size > 12),), np.float32, SAMPLES_SHARE * 4 / size)
+        if not self._is_sorted or self._layout.deal != self.deal_of(epoch):
+            self._layout = replace(self._layout, deal=self.deal_of(epoch))
+            self._keys, self._sizes = self._count_groups()
+            self._starts = np.cumsum(self._sizes) - self._sizes
+            self._fill()
+            if not (self._is_sorted or self._options.negatives) and self._are_groups_small():
+                log.info("Few edges are alike enough to be each other's negatives. Add some --negatives.")
+            self._is_sorted = True
+        return {"ends": self._ends, "weights": self._weights, "keys": self._keys, "sizes": self._sizes}
+
+    def adopt(self, epoch: int, arrays: Arrays) -> None:
+        self._ends, self._weights = arrays["ends"], arrays["weights"]
+        self._keys, self._sizes = np.array(arrays["keys"]), np.array(arrays["sizes"])
         self._starts = np.cumsum(self._sizes) - self._sizes
-        self.mean_group = self._sizes @ (self._sizes / graph.edge_count)  # the size of a typical edge's group
-        self._fill()
+        self._layout, self._is_sorted = replace(self._layout, deal=self.deal_of(epoch)), True
+
+    def _are_groups_small(self) -> bool:
+        edges = self._graph.edge_count
+        return self._sizes @ (self._sizes / edges) < min(self._options.batch_negatives, edges) / 2
 
     def count_chunks(self, epoch: int, stage: Stage, chunk_size: int) -> int:
-        return int((-(-self._sizes[self._groups_in(epoch, stage)] // chunk_size)).sum())
+        chosen = self._groups_in(epoch, stage)
+        return int((-(-self._sizes[chosen] // chunk_size)).sum())
 
     def filled_buckets(self, epoch: int, sweep: int) -> set[Bucket]:
+        self.sort(epoch)
         piles, *parts = np.unravel_index(self._keys, self._shape)[:3]
         return set(zip(*(each[piles == self._pile(epoch, sweep)].tolist() for each in parts), strict=True))
 
@@ -49,6 +76,7 @@ class SortedEdges:
         return np.random.default_rng([self._options.seed, epoch]).permutation(self._sweeps)[sweep]
 
     def _groups_in(self, epoch: int, stage: Stage) -> np.ndarray:
+        self.sort(epoch)
         pile = self._pile(epoch, stage.sweep)
         lowest = np.array([np.ravel_multi_index((pile, *bucket, 0, 0, 0), self._shape) for bucket in stage.buckets])
         bounds = np.searchsorted(self._keys, [lowest, lowest + np.prod(self._shape[3:])]).T

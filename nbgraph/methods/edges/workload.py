@@ -13,7 +13,7 @@ from nbgraph.cpu.random import subkey
 from nbgraph.devices.protocol import Device
 from nbgraph.methods.edges.options import EdgeOptions
 from nbgraph.methods.edges.sorting import SortedEdges
-from nbgraph.tables import Layout
+from nbgraph.tables import Arrays, Layout
 from nbgraph.training.objective import Shared, Tally, Worker, Workload
 from nbgraph.training.schedule import Bucket, Stage
 
@@ -49,6 +49,15 @@ class EdgeWorkload(Workload):
 
     def filled_buckets(self, epoch: int, sweep: int) -> set[Bucket]:
         return self.sorted_edges.filled_buckets(epoch, sweep)
+
+    def deal_of(self, epoch: int) -> int:
+        return self.sorted_edges.deal_of(epoch)
+
+    def index_of(self, epoch: int) -> Arrays:
+        return self.sorted_edges.sort(epoch)
+
+    def adopt_index(self, epoch: int, arrays: Arrays) -> None:
+        self.sorted_edges.adopt(epoch, arrays)
 
     def learner(self, device: Device, tables: Mapping[str, Rows], shared: Shared) -> "EdgeLearner":
         return EdgeLearner(self, device, tables["nodes"], shared)

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 class LightGcnFamily(Family[LightGcnOptions]):
     outputs = ("ranker", "link_offsets", "link_neighbors", "link_weights", "link_flags", "link_degrees")
 
-    def settle(self, graph: Graph, options: LightGcnOptions) -> LightGcnOptions:
+    def settle(self, graph: Graph, options: LightGcnOptions, given: Mapping[str, Any]) -> LightGcnOptions:
         """Choose the dropout. Within a type, an edge that is propagated over is too easy to predict."""
         if options.edge_dropout is not None:
             return options
@@ -41,7 +41,7 @@ class LightGcnFamily(Family[LightGcnOptions]):
     def objective(self, graph: Graph, options: LightGcnOptions) -> "Objective":
         from nbgraph.methods.lightgcn.objective import LightGcn
 
-        return LightGcn(graph, self.settle(graph, options))
+        return LightGcn(graph, self.settle(graph, options, {}))
 
     def finish(
         self, trained: Trained[LightGcnOptions], memory: float, device: "Device | None"

@@ -52,4 +52,5 @@ class LightGcnOptions(Options):
 
     def idle(self) -> Iterator[tuple[str, Any, str]]:
         yield from super().idle()
+        yield "precision", True, "has no effect on lightgcn, whose rows are a small part of what a step holds"
         yield "sweeps", not self.average_parameters, "has no effect on lightgcn without --average-parameters"

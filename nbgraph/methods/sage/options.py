@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,3 +45,7 @@ class SageOptions(Options):
         yield self.negatives == "all", "sage needs a number of --negatives, which it adds to those of the batch."
         yield self.batch_size == 1 and not self.negatives, "There would be no negatives. Raise --batch-size."
         yield (self.partitions or 1) > 1, "sage has no row for each node to cut into --partitions. Leave it out."
+
+    def idle(self) -> Iterator[tuple[str, Any, str]]:
+        yield from super().idle()
+        yield "precision", True, "has no effect on sage, which has no row for each node"

@@ -14,6 +14,7 @@ from nbgraph.methods.walks.options import WalkOptions
 from nbgraph.methods.walks.weights import with_relation_weights
 from nbgraph.model import Embedding, Trained
 from nbgraph.system.blocks import normalize
+from nbgraph.system.budget import in_memory
 from nbgraph.system.machine import usable_cores
 from nbgraph.tables import Arrays, Tables
 from nbgraph.updating.arrivals import Arrivals
@@ -36,17 +37,16 @@ class WalkFamily(Family[WalkOptions]):
     def finish(self, trained: Trained[WalkOptions], memory: float, device: "Device | None") -> dict[str, np.ndarray]:
         graph, options, tables, shared = trained
         width, strip = padded(options.dim) if device else options.dim, 4 * graph.node_count * LINE
-        rows = new_vectors(graph.node_count, width, memory - strip)
+        rows = new_vectors(graph.node_count, width, memory)
         vectors = rows[:, : options.dim]
         _join_orders(tables, vectors)
         if options.refine and device:
             from nbgraph.methods.walks.refinement import refine
 
-            # In memory, a strip of more than four lines gains little. In a file, each strip is a pass over all of it.
-            lines = min((memory - rows.nbytes) / strip, 4) if rows.nbytes + strip <= memory else memory / strip
+            lines = None if in_memory(rows) else int(np.clip(memory / strip, 1, -(-width // (2 * LINE))))
             threads = min(options.threads * options.trainers, usable_cores())
             graph = with_relation_weights(graph, options.relations)
-            refine(rows, options.dim, graph, options.refine, device, int(np.clip(lines, 1, width // LINE)), threads)
+            refine(rows, options.dim, graph, options.refine, device, lines, threads)
         align(vectors, shared)
         if options.normalize:
             normalize(vectors)
@@ -74,7 +74,7 @@ class WalkFamily(Family[WalkOptions]):
         from nbgraph.methods.walks.refinement import refine
 
         vectors = np.random.default_rng(0).standard_normal((graph.node_count, LINE), np.float32)
-        refine(vectors, LINE, graph, 1, device, lines=1, threads=1)
+        refine(vectors, LINE, graph, 1, device, lines=None, threads=1)
         return {"refinement": vectors @ vectors.T}
 
 

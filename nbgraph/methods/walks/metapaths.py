@@ -5,7 +5,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from nbgraph.cpu.adjacency import arc_aliases, build_adjacency
+from nbgraph.cpu.adjacency import arc_aliases
+from nbgraph.cpu.stored_adjacency import adjacency_within_budget
 from nbgraph.cpu.walks import FIRST_LIST, WalkIndex
 from nbgraph.errors import OptionError, suggest
 from nbgraph.graph import Graph, edges_where, joined_column
@@ -62,7 +63,7 @@ def index_metapaths(graph: Graph, options: WalkOptions) -> WalkIndex:
             if not is_filled[rows.start : rows.stop, list_of[here, there]].any():
                 cure = " The graph is directed; --no-directed would follow edges both ways." * graph.directed
                 raise OptionError(f"No edge leads from {names[here]} to {names[there]}, as --metapath would go.{cure}")
-    adjacency = build_adjacency(arcs, directed=True)
+    adjacency = adjacency_within_budget(arcs, directed=True)
     return WalkIndex(adjacency, arc_aliases(adjacency), np.empty((0, 2), np.uint32), None, table, lists)
 
 

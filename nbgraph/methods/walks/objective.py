@@ -8,6 +8,7 @@ import numpy as np
 from nbgraph.cpu.memory import LINE, padded
 from nbgraph.cpu.optimizers import Rows
 from nbgraph.cpu.random import alias_tables, fill_uniform, subkey
+from nbgraph.cpu.stored_adjacency import arc_bytes
 from nbgraph.cpu.window import Settings
 from nbgraph.graph import Graph
 from nbgraph.methods.walks.options import WalkOptions
@@ -75,13 +76,12 @@ class SkipGram(Objective):
 
     def needs(self, partitions: int) -> Needs:
         graph, options = self.graph, self._options
-        arcs = graph.edge_count * (2 if options.refine or not graph.directed else 1)
+        arcs = max(arc_bytes(graph.edge_count * ways) for ways in {2 - graph.directed, 1 + bool(options.refine)})
         batch_rows = self._settings.batch_size * self._length * (2 + self._settings.negatives)
         sums = 0 if options.optimizer == "sgd" else min(batch_rows, 2 * graph.node_count) * padded(options.dim)
         item = self._item_walks * self._length * (1 if partitions == 1 else 16) + self._item_pairs * (partitions > 1)
         resident = {
-            # Neighbours; and either the sort's second copy or, for repeated or weighted edges, weights and aliases.
-            ADJACENCY: 16 * arcs + 24 * graph.node_count,
+            ADJACENCY: arcs + 24 * graph.node_count,
             "degrees": 24 * graph.node_count,
             "the threads' work": 4 * (item + batch_rows + sums) * options.threads * options.trainers,
             # A strip of the vectors, and the whitening.

@@ -1,16 +1,16 @@
 """Refinement: average each vector with its neighbours', and undo the collapse that averaging brings."""
 
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
-from nbgraph.cpu.adjacency import build_adjacency
 from nbgraph.cpu.refinement import Refiner
+from nbgraph.cpu.stored_adjacency import adjacency_within_budget
 from nbgraph.devices.protocol import Device
 from nbgraph.graph import Graph
+from nbgraph.system.budget import in_memory
 from nbgraph.system.console import log
+from nbgraph.system.parallel import one_thread
 
 # At exactly 1, the nodes of a clique would all become one vector.
 _OWN_WEIGHT = 1.1
@@ -22,26 +22,23 @@ _MOST_SCATTER_FLOATS = 1 << 24  # that threads hold at once
 
 
 def refine(
-    padded_rows: np.ndarray, dim: int, edges: Graph, rounds: int, device: Device, lines: int, threads: int
+    padded_rows: np.ndarray, dim: int, edges: Graph, rounds: int, device: Device, lines: int | None, threads: int
 ) -> None:
-    """Refine the rows in place. `lines` is how many cache lines of each row may be copied at once on the host."""
-    graph = build_adjacency(edges, False)
-    rows: Any = device.refiner(padded_rows, dim, graph, _OWN_WEIGHT)
+    """Refine the rows in place. Of rows in a file, the host copies so many cache `lines` of each at once."""
+    graph = adjacency_within_budget(edges, False)
+    rows: Any = device.refiner(padded_rows, dim, graph, _OWN_WEIGHT) if in_memory(graph.neighbors) else None
     if rows is None and not device.on_host:
-        log.info("Refining on the CPU, since the GPU has no room for the vectors twice.")
+        log.info("Refining on the CPU, since the GPU has no room for the graph and the vectors twice.")
+    threads = min(threads, 1 + _MOST_SCATTER_FLOATS // dim**2)
+    degrees = np.diff(graph.offsets).clip(1).astype(np.float32)
     # BLAS's own threads would spin between its calls, on the cores that the other steps need.
-    with threadpool_limits(1), ThreadPoolExecutor(min(threads, 1 + _MOST_SCATTER_FLOATS // dim**2)) as pool:
-        rows = rows or Refiner(padded_rows, dim, graph, _OWN_WEIGHT, lines, pool)
-        rows.centre()
-        rows.normalize()
+    with one_thread():
+        rows = rows or Refiner(padded_rows, dim, graph, _OWN_WEIGHT, lines, threads)
+        rows.begin()
         for done in range(rounds):
-            if done < min(_MOST_HUB_ROUNDS, rounds - _FEWEST_PLAIN_ROUNDS):
-                rows.scale(np.diff(graph.offsets).clip(1).astype(np.float32))
-            rows.mix()
-            rows.normalize()
-            rows.centre()
-            variances, axes = np.linalg.eigh(rows.scatter() / len(padded_rows))
+            by_degree = done < min(_MOST_HUB_ROUNDS, rounds - _FEWEST_PLAIN_ROUNDS)
+            variances, axes = np.linalg.eigh(rows.mix(degrees if by_degree else None))
             if variances[-1] > 0:  # turn to the principal axes, largest first
                 scales = np.maximum(variances, _SMALLEST_VARIANCE * variances[-1]) ** _WHITENING
                 rows.transform((axes * scales)[:, ::-1].astype(np.float32, order="C"))
-    rows.finish()
+        rows.finish()

@@ -67,7 +67,7 @@ class _Learner:
     def __init__(self, workload: WalkWorkload, device: Device, tables: Mapping[str, Rows]) -> None:
         self._workload, self._device, self._tables = workload, device, tables
         self._noise = list(map(device.put, workload.noise))
-        self._walker = device.Walker(device.put(workload.walks.index))
+        self._walker = workload.walks.walker(device)
 
     def begin(self, epoch: int, stage: Stage, first_rows: Mapping[int, int]) -> None:
         self._epoch, self._stage, self._first_rows = epoch, stage, first_rows

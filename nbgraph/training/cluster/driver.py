@@ -13,6 +13,7 @@ import numpy as np
 
 from nbgraph.cpu.optimizers import Rows
 from nbgraph.errors import ClusterError, NbgraphError, WorkersGoneError
+from nbgraph.precision import converted, widened
 from nbgraph.store.arrays import map_arrays
 from nbgraph.store.buffer import Move
 from nbgraph.system.console import log
@@ -40,6 +41,8 @@ class Cluster:
         self._looked, self._present, self._enlisted = -np.inf, list[str](), list[str]()
         self._prepared: dict[str, range] = {}
         self._sweep: tuple[int, int] | None = None  # that it is for
+        self._deal: int | None = None
+        self._index: str | None = None  # the file that holds that deal's index
         self._running = self._tasks = 0  # tasks, now and so far
         with suppress(WorkersGoneError):
             self.trainers()
@@ -93,11 +96,12 @@ class Cluster:
             if self._sweep != (epoch, stage.sweep):
                 self._sweep = epoch, stage.sweep
                 self._drop_prepared()
+                self._publish_index(epoch)
             shared = {name: Rows(old.values.copy(), old.state.copy(), *old[2:]) for name, old in self._shared.items()}
             seen = {name: counts.copy() for name, counts in self._commits.items()}
             self._running += 1
             prepared = dict(self._prepared) if stage.buckets else {}
-            task = Task(epoch, stage, items, rate, self._files.names(stage.parts), prepared, shared)
+            task = Task(epoch, stage, items, rate, self._files.names(stage.parts), prepared, shared, self._index)
         try:
             with self._explained():
                 result = self._submit(task, worker).result(self._workers)
@@ -113,8 +117,12 @@ class Cluster:
     def store(self) -> None:
         """Do nothing, since each task hands its changes back."""
 
+    def release(self) -> None:
+        """Do nothing, since no worker keeps a partition."""
+
     def close(self) -> None:
         self._drop_prepared()
+        self._drop_index()
         with suppress(Exception):  # whatever ended the run has been raised already
             self._client.run(forget, self._job.token, on_error="ignore")
 
@@ -138,6 +146,18 @@ class Cluster:
         self._state.traffic.bytes_moved += result.bytes_moved
         self._state.remote_devices.add(result.device)
 
+    def _publish_index(self, epoch: int) -> None:
+        """Store the index in the folder, where a worker reads only the parts that it trains."""
+        if self._deal != (deal := self._workload.deal_of(epoch)) and (arrays := self._workload.index_of(epoch)):
+            self._drop_index()
+            self._deal, self._index = deal, self._folder.add("prepared", arrays)
+            self._folder.spared.add(self._index)
+
+    def _drop_index(self) -> None:
+        if self._index:
+            self._folder.spared.discard(self._index)
+            self._folder.discard(self._index)
+
     def _drop_prepared(self) -> None:
         while self._prepared:
             name = self._prepared.popitem()[0]
@@ -159,7 +179,8 @@ def merge(rows: Rows, change: Change, rivals: np.ndarray) -> None:
     Tasks side by side each move a busy row all the way to where it should be, so a plain sum would overshoot.
     """
     shares = (1 / (1 + rivals[:, None])).astype(np.float32)
-    rows.values[change.rows] += shares * change.moves
+    moved = widened(rows.values[change.rows]) + shares * change.moves
+    rows.values[change.rows] = converted(moved, rows.values.dtype)
     rows.state[change.rows] += shares * (change.state - rows.state[change.rows])
 
 

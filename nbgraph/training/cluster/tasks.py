@@ -17,6 +17,7 @@ from nbgraph.devices.protocol import Device
 from nbgraph.errors import DeviceError
 from nbgraph.options.resolve import gpu_numbers
 from nbgraph.options.training import Options
+from nbgraph.precision import widened
 from nbgraph.store.arrays import map_arrays, read_arrays
 from nbgraph.store.buffer import Traffic, finish
 from nbgraph.store.folder import add_file
@@ -48,6 +49,7 @@ class Task(NamedTuple):
     files: Mapping[int, str]  # by partition
     prepared: Mapping[str, range]  # the files that the sweep's opening made, with their items
     shared: Mapping[str, Rows]
+    index_file: str | None = None  # the driver's index
 
 
 class Change(NamedTuple):
@@ -98,6 +100,7 @@ class _WorkerState:
             fall_back(options, error)
             self._equip(Cpu())
         self._adopted: Mapping[str, range] = {}
+        self._index: str | None = None
 
     def _equip(self, device: Device) -> None:
         options, objective = self._options, self._objective
@@ -117,7 +120,9 @@ class _WorkerState:
         files.names, self._traffic.bytes_moved = dict(task.files), 0
         for name, items in task.prepared.items() if task.prepared != self._adopted else ():
             workload.adopt(items, map_arrays(files.folder / name)[0])
-        self._adopted = task.prepared
+        if task.index_file and task.index_file != self._index:
+            workload.adopt_index(task.epoch, map_arrays(files.folder / task.index_file)[0])
+        self._adopted, self._index = task.prepared, task.index_file
         for name, rows in self._shared.items():
             rows.values[:], rows.state[:] = task.shared[name].values, task.shared[name].state
         trainer.load()
@@ -139,7 +144,7 @@ class _WorkerState:
 
 def _change(before: Rows, after: Rows) -> Change:
     rows = np.flatnonzero((before.values != after.values).any(axis=1))
-    return Change(rows, after.values[rows] - before.values[rows], after.state[rows])
+    return Change(rows, widened(after.values[rows]) - widened(before.values[rows]), after.state[rows])
 
 
 # By worker, since a process may hold several. Each runs one task at a time, and keeps only its latest run's state.

@@ -9,6 +9,7 @@ from contextvars import copy_context
 import numpy as np
 
 from nbgraph.options.training import Options
+from nbgraph.precision import widened
 from nbgraph.system.blocks import paced
 from nbgraph.system.budget import big_array
 from nbgraph.tables import AVERAGE, RESIDENT, STATE, Arrays, Tables, copy_arrays
@@ -48,6 +49,12 @@ class Averager:
         kept = {AVERAGE: self._mean, _FRESH: self._fresh}
         return {prefix + name: array for prefix, arrays in kept.items() for name, array in arrays.items()}
 
+    def by_partition(self, partitions: int) -> list[list[np.ndarray]]:
+        """Return each table's averages, as an array for each partition."""
+        self._wait()
+        tables = [(kept, name[2:]) for kept in (self._mean, self._fresh) for name in kept if name.startswith("1.")]
+        return [[kept[f"{1 + part}.{name}"] for part in range(partitions)] for kept, name in tables]
+
     def close(self) -> None:
         self._closed = True
         self._adder.shutdown()
@@ -64,11 +71,11 @@ class Averager:
             for block in paced(values):
                 if self._closed:
                     return
-                mean = self._mean[name][block]
-                mean += (values[block] - mean) * np.float32(share)
+                mean, new = self._mean[name][block], widened(values[block])
+                mean += (new - mean) * np.float32(share)
                 if self._windowed:
                     recent = self._fresh[name][block]
-                    recent += (values[block] - recent) * np.float32(1 / fresh)
+                    recent += (new - recent) * np.float32(1 / fresh)
                     if fresh == span:
                         mean[:] = recent
 

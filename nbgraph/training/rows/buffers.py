@@ -27,6 +27,7 @@ class BufferFactory:
     def __init__(self, objective: Objective, options: Options, traffic: Traffic) -> None:
         self.widths, self.optimizer = objective.widths, OPTIMIZERS[objective.table_optimizer(options.optimizer)]
         self.part_rows, self.traffic = objective.layout(options.partitions).part_rows, traffic
+        self._dtype = objective.table_dtype(options.precision)
 
     def over_files(self, zeros: Callable[..., Any], slots: int, store: Store | None) -> TableBuffer:
         tables, mover = self._tables(zeros, slots), Background(store)
@@ -38,7 +39,9 @@ class BufferFactory:
 
     def _tables(self, zeros: Callable[..., Any], slots: int) -> dict[str, Rows]:
         rows = buffer_rows(self.part_rows, slots)
-        return {name: new_rows(rows, floats, self.optimizer, zeros) for name, floats in self.widths.items()}
+        return {
+            name: new_rows(rows, floats, self.optimizer, zeros, self._dtype) for name, floats in self.widths.items()
+        }
 
 
 class TrainerRows:

@@ -1,6 +1,8 @@
 """Where a run's parameters are: rows in buffers over partition files, shared arrays, and their averages."""
 
 from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -9,14 +11,17 @@ from nbgraph.cpu.optimizers import OPTIMIZERS, new_rows
 from nbgraph.errors import DivergedError
 from nbgraph.model import Embedding
 from nbgraph.options.training import Options
+from nbgraph.precision import widened
+from nbgraph.store.buffer import finish
 from nbgraph.store.partitions import PartitionFiles
 from nbgraph.system.blocks import paced
 from nbgraph.system.budget import big_array
-from nbgraph.tables import ANCHOR, RESIDENT, STATE, Arrays, Tables, copy_arrays
+from nbgraph.tables import ANCHOR, RESIDENT, STATE, Arrays, Tables, copy_arrays, like
 from nbgraph.training.objective import Start
 from nbgraph.training.plan import Plan
 from nbgraph.training.rows.averaging import Averager
 from nbgraph.training.rows.buffers import BufferFactory, as_stored
+from nbgraph.training.rows.dealing import deal_again
 from nbgraph.training.state import RunState
 
 _LARGEST = 1e15  # above it, a sum of squares could overflow
@@ -27,8 +32,8 @@ def diverged(options: Options) -> DivergedError:
     return DivergedError(f"{cause} Try a lower --lr than {options.lr:g}, such as {options.lr / 10:g}.")
 
 
-def _zeros_in_a_file(*shape: int) -> np.ndarray:
-    return big_array(shape, np.float32, share=0)
+def _zeros_in_a_file(*shape: int, dtype: Any = np.float32) -> np.ndarray:
+    return big_array(shape, dtype, share=0)
 
 
 class Parameters:
@@ -70,7 +75,7 @@ class Parameters:
     def current(self) -> tuple[Tables, Arrays]:
         """Return the tables and the shared arrays. Partitions stay as they are now; the rest are views."""
         self.common.buffer.flush()
-        layout = self._plan.layout
+        layout = replace(self._plan.layout, deal=self._state.deal)
         partitions = map(self.files.mapped, range(1, len(layout.part_rows))) if self.files else ()
         return Tables(layout, [as_stored(self.resident), *partitions]), as_stored(self.shared)
 
@@ -80,10 +85,26 @@ class Parameters:
         for arrays in (*tables.parts, shared):
             for name, array in arrays.items():
                 limit = np.inf if name.endswith(STATE) else _LARGEST
-                in_range = (-limit < array[block].min() <= array[block].max() < limit for block in paced(array))
-                if array.size and not all(in_range):
+                blocks = (widened(array[block]) for block in paced(array))
+                if array.size and not all(-limit < rows.min() <= rows.max() < limit for rows in blocks):
                     raise diverged(self._plan.options)
         return tables, {**shared, **self._anchors, **(self._averager.arrays() if self._averager else {})}
+
+    def deal_again(self, deal: int) -> None:
+        """Move the nodes to their partitions in another deal. No trainer may hold any."""
+        assert self.files
+        finish(self.common.buffer.release())
+        tables = self.current()[0]
+        old, new, parts = tables.layout, replace(tables.layout, deal=deal), tables.parts[1:]
+        dealt = [like(part, share=1 / 32 / len(parts)) for part in parts]
+        for name in parts[0]:
+            deal_again(old, new, [part[name] for part in parts], [part[name] for part in dealt])
+        for averages in self._averager.by_partition(len(parts)) if self._averager else ():
+            deal_again(old, new, averages, averages)
+        del tables, parts
+        for part in range(1, 1 + len(dealt)):
+            self.files.write(part, dealt.pop(0))
+        self._state.deal = deal
 
     def sample_for_average(self, update: Callable[[], None]) -> None:
         """Add the parameters to their averages, if any are kept, once `update` has brought them to the host."""

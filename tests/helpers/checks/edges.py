@@ -105,7 +105,9 @@ def twin(graph, options, learner, nodes, relations, shifts):
                 else:
                     true, *rest = (compared(options, a, operated(operator, row, b)) for a, b in pairs)
                 false, margin = np.array(rest)[np.array(negatives) != answer], options.margin
-                logits = (np.array(rest) - margin * (np.arange(len(rest)) >= len(shared)))[np.array(negatives) != answer]
+                logits = (np.array(rest) - margin * (np.arange(len(rest)) >= len(shared)))[
+                    np.array(negatives) != answer
+                ]
                 loss += (
                     weight
                     * {

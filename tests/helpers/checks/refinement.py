@@ -10,7 +10,7 @@ from nbgraph.methods.walks.refinement import refine
 GRAPH = communities()
 
 
-def check_refinement(device):
+def check_refinement(device, lines=None):
     rows, rounds = zeros(GRAPH.node_count, 16), 10
     rows[:, :6] = np.random.default_rng(0).normal(1, size=(len(rows), 6))
     matrix = twins.dense_adjacency(GRAPH, False)
@@ -25,5 +25,5 @@ def check_refinement(device):
         expected = unit(matrix @ (expected * degrees[:, None] if done < rounds - 8 else expected))
         left, spreads, _ = np.linalg.svd(expected - expected.mean(axis=0), full_matrices=False)
         expected = left * spreads**0.7 * len(rows) ** 0.15
-    refine(rows, 6, GRAPH, rounds, device, lines=1, threads=2)
-    np.testing.assert_allclose(rows @ rows.T, expected @ expected.T, atol=1e-4)
+    refine(rows, 6, GRAPH, rounds, device, lines=lines, threads=2)
+    np.testing.assert_allclose(rows @ rows.T, expected @ expected.T, atol=3e-4 if lines else 1e-4)  # strips round twice

@@ -3,6 +3,7 @@
 from itertools import pairwise
 
 import numpy as np
+from scipy.stats import chi2
 
 from helpers import twins
 from helpers.graphs import numbered
@@ -56,3 +57,23 @@ def check_plain_walks(device):
         while len(expected) < 5 and len(options := np.flatnonzero(matrix[expected[-1]])):
             expected.append(options[twins.below(twins.bits(key, number * 5 + len(expected)), len(options))])
         assert walk[walk != STOPPED].tolist() == expected
+
+
+def assert_follow(counts, weights):
+    """Each row of counts is drawn by that row of weights."""
+    assert not counts[weights == 0].any()
+    expected = counts.sum(axis=1, keepdims=True) * weights / weights.sum(axis=1, keepdims=True).clip(1e-300)
+    common = expected >= 5
+    assert counts[~common].sum() <= 10 + 2 * expected[~common].sum()
+    statistic = ((counts - expected)[common] ** 2 / expected[common]).sum()
+    assert chi2.sf(statistic, (common.sum(axis=1) - 1).clip(0).sum()) > 1e-4
+
+
+def assert_biased(walks, graph, p, q):
+    """Walks of four nodes step as node2vec's should."""
+    matrix, nodes = twins.dense_adjacency(graph, graph.directed), graph.node_count
+    factors = np.where(np.eye(nodes, dtype=bool), 1 / p, np.where(matrix > 0, 1, 1 / q))  # by previous and next
+    triples = np.concatenate([walks[:, :3], walks[:, 1:]])
+    counts = np.zeros((nodes,) * 3)
+    np.add.at(counts, tuple(triples[triples[:, 2] != STOPPED].T), 1)
+    assert_follow(counts.reshape(-1, nodes), (factors[:, None, :] * matrix[None]).reshape(-1, nodes))
