@@ -52,8 +52,10 @@ def _sort_pairs(
             for place in range(length):
                 if not parts[walk, place]:
                     break
-                reach = reach_of(settings, bits(key, walk * length + place))
-                start, stop = window_around(place, length, settings, reach)
+                random = bits(key, walk * length + place)
+                start, stop = window_around(place, length, settings, reach_of(settings, random))
+                if settings.one_side:
+                    start, stop = (start, place) if random & 1 else (place, stop)
                 for other in range(start, stop):
                     if other != place and parts[walk, other]:
                         counter = np.uint64((parts[walk, place] - 1) * partitions + parts[walk, other] + 1 - writing)

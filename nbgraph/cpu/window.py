@@ -31,6 +31,7 @@ class Settings(NamedTuple):
     negative_weight: float
     laplacian: float
     batch_size: int  # in walks
+    one_side: bool = False  # a step's pairs are those before it or those after, at random
 
 
 class Window(NamedTuple):

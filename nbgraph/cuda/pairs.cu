@@ -26,7 +26,9 @@ extern "C" __global__ void sort_pairs(
         const int64 item = step / length / item_walks;
         const int place = int(step % length), *walk = walks.row(step / length);
         if (walk[place] == STOPPED) continue;
-        const int2 span = window_around(place, length, settings, bits(keys[item], step - item * item_walks * length));
+        const uint64 random = bits(keys[item], step - item * item_walks * length);
+        int2 span = window_around(place, length, settings, random);
+        if (settings.one_side) (random & 1 ? span.y : span.x) = place;
         uint64* from_here = cursors.row(item) + partition_of(deal, walk[place]) * deal.partitions;
         for (int other = span.x; other < span.y && walk[other] != STOPPED; other++) {
             if (other == place) continue;

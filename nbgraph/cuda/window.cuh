@@ -16,6 +16,7 @@ struct Settings {
     float negative_weight;
     float laplacian;
     int batch_size;
+    bool one_side;
 };
 
 struct Tables {

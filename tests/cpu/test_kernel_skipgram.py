@@ -74,9 +74,10 @@ def test_a_small_step_follows_the_gradient_of_the_textbook_loss(device, laplacia
         )
 
 
+@pytest.mark.parametrize("one_side", [False, True])
 @given(settings)
-def test_pairs_are_poured_into_their_buckets(device, settings):
-    check_pair_sorting(device, settings)
+def test_pairs_are_sorted_into_their_buckets(device, one_side, settings):
+    check_pair_sorting(device, settings._replace(one_side=one_side))
 
 
 @pytest.mark.parametrize("optimizer", ["sgd", "adagrad"])

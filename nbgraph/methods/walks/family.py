@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nbgraph.cpu.memory import LINE, padded
+from nbgraph.cpu.memory import LINE, LINE_BYTES, padded
 from nbgraph.graph import Graph
 from nbgraph.methods.family import Family, new_vectors
 from nbgraph.methods.walks.alignment import align
@@ -36,17 +36,21 @@ class WalkFamily(Family[WalkOptions]):
 
     def finish(self, trained: Trained[WalkOptions], memory: float, device: "Device | None") -> dict[str, np.ndarray]:
         graph, options, tables, shared = trained
-        width, strip = padded(options.dim) if device else options.dim, 4 * graph.node_count * LINE
+        width = padded(options.dim) if device else options.dim
         rows = new_vectors(graph.node_count, width, memory)
         vectors = rows[:, : options.dim]
-        _join_orders(tables, vectors)
         if options.refine and device:
+            from nbgraph.cpu.stored_adjacency import adjacency_within_budget
             from nbgraph.methods.walks.refinement import refine
 
-            lines = None if in_memory(rows) else int(np.clip(memory / strip, 1, -(-width // (2 * LINE))))
+            # Built before the rows take up their memory, since sorting needs more than the result.
+            adjacency = adjacency_within_budget(with_relation_weights(graph, options.relations), False)
+            _join_orders(tables, vectors)
+            lines = int(np.clip(memory / (LINE_BYTES * graph.node_count), 1, -(-width // (2 * LINE))))
             threads = min(options.threads * options.trainers, usable_cores())
-            graph = with_relation_weights(graph, options.relations)
-            refine(rows, options.dim, graph, options.refine, device, lines, threads)
+            refine(rows, options.dim, adjacency, options.refine, device, None if in_memory(rows) else lines, threads)
+        else:
+            _join_orders(tables, vectors)
         align(vectors, shared)
         if options.normalize:
             normalize(vectors)
@@ -71,10 +75,11 @@ class WalkFamily(Family[WalkOptions]):
         return {"walks": 1, "walk_length": 12, "p": options.p, "q": options.q, "order": options.order, **by_types}
 
     def check_finishing(self, graph: Graph, device: "Device") -> Arrays:
+        from nbgraph.cpu.adjacency import build_adjacency
         from nbgraph.methods.walks.refinement import refine
 
         vectors = np.random.default_rng(0).standard_normal((graph.node_count, LINE), np.float32)
-        refine(vectors, LINE, graph, 1, device, lines=None, threads=1)
+        refine(vectors, LINE, build_adjacency(graph, False), 1, device, lines=None, threads=1)
         return {"refinement": vectors @ vectors.T}
 
 

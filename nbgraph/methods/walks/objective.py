@@ -72,7 +72,10 @@ class SkipGram(Objective):
         distances = np.arange(1, reach + 1)
         shares = 1 - (distances - 1) / window * (options.context_weight != "uniform")
         self._contexts = 2 * float(shares @ (1 - distances / self._length))  # of a step, on average
-        self._item_pairs = 2 * self._item_walks * int((self._length - distances).sum())  # at most
+        # A loose pair costs two rows where a whole step costs three, so the pool takes half, each for twice the weight.
+        self._settings = self._settings._replace(one_side=self._contexts > 2)
+        pairs = self._length * reach if self._settings.one_side else 2 * int((self._length - distances).sum())
+        self._item_pairs = self._item_walks * pairs  # at most
 
     def needs(self, partitions: int) -> Needs:
         graph, options = self.graph, self._options
@@ -95,8 +98,8 @@ class SkipGram(Objective):
         if partitions == 1:
             return 1
         tables = 4 * self.graph.node_count * sum(self.widths.values())
-        fewest = self.needs(partitions).sample_bytes / max(tables, _SMALLEST_POOL)
-        return min(self._items, math.ceil(max(fewest, min(affordable / 2, _ENOUGH_SWEEPS / self._options.epochs))))
+        fewest = self.needs(partitions).sample_bytes / max(2 * tables, _SMALLEST_POOL)
+        return min(self._items, math.ceil(max(fewest, min(affordable / 8, _ENOUGH_SWEEPS / self._options.epochs))))
 
     def workload(self, layout: Layout, sweeps: int) -> Workload:
         walks, pool = Walks(self.graph, self._options), None

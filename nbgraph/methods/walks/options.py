@@ -9,6 +9,9 @@ from nbgraph.options.training import RELATION_WEIGHT, Options, Rules, around
 
 _RATES = {"sgd": 0.015, "sgd-mean": 0.05, "adagrad": 0.1, "adam": 0.01}
 _FAST_STEPS, _MOST_FAST_WALKS = 3e5, 10  # a small graph can afford more than one walk from each node
+_MOST_FAST_STEPS, _SHORTEST_FAST_WALK = 2e7, 20  # on a large one, refinement makes up for shorter walks
+_QUIETER = {"negatives": 12, "negative_weight": 0.6, "context_weight": "distance"}
+_RATE_A_DEGREE, _HIGHEST_RATE = 0.00125, 0.04  # a dense graph has more to learn from as many steps
 BY_TYPES = "metapath2vec"
 _WINDOWED = ("deepwalk", "node2vec", BY_TYPES)
 _FADES = ("sampled", "distance", "uniform")
@@ -41,13 +44,27 @@ class WalkOptions(Options):
     @classmethod
     def defaults(cls, given: Mapping[str, Any], nodes: int, edges: int) -> dict[str, Any]:
         lr, batch_size = _RATES[given.get("optimizer", "sgd")], 640 if given["method"] == "line" else 16
-        usual = {"dim": 128, "epochs": 1, "optimizer": "sgd", "lr": lr, "lr_floor": 0.004, "negatives": 5}
+        usual: dict[str, Any] = {
+            "dim": 128,
+            "epochs": 1,
+            "optimizer": "sgd",
+            "lr": lr,
+            "lr_floor": 0.004,
+            "negatives": 5,
+        }
         fast_walks, rounds = round(_FAST_STEPS / 80 / nodes), max(8, min(edges // nodes, 32))
         presets: dict[str, dict[str, Any]] = {
-            "fast": {"walks": max(1, min(fast_walks, _MOST_FAST_WALKS)), "lr": round(lr * 5 / 3, 6), "refine": 16},
+            "fast": {"walks": max(1, min(fast_walks, _MOST_FAST_WALKS)), "lr": round(lr * 5 / 3, 6), "refine": 16}
+            | {"walk_length": max(_SHORTEST_FAST_WALK, min(round(_MOST_FAST_STEPS / nodes), 80))},
             "best": {"dim": 256, "walks": 40, "window": 20, "lr": round(lr / 3, 6), "refine": rounds},
         }
-        return {**usual, "batch_size": batch_size, **presets.get(given.get("preset", ""), {})}
+        usual |= {"batch_size": batch_size, **presets.get(given.get("preset", ""), {})}
+        # With no refinement to remove the noise of shared negatives and reaches, less must be made.
+        is_usual = given.get("optimizer", "sgd") == "sgd" and not given.keys() & _QUIETER.keys()
+        if given.get("refine") == 0 and given["method"] in _WINDOWED and is_usual:
+            dense = min(_RATE_A_DEGREE * edges / nodes, _HIGHEST_RATE) * (given.get("preset") != "best")
+            usual |= {**_QUIETER, "lr": round(max(usual["lr"], dense), 4)}
+        return usual
 
     @classmethod
     def can_start_from(cls, method: str, trained: str) -> bool:

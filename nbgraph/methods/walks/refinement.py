@@ -4,10 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from nbgraph.cpu.adjacency import Adjacency
 from nbgraph.cpu.refinement import Refiner
-from nbgraph.cpu.stored_adjacency import adjacency_within_budget
 from nbgraph.devices.protocol import Device
-from nbgraph.graph import Graph
 from nbgraph.system.budget import in_memory
 from nbgraph.system.console import log
 from nbgraph.system.parallel import one_thread
@@ -22,10 +21,9 @@ _MOST_SCATTER_FLOATS = 1 << 24  # that threads hold at once
 
 
 def refine(
-    padded_rows: np.ndarray, dim: int, edges: Graph, rounds: int, device: Device, lines: int | None, threads: int
+    padded_rows: np.ndarray, dim: int, graph: Adjacency, rounds: int, device: Device, lines: int | None, threads: int
 ) -> None:
     """Refine the rows in place. Of rows in a file, the host copies so many cache `lines` of each at once."""
-    graph = adjacency_within_budget(edges, False)
     rows: Any = device.refiner(padded_rows, dim, graph, _OWN_WEIGHT) if in_memory(graph.neighbors) else None
     if rows is None and not device.on_host:
         log.info("Refining on the CPU, since the GPU has no room for the graph and the vectors twice.")

@@ -123,8 +123,10 @@ class PoolLearner(_Learner):
         settings = workload.settings
         settings = settings._replace(shrink_window=settings.shrink_window or settings.fade > 0)
         batch_steps = workload.options.batch_size * workload.walks.length
-        batch_pairs = batch_steps * workload.contexts / workload.layout.partitions
-        given = settings, workload.contexts, math.ceil(batch_pairs), workload.concurrency * math.ceil(workload.contexts)
+        contexts = workload.contexts / (1 + settings.one_side)
+        lr = workload.options.lr * (2 if settings.one_side and workload.options.optimizer == "sgd" else 1)
+        batch_pairs = batch_steps * contexts / workload.layout.partitions
+        given = settings, contexts, math.ceil(batch_pairs), workload.concurrency * math.ceil(contexts)
         trainers = [self._device.PairTrainer(self._tables[centres], *given) for centres, _ in workload.pairings]
         sorter = self._device.PairSorter(workload.layout, settings, workload.item_walks)
 
@@ -148,7 +150,7 @@ class PoolLearner(_Learner):
                     weight += len(pairs)
             return Tally(0, sum(trainer.take_totals()[0] for trainer in trainers), weight)
 
-        return lambda items, share: train(items, workload.options.lr * share) if self._stage.buckets else sort(items)
+        return lambda items, share: train(items, lr * share) if self._stage.buckets else sort(items)
 
     def _held(self, table: str, part: int) -> Rows:
         return some_rows(self._tables[table], self._first_rows[part], self._workload.layout.part_rows[part])

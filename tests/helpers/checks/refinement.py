@@ -4,6 +4,7 @@ import numpy as np
 
 from helpers import twins
 from helpers.graphs import communities
+from nbgraph.cpu.adjacency import build_adjacency
 from nbgraph.cpu.memory import zeros
 from nbgraph.methods.walks.refinement import refine
 
@@ -25,5 +26,5 @@ def check_refinement(device, lines=None):
         expected = unit(matrix @ (expected * degrees[:, None] if done < rounds - 8 else expected))
         left, spreads, _ = np.linalg.svd(expected - expected.mean(axis=0), full_matrices=False)
         expected = left * spreads**0.7 * len(rows) ** 0.15
-    refine(rows, 6, GRAPH, rounds, device, lines=lines, threads=2)
+    refine(rows, 6, build_adjacency(GRAPH, False), rounds, device, lines=lines, threads=2)
     np.testing.assert_allclose(rows @ rows.T, expected @ expected.T, atol=3e-4 if lines else 1e-4)  # strips round twice

@@ -62,6 +62,8 @@ def batches(walks, noise, settings, team_size=4):
                 for other, node in enumerate(batch[walk])
                 if node != STOPPED and 0 < abs(other - place) <= reach and (settings.look_back or other > place)
             ]
+            if settings.one_side:
+                contexts = [each for each in contexts if (each[2] < step) == random & 1]
             negatives = [negative(step // team_size * settings.negatives + i) for i in range(settings.negatives)]
             windows += [Step(step // team_size, batch[walk, place], contexts, negatives)] if contexts else []
         yield windows
