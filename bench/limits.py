@@ -67,10 +67,9 @@ def main() -> None:
         return a_second(lambda n: add_rows(table, picks[n], zeros(1, DIM), writes) or picks.shape[1], threads)
 
     def mixed(threads: int) -> float:
-        with ThreadPoolExecutor(threads) as pool:
-            refiner = Refiner(table[:LARGE], DIM, adjacency, 1.1, 4, pool)
-            refiner.mix()  # which maps its strip
-            return a_second(lambda _: refiner.mix() or len(adjacency.neighbors), 1)
+        refiner = Refiner(random.random((LARGE, DIM), np.float32), DIM, adjacency, 1.1, None, threads)
+        refiner.begin()
+        return a_second(lambda _: refiner.mix(None).size and len(adjacency.neighbors), 1)
 
     matrix, out = Chooser(links_of(large), Parallel(2), normalized=True).choose(Choice()), zeros(LARGE, DIM)
 
@@ -95,12 +94,12 @@ def main() -> None:
 
     kernels: dict[str, tuple[Callable[[int], float], str, Callable[[int], float]]] = {
         "skip-gram, 10,000 nodes": (
-            lambda threads: trained(small, threads, walks=5, refine=0) * 6 * DIM * STEP_ROWS,
+            lambda threads: trained(small, threads, walks=5, refine=0, negatives=5) * 6 * DIM * STEP_ROWS,
             "sgemm",
             sgemm_rate,
         ),
         "skip-gram, a million nodes": (
-            lambda threads: trained(large, threads, walks=1, walk_length=8, refine=0) * NEW_ROWS,
+            lambda threads: trained(large, threads, walks=1, walk_length=8, refine=0, negatives=5) * NEW_ROWS,
             "random rows updated",
             lambda threads: random_rows(threads, True),
         ),
@@ -109,7 +108,11 @@ def main() -> None:
             "random numbers read",
             lambda threads: a_second(lambda n: len(adjacency.neighbors.take(cells[n])), threads),
         ),
-        "refinement's SpMM, a million nodes": (mixed, "random rows read", lambda threads: random_rows(threads, False)),
+        "a round of refinement, a million nodes": (
+            mixed,
+            "random rows read",
+            lambda threads: random_rows(threads, False),
+        ),
         "ComplEx, 100 floats, 50 + 50 negatives": (edges(100, 50), "sgemm", sgemm_rate),
         "ComplEx, 256 floats, 500 negatives": (edges(256, 500), "sgemm", sgemm_rate),
         "lightgcn's SpMM, a million nodes": (

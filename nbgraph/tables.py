@@ -50,27 +50,28 @@ class Layout:
     def first_nodes(self) -> np.ndarray:
         return np.cumsum([0, *self.sizes])
 
-    def locate(self, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Return each node's type, its part, and its place among that type's rows there."""
+    def locate(self, nodes: np.ndarray, deals: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return each node's type, its part, and its place among that type's rows there; in any other `deals`."""
         types = np.searchsorted(self.first_nodes, nodes, "right") - 1 if len(self.sizes) > 1 else np.zeros((), int)
         numbers, stays = nodes - self.first_nodes[types], np.array(self.resident)[types]
         if stays.all():
             return np.broadcast_to(types, nodes.shape), np.zeros(nodes.shape, np.int64), numbers
         rounds = numbers // self.partitions
-        parts = 1 + (numbers + self._shifts(rounds, types)) % self.partitions
+        parts = 1 + (numbers + self._shifts(rounds, types, self.deal if deals is None else deals)) % self.partitions
         return np.broadcast_to(types, nodes.shape), np.where(stays, RESIDENT, parts), np.where(stays, numbers, rounds)
 
     def nodes_at(self, kind: int, part: int, places: np.ndarray) -> np.ndarray:
         """Return the nodes at some places in a part: the reverse of `locate`."""
         if part != RESIDENT:
-            places = places * self.partitions + (part - 1 - self._shifts(places, kind)) % self.partitions
+            places = places * self.partitions + (part - 1 - self._shifts(places, kind, self.deal)) % self.partitions
         return self.first_nodes[kind] + places
 
-    def _shifts(self, rounds: np.ndarray, types: np.ndarray | int) -> np.ndarray:
+    def _shifts(self, rounds: np.ndarray, types: np.ndarray | int, deals: np.ndarray | int) -> np.ndarray:
         is_full = rounds < np.array(self.sizes)[types] // self.partitions
-        hashes = (rounds + 0x3C6EF372 * self.deal & 0x7FFFFFFF) * 0x9E3779B1 & 0xFFFFFFFF
-        for _ in range(2 * (self.deal > 0)):
-            hashes = (hashes ^ hashes >> 15) * 0x2C1B3C6D & 0xFFFFFFFF
+        hashes = rounds * 0x9E3779B1 & 0xFFFFFFFF
+        if np.any(deals):
+            mixed = (hashes ^ hashes >> 15 ^ deals * 0x3C6EF372 & 0xFFFFFFFF) * 0x2C1B3C6D & 0xFFFFFFFF
+            hashes = np.where(deals, (mixed ^ mixed >> 15) * 0x297A2D39 & 0xFFFFFFFF, hashes)
         return (hashes * self.partitions >> 32) * is_full
 
 

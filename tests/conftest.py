@@ -20,6 +20,16 @@ if not ON_HARDWARE:
     sys.path.insert(0, str(EMULATOR))
 
 
+QUICK = {"test_model", "test_damage", "test_read_text", "test_recommend", "test_stored", "test_machine", "test_text"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.stem in QUICK and not item.get_closest_marker("cuda") and "data" not in item.fixturenames:
+            item.add_marker("quick")
+
+
 @pytest.fixture(scope="session")
 def data():
     """The folder of public graphs."""

@@ -59,12 +59,13 @@ class Loop:
                 log.info("Stopping early, and keeping epoch %d.", self.validation.kept_epoch + 1)
                 return
             with state.phase("prepare"):
-                self._begin_epoch()
+                self.workload.index_of(state.epoch)
             state.marks = state.marks or [Tally()] * self.plan.objective.marks
             self._finished = sum(len(stage.buckets) for at, stage in enumerate(self._stages) if state.has_finished(at))
             is_prepared = False
             while state.stage < len(self._stages):
                 sweep = self._stages[state.stage].sweep
+                self._deal(self.workload.deal_of(state.epoch, sweep))
                 with self._surviving_cluster(), timing_compilation(partial(state.move_seconds, "train", "compile")):
                     is_prepared = is_prepared or self._prepare_again()
                     self._train_on()
@@ -74,11 +75,10 @@ class Loop:
                     self.checkpoints.commit()
             self._end_epoch()
 
-    def _begin_epoch(self) -> None:
-        if (deal := self.workload.deal_of(self.state.epoch)) != self.state.deal:
+    def _deal(self, deal: int) -> None:
+        if deal != self.state.deal:
             self.pool.release()
             self.parameters.deal_again(deal)
-        self.workload.index_of(self.state.epoch)
 
     @contextmanager
     def _surviving_cluster(self) -> Iterator[None]:

@@ -102,12 +102,12 @@ class Workload(ABC):
     def learner(self, device: Device, tables: Mapping[str, Rows], shared: Shared) -> Learner:
         """Put the workload on a device, whose buffer holds the `tables`."""
 
-    def deal_of(self, epoch: int) -> int:
-        """Return which deal of the nodes into partitions an epoch has."""
+    def deal_of(self, epoch: int, sweep: int) -> int:
+        """Return which deal of the nodes into partitions a sweep has."""
         return 0
 
     def index_of(self, epoch: int) -> Arrays:
-        """Make and return any index that follows the deal, so that other processes can `adopt_index` and make none."""
+        """Make and return any index for an epoch that other processes can adopt; the same object while it holds."""
         return {}
 
     def adopt_index(self, epoch: int, arrays: Arrays) -> None:

@@ -215,9 +215,18 @@ def test_each_deal_mixes_the_partitions_anew():
 
 @pytest.mark.parametrize("options", [{}, {"trainers": 2}, {"average_parameters": True}, {"slots": 4}], ids=str)
 def test_nodes_keep_their_vectors_from_deal_to_deal(options):
-    still = {"dim": 4, "partitions": 4, "epochs": 3, "lr": 1e-9, "init_scale": 1.0, "seed": 0, "threads": 1} | options
+    still = {
+        "dim": 4,
+        "partitions": 4,
+        "epochs": 2,
+        "sweeps": 4,
+        "lr": 1e-9,
+        "init_scale": 1.0,
+        "seed": 0,
+        "threads": 1,
+    } | options
     dealt, kept = (nbgraph.train(CLANS, redeal=each, **still) for each in (True, False))
-    assert (dealt.tables.layout.deal, kept.tables.layout.deal) == (2, 0)
+    assert (dealt.tables.layout.deal, kept.tables.layout.deal) == (7, 0)
     np.testing.assert_allclose(dealt.vectors, kept.vectors, atol=1e-5)
 
 

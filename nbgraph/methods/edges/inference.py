@@ -13,7 +13,7 @@ from nbgraph.errors import DivergedError
 from nbgraph.graph import Graph, count_where, edges_where, type_sizes
 from nbgraph.methods.edges.bags import bag_members
 from nbgraph.methods.edges.guessing import global_vectors, guess_vectors, typical_length
-from nbgraph.methods.edges.options import EdgeOptions
+from nbgraph.methods.edges.options import SPARSE, EdgeOptions
 from nbgraph.methods.edges.relations import RelationLayout
 from nbgraph.model import Embedding
 from nbgraph.options.resolve import applicable, with_defaults
@@ -30,6 +30,8 @@ from nbgraph.updating.spreading import Arcs, arcs_of, neighbor_means
 
 _RATE, _RELATION_RATE = 0.7, 0.7  # as shares of a typical float
 _EDGES, _FEWEST_EPOCHS, _MOST_EPOCHS = 60_000, 4, 50  # to train on in all, and within these
+# A node with few edges must learn each of them well, since its old neighbours cannot come half the way.
+_SPARSE_RATE, _SPARSE_EDGES, _SPARSE_DURA = 1.4, 600_000, 0.55  # the last as a share of the model's
 _OTHERS = 0.4  # edges between known nodes that are drawn, for each edge of a new one
 _FEWEST_RIVALS = 20_000  # known nodes that are drawn to serve as negatives
 _FEWEST_OTHERS = 10_000
@@ -55,7 +57,10 @@ def infer_by_training(family: Method, arrivals: Arrivals, given: Mapping[str, An
     learns[bags[moves[features]]] = True
     if learns.any() or arrivals.new_relations:
         small, rows = _to_train_on(arrivals, learns, is_new & ~moves, bags, features, options.seed)
-        epochs = min(_MOST_EPOCHS, max(_FEWEST_EPOCHS, _EDGES // max(1, small.edge_count)))
+        epochs = min(
+            _MOST_EPOCHS,
+            max(_FEWEST_EPOCHS, (_SPARSE_EDGES if _is_sparse(model) else _EDGES) // max(1, small.edge_count)),
+        )
         options = replace(options, epochs=given.get("epochs", epochs), global_vector=bool(shifts.any()))
         _train(Plan.in_memory(family, small, options, device), arrivals, rows, moves[rows], shifts)
     _average_bags(arrivals, bags[moves[bags]], features[moves[bags]], shifts)
@@ -70,9 +75,14 @@ def _options(model: Embedding, given: Mapping[str, Any], learns_relations: bool)
         kept.pop("max_norm", None)  # an imported model's vectors cannot be parted from their global vector
     if kept.get("negatives") == "all" and len(model.vectors) > _FEWEST_RIVALS:
         kept["negatives"] = 1000
-    rate = _RATE * typical_length(model) / model.vectors.shape[1] ** 0.5
+    kept["dura"] *= _SPARSE_DURA if _is_sparse(model) else 1
+    rate = (_SPARSE_RATE if _is_sparse(model) else _RATE) * typical_length(model) / model.vectors.shape[1] ** 0.5
     fixed = {"optimizer": "adagrad", "lr": rate, "relation_lr": learns_relations * _relation_rate(model), "seed": 0}
     return with_defaults(EdgeOptions, {**kept, **fixed, **given}, len(model.vectors), model.graph.edge_count or 1)
+
+
+def _is_sparse(model: Embedding) -> bool:
+    return 0 < model.graph.edge_count < SPARSE * len(model.vectors)
 
 
 def _relation_rate(model: Embedding) -> float:

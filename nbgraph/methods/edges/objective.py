@@ -26,7 +26,7 @@ from nbgraph.training.objective import SAMPLES_SHARE, Needs, Objective, Tally, W
 
 _START_STREAM = 0  # of the seed; the learners use others
 _LARGEST_CHUNK = 160  # edges, unless --batch-negatives says: enough to hide the cost of updating the negatives
-_FEWEST_CHUNKS = 20  # in a stage, where that is up to us, so that threads finish together
+_FEWEST_CHUNKS = 12  # in a stage, where that is up to us, so that threads finish together
 _ENOUGH_SWEEPS = 8
 
 

@@ -35,7 +35,7 @@ _LARGEST_MARGINS = 3.0, 4.0  # with an operator, and with none
 SMALL_GRAPH = 30_000  # edges; under it relations take few steps, and need longer ones
 _MANY_NODES = 250_000  # above which memory counts for more than the last of the quality
 _FEWEST_NODES = 500  # that are worth drawing from
-_SPARSE = 5  # edges for each node
+SPARSE = 5  # edges for each node
 _edge = under("Edge models")
 
 
@@ -77,7 +77,7 @@ class EdgeOptions(Options):
     )
     max_norm: float = _edge(float, 0.0, "Longest that a node's row may grow; 0 for no limit.", at_least=0)
     global_vector: bool = _edge(bool, False, "Learn a vector for each node type, added to all its nodes.")
-    redeal: bool = under(LARGE_GROUP)(bool, True, "Deal the nodes into partitions afresh for each epoch.")
+    redeal: bool = under(LARGE_GROUP)(bool, True, "Deal the nodes into partitions afresh, up to four times an epoch.")
     relation_init: str = _edge(str, "random", "How relations that multiply start.", words=("random", "identity"))
     init_scale: float = _edge(
         float, None, "Standard deviation of the first rows. Default: by method.", within=(1e-6, 1000)
@@ -93,7 +93,7 @@ class EdgeOptions(Options):
         few_nodes = nodes <= max(preset["negatives"], _FEWEST_NODES * (name != "fast")) and not from_batch
         negatives = given.get("negatives", "all" if few_nodes else preset["negatives"])
         # With this margin, each drawn negative stands in the softmax for the nodes that were not drawn.
-        rivals = nodes / given.get("partitions", 1)
+        rivals = nodes / (1 if given.get("redeal", True) else given.get("partitions", 1))
         undrawn = 1 if negatives == "all" else max(1, rivals / max(1, negatives + from_batch))
         margin = min(round(math.log(undrawn), 2), _LARGEST_MARGINS[operator == "none"])
         margins = {"softmax": margin, "ranking": 0.1, "logistic": 0.0}
@@ -181,7 +181,7 @@ def _penalties(
     if own.is_linear and all(each.is_linear for each in others) and "n3" not in given and "dura" not in given:
         if comparator == "l2":
             return {"n3": 0.0, "dura": 0.0055 * sparsity**0.55}
-        if comparator == "dot" and (own.has_matrix or (sparsity > 1 / _SPARSE and not small)):
+        if comparator == "dot" and (own.has_matrix or (sparsity > 1 / SPARSE and not small)):
             return {"n3": 0.0, "dura": (0.1 if own.has_matrix else 0.08) * sparsity**0.32}
     is_wanted = comparator == "dot" and not given.get("dura")
     return {"n3": is_wanted * (0.3 if own.has_matrix else 0.17) * sparsity**0.5, "dura": 0.0}

@@ -1,7 +1,6 @@
 """Sorting a graph's edges by sweep, by bucket, and into groups whose chunks can share negatives."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from nbgraph.training.objective import SAMPLES_SHARE
 from nbgraph.training.schedule import Bucket, Stage
 
 _BLOCK_EDGES = 1 << 18
+_MOST_DEALS = 4  # in an epoch; each rewrites the tables
 
 
 def bytes_an_edge(graph: Graph, options: EdgeOptions) -> int:
@@ -32,32 +32,38 @@ class SortedEdges:
         self._graph, self._options, self._layout, self._sweeps = graph, options, layout, sweeps
         parts, types = len(layout.part_rows), len(layout.sizes)
         self._shape = sweeps, parts, parts, types, types, 1 if options.reciprocal else len(graph.relation_names) or 1
-        self._is_sorted = False
+        self._deals = min(_MOST_DEALS, sweeps) * (options.redeal and not all(layout.resident))  # an epoch
+        self._pile_deals = np.empty(0, int)  # for which they are sorted
 
-    def deal_of(self, epoch: int) -> int:
-        return epoch if self._options.redeal and not all(self._layout.resident) else 0
+    def deal_of(self, epoch: int, sweep: int) -> int:
+        """A true end competes only with the nodes of its partition, so those must keep changing."""
+        return epoch * self._deals + sweep * self._deals // self._sweeps
 
     def sort(self, epoch: int) -> Arrays:
-        """Sort the edges for an epoch's deal, unless they already are, and return them."""
-        if not self._is_sorted:
+        """Sort each pile for the deal that it meets in an epoch, unless that is done, and return the arrays."""
+        if is_first := not len(self._pile_deals):
             size, count = bytes_an_edge(self._graph, self._options), self._graph.edge_count
             self._ends = big_array((count, 3), np.int32, SAMPLES_SHARE * 12 / size)
             self._weights = big_array((count * (size > 12),), np.float32, SAMPLES_SHARE * 4 / size)
-        if not self._is_sorted or self._layout.deal != self.deal_of(epoch):
-            self._layout = replace(self._layout, deal=self.deal_of(epoch))
-            self._keys, self._sizes = self._count_groups()
-            self._starts = np.cumsum(self._sizes) - self._sizes
+        if is_first or (self._deals and epoch != self._epoch):
+            self._begin(epoch)
+            keys, sizes = self._count_groups()
+            self._arrays: Arrays = {"ends": self._ends, "weights": self._weights, "keys": keys, "sizes": sizes}
+            self._keys, self._sizes, self._starts = keys, sizes, np.cumsum(sizes) - sizes
             self._fill()
-            if not (self._is_sorted or self._options.negatives) and self._are_groups_small():
-                log.info("Few edges are alike enough to be each other's negatives. Add some --negatives.")
-            self._is_sorted = True
-        return {"ends": self._ends, "weights": self._weights, "keys": self._keys, "sizes": self._sizes}
+        if is_first and not self._options.negatives and self._are_groups_small():
+            log.info("Few edges are alike enough to be each other's negatives. Add some --negatives.")
+        return self._arrays
 
     def adopt(self, epoch: int, arrays: Arrays) -> None:
-        self._ends, self._weights = arrays["ends"], arrays["weights"]
+        self._begin(epoch)
+        self._arrays, self._ends, self._weights = arrays, arrays["ends"], arrays["weights"]
         self._keys, self._sizes = np.array(arrays["keys"]), np.array(arrays["sizes"])
         self._starts = np.cumsum(self._sizes) - self._sizes
-        self._layout, self._is_sorted = replace(self._layout, deal=self.deal_of(epoch)), True
+
+    def _begin(self, epoch: int) -> None:
+        self._epoch: int = epoch
+        self._pile_deals = np.array([self.deal_of(epoch, sweep) for sweep in np.argsort(self._piles(epoch)).tolist()])
 
     def _are_groups_small(self) -> bool:
         edges = self._graph.edge_count
@@ -70,14 +76,15 @@ class SortedEdges:
     def filled_buckets(self, epoch: int, sweep: int) -> set[Bucket]:
         self.sort(epoch)
         piles, *parts = np.unravel_index(self._keys, self._shape)[:3]
-        return set(zip(*(each[piles == self._pile(epoch, sweep)].tolist() for each in parts), strict=True))
+        return set(zip(*(each[piles == self._piles(epoch)[sweep]].tolist() for each in parts), strict=True))
 
-    def _pile(self, epoch: int, sweep: int) -> int:
-        return np.random.default_rng([self._options.seed, epoch]).permutation(self._sweeps)[sweep]
+    def _piles(self, epoch: int) -> np.ndarray:
+        """Return each sweep's pile."""
+        return np.random.default_rng([self._options.seed, epoch]).permutation(self._sweeps)
 
     def _groups_in(self, epoch: int, stage: Stage) -> np.ndarray:
         self.sort(epoch)
-        pile = self._pile(epoch, stage.sweep)
+        pile = self._piles(epoch)[stage.sweep]
         lowest = np.array([np.ravel_multi_index((pile, *bucket, 0, 0, 0), self._shape) for bucket in stage.buckets])
         bounds = np.searchsorted(self._keys, [lowest, lowest + np.prod(self._shape[3:])]).T
         return np.concatenate([np.arange(*each) for each in bounds])
@@ -135,11 +142,12 @@ class SortedEdges:
     def _located(self, block: slice) -> tuple[np.ndarray, np.ndarray]:
         """Return some edges' groups, and their rows of `EdgeIndex.ends`."""
         graph, layout = self._graph, self._layout
-        source_types, source_parts, sources = layout.locate(graph.sources[block])
-        target_types, target_parts, targets = layout.locate(graph.targets[block])
-        relations = np.zeros(len(sources), np.int32) if graph.relations is None else graph.relations[block]
-        random = np.random.default_rng([self._options.seed, block.start])
-        chance = random.integers(self._sweeps * layout.partitions, size=len(sources))
+        count, random = len(graph.sources[block]), np.random.default_rng([self._options.seed, block.start])
+        chance = random.integers(self._sweeps * layout.partitions, size=count)
+        deals = self._pile_deals[chance % self._sweeps] if self._pile_deals.any() else None
+        source_types, source_parts, sources = layout.locate(graph.sources[block], deals)
+        target_types, target_parts, targets = layout.locate(graph.targets[block], deals)
+        relations = np.zeros(count, np.int32) if graph.relations is None else graph.relations[block]
         if layout.partitions > 1 and any(layout.resident):  # a resident end goes wherever the other end is
             either = np.maximum(source_parts, target_parts)
             either = np.where(either == RESIDENT, 1 + chance // self._sweeps, either)

@@ -50,8 +50,8 @@ class EdgeWorkload(Workload):
     def filled_buckets(self, epoch: int, sweep: int) -> set[Bucket]:
         return self.sorted_edges.filled_buckets(epoch, sweep)
 
-    def deal_of(self, epoch: int) -> int:
-        return self.sorted_edges.deal_of(epoch)
+    def deal_of(self, epoch: int, sweep: int) -> int:
+        return self.sorted_edges.deal_of(epoch, sweep)
 
     def index_of(self, epoch: int) -> Arrays:
         return self.sorted_edges.sort(epoch)

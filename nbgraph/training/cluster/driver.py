@@ -17,6 +17,7 @@ from nbgraph.precision import converted, widened
 from nbgraph.store.arrays import map_arrays
 from nbgraph.store.buffer import Move
 from nbgraph.system.console import log
+from nbgraph.tables import Arrays
 from nbgraph.training.cluster.calling import LOOK_SECONDS, Call
 from nbgraph.training.cluster.connecting import vet, wait_for_workers, workers_of
 from nbgraph.training.cluster.tasks import Change, Job, Result, Task, forget, run_task
@@ -41,8 +42,8 @@ class Cluster:
         self._looked, self._present, self._enlisted = -np.inf, list[str](), list[str]()
         self._prepared: dict[str, range] = {}
         self._sweep: tuple[int, int] | None = None  # that it is for
-        self._deal: int | None = None
-        self._index: str | None = None  # the file that holds that deal's index
+        self._published: Arrays = {}
+        self._index: str | None = None  # the file that holds those
         self._running = self._tasks = 0  # tasks, now and so far
         with suppress(WorkersGoneError):
             self.trainers()
@@ -148,9 +149,9 @@ class Cluster:
 
     def _publish_index(self, epoch: int) -> None:
         """Store the index in the folder, where a worker reads only the parts that it trains."""
-        if self._deal != (deal := self._workload.deal_of(epoch)) and (arrays := self._workload.index_of(epoch)):
+        if (arrays := self._workload.index_of(epoch)) and arrays is not self._published:
             self._drop_index()
-            self._deal, self._index = deal, self._folder.add("prepared", arrays)
+            self._published, self._index = arrays, self._folder.add("prepared", arrays)
             self._folder.spared.add(self._index)
 
     def _drop_index(self) -> None:

@@ -16,7 +16,7 @@ from nbgraph.store.buffer import finish
 from nbgraph.store.partitions import PartitionFiles
 from nbgraph.system.blocks import paced
 from nbgraph.system.budget import big_array
-from nbgraph.tables import ANCHOR, RESIDENT, STATE, Arrays, Tables, copy_arrays, like
+from nbgraph.tables import ANCHOR, RESIDENT, STATE, Arrays, Layout, Tables, copy_arrays, like
 from nbgraph.training.objective import Start
 from nbgraph.training.plan import Plan
 from nbgraph.training.rows.averaging import Averager
@@ -92,19 +92,29 @@ class Parameters:
 
     def deal_again(self, deal: int) -> None:
         """Move the nodes to their partitions in another deal. No trainer may hold any."""
+        old, new = (replace(self._plan.layout, deal=each) for each in (self._state.deal, deal))
+        numbers = range(1, len(old.part_rows))
+        for averages in self._averager.by_partition(len(numbers)) if self._averager else ():
+            deal_again(old, new, averages, averages)
+        if self.swaps_with_files:
+            self._deal_files(old, new)
+        else:
+            firsts = self.common.buffer.hold(numbers)
+            parts = [self.common.buffer.rows_of(part, firsts[part]) for part in numbers]
+            for arrays in ([part[name] for part in parts] for name in parts[0]):
+                deal_again(old, new, arrays, arrays)
+        self._state.deal = deal
+
+    def _deal_files(self, old: Layout, new: Layout) -> None:
         assert self.files
         finish(self.common.buffer.release())
-        tables = self.current()[0]
-        old, new, parts = tables.layout, replace(tables.layout, deal=deal), tables.parts[1:]
+        parts = self.current()[0].parts[1:]
         dealt = [like(part, share=1 / 32 / len(parts)) for part in parts]
         for name in parts[0]:
             deal_again(old, new, [part[name] for part in parts], [part[name] for part in dealt])
-        for averages in self._averager.by_partition(len(parts)) if self._averager else ():
-            deal_again(old, new, averages, averages)
-        del tables, parts
+        del parts
         for part in range(1, 1 + len(dealt)):
             self.files.write(part, dealt.pop(0))
-        self._state.deal = deal
 
     def sample_for_average(self, update: Callable[[], None]) -> None:
         """Add the parameters to their averages, if any are kept, once `update` has brought them to the host."""
