@@ -1,4 +1,6 @@
-"""Imports and trains a generated graph under a memory budget: time, peak memory and disk of each whole process."""
+"""Imports and trains a generated graph under a memory budget: time, peak memory and disk of each whole process, and
+how well the model tells new edges from random pairs. Further options are passed on to `nbgraph train`.
+"""
 
 import argparse
 import json
@@ -8,78 +10,88 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from peers import ENVIRONMENT, nbgraph_command
+from planted import Planted
 
+import nbgraph
 from nbgraph.system.machine import cpu_name
 
-EDGES_AT_ONCE = 1_000_000
-COMMUNITIES = 1000
+USUAL = {
+    "dot": ["--dim", 100, "--epochs", 1, "--batch-negatives", 50, "--negatives", 50],
+    "lightgcn": ["--dim", 64, "--epochs", 1, "--preset", "fast"],
+    "deepwalk": ["--preset", "fast"],
+}
+JUDGED = 20_000  # edges
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, epilog="The defaults need about 15 GB of disk.")
-    parser.add_argument("--nodes", type=int, default=10_000_000)
-    parser.add_argument("--edges", type=int, default=100_000_000)
-    parser.add_argument("--dim", type=int, default=100)
-    parser.add_argument("--memory", default="2G")
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    parser.add_argument("--nodes", type=int, default=2_000_000)
+    parser.add_argument("--edges", type=int, default=100_000_000, help="a run needs about 60 bytes of disk for each")
+    parser.add_argument("--memory", default="4G")
     parser.add_argument("--folder", help="where to work: on a real disk, not in memory (default: the temporary one)")
-    parser.add_argument("--method", default="dot", choices=["dot", "lightgcn"], help="for one epoch")
-    given = parser.parse_args()
-    print(f"{cpu_name()}: {given.nodes:,} nodes, {given.edges:,} edges, dim {given.dim}, --memory {given.memory}")
+    parser.add_argument("--method", default="dot", choices=USUAL)
+    given, options = parser.parse_known_args()
+    print(f"{cpu_name()}: {given.nodes:,} nodes, {given.edges:,} edges, --memory {given.memory}", flush=True)
+    planted, budget = Planted(given.nodes, outside=0.2), ["--memory", given.memory]
     with tempfile.TemporaryDirectory(dir=given.folder) as scratch:
-        edges, graph, model = (Path(scratch, name) for name in ("edges.tsv", "graph.h5", "model"))
-        write_edges(edges, given.nodes, given.edges)
-        budget = ["--memory", given.memory]
-        measure(scratch, "import", edges, "-o", graph, *budget)
-        edges.unlink()
-        options = ["--method", given.method, "--dim", given.dim, "--epochs", 1]
-        options += ["--batch-negatives", 50, "--negatives", 50] if given.method == "dot" else ["--preset", "fast"]
+        graph, model = Path(scratch, "graph.h5"), Path(scratch, "model")
+        measure(scratch, "import", "-", "-o", graph, *budget, text=planted.texts(given.edges))
+        options = ["--method", given.method, *USUAL[given.method], *options]
         report = measure(scratch, "train", graph, "-o", model, *options, *budget)
         seconds = report["seconds"]
         rate, waiting = report["samples"] / seconds["train"], seconds["wait"] / seconds["train"]
         print(
             f"  {report['partitions']} partitions, {report['swaps']} swaps, {report['bytes_moved'] / 1e9:.1f} GB moved"
         )
-        print(f"  {rate:,.0f} edges/s, waiting for swaps {waiting:.1%} of the time")
+        print(f"  {rate:,.0f} samples/s, waiting for swaps {waiting:.1%} of the time")
         print("  seconds: " + ", ".join(f"{phase} {spent:.0f}" for phase, spent in seconds.items()))
-        query = ["similar", model] if given.method == "dot" else ["predict", model, "--source"]
-        measure(scratch, *query, "0" * len(str(given.nodes)))
+        query = ["predict", model, "--source"] if given.method == "lightgcn" else ["similar", model]
+        measure(scratch, *query, planted.names(np.zeros(1, int))[0])
+        print(f"AUC by communities: {community_auc(nbgraph.load(model), planted):.3f}")
 
 
-def write_edges(path: Path, nodes: int, edges: int) -> None:
-    """Node i is in community i % 1000, and four edges in five stay within one. Names are zero-padded numbers."""
-    random, powers = np.random.default_rng(0), 10 ** np.arange(len(str(nodes)), dtype=np.int32)[::-1]
-    with path.open("wb") as file:
-        for start in range(0, edges, EDGES_AT_ONCE):
-            sources = np.arange(start, min(start + EDGES_AT_ONCE, edges)) % nodes
-            targets = random.integers(nodes, size=len(sources))
-            inside = random.random(len(sources)) < 0.8
-            targets = (targets + inside * (sources - targets) % COMMUNITIES) % nodes
-            text = np.empty((len(sources), 2, len(powers) + 1), np.uint8)
-            text[:, :, :-1] = np.stack([sources, targets], axis=1).astype(np.int32)[..., None] // powers % 10 + ord("0")
-            text[:, :, -1] = [ord("\t"), ord("\n")]
-            file.write(text.data)
+def community_auc(model: nbgraph.Model, planted: Planted) -> float:
+    """The chance that a node scores a new neighbour in its community over the next node, which is as popular but of
+    another. So degrees alone give a half.
+    """
+    sources, targets = planted._replace(outside=0).edges(0, JUDGED, seed=1).T
+    inside, outside = (
+        model.score(planted.names(sources), planted.names(each % planted.nodes)) for each in (targets, targets + 1)
+    )
+    return float(np.mean(1 + np.sign(inside - outside)) / 2)
 
 
-def measure(scratch: str, command: Any, *arguments: Any) -> dict[str, Any]:
+def measure(scratch: str, *arguments: Any, text: Iterable[memoryview] = ()) -> dict[str, Any]:
     """Disk is the growth of the whole file system's use, which counts scratch files that have no name."""
-    program = [Path(sys.executable).with_name("nbgraph"), command, *map(str, arguments), "--json"]
     start, used, disk = time.perf_counter(), shutil.disk_usage(scratch).used, 0
-    with tempfile.TemporaryFile() as output:
-        child = subprocess.Popen(program, stdout=output).pid
-        while not (ended := os.wait4(child, os.WNOHANG))[0]:
+    with tempfile.TemporaryFile() as output, ThreadPoolExecutor(1) as feeder:
+        command = list(map(str, nbgraph_command(*arguments)))
+        child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=output, env=ENVIRONMENT)
+        feeder.submit(feed, child.stdin, text)
+        while not (ended := os.wait4(child.pid, os.WNOHANG))[0]:
             disk = max(disk, shutil.disk_usage(scratch).used - used)
             time.sleep(0.1)
         if ended[1]:
-            sys.exit(f"nbgraph {command} failed")
+            sys.exit(f"nbgraph {arguments[0]} failed")
         seconds = time.perf_counter() - start
         peak = ended[2].ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-        print(f"{command}: {seconds:.0f} s, {peak / 1e6:,.0f} MB of memory, {disk / 1e9:.1f} GB of disk")
+        print(
+            f"{arguments[0]}: {seconds:.0f} s, {peak / 1e6:,.0f} MB of memory, {disk / 1e9:.1f} GB of disk", flush=True
+        )
         output.seek(0)
         return json.load(output)
+
+
+def feed(pipe: Any, text: Iterable[memoryview]) -> None:
+    with pipe:
+        pipe.writelines(text)
 
 
 if __name__ == "__main__":

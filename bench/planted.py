@@ -1,5 +1,6 @@
 """Generated graphs of any size, whose communities are known."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -37,10 +38,16 @@ class Planted(NamedTuple):
         text[:, :, -1] = [ord("\t"), ord("\n")]
         return text.data
 
+    def names(self, nodes: np.ndarray) -> list[str]:
+        return [str(node).zfill(len(str(self.nodes))) for node in nodes.tolist()]
+
+    def texts(self, edges: int) -> Iterator[memoryview]:
+        for first in range(0, edges, EDGES_AT_ONCE):
+            yield self.text(self.edges(first, min(EDGES_AT_ONCE, edges - first)))
+
     def write(self, path: Path, edges: int) -> None:
         with path.open("wb") as file:
-            for first in range(0, edges, EDGES_AT_ONCE):
-                file.write(self.text(self.edges(first, min(EDGES_AT_ONCE, edges - first))))
+            file.writelines(self.texts(edges))
 
     def labelled(self, count: int = 20_000) -> tuple[np.ndarray, np.ndarray]:
         """Return a sample of the nodes, and a row for each that marks its community."""

@@ -16,8 +16,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from large import write_edges
 from peers import HERE, measured, nbgraph_command, python_of, version_of
+from planted import Planted
 from race_report import Lap, write_report
 
 import nbgraph
@@ -82,7 +82,7 @@ def main() -> None:
 
 def run_all(given: argparse.Namespace, scratch: Path) -> Iterator[Lap]:
     ours = ["-o", scratch / "model", "--force", "--device", given.device, "--threads", given.threads]
-    write_edges(scratch / "edges.tsv", 1000, 5000)
+    Planted(1000).write(scratch / "edges.tsv", 5000)
     measured(nbgraph_command("train", scratch / "edges.tsv", *ours, "--preset", "fast"))  # compiles
     for source in given.graphs or [None] * bool(given.peers or given.presets):
         course = lay_out(source, scratch / "edges.tsv", given.relation_column)
@@ -96,7 +96,7 @@ def run_all(given: argparse.Namespace, scratch: Path) -> Iterator[Lap]:
             for peer in given.peers:
                 yield run_theirs(course, peer, given.threads, scratch / "vectors.npy")
     for nodes in given.sizes:
-        write_edges(scratch / "edges.tsv", nodes, 5 * nodes)
+        Planted(nodes).write(scratch / "edges.tsv", 5 * nodes)
         yield run_ours(f"{nodes:,} nodes, {5 * nodes:,} edges", scratch / "edges.tsv", "fast", ours)
 
 

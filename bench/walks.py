@@ -1,4 +1,6 @@
-"""Steps a second beside gensim (DeepWalk) and PecanPy (node2vec): dim 128, walks of 80, window 5, 5 negatives."""
+"""Steps a second beside gensim (DeepWalk) and PecanPy (node2vec): dim 128, walks of 80, window 5, 5 negatives.
+Further options are passed on to `nbgraph train`.
+"""
 
 import argparse
 import subprocess
@@ -19,19 +21,29 @@ BIAS = {"p": 0.25, "q": 4}
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("edges", nargs="?", help="an edge list, taken as unweighted (default: a generated graph)")
     parser.add_argument("--walks", type=int, default=10)
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--peers", nargs="+", choices=["gensim", "pecanpy"], default=["gensim", "pecanpy"])
     parser.add_argument("--pecanpy-mode", choices=["SparseOTF", "DenseOTF", "PreComp"], default="SparseOTF")
-    given = parser.parse_args()
+    given, options = parser.parse_known_args()
     print(f"{cpu_name()}, {given.threads} threads; medians of {given.repeats}, run in turn")
     with tempfile.TemporaryDirectory() as scratch:
         edges, walks = Path(scratch, "edges.tsv"), Path(scratch, "walks.txt")
         write_numbered(given.edges, edges)
-        train = ["train", edges, "-o", Path(scratch, "model"), "--force", "--threads", given.threads, "--walks"]
+        train = [
+            "train",
+            edges,
+            "-o",
+            Path(scratch, "model"),
+            "--force",
+            "--threads",
+            given.threads,
+            *options,
+            "--walks",
+        ]
         if "gensim" in given.peers:
             with walks.open("w") as file:
                 command = [Path(sys.executable).with_name("nbgraph"), "walk", edges, "--walks", str(given.walks)]

@@ -36,8 +36,10 @@ class ModelFolder:
 
     def __enter__(self) -> "ModelFolder":
         with naming_failures(self.path):
-            if os.path.lexists(self.path) and not self.path.is_dir():
-                raise OutputError(f"{self.path} is a file, and a model is a folder. Name another with -o.")
+            for path in (
+                path for path in (self.path, *self.path.parents) if os.path.lexists(path) and not path.is_dir()
+            ):
+                raise OutputError(f"{path} is a file, and a model is a folder. Name another with -o.")
             self._made_folders = [path for path in (self.path, *self.path.parents) if not path.exists()]
             self.path.mkdir(parents=True, exist_ok=True)
             self._unlock = lock(self.path / _LOCK, f"Another run is writing {self.path}. Wait for it, or name another.")

@@ -1,3 +1,4 @@
+import gc
 import json
 import pickle
 import subprocess
@@ -66,6 +67,9 @@ def test_a_saved_model_opens_whole(model, tmp_path):
         assert again.graph.weights.tolist() == [1, 2, 3, 4, 5]
         assert set(again.tables.parts[0]) == {"vertex", "context", "vertex_state", "context_state"}
         assert all(np.array_equal(again.tables.parts[0][name], rows) for name, rows in model.tables.parts[0].items())
+    if sys.platform == "win32":  # which keeps a mapped file, until the next writer removes it
+        gc.collect()
+        model.save(tmp_path / "a", force=True)
     assert len(contents(tmp_path / "a")) == 5
 
 
@@ -98,7 +102,7 @@ def test_a_folder_that_is_no_model_is_left_alone(model, tmp_path, name):
     with pytest.raises(NbgraphError, match="not a model"):
         model.save(tmp_path, force=True)
     for inside in (tmp_path / name, tmp_path / name / "model"):
-        with pytest.raises(NbgraphError, match=r"is a file|Not a directory"):
+        with pytest.raises(NbgraphError, match="is a file"):
             model.save(inside, force=True)
     assert contents(tmp_path) == {name: b"{}"}
 

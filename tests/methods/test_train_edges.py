@@ -8,6 +8,7 @@ from helpers.graphs import CLANS, communities, purity, right_clan
 from nbgraph import Graph, NbgraphError
 from nbgraph.evaluation.ranking import rank_edges
 from nbgraph.graph import select_edges
+from nbgraph.methods.asking import resolve
 from nbgraph.methods.edges.options import COMPARATORS, LOSSES, EdgeOptions
 from nbgraph.methods.table import scorer_of
 from nbgraph.options.operators import OPERATORS
@@ -179,3 +180,58 @@ def test_types_from_a_config(data, cli, tmp_path):
     model = nbgraph.load(tmp_path / "model")
     assert model.types == [name[0] for name in model.names]
     assert rank_edges(scorer_of(model), select_edges(model.graph, np.arange(0, 170_000, 100)), None)["auc"] > 0.8
+
+
+def skewed_facts(noise):
+    """Eight groups of 250 nodes, in which the popular ones are met most; or with no noise, a ring."""
+    random, count = np.random.default_rng(0), 9000
+    kinds, groups, (sources, targets) = (
+        random.integers(4, size=count),
+        random.integers(8, size=count),
+        random.random((2, count)),
+    )
+    if not noise:
+        sources = random.integers(600, size=count)
+        return Graph.from_edges(sources, (sources + 97 * kinds + random.integers(1, 9, count)) % 600, relations=kinds)
+    targets = np.where(
+        random.random(count) < noise, random.integers(2000, size=count), (groups + kinds) % 8 * 250 + 250 * targets**6
+    )
+    return Graph.from_edges((groups * 250 + 250 * sources**4).astype(int), targets.astype(int), relations=kinds)
+
+
+def test_a_small_noisy_graph_is_not_learned_by_heart():
+    train, _, test = nbgraph.split(skewed_facts(0.1), valid=0, test=0.15)
+    tried, full = (nbgraph.train(train, preset="fast", seed=0, threads=1, epochs=epochs) for epochs in (None, 50))
+    assert tried.options["epochs"] < 50
+    assert tried.evaluate(test)["mrr"] > 1.05 * full.evaluate(test)["mrr"]
+
+
+def test_a_small_clean_graph_keeps_its_epochs():
+    assert nbgraph.train(skewed_facts(0), preset="fast", seed=0, threads=1).options["epochs"] == 50
+
+
+@pytest.mark.parametrize(
+    ("given", "edges", "on"),
+    [
+        ({"method": "complex"}, 10**6, "n3"),
+        ({"method": "complex"}, 10**5, "dura"),
+        ({"method": "complex", "n3": 0.1}, 10**5, "n3"),
+        ({"method": "complex", "n3": 0}, 10**5, None),
+        ({"method": "complex", "dura": 0.1}, 10**6, "dura"),
+        ({"method": "complex", "relations": {"r": {"operator": "translation"}}}, 10**5, "n3"),
+        ({"method": "rescal"}, 10**6, "dura"),
+        ({"method": "rotate"}, 10**6, "dura"),
+        ({"method": "rotate", "loss": "ranking"}, 10**6, None),
+        ({"method": "transe"}, 10**5, None),
+    ],
+    ids=str,
+)
+def test_at_most_one_regulariser_is_on_by_default(given, edges, on):
+    options = resolve(given, 50_000, edges)
+    assert [name for name in ("n3", "dura") if getattr(options, name)] == [on] * bool(on)
+
+
+def test_only_the_best_preset_predicts_relations():
+    quick = {"dim": 4, "epochs": 1}
+    weights = [nbgraph.train(CLANS, preset=each, **quick).options["relation_loss"] for each in ("default", "best")]
+    assert weights == [0, len(CLANS.relation_names) / 100]
