@@ -11,7 +11,7 @@ import numba
 import pytest
 from llvmlite import binding
 
-from nbgraph.cpu.simd import fma, load, store
+from nbgraph.cpu.simd import LANES, fma, load, store
 
 TESTS = Path(__file__).parent
 HOST = "+neon" if platform.machine() in ("aarch64", "arm64") else "+sse2"
@@ -38,18 +38,19 @@ def kernel_tests(shape, *selection, **variables):
 def test_kernels_stay_in_bounds_on_128_bit_simd(tmp_path):
     files = [path.name for path in TESTS.glob("test_kernel_*.py")]
     cpu = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": HOST}
-    kernel_tests((4, 32), *files, NUMBA_BOUNDSCHECK="1", NUMBA_CACHE_DIR=str(tmp_path), **cpu)
+    kernel_tests((4, 32), *files, NUMBA_BOUNDSCHECK="1", NUMBA_OPT="1", NUMBA_CACHE_DIR=str(tmp_path), **cpu)
 
 
-def test_kernels_with_the_block_shapes_of_avx_512(tmp_path):
+def test_kernels_with_the_block_shapes_of_another_x86(tmp_path):
     kernel_tests(
-        (16, 32),
+        (8, 16) if LANES == 16 else (16, 32),
         "test_kernel_skipgram.py",
         "test_kernel_edges.py",
         "test_kernel_search.py",
         "-k",
         "twin or product or shape or block",
         NUMBA_CACHE_DIR=str(tmp_path),
+        NUMBA_OPT="1",
     )
 
 

@@ -31,7 +31,7 @@ _WITH_NO_OPERATOR: dict[str, dict[str, Any]] = {
     "default": {"dim": 128, "negatives": 500, "edges": 4e6},
     "best": {"dim": 128, "negatives": 1000, "edges": 5e6, "epochs": (10, 100)},
 }
-_LARGEST_MARGINS = 3.0, 4.0  # with an operator, and with none
+_LARGEST_MARGINS = 3.0, 4.0  # as a rule; and with no operator, or for distances on a sparse graph
 SMALL_GRAPH = 30_000  # edges; under it relations take few steps, and need longer ones
 _MANY_NODES = 250_000  # above which memory counts for more than the last of the quality
 _FEWEST_NODES = 500  # that are worth drawing from
@@ -95,7 +95,8 @@ class EdgeOptions(Options):
         # With this margin, each drawn negative stands in the softmax for the nodes that were not drawn.
         rivals = nodes / (1 if given.get("redeal", True) else given.get("partitions", 1))
         undrawn = 1 if negatives == "all" else max(1, rivals / max(1, negatives + from_batch))
-        margin = min(round(math.log(undrawn), 2), _LARGEST_MARGINS[operator == "none"])
+        is_thin = comparator == "l2" and edges < SPARSE * nodes
+        margin = min(round(math.log(undrawn), 2), _LARGEST_MARGINS[operator == "none" or is_thin])
         margins = {"softmax": margin, "ranking": 0.1, "logistic": 0.0}
         has_matrix, small = OPERATORS[operator].has_matrix, edges < SMALL_GRAPH
         lr = given.get("lr", _RATES.get(given.get("optimizer", ""), OPERATORS[operator].rate))
@@ -180,7 +181,7 @@ def _penalties(
     others = (OPERATORS[each.get("operator", operator)] for each in given.get("relations", {}).values())
     if own.is_linear and all(each.is_linear for each in others) and "n3" not in given and "dura" not in given:
         if comparator == "l2":
-            return {"n3": 0.0, "dura": 0.0055 * sparsity**0.55}
+            return {"n3": 0.0, "dura": 0.0044 * sparsity**0.48}
         if comparator == "dot" and (own.has_matrix or (sparsity > 1 / SPARSE and not small)):
             return {"n3": 0.0, "dura": (0.1 if own.has_matrix else 0.08) * sparsity**0.32}
     is_wanted = comparator == "dot" and not given.get("dura")
