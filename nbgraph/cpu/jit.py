@@ -100,6 +100,12 @@ def _compile(function: Function, **flags: bool | str) -> Function:
     return compiled
 
 
+def awaits_compiling(source: Path) -> bool:
+    """Say whether the cache would keep a file's kernels, and has none of them yet."""
+    folder = _cache_folder(source)
+    return folder is not None and not any(Path(folder).glob("*/*.nbi"))
+
+
 def sources_of(source: Path) -> set[Path]:
     """Return a file and all of nbgraph's that it imports, however indirectly: whatever its kernels can read."""
     found, waiting = set[Path](), [source]

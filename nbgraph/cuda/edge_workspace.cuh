@@ -8,7 +8,7 @@ enum Band { QUERIES, OWN_NODES, ANSWERS, DRAWN };
 enum Term { SQUARE, BIAS, SQUARE_PUSH, BIAS_PUSH };
 enum Total { LOSS, PENALTY, VIOLATORS };
 enum Column { EDGES = 1, TYPE = 3, FIRST_ROW = 5, ROWS = 7 };  // as in cpu/chunks.py, but a row is a chunk's
-constexpr int IDLE = -1;
+enum { IDLE = -1 };
 
 struct Settings {
     int comparator;

@@ -71,11 +71,11 @@ INLINE int node_of(const Entry& entry, const Settings& settings, const Chunks& c
     const int64* group = entry.group;
     if (entry.band == DRAWN) {
         const int64 first = group[FIRST_ROW + entry.end], rows = group[ROWS + entry.end];
-        if (settings.negatives == ALL) return entry.place < rows ? int(first + entry.place) : IDLE;
+        if (settings.negatives == ALL) return entry.place < rows ? int(first + entry.place) : int(IDLE);
         return int(first + below(bits(key, entry.place), rows));
     }
     const bool is_wanted = entry.band != OWN_NODES || (settings.self_negative && group[TYPE] == group[TYPE + 1]);
-    return is_wanted && entry.place < group[EDGES] ? chunks.ends.row(entry.chunk)[entry.end * band + entry.place] : IDLE;
+    return is_wanted && entry.place < group[EDGES] ? chunks.ends.row(entry.chunk)[entry.end * band + entry.place] : int(IDLE);
 }
 
 // Notes a vector's terms. Its bias is taken out, and for a cosine it is scaled to length 1.

@@ -77,6 +77,17 @@ def test_an_edit_outside_the_kernels_folder_changes_the_key(tmp_path, monkeypatc
 )
 def test_it_runs_without_numbas_private_hooks(gone, tmp_path, monkeypatch):
     expected = python(WALK, tmp_path)
-    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "cache"))
     script = HIDE + "\n".join(map(GONE.get, gone)) + WALK
     assert [python(script, tmp_path) for _ in ("compiled", "from the cache")] == [expected] * 2
+
+
+def test_a_second_process_compiles_the_very_kernels_that_a_run_needs(tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "cache"))
+    subprocess.run([sys.executable, "-m", "nbgraph.methods.walks.compiling"], check=True)
+    script = WALK.replace("refine=0", "refine=9") + (
+        "from nbgraph.cpu import refinement, walks\n"
+        "for kernel in walks._walk, refinement._take_means, refinement._keep_units:\n"
+        "    assert kernel.stats.cache_hits and not kernel.stats.cache_misses, kernel\n"
+    )
+    python(script, tmp_path)

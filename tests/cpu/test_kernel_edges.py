@@ -1,5 +1,7 @@
 """The edge kernel against a loss written the obvious way, and that loss's gradient by finite differences."""
 
+from dataclasses import replace
+
 import numba
 import numpy as np
 import pytest
@@ -73,10 +75,11 @@ def test_an_epoch_deals_each_edge_once_among_its_like(edges, sizes, choices):
             (stage, sorted_edges.index(3, stage, {part: 100 * part for part in (0, *stage.parts)}, chunk_size))
             for stage in first_epoch(partitions, sweeps)
         ]
-    types, parts, places = layout.locate(np.arange(graph.node_count))
-    rows = 100 * parts + layout.starts[parts, types] + places
-    node_at = dict(zip(rows, range(graph.node_count), strict=True))
     for stage, plan in plans:
+        dealt = replace(layout, deal=sorted_edges.deal_of(3, stage.sweep))
+        types, parts, places = dealt.locate(np.arange(graph.node_count))
+        rows = 100 * parts + layout.starts[parts, types] + places
+        node_at = dict(zip(rows, range(graph.node_count), strict=True))
         for group, *ends, relations, weights in chunks_of(plan, 5):
             assert reciprocal or len(set(relations)) == 1
             for end, chosen in enumerate(ends):

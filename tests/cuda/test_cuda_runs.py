@@ -83,9 +83,10 @@ def test_a_gpu_ranks_as_the_cpu_does(cli, tmp_path):
     graph = communities(700, 3000)
     nbgraph.train(graph, output=tmp_path / "model", method="dot", dim=8, epochs=2, device="cpu")
     given = "eval", tmp_path / "model", "--edges", write_edges(tmp_path / "test.tsv", communities(700, 80)), "--json"
-    assert json.loads(cli(*given, "--device", "cuda").stdout) == pytest.approx(
-        json.loads(cli(*given).stdout), rel=1e-12
-    )
+    found, expected = (json.loads(cli(*given, "--device", each).stdout) for each in ("cuda", "cpu"))
+    for side, figures in found.pop("sides").items():
+        assert figures == pytest.approx(expected["sides"][side], rel=1e-12)
+    assert found == pytest.approx({name: expected[name] for name in expected.keys() - {"sides"}}, rel=1e-12)
 
 
 def test_auto_takes_the_gpu_and_says_so(cli, tmp_path, monkeypatch):

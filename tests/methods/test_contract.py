@@ -1,6 +1,7 @@
 """What every method must do. A new row of the table of methods is tested here with no change."""
 
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -23,12 +24,21 @@ SMALL = {"dim": 16, "epochs": 12, "seed": 0, "threads": 1, "walks": 2, "walk_len
 
 def small(method, **more):
     """The options for a quick run, less those that the method does not take."""
-    options = SMALL | {"features": FEATURES}
+    options = SMALL | {"features": FEATURES, "metapath": "node,node"}
     return {"method": method, **{n: v for n, v in options.items() if all_options()[n].applies_to(method)}, **more}
 
 
+def suited(method, graph):
+    """A metapath needs a type to name."""
+    if "metapath" not in small(method):
+        return graph
+    return replace(
+        graph, nodes=replace(graph.nodes, type_names=("node",), type_ids=np.zeros(graph.node_count, np.int32))
+    )
+
+
 def train(method, graph=GRAPH, **more):
-    return nbgraph.train(graph, **small(method, **more))
+    return nbgraph.train(suited(method, graph), **small(method, **more))
 
 
 def unsigned(method):
@@ -62,10 +72,12 @@ def test_it_is_saved_loaded_and_pickled_whole(method, tmp_path):
 
 def test_it_resumes_to_the_same_bits(method, tmp_path, monkeypatch):
     options, stops = small(method, epochs=4, holdout=0.1), 0
-    while not (model := interrupted(monkeypatch, GRAPH, tmp_path, 1 + stops**4, resume=True, **options)):
+    while not (
+        model := interrupted(monkeypatch, suited(method, GRAPH), tmp_path, 1 + stops**4, resume=True, **options)
+    ):
         stops += 1
         assert len(nbgraph.load(tmp_path).predict("7")) == 10
-    unbroken = nbgraph.train(GRAPH, **options)
+    unbroken = nbgraph.train(suited(method, GRAPH), **options)
     assert stops > 1
     assert model.vectors.tobytes() == unbroken.vectors.tobytes()
     assert (model.report["by_epoch"], model.predict("7")) == (unbroken.report["by_epoch"], unbroken.predict("7"))
@@ -114,8 +126,9 @@ def test_it_updates_the_nodes_that_new_edges_touch(method):
     old, others = train(method, **unsigned(method)), np.arange(1, 120, 4)
     new = old.update(Graph.from_edges(np.zeros(25, int), others[:25]))
     assert set(np.flatnonzero((new.vectors != old.vectors).any(axis=1))) == {0, *others[:25]}
-    before, after = (np.argsort(np.argsort(each.score(0, each.names, paths=False))) for each in (old, new))
-    assert after[others[25:]].mean() > before[others[25:]].mean()
+    rest = np.setdiff1d(np.arange(1, 120), others[:25])  # the new neighbours move too, and overtake their like
+    before, after = (np.argsort(np.argsort(each.score(0, rest, paths=False))) for each in (old, new))
+    assert after[rest % 4 == 1].mean() > before[rest % 4 == 1].mean()
 
 
 def test_it_trains_on_from_a_model(method):

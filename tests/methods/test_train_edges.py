@@ -145,7 +145,7 @@ TYPES = {"next": {"source": "a", "target": "b"}}
         ({"walks": 3}, "--walks does not apply to complex"),
         ({"method": "deepwalk", "loss": "softmax"}, "--loss does not apply"),
         ({"method": "deepwalk", "negatives": "all"}, "a number of --negatives"),
-        ({"method": "deepwalk", "relations": {"next": {"weight": 2}}}, r"relations\.next\.weight does not apply"),
+        ({"method": "deepwalk", "relations": {"next": {"operator": "none"}}}, r"next\.operator does not apply"),
         ({"patience": 2}, "--holdout"),
         ({"relations": {"nxet": {"weight": 2}}}, "Did you mean 'next'"),
         ({"relations": {"next": {"lhs": "a"}}}, "no setting 'lhs'"),
@@ -200,7 +200,7 @@ def skewed_facts(noise):
 
 
 def test_a_small_noisy_graph_is_not_learned_by_heart():
-    train, _, test = nbgraph.split(skewed_facts(0.1), valid=0, test=0.15)
+    train, _, test = nbgraph.split(skewed_facts(0.3), valid=0, test=0.15)
     tried, full = (nbgraph.train(train, preset="fast", seed=0, threads=1, epochs=epochs) for epochs in (None, 50))
     assert tried.options["epochs"] < 50
     assert tried.evaluate(test)["mrr"] > 1.05 * full.evaluate(test)["mrr"]

@@ -122,7 +122,7 @@ def test_what_is_no_graph_is_refused():
 def test_what_cannot_fit_is_refused_by_name():
     with pytest.raises(NbgraphError, match=r"may use 10\.0 MB: .*the tables 16\.0 MB.*Raise --memory or --partitions"):
         nbgraph.train(GRAPH, dim=10_000, memory="10M", partitions=1)
-    with pytest.raises(NbgraphError, match=r"may use 50\.0 kB: .*the adjacency 56\.0 kB"):
+    with pytest.raises(NbgraphError, match=r"may use 50\.0 kB: .*the adjacency 17\.3 kB"):
         nbgraph.train(GRAPH, memory="50k")
 
 

@@ -23,5 +23,5 @@ def test_every_step_of_the_gpu_benchmark_runs(emulator, tmp_path):
     assert done.returncode == 0, done.stderr[-3000:]
     assert done.stdout.count(": passed") == 4
     assert done.stdout.count("×") == 4, done.stderr[-3000:]
-    assert done.stdout.count("the CPU, ") == 2
+    assert done.stdout.count("the CPU, ") == 3
     assert "--tool racecheck --error-exitcode 1" in (tmp_path / "calls").read_text()

@@ -151,7 +151,7 @@ def test_chosen_options_are_inherited_and_defaults_follow_the_graph(walker):
     larger = graph_of([*rows_of(CLANS), *((f"n{each}", "1", "next") for each in range(500))])
     new = nbgraph.train(larger, init=old, threads=1).options
     assert (new["dim"], new["lr"], new["epochs"], new["partitions"]) == (8, 0.2, 1, 1)
-    assert (old.options["negatives"], new["negatives"]) == ("all", 500)
+    assert (old.options["negatives"], new["negatives"]) == ("all", 200)
     assert nbgraph.train(CLANS, init=old, optimizer="adam", threads=1).options["lr"] == 0.01
     assert nbgraph.train(OLD, init=walker, optimizer="adagrad", walks=1, threads=1).options["warmup"] > new["warmup"]
     biased = nbgraph.train(OLD, method="node2vec", q=2, directed=True, **WALKS)

@@ -11,6 +11,7 @@ from nbgraph.cpu.random import alias_tables, fill_uniform, subkey
 from nbgraph.cpu.stored_adjacency import arc_bytes
 from nbgraph.cpu.window import Settings
 from nbgraph.graph import Graph
+from nbgraph.methods.walks.compiling import start_compiling
 from nbgraph.methods.walks.options import WalkOptions
 from nbgraph.methods.walks.pool import Pool
 from nbgraph.methods.walks.walking import Walks, walk_shape
@@ -102,6 +103,8 @@ class SkipGram(Objective):
         return min(self._items, math.ceil(max(fewest, min(affordable / 8, _ENOUGH_SWEEPS / self._options.epochs))))
 
     def workload(self, layout: Layout, sweeps: int) -> Workload:
+        if self._options.refine:
+            start_compiling()
         walks, pool = Walks(self.graph, self._options), None
         if layout.partitions > 1:
             shape = -(-self._items // sweeps), self._item_pairs, 2

@@ -28,6 +28,7 @@ settings = st.builds(
     negative_weight=st.sampled_from([1.0, 0.3]),
     laplacian=st.sampled_from([0.0, 0.2]),
     batch_size=st.sampled_from([1, 3, 4]),
+    one_side=st.just(False),
 )
 
 
