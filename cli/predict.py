@@ -55,6 +55,7 @@ def predict(
     exact_names: ExactNames = False,
     force: Force = False,
     threads: Threads = None,
+    device: Annotated[str, typer.Option(help="Where to search: cpu, or a GPU such as cuda or cuda:1.")] = "cpu",
     memory: ModelMemory = None,
     as_json: Json = False,
 ) -> None:
@@ -90,7 +91,7 @@ def predict(
         one_way = bool(history or top) or sources is not None
         listing = Listing(
             with_known_edges(loaded, filters) if filters else loaded,
-            question._replace(one_way=one_way, approximate=approximate, paths=paths, threads=threads),
+            question._replace(one_way=one_way, approximate=approximate, paths=paths, threads=threads, device=device),
         )
         keys = [
             name if name_type is None else (name_type, name) for name in source or target or history or listed or ()

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from nbgraph.api.reading import PathTypes, check_reading, edges_for, read_for, refuse_reading
+from nbgraph.devices.gpus import screen_on
 from nbgraph.errors import InputError, OptionError
 from nbgraph.evaluation.classification import f1_scores, working_bytes
 from nbgraph.evaluation.edge_scores import edge_scores
@@ -23,7 +24,6 @@ from nbgraph.methods.table import FOR_LINKS, family_of, scorer_of
 from nbgraph.model import Embedding
 from nbgraph.options.declare import Option, checked, declared, flag
 from nbgraph.options.reading import ReadingOptions
-from nbgraph.options.resolve import gpu_numbers
 from nbgraph.system.blocks import gather
 from nbgraph.system.budget import check_resident
 from nbgraph.system.console import log
@@ -152,7 +152,7 @@ def evaluate_edges(
         raise OptionError("-k and --baselines list the best of all nodes, so they do not go with --sample.")
     if baselines and not model.graph.edge_count:
         raise OptionError("--baselines counts the training edges, and this model holds none.")
-    screen, path = _screen_on(device), source if isinstance(source, PathTypes) else "the test edges"
+    screen, path = screen_on(device), source if isinstance(source, PathTypes) else "the test edges"
     labels = Extra(usual="label", is_optional=True)
     edges = in_rows_of(model, as_read := edges_for(model, source, reading, labels))
     if (truth := _truth(labels)) is not None and not truth.all():
@@ -180,7 +180,7 @@ def evaluate_edges(
     if sample is None:
         lists, k = TrueLists(model, edges, as_read), k or _TOP
         known = known and [*known[: 1 + len(filters)], *seen_edges(model.graph)[1:]]  # as `predict` leaves out
-        result |= lists.figures(scorer, known or (), k)
+        result |= lists.figures(scorer, known or (), k, screen)
         if baselines:
             from nbgraph.evaluation.baselines import rules_for  # imports numba
 
@@ -193,13 +193,3 @@ def scorer_with_advice(model: Embedding, paths: bool) -> Scorer:
     if family_of(method := model.options["method"]).weak_at_links:
         log.info("--method %s is better at predicting links than %s is.", FOR_LINKS, method)
     return scorer_of(model, paths)
-
-
-def _screen_on(device: str) -> Any:
-    if device == "cpu":
-        return None
-    from nbgraph.devices.gpus import open_gpu
-
-    if len(numbers := gpu_numbers(device)) != 1:
-        raise OptionError(f"To rank, --device must be cpu, or one GPU such as cuda or cuda:1, not {device!r}.")
-    return open_gpu(numbers[0]).screen()

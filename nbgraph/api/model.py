@@ -100,6 +100,7 @@ class Model(Watched):
         paths: bool = True,
         unknown: str = "error",
         threads: int | None = None,
+        device: str = "cpu",
     ) -> "Recommendations":
         """Return the `k` best new targets of each source, as arrays `names` and `scores` with a row for each. One name
         gives one row, with no first axis. `histories` takes the place of `sources` for visitors whom the model does
@@ -108,10 +109,10 @@ class Model(Watched):
         Given no `relation`, each target comes once, and none that any relation leads to from the source. Only targets
         `among` some names, not in `exclude`, and of one `type` are offered, if those are given. `approximate` uses the
         index. `paths` is as in `score`. `unknown` is what a source that the model lacks gets: an "error", an "empty"
-        row, or the "popular" targets.
+        row, or the "popular" targets. A `device` such as "cuda" gives the same answers from a GPU.
         """
         filters = relation, type, among, exclude, relation is None
-        question = Question(k, "target", *filters, True, approximate, paths, unknown, threads)
+        question = Question(k, "target", *filters, True, approximate, paths, unknown, threads, device)
         return _serving().recommend(self._served, sources, histories, question)
 
     def predict(
@@ -130,6 +131,7 @@ class Model(Watched):
         unknown: str = "error",
         threads: int | None = None,
         filter: Any = None,
+        device: str = "cpu",
     ) -> list[Any]:
         """Return the `k` likeliest new targets of a `source`, or sources of a `target`, as (name, score), best first.
         Many nodes get a list each. Given one source and one target, it returns (relation, score), known ones too.
@@ -147,7 +149,7 @@ class Model(Watched):
         served = self._served if filter is None else _serving().knowing(self._served, filter)
         given, side = (source, "target") if target is None else (target, "source")
         question = Question(
-            k, side, relation, type, among, exclude, distinct, False, approximate, paths, unknown, threads
+            k, side, relation, type, among, exclude, distinct, False, approximate, paths, unknown, threads, device
         )
         return _serving().predict(served, given, question)
 

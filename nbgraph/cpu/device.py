@@ -9,6 +9,7 @@ import numpy as np
 from nbgraph.cpu import dense, edges, memory, neighbors, optimizers, pairs, sage, simd, skipgram, sparse, walks
 from nbgraph.cpu.adjacency import Adjacency
 from nbgraph.cpu.edge_workspace import WorkspaceSize
+from nbgraph.cpu.links import Links
 from nbgraph.cpu.propagation import Propagator
 from nbgraph.store.buffer import Background, MemoryStore, Mover
 from nbgraph.tables import Arrays, copy_arrays
@@ -40,6 +41,15 @@ class Cpu:
 
     def mover(self, home: Callable[[int], Arrays]) -> Mover:
         return Background(MemoryStore(home))
+
+    def repeated(self, step: Any, count: int) -> Any:
+        return step
+
+    def pair_pool(self, segments: int, pairs: int, buckets: int) -> Any:
+        return None
+
+    def link_chooser(self, links: Links) -> Any:
+        return None
 
     def workers(self, threads: int) -> int:
         return threads

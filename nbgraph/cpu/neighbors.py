@@ -41,13 +41,13 @@ class NeighborSampler:
         _choose(self._graph, self._aliases, targets, offsets, draws, key, arcs)
         return self._numbered(targets, offsets, arcs, self._graph.neighbors)
 
-    def resample(self, candidates: Sample, chances: np.ndarray, fanout: int, key: int) -> Sample:
-        """Make SPREAD draws from a sample, by `chances` that add up to 1 for each target."""
-        count = len(candidates.offsets) - 1
+    def resample(self, targets: np.ndarray, candidates: Sample, chances: np.ndarray, fanout: int, key: int) -> Sample:
+        """Make SPREAD draws from a sample of these targets, by `chances` that add up to 1 for each target."""
+        count = len(targets)
         offsets = np.empty(count + 1, np.int64)
         arcs = np.empty(_count(candidates.offsets, np.arange(count, dtype=np.int32), fanout, True, offsets), np.int64)
         _choose_by_chances(candidates.offsets, chances, offsets, key, arcs)
-        return self._numbered(candidates.nodes[:count], offsets, arcs, candidates.nodes[candidates.neighbors])
+        return self._numbered(targets, offsets, arcs, candidates.nodes[candidates.neighbors])
 
     def _numbered(self, targets: np.ndarray, offsets: np.ndarray, arcs: np.ndarray, sources: np.ndarray) -> Sample:
         nodes = np.empty(len(targets) + min(len(arcs), len(self._places)) + 1, np.int32)

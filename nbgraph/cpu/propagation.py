@@ -1,5 +1,6 @@
 """The kernels of training on a whole graph at once, a block of rows at a time. No result depends on the threads."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -7,10 +8,12 @@ import numpy as np
 
 from nbgraph.cpu import dense as dense_kernels
 from nbgraph.cpu.jit import Floats, Ints, float32, helper, kernel
+from nbgraph.cpu.links import weigh_range
 from nbgraph.cpu.memory import LINE, LINE_BYTES, zeros
 from nbgraph.cpu.optimizers import Rows, row_address, some_rows, step_row
 from nbgraph.cpu.simd import LANES, address_of, fma, load, splat, store
 from nbgraph.cpu.softmax import Denominators, Negatives
+from nbgraph.cpu.totals import KeepsTotals
 from nbgraph.cpu.vector_math import add_scaled, copy_scaled, dot, prefetch_row_to_read
 from nbgraph.features import Sparse
 from nbgraph.system.blocks import paced, runs, windows
@@ -23,20 +26,29 @@ _BLOCK = 1024  # rows in a thread's task
 _AHEAD = 8  # entries
 
 
+class Strata(NamedTuple):
+    """The targets, turned by a random number and cut into runs. A group's negatives are one node from each."""
+
+    targets: range
+    table: Ints  # int64, with a column for each run: its start, its length, and the place that group 0 takes
+
+
 class Batch(NamedTuple):
     """Consecutive rows in equal groups, each with its own negatives."""
 
     first: int
     weights: Floats  # of each row's term in the loss, a line for each group
     negatives: Ints  # int32 rows, a line for each group
+    population: int  # that they are drawn from
 
 
-class Propagator:
+class Propagator(KeepsTotals):
     """Its matrices are padded, and may lie in files."""
 
     def __init__(self, threads: int) -> None:
         self._parallel, self._threads = Parallel(threads), threads
         self._denominators, self._pools = cache_by_thread(Denominators), zeros(0)
+        self._totals = [0.0, 0.0]  # the loss, and the weight of its terms
 
     def propagate(self, matrix: Sparse, dense: Floats, base: Floats | None, out: Floats) -> None:
         """Set out = base + matrix @ dense. Rows of `dense` are read at random, so a file's come a strip at a time."""
@@ -63,15 +75,23 @@ class Propagator:
         backward = dense_kernels.normalize_rows_backward
         self._by_block(units, lambda block: backward(units[block], factors[block], pushes[block]))
 
-    def sum_of_products(self, left: Floats, right: Floats) -> float:
-        """Return the sum over all rows of left[i] . right[i]."""
-        return sum(self._by_block(left, lambda block: _sum_of_products(left[block], right[block])))
+    def add_to_loss(self, left: Floats, right: Floats, factor: float) -> None:
+        """Add the sum over all rows of left[i] . right[i], times a factor."""
+        self._add(factor * sum(self._by_block(left, lambda block: _sum_of_products(left[block], right[block]))), 0.0)
 
     def groups_at_once(self, rows: int, negatives: int, floats: int) -> int:
         """Return how many groups, of so many rows and negatives, a batch should have."""
         return max(self._threads, BATCH_BYTES // (4 * negatives * floats))
 
-    def push_denominators(self, units: Floats, batch: Batch, sharpness: float, pushes: Floats) -> float:
+    def batch(self, wanted: Sparse, strata: Strata, groups: range, first: int, rows: int) -> Batch:
+        """Draw some groups' negatives, and weigh their rows by the `wanted` links to the targets."""
+        targets, (starts, lengths, places) = strata
+        drawn = targets.start + (starts + (np.array(groups)[:, None] + places) % lengths) % len(targets)
+        weights = np.empty((len(groups), rows), np.float32)
+        weigh_range(wanted, first, targets.start, targets.stop, weights.ravel())
+        return Batch(first, weights, drawn.astype(np.int32), len(targets))
+
+    def push_denominators(self, units: Floats, batch: Batch, sharpness: float, pushes: Floats) -> None:
         """Do what `Denominators.push` does for each group, and add the negatives' pushes to their rows."""
         (groups, rows), chosen, width = batch.weights.shape, batch.negatives.ravel(), units.shape[1]
         if len(self._pools) < 2 * len(chosen) * width:
@@ -92,7 +112,8 @@ class Propagator:
         loss = sum(self._parallel.map(push, range(groups)))
         for places in windows(pushes, chosen):
             _add_rows(pushes, chosen, places, given)
-        return loss
+        weight = float(batch.weights.sum(dtype=float))
+        self._add(loss + weight * math.log(batch.population), weight)
 
     def step(self, rows: Rows, pushes: Floats, rate: float) -> None:
         self._by_block(pushes, lambda at: _step_all(some_rows(rows, at.start, _BLOCK), pushes[at], rate))

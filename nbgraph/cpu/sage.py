@@ -49,8 +49,9 @@ def take_dense(features: Floats, nodes: Ints, dropped: int, key: int, out: Float
             store(into + 32 * eighth, where_positive(kept, load(source + 32 * eighth, 8), 0.0))
 
 
-def take_sparse(features: Sparse, nodes: np.ndarray, dropped: int, key: int) -> Sparse:
-    most = int((features.offsets[1:][nodes] - features.offsets[nodes]).sum())
+def take_sparse(features: Sparse, nodes: np.ndarray, dropped: int, key: int, most: int) -> Sparse:
+    """Take the nodes' rows, which have at `most` so many entries."""
+    most = min(most, int((features.offsets[1:][nodes] - features.offsets[nodes]).sum()))
     taken = Sparse(np.empty(len(nodes) + 1, np.int64), np.empty(most, np.int32), np.empty(most, np.float32))
     count = _take_sparse(features, nodes, dropped, key, taken)
     return Sparse(taken.offsets, taken.columns[:count], taken.values[:count])

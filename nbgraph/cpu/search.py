@@ -48,6 +48,11 @@ class Questions(NamedTuple):
     terms: Spans  # nodes whose scores gain a term
     best: Ints  # int64: its heap of leaders
 
+    def take(self, lines: np.ndarray) -> "Questions":
+        return Questions(
+            self.lifted[lines], self.anchors[lines], self.known.take(lines), self.terms.take(lines), self.best[lines]
+        )
+
 
 class Limits(NamedTuple):
     barred: np.ndarray  # bool by node, or empty
@@ -82,6 +87,20 @@ def search(catalog: Catalog, form: Form, limits: Limits, floor: float | None, qu
     numbers, rounded = np.empty((2, lines), np.float32), np.zeros((lines, catalog.panels.shape[1], 2), np.int16)
     work = _Workspace(rounded, numbers[0], numbers[1], np.empty(limits.probes, np.int64))
     _search(catalog, form, questions, limits, work, np.nan if floor is None else floor)
+
+
+def rescore(
+    catalog: Catalog, form: Form, limits: Limits, floor: float | None, asked: Questions, lists: Ints, cuts: Floats
+) -> np.ndarray:
+    """Offer each query its terms and a list of the catalog's rows. No other row has a float32 product above the query's
+    cut. Return the lines where, given that product's rounding, such a row might still be among the best.
+    """
+    floors, columns = np.empty(len(cuts), np.float32), screened_columns(asked.lifted.shape[1], form)
+    _rescore(catalog, form, asked, limits.barred, np.nan if floor is None else floor, lists, floors)
+    with np.errstate(all="ignore"):  # an overflow leaves a line in doubt
+        lengths = np.linalg.norm(asked.lifted[:, :columns], axis=1) + np.float32(1e-15)
+        sizes = 4 * lengths * (catalog.scales.max() * np.float32(_LENGTH) + np.float32(1e-15))
+        return np.flatnonzero(~(cuts + sizes * ((columns + 8) * np.finfo(np.float32).eps / 4) < floors))
 
 
 @routine
@@ -239,6 +258,28 @@ def _find_lists(catalog: Catalog, query: Floats, nearest: Ints) -> None:
     leaders.sort(nearest)
 
 
+@helper
+def _begin(catalog: Catalog, form: Form, asked: Questions, barred: np.ndarray, line: int, floor: float) -> None:
+    """Empty a line's heap, unless the floor is NaN, and offer it the nodes that have terms."""
+    if not np.isnan(floor):
+        leaders.empty(asked.best[line], floor)
+    for term in range(asked.terms.bounds[line, 0], asked.terms.bounds[line, 1]):
+        if catalog.first <= asked.terms.nodes[term] < catalog.first + len(catalog.lifted):
+            _offer(catalog, form, asked, barred, line, int64(asked.terms.nodes[term]), term)
+
+
+@kernel
+def _rescore(
+    catalog: Catalog, form: Form, asked: Questions, barred: np.ndarray, floor: float, lists: Ints, floors: Floats
+) -> None:
+    for line in range(len(lists)):
+        _begin(catalog, form, asked, barred, line, floor)
+        for row in lists[line]:
+            if row >= 0:
+                _offer(catalog, form, asked, barred, line, catalog.first + int64(row), -1)
+        floors[line] = _floor(catalog, form, asked.lifted[line], asked.best[line], 1.0)
+
+
 @kernel
 def _search(catalog: Catalog, form: Form, asked: Questions, limits: Limits, work: _Workspace, floor: float) -> None:
     barred, low, high = limits.barred, catalog.first, catalog.first + len(catalog.lifted)
@@ -246,11 +287,7 @@ def _search(catalog: Catalog, form: Form, asked: Questions, limits: Limits, work
     work.floors[:] = np.inf
     for line in range(len(asked.best)):
         query, heap = asked.lifted[line], asked.best[line]
-        if not np.isnan(floor):
-            leaders.empty(heap, floor)
-        for term in range(asked.terms.bounds[line, 0], asked.terms.bounds[line, 1]):
-            if low <= asked.terms.nodes[term] < high:
-                _offer(catalog, form, asked, barred, line, int64(asked.terms.nodes[term]), term)
+        _begin(catalog, form, asked, barred, line, floor)
         for node in limits.listed:
             if low <= node < high:
                 _offer(catalog, form, asked, barred, line, int64(node), -1)

@@ -1,6 +1,7 @@
 // Arrays as launch.py passes them, and a warp's ways of working on a row.
 // A row is padded with zeros to whole cache lines, and lane l owns its quads l, l + 32 and so on.
 
+using uint8 = unsigned char;
 using int64 = long long;
 using uint64 = unsigned long long;
 
@@ -17,6 +18,14 @@ struct Array {
 
     INLINE T& operator[](int64 index) const { return data[index]; }
     INLINE T* row(int64 number) const { return data + number * width; }
+};
+
+// A number that may change between the replays of a recorded launch, and is then read from memory.
+struct Varying {
+    const int64* place;
+    int64 fixed;
+
+    INLINE int64 value() const { return place ? *place : fixed; }
 };
 
 INLINE int lane() { return threadIdx.x % LANES; }
@@ -55,15 +64,21 @@ INLINE void add_atomically(float4* to, float4 value) {
 
 INLINE void prefetch(const void* address) { asm("prefetch.global.L2 [%0];" ::"l"(address)); }
 
-template <typename T>
+// Over the whole warp, or over each run of WIDTH lanes.
+template <int WIDTH = LANES, typename T>
 INLINE T warp_sum(T value) {
-    for (int gap = LANES / 2; gap; gap /= 2) value += __shfl_xor_sync(ALL_LANES, value, gap);
+    for (int gap = WIDTH / 2; gap; gap /= 2) value += __shfl_xor_sync(ALL_LANES, value, gap);
     return value;
 }
 
+template <int WIDTH = LANES>
 INLINE float warp_max(float value) {
-    for (int gap = LANES / 2; gap; gap /= 2) value = fmaxf(value, __shfl_xor_sync(ALL_LANES, value, gap));
+    for (int gap = WIDTH / 2; gap; gap /= 2) value = fmaxf(value, __shfl_xor_sync(ALL_LANES, value, gap));
     return value;
+}
+
+INLINE float4* shared_by(float4* place, int owner) {
+    return reinterpret_cast<float4*>(__shfl_sync(ALL_LANES, uint64(place), owner));
 }
 
 // Four sums in six shuffles, not twenty. Lane l gets that of parts[l / 8].

@@ -8,10 +8,14 @@ import numpy as np
 
 from nbgraph.cpu.adjacency import Adjacency
 from nbgraph.cpu.edge_workspace import WorkspaceSize
+from nbgraph.cpu.links import Links
 from nbgraph.cuda import dense, edges, neighbors, pairs, ranking, refinement, sage, skipgram, sparse, swapping, walks
 from nbgraph.cuda.context import Context
+from nbgraph.cuda.links import LinkChooser
 from nbgraph.cuda.optimizers import Steps
+from nbgraph.cuda.pairs import PairPool
 from nbgraph.cuda.propagation import Propagator
+from nbgraph.cuda.replay import Replay
 from nbgraph.store.buffer import Mover
 from nbgraph.tables import Arrays
 
@@ -40,6 +44,16 @@ class Gpu(Context):
 
     def batches_at_once(self, size: WorkspaceSize, batch_chunks: int, most_edges: int, optimizer: int) -> int:
         return edges.batches_at_once(self, size, batch_chunks, most_edges, optimizer)
+
+    def repeated(self, step: Any, count: int) -> Any:
+        return Replay(self, step, count)
+
+    def pair_pool(self, segments: int, pairs: int, buckets: int) -> Any:
+        fits = self.can_keep(8 * segments * (pairs + buckets + 1))
+        return PairPool(self, segments, pairs, buckets) if fits else None
+
+    def link_chooser(self, links: Links) -> Any:
+        return LinkChooser(self, links).choose
 
     def workers(self, threads: int) -> int:
         return 1

@@ -1,34 +1,9 @@
-// The chunks of edges that one launch trains. Each chunk has two sides, one for each end as the answer, with the same entries:
+// What passes between the kernels around an edge model's matrix products. Each side of a chunk has the same entries:
 // a band of queries, one of the queries' own nodes, one of their answers, and then the drawn negatives.
-#include "operators.cuh"
-#include "rows.cuh"
+#include "edge_model.cuh"
 
-enum Comparator { DOT, COS, L2, SQUARED_L2 };
 enum Band { QUERIES, OWN_NODES, ANSWERS, DRAWN };
 enum Term { SQUARE, BIAS, SQUARE_PUSH, BIAS_PUSH };
-enum Total { LOSS, PENALTY, VIOLATORS };
-enum Column { EDGES = 1, TYPE = 3, FIRST_ROW = 5, ROWS = 7 };  // as in cpu/chunks.py, but a row is a chunk's
-enum { IDLE = -1 };
-
-struct Settings {
-    int comparator;
-    bool bias;
-    int loss;
-    float margin;
-    float n3;
-    int negatives;
-    bool from_batch;
-    bool self_negative;
-    bool reciprocal;
-    float relation_loss;
-    float dura;
-};
-
-struct Chunks {
-    Array<int> ends;  // by chunk: its sources, its targets, its relations
-    Array<float> weights;
-    Array<int64> groups;
-};
 
 struct Workspace {
     int band;  // entries in one

@@ -2,7 +2,7 @@
 
 import math
 import struct
-from functools import cache
+from functools import cache, partial
 from numbers import Integral, Real
 from typing import Any
 
@@ -15,16 +15,19 @@ from nbgraph.precision import DTYPES
 
 LANES = 32
 _BLOCK, _BLOCKS_A_PROCESSOR = 128, 16
-_SCALARS = {"bool": "?", "int": "i", "unsigned": "I", "int64": "q", "uint64": "Q", "float": "f", "double": "d"}
+_SCALARS = {"bool": "?", "uint8": "B", "int": "i", "unsigned": "I", "int64": "q", "uint64": "Q"}
+_SCALARS |= {"float": "f", "double": "d"}
 _KINDS: dict[str, Any] = {"?": (bool, np.bool_), "f": Real, "d": Real}
 
 
 class Kernel:
-    """A struct is given as a named tuple, and an `Array` or a `Table` as an array on the GPU or pinned."""
+    """A struct is given as a named tuple, an `Array` or a `Table` as an array on the GPU or pinned, and a `Varying`
+    as a number or as such an array of one.
+    """
 
     def __init__(self, context: Context, module: str, name: str) -> None:
-        self.context, self._module, self._name = context, module, name
-        self._parameters = kernels_of(module)[name]
+        self.context, self._module, self.name = context, module, name
+        self._parameters, self._most_shared = kernels_of(module)[name], context.properties["sharedMemPerBlock"]
         self._packed: dict[str, tuple[Any, np.ndarray]] = {}  # most arguments are those of the last launch
         with context.current():
             self._function = _compiled(module).get_function(name)
@@ -39,10 +42,23 @@ class Kernel:
     def by_block(self, blocks: int, threads: int, shared_bytes: int, *arguments: Any) -> None:
         packed = tuple(self._pack(*each, value) for each, value in zip(self._parameters, arguments, strict=True))
         if blocks:
+            self._allow(shared_bytes)
+            self.context.submit(partial(self._function, (blocks,), (threads,), packed, shared_mem=shared_bytes))
+
+    def resident_blocks(self, threads: int, shared_bytes: int) -> int:
+        """Return how many such blocks a processor holds at once, given the kernel's registers too."""
+        if shared_bytes > self.context.properties["sharedMemPerBlockOptin"]:
+            return 0
+        self._allow(shared_bytes)
+        with self.context.current():
+            count = cupy.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor
+            return count(self._function.kernel.ptr, threads, shared_bytes)
+
+    def _allow(self, shared_bytes: int) -> None:
+        if shared_bytes > self._most_shared:
+            self._most_shared = self.context.properties["sharedMemPerBlockOptin"]
             with self.context.current():
-                if shared_bytes > self.context.properties["sharedMemPerBlock"]:
-                    self._function.max_dynamic_shared_size_bytes = self.context.properties["sharedMemPerBlockOptin"]
-                self._function((blocks,), (threads,), packed, shared_mem=shared_bytes)
+                self._function.max_dynamic_shared_size_bytes = self._most_shared
 
     def _pack(self, kind: str, name: str, value: Any) -> np.ndarray:
         if name not in self._packed or self._packed[name][0] is not value:
@@ -57,6 +73,10 @@ class Kernel:
             return struct.pack(_SCALARS[kind], value)
         if kind.startswith("Array<"):
             return self._array_bytes(kind, name, value, _SCALARS[kind[len("Array<") : -1]])
+        if kind == "Varying":
+            if isinstance(value, Integral):
+                return struct.pack("Pq", 0, value)
+            return self._array_bytes(kind, name, value, np.int64)[:8] + bytes(8)
         if kind == "Table":
             return self._array_bytes(kind, name, value, *DTYPES.values()) + struct.pack("q", value.dtype.itemsize)
         data = b""
@@ -74,7 +94,7 @@ class Kernel:
         return struct.pack("Pqq", address_of(array), len(array), math.prod(array.shape[1:]))
 
     def _mismatch(self, name: str, kind: str, given: str) -> TypeError:
-        return TypeError(f"{self._name} takes {name} as {kind}, and was given {given}.")
+        return TypeError(f"{self.name} takes {name} as {kind}, and was given {given}.")
 
 
 @cache
@@ -84,6 +104,6 @@ def _compiled(module: str) -> Any:
 
 @cache
 def _alignment(module: str, kind: str) -> int:
-    if kind in _SCALARS or kind.startswith("Array<") or kind == "Table":
+    if kind in _SCALARS or kind.startswith("Array<") or kind in ("Table", "Varying"):
         return struct.calcsize(_SCALARS.get(kind, "P"))
     return max(_alignment(module, field_kind) for field_kind, _ in fields_of(module, kind))

@@ -1,9 +1,8 @@
 // From a query's products to its loss, and back to pushes on the products, as in cpu/comparators.py and
 // cpu/losses.py. A warp takes a query.
 #include "edge_workspace.cuh"
+#include "query_loss.cuh"
 
-enum Loss { RANKING, LOGISTIC, SOFTMAX };
-constexpr float MASKED = -1e30f;
 constexpr float RESOLUTION = 1e-6f;  // of a squared distance, as a share of the squares that it is the difference of
 
 struct Score {
@@ -59,69 +58,33 @@ extern "C" __global__ void apply_loss(Settings settings, Chunks chunks, Workspac
         const float4* vector = quads(work.vectors, query.entry);
         const Score positive = query.compare(warp_dot(vector, quads(work.vectors, answer), count), answer);
         const float own_product = work.ids[own] == IDLE ? 0 : warp_dot(vector, quads(work.vectors, own), count);
-        const float weight = chunks.weights.row(side_index / 2)[place], bar = positive.value - settings.margin;
-        const int true_node = work.ids[answer];
+        QueryLoss<LANES> terms = {settings, positive.value, chunks.weights.row(side_index / 2)[place], work.ids[answer]};
 
-        // The query's own node is one more column. The true answer does not count as a negative.
+        // The query's own node is one more column.
         const auto entry_in = [&](int column) { return column < shared ? first + work.first_shared + column : own; };
-        const auto counts = [&](int node) { return node != IDLE && node != true_node; };
         const auto score_in = [&](int column) {
             return query.compare(column < shared ? products[column] : own_product, entry_in(column));
         };
-        // A query's own node is not drawn, and so stands for no others.
-        const auto logit = [&](int column, float value) { return column < shared ? value : value - settings.margin; };
-
-        float highest = bar, whole = 0;  // the softmax's sum follows its highest term
-        int negatives = 0, above = 0;
         EACH_LANE(column, shared + 1) {
             const int node = work.ids[entry_in(column)];
-            const float score = counts(node) ? score_in(column).value : MASKED, value = logit(column, score);
-            negatives += node != IDLE, above += score > positive.value;
-            if (value > highest) whole *= __expf(highest - value), highest = value;
-            whole += __expf(value - highest);
+            terms.see(node, terms.counts(node) ? score_in(column).value : 0, column == shared);
         }
-        float each = weight, value = 0;  // a negative's weight, and this lane's share of the loss
-        if (settings.loss == SOFTMAX) {
-            const float top = warp_max(highest);
-            whole = warp_sum(whole * __expf(highest - top)) + __expf(bar - top);
-            highest = top, each = weight / whole;
-        } else if (settings.loss == LOGISTIC) {
-            each = weight / max(warp_sum(negatives), 1);
-        }
-
-        float on_positive = 0;
+        terms.settle();
         EACH_LANE(column, shared + 1) {
             float push = 0;
-            if (counts(work.ids[entry_in(column)])) {
+            if (terms.counts(work.ids[entry_in(column)])) {
                 const Score score = score_in(column);
-                if (settings.loss == SOFTMAX) {
-                    push = __expf(logit(column, score.value) - highest) * each;
-                } else if (settings.loss == LOGISTIC) {
-                    push = sigmoid(score.value + settings.margin) * each;
-                    value += softplus(score.value + settings.margin) * each;
-                } else if (!(score.value <= bar)) {
-                    push = each, value += (score.value - bar) * each;
-                }
-                on_positive += push;
-                push = query.compare_backward(-push, score, entry_in(column));
+                push = query.compare_backward(terms.push_on(score.value, column == shared), score, entry_in(column));
             }
             *(column < shared ? products + column : work.paired.row(task)) = push;
         }
-        on_positive = warp_sum(on_positive);
-        if (lane() == 0) {
-            if (settings.loss == SOFTMAX) value = (logf(whole) + highest - bar) * weight;
-            if (settings.loss == LOGISTIC) {
-                on_positive = sigmoid(-positive.value - settings.margin) * weight;
-                value += softplus(-positive.value - settings.margin) * weight;
-            }
-            work.paired.row(task)[1] = query.compare_backward(on_positive, positive, answer);
-        }
+        const float on_positive = terms.finish(loss, violators);
+        if (lane() == 0) work.paired.row(task)[1] = query.compare_backward(on_positive, positive, answer);
         if (has_terms(settings)) {
             const float square_push = warp_sum(query.square_push), bias_push = warp_sum(query.bias_push);
-            float* terms = work.terms.row(query.entry);
-            if (lane() == 0) terms[SQUARE_PUSH] = square_push, terms[BIAS_PUSH] = bias_push;
+            float* own_terms = work.terms.row(query.entry);
+            if (lane() == 0) own_terms[SQUARE_PUSH] = square_push, own_terms[BIAS_PUSH] = bias_push;
         }
-        loss += value, violators += weight > 0 ? above : 0;
     }
     report(&work.totals[LOSS], loss);
     report(&work.totals[VIOLATORS], violators);

@@ -1,5 +1,6 @@
 """Dense products, by cuBLAS."""
 
+from functools import partial
 from typing import Any
 
 import cupy
@@ -26,17 +27,18 @@ def multiply(
     cublas, zero, one = cupy.cuda.cublas, _FACTORS[0:].ctypes.data, _FACTORS[1:].ctypes.data
     on_tensor_cores = rough and context.properties["major"] >= 8
     # cuBLAS reads by columns, and so sees each matrix transposed: it is asked for right' @ left'.
-    with context.current():
-        cublas.gemmStridedBatchedEx(
-            context.blas,
-            *(cublas.CUBLAS_OP_T if turn else cublas.CUBLAS_OP_N for turn in (turn_right, turn_left)),
-            *(columns, rows, depth),
-            *(one, *_operand(context, right), *_operand(context, left)),
-            *(one if add else zero, *_operand(context, out)),
-            stack[0] if stack else 1,
-            cublas.CUBLAS_COMPUTE_32F_FAST_TF32 if on_tensor_cores else cublas.CUBLAS_COMPUTE_32F,
-            cublas.CUBLAS_GEMM_DEFAULT,
-        )
+    product = partial(
+        cublas.gemmStridedBatchedEx,
+        context.blas,
+        *(cublas.CUBLAS_OP_T if turn else cublas.CUBLAS_OP_N for turn in (turn_right, turn_left)),
+        *(columns, rows, depth),
+        *(one, *_operand(context, right), *_operand(context, left)),
+        *(one if add else zero, *_operand(context, out)),
+        stack[0] if stack else 1,
+        cublas.CUBLAS_COMPUTE_32F_FAST_TF32 if on_tensor_cores else cublas.CUBLAS_COMPUTE_32F,
+        cublas.CUBLAS_GEMM_DEFAULT,
+    )
+    context.submit(product, is_blas=True)
 
 
 def _operand(context: Context, array: Any) -> tuple[int, int, int, int]:

@@ -12,7 +12,8 @@ extern "C" __global__ void count_draws(
     Array<int64> starts, Array<int> targets, int fanout, bool replace, Array<int64> offsets
 ) {
     EACH_THREAD(place, offsets.length - 1) {
-        const int64 row = targets.length ? targets[place] : place, degree = starts[row + 1] - starts[row];
+        const int64 row = targets.length ? targets[place] : place;
+        const int64 degree = row == ABSENT ? 0 : starts[row + 1] - starts[row];
         offsets[place + 1] = degree > fanout || (replace && degree > 0) ? fanout : degree;
     }
 }
@@ -48,13 +49,14 @@ INLINE int64 another_by_weight(
 }
 
 extern "C" __global__ void choose(
-    Adjacency graph, Array<unsigned> aliases, Array<int> targets, Array<int64> offsets, int draws, int64 key,
+    Adjacency graph, Array<unsigned> aliases, Array<int> targets, Array<int64> offsets, int draws, Varying key,
     Array<int64> all_arcs
 ) {
     EACH_THREAD(place, targets.length) {
+        if (targets[place] == ABSENT) continue;
         const int64 start = graph.offsets[targets[place]], degree = degree_of(graph, targets[place]);
         const int64 count = offsets[place + 1] - offsets[place];
-        const uint64 own_key = bits(key, place);
+        const uint64 own_key = bits(key.value(), place);
         int64* arcs = all_arcs.data + offsets[place];
         if (draws != DISTINCT) {
             for (int64 turn = 0; turn < count; turn++) {
@@ -81,12 +83,12 @@ extern "C" __global__ void choose(
 }
 
 extern "C" __global__ void choose_by_chances(
-    Array<int64> starts, Array<float> chances, Array<int64> offsets, int64 key, Array<int64> arcs
+    Array<int64> starts, Array<float> chances, Array<int64> offsets, Varying key, Array<int64> arcs
 ) {
     EACH_THREAD(place, offsets.length - 1) {
         const int64 count = offsets[place + 1] - offsets[place];
         for (int64 turn = 0; turn < count; turn++) {
-            double left = uniform(spread(bits(key, place), turn, count) >> 11);
+            double left = uniform(spread(bits(key.value(), place), turn, count) >> 11);
             int64 chosen = starts[place];
             for (int64 arc = chosen; arc < starts[place + 1] && left >= 0; left -= chances[arc++]) {
                 if (chances[arc] > 0) chosen = arc;
@@ -98,34 +100,36 @@ extern "C" __global__ void choose_by_chances(
 
 // Numbering. The targets and then the draws each have a turn, and `claims` ends up holding each node's earliest,
 // counted down from LAST_TURN so that zero means none. Unless `names` is empty, `sources` are places in it.
+// `present` gets the number of targets that are not ABSENT.
 extern "C" __global__ void claim(
-    Array<int> targets, Array<int> sources, Array<int> names, Sample sample, Array<int> claims
+    Array<int> targets, Array<int> sources, Array<int> names, Sample sample, Array<int> claims, Array<int64> present
 ) {
-    EACH_THREAD(turn, targets.length + sample.arcs.length) {
+    const int64 turns = targets.length + entry_count(sample.offsets);
+    EACH_THREAD(turn, max(turns, sample.nodes.length)) {
         const int64 entry = turn - targets.length;
-        int node;
-        if (entry < 0) {
-            node = sample.nodes[turn] = targets[turn];
-        } else {
+        int node = entry < 0 ? targets[turn] : ABSENT;
+        if (turn < sample.nodes.length) sample.nodes[turn] = node;
+        if (node != ABSENT && (entry == -1 || targets[turn + 1] == ABSENT)) present[0] = turn + 1;
+        if (entry >= 0 && turn < turns) {
             node = sources[sample.arcs[entry]];
             node = sample.neighbors[entry] = names.length ? names[node] : node;
         }
-        atomicMax(&claims[node], int(LAST_TURN - turn));
+        if (node != ABSENT) atomicMax(&claims[node], int(LAST_TURN - turn));
     }
 }
 
 extern "C" __global__ void mark_firsts(Sample sample, Array<int> claims, Array<int64> ranks) {
-    EACH_THREAD(entry, sample.neighbors.length) {
+    EACH_THREAD(entry, entry_count(sample.offsets)) {
         ranks[entry + 1] = LAST_TURN - claims[sample.neighbors[entry]] == sample.offsets.length - 1 + entry;
     }
 }
 
 // `ranks` now counts the new nodes before each draw.
-extern "C" __global__ void renumber(Sample sample, Array<int> claims, Array<int64> ranks) {
+extern "C" __global__ void renumber(Sample sample, Array<int> claims, Array<int64> ranks, Array<int64> present) {
     const int64 targets = sample.offsets.length - 1;
-    EACH_THREAD(entry, sample.neighbors.length) {
+    EACH_THREAD(entry, entry_count(sample.offsets)) {
         const int node = sample.neighbors[entry], first = LAST_TURN - claims[node];
-        const int64 place = first < targets ? first : targets + ranks[first - targets];
+        const int64 place = first < targets ? first : present[0] + ranks[first - targets];
         sample.neighbors[entry] = int(place);
         if (first == targets + entry) sample.nodes[place] = node;
     }
@@ -133,5 +137,7 @@ extern "C" __global__ void renumber(Sample sample, Array<int> claims, Array<int6
 
 // Atomically only because a target may be listed twice.
 extern "C" __global__ void release(Array<int> nodes, Array<int> claims) {
-    EACH_THREAD(place, nodes.length) atomicExch(&claims[nodes[place]], 0);
+    EACH_THREAD(place, nodes.length) {
+        if (nodes[place] != ABSENT) atomicExch(&claims[nodes[place]], 0);
+    }
 }

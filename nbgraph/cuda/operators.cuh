@@ -68,16 +68,21 @@ FORWARD(affine) {
 }
 BACKWARD(affine) { return add_atomically(to + q, push[q]), backward_linear(r, x, push, to, q, floats, count); }
 
+// Without MATRICES, those operators are left out of the code.
+template <bool MATRICES = true>
 INLINE void operate(int kind, const float4* r, const float4* x, float4* out, int floats, int count) {
-#define CASE(number, name) if (kind == number) forward_##name(r, x, out, floats, count);
+#define CASE(number, name) if ((MATRICES || !(MATRIX_BITS >> number & 1)) && kind == number) \
+    forward_##name(r, x, out, floats, count);
     EACH_OPERATOR(CASE)
 #undef CASE
 }
 
+template <bool MATRICES = true>
 INLINE float4 operate_backward(
     int kind, const float4* r, float4 x, const float4* push, float4* to, int q, int floats, int count
 ) {
-#define CASE(number, name) if (kind == number) return backward_##name(r, x, push, to, q, floats, count);
+#define CASE(number, name) if ((MATRICES || !(MATRIX_BITS >> number & 1)) && kind == number) \
+    return backward_##name(r, x, push, to, q, floats, count);
     EACH_OPERATOR(CASE)
 #undef CASE
     return splat(0);

@@ -47,4 +47,4 @@ class Steps:
         return self._context.take(self._penalty)[0]
 
     def set_rows(self, values: Any, rows: np.ndarray, given: np.ndarray) -> None:
-        self._set.by_warp(len(rows), values, self._context.put(rows), self._context.put(given))
+        self._set.by_warp(len(rows), values, self._context.upload(rows), self._context.upload(given))

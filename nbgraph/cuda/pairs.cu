@@ -42,6 +42,19 @@ extern "C" __global__ void sort_pairs(
     }
 }
 
+// Puts one bucket's pairs from some segments end to end. A segment has a row of `offsets`, and a warp.
+extern "C" __global__ void join_pairs(Array<int> pairs, Array<int64> offsets, int bucket, Array<int> out) {
+    const auto count_in = [&](int64 segment) { return offsets.row(segment)[bucket + 1] - offsets.row(segment)[bucket]; };
+    EACH_WARP(segment, offsets.length) {
+        int64 before = 0;
+        EACH_LANE(earlier, int(segment)) before += count_in(earlier);
+        const int2* from = reinterpret_cast<const int2*>(pairs.row(offsets.row(segment)[bucket]));
+        int2* to = reinterpret_cast<int2*>(out.row(warp_sum(before)));
+        const int count = int(count_in(segment));
+        EACH_LANE(at, count) to[at] = from[at];
+    }
+}
+
 struct Job {
     Array<int> pairs;
     Array<unsigned> noise;
@@ -56,9 +69,8 @@ struct Job {
 };
 
 // The context has slot 0, and the negatives the rest.
-INLINE void train_on_pairs(const Tables& tables, const Settings& settings, const Job& job, float4* workspace, int slots) {
-    const int each = settings.negatives;
-    Window window(tables, workspace, slots);
+INLINE void train_on_pairs(const Tables& tables, const Settings& settings, const Job& job, Window window) {
+    const int each = settings.negatives, slots = window.slot_count;
     EACH_LANE(slot, slots) {
         window.slots[slot] = slot;
         window.weights[slot] = slot ? -settings.negative_weight * fmaxf(job.contexts, 1.f) : 1;
@@ -88,9 +100,10 @@ INLINE void train_on_pairs(const Tables& tables, const Settings& settings, const
 }
 
 extern "C" __global__ void __launch_bounds__(32, 16) train_pairs(
-    Tables tables, Settings settings, Job job, int slots, Array<float> workspaces
+    Tables tables, Settings settings, Job job, int slots, OffChip off_chip
 ) {
     extern __shared__ float4 on_chip[];
-    if (workspaces.length) train_on_pairs(tables, settings, job, quads(workspaces, blockIdx.x), slots);
-    else train_on_pairs(tables, settings, job, on_chip, slots);
+    // Two calls, so that the compiler knows in each which memory the window is in.
+    if (off_chip.windows.length) train_on_pairs(tables, settings, job, Window(tables, own_row(off_chip.windows), nullptr, slots));
+    else train_on_pairs(tables, settings, job, Window(tables, on_chip, own_row(off_chip.others), slots));
 }

@@ -33,7 +33,9 @@ class Refiner:
 
     def mix(self, factors: np.ndarray | None) -> np.ndarray:
         if factors is not None:
-            self._kernel("scale_rows").by_warp(len(self._rows), self._rows, self._context.put(factors))
+            self._kernel("scale_rows").by_warp(
+                len(self._rows), self._rows, self._context.upload(factors, self._lengths)
+            )
         SparseProducts(self._context).spmm(self._matrix, self._rows, self._spare, self._mean)
         self._rows, self._spare = self._spare, self._rows
         self._normalize()
@@ -58,8 +60,7 @@ class Refiner:
         return total
 
     def transform(self, matrix: np.ndarray) -> None:
-        on_device = self._context.zeros(*matrix.shape)
-        self._context.copy(on_device, matrix)
+        on_device = self._context.upload(matrix)
         multiply(self._context, self._spare[:, : self._dim], self._rows[:, : self._dim], on_device)
         self._rows, self._spare = self._spare, self._rows
 

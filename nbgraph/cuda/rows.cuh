@@ -19,14 +19,18 @@ struct Sums {
     bool direct;
 };
 
-// Where to add a push to this row, atomically. The whole warp calls it.
-INLINE float4* sum_for(const Sums& sums, int row, int uses) {
+// Where to add a push to this row, atomically.
+INLINE float4* own_sum_for(const Sums& sums, int row, int uses) {
     int64 slot = sums.direct ? row : below(bits(0, row), sums.keys.length);
-    if (lane() == 0) {
-        for (int key; (key = atomicCAS(&sums.keys[slot], 0, row + 1)) != 0 && key != row + 1;) {
-            if (++slot == sums.keys.length) slot = 0;
-        }
-        if (uses) atomicAdd(&sums.uses[slot], uses);
+    for (int key; (key = atomicCAS(&sums.keys[slot], 0, row + 1)) != 0 && key != row + 1;) {
+        if (++slot == sums.keys.length) slot = 0;
     }
-    return quads(sums.pushes, sums.direct ? slot : __shfl_sync(ALL_LANES, slot, 0));
+    if (uses) atomicAdd(&sums.uses[slot], uses);
+    return quads(sums.pushes, slot);
+}
+
+// The same, for a whole warp that has one row.
+INLINE float4* sum_for(const Sums& sums, int row, int uses) {
+    float4* const own = lane() == 0 ? own_sum_for(sums, row, uses) : nullptr;
+    return sums.direct ? quads(sums.pushes, row) : shared_by(own, 0);
 }

@@ -6,8 +6,10 @@
 constexpr float LOWEST = -3e38f;
 
 extern "C" __global__ void fill_batch(
-    Adjacency graph, Array<unsigned> aliases, Array<int> anchors, int64 first, int pairs, int64 key, Array<int> batch
+    Adjacency graph, Array<unsigned> aliases, Array<int> anchors, Varying pairs_done, int pairs, int64 key,
+    Array<int> batch
 ) {
+    const int64 first = pairs_done.value();
     EACH_THREAD(place, batch.length - pairs) {
         if (place >= pairs) {
             batch[pairs + place] = int(below(bits(bits(bits(key, 2), first), pairs + place), graph.offsets.length - 1));
@@ -25,11 +27,13 @@ extern "C" __global__ void fill_batch(
 
 INLINE bool is_kept(uint64 random, int column, int dropped) { return int(random >> 8 * (column & 7) & 255) >= dropped; }
 
+// An ABSENT node's row keeps what it held. That reaches no loss, and meets only pushes of zero.
 extern "C" __global__ void take_dense(
-    Array<float> features, Array<int> nodes, int dropped, int64 key, Array<float> out
+    Array<float> features, Array<int> nodes, int dropped, Varying key, Array<float> out
 ) {
     EACH_WARP(place, nodes.length) {
-        const uint64 own_key = bits(key, place);
+        if (nodes[place] == ABSENT) continue;
+        const uint64 own_key = bits(key.value(), place);
         EACH_LANE(q, quad_count(features)) {
             const uint64 random = bits(own_key, q / 2);
             const float4 x = quads(features, nodes[place])[q];
@@ -40,10 +44,11 @@ extern "C" __global__ void take_dense(
 }
 
 // Launched twice: to count each row's entries while `taken` is empty, and then to copy them.
-extern "C" __global__ void take_sparse(Sparse features, Array<int> nodes, int dropped, int64 key, Sparse taken) {
+extern "C" __global__ void take_sparse(Sparse features, Array<int> nodes, int dropped, Varying key, Sparse taken) {
     EACH_WARP(place, nodes.length) {
+        if (nodes[place] == ABSENT) continue;
         const int64 stop = features.offsets[nodes[place] + 1ll];
-        const uint64 own_key = bits(key, place);
+        const uint64 own_key = bits(key.value(), place);
         int64 next = taken.columns.length ? taken.offsets[place] : 0;
         for (int64 entry = features.offsets[nodes[place]] + lane(); entry - lane() < stop; entry += LANES) {
             const int column = entry < stop ? features.columns[entry] : 0;
@@ -77,7 +82,7 @@ extern "C" __global__ void weigh_targets(
     EACH_WARP(place, own.length) {
         const double drawn = total_of(matrix, place);
         if (lane() != 0) continue;
-        const int64 degree = starts[nodes[place] + 1ll] - starts[nodes[place]];
+        const int64 degree = nodes[place] == ABSENT ? 0 : starts[nodes[place] + 1ll] - starts[nodes[place]];
         own[place] = degree ? float(weight * drawn / min(degree, int64(fanout))) : 0;
     }
 }

@@ -10,7 +10,7 @@ from nbgraph.cpu.neighbors import Sample
 from nbgraph.cuda.context import Context
 from nbgraph.cuda.launch import Kernel
 from nbgraph.cuda.optimizers import Sums
-from nbgraph.cuda.scan import add_up
+from nbgraph.cuda.scan import Scanner
 from nbgraph.features import Sparse
 
 
@@ -19,19 +19,19 @@ class SageKernels:
         self._context, self._kernel = context, partial(Kernel, context, "sage")
 
     def fill_batch(
-        self, graph: Adjacency, aliases: Any, anchors: Any, first: int, pairs: int, key: int, batch: Any
+        self, graph: Adjacency, aliases: Any, anchors: Any, first: Any, pairs: int, key: int, batch: Any
     ) -> None:
         self._kernel("fill_batch").by_thread(len(batch) - pairs, graph, aliases, anchors, first, pairs, key, batch)
 
-    def take_dense(self, features: Any, nodes: Any, dropped: int, key: int, out: Any) -> None:
+    def take_dense(self, features: Any, nodes: Any, dropped: int, key: Any, out: Any) -> None:
         self._kernel("take_dense").by_warp(len(nodes), features, nodes, dropped, key, out)
 
-    def take_sparse(self, features: Sparse, nodes: Any, dropped: int, key: int) -> Sparse:
-        zeros, take = self._context.zeros, partial(self._kernel("take_sparse").by_warp, len(nodes))
-        offsets = zeros(len(nodes) + 1, dtype=np.int64)
+    def take_sparse(self, features: Sparse, nodes: Any, dropped: int, key: Any, most: int) -> Sparse:
+        context, take = self._context, partial(self._kernel("take_sparse").by_warp, len(nodes))
+        offsets = context.zeros(len(nodes) + 1, dtype=np.int64)
         take(features, nodes, dropped, key, Sparse(offsets, np.empty(0, np.int32), np.empty(0, np.float32)))
-        count = add_up(self._context, offsets)
-        taken = Sparse(offsets, zeros(count, dtype=np.int32), zeros(count))
+        count = Scanner(context).total(offsets, most)
+        taken = Sparse(offsets, context.empty(count, dtype=np.int32), context.empty(count))
         take(features, nodes, dropped, key, taken)
         return taken
 

@@ -28,9 +28,8 @@ struct Job {
 };
 
 // The negatives have the first slots, and the contexts a ring of the rest.
-INLINE void train_on_walks(const Tables& tables, const Settings& settings, const Job& job, float4* workspace, int slots) {
-    const int length = int(job.walks.width), each = settings.negatives, ring = slots - each, reach = ring / 2;
-    Window window(tables, workspace, slots);
+INLINE void train_on_walks(const Tables& tables, const Settings& settings, const Job& job, Window window) {
+    const int length = int(job.walks.width), each = settings.negatives, ring = window.slot_count - each, reach = ring / 2;
     double loss = 0, pairs = 0;
     for (int64 number = job.first + blockIdx.x; number < job.last; number += gridDim.x) {
         const int *walk = job.walks.row(number), *negatives = job.negatives.row(number / settings.batch_size);
@@ -38,7 +37,7 @@ INLINE void train_on_walks(const Tables& tables, const Settings& settings, const
         EACH_LANE(place, length) live += walk[place] != STOPPED;
         live = warp_sum(live);
         const int64 first_step = number % settings.batch_size * length;
-        int64 seated_team = -1;
+        int64 seated_tile = -1;
         int seated = 0, next_context = 0;
         float weight_seen = 0;
         for (int place = 0; place < live; place++) {
@@ -52,10 +51,10 @@ INLINE void train_on_walks(const Tables& tables, const Settings& settings, const
                 window.seat(each + next_context, walk[seated]);
                 if (++next_context == ring) next_context = 0;
             }
-            for (int slot = 0; slot < each && tile != seated_team; slot++) {
+            for (int slot = 0; slot < each && tile != seated_tile; slot++) {
                 window.seat(slot, negatives[tile * each + slot]);
             }
-            seated_team = tile;
+            seated_tile = tile;
             if (place + 1 < live) {
                 const int* upcoming = negatives + (tile + 1) * each;
                 for (int i = lane() / 8; i < 2 + share; i += 4) {
@@ -81,11 +80,11 @@ INLINE void train_on_walks(const Tables& tables, const Settings& settings, const
     report(&job.totals[1], lane() == 0 ? pairs : 0);
 }
 
-// Windows too large for the chip are given `workspaces` in memory.
 extern "C" __global__ void __launch_bounds__(32, 12) train_walks(
-    Tables tables, Settings settings, Job job, int slots, Array<float> workspaces
+    Tables tables, Settings settings, Job job, int slots, OffChip off_chip
 ) {
     extern __shared__ float4 on_chip[];
-    if (workspaces.length) train_on_walks(tables, settings, job, quads(workspaces, blockIdx.x), slots);
-    else train_on_walks(tables, settings, job, on_chip, slots);
+    // Two calls, so that the compiler knows in each which memory the window is in.
+    if (off_chip.windows.length) train_on_walks(tables, settings, job, Window(tables, own_row(off_chip.windows), nullptr, slots));
+    else train_on_walks(tables, settings, job, Window(tables, on_chip, own_row(off_chip.others), slots));
 }

@@ -12,8 +12,9 @@ INLINE float factor_of(const Array<float>& factors, int64 row) { return factors.
 // cross, so that a hub does not hold up the rest.
 template <typename Work>
 INLINE void each_piece(const Sparse& matrix, int run, Work work) {
-    EACH_WARP(task, (matrix.columns.length + run - 1) / run) {
-        const int64 stop = min((task + 1) * run, matrix.columns.length);
+    const int64 entries = entry_count(matrix.offsets);
+    EACH_WARP(task, (entries + run - 1) / run) {
+        const int64 stop = min((task + 1) * run, entries);
         for (int64 start = task * run, row = 0; start < stop; row++) {
             if (matrix.offsets[row + 1] <= start) {
                 for (int64 count = matrix.offsets.length - 1 - row; count > 1; count -= count / 2) {

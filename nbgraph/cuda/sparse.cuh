@@ -14,6 +14,11 @@ struct Sample {
     Array<int64> arcs;
 };
 
+constexpr int ABSENT = -1;  // fills the rest of a sample's nodes
+
+// The arrays of entries may be longer.
+INLINE int64 entry_count(const Array<int64>& offsets) { return offsets[offsets.length - 1]; }
+
 #define EACH_ENTRY(entry, offsets, row) \
     _Pragma("unroll 1") for (int64 entry = (offsets)[row] + lane(); entry < (offsets)[(row) + 1]; entry += LANES)
 

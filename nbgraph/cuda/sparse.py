@@ -44,7 +44,7 @@ class SparseProducts:
     def _factors(self, matrix: Sparse, mean: Mean | None, dense: Any, out: Any) -> Any:
         if mean is None:
             return _NONE
-        factors = self._context.zeros(len(matrix.offsets) - 1)
+        factors = self._context.empty(len(matrix.offsets) - 1)
         Kernel(self._context, "sparse", "begin_means").by_warp(len(factors), matrix, mean.own, dense, out, factors)
         return factors
 

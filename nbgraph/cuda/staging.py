@@ -26,7 +26,7 @@ class Staging:
     def next_buffer(self, rows: int) -> list[np.ndarray]:
         """Return pinned arrays to fill."""
         self._transfer, self._rows = next(self._transfers), rows
-        self._transfer.sent.synchronize()
+        self._context.wait_for(self._transfer.sent)
         return [array[:rows] for array in self._transfer.host]
 
     @contextmanager

@@ -1,19 +1,23 @@
 """Moving partitions between pinned memory and a GPU's slots, while kernels work on other slots."""
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from nbgraph.cuda.context import Context, address_of
+from nbgraph.system.blocks import runs
 from nbgraph.tables import Arrays
 
-_PIECE_BYTES = 16 << 20
+_SMALLEST_PIECE = 16 << 20  # bytes
+_PIECES = 8  # of a partition, and at most one more for each array. Many calls would fill the driver's queue
 
 
 class Copied(NamedTuple):
+    context: Context
     event: Any
 
     def result(self) -> None:
-        self.event.synchronize()
+        self.context.wait_for(self.event)
 
 
 class Swapper:
@@ -24,29 +28,35 @@ class Swapper:
 
     def __init__(self, context: Context, home: Callable[[int], Arrays]) -> None:
         self._context, self._home = context, home
-        self._emptied: dict[int, Any] = {}  # by a piece's address on the GPU: the event of its last download
-        self._stored: dict[int, Any] = {}  # the same, by partition
+        # By the address of a slot's array: each piece's first row, and the event of its last download.
+        self._emptied: dict[int, dict[int, Any]] = {}
+        self._stored: dict[int, Any] = {}  # by partition: the event of its last download
         self._cleared = context.mark(context.stream)  # of the slots, when they were made
 
     def read(self, part: int, into: Arrays) -> Copied:
         context, uploads = self._context, self._context.uploads
         with context.current():
             uploads.wait_event(self._stored.get(part, self._cleared))
-            for on_device, on_host in self._pieces(part, into):
-                if address_of(on_device) in self._emptied:
-                    uploads.wait_event(self._emptied[address_of(on_device)])
-                context.start_copy(on_device, on_host, uploads)
-        return Copied(context.mark(uploads))
+            for on_device, on_host, pieces in self._arrays(part, into):
+                emptied = self._emptied.pop(address_of(on_device), {})
+                for rows in pieces:
+                    # Downloads end in order. The last piece waits for all, since the slot may have held more rows.
+                    if due := [event for first, event in emptied.items() if first < rows.stop or rows is pieces[-1]]:
+                        uploads.wait_event(due[-1])
+                    context.start_copy(on_device[rows], on_host[rows], uploads)
+        return Copied(context, context.mark(uploads))
 
     def write(self, part: int, arrays: Arrays) -> Copied:
         context, downloads = self._context, self._context.downloads
         with context.current():
             downloads.wait_event(context.mark(context.stream))
-            for on_device, on_host in self._pieces(part, arrays):
-                context.start_copy(on_host, on_device, downloads)
-                self._emptied[address_of(on_device)] = context.mark(downloads)
+            for on_device, on_host, pieces in self._arrays(part, arrays):
+                emptied = self._emptied[address_of(on_device)] = {}
+                for rows in pieces:
+                    context.start_copy(on_host[rows], on_device[rows], downloads)
+                    emptied[rows.start] = context.mark(downloads)
         self._stored[part] = context.mark(downloads)
-        return Copied(self._stored[part])
+        return Copied(context, self._stored[part])
 
     def await_before_use(self, move: Copied) -> None:
         """Make the GPU wait for a move, while the host goes on."""
@@ -55,10 +65,11 @@ class Swapper:
 
     def close(self) -> None:
         for stream in (self._context.uploads, self._context.downloads):
-            stream.synchronize()
+            self._context.wait_for(self._context.mark(stream))
 
-    def _pieces(self, part: int, on_device: Arrays) -> Iterator[tuple[Any, Any]]:
-        for name, on_host in self._home(part).items():
-            step = max(1, _PIECE_BYTES // max(1, on_host[:1].nbytes))
-            for first in range(0, len(on_host) if on_host.size else 0, step):
-                yield on_device[name][first : first + step], on_host[first : first + step]
+    def _arrays(self, part: int, on_device: Arrays) -> Iterator[tuple[Any, Any, list[slice]]]:
+        """Yield each array on the GPU and at home, with its pieces."""
+        home = {name: array for name, array in self._home(part).items() if array.size}
+        piece_bytes = max(_SMALLEST_PIECE, sum(array.nbytes for array in home.values()) / _PIECES)
+        for name, on_host in home.items():
+            yield on_device[name], on_host, list(runs(len(on_host), math.ceil(piece_bytes / on_host[:1].nbytes)))

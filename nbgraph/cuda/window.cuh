@@ -32,26 +32,29 @@ INLINE int2 window_around(int place, int length, const Settings& settings, uint6
     return {settings.look_back ? max(place - reach, 0) : place, min(place + reach + 1, length)};
 }
 
-// skipgram.py sizes the workspace to match. A lane touches only its own quads of a row, so rows need no barrier.
+// window.py sizes the memory to match. A lane touches only its own quads of a row, so rows need no barrier.
 struct Window {
     const Tables& tables;
     const int count, slot_count;  // quads in a row; slots
     const bool summed;
     float4* const centre;
-    float4* const seen;  // by slot: the row as it was read
-    float4* const moved;  // and as it is now; or, if pushes are summed, their sum
+    float4* const current;  // by slot: the row as it is now
     int* const nodes;  // by slot
     int* const uses;
     int* const slots;  // these three are by the rows in this step
     float* const weights;  // negative for negatives
     float* const factors;
+    // By slot: the row as it was read, which is needed only when it leaves; or, if pushes are summed, their sum.
+    float4* const other;
     float loss = 0;  // this lane's share
 
-    INLINE Window(const Tables& tables, float4* workspace, int slot_count)
+    // `other` follows the rest, unless it is given a place `apart`.
+    INLINE Window(const Tables& tables, float4* workspace, float4* apart, int slot_count)
         : tables(tables), count(quad_count(tables.vertex.values)), slot_count(slot_count),
-          summed(tables.vertex.optimizer != SGD), centre(workspace), seen(centre + count), moved(row(seen, slot_count)),
-          nodes(reinterpret_cast<int*>(row(moved, slot_count))), uses(nodes + slot_count), slots(uses + slot_count),
-          weights(reinterpret_cast<float*>(slots + slot_count)), factors(weights + slot_count) {
+          summed(tables.vertex.optimizer != SGD), centre(workspace), current(centre + count),
+          nodes(reinterpret_cast<int*>(row(current, slot_count))), uses(nodes + slot_count), slots(uses + slot_count),
+          weights(reinterpret_cast<float*>(slots + slot_count)), factors(weights + slot_count),
+          other(apart ? apart : row(current, slot_count) + (5 * slot_count + 3) / 4) {
         EACH_LANE(slot, slot_count) uses[slot] = 0;
         __syncwarp();
     }
@@ -60,15 +63,15 @@ struct Window {
 
     // Gives a slot to a node, or to nobody. Between two calls for one slot the warp must pass a barrier.
     INLINE void seat(int slot, int node) {
-        float4 *before = row(seen, slot), *after = row(moved, slot);
+        float4 *now = row(current, slot), *kept = row(other, slot);
         const int used = uses[slot], leaving = nodes[slot];
         float4* const sum = used && summed ? sum_for(tables.context_sums, leaving, used) : nullptr;
         EACH_LANE(q, count) {
-            if (sum) add_atomically(sum + q, after[q]);
-            else if (used) add_atomically(tables.context.values, leaving, q, after[q] - before[q]);
+            if (sum) add_atomically(sum + q, kept[q]);
+            else if (used) add_atomically(tables.context.values, leaving, q, now[q] - kept[q]);
             if (node != STOPPED) {
-                const float4 values = before[q] = read(tables.context.values, node, q);
-                after[q] = summed ? splat(0) : values;
+                const float4 values = now[q] = read(tables.context.values, node, q);
+                kept[q] = summed ? splat(0) : values;
             }
         }
         __syncwarp();
@@ -82,7 +85,6 @@ struct Window {
 
     // Trains a centre against the first `filled` of `slots`.
     INLINE void learn(int node, int filled, float laplacian, float rate) {
-        float4* const current = summed ? seen : moved;
         const float scale = summed ? 1 : rate;
         EACH_LANE(q, count) centre[q] = read(tables.vertex.values, node, q);
         __syncwarp();
@@ -112,14 +114,15 @@ struct Window {
             float4 pushed = splat(0);
             for (int i = 0; i < filled; i++) {
                 const float4 values = row(current, slots[i])[q];
-                float4 &own = row(moved, slots[i])[q], change = held * factors[i];
+                float4 change = held * factors[i];
                 pushed += values * factors[i];
                 if (laplacian > 0 && weights[i] > 0) {
                     const float4 gap = values - held, pull = gap * (laplacian * weights[i] * scale);
                     pushed += pull, change = change - pull;
                     loss += laplacian * weights[i] / 2 * dot(gap, gap);
                 }
-                own = (summed ? own : values) + change;
+                if (summed) row(other, slots[i])[q] += change;
+                else row(current, slots[i])[q] = values + change;
             }
             if (summed) add_atomically(sum + q, pushed);
             else add_atomically(tables.vertex.values, node, q, pushed);
@@ -127,6 +130,14 @@ struct Window {
         __syncwarp();
     }
 };
+
+// What does not fit the chip has a row in memory for each block: `other` alone, or else the whole window.
+struct OffChip {
+    Array<float> others;
+    Array<float> windows;
+};
+
+INLINE float4* own_row(const Array<float>& rows) { return rows.length ? quads(rows, blockIdx.x) : nullptr; }
 
 // Eight lanes ask for a row ahead of its use, a cache line each.
 INLINE void prefetch_row(const Table& table, int node) {

@@ -2,7 +2,8 @@
 
 from typing import TYPE_CHECKING, Any
 
-from nbgraph.errors import DeviceError
+from nbgraph.errors import DeviceError, OptionError
+from nbgraph.options.resolve import gpu_numbers
 from nbgraph.system.budget import parse_size
 from nbgraph.system.machine import has_library, size_text
 
@@ -38,14 +39,24 @@ def open_gpu(number: int, memory: str | None = None) -> "Device":
                 f"{_OLDEST[0]}.{_OLDEST[1]} is needed. Use --device cpu."
             )
         _ = gpu.Steps(), gpu.blas  # so that a missing compiler or cuBLAS shows now
-    except DeviceError:
-        raise
     except Exception as error:  # CuPy raises many kinds, with no common base
+        cause = error.__cause__ if isinstance(error, DeviceError) else error
+        if cause is None:
+            raise
         raise DeviceError(
-            f"GPU {number} cannot be used ({error}). If it is full or taken, free it or name another; "
+            f"GPU {number} cannot be used ({cause}). If it is full or taken, free it or name another; "
             f"if a CUDA library is missing, run: {_INSTALL}."
         ) from error
     return gpu
+
+
+def screen_on(device: str) -> Any:
+    """Return the screen that ranks and searches on the GPU that --device names, or None for the CPU."""
+    if device == "cpu":
+        return None
+    if len(numbers := gpu_numbers(device)) != 1:
+        raise OptionError(f"To rank, --device must be cpu, or one GPU such as cuda or cuda:1, not {device!r}.")
+    return open_gpu(numbers[0]).screen()
 
 
 def list_gpus() -> dict[str, str]:

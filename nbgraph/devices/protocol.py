@@ -14,9 +14,10 @@ from nbgraph.cpu.edge_side import Parameters
 from nbgraph.cpu.edge_side import Settings as EdgeSettings
 from nbgraph.cpu.edge_workspace import WorkspaceSize
 from nbgraph.cpu.edges import ByName
+from nbgraph.cpu.links import Choice, Links
 from nbgraph.cpu.neighbors import Sample
 from nbgraph.cpu.optimizers import Rows
-from nbgraph.cpu.propagation import Batch
+from nbgraph.cpu.propagation import Batch, Strata
 from nbgraph.cpu.sparse import Mean
 from nbgraph.cpu.walks import WalkIndex
 from nbgraph.cpu.window import Settings
@@ -25,6 +26,7 @@ from nbgraph.store.buffer import Mover
 from nbgraph.tables import Arrays, Layout
 
 Array = Any
+Varying = Any  # an int, or one of the numbers that `Device.repeated` gives to a step
 Value = TypeVar("Value")
 
 
@@ -41,8 +43,13 @@ class PairSorter(Protocol):
     def sort(self, walks: Array, keys: Sequence[int], segments: Sequence[tuple[np.ndarray, np.ndarray]]) -> None: ...
 
 
+class PairPool(Protocol):
+    def sort(self, sorter: Any, walks: Array, keys: Sequence[int], segments: range) -> np.ndarray: ...
+    def take(self, bucket: int, segments: range, count: int) -> Array: ...
+
+
 class PairTrainer(Protocol):
-    def train(self, pairs: np.ndarray, vertex: Rows, context: Rows, noise: Array, key: int, rate: float) -> None: ...
+    def train(self, pairs: Array, vertex: Rows, context: Rows, noise: Array, key: int, rate: float) -> None: ...
     def take_totals(self) -> list[float]: ...
 
 
@@ -52,8 +59,8 @@ class EdgeTrainer(Protocol):
 
 
 class NeighborSampler(Protocol):
-    def sample(self, targets: Array, fanout: int, draws: int, key: int) -> Sample: ...
-    def resample(self, candidates: Sample, chances: Array, fanout: int, key: int) -> Sample: ...
+    def sample(self, targets: Array, fanout: int, draws: int, key: Varying) -> Sample: ...
+    def resample(self, targets: Array, candidates: Sample, chances: Array, fanout: int, key: Varying) -> Sample: ...
 
 
 class Steps(Protocol):
@@ -84,10 +91,10 @@ class LayerKernels(Protocol):
     """What a graph neural network does to a sampled batch."""
 
     def fill_batch(
-        self, graph: Adjacency, aliases: Array, anchors: Array, first: int, pairs: int, key: int, batch: Array
+        self, graph: Adjacency, aliases: Array, anchors: Array, first: Varying, pairs: int, key: int, batch: Array
     ) -> None: ...
-    def take_dense(self, features: Array, nodes: Array, dropped: int, key: int, out: Array) -> None: ...
-    def take_sparse(self, features: Sparse, nodes: Array, dropped: int, key: int) -> Sparse: ...
+    def take_dense(self, features: Array, nodes: Array, dropped: int, key: Varying, out: Array) -> None: ...
+    def take_sparse(self, features: Sparse, nodes: Array, dropped: int, key: Varying, most: int) -> Sparse: ...
     def hide_partners(self, sample: Sample, pairs: int, values: Array) -> None: ...
     def weigh_targets(
         self, starts: Array, nodes: Array, m: Sparse, fanout: int, weight: float, own: Array, /
@@ -107,9 +114,11 @@ class Propagator(Protocol):
     def copy(self, rows: Array, out: Array) -> None: ...
     def normalize(self, rows: Array, factors: Array) -> None: ...
     def normalize_backward(self, units: Array, factors: Array, pushes: Array) -> None: ...
-    def sum_of_products(self, left: Array, right: Array) -> float: ...
+    def add_to_loss(self, left: Array, right: Array, factor: float) -> None: ...
     def groups_at_once(self, rows: int, negatives: int, floats: int) -> int: ...
-    def push_denominators(self, units: Array, batch: Batch, sharpness: float, pushes: Array) -> float: ...
+    def batch(self, wanted: Sparse, strata: Strata, groups: range, first: int, rows: int) -> Batch: ...
+    def push_denominators(self, units: Array, batch: Batch, sharpness: float, pushes: Array) -> None: ...
+    def take_totals(self) -> list[float]: ...
     def step(self, rows: Rows, pushes: Array, rate: float) -> None: ...
 
 
@@ -162,6 +171,17 @@ class Device(Protocol):
     def mover(self, home: Callable[[int], Arrays]) -> Mover:
         """Return what swaps partitions between the device and their homes in the host's memory."""
 
+    def repeated(self, step: Callable[[Sequence[Varying]], None], count: int) -> Callable[[Sequence[int]], None]:
+        """Return what does a step, given `count` numbers. All else in it must be the same each time, so that a GPU can
+        record it. Its samples are then padded to the largest size that they can have.
+        """
+
+    def pair_pool(self, segments: int, pairs: int, buckets: int) -> PairPool | None:
+        """Return a pool in the device's own memory, for so many segments of so many pairs, if it keeps one."""
+
+    def link_chooser(self, links: Links) -> Callable[[Choice, bool], Sparse] | None:
+        """Return what makes a matrix of chosen links on the device, normalised or not; or None if the host does."""
+
     def workers(self, threads: int) -> int:
         """Return how many workers should share the device."""
 
@@ -172,7 +192,7 @@ class Device(Protocol):
         """Return how many batches of edges to train at once, given the most edges between two steps."""
 
     def screen(self) -> Any:
-        """Return the device's own float32 pass of ranking, or None for NumPy's."""
+        """Return the device's own float32 pass of ranking and of search, or None for the host's."""
 
     def refiner(self, padded_rows: np.ndarray, dim: int, graph: Adjacency, own_weight: float) -> Any:
         """Return the steps of refinement on the device's own copy of the rows, or None if it keeps none."""

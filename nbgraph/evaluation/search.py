@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,12 +13,14 @@ from nbgraph.evaluation.candidates import Queries
 from nbgraph.evaluation.catalogs import Catalogs
 from nbgraph.evaluation.kinds import Types
 from nbgraph.evaluation.scoring import Scorer
+from nbgraph.evaluation.shortlists import search_on
 from nbgraph.model import Embedding, unreached_rows
 from nbgraph.system.blocks import Spans, runs
 from nbgraph.system.budget import allowed
 from nbgraph.system.parallel import Parallel
 
 _QUERIES_A_TASK = 24 * TILE  # which stay in the cache while all the candidates go by
+_QUERIES_A_LAUNCH = 4096
 _KEPT_AT_ONCE = 1 << 22
 _KEPT_BYTES = 80  # of an answer, while it is sorted
 _LISTED_SHARE = 1 / 64  # of the nodes, under which scoring each in full is quicker than screening all
@@ -42,6 +44,7 @@ class Wanted(NamedTuple):
     threads: int = 1
     floor: float = NO_FLOOR  # the lowest score that is of any use
     lists: Callable[[tuple[int, int]], tuple[Catalog, int] | None] | None = None  # of an index, and the probes
+    screen: Any = None  # a GPU's
 
 
 def limits_of(model: Embedding, among: np.ndarray | None = None, excluded: np.ndarray | None = None) -> Limits:
@@ -75,7 +78,10 @@ class Search:
         """
         count, scorer = len(queries.anchors), self.scorer
         threads = min(wanted.threads, scorer.most_threads) if count > TILE else 1
-        size = TILE * math.ceil(count / TILE / threads / math.ceil(count / threads / _QUERIES_A_TASK))
+        most, offer = (
+            (_QUERIES_A_LAUNCH, partial(search_on, wanted.screen)) if wanted.screen else (_QUERIES_A_TASK, search)
+        )
+        size = TILE * math.ceil(count / TILE / threads / math.ceil(count / threads / most))
         parallel, parts, heaps = Parallel(threads), runs(count, size), np.empty((count, wanted.k), np.int64)
         floor: float | None = wanted.floor
 
@@ -89,7 +95,7 @@ class Search:
         for type_id in types:
             questions = parallel.map(partial(ask, scorer.model.nodes.type_ranges[type_id]), parts)
             for catalog, limits in self._catalogs(type_id, int(queries.relations[0]), wanted):
-                parallel.map(partial(search, catalog, self.catalogs.form, limits, floor), questions)
+                parallel.map(partial(offer, catalog, self.catalogs.form, limits, floor), questions)
                 floor = None
         nodes, scores = np.empty(heaps.shape, np.int32), np.empty(heaps.shape, np.float32)
         if floor is None:

@@ -1,6 +1,7 @@
 """Recall@k and NDCG@k: how many of a source's true targets are among the `k` that would be predicted for it."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -39,13 +40,13 @@ class TrueLists:
         self._lists = np.unique(lists[distinct])  # those that can have a hit
         self._queries = Queries(anchors[firsts], relations[firsts]).take(self._lists)
 
-    def figures(self, scorer: Scorer, known: Sequence[Graph], k: int) -> dict[str, float]:
+    def figures(self, scorer: Scorer, known: Sequence[Graph], k: int, screen: Any = None) -> dict[str, float]:
         """Return the means over the lists. The edges of `known` are not predicted."""
         from nbgraph.evaluation.search import Search, Wanted, limits_of, queries_at_once  # imports numba
 
         model, search = self._model, Search(scorer)
         known = [seen_part(model, graph) for graph in known]
-        wanted = Wanted(min(k, len(model.nodes)), limits_of(model), usable_cores())
+        wanted = Wanted(min(k, len(model.nodes)), limits_of(model), usable_cores(), screen=screen)
         hits, gains = np.zeros((2, len(self._sizes)))
         discounts, truths = 1 / np.log2(np.arange(min(k, max(wanted.k, self._sizes.max()))) + 2), np.sort(self._truths)
         for part in KnownLoad(model, known, "target").parts(self._queries.anchors):

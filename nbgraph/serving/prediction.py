@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from nbgraph.devices.gpus import screen_on
 from nbgraph.errors import InputError, OptionError
 from nbgraph.evaluation.candidates import KnownEnds, Queries, rows_of
 from nbgraph.evaluation.kinds import type_ids
@@ -42,7 +43,10 @@ class Predictor:
         self._search = served.search(served.scorer(question.side, question.paths))
         limits = limits_of(model, self._rows("among", question.among), self._rows("exclude", question.exclude))
         threads = served.cores if question.threads is None else K.check("threads", question.threads)
-        self._wanted = Wanted(min(self.k, len(model.nodes)), limits, threads)
+        if question.approximate and question.device != "cpu":
+            raise OptionError("The index is searched on the CPU. Leave out --approximate or --device.")
+        screen = served.once(("screen", question.device), partial(screen_on, question.device))
+        self._wanted = Wanted(min(self.k, len(model.nodes)), limits, threads, screen=screen)
         if question.approximate:
             self._wanted = self._wanted._replace(lists=index_for(served, self._search.scorer, self._wanted))
 
@@ -113,7 +117,7 @@ class Predictor:
     def _popular(self, anchors: np.ndarray) -> tuple[Search, np.ndarray, Wanted]:
         served, side = self._served, self._question.side
         scorer = served.once(("popularity", side), lambda: Popularity(served.model, side=side))
-        return served.search(scorer), anchors, self._wanted._replace(floor=1, lists=None)
+        return served.search(scorer), anchors, self._wanted._replace(floor=1, lists=None, screen=None)
 
     def _for_nodes(self, search: Search, anchors: np.ndarray, wanted: Wanted) -> Answers:
         if len(anchors) == 1:

@@ -18,3 +18,4 @@ class Question(NamedTuple):
     paths: bool = True
     unknown: str = "error"  # what a name that the model lacks gets
     threads: int | None = None
+    device: str = "cpu"

@@ -28,6 +28,7 @@ class Needs(NamedTuple):
     resident: dict[str, int]  # bytes besides the tables, by what they hold
     sample_bytes: int  # of the edges or pairs that an epoch goes through
     seconds: float  # of one core for an epoch, by a rough count of its arithmetic
+    thread_bytes: int = 0  # that each CPU thread works in. A GPU works in its own memory
 
 
 @dataclass(frozen=True)

@@ -148,6 +148,7 @@ class _Sizes:
             "edges": in_memory(graph.sources, graph.targets, graph.weights, graph.relations),
             "edges or pairs in training": int(min(needs.sample_bytes, SAMPLES_SHARE * allowed())),
             **needs.resident,
+            "the threads' work": needs.thread_bytes * options.threads * options.trainers * (self.gpu_bytes is None),
             "the trainers' shared parameters": self.trainers * self._shared(partitions) * (self.trainers > 1),
             "the adjacency again, pinned": self.trainers * graph_bytes * is_pinned,
             "averages and validation": int(copies * min(self.tables, allowed() / 32)),

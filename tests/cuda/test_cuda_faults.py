@@ -13,13 +13,16 @@ from helpers.checks import edges, neighbors, optimizers, propagation, refinement
 from helpers.graphs import communities
 from helpers.link_twins import figures, make_model, triples
 from nbgraph import NbgraphError
+from nbgraph.cpu.device import Cpu
 from nbgraph.cpu.optimizers import new_rows, some_rows
 from nbgraph.cpu.window import Settings
 from nbgraph.cuda import source
 from nbgraph.devices.gpus import open_gpu
 from nbgraph.evaluation.ranking import rank_edges
 from nbgraph.methods.table import family_of, scorer_of
+from nbgraph.methods.walks.pool import Pool, Portion
 from nbgraph.store.buffer import Buffer, Traffic
+from nbgraph.tables import Layout
 
 pytestmark = pytest.mark.cuda
 
@@ -33,6 +36,31 @@ def ranks(gpu):
     model.vectors[600:] = model.vectors[:3]
     found = rank_edges(scorer_of(model), edges, [graph], screen=gpu.screen())
     assert found == pytest.approx(figures(model, edges, [graph]), rel=1e-12)
+
+
+def shortlists(gpu):
+    random, screen = np.random.default_rng(0), gpu.screen()
+    queries, candidates = (random.integers(-99, 99, size).astype(np.float32) for size in [(5, 6), (150, 8)])
+    barred, skipped = random.random(150) < 0.3, np.flatnonzero(random.random(5 * 150) < 0.2)
+    skipped = np.union1d(skipped, np.arange(10, 150))  # so that the first list cannot be filled
+    scores = np.where(barred, -np.inf, queries @ candidates[:, :6].T)
+    scores.flat[skipped] = -np.inf
+    screen.tile = lambda floats: (2, 70)
+    lists, cuts = screen.shortlists(queries, candidates, barred, skipped, 40)
+    found = np.where(lists >= 0, np.take_along_axis(scores, lists.clip(0, 149), axis=1), -np.inf)
+    assert np.array_equal(np.sort(found), np.sort(scores)[:, -40:])
+    assert np.array_equal(cuts, found.min(axis=1))
+    assert all(len(set(line[line >= 0])) == np.isfinite(each).sum() for line, each in zip(lists, found, strict=True))
+
+
+def pools_pairs(gpu):
+    walks, layout = np.random.default_rng(0).integers(40, size=(12, 6), dtype=np.int32), Layout((40,), 2)
+    pools = [Pool(np.zeros((3, 24 * 6, 2), np.int32), 2, 1000) for _ in range(2)]
+    pools[1].move_to(gpu)
+    for pool, device in zip(pools, (Cpu(), gpu), strict=True):
+        pool.fill(device.PairSorter(layout, WINDOW, 4), device.put(walks), [5, 6, 7], range(3))
+    for portion in Portion((1, 2), range(3)), Portion((2, 2), range(1, 3)):
+        assert sorted(gpu.get(pools[1].take(portion)).tolist()) == sorted(pools[0].take(portion).tolist())
 
 
 def swaps(gpu):
@@ -103,6 +131,9 @@ CHECKS = [
     optimizers.check_setting_rows,
     refinement.check_refinement,
     ranks,
+    shortlists,
+    pools_pairs,
+    lambda gpu: propagation.check_chosen_links(gpu, True),
     lambda gpu: neighbors.check_against_twin(gpu, GRAPH, [3, 30, 3, 17], 4, 0),
     neighbors.check_resampling,
     lambda gpu: sparse.check_spmm(gpu, "mean with own", [[1, 2], [], [0, 5] * 9], 3, True),

@@ -20,7 +20,7 @@ if os.environ.get("NBGRAPH_GPU") == "hardware":
 
 import cupy
 from cupy import emulator
-from cupy.cuda import Device, Event, Stream, cublas, runtime
+from cupy.cuda import Device, Event, Stream, cublas, driver, runtime
 from emulator import real_cupy
 from emulator.probes.surface import describe
 
@@ -500,6 +500,52 @@ class TestDevices:
             results = list(pool.map(work, range(4), [pinned(np.full((3, 500), number)) for number in range(4)]))
         assert results == [(number % 2, number * 4**5, number * 4**5) for number in range(4)]
 
+    def test_leaving_a_device_opens_a_context_on_the_former_one(self):
+        emulator.reset(devices=2)
+        assert (runtime.getDevice(), driver.ctxGetCurrent(), emulator.contexts) == (0, 0, set())
+        with Device(1):
+            assert emulator.contexts == {1}
+        assert emulator.contexts == {0, 1}
+
+    def test_a_device_that_fails_stays_so(self):
+        values = upload(np.ones(4))
+        emulator.failing["double_into"] = 2
+        double(span(values), span(values))
+        with pytest.raises(driver.CUDADriverError, match="ILLEGAL_ADDRESS"):
+            double(span(values), span(values))
+        with pytest.raises(runtime.CUDARuntimeError, match="IllegalAddress"):
+            download(values)
+
+    @pytest.mark.parametrize(
+        ("capability", "registers", "shared", "blocks"),
+        [
+            ((9, 0), 96, 0, 20),
+            ((9, 0), 110, 0, 16),
+            ((8, 6), 96, 0, 16),
+            ((7, 5), 32, 16384, 4),
+            ((9, 0), 32, 50000, 0),
+        ],
+    )
+    def test_resident_blocks(self, capability, registers, shared, blocks):
+        emulator.reset(capability=capability, registers=registers)
+        function = MODULE.get_function("double_into")
+        assert driver.occupancyMaxActiveBlocksPerMultiprocessor(function.kernel.ptr, 32, shared) == blocks
+
+    def test_a_graph_runs_at_each_launch_and_not_at_its_capture(self):
+        values, (stream,) = upload(np.ones(4)), streams(1)
+        stream.begin_capture()
+        for _ in range(2):
+            double(span(values), span(values), stream)
+        with caught(True, "is captured"):
+            stream.synchronize()
+        square = values.reshape(1, 2, 2)
+        with stream, pytest.raises(NotImplementedError):
+            multiply(square, square, cupy.empty((1, 2, 2), np.float32))
+        graph = stream.end_capture()
+        for _ in range(3):
+            graph.launch(stream)
+        assert (download(values, stream).tolist(), emulator.calls["launch"]) == ([64] * 4, 3)
+
     def test_device_count(self):
         probe = [sys.executable, "-c", "import cupy; print(cupy.cuda.runtime.getDeviceCount())"]
         environment = {**os.environ, "PYTHONPATH": str(Path(cupy.__file__).parents[1]), "NBGRAPH_EMULATED_GPUS": "3"}
@@ -617,10 +663,13 @@ def accepts(real, offered):
 def test_everything_offered_exists_in_the_real_cupy():
     need(real_cupy.has("cupy"), "CuPy")
     offered = {name: describe(name) for name in offered_names()}
-    offered |= {name: {"kind": "attribute"} for name in ("ndarray.data.ptr", "ndarray.flags.c_contiguous")}
+    offered |= {
+        name: {"kind": "attribute"}
+        for name in ("RawKernel.kernel.ptr", "ndarray.data.ptr", "ndarray.flags.c_contiguous")
+    }
     real = real_cupy.ask("surface.py", list(offered))
-    # CuPy makes the first three, not the caller, and Python itself calls the others.
-    unsigned = ("ndarray", "RawKernel", "MemoryPool", "__enter__", "__exit__", "__getitem__", "__len__")
+    # CuPy makes the first four, not the caller, and Python itself calls the others.
+    unsigned = ("ndarray", "RawKernel", "MemoryPool", "Graph", "__enter__", "__exit__", "__getitem__", "__len__")
     for name, ours in offered.items():
         theirs = real[name]
         assert (name, ours["kind"], ours.get("value")) == (name, theirs["kind"], theirs.get("value"))

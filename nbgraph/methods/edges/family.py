@@ -70,4 +70,5 @@ class EdgeFamily(Family[EdgeOptions]):
 
     def check_options(self, options: EdgeOptions) -> dict[str, Any]:
         kept = ("operator", "comparator", "bias", "loss", "reciprocal", "n3", "dura", "relation_loss")
-        return {name: getattr(options, name) for name in kept}
+        # Whether rows fit the chip, and whether a global vector is added, choose the kernels too.
+        return {name: getattr(options, name) for name in (*kept, "global_vector")} | {"dim": min(options.dim, 272)}

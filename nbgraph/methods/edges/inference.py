@@ -155,7 +155,9 @@ def _among(graph: Graph, rows: np.ndarray) -> Graph:
 def _train(plan: Plan, arrivals: Arrivals, rows: np.ndarray, moves: np.ndarray, shifts: np.ndarray) -> None:
     """Train the vectors that are to move. The plan's graph has only these `rows` of the arrivals'."""
     resident = {"the new nodes and their neighbours": 4 * len(rows) * padded(plan.options.dim)}
-    check_resident(resident | plan.objective.needs(1).resident, "Raise --memory, or add fewer nodes at once")
+    needs = plan.objective.needs(1)
+    resident["the threads' work"] = needs.thread_bytes * plan.options.threads * plan.device.on_host
+    check_resident(resident | needs.resident, "Raise --memory, or add fewer nodes at once")
     relations, old = RelationLayout(applicable(plan.options), plan.graph), arrivals.model.shared["relations"]
     vectors, kinds = arrivals.vectors, np.repeat(np.arange(len(shifts)), type_sizes(plan.graph))
 

@@ -101,12 +101,11 @@ class EdgeObjective(Objective):
         resident = {
             "relations": 4 * (relations.rows * row + relations.parameters),
             "bags of features": 2 * sum(array.nbytes for array in self._bags),
-            "the threads' work": (workspace_bytes(workspace) + sums) * options.threads * options.trainers,
         }
         parameters = relations.parameters + options.global_vector * len(self._sizes) * options.dim
         flops = 12 * options.dim * (options.batch_negatives + workspace.drawn + workspace.relations + 50)
-        edges = self.graph.edge_count
-        return Needs(parameters, resident, edges * bytes_an_edge(self.graph, options), edges * flops / 5e10)
+        edges, work = self.graph.edge_count, workspace_bytes(workspace) + sums
+        return Needs(parameters, resident, edges * bytes_an_edge(self.graph, options), edges * flops / 5e10, work)
 
     def table_optimizer(self, optimizer: str) -> str:
         """Take no mean: a node steps at each use, so where its pushes are summed they must move it as far."""

@@ -3,7 +3,7 @@
 The first steps do not see a few of the edges. The ranker is fitted to those, and the other steps see them all.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -19,6 +19,7 @@ from nbgraph.devices.protocol import Device
 from nbgraph.evaluation.links import ARC_BYTES, ARCS_AT_ONCE, arc_bytes, by_nodes, links_of
 from nbgraph.evaluation.paths import THREAD_BYTES
 from nbgraph.evaluation.scoring import SIDES
+from nbgraph.features import Sparse
 from nbgraph.graph import Graph
 from nbgraph.methods.family import NODES
 from nbgraph.methods.lightgcn.fitting import LISTS_SHARE, SOURCE_BYTES, fit_ranker
@@ -128,7 +129,8 @@ class _Learner:
         self._kernels, parallel = device.Propagator(self._options.threads), Parallel(self._options.threads)
         zeros: Any = partial(host_zeros, objective.work_in_memory) if device.on_host else device.zeros
         self._work = Workspace(device.zeros(len(rows.values)), *(zeros(*rows.values.shape) for _ in range(3)))
-        self._known, self._wanted = (Chooser(workload.links, parallel, normalized) for normalized in (True, False))
+        self._choosers = [Chooser(workload.links, parallel, normalized) for normalized in (False, True)]
+        self._choose: Callable[[Choice, bool], Sparse] = self._choose_on_host
         self._hiding: bool | None = None  # not known until the shared parameters have been loaded
         self._edges: Edges | None = None  # of the last step, while they hold for the next
 
@@ -138,38 +140,43 @@ class _Learner:
             self._hide(self._options.paths and not self._device.get(self._shared.rows[FITTED].values).any())
 
     def new_worker(self) -> Worker:
-        return lambda items, rate_share: sum((self._step(self._first + item, rate_share) for item in items), Tally())
+        def work(items: range, rate_share: float) -> Tally:
+            for item in items:
+                self._step(self._first + item, rate_share)
+            return Tally(len(items) * self._workload.objective.graph.edge_count, *self._kernels.take_totals())
 
-    def _step(self, step: int, rate_share: float) -> Tally:
+        return work
+
+    def _step(self, step: int, rate_share: float) -> None:
         options, rows, work = self._options, self._rows, self._work
         if self._hiding and step >= round(_FITTED_AFTER * options.epochs * STEPS):
             self._fit()
         random = np.random.default_rng([options.seed, _NEGATIVES, step])
-        loss, weight = push_rows(self._kernels, options, self._edges_at(step), rows.values, work, random)
+        push_rows(self._kernels, options, self._edges_at(step), rows.values, work, random)
         self._kernels.step(rows, work.vectors, options.lr * rate_share)
-        return Tally(self._workload.objective.graph.edge_count, loss, weight)
 
     def _hide(self, hidden: bool) -> None:
         self._workload.hide(hidden)
-        self._hiding, self._edges = hidden, None
+        self._hiding, self._edges, self._choose = hidden, None, self._choose_on_host  # frees any old copy first
+        if self._options.edge_dropout:  # or else the matrices are made only once
+            self._choose = self._device.link_chooser(self._workload.links) or self._choose_on_host
+
+    def _choose_on_host(self, choice: Choice, normalized: bool) -> Sparse:
+        return self._device.put(self._choosers[normalized].choose(choice))
 
     def _edges_at(self, step: int) -> Edges:
-        dropout, put = self._options.edge_dropout, self._device.put
         if self._edges:
             return self._edges
-        key = subkey(self._options.seed, _DROPOUT, step)
-        known, wanted = (
-            self._known.choose(Choice(key, dropout, 1.0)),
-            self._wanted.choose(Choice(key, 0.0, dropout or 1.0)),
-        )
-        edges = Edges(put(known), put(wanted), wanted, self._workload.kinds)
+        dropout, key = self._options.edge_dropout, subkey(self._options.seed, _DROPOUT, step)
+        known = self._choose(Choice(key, dropout, 1.0), True)
+        edges = Edges(known, self._choose(Choice(key, 0.0, dropout or 1.0), False), self._workload.kinds)
         self._edges = None if dropout else edges
         return edges
 
     def _fit(self) -> None:
         workload, options, device, work = self._workload, self._options, self._device, self._work
         graph, self._edges = workload.objective.graph, None
-        known = device.put(self._known.choose(Choice()))
+        known = self._choose(Choice(), True)
         sum_of_hops(self._kernels, known, options.hops, self._rows.values, work.spare, work.vectors)
         arrays = index_arrays(workload.links, graph.directed, options.threads)
         arrays["ranker"] = np.zeros((len(SIDES), len(workload.objective.types), FEATURES), np.float32)

@@ -5,15 +5,13 @@ sum is estimated from negatives. The first part depends only on u, so it is comp
 The second parts together are one sparse product.
 """
 
-import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
 
-from nbgraph.cpu.links import weigh_range
-from nbgraph.cpu.propagation import Batch
+from nbgraph.cpu.propagation import Batch, Strata
 from nbgraph.devices.protocol import Array, Propagator
 from nbgraph.features import Sparse
 from nbgraph.methods.lightgcn.matrices import sum_of_hops
@@ -37,29 +35,24 @@ class Edges(NamedTuple):
 
     known: Sparse  # on the device: the normalised links that the vectors are propagated over
     wanted: Sparse  # on the device: the links to predict
-    wanted_on_host: Sparse
     kinds: list[tuple[range, range]]  # the rows of two types that edges join, in both orders
 
 
 def push_rows(
     kernels: Propagator, options: LightGcnOptions, edges: Edges, rows: Array, work: Workspace, random: Generator
-) -> tuple[float, float]:
-    """Return the loss and the weight of its terms. `work.vectors` is left with its push, times half the temperature."""
+) -> None:
+    """Add the loss to the kernels' totals. `work.vectors` is left with its push, times half the temperature."""
     factors, vectors, pushes, spare = work
-    sharpness, weight = 1 / options.temperature, 0.0
+    sharpness = 1 / options.temperature
     sum_of_hops(kernels, edges.known, options.hops, rows, spare, vectors)
     kernels.normalize(vectors, factors)
     kernels.propagate(edges.wanted, vectors, None, pushes)
-    loss = -sharpness * kernels.sum_of_products(vectors, pushes)
+    kernels.add_to_loss(vectors, pushes, -sharpness)
     for anchors, targets in edges.kinds:
-        for batch in batches(
-            kernels, edges.wanted_on_host, anchors, targets, int(options.negatives), rows.shape[1], random
-        ):
-            weight += (more := float(batch.weights.sum(dtype=float)))
-            loss += kernels.push_denominators(vectors, batch, sharpness, pushes) + more * math.log(len(targets))
+        for batch in batches(kernels, edges.wanted, anchors, targets, int(options.negatives), rows.shape[1], random):
+            kernels.push_denominators(vectors, batch, sharpness, pushes)
     kernels.normalize_backward(vectors, factors, pushes)
     sum_of_hops(kernels, edges.known, options.hops, pushes, spare, vectors)
-    return loss, weight
 
 
 def batches(
@@ -73,12 +66,9 @@ def batches(
     count = min(negatives, len(targets))
     size = min(max(len(anchors) * count // len(targets), _FEWEST_ROWS), _MOST_ROWS, len(anchors))
     bounds = np.arange(count + 1) * len(targets) // count
-    starts, shifts = bounds[:-1] + random.integers(len(targets)), random.integers(1 << 30, size=count)
+    starts, places = bounds[:-1] + random.integers(len(targets)), random.integers(1 << 30, size=count)
+    strata = Strata(targets, np.array([starts, np.diff(bounds), places], np.int64))
     whole, rest = divmod(len(anchors), size)
     parts = [(part, size) for part in runs(whole, kernels.groups_at_once(size, count, floats))]
     for part, rows in parts + [(slice(whole, whole + 1), rest)] * (rest > 0):
-        groups, first = np.arange(part.start, part.stop)[:, None], anchors.start + part.start * size
-        drawn = targets.start + (starts + (groups + shifts) % np.diff(bounds)) % len(targets)
-        weights = np.empty((len(groups), rows), np.float32)
-        weigh_range(wanted, first, targets.start, targets.stop, weights.ravel())
-        yield Batch(first, weights, drawn.astype(np.int32))
+        yield kernels.batch(wanted, strata, range(part.start, part.stop), anchors.start + part.start * size, rows)

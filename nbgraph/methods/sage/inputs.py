@@ -2,21 +2,26 @@
 
 from typing import Any
 
-from nbgraph.devices.protocol import Device
+import numpy as np
+
+from nbgraph.devices.protocol import Device, Varying
 from nbgraph.features import Sparse
 
 
 class Inputs:
-    """Holds the features of up to `most` nodes at a time."""
+    """Holds the features of up to `most` nodes at a time, of which some may be `repeats` of others."""
 
-    def __init__(self, device: Device, features: Any, most: int) -> None:
+    def __init__(self, device: Device, features: Any, most: int, repeats: int = 0) -> None:
         self._device, self._features = device, features
         self.are_sparse = isinstance(features, Sparse)
         self._dense = device.zeros(most, 0 if self.are_sparse else features.shape[1])
-
-    def take(self, nodes: Any, dropped: int = 0, key: int = 0) -> Any:
         if self.are_sparse:
-            self._taken = self._device.layers.take_sparse(self._features, nodes, dropped, key)
+            lengths = np.sort(np.diff(device.get(features.offsets)))
+            self._most_entries = int(lengths[-most:].sum() + repeats * lengths[-1])
+
+    def take(self, nodes: Any, dropped: int = 0, key: Varying = 0) -> Any:
+        if self.are_sparse:
+            self._taken = self._device.layers.take_sparse(self._features, nodes, dropped, key, self._most_entries)
         else:
             self._taken = self._dense[: len(nodes)]
             self._device.layers.take_dense(self._features, nodes, dropped, key, self._taken)

@@ -4,6 +4,7 @@ A layer replaces each row by a mean of itself and its drawn neighbours, and mult
 lies between layers. The two steps commute, so whichever shrinks the work goes first.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from nbgraph.cpu.memory import padded
@@ -11,7 +12,7 @@ from nbgraph.cpu.neighbors import DISTINCT, SPREAD, Sample
 from nbgraph.cpu.random import subkey
 from nbgraph.cpu.sage import DROP_STEPS
 from nbgraph.cpu.sparse import Mean
-from nbgraph.devices.protocol import Device
+from nbgraph.devices.protocol import Device, Varying
 from nbgraph.features import Sparse
 from nbgraph.methods.sage.drawing import CANDIDATES, Policy
 from nbgraph.methods.sage.inputs import Inputs
@@ -71,11 +72,12 @@ class _Hop:
     """A layer's draws, and its mean over them."""
 
     def __init__(self, device: Device, reach: _Reach, policy: Policy | None) -> None:
-        self._device, self.policy = device, policy
+        self._device, self.policy, self._most_nodes = device, policy, reach.nodes
         self._values, self._own = device.zeros(reach.arcs), device.zeros(reach.targets)
         self._gains = device.zeros(reach.arcs if policy else 0)
 
     def weigh(self, sample: Sample, starts: Any, fanout: int, pairs: int) -> None:
+        sample = sample._replace(nodes=sample.nodes[: self._most_nodes])  # any more are padding
         self.sample, self.targets, self.nodes = sample, len(sample.offsets) - 1, len(sample.nodes)
         self._matrix = Sparse(sample.offsets, sample.neighbors, self._values[: len(sample.neighbors)])
         self._mean = Mean(self._own[: self.targets])
@@ -104,7 +106,7 @@ class Network:
         self._sampler, floats = device.NeighborSampler(graph.incoming, aliases), padded(shape.dim)
         hops = _reaches(shape, task, len(graph.incoming.offsets) - 1, graph.widest)
         self._hops = [_Hop(device, reach, self._policy(reach)) for reach in hops]
-        self._inputs = Inputs(device, graph.features, hops[-1].nodes)
+        self._inputs = Inputs(device, graph.features, hops[-1].nodes, task.batch)
         # Between a layer's two steps: its means; or for sparse features, their projections.
         first = (hops[-1].nodes, floats) if self._inputs.are_sparse else (hops[-1].targets, shape.heights[0])
         sizes = [*((reach.targets, floats) for reach in hops[:-1]), first]
@@ -116,29 +118,37 @@ class Network:
     def _policy(self, reach: _Reach) -> Policy | None:
         if self._shape.sampler != "pass":
             return None
-        return Policy(self._device, self._graph.features, self._shape.dim, reach.candidates, reach.candidate_arcs)
+        inputs = Inputs(self._device, self._graph.features, reach.candidates, self._task.batch)
+        return Policy(self._device, inputs, self._shape.dim, reach.candidates, reach.candidate_arcs)
 
-    def learn(self, batch: Any, key: int, weights: Any, pushes: Any, losses: Any) -> None:
+    def keys(self, key: int) -> list[int]:
+        """Derive a batch's keys: that of its dropout, and then each hop's one, or PASS's two."""
+        of_hops = [subkey(key, 0, number) for number in range(len(self._hops))]
+        if self._shape.sampler == "pass":
+            of_hops = [subkey(own, turn) for own in of_hops for turn in range(2)]
+        return [subkey(key, 1), *of_hops]
+
+    def learn(self, batch: Any, keys: Sequence[Varying], weights: Any, pushes: Any, losses: Any) -> None:
         """Add the pushes of a batch's mean loss to `pushes`, and each pair's loss to `losses`."""
         layers, policy = self._shape.split(weights)
-        self._draw(batch, policy, subkey(key, 0))
-        self._forward(layers[::-1], subkey(key, 1))
+        self._draw(batch, policy, keys[1:])
+        self._forward(layers[::-1], keys[0])
         self._contrast(batch, losses)
         layer_pushes, policy_pushes = self._shape.split(pushes)
         self._backward(layers[::-1], layer_pushes[::-1], policy_pushes)
 
-    def _draw(self, targets: Any, policy: Any, key: int) -> None:
+    def _draw(self, targets: Any, policy: Any, keys: Sequence[Varying]) -> None:
         for number, (hop, fanout) in enumerate(zip(self._hops, self._shape.fanouts, strict=True)):
             if hop.policy:
-                sample = hop.policy.draw(self._sampler, policy, targets, fanout, self._task.pairs, subkey(key, number))
+                sample = hop.policy.draw(self._sampler, policy, targets, fanout, self._task.pairs, keys[2 * number :])
             else:
                 # With replacement, the mean of draws by weight estimates the weighted mean.
                 draws = SPREAD if self._shape.sampler == "weighted" else DISTINCT
-                sample = self._sampler.sample(targets, fanout, draws, subkey(key, number))
+                sample = self._sampler.sample(targets, fanout, draws, keys[number])
             hop.weigh(sample, self._graph.incoming.offsets, fanout, self._task.pairs)
-            targets = sample.nodes
+            targets = hop.sample.nodes
 
-    def _forward(self, matrices: list[Any], key: int) -> None:
+    def _forward(self, matrices: list[Any], key: Varying) -> None:
         """Run the layers. `matrices` are by hop, so the first layer's is last."""
         dense, last = self._device.dense, len(self._hops) - 1
         dropped = int(self._task.dropout * DROP_STEPS)

@@ -1,6 +1,6 @@
 """GraphSAGE without labels: a node must tell its neighbour from the other nodes of a batch."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +9,7 @@ from nbgraph.cpu.adjacency import arc_aliases, incoming_adjacency
 from nbgraph.cpu.memory import padded
 from nbgraph.cpu.optimizers import OPTIMIZERS, Rows, state_width
 from nbgraph.cpu.random import subkey
-from nbgraph.devices.protocol import Device
+from nbgraph.devices.protocol import Device, Varying
 from nbgraph.errors import InputError, OptionError
 from nbgraph.features import Sparse
 from nbgraph.graph import Graph
@@ -65,7 +65,7 @@ class Sage(Objective):
     def needs(self, partitions: int) -> Needs:
         graph, options, shape, matrix = self.graph, self._options, self._shape, self._features.matrix
         nodes, floats, rows = graph.node_count, padded(options.dim), sum(shape.heights)
-        arcs, workers = graph.edge_count * (1 if graph.directed else 2), options.threads * options.trainers
+        arcs = graph.edge_count * (1 if graph.directed else 2)
         sparse = isinstance(matrix, Sparse)
         row_floats = 2 * (len(matrix.columns) // nodes + 1) if isinstance(matrix, Sparse) else input_width(shape.width)
         state = state_width(options.dim, OPTIMIZERS[options.optimizer])
@@ -73,12 +73,12 @@ class Sage(Objective):
         resident = {
             ADJACENCY: 16 * arcs + 32 * nodes,
             "the features": in_memory(*matrix if isinstance(matrix, Sparse) else [matrix]) + 4 * nodes * row_floats,
-            "the weights": 4 * rows * (floats * (options.trainers + 2 * workers) + state),
-            "the threads' work": 4 * (work + nodes) * workers,
+            "the weights": 4 * rows * (floats * options.trainers + state),
             "two layers of every node": 8 * nodes * floats,
         }
         matrices = (shape.width + 1) * (1 + (shape.sampler == "pass")) + options.dim * (len(shape.fanouts) - 1)
-        return Needs(matrices * options.dim, resident, 0, work * 2e-9 * nodes / self._task.pairs)
+        seconds = work * 2e-9 * nodes / self._task.pairs
+        return Needs(matrices * options.dim, resident, 0, seconds, 4 * (work + nodes + 2 * rows * floats))
 
     def workload(self, layout: Layout, sweeps: int) -> Workload:
         incoming = incoming_adjacency(self.graph)
@@ -109,14 +109,18 @@ class _Learner:
         batch, losses = device.zeros(task.batch, dtype=np.int32), device.zeros(task.pairs)
         anchors, key = self._anchors, subkey(options.seed, _BATCH_STREAM)
 
+        def learn(numbers: Sequence[Varying]) -> None:
+            first_pair, *keys = numbers
+            device.layers.fill_batch(graph.incoming, graph.aliases, anchors, first_pair, task.pairs, key, batch)
+            network.learn(batch, keys, weights, pushes, losses)
+            device.layers.hand_over(pushes, stepper.sums[ROWS])
+
+        repeat = device.repeated(learn, 1 + len(network.keys(0)))
+
         def work(items: range, rate_share: float) -> Tally:
             device.clear(losses)
-            for item in items:
-                step = self._first + item
-                first_pair = step * task.pairs
-                device.layers.fill_batch(graph.incoming, graph.aliases, anchors, first_pair, task.pairs, key, batch)
-                network.learn(batch, subkey(options.seed, _DRAW_STREAM, step), weights, pushes, losses)
-                device.layers.hand_over(pushes, stepper.sums[ROWS])
+            for step in range(self._first + items.start, self._first + items.stop):
+                repeat([step * task.pairs, *network.keys(subkey(options.seed, _DRAW_STREAM, step))])
                 stepper.step({ROWS: options.lr * rate_share}, 1)
             pairs = len(items) * task.pairs
             return Tally(pairs, float(device.get(losses).sum(dtype=np.float64)), pairs)

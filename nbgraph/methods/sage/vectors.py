@@ -110,7 +110,7 @@ def _chances(device: Device, sample: Sample, units: Any) -> Sparse:
 
 
 def _project(device: Device, features: Any, nodes: Any, matrix: Any, out: Any) -> None:
-    inputs = Inputs(device, features, min(len(nodes), _NODES_AT_ONCE))
+    inputs = Inputs(device, features, min(len(nodes), _NODES_AT_ONCE), _NODES_AT_ONCE)
     for start in range(0, len(nodes), _NODES_AT_ONCE):
         inputs.take(nodes[start : start + _NODES_AT_ONCE])
         inputs.project(matrix, out[start : start + _NODES_AT_ONCE])

@@ -87,13 +87,12 @@ class SkipGram(Objective):
         resident = {
             ADJACENCY: arcs + 24 * graph.node_count,
             "degrees": 24 * graph.node_count,
-            "the threads' work": 4 * (item + batch_rows + sums) * options.threads * options.trainers,
             # A strip of the vectors, and the whitening.
             "refinement": (options.refine > 0) * (4 * LINE * graph.node_count + 40 * options.dim**2),
         }
         products = self._count * self._length * (2 * self._contexts + self._settings.negatives)
         pool = 8 * self._items * self._item_pairs * (partitions > 1)
-        return Needs(0, resident, pool, products * (4e-8 + options.dim * 2e-10))
+        return Needs(0, resident, pool, products * (4e-8 + options.dim * 2e-10), 4 * (item + batch_rows + sums))
 
     def sweeps(self, partitions: int, affordable: float, stage_share: float) -> int:
         if partitions == 1:

@@ -1,10 +1,11 @@
 """The (centre, context) pairs of one sweep's walks, by bucket."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from nbgraph.devices.protocol import Device, PairPool, PairSorter
 from nbgraph.tables import Arrays
 from nbgraph.training.schedule import Bucket
 
@@ -24,11 +25,20 @@ class Pool:
         self._storage, self._segments, self._partitions = segments, list(segments), partitions
         self._most_pairs = most_pairs  # in a portion
         self._offsets = np.zeros((len(segments), partitions**2 + 2), np.int64)
+        self._on_device: PairPool | None = None
 
-    def segment(self, number: int) -> tuple[np.ndarray, np.ndarray]:
-        """Return the arrays for a segment's pairs, and for where each bucket's begin."""
-        self._segments[number] = self._storage[number]
-        return self._segments[number], self._offsets[number]
+    def move_to(self, device: Device) -> None:
+        """Keep the pairs in a device's own memory if they fit there. No other trainer can then use them."""
+        self._on_device = device.pair_pool(len(self._storage), self._storage.shape[1], self._partitions**2)
+
+    def fill(self, sorter: PairSorter, walks: Any, keys: Sequence[int], numbers: range) -> None:
+        """Sort each key's walks into a segment."""
+        if self._on_device:
+            self._offsets[numbers, :-1] = self._on_device.sort(sorter, walks, keys, numbers)
+            return
+        for number in numbers:
+            self._segments[number] = self._storage[number]
+        sorter.sort(walks, keys, [(self._segments[number], self._offsets[number]) for number in numbers])
 
     def contents(self, numbers: range) -> Arrays:
         pairs = [self._segments[number][: self._offsets[number, -2]] for number in numbers]
@@ -51,10 +61,32 @@ class Pool:
         numbers = np.flatnonzero(np.diff(self._offsets[:filled, :-1].sum(axis=0))).tolist()
         return {(number // self._partitions + 1, number % self._partitions + 1) for number in numbers}
 
-    def take(self, portion: Portion) -> np.ndarray:
+    def joined(self, portions: Sequence[Portion], first: int, most_pairs: int) -> list[tuple[int, Portion]]:
+        """Join the portions of a bucket while they are small, so that a GPU's launches are not. They are consecutive,
+        and numbered from `first`; each that is returned has the number of its first part.
+        """
+        found, last = list[tuple[int, Portion]](), dict[Bucket, int]()
+        for number, portion in enumerate(portions, first):
+            if (at := last.get(portion.bucket)) is not None:
+                whole = portion._replace(segments=range(found[at][1].segments.start, portion.segments.stop))
+                if self._count(whole) <= most_pairs:
+                    found[at] = found[at][0], whole
+                    continue
+            last[portion.bucket] = len(found)
+            found.append((number, portion))
+        return found
+
+    def take(self, portion: Portion) -> Any:
+        if self._on_device:
+            return self._on_device.take(self._number(portion.bucket), portion.segments, self._count(portion))
         bounds = self._bounds(portion.bucket)
         return np.concatenate([self._segments[number][slice(*bounds[number])] for number in portion.segments])
 
+    def _count(self, portion: Portion) -> int:
+        return int(np.diff(self._bounds(portion.bucket)[portion.segments.start : portion.segments.stop]).sum())
+
+    def _number(self, bucket: Bucket) -> int:
+        return (bucket[0] - 1) * self._partitions + bucket[1] - 1
+
     def _bounds(self, bucket: Bucket) -> np.ndarray:
-        number = (bucket[0] - 1) * self._partitions + bucket[1] - 1
-        return self._offsets[:, number : number + 2]
+        return self._offsets[:, self._number(bucket) :][:, :2]

@@ -19,6 +19,7 @@ from nbgraph.training.objective import Learner, Shared, Tally, Worker, Workload
 from nbgraph.training.schedule import Bucket, Stage
 
 _TRAIN_STREAM, _SORT_STREAM = 2, 3
+_PAIRS_A_BLOCK = 1024  # in which a device is asked how many it can take at once
 
 
 @dataclass(frozen=True)
@@ -112,6 +113,11 @@ class WalkLearner(_Learner):
 class PoolLearner(_Learner):
     """A sweep's opening sorts its walks' pairs into the pool, and each later stage trains its buckets from that."""
 
+    def __init__(self, workload: WalkWorkload, device: Device, tables: Mapping[str, Rows]) -> None:
+        super().__init__(workload, device, tables)
+        if workload.pool and workload.options.trainers == 1 and not workload.options.cluster:
+            workload.pool.move_to(device)
+
     def begin(self, epoch: int, stage: Stage, first_rows: Mapping[int, int]) -> None:
         super().begin(epoch, stage, first_rows)
         self._portions = self._workload.portions(stage) if stage.buckets else []
@@ -129,19 +135,19 @@ class PoolLearner(_Learner):
         given = settings, contexts, math.ceil(batch_pairs), workload.concurrency * math.ceil(contexts)
         trainers = [self._device.PairTrainer(self._tables[centres], *given) for centres, _ in workload.pairings]
         sorter = self._device.PairSorter(workload.layout, settings, workload.item_walks)
+        most_pairs = _PAIRS_A_BLOCK * self._device.items_that_fit(16 * _PAIRS_A_BLOCK)
 
         def sort(items: range) -> Tally:
             tally = Tally()
             for some, walks, steps in self._walks_of(items, out):
                 keys = [self._key(_SORT_STREAM, self._numbers[item]) for item in some]
-                sorter.sort(walks, keys, list(map(pool.segment, some)))
+                pool.fill(sorter, walks, keys, some)
                 tally += Tally(samples=steps)
             return tally
 
         def train(items: range, rate: float) -> Tally:
             weight = 0
-            for item in items:
-                portion = self._portions[item]
+            for item, portion in pool.joined(self._portions[items.start : items.stop], items.start, most_pairs):
                 pairs, noise = pool.take(portion), self._noise[portion.bucket[1]]
                 for order, (trainer, names) in enumerate(zip(trainers, workload.pairings, strict=True)):
                     centres, contexts = map(self._held, names, portion.bucket)

@@ -85,5 +85,6 @@ def empty(shape, dtype=float):
         raise ValueError("Negative dimensions are not allowed")
     size = math.prod(shape) * dtype.itemsize
     with machine.entered() as now:
+        emulator.calls["allocation"] += 1
         memory = _Memory(now.pool, now.pool.allocate(size, now.queue.ptr) if size else None)
     return ndarray(pages.view(memory.chunk.start, shape, dtype) if size else np.empty(shape, dtype), memory)

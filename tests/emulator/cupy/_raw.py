@@ -1,6 +1,8 @@
 """Raw kernels. They check what hardware would let through in silence."""
 
 import operator
+from types import SimpleNamespace
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -11,6 +13,7 @@ from cupy._engine.launch import Launch, library_of
 from cupy._engine.properties import DEFAULT_SHARED_BYTES, properties_of
 
 _MOST_ARGUMENT_BYTES = 4096
+FUNCTIONS = WeakValueDictionary()  # Kernels, by the pointer that the driver takes.
 
 
 class RawModule:
@@ -22,19 +25,26 @@ class RawModule:
 
     def get_function(self, name):
         with machine.entered() as now:
-            now.check_device(now.thread.device)
+            now.check_device(now.device)
             if name not in build.kernels_of(self._code, self._defines(now)):
                 raise errors.CUDADriverError(errors.NOT_FOUND)
         return RawKernel(self, name)
 
     def _defines(self, now):
         major, minor = now.settings.capability
-        return (f"-D__CUDA_ARCH__={major}{minor}0", *(option for option in self._options if option.startswith("-D")))
+        version = map("-D__CUDACC_VER_{}__={}".format, ("MAJOR", "MINOR"), now.settings.nvrtc)
+        given = (option for option in self._options if option.startswith("-D"))
+        return (f"-D__CUDA_ARCH__={major}{minor}0", *version, *given)
 
 
 class RawKernel:
     def __init__(self, module, name):
         self._module, self._name = module, name
+
+    @property
+    def kernel(self):
+        FUNCTIONS[id(self)] = self
+        return SimpleNamespace(ptr=id(self))
 
     @property
     def max_dynamic_shared_size_bytes(self):
@@ -65,9 +75,7 @@ class RawKernel:
                     f"{shared_limit} on device {now.device}"
                 )
             arguments = self._by_value(args, library.parameters)
-            emulator.launched[self._name] += 1
-            if self._name not in emulator.emptied:
-                now.enqueue(now.queue, Launch(now, source, grid_size, block_size, shared_mem, arguments))
+            now.submit(now.queue, self._name, lambda: Launch(now, source, grid_size, block_size, shared_mem, arguments))
 
     def _by_value(self, args, parameters):
         if len(args) != len(parameters):

@@ -16,6 +16,8 @@ class Settings:
     memory: int = 16 << 30  # Of each device.
     multiprocessors: int = 4
     capability: tuple[int, int] = (9, 0)
+    nvrtc: tuple[int, int] = (13, 0)  # The compiler's version.
+    registers: int = 104  # Of a thread of any kernel, when the driver is asked how many blocks are resident.
     # Whether kernels run in the build that traces and checks every access. None: only beside unordered work.
     checked: bool | None = field(default_factory=lambda: bool(os.environ.get("NBGRAPH_EMULATOR_SANITIZE")) or None)
     find_races: bool = False  # Fill `races`. Implies `checked`.
@@ -47,8 +49,14 @@ settings = Settings()
 
 emptied: set[str] = set()  # Kernels whose launches do nothing.
 dropped_waits: set[str] = set()  # Members of `waits` or `wait_lines` that do nothing.
+failing: dict[str, int] = {}  # By kernel: the launch at which its device fails, and stays so.
 
 launched: Counter[str] = Counter()
+# The host's calls: "launch", of a kernel, a product or a graph; "wait"; "allocation"; and "queued", for all else that
+# goes on a stream.
+calls: Counter[str] = Counter()
+touched_bytes: Counter[str] = Counter()  # By kernel: the distinct bytes that each checked launch read, plus wrote.
+contexts: set[int] = set()  # The devices on which one was opened.
 waits: set[str] = set()  # "file.py:function"
 wait_lines: set[str] = set()  # "file.py:function:line"
 copies: list[Copy] = []
@@ -65,7 +73,8 @@ def reset(**changes):
     with machine.lock:
         settings = Settings(**changes)
         machine.replace()
-        for record in (emptied, dropped_waits, launched, waits, wait_lines, copies, peak_bytes, races, faults):
+        counts = launched, calls, touched_bytes, peak_bytes
+        for record in (emptied, dropped_waits, failing, contexts, waits, wait_lines, copies, races, faults, *counts):
             record.clear()
 
 

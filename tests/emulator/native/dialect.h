@@ -136,7 +136,7 @@ EMULATOR_ATOMIC(atomicExch, unsigned, given)
 EMULATOR_ATOMIC(atomicExch, unsigned long long, given)
 EMULATOR_ATOMIC(atomicExch, float, given)
 
-#if __CUDA_ARCH__ >= 900
+#if __CUDA_ARCH__ >= 900 && (__CUDACC_VER_MAJOR__ > 12 || __CUDACC_VER_MINOR__ > 0)
 EMULATOR_INLINE float4 atomicAdd(float4* place, float4 operand) {
     if (size_t((char*)place - emulator::shared_memory()) < (256 << 10))
         emulator::fault(nullptr, "atomicAdd of a float4 exists for global memory only");

@@ -11,6 +11,7 @@ import cupy
 # Where the real CuPy shows, without a GPU, what it otherwise has only on instances.
 HOMES = {
     "cuda.Stream.ptr": "cuda.Stream.null.ptr",
+    "RawKernel.kernel.ptr": "cuda.Function.ptr",
     "ndarray.data.ptr": "cuda.MemoryPointer.ptr",
     "ndarray.flags.c_contiguous": "_core.flags.Flags.c_contiguous",
 }

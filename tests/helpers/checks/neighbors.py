@@ -50,8 +50,9 @@ def check_fit(outcomes, chances):
 
 def check_resampling(device):
     sampler, chances = sampler_on(device, star([1] * 5)), np.array([0, 0.15, 0, 0.85, 0], np.float32)
-    candidates = sampler.sample(device.put(np.array([0] * 400 + [3], np.int32)), 9, DISTINCT, 0)
-    found = twins.fetched(device, sampler.resample(candidates, device.put(np.tile(chances, 400)), 4, 7))
+    targets = device.put(np.array([0] * 400 + [3], np.int32))
+    candidates = sampler.sample(targets, 9, DISTINCT, 0)
+    found = twins.fetched(device, sampler.resample(targets, candidates, device.put(np.tile(chances, 400)), 4, 7))
     assert np.diff(found.offsets).tolist() == [4] * 400 + [0]
     assert np.array_equal(found.arcs, found.nodes[found.neighbors] - 1 + 5 * twins.rows_of(found.offsets))
     drawn = found.nodes[found.neighbors].reshape(400, 4)

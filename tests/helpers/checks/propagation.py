@@ -1,5 +1,7 @@
 """Checks of the kernels of a step over the whole graph."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from helpers import lightgcn_twins as twins
@@ -7,6 +9,7 @@ from helpers.checks.sparse import close, matrix_of
 from helpers.graphs import communities
 from helpers.sage_twins import filled, pad
 from helpers.twins import Optimizer, values
+from nbgraph.cpu.device import Cpu
 from nbgraph.cpu.links import Choice
 from nbgraph.cpu.optimizers import OPTIMIZERS, new_rows
 from nbgraph.evaluation.links import links_of
@@ -37,12 +40,13 @@ def check_gradient(device, graph=None, kinds=None, hops=2, dim=5, negatives=7, d
     wanted = Chooser(links, Parallel(1), False).choose(Choice(3, 0.0, dropout or 1.0))
     rows = pad(random.normal(size=(graph.node_count, dim))).astype(float)
     work = Workspace(device.zeros(len(rows)), *(filled(device, np.ones(rows.shape)) for _ in range(3)))
-    edges = Edges(device.put(known), device.put(wanted), wanted, kinds)
-    loss, weight = push_rows(kernels, options, edges, filled(device, rows), work, np.random.default_rng(1))
+    edges = Edges(device.put(known), device.put(wanted), kinds)
+    push_rows(kernels, options, edges, filled(device, rows), work, np.random.default_rng(1))
+    loss, weight = kernels.take_totals()
 
     drawn, again = {}, np.random.default_rng(1)
     for anchors, targets in kinds:
-        for batch in batches(kernels, wanted, anchors, targets, negatives, rows.shape[1], again):
+        for batch in batches(Cpu().Propagator(1), wanted, anchors, targets, negatives, rows.shape[1], again):
             for place in range(batch.weights.size):
                 drawn[batch.first + place, targets] = batch.negatives[place // batch.weights.shape[1]]
     weights, is_wanted = twins.dense_links(graph)[1], twins.as_dense(*wanted) > 0
@@ -73,3 +77,16 @@ def check_steps(device, optimizer):
         for row, push in enumerate(pushes):
             twin.step(row, push, 1, 0.1)
     close(values(device, rows), twin.table)
+
+
+def check_chosen_links(gpu, weighted):
+    """The CPU's kernels, which have twins of their own, choose the same."""
+    graph, random = communities(70, 900), np.random.default_rng(0)
+    links = links_of(replace(graph, weights=random.random(900, np.float32) + 0.5) if weighted else graph)
+    choose = gpu.link_chooser(links)
+    for choice, normalized in (Choice(3, 0.3, 1.0), True), (Choice(3, 0.0, 0.3), False), (Choice(), True):
+        expected = Chooser(links, Parallel(1), normalized).choose(choice)
+        offsets, columns, values = map(gpu.get, choose(choice, normalized))
+        assert np.array_equal(offsets, expected.offsets)
+        assert np.array_equal(columns[: offsets[-1]], expected.columns)
+        close(values[: offsets[-1]], expected.values)

@@ -40,7 +40,7 @@ def learn(device, shape, task, features, weights, batch):
     for key in (4, 9):  # the first leaves its numbers in every buffer
         device.clear(pushes)
         device.clear(losses)
-        network.learn(filled(device, batch, np.int32), key, filled(device, weights), pushes, losses)
+        network.learn(filled(device, batch, np.int32), network.keys(key), filled(device, weights), pushes, losses)
     return network, device.get(pushes), device.get(losses)
 
 

@@ -66,7 +66,10 @@ def copy(machine, target, source, kind, stream):
     work.record = emulator.Copy(
         queue.device, queue.ptr, _DIRECTIONS[actual], source.width * source.height, bool(buffer)
     )
+    if queue in machine.captured:
+        raise emulator.fault("a copy during a capture is not emulated")
     emulator.copies.append(work.record)
+    emulator.calls["queued"] += 1
     machine.enqueue(queue, work)
     if buffer and not buffer.claim(source if actual == UP else target, download=actual == DOWN):
         raise emulator.fault(f"the host overwrote pinned memory without waiting for a copy that precedes {work}")
@@ -79,4 +82,9 @@ def fill(machine, target, value, stream):
     if target.width:
         if not isinstance(machine.locate(target.start, target.end), Chunk):
             raise errors.CUDARuntimeError(errors.INVALID_VALUE)
-        machine.enqueue(queue, Fill(target, value))
+        machine.submit(queue, Fill.name, lambda: _fill_of(machine, target, value), "queued")
+
+
+def _fill_of(machine, target, value):
+    machine.locate(target.start, target.end)  # Again, since a graph may outlive its arrays.
+    return Fill(target, value)

@@ -1,7 +1,8 @@
 """CuPy's exceptions."""
 
 INVALID_VALUE, INVALID_PITCH, NO_DEVICE, INVALID_DEVICE, NOT_FOUND = 1, 12, 100, 101, 500
-BLAS_INVALID_VALUE, BLAS_NOT_SUPPORTED = 7, 15
+ILLEGAL_ADDRESS = 700
+BLAS_INVALID_VALUE, BLAS_EXECUTION_FAILED, BLAS_NOT_SUPPORTED = 7, 13, 15
 
 
 class _StatusError(RuntimeError):
@@ -23,6 +24,7 @@ class CUDARuntimeError(_StatusError):
         35: "cudaErrorInsufficientDriver: CUDA driver version is insufficient for CUDA runtime version",
         NO_DEVICE: "cudaErrorNoDevice: no CUDA-capable device is detected",
         INVALID_DEVICE: "cudaErrorInvalidDevice: invalid device ordinal",
+        ILLEGAL_ADDRESS: "cudaErrorIllegalAddress: an illegal memory access was encountered",
     }
 
 
@@ -30,12 +32,14 @@ class CUDADriverError(_StatusError):
     _texts = {
         INVALID_VALUE: "CUDA_ERROR_INVALID_VALUE: invalid argument",
         NOT_FOUND: "CUDA_ERROR_NOT_FOUND: named symbol not found",
+        ILLEGAL_ADDRESS: "CUDA_ERROR_ILLEGAL_ADDRESS: an illegal memory access was encountered",
     }
 
 
 class CUBLASError(_StatusError):
     _texts = {
         BLAS_INVALID_VALUE: "CUBLAS_STATUS_INVALID_VALUE",
+        BLAS_EXECUTION_FAILED: "CUBLAS_STATUS_EXECUTION_FAILED",
         BLAS_NOT_SUPPORTED: "CUBLAS_STATUS_NOT_SUPPORTED",
     }
 

@@ -23,6 +23,7 @@ _postponed = deque()
 class _Thread(threading.local):
     def __init__(self):
         self.device = 0
+        self.has_context = False
         self.queues = {}  # The current stream of each device.
         self.former_devices = []
         self.former_queues = []
@@ -36,10 +37,20 @@ class Machine:
         self.pools = [Pool(device, settings.memory, self.timeline) for device in range(settings.devices)]
         self.default_queues = [Queue(device, 0, blocking=True) for device in range(settings.devices)]
         self.queues = {}
+        self.failed = set()  # Of the devices.
+        self.captured = {}  # By the queue that is being captured: the thread that began, and the work so far.
 
     @property
     def device(self):
-        return self.check_device(self.thread.device)
+        """The current one. As on hardware, any call that needs it opens its context."""
+        self.set_device(self.thread.device)
+        if self.thread.device in self.failed:
+            raise errors.CUDARuntimeError(errors.ILLEGAL_ADDRESS)
+        return self.thread.device
+
+    def set_device(self, device):
+        self.thread.device, self.thread.has_context = self.check_device(device), True
+        emulator.contexts.add(device)
 
     def check_device(self, device):
         if not 0 <= device < self.settings.devices:
@@ -94,6 +105,31 @@ class Machine:
 
     def enqueue(self, queue, work):
         self.timeline.enqueue(queue, work, call_site()[1])
+
+    def submit(self, queue, name, make, kind="launch"):
+        """Enqueue the work that `make()` gives, or add it to the graph that is being captured."""
+        if queue in self.captured:
+            self.captured[queue][1].append((name, make))
+        else:
+            emulator.calls[kind] += 1
+            self.start(queue, name, make)
+
+    def start(self, queue, name, make):
+        emulator.launched[name] += 1
+        if emulator.failing.get(name) == emulator.launched[name]:
+            self.failed.add(queue.device)
+            if name == "gemm":
+                raise errors.CUBLASError(errors.BLAS_EXECUTION_FAILED)
+            raise errors.CUDADriverError(errors.ILLEGAL_ADDRESS)
+        if name not in emulator.emptied:
+            self.enqueue(queue, make())
+
+    def count_wait(self):
+        if self.device in {
+            queue.device for queue, (thread, _) in self.captured.items() if thread == threading.get_ident()
+        }:
+            raise emulator.fault("the host waits for a device while one of its streams is captured")
+        emulator.calls["wait"] += 1
 
 
 _machine = Machine(emulator.settings)

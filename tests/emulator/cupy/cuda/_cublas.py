@@ -126,6 +126,6 @@ def gemmStridedBatchedEx(
             return
         tf32 = computeType == CUBLAS_COMPUTE_32F_FAST_TF32 and now.settings.capability[0] >= 8
         work = _Product(now, _host_scalar(now, alpha), left, right, _host_scalar(now, beta), result, tf32)
-        emulator.launched[work.name] += 1
-        if work.name not in emulator.emptied:
-            now.enqueue(now.queue, work)
+        if now.queue in now.captured:
+            raise NotImplementedError("calling cuBLAS API during stream capture is currently unsupported")
+        now.submit(now.queue, work.name, lambda: work)

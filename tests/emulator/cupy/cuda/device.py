@@ -7,7 +7,7 @@ class Device:
     def __init__(self, device=None):
         if device is None:
             with machine.entered() as now:
-                device = now.device
+                device = now.check_device(now.thread.device)
         self._id = operator.index(device)
 
     @property
@@ -16,14 +16,14 @@ class Device:
 
     def __enter__(self):
         with machine.entered() as now:
-            now.check_device(self._id)
-            now.thread.former_devices.append(now.thread.device)
-            now.thread.device = self._id
+            former = now.thread.device
+            now.set_device(self._id)
+            now.thread.former_devices.append(former)
         return self
 
     def __exit__(self, *exception):
         with machine.entered() as now:
-            now.thread.device = now.thread.former_devices.pop()
+            now.set_device(now.thread.former_devices.pop())
 
     def __eq__(self, other):
         return isinstance(other, Device) and self._id == other._id

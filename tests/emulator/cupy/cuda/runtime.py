@@ -11,6 +11,7 @@ __all__ = [
     "CUDA_R_32F",
     "CUDARuntimeError",
     "freeHost",
+    "getDevice",
     "getDeviceCount",
     "getDeviceProperties",
     "hostAlloc",
@@ -24,6 +25,7 @@ __all__ = [
     "memcpyDeviceToHost",
     "memcpyHostToDevice",
     "memsetAsync",
+    "setDevice",
 ]
 
 memcpyHostToDevice, memcpyDeviceToHost = copying.UP, copying.DOWN
@@ -39,6 +41,16 @@ def _region(start, width, height, pitch):
     if min(region) < 0:
         raise OverflowError("can't convert negative value to size_t")
     return region
+
+
+def getDevice():
+    with machine.entered() as now:
+        return now.check_device(now.thread.device)
+
+
+def setDevice(device):
+    with machine.entered() as now:
+        now.set_device(operator.index(device))
 
 
 def getDeviceCount():
@@ -81,6 +93,7 @@ def hostAlloc(size, flags):
     with machine.entered() as now:
         if not size:
             return 0
+        emulator.calls["allocation"] += 1
         buffer = PinnedBuffer(size, bool(flags & hostAllocPortable), now.device)
         machine.pinned.add(buffer)
         return buffer.start
@@ -93,11 +106,13 @@ def freeHost(ptr):
             raise CUDARuntimeError(errors.INVALID_VALUE)
         # Collecting what an earlier test left behind must not stand in for a wait that this one has dropped.
         if buffer.claims or buffer.snapshots or not buffer.predates_reset:
-            now.timeline.finish(now.thread.device)
+            now.timeline.finish(device)
         if buffer.claims or buffer.snapshots:
             raise emulator.fault("pinned memory is freed while another device's work on it is pending")
         machine.pinned.remove(buffer)
         buffer.free()
 
     if ptr:
+        with machine.entered() as now:
+            device = now.thread.device
         machine.when_undisturbed(free)

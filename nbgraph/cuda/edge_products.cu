@@ -2,29 +2,6 @@
 // A warp takes an entry. Nothing is stepped here: every push is summed by row, so that a hub steps once a launch.
 #include "edge_workspace.cuh"
 
-constexpr int ALL = -1;  // as a number of negatives
-
-struct Entities {
-    Rows rows;
-    Array<int64> bag_offsets;
-    Array<int> bag_members;
-    int fixed_rows;
-};
-
-struct Parameters {
-    Entities entities;
-    Rows relations;
-    Array<int64> operators;
-    Rows shifts;
-};
-
-struct Pushes {
-    Sums nodes;
-    Sums fixed;  // of the rows that are not stepped here, if they are wanted
-    Sums relations;
-    Sums shifts;
-};
-
 struct Entry {
     int64 side_index, chunk, index;
     const int64* group;
@@ -69,12 +46,8 @@ struct Bag {
 
 INLINE int node_of(const Entry& entry, const Settings& settings, const Chunks& chunks, int band, uint64 key) {
     const int64* group = entry.group;
-    if (entry.band == DRAWN) {
-        const int64 first = group[FIRST_ROW + entry.end], rows = group[ROWS + entry.end];
-        if (settings.negatives == ALL) return entry.place < rows ? int(first + entry.place) : int(IDLE);
-        return int(first + below(bits(key, entry.place), rows));
-    }
-    const bool is_wanted = entry.band != OWN_NODES || (settings.self_negative && group[TYPE] == group[TYPE + 1]);
+    if (entry.band == DRAWN) return drawn_node(settings, group, entry.end, key, entry.place);
+    const bool is_wanted = entry.band != OWN_NODES || faces_own_node(settings, group);
     return is_wanted && entry.place < group[EDGES] ? chunks.ends.row(entry.chunk)[entry.end * band + entry.place] : int(IDLE);
 }
 
