@@ -1,7 +1,7 @@
-"""For whoever has a GPU: runs the CUDA tests on it, then compute-sanitizer, then times nbgraph beside PyG's Node2Vec
-and a plain PyTorch ComplEx, and prints the table for docs/benchmarks.md. It needs no data, and this environment:
+"""For whoever has a GPU. In ten minutes it checks every family of methods against the CPU, times it, gives each
+kernel's share of the bandwidth, and prints a table. It goes on past a failure. It needs no data, and this environment:
 
-    pip install -e '.[dev,cuda13]' torch torch_geometric
+    pip install -e '.[cuda13,eval]' pytest pytest-timeout pytest-xdist hypothesis scipy torch torch_geometric
 """
 
 import argparse
@@ -10,146 +10,96 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 from collections.abc import Iterator
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
-from peers import HERE, last_json
+from gpu_jobs import JOBS
+from peers import ENVIRONMENT, HERE
 
 import nbgraph
-from nbgraph.api.demo import planted_edges
 from nbgraph.devices.gpus import list_gpus
-from nbgraph.evaluation.classification import f1_scores
 
-CHECKS = ["tests/cuda/test_cuda_faults.py", "-k", "each_check_passes"]  # these launch every kernel
-COMMUNITIES = 50
+METHODS = (
+    ["deepwalk", "node2vec", "line", "metapath2vec"],
+    ["complex", "transe", "rotate", "rescal"],
+    ["lightgcn"],
+    ["sage"],
+)
+EVERY_KERNEL = ["tests/cuda/test_cuda_faults.py", "-k", "each_check_passes"]
+ONE_KERNEL = ["tests/cpu/test_kernel_optimizers.py", "-k", "rows_are_set"]
+FULL = {"nodes": 1_000_000, "few_nodes": 20_000, "counted_nodes": 20_000, "seconds": 2, "changes": {}}
+TINY = {"nodes": 200, "few_nodes": 200, "counted_nodes": 200, "seconds": 0, "changes": {"dim": 8, "negatives": 4}}
+_LONGEST_SHARE = 1 / 3  # of the time, for one step, so that one that hangs leaves some to the rest
+
+Step = tuple[str, list[Any]]  # a name and a command
 
 
-class Scale(NamedTuple):
-    nodes: int
-    degree: int
-    quality_nodes: int
-    walks: dict[str, int]
-    edges: dict[str, int]
-    peer_seconds: float
-    suite: list[str]
-    sanitized: list[str]
+def steps(given: argparse.Namespace) -> Iterator[Step]:
+    """What matters most comes first."""
+    scale = (TINY if given.tiny else FULL) | {"peer_device": given.peer_device}
+    pytest = [sys.executable, "-m", "pytest", "-q", "-m", "cuda"]
+    checks = ONE_KERNEL if given.tiny else EVERY_KERNEL
+
+    def own(step: str, *arguments: str) -> Step:
+        name = f"{step}: {', '.join(arguments)}" if arguments else step
+        return name, [sys.executable, HERE / "gpu_steps.py", json.dumps([step, scale, *arguments])]
+
+    yield from (own("agreement", *family) for family in METHODS)
+    yield from (own(step, job) for step in ("quality", "speed", "kernels") for job in JOBS)
+    yield own("serving")
+    yield "tests: each kernel against NumPy", pytest + checks
+    if given.thorough:
+        yield "tests: all for CUDA", pytest + ONE_KERNEL * given.tiny
+        for tool in "memcheck", "racecheck", "synccheck":
+            yield (
+                f"compute-sanitizer: {tool}",
+                ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1", *pytest, *checks],
+            )
 
 
-FULL = Scale(1_000_000, 20, 50_000, {"dim": 128}, {"dim": 256, "negatives": 500}, 10, [], CHECKS)
-ONE_TEST = ["tests/cpu/test_kernel_optimizers.py", "-k", "rows_are_set"]
-TINY = Scale(200, 5, 200, {"dim": 8, "walks": 1, "walk_length": 8}, {"dim": 8, "negatives": 4}, 0, ONE_TEST, ONE_TEST)
+def run(command: list[Any], seconds: float) -> tuple[str, list[list[str]]]:
+    """Return how a step ended, and the rows that it had printed by then."""
+    if seconds <= 0 or not shutil.which(command[0]):
+        return "not run: no time was left" if seconds <= 0 else f"not run: {command[0]} is not on PATH", []
+    environment = ENVIRONMENT | {"NBGRAPH_GPU": "hardware", "PYTHONUNBUFFERED": "1"}
+    try:
+        done = subprocess.run(command, cwd=HERE.parent, env=environment, capture_output=True, timeout=seconds)
+        out, errors = done.stdout.decode(), done.stderr.decode()
+        outcome = (
+            "failed: " + (errors.strip() or out.strip() or "no message").splitlines()[-1]
+            if done.returncode
+            else "passed"
+        )
+    except subprocess.TimeoutExpired as error:
+        out, errors, outcome = (error.stdout or b"").decode(), "", f"stopped after {seconds:.0f} s"
+    print(errors if outcome == "passed" else out + errors, end="", file=sys.stderr)
+    return outcome, [json.loads(line) for line in out.splitlines() if line.startswith('["')]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--minutes", type=float, help="start no step after so many; 10, or 60 with --thorough")
+    parser.add_argument("--only", nargs="+", metavar="TEXT", default=[""], help="run the steps whose names hold one")
+    parser.add_argument("--thorough", action="store_true", help="also run every CUDA test, and compute-sanitizer")
     parser.add_argument("--tiny", action="store_true", help="only show that every step runs")
     parser.add_argument("--peer-device", default="cuda", help="PyTorch's device")
     given = parser.parse_args()
-    scale = TINY if given.tiny else FULL
     try:
         gpu = list_gpus()["cuda:0"]
     except nbgraph.NbgraphError as error:
         sys.exit(str(error))
-    checks = dict(run_checks(scale))
-    rows = [*walk_speed(scale, given.peer_device), *edge_speed(scale, given.peer_device), *quality(scale)]
-    rows += link_speed(scale)
-    print(f"\n{gpu}; nbgraph {nbgraph.__version__}; {scale.nodes:,} nodes, {scale.nodes * scale.degree:,} edges\n")
-    print(*(f"- {name}: {outcome}" for name, outcome in checks.items()), sep="\n")
-    print(
-        "\n| | nbgraph on the GPU | beside | |\n|---|---|---|---|",
-        *(f"| {' | '.join(row)} |" for row in rows),
-        sep="\n",
-    )
-    sys.exit("failed" in checks.values())
-
-
-def run_checks(scale: Scale) -> Iterator[tuple[str, str]]:
-    def outcome(prefix: list[str], selection: list[str]) -> str:
-        command = [*prefix, sys.executable, "-m", "pytest", "-q", "-m", "cuda", *selection]
-        done = subprocess.run(command, cwd=HERE.parent, env=os.environ | {"NBGRAPH_GPU": "hardware"}, stdout=sys.stderr)
-        return "failed" if done.returncode else "passed"
-
-    yield "the CUDA tests", outcome([], scale.suite)
-    sanitizer = shutil.which("compute-sanitizer")
-    for tool in ("memcheck", "racecheck", "synccheck"):
-        prefix = [str(sanitizer), "--tool", tool, "--error-exitcode", "1"]
-        yield f"compute-sanitizer's {tool}", outcome(prefix, scale.sanitized) if sanitizer else "not run: not on PATH"
-
-
-def walk_speed(scale: Scale, peer_device: str) -> Iterator[list[str]]:
-    graph = nbgraph.Graph.from_edges(*planted_edges(scale.nodes, scale.nodes * scale.degree, COMMUNITIES, 0.3, 0))
-    model = timed(graph, **scale.walks)
-    length, distances = model.options["walk_length"], np.arange(1, 6)
-    pairs_a_step = 2 * np.sum((1 - (distances - 1) / 5) * (1 - distances / length))  # a step draws its reach
-    job = {"kind": "node2vec", "dim": scale.walks["dim"], "length": length}
-    yield beside(
-        "skip-gram pairs a second", rate(model) * pairs_a_step, "PyG's Node2Vec", peer(scale, peer_device, job)
-    )
-
-
-def edge_speed(scale: Scale, peer_device: str) -> Iterator[list[str]]:
-    graph = clans(scale.nodes, scale.nodes * scale.degree)
-    resident = rate(timed(graph, epochs=2, **scale.edges))
-    job = {"kind": "complex", **scale.edges}
-    yield beside("ComplEx edges a second", resident, "plain PyTorch", peer(scale, peer_device, job))
-    swapping = rate(timed(graph, epochs=2, partitions=8, device_slots=4, **scale.edges))
-    yield beside("the same, swapping 8 partitions through 4 slots", swapping, "resident", resident)
-
-
-def link_speed(scale: Scale) -> Iterator[list[str]]:
-    graph = nbgraph.Graph.from_edges(*planted_edges(scale.nodes, scale.nodes * scale.degree, COMMUNITIES, 0.3, 0))
-    options = {"method": "lightgcn", "dim": scale.walks["dim"], "epochs": 1, "paths": False, "edge_dropout": 0}
-    on_cpu = rate(nbgraph.train(graph, device="cpu", seed=0, **options))
-    yield beside("lightgcn edges a second", rate(timed(graph, **options)), "the CPU", on_cpu)
-
-
-def quality(scale: Scale) -> Iterator[list[str]]:
-    nodes = scale.quality_nodes
-    graph = nbgraph.Graph.from_edges(*planted_edges(nodes, 6 * nodes, COMMUNITIES, 0.6, 0))
-    truth = np.arange(nodes)[:, None] % COMMUNITIES == np.arange(COMMUNITIES)
-    models = (nbgraph.train(graph, device=device, seed=0, **scale.walks) for device in ("cuda", "cpu"))
-    f1 = [f1_scores(model.vectors[:10_000], truth[:10_000])["micro_f1"] for model in models]
-    options: dict[str, Any] = {**scale.edges, "dim": scale.walks["dim"], "epochs": 3, "holdout": 0.01, "seed": 0}
-    mrr = [
-        nbgraph.train(clans(nodes, 20 * nodes), device=device, **options).report["holdout"]["mrr"]
-        for device in ("cuda", "cpu")
-    ]
-    for name, (on_gpu, on_cpu) in {"Micro-F1": f1, "MRR": mrr}.items():
-        yield [f"{name}, {nodes:,} nodes", f"{on_gpu:.3f}", f"the CPU, {on_cpu:.3f}", f"{on_gpu - on_cpu:+.3f}"]
-
-
-def clans(nodes: int, edges: int) -> nbgraph.Graph:
-    """Twenty nodes make a clan, and each of ten relations leads from a clan to another."""
-    random, count = np.random.default_rng(0), nodes // 20
-    sources, relations = np.arange(edges) % nodes, random.integers(10, size=edges)
-    targets = random.integers(20, size=edges) * count + (sources % count ^ relations) % count
-    return nbgraph.Graph.from_edges(sources, targets, relations=relations)
-
-
-def timed(graph: nbgraph.Graph, **options: Any) -> nbgraph.Model:
-    return nbgraph.train(graph, device="cuda", seed=0, verbose=True, **options)
-
-
-def rate(model: nbgraph.Model) -> float:
-    """Compiling is timed apart from training."""
-    return model.report["samples"] / model.report["seconds"]["train"]
-
-
-def peer(scale: Scale, device: str, job: dict[str, Any]) -> float | None:
-    job |= {"nodes": scale.nodes, "degree": scale.degree, "device": device, "seconds": scale.peer_seconds}
-    try:
-        return last_json([sys.executable, Path(HERE, "run_torch.py"), json.dumps(job)])["rate"]
-    except SystemExit as error:  # the other figures are still worth having
-        print(error, file=sys.stderr)
-        return None
-
-
-def beside(title: str, ours: float, name: str, theirs: float | None) -> list[str]:
-    if theirs is None:
-        return [title, f"{ours:,.0f}", f"{name} did not run", ""]
-    return [title, f"{ours:,.0f}", f"{name}, {theirs:,.0f}", f"{ours / theirs:.2f}×"]
+    allowed, start, rows, outcomes = 60 * (given.minutes or 10 + 50 * given.thorough), time.monotonic(), [], {}
+    for name, command in steps(given):
+        if any(text in name for text in given.only):
+            left = start + allowed - time.monotonic()
+            outcomes[name], found = run(command, min(left, _LONGEST_SHARE * allowed))
+            rows += found
+            print(f"{time.monotonic() - start:4.0f} s  {name}: {outcomes[name]}", file=sys.stderr, flush=True)
+    print(f"\n{gpu}; {os.cpu_count()} CPUs; nbgraph {nbgraph.__version__}\n")
+    print(*(f"- {name}: {outcome}" for name, outcome in outcomes.items()), sep="\n")
+    print("\n| | on the GPU | beside | |\n|---|---|---|---|", *(f"| {' | '.join(row)} |" for row in rows), sep="\n")
+    sys.exit(any(outcome.startswith("failed") for outcome in outcomes.values()))
 
 
 if __name__ == "__main__":

@@ -62,6 +62,8 @@ class Context:
         except RuntimeError as error:
             if not hasattr(error, "status"):  # which is all that CUDA's, the driver's and cuBLAS's errors share
                 raise
+            if isinstance(error.__context__, DeviceError):  # cleaning up after the cause has failed too
+                raise error.__context__ from error.__context__.__cause__
             raise DeviceError(
                 f"GPU {self.number} failed ({error}). Any checkpoint is kept, and --resume goes on from it, also with "
                 "--device cpu. Check nvidia-smi, and whether another program is using the GPU."

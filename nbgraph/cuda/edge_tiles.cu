@@ -31,8 +31,8 @@ struct Tiles {
     float4** const sums;  // by negative: where its pushes go, if anywhere
     int* const nodes;
 
-    INLINE Tiles(float4* memory, int floats)
-        : count((floats + 3) / 4), stride(count | 1), first(threadIdx.x / LANES * WARP_ROWS), queries(memory),
+    INLINE Tiles(float4* start, int floats)
+        : count((floats + 3) / 4), stride(count | 1), first(threadIdx.x / LANES * WARP_ROWS), queries(start),
           negatives(queries + TILE * stride), factors(negatives + TILE * stride),
           sums(reinterpret_cast<float4**>(factors + TILE * FACTOR_QUADS)), nodes(reinterpret_cast<int*>(sums + TILE)) {}
 

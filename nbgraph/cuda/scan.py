@@ -12,13 +12,13 @@ _SHORTEST_STRETCH, _MOST_STRETCHES = 256, 2048
 
 class Scanner:
     def __init__(self, context: Context) -> None:
-        self._context = context
+        self._context, self._sums = context, context.empty(_MOST_STRETCHES, dtype=np.int64)
         self._kernels = [Kernel(context, "scan", name) for name in ("sum_stretches", "scan_stretches")]
 
     def add_up(self, counts: Any) -> None:
         """Replace int64 counts by their running totals."""
         stretch = max(_SHORTEST_STRETCH, -(-len(counts) // _MOST_STRETCHES))
-        sums = self._context.empty(-(-len(counts) // stretch), dtype=np.int64)
+        sums = self._sums[: -(-len(counts) // stretch)]
         for kernel in self._kernels:
             kernel.by_warp(len(sums), counts, stretch, sums)
 

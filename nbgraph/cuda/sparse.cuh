@@ -14,7 +14,7 @@ struct Sample {
     Array<int64> arcs;
 };
 
-constexpr int ABSENT = -1;  // fills the rest of a sample's nodes
+[[maybe_unused]] constexpr int ABSENT = -1;  // fills the rest of a sample's nodes
 
 // The arrays of entries may be longer.
 INLINE int64 entry_count(const Array<int64>& offsets) { return offsets[offsets.length - 1]; }

@@ -170,3 +170,24 @@ def test_any_shape(device, options):
 def test_negatives_beyond_one_block(device):
     rate = 8 * RATE  # each negative's share is small, and must not be lost to rounding
     check_one_epoch(device, triples(3, 40), lr=rate, negatives=230, batch_negatives=3, comparator="l2", bias=True, n3=0)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("fused", [True, False])
+@pytest.mark.parametrize(
+    ("edges", "options"),
+    [
+        (37, {"negatives": 35, "n3": 0.1}),
+        (35, {"negatives": 1, "batch_negatives": 35, "loss": "ranking", "operator": "translation", "n3": 0}),
+        (5, {"dim": 250, "loss": "logistic", "operator": "rotation", "n3": 0.1, "lr": 8 * RATE}),
+        (5, {"negatives": "all", "operator": "none", "reciprocal": False, "n3": 0}),
+    ],
+    ids=str,
+)
+def test_a_gpu_s_two_ways_across_the_edges_of_a_tile(gpu, monkeypatch, fused, edges, options):
+    from nbgraph.cuda.edge_tiles import fits_tiles
+
+    fitted = []
+    monkeypatch.setattr("nbgraph.cuda.edges.fits_tiles", lambda *given: fitted.append(fits_tiles(*given)) or fused)
+    check_one_epoch(gpu, triples(edges, 20), **options)
+    assert fitted == [True]

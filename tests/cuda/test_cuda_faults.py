@@ -54,7 +54,7 @@ def shortlists(gpu):
 
 
 def pools_pairs(gpu):
-    walks, layout = np.random.default_rng(0).integers(40, size=(12, 6), dtype=np.int32), Layout((40,), 2)
+    walks, layout = np.random.default_rng(0).integers(40, size=(12, 6), dtype=np.int32), Layout(2, [40], [False])
     pools = [Pool(np.zeros((3, 24 * 6, 2), np.int32), 2, 1000) for _ in range(2)]
     pools[1].move_to(gpu)
     for pool, device in zip(pools, (Cpu(), gpu), strict=True):
@@ -171,7 +171,7 @@ def some_check_fails(emulator, plant, checks):
         try:
             check(gpu)
             emulator.finish()
-        except AssertionError:
+        except (AssertionError, NbgraphError, np.linalg.LinAlgError):  # the last two, on memory that was never filled
             return True
         finally:
             emulator.reset()
@@ -278,7 +278,11 @@ def test_a_launch_checks_its_arguments(emulator, change, words):
         ({}, {"device": "cuda:3"}, "no GPU 3: 1 can be seen"),
         ({"capability": (6, 1)}, {}, "too old"),
         ({"memory": 2000}, {"dim": 1024}, "need .* of the GPU's memory"),
-        ({}, {"device_memory": "60k", "method": "dot", "walks": None, "walk_length": None}, "no room for another"),
+        (
+            {},
+            {"device_memory": "60k", "bias": True, "method": "dot", "walks": None, "walk_length": None},
+            "no room for another",
+        ),
         ({}, {"device_memory": "lots"}, "--device-memory must be a size"),
         ({}, {"device_memory": "1G", "device": "cpu"}, "applies only to a GPU"),
         ({}, {"device": "cuda:0,0"}, "names a GPU twice"),
@@ -301,7 +305,7 @@ def test_without_cupy_the_cure_is_named(monkeypatch):
     ("emptied", "machine", "options", "words"),
     [
         ("train_walks", {}, QUICK, "failed a check"),
-        ("begin_means", {}, QUICK, "on refinement"),
+        ("spmm", {}, QUICK, "on refinement"),
         ("reinforce", {}, {"features": np.eye(40), "sampler": "pass", "epochs": 1}, "failed a check"),
         ("push_back", {}, {"method": "rescal", "dim": 8, "epochs": 1}, "failed a check"),
         ("", {"devices": 0}, QUICK, "CUDA finds no GPU"),
@@ -317,7 +321,7 @@ def test_auto_says_why_it_passes_over_a_gpu(emulator, monkeypatch, caplog, empti
     assert re.search(f"Using the CPU, not the GPU.*{words}", caplog.text)
 
 
-@pytest.mark.parametrize("method", ["node2vec", "line", "transe", "complex", "rotate", "rescal", "sage"])
+@pytest.mark.parametrize("method", ["lightgcn", "node2vec", "line", "transe", "complex", "rotate", "rescal", "sage"])
 def test_a_sound_gpu_passes_the_check(gpu, method):
     from nbgraph.methods.asking import resolve
     from nbgraph.training.gpu_check import check_against_cpu

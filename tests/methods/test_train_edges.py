@@ -22,6 +22,7 @@ QUICK = {"dim": 16, "epochs": 30, "seed": 0, "threads": 1}
     [
         *({"method": method} for method in ("complex", "rotate", "rescal")),
         *({"comparator": comparator, "bias": True} for comparator in COMPARATORS),
+        {"bias": True, "negatives": 20, "epochs": 6},
         *({"loss": loss} for loss in LOSSES),
         *({"optimizer": optimizer} for optimizer in OPTIMIZERS),
         {"operator": "affine", "reciprocal": False},

@@ -109,6 +109,8 @@ class EdgeOptions(Options):
         # Overfitting takes few edges a node, long vectors and many epochs.
         risk = (loss == "softmax") * min(1, dim / 128) * min(1, epochs / 6)
         penalties = _penalties(given, operator, comparator, min(1, nodes / edges), small)
+        # Plain SGD barely moves there. A cosine's gradients, or a bias's, dwarf the rest, and Adagrad remembers them.
+        stalls_near_zero = comparator == "cos" or given.get("bias") or given.get("optimizer", "").startswith("sgd")
         return {
             "operator": operator,
             "comparator": comparator,
@@ -123,8 +125,7 @@ class EdgeOptions(Options):
             "margin": margins[loss],
             "self_negative": operator != "none",
             **{name: round(risk * weight, 5 if name == "dura" else 4) for name, weight in penalties.items()},
-            # Near zero, plain SGD barely moves; and a cosine's gradients are so large that Adagrad would never recover.
-            "init_scale": 0.1 if comparator == "cos" or given.get("optimizer", "").startswith("sgd") else 0.001,
+            "init_scale": 0.1 if stalls_near_zero else 0.001,
         }
 
     def search_space(self) -> dict[str, list[Any]]:

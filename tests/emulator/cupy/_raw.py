@@ -42,6 +42,10 @@ class RawKernel:
         self._module, self._name = module, name
 
     @property
+    def name(self):
+        return self._name
+
+    @property
     def kernel(self):
         FUNCTIONS[id(self)] = self
         return SimpleNamespace(ptr=id(self))

@@ -1,0 +1,47 @@
+"""What the CUDA path asks of a GPU stays within its budgets, as bench/gpu_counts.py counts it."""
+
+import importlib
+
+import pytest
+
+from helpers.environment import ROOT
+
+pytestmark = pytest.mark.cuda
+
+BUDGETS = {
+    "sage": {"sage_launches": 20, "sage_waits": 1, "sage_allocations": 0},
+    "edges": {"edge_bytes": 30_000},
+    "pairs": {"pair_bus_bytes": 0},
+    "swaps": {"swap_calls_queued": 64},
+    "lightgcn": {"lightgcn_launches": 36, "lightgcn_waits": 1, "lightgcn_allocations": 0, "lightgcn_bus_bytes": 2},
+    "serving": {
+        "recommend_launches": 6,
+        "recommend_waits": 1,
+        "recommend_allocations": 0,
+        "recommend_bus_bytes": 1000,
+        "ranking_waits": 4,
+        "ranking_bus_copies": 4,
+    },
+}
+
+
+@pytest.fixture
+def counts(emulator, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "bench")
+    return importlib.import_module("gpu_counts")
+
+
+@pytest.mark.parametrize("name", BUDGETS)
+def test_counts_are_within_their_budgets(counts, name):
+    found = getattr(counts, name)()
+    assert found.keys() == BUDGETS[name].keys()
+    assert {key: count for key, count in found.items() if not 0 <= count <= BUDGETS[name][key]} == {}
+
+
+def test_the_counts_see_the_slower_ways(counts, monkeypatch):
+    monkeypatch.setattr("nbgraph.cuda.device.Gpu.pair_pool", lambda *_: None)
+    assert counts.pairs()["pair_bus_bytes"] > 30
+    monkeypatch.setattr("nbgraph.cuda.device.Gpu.repeated", lambda _, step, count: step)
+    assert counts.sage()["sage_launches"] > 30
+    monkeypatch.setattr("nbgraph.cuda.edges.fits_tiles", lambda *_: False)
+    assert counts.edges()["edge_bytes"] > 80_000
