@@ -13,7 +13,9 @@ from nbgraph.cli.interrupts import acknowledging_interrupts
 from nbgraph.errors import NbgraphError, printable
 from nbgraph.system.console import guard_standard_streams, showing_notes
 
-_COMMANDS = "train info split tune eval similar predict score explain index infer update export plot import walk"
+_COMMANDS = (
+    "train info split tune eval similar predict score explain index infer update export plot import walk generate"
+)
 _RENAMED = {"eval": "evaluate:evaluate", "import": "importing:import_edges"}  # the module and the function
 
 

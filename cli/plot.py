@@ -8,10 +8,12 @@ import typer
 
 from nbgraph.cli.flags import Force, IdColumn, Json, LabelColumn, ModelMemory, ModelPath, NodeType
 
+_OUTPUT = "A .png, .jpg, .svg or .pdf; or an .html map to pan, zoom and search."
+
 
 def plot(
     model: ModelPath,
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="PICTURE", help="A .png, .jpg, .svg or .pdf.")],
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="PICTURE", help=_OUTPUT)],
     labels: Annotated[Path | None, typer.Option(metavar="FILE", help="Colour by these `node, label` pairs.")] = None,
     id_column: IdColumn = None,
     label_column: LabelColumn = None,
@@ -20,7 +22,7 @@ def plot(
     memory: ModelMemory = None,
     as_json: Json = False,
 ) -> None:
-    """Draw the vectors in two dimensions, and the loss curve."""
+    """Draw the vectors in two dimensions, as a picture or as a map to explore."""
     from nbgraph.api.opening import opened
     from nbgraph.io.plot import scene as plotting
 

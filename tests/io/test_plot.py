@@ -156,6 +156,8 @@ def test_the_names_of_points_in_one_place_do_not_cover_each_other():
     from nbgraph.io.plot import figure as plot_figure
 
     axes, points = Figure().subplots(), np.array([[0, 0], [0, 0.001], [1, 1]])
-    plot_figure._draw_points(axes, plot_figure.Scene("", points, np.zeros(3, int), [], list("abc"), np.empty(0), None))
+    plot_figure._draw_points(
+        axes, plot_figure.Scene("", points, np.zeros(3, int), [], list("abc"), [], np.empty(0), None)
+    )
     first, second, apart = (text.xyann for text in axes.texts)
     assert first == apart != second

@@ -1,20 +1,15 @@
 """Draws a scene with matplotlib, leaving its global state as it was."""
 
 import warnings
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from nbgraph.io.plot.shown import COLOURS, Scene
 from nbgraph.system.console import log
 
-COLOURS = (
-    *("#2b6cb8", "#f08a1c", "#2f9e55", "#d83a3a", "#8d5fc7", "#1fb5c9"),
-    *("#e874b8", "#8a5a3c", "#b5b820", "#1b2f66", "#8fd694", "#7a1240"),
-)
-OTHER, UNLABELLED = -1, -2  # the groups with no colour of their own
-_GREYS = {OTHER: ("other", "#a6a6a6"), UNLABELLED: ("no label", "#dcdcdc")}
+_MOST_NAMED = 50  # more names than this would cover each other
 _LONGEST_TEXT = 32
 _CROWDED = 0.015  # of the picture's width; the names of points so near each other are stacked
 _STYLE = {
@@ -27,17 +22,6 @@ _STYLE = {
     "figure.constrained_layout.w_pad": 0.12,
     "figure.constrained_layout.h_pad": 0.1,
 }
-
-
-@dataclass(frozen=True, eq=False)
-class Scene:
-    title: str
-    points: np.ndarray  # an (x, y) row each
-    groups: np.ndarray  # for each point, an index into COLOURS and `legend`, or OTHER or UNLABELLED
-    legend: list[str]
-    names: list[str]  # to write beside the points; may be empty
-    loss: np.ndarray  # evenly spaced over the run
-    epochs: float | None
 
 
 def draw(scene: Scene, path: Path, kind: str) -> None:
@@ -62,10 +46,11 @@ def draw(scene: Scene, path: Path, kind: str) -> None:
 def _draw_points(axes: Any, scene: Scene) -> None:
     order = np.argsort(np.minimum(scene.groups, 0), kind="stable")  # greys below; no colour on top of the others
     size = np.clip(25_000 / len(order), 4, 60)
-    colours = [_colour(group) for group in scene.groups[order].tolist()]
+    colours = [scene.entry(group)[1] for group in scene.groups[order].tolist()]
     axes.scatter(*scene.points[order].T, s=size, c=colours, linewidths=0, alpha=0.85)
     near = _CROWDED * np.ptp(scene.points, axis=0).max()
-    for number, (name, point) in enumerate(zip(scene.names, scene.points, strict=False)):
+    names = scene.names if len(order) <= _MOST_NAMED else []
+    for number, (name, point) in enumerate(zip(names, scene.points, strict=False)):
         stacked = np.sum(np.abs(scene.points[:number] - point).max(axis=1) <= near)
         axes.annotate(_printable(name), point, xytext=(5, 4 - 10 * stacked), textcoords="offset points", fontsize=8)
     axes.set_title(scene.title)
@@ -79,12 +64,12 @@ def _draw_legend(axes: Any, scene: Scene) -> None:
     axes.set_axis_off()
     if not scene.legend:
         return
-    groups = sorted(set(scene.groups.tolist()), key=lambda group: (group < 0, abs(group)))
-    markers = [Line2D([], [], marker="o", linestyle="", color=_colour(group)) for group in groups]
-    legend = axes.legend(markers, ["-"] * len(groups), loc="upper left", labelspacing=0.3, borderaxespad=0)
-    for entry, group in zip(legend.get_texts(), groups, strict=True):
+    entries = list(map(scene.entry, scene.present))
+    markers = [Line2D([], [], marker="o", linestyle="", color=colour) for _, colour in entries]
+    legend = axes.legend(markers, ["-"] * len(entries), loc="upper left", labelspacing=0.3, borderaxespad=0)
+    for text, (name, _) in zip(legend.get_texts(), entries, strict=True):
         # Set afterwards, as some versions of matplotlib drop an entry that starts with `_`.
-        entry.set_text(_GREYS[group][0] if group < 0 else _printable(scene.legend[group]))
+        text.set_text(_printable(name))
 
 
 def _draw_loss(axes: Any, scene: Scene) -> None:
@@ -93,10 +78,6 @@ def _draw_loss(axes: Any, scene: Scene) -> None:
     axes.plot(ends, scene.loss, color=COLOURS[0], marker="o" if len(ends) < 20 else "", markersize=4, clip_on=False)
     axes.set(title="Training loss", xlabel="epoch" if scene.epochs else "% of the run", xlim=(0, span))
     axes.grid(axis="y", color="#e8e8e8")
-
-
-def _colour(group: int) -> str:
-    return _GREYS[group][1] if group < 0 else COLOURS[group]
 
 
 def _printable(text: str) -> str:

@@ -8,17 +8,19 @@ import numpy as np
 
 from nbgraph.errors import InputError, OptionError, require
 from nbgraph.io.nodes.labels import Labels, read_labels
-from nbgraph.io.plot.figure import COLOURS, OTHER, UNLABELLED, Scene, draw
+from nbgraph.io.plot.figure import draw
 from nbgraph.io.plot.layout import layout
+from nbgraph.io.plot.page import write_page
+from nbgraph.io.plot.shown import COLOURS, OTHER, UNLABELLED, Scene
 from nbgraph.model import Embedding
 from nbgraph.nodes import Nodes
 from nbgraph.system.blocks import gather
 from nbgraph.system.budget import check_resident
 from nbgraph.system.files import whole_files
 
-MOST_POINTS = 10_000
-_MOST_NAMED = 50  # more names than this would cover each other
-_SUFFIXES = (".png", ".jpg", ".jpeg", ".svg", ".pdf")
+MOST_POINTS, MOST_POINTS_ON_A_MAP = 10_000, 100_000
+_SUFFIXES = (".png", ".jpg", ".jpeg", ".svg", ".pdf", ".html")
+_POINT_BYTES = 1500  # of neighbours, names and the page
 
 
 def plot(
@@ -30,35 +32,37 @@ def plot(
     force: bool = False,
     **columns: str | None,
 ) -> dict[str, Any]:
-    """Draw the vectors, coloured by the file `labels` or else by type, beside the loss. `type` keeps one type.
+    """Draw the vectors, coloured by the file `labels` or else by type. `type` keeps one type. A picture has the
+    loss beside them, and `.html` gives a map to explore.
 
     Returns the `file` written, how many `nodes` there are, and how many were `drawn`.
     """
     path = Path(path)
     if path.suffix.lower() not in _SUFFIXES:
         raise OptionError(f"Cannot tell a kind of picture from the name {path}. End it in {', '.join(_SUFFIXES)}.")
-    require("matplotlib", "matplotlib", "Drawing a picture")
+    is_map = path.suffix.lower() == ".html"
+    library, most = ("plotly", MOST_POINTS_ON_A_MAP) if is_map else ("matplotlib", MOST_POINTS)
+    require(library, library, "Drawing a map" if is_map else "Drawing a picture")
+    if labels is None and any(columns.values()):
+        raise OptionError("--id-column and --label-column apply only with --labels. Leave them out.")
     with whole_files(path, force=force) as (draft,):
         nodes, dim = embedding.nodes, embedding.vectors.shape[1]
-        drawn_bytes = 24 * (min(len(nodes), MOST_POINTS) + dim) * dim  # with their copies and principal axes
+        count = min(len(nodes), most)
+        drawn_bytes = 24 * (count + dim) * dim + _POINT_BYTES * count  # with their copies and principal axes
         check_resident({"the vectors to draw": drawn_bytes, "lists of the nodes": 32 * len(nodes)})
         candidates = np.arange(len(nodes)) if type is None else nodes.rows_of_type(type)
-        if labels is None and any(columns.values()):
-            raise OptionError("--id-column and --label-column apply only with --labels. Leave them out.")
-        if labels is None:
-            groups, legend = _groups_by_type(nodes)
-        else:
-            groups, legend = _groups_by_label(
-                read_labels(labels, nodes, type, columns.get("id_column"), columns.get("label_column")), len(nodes)
-            )
-        scene = _scene(embedding, candidates, groups, legend)
-        draw(scene, draft, path.suffix[1:].lower())
+        known = None
+        if labels is not None:
+            known = read_labels(labels, nodes, type, columns.get("id_column"), columns.get("label_column"))
+        scene = _scene(embedding, candidates, known, most)
+        write_page(scene, draft) if is_map else draw(scene, draft, path.suffix[1:].lower())
     return {"file": str(path), "nodes": len(candidates), "drawn": len(scene.points)}
 
 
-def _scene(embedding: Embedding, candidates: np.ndarray, groups: np.ndarray, legend: list[str]) -> Scene:
-    random = np.random.default_rng(0)
-    rows = _sample(candidates, groups, random)
+def _scene(embedding: Embedding, candidates: np.ndarray, labels: Labels | None, most: int) -> Scene:
+    nodes, random = embedding.nodes, np.random.default_rng(0)
+    groups, legend = _groups_by_type(nodes) if labels is None else _groups_by_label(labels, len(nodes))
+    rows = _sample(candidates, groups, most, random)
     vectors = gather(embedding.vectors, rows)
     if not len(rows) or not np.isfinite(vectors).all():
         raise InputError("There is nothing to draw: the vectors are missing or not finite. Train the model again.")
@@ -68,19 +72,29 @@ def _scene(embedding: Embedding, candidates: np.ndarray, groups: np.ndarray, leg
         points=layout(vectors, random),
         groups=groups[rows],
         legend=legend,
-        names=list(map(embedding.nodes.spelt, rows)) if len(rows) <= _MOST_NAMED else [],
+        names=list(map(nodes.spelt, rows)),
+        details=_details(nodes, rows, labels),
         loss=np.array(embedding.report.get("loss") or [], float),
         epochs=embedding.options.get("epochs"),
     )
 
 
-def _sample(candidates: np.ndarray, groups: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """Choose at most MOST_POINTS rows, labelled ones first: in a big graph they may be few."""
+def _sample(candidates: np.ndarray, groups: np.ndarray, most: int, random: np.random.Generator) -> np.ndarray:
+    """Choose at most so many rows, labelled ones first: in a big graph they may be few."""
     labelled = groups[candidates] != UNLABELLED
     rows = candidates[:0]
     for pool in (candidates[labelled], candidates[~labelled]):
-        rows = np.append(rows, random.choice(pool, min(len(pool), MOST_POINTS - len(rows)), replace=False))
+        rows = np.append(rows, random.choice(pool, min(len(pool), most - len(rows)), replace=False))
     return rows
+
+
+def _details(nodes: Nodes, rows: np.ndarray, labels: Labels | None) -> list[str]:
+    words = {row: [] if nodes.type_ids is None else [nodes.type_names[nodes.type_ids[row]]] for row in rows.tolist()}
+    if labels is not None:
+        drawn = np.isin(labels.rows, rows)
+        for row, truth in zip(labels.rows[drawn].tolist(), labels.truth[drawn], strict=True):
+            words[row] += [labels.label_names[column] for column in np.flatnonzero(truth)]
+    return list(map(", ".join, words.values()))
 
 
 def _groups_by_label(labels: Labels, node_count: int) -> tuple[np.ndarray, list[str]]:
