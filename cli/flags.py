@@ -80,11 +80,9 @@ def with_options(options: Mapping[str, Option]) -> Callable[[Command], Command]:
 
 
 def _parameter(name: str, option: Option) -> inspect.Parameter:
-    choices = f" One of: {', '.join(option.words)}." if option.words and option.kind is str else ""
-    shown = option.default is not None and option.default is not False
     declaration = typer.Option(
         f"{flag(name)}/{flag('no_' + name)}" if option.kind is bool else flag(name),
-        help=option.help + choices + (f" Default: {option.default}." if shown else ""),
+        help=option.description,
         metavar={int: "N", float: "X", str: "TEXT", bool: None}[option.kind],
         rich_help_panel=option.group,
         show_default=False,

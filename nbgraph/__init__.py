@@ -1,4 +1,13 @@
-"""Graph embeddings on hand-written kernels. The names in `__all__` are the whole public interface."""
+"""Graph embeddings on hand-written kernels. The names in `__all__` are the whole public interface.
+
+Their examples go on from this one.
+
+Example:
+    >>> import nbgraph
+    >>> sources, targets = ["Ada", "Ada", "Bob", "Cy", "Cy", "Di"], ["Bob", "Cy", "Cy", "Di", "Eve", "Eve"]
+    >>> graph = nbgraph.Graph.from_edges(sources, targets)
+    >>> model = nbgraph.train(graph, dim=16, seed=0)
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -20,12 +29,11 @@ __all__ = [
 
 if TYPE_CHECKING:
     from nbgraph.api.estimator import GraphEmbedder
+    from nbgraph.api.keywords import read_graph, train  # a stub that spells out their options, for editors
     from nbgraph.api.model import Model, load
-    from nbgraph.api.reading import read_graph
     from nbgraph.api.reporting import report
     from nbgraph.api.sampling import sample_neighbors
     from nbgraph.api.splitting import split
-    from nbgraph.api.training import train
     from nbgraph.api.tuning import tune
     from nbgraph.errors import NbgraphError
     from nbgraph.graph import Graph

@@ -16,7 +16,17 @@ def printable(message: str) -> str:
 
 
 class NbgraphError(Exception):
-    """Base of every error that nbgraph raises on purpose; the command line prints it and exits 2."""
+    """The base of every error that nbgraph raises on purpose. The command line prints it, and exits with 2.
+
+    Each is also the built-in error that fits it, such as `ValueError`, `KeyError` or `OSError`.
+
+    Example:
+        >>> try:
+        ...     nbgraph.train(graph, dims=16)
+        ... except nbgraph.NbgraphError as error:
+        ...     print(error)
+        There is no option 'dims'. Did you mean 'dim'?
+    """
 
     def __str__(self) -> str:
         return printable(" ".join(map(str, self.args)))

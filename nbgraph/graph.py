@@ -29,7 +29,20 @@ class Unused(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Graph:
-    """Make one with `nbgraph.read_graph` or a `from_` method."""
+    """Named nodes and the edges between them. Make one with `read_graph` or a `from_` method.
+
+    A name is text, so `7` and `"7"` are one node.
+
+    Attributes:
+        names: The nodes' names, in the order of a trained model's rows.
+        node_count: How many nodes it has.
+        edge_count: How many edges it has, repeats included.
+        directed: Whether an edge leads only from its source to its target.
+
+    Example:
+        >>> graph.names, graph.edge_count
+        (['Ada', 'Bob', 'Cy', 'Di', 'Eve'], 6)
+    """
 
     nodes: Nodes
     sources: np.ndarray  # int32 rows of `nodes`
@@ -72,11 +85,23 @@ class Graph:
         bipartite: bool = False,
         types: tuple[Any, Any] | None = None,
     ) -> "Graph":
-        """Make a graph of edges from parallel arrays of names, which are text or whole numbers.
+        """Make a graph from arrays that have an entry for each edge.
 
-        Numbered nodes take their rows in ascending order, others in order of appearance. An edge of weight zero
-        is dropped and its nodes stay. Unless `directed` says, edges are directed only to a model of their relations.
-        `types` are those of the sources and of the targets: each one name, or an array with a name for each edge.
+        If all names are whole numbers, the nodes take their rows in ascending order, and otherwise in order of
+        appearance.
+
+        Args:
+            sources: Names, which are text or whole numbers.
+            targets: The same.
+            weights: Finite and not negative. An edge of weight zero is dropped, and its nodes stay.
+            relations: The name of each edge's relation.
+            directed: By default, edges are directed only to a model that learns their relations.
+            bipartite: Give the nodes the types "source" and "target".
+            types: A pair: the sources' type and the targets'. Each is one name, or an array with a name for each edge.
+
+        Example:
+            >>> nbgraph.Graph.from_edges([1, 1], [1, 2], types=("user", "item"))
+            Graph(3 nodes, 2 edges, directed=False)
         """
         given = {"sources": sources, "targets": targets, "weights": weights, "relations": relations}
         types = ("source", "target") if types is None and bipartite else _two(types, "types")
@@ -101,16 +126,38 @@ class Graph:
 
     @classmethod
     def from_frame(cls, frame: Any, **options: Any) -> "Graph":
-        """Make a graph of a pandas, polars or Arrow frame, or of a list of them, as `read_graph` does of a file."""
+        """Make a graph of a frame, as `read_graph` does of a file.
+
+        Args:
+            frame: A pandas, polars or Arrow frame, or a list of them.
+            options: Those of `read_graph`.
+
+        Example:
+            >>> import pandas as pd
+            >>> nbgraph.Graph.from_frame(pd.DataFrame({"from": ["a", "b"], "to": ["b", "c"]}), directed=True)
+            Graph(3 nodes, 2 edges, directed=True)
+        """
         return nbgraph.read_graph(frame, **options)
 
     @classmethod
     def from_scipy(
         cls, matrix: Any, *, names: Any = None, directed: bool | None = None, types: tuple[str, str] | None = None
     ) -> "Graph":
-        """Make a graph of a sparse matrix. In a square one, row `i` is node `i`, and it is directed unless symmetric.
+        """Make a graph of a sparse matrix, whose entries are the weights.
 
-        In any other, or given `types`, the rows and then the columns are nodes of two types, and `names` is a pair.
+        In a square matrix, row `i` is node `i`. In any other, the rows and then the columns are nodes of two types.
+
+        Args:
+            matrix: A SciPy sparse matrix or array.
+            names: The nodes' names, by default their numbers from 0. With two types, a pair: the rows' and the
+                columns'.
+            directed: By default a square matrix is directed unless it is symmetric.
+            types: A pair: the rows' type and the columns'. It gives a square matrix two types too.
+
+        Example:
+            >>> from scipy.sparse import csr_array
+            >>> nbgraph.Graph.from_scipy(csr_array([[1, 0, 2], [0, 3, 0]]), types=("user", "item"))
+            Graph(5 nodes, 3 edges, directed=False)
         """
         if not hasattr(matrix, "tocoo") or matrix.ndim != 2:
             raise InputError(f"Expected a SciPy sparse matrix of two dimensions, not this {type(matrix).__name__}.")
@@ -145,9 +192,19 @@ class Graph:
         node_type: str | None = None,
         display_name: str | None = None,
     ) -> "Graph":
-        """Convert any NetworkX graph, with its nodes named by `str`, and in order within each type.
+        """Convert a NetworkX graph. Its nodes are named by `str`, and keep their order within each type.
 
-        The other arguments name attributes. An edge with no `weight` weighs 1. A multigraph's edges also have a "key".
+        Args:
+            graph: A NetworkX graph of any kind.
+            weight: The edges' attribute that holds their weights. An edge without it weighs 1.
+            relation: The edges' attribute that holds their relations. A multigraph's edges also have a "key".
+            node_type: The nodes' attribute that holds their types.
+            display_name: The nodes' attribute that holds names for people to read.
+
+        Example:
+            >>> import networkx as nx
+            >>> nbgraph.Graph.from_networkx(nx.karate_club_graph(), node_type="club")
+            Graph(34 nodes, 78 edges, directed=False)
         """
         if not hasattr(graph, "is_directed"):
             raise InputError(f"Expected a NetworkX graph, not {type(graph).__name__}.")

@@ -30,13 +30,24 @@ _OUTPUTS = "default", "pandas", "polars"
 
 
 class GraphEmbedder:
-    """Turns nodes, or pairs of nodes, into vectors. `options` are those of `nbgraph.train`, and `combine`.
+    """A scikit-learn transformer that turns nodes, or pairs of nodes, into vectors.
 
-    Given a `graph`, `X` lists names or pairs of names, so a Pipeline can split and score them like any samples. A
-    pair's vectors are combined as `combine` says: "hadamard" (the default), "average", "l1", "l2" or "concatenate".
+    It has `fit`, `transform`, `fit_transform`, `get_params`, `set_params`, `set_output` and `get_feature_names_out`,
+    which work as scikit-learn's do.
 
-    Without one, `X` is itself the graph, and the result has a row for each of its nodes. A graph is a `Graph`, a path,
-    a SciPy matrix, a NetworkX graph, a frame, or an array with an edge a row: source, target and perhaps a weight.
+    Args:
+        graph: The graph to train on. `X` then lists names or pairs of names, so a Pipeline can split and score them
+            like any samples. Without it, `X` is itself the graph, and the result has a row for each of its nodes. A
+            graph is whatever `read_graph` takes, or an array with an edge a row: source, target and perhaps a weight.
+        options: Those of `train`; and `combine`, which makes one row of a pair's two vectors: "hadamard" (the default),
+            "average", "l1", "l2" or "concatenate".
+
+    Attributes:
+        model_: The `Model`, once fitted.
+
+    Example:
+        >>> nbgraph.GraphEmbedder(graph, dim=8).fit_transform([("Ada", "Bob"), ("Ada", "Eve")]).shape
+        (2, 8)
     """
 
     model_: Model

@@ -34,9 +34,24 @@ if TYPE_CHECKING:
 
 
 class Model(Watched):
-    """A trained model. A node is given by its name or any display name; where nodes have types, also by (type, name).
+    """A trained model, as `train` and `load` return it. Any number of threads may ask it questions at once.
 
-    Any number of threads may ask it questions at once.
+    A node is given by its name or its display name, and where nodes have types also as (type, name). `model[node]` is
+    its vector, and `model[nodes]` has a row for each. `len(model)`, `node in model` and iteration work too.
+
+    Attributes:
+        vectors: float32, with a row for each node. Changing a loaded model's changes only your copy.
+        names: The name of each row.
+        types: The type of each row, or None.
+        display_names: The name for people to read of each row, or None.
+        relation_names: The names of the relations.
+        relation_vectors: All the parameters of each relation in a row, or None where relations have none.
+        options: Every option that applied to the run, with the defaults and the seed filled in.
+        report: How the run went, as `nbgraph train --json` prints it.
+
+    Example:
+        >>> model.vectors.shape, model["Ada"].shape, "Zoe" in model
+        ((5, 16), (16,), False)
     """
 
     def __len__(self) -> int:
@@ -62,10 +77,17 @@ class Model(Watched):
         return f"Model({self.options['method']}, {len(self):,} nodes, dim {self._vectors.shape[1]})"
 
     def similar(self, node: Any, k: int = 10, *, type: str | None = None, unknown: str = "error") -> list[Any]:
-        """Return the names of the `k` nearest other nodes, with their cosines; for many nodes, a list for each.
+        """Return the nearest other nodes as (name, cosine), nearest first. Many nodes get a list each.
 
-        They are of the node's own type unless `type` names another. `type` also settles a name that several share.
-        With `unknown="empty"`, a name that the model lacks gets an empty list.
+        Args:
+            node: One node, or many.
+            k: How many to list.
+            type: The type to list, by default the node's own. It also settles a name that several types share.
+            unknown: What a name that the model lacks gets: an "error", or an "empty" list.
+
+        Example:
+            >>> [name for name, cosine in model.similar("Ada", k=1)]
+            ['Bob']
         """
         found = nearest_rows(self, node, k, type, unknown)
         names = iter(self.nodes.names.some(np.array([row for _, own in found for row, _ in own], np.int64)))
@@ -75,11 +97,20 @@ class Model(Watched):
     def score(
         self, sources: Any, targets: Any, relations: Any = None, side: str = "target", *, paths: bool = True
     ) -> np.ndarray:
-        """Return a score for each edge; higher is likelier. Each argument is an array of names, or one name for all
-        edges. One whose relation never joins such types scores minus infinity.
+        """Return a float32 score for each edge; higher is likelier. One whose relation never joins such types scores
+        minus infinity.
 
-        `side` is the end being ranked, "target" or "source": a model may learn a relation apart for each. Without
-        `paths`, a model that counts them gives the inner product of the two vectors.
+        Args:
+            sources: An array of nodes, or one node for all edges.
+            targets: The same.
+            relations: An array of relations, or one for all edges. Needed only if the model tells several apart.
+            side: The end being ranked, "target" or "source". A model may learn a relation apart for each.
+            paths: If False, a model that counts paths gives the inner product of the two vectors.
+
+        Example:
+            >>> near, far = model.score("Ada", ["Bob", "Eve"])
+            >>> bool(near > far)
+            True
         """
         if side not in SIDES:
             raise OptionError(f"side must be 'target' or 'source', not {side!r}.")
@@ -102,14 +133,30 @@ class Model(Watched):
         threads: int | None = None,
         device: str = "cpu",
     ) -> "Recommendations":
-        """Return the `k` best new targets of each source, as arrays `names` and `scores` with a row for each. One name
-        gives one row, with no first axis. `histories` takes the place of `sources` for visitors whom the model does
-        not know: for each, a list of the targets that it has.
+        """Return the best new targets of each source, best first, as arrays with a row for each source.
 
-        Given no `relation`, each target comes once, and none that any relation leads to from the source. Only targets
-        `among` some names, not in `exclude`, and of one `type` are offered, if those are given. `approximate` uses the
-        index. `paths` is as in `score`. `unknown` is what a source that the model lacks gets: an "error", an "empty"
-        row, or the "popular" targets. A `device` such as "cuda" gives the same answers from a GPU.
+        The result has `names`, `scores`, `rows` (places in `model.names`) and any `display_names`. Where fewer than `k`
+        are left, they hold "", minus infinity and -1.
+
+        Args:
+            sources: Many nodes; or one, which gives one row with no first axis.
+            k: How many to list for each.
+            relation: The relation to rank by. Without it, each target comes once, and none that any relation leads to
+                from the source.
+            histories: In place of `sources`, for visitors whom the model does not know: for each, a list of the targets
+                that it has.
+            among: Offer only these nodes.
+            exclude: Offer none of these.
+            type: Offer only nodes of this type.
+            approximate: Search the index, which `index` makes.
+            paths: As in `score`.
+            unknown: What a source that the model lacks gets: an "error", an "empty" row, or the "popular" targets.
+            threads: By default, one for each core.
+            device: "cuda" or "cuda:1" gives the same answers from a GPU.
+
+        Example:
+            >>> model.recommend(["Ada", "Bob"], k=2, exclude=["Eve"]).names.tolist()
+            [['Di', ''], ['Di', '']]
         """
         filters = relation, type, among, exclude, relation is None
         question = Question(k, "target", *filters, True, approximate, paths, unknown, threads, device)
@@ -133,12 +180,23 @@ class Model(Watched):
         filter: Any = None,
         device: str = "cpu",
     ) -> list[Any]:
-        """Return the `k` likeliest new targets of a `source`, or sources of a `target`, as (name, score), best first.
-        Many nodes get a list each. Given one source and one target, it returns (relation, score), known ones too.
+        """Return the likeliest new edges of a node as (name, score), best first. Many nodes get a list each.
 
-        Given no `relation`, a model of several tries them all and returns (name, score, relation). With `distinct`,
-        each node comes once, and none that any relation already joins. The edges of `filter`, any graph or a list of
-        them, count as known. The rest are as in `recommend`.
+        Given one source and one target, it returns their likeliest relations as (relation, score), known ones too.
+
+        Args:
+            source: The node or nodes whose targets to list.
+            target: The node or nodes whose sources to list.
+            relation: The relation to rank by. Without it, a model of several tries them all, and returns (name, score,
+                relation).
+            k: How many to list.
+            distinct: List each node once, and none that any relation already joins.
+            filter: A graph, or a list of graphs, whose edges count as known too.
+            type, paths, among, exclude, approximate, unknown, threads, device: As in `recommend`.
+
+        Example:
+            >>> sorted(name for name, score in model.predict(source="Ada"))
+            ['Di', 'Eve']
         """
         if source is None and target is None:
             raise OptionError("Give either a source or a target, as in predict(source='Ada').")
@@ -156,34 +214,83 @@ class Model(Watched):
     def explain(
         self, source: Any, target: Any, relation: Any = None, k: int = 10, *, paths: bool = True
     ) -> "Explanation":
-        """Return the `k` paths of known edges that speak most for an edge, as (names, share), largest first.
+        """Return the paths of known edges that speak most for an edge, as (names, share), largest first.
 
-        The list's `parts_of_score` says whether they make up part of its `score`, namely `worth`, or are only evidence.
+        The list's `parts_of_score` says whether the paths make up part of its `score`, namely `worth`, or are only
+        evidence.
+
+        Args:
+            source: The edge's source.
+            target: Its target.
+            relation: Its relation, if the model tells several apart.
+            k: How many paths to list.
+            paths: As in `score`.
+
+        Example:
+            >>> [list(path) for path, share in model.explain("Ada", "Di", k=1)]
+            [['Ada', 'Cy', 'Di']]
         """
         return _serving().explain(self._served, source, target, relation, k, paths)
 
     def query_vectors(self, sources: Any = None, relation: Any = None, *, histories: Any = None) -> np.ndarray:
-        """Return a vector for each source or visitor, whose inner products with `target_vectors` rank the targets as
-        `score` does with `paths=False`.
+        """Return a vector for each source or visitor, to search a vector database with.
+
+        Its inner products with `target_vectors` rank the targets as `score` does with `paths=False`.
+
+        Args:
+            sources, relation, histories: As in `recommend`.
+
+        Example:
+            >>> names, targets = model.target_vectors()
+            >>> (model.query_vectors(["Ada", "Bob"]) @ targets.T).shape
+            (2, 5)
         """
         return _serving().query_vectors(self._served, sources, histories, relation)
 
     def target_vectors(self, relation: Any = None, *, type: str | None = None) -> tuple[np.ndarray, np.ndarray]:
-        """Return the names of all that can be a target, and the vectors to search with `query_vectors`."""
+        """Return the names of all the nodes that can be a target, and their vectors, to put in a vector database.
+
+        Args:
+            relation: The relation to rank by, if the model has several.
+            type: Only the nodes of this type.
+
+        Example:
+            >>> names, targets = model.target_vectors()
+            >>> len(names), len(targets)
+            (5, 5)
+        """
         return _serving().target_vectors(self._served, relation, type)
 
     def index(self, *, recall: float = RECALL, relation: Any = None, threads: int | None = None) -> dict[str, Any]:
-        """Give this model the index that `approximate` uses, and that `save` stores. Returns what it holds.
+        """Give this model the index that `approximate` searches and `save` stores, and return a report on it. Needs
+        faiss.
 
-        It is to find this share of the exact best 20. `relation` tunes it for one relation's queries. Needs faiss.
+        Args:
+            recall: The share of the exact best 20 that it is to find.
+            relation: Tune it for this relation's queries.
+            threads: By default, one for each core.
+
+        Example:
+            >>> report = model.index(recall=0.99)
+            >>> sorted(model.recommend("Ada", k=2, approximate=True).names.tolist())
+            ['Di', 'Eve']
         """
         arrays, report = _serving().index(self._served, relation, recall, threads)
         self._set_index(arrays)
         return report
 
     def evaluate(self, edges: Any = None, *, labels: Any = None, pairs: Any = None, **options: Any) -> dict[str, Any]:
-        """Return what `nbgraph eval --json` prints: for `edges`, any graph; for `labels`, a table or a dict by name; or
-        for `pairs`, a table of edges labelled 1 and 0. `options` are the command's.
+        """Judge the model on one of three things, and return what `nbgraph eval --json` prints.
+
+        Args:
+            edges: Edges that it was not trained on, as any graph, to rank.
+            labels: Nodes' labels, as a table or a dict by name, to classify.
+            pairs: A table of edges labelled 1 and 0, to tell apart.
+            options: The flags of `nbgraph eval`, with underscores.
+
+        Example:
+            >>> model.evaluate(edges=nbgraph.Graph.from_edges(["Ada"], ["Di"]))["hits_at_3"]
+            1.0
         """
         from nbgraph.api.evaluation import evaluate
 
@@ -191,9 +298,16 @@ class Model(Watched):
             return evaluate(self._served.model, edges, labels, pairs, options)
 
     def infer(self, edges: Any, **options: Any) -> "Model":
-        """Return a model that also has vectors for the new nodes of `edges`: a Graph, a path or a list of paths.
+        """Return a model that also has vectors for some new nodes. The old nodes keep theirs, and this model stays as
+        it is.
 
-        This one is left as it is. `options` are those of `nbgraph infer --help`; `report["infer"]` has the counts.
+        Args:
+            edges: The new nodes' edges, as any graph.
+            options: The flags of `nbgraph infer`, with underscores.
+
+        Example:
+            >>> model.infer(nbgraph.Graph.from_edges(["Zoe"], ["Ada"])).report["infer"]["new_nodes"]
+            1
         """
         from nbgraph.api.inference import infer
 
@@ -201,9 +315,16 @@ class Model(Watched):
             return as_model(infer(self, edges, options, "infer"))
 
     def update(self, edges: Any, **options: Any) -> "Model":
-        """Return a model that has taken in more edges: new nodes get vectors, and the old ones at their ends move.
+        """Return a model that has taken in more edges. New nodes get vectors, and old ones that gain an edge move. This
+        model stays as it is.
 
-        This one is left as it is. `options` are those of `nbgraph update --help`; `report["update"]` has the counts.
+        Args:
+            edges: Only the edges that are new, as any graph.
+            options: The flags of `nbgraph update`, with underscores.
+
+        Example:
+            >>> model.update(nbgraph.Graph.from_edges(["Bob"], ["Eve"])).report["update"]["moved"]
+            2
         """
         from nbgraph.api.inference import infer
 
@@ -211,11 +332,28 @@ class Model(Watched):
             return as_model(infer(self, edges, options, "update"))
 
     def save(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
-        """Store the model in a folder. One that is there is replaced only with `force`, once the new one is whole."""
+        """Store the model in a folder, which `load` and the commands open.
+
+        Args:
+            path: The folder.
+            force: Replace a model that is there, once the new one is whole.
+
+        Example:
+            >>> model.save("friends")
+        """
         save_model(self, Path(path), force)
 
     def export(self, path: str | os.PathLike[str], **options: Any) -> dict[str, Any]:
-        """Write the vectors for other tools. `options` are those of `nbgraph export --help`; `--as` is `as_`."""
+        """Write the vectors for other tools, and return what `nbgraph export --json` prints.
+
+        Args:
+            path: The file, whose suffix chooses the format.
+            options: The flags of `nbgraph export`, with underscores. `--as` is `as_`.
+
+        Example:
+            >>> model.export("friends.npz")["rows"]
+            5
+        """
         from nbgraph.api.exporting import export
 
         with _within(options, Path(path).parent):
@@ -254,7 +392,16 @@ def as_model(embedding: Embedding) -> Model:
 
 
 def load(path: str | os.PathLike[str]) -> Model:
-    """Open a stored model, whose rows are read from the disk as they are used, or a PyTorch-BigGraph checkpoint."""
+    """Open a stored `Model`. Its rows are read from the disk as they are used.
+
+    Args:
+        path: A folder that `train` or `Model.save` wrote, or a PyTorch-BigGraph checkpoint.
+
+    Example:
+        >>> _ = nbgraph.train(graph, dim=16, output="stored")
+        >>> nbgraph.load("stored")
+        Model(deepwalk, 5 nodes, dim 16)
+    """
     if not Path(path, MANIFEST).exists():
         from nbgraph.io.pbg.checkpoint import is_checkpoint, open_checkpoint
 

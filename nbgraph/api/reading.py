@@ -17,7 +17,7 @@ from nbgraph.io.tabular.words import renamed_as
 from nbgraph.methods.table import options_of
 from nbgraph.model import Embedding, learns_relations
 from nbgraph.nodes import Nodes
-from nbgraph.options.declare import checked, flag
+from nbgraph.options.declare import checked, declared, flag, list_options
 from nbgraph.options.reading import ReadingOptions
 from nbgraph.store.graph import check_edges, check_graph_file, open_graph
 from nbgraph.system.console import log
@@ -29,13 +29,25 @@ PathTypes = str | os.PathLike  # the same, as isinstance takes it
 
 
 def read_graph(paths: Any, *, method: str | None = None, **options: Any) -> Graph:
-    """Read one graph from a file or a list of files; "-" is standard input. A frame may stand for any of them. It
-    also takes a NetworkX graph or a SciPy matrix.
+    """Read one `Graph` from files, frames, a NetworkX graph or a SciPy matrix.
 
-    `options` are the command line's reading options, with underscores. `method` is the model that the edges are for:
-    to one that learns relations, three columns with no header are source, relation and target.
+    Args:
+        paths: A file, or a list of files that make one graph. "-" is standard input. A pandas, polars or Arrow frame
+            may stand for any of them.
+        method: The method that the edges are for. To one that learns relations, three columns with no header are
+            source, relation and target.
+        options: The reading flags, with underscores.
+
+    Example:
+        >>> from pathlib import Path
+        >>> _ = Path("ratings.csv").write_text("user,item,stars\\n1,1,5\\n1,2,3\\n")
+        >>> nbgraph.read_graph("ratings.csv", weight_column="stars")
+        Graph(3 nodes, 2 edges, directed=False)
     """
     return read_with(paths, method, options)
+
+
+list_options(read_graph, declared(ReadingOptions))
 
 
 def read_with(

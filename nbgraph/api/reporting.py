@@ -13,7 +13,17 @@ _SMALL, _SPARSE = 30_000, 4  # edges in all, and the median degree
 
 
 def report(graph: Any, *, method: str | None = None, **reading: Any) -> dict[str, Any]:
-    """Return what `nbgraph info --report --json` prints of a graph: its shape, and under "advice" what to train."""
+    """Describe a graph, as `nbgraph info --report --json` does: its shape, and under "advice" what to train.
+
+    Args:
+        graph: A `Graph`, or whatever `read_graph` takes.
+        method: As for `read_graph`.
+        reading: The options of `read_graph`.
+
+    Example:
+        >>> nbgraph.report(graph)["components"]
+        1
+    """
     graph = as_trained(graph_from(graph, reading, method), method)
     facts = summary(graph) | describe(graph)
     return facts | {"advice": [*_cautions(facts), *_methods(facts)]}

@@ -47,13 +47,28 @@ def sample_neighbors(
     seed: int | np.random.Generator | None = None,
     device: str = "cpu",
 ) -> list[Block]:
-    """Draw sources of the edges that lead to `nodes`, hop by hop. Each block's nodes are the next one's targets.
+    """Draw neighbours hop by hop, as a graph neural network needs them, and return a block of arrays for each hop.
 
-    `nodes` are names or rows. Whole numbers that could be either need `by="name"` or `by="row"`. A fan-out of -1
-    takes every neighbour. A whole number as `seed` repeats one call; a NumPy Generator repeats a sequence of calls
-    that differ. The first call indexes the graph, and the index lasts as long as a `Graph` does;
-    anything else that `read_graph` takes is read anew at each call.
-    With `device="cuda"` or `"cuda:1"` a GPU makes the same draws, and the blocks are still NumPy's.
+    Each block's `nodes` are the next one's targets. Target `i` drew `nodes[neighbors[offsets[i]:offsets[i + 1]]]`, over
+    edges with those `weights`. In a directed graph, a node's neighbours are the sources of its incoming edges.
+
+    Args:
+        graph: A `Graph`, which the first call indexes for the later ones. Anything else that `read_graph` takes is read
+            anew at each call.
+        nodes: The first hop's targets: names, (type, name) pairs, or rows.
+        fanouts: How many neighbours to draw at each hop. -1 takes them all.
+        by: "name" or "row", for whole numbers that could be either. They are rows unless some node is named by a number
+            that is not its row.
+        weighted: Draw by weight. Without replacement, each draw is by weight among those left.
+        replace: Draw with replacement. Without it, a node with few neighbours gives them all, and a repeated edge is
+            one neighbour.
+        seed: A whole number repeats one call. A NumPy Generator repeats a sequence of calls that differ.
+        device: "cuda" or "cuda:1" makes the same draws on a GPU. The blocks are still NumPy's.
+
+    Example:
+        >>> (block,) = nbgraph.sample_neighbors(graph, ["Ada"], fanouts=[-1])
+        >>> [graph.names[row] for row in block.nodes]
+        ['Ada', 'Bob', 'Cy']
     """
     graph = graph if isinstance(graph, Graph) else read_graph(graph)
     limits, key = _limits(fanouts, replace), _key(seed)

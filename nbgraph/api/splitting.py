@@ -36,10 +36,23 @@ def split(
     method: str | None = None,
     **reading: Any,
 ) -> Split:
-    """Part a graph's edges into train, valid and test, with these shares in the last two.
+    """Part a graph's edges into three graphs: train, valid and test.
 
-    A fact goes whole, with its repeats and its inverse. At random, every node and relation stays in train. By the
-    `time_column` of a file or a frame, test has the latest edges. `method` and `reading` are as for `read_graph`.
+    An edge stays together with its repeats and its inverse. In a random split, every node and relation keeps an edge in
+    train.
+
+    Args:
+        graph: A `Graph`, or whatever `read_graph` takes.
+        valid: The share of the edges to validate on.
+        test: The share to test on.
+        seed: Of a random split.
+        time_column: A column of a file or a frame to split by, so that test has the latest edges.
+        method: As for `read_graph`.
+        reading: The options of `read_graph`.
+
+    Example:
+        >>> [part.edge_count for part in nbgraph.split(graph, valid=0.17, test=0.17)]
+        [4, 1, 1]
     """
     name = None if time_column is None else str(time_column)
     return split_with(graph, valid, test, seed, method, reading, Extra("--time-column", name))

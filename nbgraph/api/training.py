@@ -14,6 +14,9 @@ from nbgraph.api.model import Model, as_model, load
 from nbgraph.api.origin import Request, origin_of
 from nbgraph.api.reading import PathLike
 from nbgraph.errors import OptionError
+from nbgraph.methods.table import all_options
+from nbgraph.options.declare import declared, list_options
+from nbgraph.options.reading import ReadingOptions
 from nbgraph.store.folder import ModelFolder
 from nbgraph.store.model import open_model
 from nbgraph.system.budget import in_memory, limited
@@ -36,14 +39,28 @@ def train(
     verbose: bool = False,
     **options: Any,
 ) -> Model:
-    """Learn a vector for each node of a `Graph`, or of whatever `read_graph` takes: paths, frames and so on.
+    """Learn a vector for each node, and return the `Model`.
 
-    `options` are those of `nbgraph train --help`, with underscores; they override any in the TOML file `config`.
-    With `output` the model is stored there, with checkpoints from which `resume` goes on. `verbose` shows notes and
-    progress on standard error. `cluster` may be a `distributed.Client`, which is left open. `init` is a model to start
-    from, whose options are then the defaults.
+    Args:
+        graph: A `Graph`, or whatever `read_graph` takes: paths, frames and so on.
+        output: A folder to store the model in. The run then writes checkpoints there, and needs less memory.
+        force: Replace a model that is in `output`, once the new one is whole.
+        resume: Go on from the checkpoint in `output`, if it has one.
+        init: A model, or its folder, to start from. Its options are then the defaults.
+        config: A TOML file of options, which `options` override.
+        verbose: Show notes and progress on standard error.
+        options: The flags of `nbgraph train`, with underscores. Besides what the flags take, `cluster` takes a
+            `distributed.Client`, which is left open; `features` takes arrays; and `relations` and `entities` take a
+            config's tables as dicts.
+
+    Example:
+        >>> nbgraph.train(graph, method="node2vec", q=2, dim=32)
+        Model(node2vec, 5 nodes, dim 32)
     """
     return train_as(Request.of(options, config), graph, output, force, resume, init, verbose)
+
+
+list_options(train, all_options() | declared(ReadingOptions))
 
 
 def train_as(

@@ -50,11 +50,25 @@ def tune(
     verbose: bool = False,
     **options: Any,
 ) -> dict[str, Any]:
-    """Search the options that matter for a method, or for each of a list of methods, and return the best for `train`.
+    """Search the options that matter most, and return the best as a dict for `train`. Needs Optuna.
 
-    A trial is judged by MRR on the edges `valid`, by Micro-F1 on `labels`, or else on a tenth of the edges. It stops
-    after so many `trials` in all, 20 by default, or `minutes`. Any other `options` are held fixed. With `output` the
-    best so far are kept in that TOML file, and the trials beside it, from which the same call goes on.
+    Args:
+        graph: A `Graph`, or whatever `read_graph` takes.
+        valid: Edges on which a trial is judged, by MRR. By default a tenth of the graph is held out.
+        labels: Nodes' labels on which it is judged instead, by Micro-F1.
+        trials: Stop after so many in all. The default is 20, unless `minutes` is given.
+        minutes: Stop after so long.
+        method: A method, or a list of methods to compare.
+        output: A TOML file that keeps the best options so far. The trials are kept beside it.
+        resume: Go on from the trials beside `output`.
+        force: Start anew, and replace `output`.
+        verbose: Show progress on standard error.
+        options: Options of `train`, which are held fixed.
+
+    Example:
+        >>> best = nbgraph.tune(graph, valid=nbgraph.Graph.from_edges(["Ada"], ["Di"]), trials=2, dim=16)
+        >>> nbgraph.train(graph, **best)
+        Model(deepwalk, 5 nodes, dim 16)
     """
     return tuned(graph, valid, labels, trials, minutes, method, output, resume, force, verbose, options)["options"]
 

@@ -1,5 +1,6 @@
 """How an option is declared and checked. Nothing here imports NumPy, because `--help` reads it."""
 
+import inspect
 import os
 import sys
 from collections.abc import Callable, Mapping
@@ -26,6 +27,13 @@ class Option:
     repeated: bool = False  # several such lists, which semicolons then join
     table: bool = False  # a path, in place of which Python may give a frame
 
+    @property
+    def description(self) -> str:
+        """The help, with any choices and default."""
+        choices = f" One of: {', '.join(self.words)}." if self.words and self.kind is str else ""
+        is_shown = self.default is not None and self.default is not False
+        return self.help + choices + (f" Default: {self.default}." if is_shown else "")
+
     def applies_to(self, method: str) -> bool:
         return not self.methods or method in self.methods
 
@@ -51,7 +59,7 @@ class Option:
             return value
         if self.kind in (int, float) and self._holds(value):
             return self.kind(value)
-        raise OptionError(f"{flag(name)} must be {self._allowed()}, not {value!r}.")
+        raise OptionError(f"{flag(name)} must be {self.allowed}, not {value!r}.")
 
     def _holds(self, value: Any) -> bool:
         number: bool = isinstance(value, Integral if self.kind is int else Real) and not isinstance(value, bool)
@@ -60,7 +68,8 @@ class Option:
         high_enough = (self.at_least is None or value >= self.at_least) and (self.above is None or value > self.above)
         return high_enough and (self.at_most is None or value <= self.at_most)
 
-    def _allowed(self) -> str:
+    @property
+    def allowed(self) -> str:
         if self.kind is str:
             return f"one of {', '.join(self.words)}" if self.words else "text"
         if self.kind is bool:
@@ -83,6 +92,12 @@ def under(group: str) -> Callable[..., Any]:
 
 def declared(holder: type) -> dict[str, Option]:
     return {each.name: each.metadata["option"] for each in fields(holder) if "option" in each.metadata}
+
+
+def list_options(function: Callable[..., Any], options: Mapping[str, Option]) -> None:
+    """Add the options that a function takes to its docstring, so that `help` shows them."""
+    lines = (f"    {name}: {option.description}" for name, option in options.items())
+    function.__doc__ = "\n".join([inspect.getdoc(function) or "", "", "Options:", *lines])
 
 
 def flag(name: str) -> str:

@@ -1,10 +1,11 @@
 """The table of operators: what a relation can do to a vector. `--help` reads it, so it imports no NumPy.
 
-A model's `shared["relations"]` has the shape (relations, sides, floats); a graph with no relations counts as having
-one. With two sides, the first is applied to the source when targets are ranked, and the second to the target when
-sources are. A single side is always applied to the target. The floats are a vector of `dim` if any relation's operator
-has one, then a matrix of `dim` by `dim`, row by row, if any has one. Complex numbers are a real half, then an
-imaginary half.
+A model's `relation_vectors` has a row for each of its `relation_names`, or one row if the graph has no relations. The
+row holds two sides end to end. The first is applied to the source when targets are ranked, and the second to the target
+when sources are. Under `--no-reciprocal` it holds one side, which is always applied to the target.
+
+A side is a vector of `dim` floats if any relation's operator has one, and then a matrix of `dim` by `dim`, row by row,
+if any has one. Complex vectors, the nodes' too, are a real half and then an imaginary half.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence

@@ -23,6 +23,7 @@ class Options:
     """A family's subclass adds its own options, defaults and rules. `--help` reads it, so it imports no NumPy."""
 
     METHODS: ClassVar[tuple[str, ...]] = ()
+    PAPERS: ClassVar[dict[str, str]] = {}  # by method, or by the flag of a technique
     LEARNS_RELATIONS: ClassVar[bool] = False
     TRIPLE_METHODS: ClassVar[tuple[str, ...]] = ()  # to these, three bare columns are source, relation and target
     ROW_OPTIONS: ClassVar[tuple[str, ...]] = ("dim",)  # these settle what a row means, so --init cannot change them

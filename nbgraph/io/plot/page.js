@@ -34,7 +34,7 @@ function annotate() {
   const annotations = (inView.length > MOST_NAMED ? [] : inView).filter((node) => node !== chosen).map(
     (node) => ({ ...note(node), showarrow: false, xanchor: "left", xshift: 5, font: { size: 11 } }),
   );
-  if (chosen) annotations.push({ ...note(chosen), ax: 0, ay: -35, bgcolor: "#fff", bordercolor: "#222", borderpad: 3 });
+  if (chosen) annotations.push({ ...note(chosen), ax: 0, ay: -35, standoff: 6, bgcolor: "#fff", bordercolor: "#222", borderpad: 3 });
   if (annotations.length || map.layout.annotations?.length) Plotly.relayout(map, { annotations });
 }
 

@@ -75,7 +75,7 @@ def _scene(embedding: Embedding, candidates: np.ndarray, labels: Labels | None, 
         names=list(map(nodes.spelt, rows)),
         details=_details(nodes, rows, labels),
         loss=np.array(embedding.report.get("loss") or [], float),
-        epochs=embedding.options.get("epochs"),
+        epochs=len(embedding.report.get("by_epoch", ())) or embedding.options.get("epochs"),  # it may stop early
     )
 
 

@@ -1,4 +1,4 @@
-"""The options of edge models. docs/models.md says how the defaults were chosen."""
+"""The options of edge models. docs/edge-models.md explains them and their defaults."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -42,6 +42,22 @@ _edge = under("Edge models")
 @dataclass(frozen=True)
 class EdgeOptions(Options):
     METHODS = tuple(_MODELS)
+    PAPERS = {
+        "dot": "Lerer et al. PyTorch-BigGraph: A Large-scale Graph Embedding System. SysML 2019.",
+        "transe": "Bordes et al. Translating Embeddings for Modeling Multi-relational Data. NIPS 2013.",
+        "distmult": "Yang et al. Embedding Entities and Relations for Learning and Inference in Knowledge Bases. ICLR"
+        " 2015.",
+        "complex": "Trouillon et al. Complex Embeddings for Simple Link Prediction. ICML 2016.",
+        "rotate": "Sun et al. RotatE: Knowledge Graph Embedding by Relational Rotation in Complex Space. ICLR 2019.",
+        "rescal": "Nickel, Tresp and Kriegel. A Three-Way Model for Collective Learning on Multi-Relational Data. "
+        "ICML 2011.",
+        "--n3": "Lacroix, Usunier and Obozinski. Canonical Tensor Decomposition for Knowledge Base Completion. "
+        "ICML 2018.",
+        "--dura": "Zhang, Cai and Wang. Duality-Induced Regularizer for Tensor Factorization Based Knowledge Graph "
+        "Completion. NeurIPS 2020.",
+        "--relation-loss": "Chen et al. Relation Prediction as an Auxiliary Training Objective for Improving Multi-"
+        "Relational Graph Representations. AKBC 2021.",
+    }
     LEARNS_RELATIONS = True
     TRIPLE_METHODS = tuple(name for name, (operator, _) in _MODELS.items() if operator != "none")
     ROW_OPTIONS = ("dim", "operator", "comparator", "bias", "reciprocal")

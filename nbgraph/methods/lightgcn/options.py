@@ -18,6 +18,10 @@ _links = under("Predicting links (lightgcn)")
 @dataclass(frozen=True)
 class LightGcnOptions(Options):
     METHODS = ("lightgcn",)
+    PAPERS = {
+        "lightgcn": "He et al. LightGCN: Simplifying and Powering Graph Convolution Network for Recommendation. SIGIR"
+        " 2020.",
+    }
     ROW_OPTIONS = ("dim", "hops")
 
     hops: int = _links(int, 2, "A vector is the mean of its row after 0, 1 and up to so many hops.", within=(0, 8))

@@ -18,6 +18,11 @@ _sage = under("Node features (sage)")
 @dataclass(frozen=True)
 class SageOptions(Options):
     METHODS = ("sage",)
+    PAPERS = {
+        "sage": "Hamilton, Ying and Leskovec. Inductive Representation Learning on Large Graphs. NIPS 2017.",
+        "--sampler pass": "Yoon et al. Performance-Adaptive Sampling Strategy Towards Fast and Accurate Graph Neural "
+        "Networks. KDD 2021.",
+    }
 
     features: str | None = _sage(str, None, "A table of a name and numbers for each node, or a .npy or .npz file.")
     id_column: str | None = _sage(str, None, "Its column of names: a header name or a number from 1.")

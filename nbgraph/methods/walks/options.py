@@ -1,4 +1,4 @@
-"""The options of walk models. docs/models.md says how the defaults were chosen."""
+"""The options of walk models. docs/walk-models.md explains them and their defaults."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -22,6 +22,13 @@ _walk = under("Walk models")
 @dataclass(frozen=True)
 class WalkOptions(Options):
     METHODS = (*_WINDOWED, "line")
+    PAPERS = {
+        "deepwalk": "Perozzi, Al-Rfou and Skiena. DeepWalk: Online Learning of Social Representations. KDD 2014.",
+        "node2vec": "Grover and Leskovec. node2vec: Scalable Feature Learning for Networks. KDD 2016.",
+        "metapath2vec": "Dong, Chawla and Swami. metapath2vec: Scalable Representation Learning for Heterogeneous "
+        "Networks. KDD 2017.",
+        "line": "Tang et al. LINE: Large-scale Information Network Embedding. WWW 2015.",
+    }
     ROW_OPTIONS = ("dim", "order")
     SETTINGS = Options.SETTINGS | {"relations.weight": RELATION_WEIGHT}
 
