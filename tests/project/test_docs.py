@@ -10,6 +10,7 @@ import shlex
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -75,7 +76,8 @@ def run_shell(script, folder):
     try:
         status = shell.wait()
     finally:
-        subprocess.run(["kill", f"-{signal.SIGKILL}", "--", f"-{shell.pid}"], capture_output=True)
+        with suppress(ProcessLookupError):
+            os.killpg(shell.pid, signal.SIGKILL)
     assert status == 0, log.read_text()
     return log.read_text()
 
