@@ -399,8 +399,8 @@ def load(path: str | os.PathLike[str]) -> Model:
 
     Example:
         >>> _ = nbgraph.train(graph, dim=16, output="stored")
-        >>> nbgraph.load("stored")
-        Model(deepwalk, 5 nodes, dim 16)
+        >>> nbgraph.load("stored").vectors.shape
+        (5, 16)
     """
     if not Path(path, MANIFEST).exists():
         from nbgraph.io.pbg.checkpoint import is_checkpoint, open_checkpoint

@@ -54,8 +54,8 @@ def train(
             config's tables as dicts.
 
     Example:
-        >>> nbgraph.train(graph, method="node2vec", q=2, dim=32)
-        Model(node2vec, 5 nodes, dim 32)
+        >>> nbgraph.train(graph, dim=32, seed=0).vectors.shape
+        (5, 32)
     """
     return train_as(Request.of(options, config), graph, output, force, resume, init, verbose)
 

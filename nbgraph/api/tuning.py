@@ -67,8 +67,8 @@ def tune(
 
     Example:
         >>> best = nbgraph.tune(graph, valid=nbgraph.Graph.from_edges(["Ada"], ["Di"]), trials=2, dim=16)
-        >>> nbgraph.train(graph, **best)
-        Model(deepwalk, 5 nodes, dim 16)
+        >>> nbgraph.train(graph, **best).vectors.shape
+        (5, 16)
     """
     return tuned(graph, valid, labels, trials, minutes, method, output, resume, force, verbose, options)["options"]
 

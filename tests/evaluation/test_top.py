@@ -6,10 +6,12 @@ from collections import defaultdict
 
 import numpy as np
 import pytest
+from scipy import sparse
 
 import nbgraph
 from helpers.environment import need
 from helpers.graphs import clans, communities, write_edges
+from nbgraph.evaluation.search import Search
 from nbgraph.graph import select_edges
 
 GRAPH = communities(80, 700)
@@ -99,8 +101,36 @@ def test_real_graphs_by_an_independent_judge(data, cli, tmp_path, name, figure, 
     (tmp_path / "listed").write_text(cli("predict", tmp_path / "model", "--all", "-k", 20).stdout)
     held = judge["pairs"](test, plain)
     expected = judge["score"](judge["by_source"](judge["pairs"](tmp_path / "listed")), held)
-    found = json.loads(cli("eval", tmp_path / "model", "--edges", test, "--baselines", "--json").stdout)
+    found = json.loads(cli("eval", tmp_path / "model", "--edges", test, "--json").stdout)
     assert expected[f"{figure}_at_20"] >= least
     assert {key: found[key] for key in expected} == pytest.approx(expected, abs=1e-4)
-    for rule, theirs in judge["baselines"](judge["pairs"](train, plain), held, plain).items():
-        assert found["baselines"][rule] == pytest.approx(theirs, abs=0.006)  # ties fall either way
+
+
+@pytest.mark.parametrize("name", ["artists", "cora", "polblogs", "yeast"])
+def test_the_baselines_list_the_best_by_their_formulas(data, monkeypatch, name):
+    """Many targets tie, and any order of them is right: so compare the scores of what is listed."""
+    need((script := data.parent / "tools" / "judge_top.py").exists(), "the folder tools beside NBGRAPH_DATA")
+    judge, plain, listed, best = runpy.run_path(str(script)), name != "artists", defaultdict(dict), Search.best
+    train, test = (data / "links" / name / f"{part}.tsv.gz" for part in ("train", "test"))
+    model = nbgraph.train(train, method="dot", dim=4, epochs=1, bipartite=not plain)
+
+    def note(search, queries, *rest):
+        found = best(search, queries, *rest)
+        listed[search].update(zip(queries.anchors, found[0], strict=True))
+        return found
+
+    monkeypatch.setattr(Search, "best", note)
+    figures, names = model.evaluate(edges=test, baselines=True)["baselines"], np.array(model.names)
+    graph = nbgraph.read_graph(train, bipartite=not plain)
+    arcs = sparse.csr_array((np.ones(graph.edge_count), (graph.sources, graph.targets)), (len(names),) * 2)
+    arcs = (arcs + arcs.T).sign()
+    degrees = arcs.sum(axis=0)
+    step = sparse.diags(1 / degrees) @ arcs
+    for rule, lists in zip(("popularity", "paths"), list(listed.values())[-2:], strict=True):
+        named = {names[source]: names[targets].tolist() for source, targets in lists.items()}
+        assert figures[rule] == pytest.approx(judge["score"](named, judge["pairs"](test, plain)), abs=1e-4)
+        for source, targets in list(lists.items())[:: len(lists) // 500 + 1]:
+            paths = (arcs[[source]] @ step if plain else arcs[[source]] @ step @ step).toarray()[0]
+            scores = degrees.copy() if rule == "popularity" else paths + 1e-12 * degrees
+            scores[[source, *arcs[[source]].indices, *([] if plain else np.unique(graph.sources))]] = -1
+            np.testing.assert_allclose(scores[targets], -np.sort(-scores)[:20], rtol=2e-4)
