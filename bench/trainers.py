@@ -27,6 +27,8 @@ def main() -> None:
             sources, targets = planted_edges(200_000, 2_000_000, 100, outside=0.3, seed=0)
             np.savetxt(edges, np.column_stack([sources, (sources + targets) % 20, targets]), "%d\tr%d\t%d")
         train = ["train", edges, "-o", Path(scratch, "model"), "--force", "--device", "cpu", "--threads", 1]
+        if not given.edges:  # its first sources count up, as a row number would
+            train += ["--source-column", 1, "--relation-column", 2, "--target-column", 3]
         train += ["--partitions", 8, *(options or ["--method", "complex", "--preset", "fast", "--epochs", 1])]
         print(f"{cpu_name()}; medians of {given.repeats}, run in turn")
         for place, flags in PLACES.items():
