@@ -17,7 +17,7 @@ class Workspace(NamedTuple):
 
     ends: np.ndarray  # the vectors of the chunk's sources, then from the middle on its targets'
     end_pushes: np.ndarray
-    gathered: np.ndarray  # drawn negatives' vectors, where those are not simply rows of the table
+    gathered: np.ndarray  # drawn negatives' vectors, where the table's rows cannot be read in place
     altered: np.ndarray  # by entry: its vector, where an operator or the comparator changes it
     ids: np.ndarray  # int32, by entry: its node
     inputs: np.ndarray  # by entry: the address of its vector before any such change

@@ -6,6 +6,7 @@ import pytest
 import nbgraph
 from helpers.graphs import CLANS, communities, purity, right_clan
 from nbgraph import Graph, NbgraphError
+from nbgraph.api.demo import planted_edges
 from nbgraph.evaluation.ranking import rank_edges
 from nbgraph.graph import select_edges
 from nbgraph.methods.asking import resolve
@@ -37,6 +38,16 @@ def test_relations_are_learned(options):
     model = nbgraph.train(CLANS, **QUICK | options)
     assert right_clan(model) > 0.9
     assert model.report["loss"][-1] < model.report["loss"][0]
+
+
+@pytest.mark.parametrize("method", ["transe", "rotate"])
+def test_threads_do_not_spoil_each_others_distances(method):
+    sources, targets = planted_edges(2000, 30_000, 20, outside=0.1, seed=0)
+    relations = np.arange(len(sources)) % 3
+    graph = Graph.from_edges(sources, (targets + 1 + relations) % 2000, relations=relations)
+    options = {"method": method, "dim": 32, "epochs": 5, "negatives": 200, "seed": 0, "device": "cpu"}
+    one, two = (nbgraph.train(graph, threads=threads, **options).report["loss"][-1] for threads in (1, 2))
+    assert two < 1.025 * one
 
 
 @pytest.mark.parametrize("method", EdgeOptions.METHODS)

@@ -79,11 +79,15 @@ class EdgeObjective(Objective):
 
     def _workspace(self, layout: Layout) -> WorkspaceSize:
         options = self._options
+        are_plain_rows = options.precision == "float32" and not options.global_vector and not len(self._bags[0])
+        # A distance reads a negative twice, for its square and its product. Were another thread to step the row in
+        # between, the distance could come out as zero, where its slope is huge.
+        is_distance = options.comparator in ("l2", "squared_l2")
         return WorkspaceSize(
             self._chunk,
             int(layout.counts.max() if options.negatives == "all" else options.negatives),
             options.dim,
-            gathers=options.global_vector or len(self._bags[0]) > 0 or options.precision != "float32",
+            gathers=is_distance or not are_plain_rows,
             alters=options.bias or options.comparator == "cos" or not options.reciprocal,
             has_slopes=options.comparator == "l2",
             relations=len(self._relations.operators) * (self._settings.relation_loss > 0),
