@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 
+import dask
 import numpy as np
 import psutil
 import pytest
@@ -43,7 +44,10 @@ def workers():
         nbgraph.train(graph, **options)  # so that the workers find the kernels compiled
     local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
     environment = {} if ON_HARDWARE else {"PYTHONPATH": str(EMULATOR)}
-    with LocalCluster(n_workers=2, threads_per_worker=1, env=environment, **local) as started:
+    with (
+        dask.config.set(connecting.AWAIT_LOST_WORKERS),
+        LocalCluster(n_workers=2, threads_per_worker=1, env=environment, **local) as started,
+    ):
         yield started
 
 
@@ -241,6 +245,15 @@ def test_a_local_cluster_keeps_to_loopback_and_a_killed_driver_resumes(workers, 
     assert json.loads(done.stdout)["samples"] == 6 * 1600
     assert purity(nbgraph.load(tmp_path / "model")[np.arange(200)]) > 0.9
     assert not [each for each in family if each.is_running() and each.status() != psutil.STATUS_ZOMBIE]
+
+
+def test_a_local_worker_may_be_slow_to_restart():
+    with dask.config.set({"distributed.deploy.lost-worker-timeout": "0s"}), connecting.connected("local", 1) as client:
+        (lost,) = client.nthreads()
+        os.kill(client.run(os.getpid)[lost], signal.SIGKILL)
+        while lost in client.nthreads():
+            time.sleep(0.05)
+        assert connecting.wait_for_workers(client, 1, seconds=45)
 
 
 def test_moves_made_side_by_side_do_not_overshoot():

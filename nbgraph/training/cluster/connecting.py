@@ -15,6 +15,8 @@ from nbgraph.system.signals import leave_process_group
 
 _ANY_PORT = "127.0.0.1:0"
 _CONNECT_SECONDS, _LOOK_SECONDS = 15, 0.1
+# Dask closes a worker for good if it is away 15 s after it was lost, though it may only be slow to restart.
+AWAIT_LOST_WORKERS = {"distributed.deploy.lost-worker-timeout": "1 day"}
 
 
 @contextmanager
@@ -24,6 +26,7 @@ def connected(address: str, trainers: int, client: Any = None) -> Iterator[Any]:
     with ExitStack() as stack:
         try:
             if address == "local":
+                stack.enter_context(require("dask", "distributed", "--cluster").config.set(AWAIT_LOST_WORKERS))
                 dashboards = {"dashboard_address": _ANY_PORT, "worker_dashboard_address": _ANY_PORT}
                 quiet = {**dashboards, "scheduler_kwargs": {"dashboard": False}, "silence_logs": logging.ERROR}
                 workers = {"n_workers": trainers, "threads_per_worker": 1, "processes": True, "memory_limit": 0}
