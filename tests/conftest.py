@@ -1,3 +1,4 @@
+import gc
 import shutil
 import signal
 import subprocess
@@ -28,6 +29,12 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.path.stem in QUICK and not item.get_closest_marker("cuda") and "data" not in item.fixturenames:
             item.add_marker("quick")
+
+
+def pytest_collection_finish():
+    """Spare each garbage collection a search of all that the tests import."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(scope="session")
