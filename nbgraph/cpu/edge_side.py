@@ -32,6 +32,7 @@ class Settings(NamedTuple):
     bias: bool
     loss: int
     margin: float
+    self_discount: float  # taken off the self-negative's score in a softmax
     n3: float
     negatives: int  # drawn for a chunk and end, or ALL
     from_batch: bool  # the chunk's own answers are negatives too

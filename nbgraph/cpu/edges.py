@@ -95,7 +95,9 @@ def _train(
             enter(entities, settings, workspace, chunk, side, scores, bits(key, 2 * turn + end))
             score(parameters, settings, comparator, workspace, chunk, side, scores)
             ids, weights = address_of(workspace.ids), address_of(chunk.weights)
-            side_loss, side_violators = apply_loss(settings.loss, settings.margin, scores, ids, weights)
+            side_loss, side_violators = apply_loss(
+                settings.loss, settings.margin, settings.self_discount, scores, ids, weights
+            )
             loss, violators = loss + side_loss, violators + side_violators
             compare_backward(comparator, scores)
             push_bands(workspace, scores, settings.from_batch, entities.rows.floats, size)

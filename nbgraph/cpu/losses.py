@@ -13,7 +13,9 @@ _MASKED = -1e30
 
 
 @routine
-def apply_loss(loss: int, margin: float, scores: Scores, ids: int, weights: int) -> tuple[float, float]:
+def apply_loss(
+    loss: int, margin: float, self_discount: float, scores: Scores, ids: int, weights: int
+) -> tuple[float, float]:
     """Returns the weighted loss, and how many negatives outscored their positive.
 
     `ids` are the entries' nodes: a negative that is a query's true answer does not count against it. `weights` has
@@ -32,8 +34,8 @@ def apply_loss(loss: int, margin: float, scores: Scores, ids: int, weights: int)
                 negatives = splat(load_one(ids + 4 * entry_of(scores, row)), LANES)
             values = where_same(answers, negatives, _MASKED, load(column + row * scores.stride, LANES))
             above += where_positive(values - positive, 1.0, 0.0)
-            if row < scores.paired and loss == SOFTMAX:  # a query's own node is not drawn, and stands for no others
-                values -= margin
+            if row < scores.paired and loss == SOFTMAX:
+                values -= self_discount
             store(column + row * scores.stride, values)
             highest = at_least(values, highest)
         violators += total(where_positive(weight, above, 0.0))

@@ -113,7 +113,7 @@ def predict_relations(
     for place in range(edges):
         work.scores[0, place] = work.scores[1 + work.ids[place], place]
     scores = Scores(first, stride, edges, 1 + count, 0, 1, len(work.score_columns))
-    loss, _ = apply_loss(SOFTMAX, 0.0, scores, address_of(work.ids), address_of(chunk.weights))
+    loss, _ = apply_loss(SOFTMAX, 0.0, 0.0, scores, address_of(work.ids), address_of(chunk.weights))
     for place in range(edges):
         work.scores[1 + work.ids[place], place] = work.scores[0, place]
     features, step, weight = address_of(work.feature_rows), work.pushes.strides[0], settings.relation_loss

@@ -13,6 +13,7 @@ struct Settings {
     bool bias;
     int loss;
     float margin;
+    float self_discount;
     float n3;
     int negatives;
     bool from_batch;

@@ -18,8 +18,7 @@ struct QueryLoss {
 
     INLINE bool counts(int node) const { return node != IDLE && node != true_node; }
 
-    // A query's own node is not drawn, and so stands for no others.
-    INLINE float logit(float score, bool is_own) const { return is_own ? score - settings.margin : score; }
+    INLINE float logit(float score, bool is_own) const { return is_own ? score - settings.self_discount : score; }
 
     // The score of a node that does not count may be anything.
     INLINE void see(int node, float score, bool is_own) {

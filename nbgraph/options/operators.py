@@ -55,7 +55,7 @@ def _complex_product(sign: int) -> Form:
 _COMPLEX = Operator(_complex_product(1), _complex_product(-1), 0.45, multiplies=True, is_complex=True)
 OPERATORS = {
     "none": Operator(lambda x, v, m: x, lambda x, v, m: x, 0.3, has_vector=False),
-    "translation": Operator(lambda x, v, m: x + v, lambda x, v, m: x - v, 0.8),
+    "translation": Operator(lambda x, v, m: x + v, lambda x, v, m: x - v, 0.5),
     "diagonal": Operator(lambda x, v, m: x * v, lambda x, v, m: x * v, 0.45, multiplies=True),
     "complex_diagonal": _COMPLEX,
     "rotation": _COMPLEX._replace(is_unit=True, rate=0.55),

@@ -50,6 +50,15 @@ def test_threads_do_not_spoil_each_others_distances(method):
     assert two < 1.025 * one
 
 
+def test_a_symmetric_relation_seldom_translates_a_node_to_itself():
+    sources, targets = planted_edges(2000, 4000, 200, outside=0.1, seed=0)
+    graph = Graph.from_edges(np.r_[sources, targets], np.r_[targets, sources], relations=np.zeros(8000, int))
+    model = nbgraph.train(graph, method="transe", **QUICK | {"dim": 32, "epochs": 20, "negatives": 40})
+    queries = model.vectors + model.relation_vectors[0, :32]
+    nearest = ((model.vectors**2).sum(axis=1) - 2 * queries @ model.vectors.T).argmin(axis=1)
+    assert np.mean(nearest == np.arange(len(nearest))) < 0.4  # .57 if the self-negative is discounted
+
+
 @pytest.mark.parametrize("method", EdgeOptions.METHODS)
 def test_a_graph_with_no_relations_trains_too(method):
     assert purity(nbgraph.train(communities(), method=method, **QUICK).vectors) > 0.9

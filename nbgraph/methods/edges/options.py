@@ -26,12 +26,13 @@ _PRESETS: dict[str, dict[str, Any]] = {
     "default": {"dim": 512, "negatives": 200, "edges": 7.5e6, "epochs": (3, 100)},
     "best": {"dim": 1024, "negatives": 300, "edges": 1.7e7, "epochs": (10, 150)},
 }
-# With no operator, shorter vectors do, and more negatives pay better than more epochs.
-_WITH_NO_OPERATOR: dict[str, dict[str, Any]] = {
-    "default": {"dim": 128, "negatives": 500, "edges": 4e6},
-    "best": {"dim": 128, "negatives": 1000, "edges": 5e6, "epochs": (10, 100)},
+# Where nothing multiplies, shorter vectors do, and more negatives pay better than more epochs.
+_DEFAULT, _BEST = {"negatives": 500, "edges": 4e6}, {"negatives": 1000, "edges": 5e6, "epochs": (10, 100)}
+_BY_OPERATOR: dict[str, dict[str, dict[str, Any]]] = {
+    "none": {"default": {**_DEFAULT, "dim": 128}, "best": {**_BEST, "dim": 128}},
+    "translation": {"default": {**_DEFAULT, "dim": 256}, "best": {**_BEST, "dim": 512}},
 }
-_LARGEST_MARGINS = 3.0, 4.0  # as a rule; and with no operator, or for distances on a sparse graph
+_LARGEST_MARGINS = 3.0, 4.0  # as a rule; and for those operators, or for distances on a sparse graph
 SMALL_GRAPH = 30_000  # edges; under it relations take few steps, and need longer ones
 _MANY_NODES = 250_000  # above which memory counts for more than the last of the quality
 _FEWEST_NODES = 500  # that are worth drawing from
@@ -104,7 +105,7 @@ class EdgeOptions(Options):
         """Derive the defaults from the operator and the comparator, however those were chosen."""
         (operator, comparator), name = _MODELS[given["method"]], given.get("preset", "default")
         operator, comparator = given.get("operator", operator), given.get("comparator", comparator)
-        preset = _PRESETS[name] | (_WITH_NO_OPERATOR.get(name, {}) if operator == "none" else {})
+        preset = _PRESETS[name] | _BY_OPERATOR.get(operator, {}).get(name, {})
         from_batch, loss = given.get("batch_negatives", 0), given.get("loss", "softmax")
         few_nodes = nodes <= max(preset["negatives"], _FEWEST_NODES * (name != "fast")) and not from_batch
         negatives = given.get("negatives", "all" if few_nodes else preset["negatives"])
@@ -112,7 +113,7 @@ class EdgeOptions(Options):
         rivals = nodes / (1 if given.get("redeal", True) else given.get("partitions", 1))
         undrawn = 1 if negatives == "all" else max(1, rivals / max(1, negatives + from_batch))
         is_thin = comparator == "l2" and edges < SPARSE * nodes
-        margin = min(round(math.log(undrawn), 2), _LARGEST_MARGINS[operator == "none" or is_thin])
+        margin = min(round(math.log(undrawn), 2), _LARGEST_MARGINS[operator in _BY_OPERATOR or is_thin])
         margins = {"softmax": margin, "ranking": 0.1, "logistic": 0.0}
         has_matrix, small = OPERATORS[operator].has_matrix, edges < SMALL_GRAPH
         lr = given.get("lr", _RATES.get(given.get("optimizer", ""), OPERATORS[operator].rate))

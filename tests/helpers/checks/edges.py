@@ -105,9 +105,8 @@ def twin(graph, options, learner, nodes, relations, shifts):
                 else:
                     true, *rest = (compared(options, a, operated(operator, row, b)) for a, b in pairs)
                 false, margin = np.array(rest)[np.array(negatives) != answer], options.margin
-                logits = (np.array(rest) - margin * (np.arange(len(rest)) >= len(shared)))[
-                    np.array(negatives) != answer
-                ]
+                discounted = (np.arange(len(rest)) >= len(shared)) & (options.operator != "translation")
+                logits = (np.array(rest) - margin * discounted)[np.array(negatives) != answer]
                 loss += (
                     weight
                     * {
