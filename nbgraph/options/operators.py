@@ -25,6 +25,9 @@ class Operator(NamedTuple):
     multiplies: bool = False
     is_complex: bool = False
     is_unit: bool = False  # only its numbers' phases count, so a model holds them with modulus 1
+    # A query's own node is not drawn, and so stands for no others in a softmax. But a translation fits a symmetric
+    # relation by shrinking to nothing, and then ranks that node first, unless it counts as much as a drawn one.
+    discounts_self: bool = True
 
     @property
     def is_linear(self) -> bool:
@@ -55,7 +58,7 @@ def _complex_product(sign: int) -> Form:
 _COMPLEX = Operator(_complex_product(1), _complex_product(-1), 0.45, multiplies=True, is_complex=True)
 OPERATORS = {
     "none": Operator(lambda x, v, m: x, lambda x, v, m: x, 0.3, has_vector=False),
-    "translation": Operator(lambda x, v, m: x + v, lambda x, v, m: x - v, 0.5),
+    "translation": Operator(lambda x, v, m: x + v, lambda x, v, m: x - v, 0.5, discounts_self=False),
     "diagonal": Operator(lambda x, v, m: x * v, lambda x, v, m: x * v, 0.45, multiplies=True),
     "complex_diagonal": _COMPLEX,
     "rotation": _COMPLEX._replace(is_unit=True, rate=0.55),

@@ -52,9 +52,7 @@ class EdgeObjective(Objective):
             bias=options.bias,
             loss=LOSSES.index(options.loss),
             margin=options.margin,
-            # A query's own node is not drawn, and so stands for no others. But a translation fits a symmetric relation
-            # by shrinking to nothing, and then ranks that node first, unless it counts as much as a drawn one.
-            self_discount=0.0 if options.operator == "translation" else options.margin,
+            self_discount=options.margin if OPERATORS[options.operator].discounts_self else 0.0,
             n3=options.n3,
             negatives=ALL if options.negatives == "all" else int(options.negatives),
             from_batch=options.batch_negatives > 0,
