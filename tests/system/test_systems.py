@@ -78,7 +78,7 @@ def test_a_hang_up_checkpoints_unless_it_is_ignored(tmp_path, ignored):
 
 @on_linux
 def test_open_files_do_not_grow_with_partitions(shell):
-    train = "nbgraph train edges.tsv -o model --method dot --dim 8 --partitions 34 --average-parameters --device cpu"
+    train = "nbgraph train edges.tsv -o model --method dot --dim 8 --partitions 48 --average-parameters --device cpu"
     done = shell(
         f"ulimit -n 32; {train} --epochs 1 --sweeps 1 && {train} --epochs 2 --resume && nbgraph similar model 1"
     )
