@@ -18,7 +18,7 @@ from gpu_jobs import JOBS
 from peers import ENVIRONMENT, HERE
 
 import nbgraph
-from nbgraph.devices.gpus import list_gpus
+from nbgraph.backends.gpus import list_gpus
 
 METHODS = (
     ["deepwalk", "node2vec", "line", "metapath2vec"],

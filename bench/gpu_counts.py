@@ -21,7 +21,7 @@ from cupy import emulator
 from gpu_jobs import JOBS, communities, described, warm_worker
 
 import nbgraph
-from nbgraph.devices.gpus import open_gpu
+from nbgraph.backends.gpus import open_gpu
 
 Counts = dict[str, float]
 

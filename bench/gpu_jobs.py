@@ -8,15 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import nbgraph
-from nbgraph.api.demo import planted_edges
-from nbgraph.cpu.optimizers import OPTIMIZERS, new_rows
-from nbgraph.devices.protocol import Device
+from nbgraph.api.examples import planted_edges
+from nbgraph.backends.cpu.optimizers import OPTIMIZERS, new_rows
+from nbgraph.backends.device import Device
 from nbgraph.features import Features
-from nbgraph.methods.asking import resolve
-from nbgraph.methods.table import family_of
+from nbgraph.methods.table import family_of, resolve
 from nbgraph.training.objective import Tally
-from nbgraph.training.rows.shards import InPlace
 from nbgraph.training.schedule import epochs
+from nbgraph.training.shards import InPlace
 
 COMMUNITIES, DEGREE = 50, 10
 

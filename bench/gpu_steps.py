@@ -16,11 +16,10 @@ from gpu_jobs import COMMUNITIES, DEGREE, JOBS, communities, community_of, warm_
 from peers import HERE, last_json
 
 import nbgraph
-from nbgraph.devices.gpus import open_gpu
-from nbgraph.evaluation.classification import f1_scores
-from nbgraph.methods.asking import resolve
-from nbgraph.methods.table import family_of
-from nbgraph.training.gpu_check import check_against_cpu
+from nbgraph.backends.gpus import open_gpu
+from nbgraph.methods.table import family_of, resolve
+from nbgraph.metrics.classification import f1_scores
+from nbgraph.training.devices import check_against_cpu
 
 Rows = Iterator[list[str]]
 _MOST_LOST = 0.03  # of the CPU's figure for quality

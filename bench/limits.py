@@ -12,18 +12,16 @@ import numpy as np
 from edges import sgemm_rate
 
 import nbgraph
-from nbgraph.api.demo import planted_edges
-from nbgraph.cpu.adjacency import build_adjacency
-from nbgraph.cpu.links import Choice
-from nbgraph.cpu.memory import zeros
-from nbgraph.cpu.optimizers import row_address
-from nbgraph.cpu.propagation import Propagator
-from nbgraph.cpu.refinement import Refiner
-from nbgraph.cpu.vector_math import add_scaled, prefetch_row
-from nbgraph.cpu.walks import Walker, index_walks
-from nbgraph.evaluation.links import links_of
-from nbgraph.methods.lightgcn.matrices import Chooser
-from nbgraph.methods.lightgcn.step import batches
+from nbgraph.api.examples import planted_edges
+from nbgraph.backends.cpu.adjacency import build_adjacency
+from nbgraph.backends.cpu.links import Choice, links_of
+from nbgraph.backends.cpu.memory import zeros
+from nbgraph.backends.cpu.optimizers import row_address
+from nbgraph.backends.cpu.vector_math import add_scaled, prefetch_row
+from nbgraph.methods.lightgcn.cpu import Propagator
+from nbgraph.methods.lightgcn.step import Chooser, batches
+from nbgraph.methods.walks.cpu.refinement import Refiner
+from nbgraph.methods.walks.cpu.walks import Walker, index_walks
 from nbgraph.system.machine import cpu_name
 from nbgraph.system.parallel import Parallel
 

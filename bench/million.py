@@ -13,7 +13,7 @@ from peers import HERE, measured, nbgraph_command, python_of
 from planted import Planted
 
 import nbgraph
-from nbgraph.evaluation.classification import f1_scores
+from nbgraph.metrics.classification import f1_scores
 from nbgraph.system.machine import cpu_name
 
 PARTS = "precision", "cleora", "partitions"

@@ -21,11 +21,10 @@ from planted import Planted
 from race_report import Lap, write_report
 
 import nbgraph
-from nbgraph.api.demo import planted_edges
-from nbgraph.evaluation.classification import f1_scores
-from nbgraph.evaluation.facts import Facts
-from nbgraph.evaluation.holdout import split_edges
+from nbgraph.api.examples import planted_edges
 from nbgraph.io.nodes.labels import read_labels
+from nbgraph.metrics.classification import f1_scores
+from nbgraph.metrics.holdout import Facts, split_edges
 from nbgraph.system.machine import cpu_name
 
 PRESETS = ("fast", "default", "best")

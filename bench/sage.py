@@ -14,10 +14,10 @@ import numpy as np
 import scipy.sparse
 
 import nbgraph
-from nbgraph.api.demo import planted_edges
-from nbgraph.evaluation.classification import f1_scores
+from nbgraph.api.examples import planted_edges
 from nbgraph.io.nodes.features import read_features
 from nbgraph.io.nodes.labels import read_labels
+from nbgraph.metrics.classification import f1_scores
 
 DIM, NODES, COMMUNITIES = 128, 6000, 12
 

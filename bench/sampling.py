@@ -16,8 +16,8 @@ import numpy as np
 from peers import HERE, last_json, python_of
 
 import nbgraph
-from nbgraph.api.demo import planted_edges
-from nbgraph.cpu.adjacency import incoming_adjacency
+from nbgraph.api.examples import planted_edges
+from nbgraph.backends.cpu.adjacency import incoming_adjacency
 from nbgraph.nodes import Names, Nodes
 from nbgraph.system.machine import cpu_name
 

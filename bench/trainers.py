@@ -8,7 +8,7 @@ from statistics import median
 import numpy as np
 from peers import run_nbgraph
 
-from nbgraph.api.demo import planted_edges
+from nbgraph.api.examples import planted_edges
 from nbgraph.system.machine import cpu_name
 
 PLACES = {"in a process": [], "on Dask": ["--cluster", "local"]}

@@ -14,7 +14,7 @@ import numpy as np
 from peers import run_nbgraph, run_peer
 
 import nbgraph
-from nbgraph.api.demo import planted_edges
+from nbgraph.api.examples import planted_edges
 from nbgraph.system.machine import cpu_name
 
 BIAS = {"p": 0.25, "q": 4}

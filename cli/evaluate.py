@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from nbgraph.cli.flags import PATHS_HELP, READING, IdColumn, Json, LabelColumn, ModelMemory, ModelPath, with_options
-from nbgraph.cli.printing import one_field, print_facts
+from nbgraph.cli.output import one_field, print_facts
 
 
 def _labels(*names: str, **details: Any) -> Any:
@@ -46,7 +46,7 @@ def evaluate(
     **reading: Any,
 ) -> None:
     """Score how well a model predicts labels or edges. By Micro- and Macro-F1, or by MRR, Recall and more."""
-    from nbgraph.api.opening import opened
+    from nbgraph.api.stored_models import opened
 
     asked = {"raw": raw or None, "per_relation": per_relation or None, "sample": sample, "seed": seed, "device": device}
     asked |= {"k": k, "baselines": baselines or None, "paths": None if paths else False, "filter": filters}

@@ -1,4 +1,7 @@
-"""`nbgraph export`."""
+"""`nbgraph export`.
+
+`nbgraph plot`.
+"""
 
 import json
 from pathlib import Path
@@ -6,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from nbgraph.cli.flags import ExactNames, Force, Json, ModelMemory, ModelPath, NodeType
+from nbgraph.cli.flags import ExactNames, Force, IdColumn, Json, LabelColumn, ModelMemory, ModelPath, NodeType
 
 _FORMATS = "npz, npy, tsv, csv, word2vec, word2vec-binary, parquet, hdf5, safetensors, pt, projector"
 _OUT = typer.Argument(metavar="OUT", help="The file to write, such as vectors.npz; for pbg, a folder.")
@@ -18,6 +21,8 @@ _AS = typer.Option(
     "--as", metavar="ROLE", help="queries or targets: vectors whose inner products rank as the model does."
 )
 _EDGES = typer.Option(metavar="FILE", help="With pbg: test edges, to write with the folder's ids.")
+
+_OUTPUT = "A .png, .jpg, .svg or .pdf; or an .html map to pan, zoom and search."
 
 
 def export(
@@ -36,7 +41,7 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Write the vectors in a format that other tools open."""
-    from nbgraph.api.opening import opened
+    from nbgraph.api.stored_models import opened
 
     options: dict[str, Any] = {"format": format, "type": node_type, "relations": relations, "replace": replace}
     with opened(model, memory, out) as loaded:
@@ -46,3 +51,25 @@ def export(
     summary = f"Wrote {result['rows']:,} vectors of {result['dim']:,} numbers to {' and '.join(result['files'])}."
     summary = f"Wrote its options to {out}, for `nbgraph train --config`." if result["format"] == "toml" else summary
     print(json.dumps(result) if as_json else summary)
+
+
+def plot(
+    model: ModelPath,
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="PICTURE", help=_OUTPUT)],
+    labels: Annotated[Path | None, typer.Option(metavar="FILE", help="Colour by these `node, label` pairs.")] = None,
+    id_column: IdColumn = None,
+    label_column: LabelColumn = None,
+    node_type: NodeType = None,
+    force: Force = False,
+    memory: ModelMemory = None,
+    as_json: Json = False,
+) -> None:
+    """Draw the vectors in two dimensions, as a picture or as a map to explore."""
+    from nbgraph.api.stored_models import opened
+    from nbgraph.io.plot import scene as plotting
+
+    with opened(model, memory, output, [labels]) as loaded:
+        result = plotting.plot(
+            loaded, output, labels=labels, type=node_type, force=force, id_column=id_column, label_column=label_column
+        )
+    print(json.dumps(result) if as_json else f"Drew {result['drawn']:,} of {result['nodes']:,} nodes in {output}.")

@@ -11,7 +11,7 @@ import typer
 from typer.core import TyperCommand
 
 from nbgraph.methods.table import all_options
-from nbgraph.options.declare import Option, declared, flag
+from nbgraph.options.declarations import Option, declared, flag
 from nbgraph.options.reading import ReadingOptions
 
 READING, TRAINING = declared(ReadingOptions), all_options()

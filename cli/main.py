@@ -1,7 +1,16 @@
-"""The `nbgraph` command. A command imports the library when it runs, so that `--help` is quick."""
+"""The `nbgraph` command. A command imports the library when it runs, so that `--help` is quick.
+
+Answering Ctrl-C at once.
+"""
 
 import gc
+import os
+import signal
+import socket
 import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pkgutil import resolve_name
 from typing import Annotated
 
@@ -9,14 +18,29 @@ import typer
 
 from nbgraph import __version__
 from nbgraph.cli.flags import Subcommand
-from nbgraph.cli.interrupts import acknowledging_interrupts
 from nbgraph.errors import NbgraphError, printable
 from nbgraph.system.console import guard_standard_streams, showing_notes
 
-_COMMANDS = (
-    "train info split tune eval similar predict score explain index infer update export plot import walk generate"
-)
-_RENAMED = {"eval": "evaluate:evaluate", "import": "importing:import_edges"}  # the module and the function
+# The module and the function of each command, in the order of --help.
+_COMMANDS = {
+    "train": "train:train",
+    "info": "graphs:info",
+    "split": "graphs:split",
+    "tune": "train:tune",
+    "eval": "evaluate:evaluate",
+    "similar": "predict:similar",
+    "predict": "predict:predict",
+    "score": "predict:score",
+    "explain": "predict:explain",
+    "index": "predict:index",
+    "infer": "train:infer",
+    "update": "train:update",
+    "export": "export:export",
+    "plot": "export:plot",
+    "import": "graphs:import_edges",
+    "walk": "train:walk",
+    "generate": "graphs:generate",
+}
 
 
 def _app(arguments: list[str]) -> typer.Typer:
@@ -30,8 +54,8 @@ def _app(arguments: list[str]) -> typer.Typer:
         rich_markup_mode=None,  # rich would double the time that --help takes
         context_settings={"help_option_names": ["--help", "-h"], "max_content_width": 120},
     )
-    for name in [name for name in arguments[:1] if name in _COMMANDS.split()] or _COMMANDS.split():
-        app.command(name, cls=Subcommand)(resolve_name("nbgraph.cli." + _RENAMED.get(name, f"{name}:{name}")))
+    for name in [name for name in arguments[:1] if name in _COMMANDS] or _COMMANDS:
+        app.command(name, cls=Subcommand)(resolve_name(f"nbgraph.cli.{_COMMANDS[name]}"))
     return app
 
 
@@ -70,3 +94,33 @@ def run() -> None:
         main()
     finally:
         gc.freeze()
+
+
+@contextmanager
+def acknowledging_interrupts() -> Iterator[None]:
+    """Say at once that Ctrl-C was heard, from a second thread that the signal wakes. Python handles one only when the
+    main thread leaves native code, and the compiler may hold it for seconds.
+    """
+    listener, bell = socket.socketpair()
+
+    def answer() -> None:
+        heard = 0
+        while signals := listener.recv(16):
+            if presses := signals.count(signal.SIGINT):
+                if heard + presses > 1:
+                    os._exit(128 + signal.SIGINT)  # safe at any moment: no stored file is ever half replaced
+                heard += presses
+                with suppress(OSError):
+                    os.write(2, b"\nInterrupted: stopping. Press Ctrl-C again to leave at once.\n")
+
+    bell.setblocking(False)
+    previous = signal.set_wakeup_fd(bell.fileno())
+    thread = threading.Thread(target=answer, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        signal.set_wakeup_fd(previous)
+        bell.close()
+        thread.join()
+        listener.close()

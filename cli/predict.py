@@ -1,17 +1,50 @@
-"""`nbgraph predict`"""
+"""`nbgraph predict`
 
+`nbgraph score`
+
+`nbgraph explain`
+
+`nbgraph similar`
+
+`nbgraph index`
+"""
+
+import json
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from nbgraph.cli.flags import ExactNames, Force, Json, ModelMemory, ModelPath, Paths, TablePath, Threads
-from nbgraph.cli.printing import edge_output
+from nbgraph.cli.flags import (
+    READING,
+    ExactNames,
+    Force,
+    Json,
+    ModelMemory,
+    ModelPath,
+    Paths,
+    TablePath,
+    Threads,
+    with_options,
+)
+from nbgraph.cli.output import edge_output, one_field
 from nbgraph.errors import OptionError
-from nbgraph.serving.question import Question
+from nbgraph.tasks.query import RECALL, Question
 
 if TYPE_CHECKING:
-    from nbgraph.io.export.records import Columns
+    from nbgraph.io.export.text import Columns
+    from nbgraph.nodes import Nodes
+    from nbgraph.tasks.explain import Explanation
+
+_SIDE = typer.Option(metavar="END", help="The end that is being ranked: target (the default) or source.")
+
+_NAMES = typer.Argument(metavar="NAME...", help="The nodes. Put -- before a name that starts with -.")
+_TYPE = typer.Option("--type", help="The type to list, and NAME's if it has one such. Default: NAME's.")
+_UNKNOWN_NODE = typer.Option(metavar="WHAT", help="For a name that the model lacks: error (the default) or empty.")
+
+_RECALL = typer.Option(
+    metavar="X", help=f"The share of the exact best 20 to find. Default: {RECALL}.", show_default=False
+)
 
 
 def _who(*names: str, **details: Any) -> Any:
@@ -60,10 +93,9 @@ def predict(
     as_json: Json = False,
 ) -> None:
     """List the likeliest new edges. A line has the source, any relation, the target and a score."""
-    from nbgraph.api.listing import Listing, relations_between
-    from nbgraph.api.opening import opened
-    from nbgraph.api.serving import with_known_edges
-    from nbgraph.io.nodes.lists import read_names
+    from nbgraph.api.queries import Listing, listed_relations, with_known_edges
+    from nbgraph.api.stored_models import opened
+    from nbgraph.io.nodes.tables import read_names
 
     if sum(map(bool, (source, sources is not None, history, target and not source, every_source, top))) != 1:
         raise OptionError("Give one of --source, --sources, --history, --target, --all and --top.")
@@ -81,7 +113,7 @@ def predict(
     with opened(model, memory, output, [sources, among, exclude, *(filters or ())]) as loaded:
         if source and target:
             pair = [name if name_type is None else (name_type, name) for name in source + target]
-            write(relations_between(loaded, pair[0], pair[1], 10 if k is None else k))
+            write(listed_relations(loaded, pair[0], pair[1], 10 if k is None else k))
             return
         listed, among_names, excluded = (
             None if path is None else read_names(path, loaded.nodes) for path in (sources, among, exclude)
@@ -104,3 +136,132 @@ def predict(
         else:
             batches = listing.of_nodes(None if every_source else keys, either_end=sources is None)
         write(batches)
+
+
+@with_options(READING)
+def score(
+    model: ModelPath,
+    edges: Annotated[list[str], typer.Argument(metavar="EDGES...", help="Edge lists; - is standard input.")],
+    side: Annotated[str, _SIDE] = "target",
+    paths: Paths = True,
+    output: TablePath = None,
+    exact_names: ExactNames = False,
+    force: Force = False,
+    memory: ModelMemory = None,
+    as_json: Json = False,
+    **reading: Any,
+) -> None:
+    """Give each edge of a file its score, in order. One with a node that the model lacks has none."""
+    from nbgraph.api.queries import scored_edges
+    from nbgraph.api.stored_models import opened
+
+    write = edge_output(output, force, exact_names, as_json, "scores")
+    with opened(model, memory, output, edges) as loaded:
+        write(scored_edges(loaded, edges, side, paths, reading))
+
+
+def explain(
+    model: ModelPath,
+    source: Annotated[str, typer.Option(metavar="NAME", help="The edge's source.")],
+    target: Annotated[str, typer.Option(metavar="NAME", help="Its target.")],
+    relation: Annotated[str | None, typer.Option(metavar="NAME", help="Its relation, if the model has any.")] = None,
+    name_type: Annotated[str | None, typer.Option(help="The source's type, if in doubt.")] = None,
+    target_type: Annotated[str | None, typer.Option(help="The target's.")] = None,
+    k: Annotated[int, typer.Option("-k", metavar="N", help="How many paths to list.")] = 10,
+    paths: Paths = True,
+    memory: ModelMemory = None,
+    as_json: Json = False,
+) -> None:
+    """List the paths of known edges that speak most for an edge, each with its share."""
+    from nbgraph.api.stored_models import opened
+
+    ends = [name if kind is None else (kind, name) for name, kind in ((source, name_type), (target, target_type))]
+    with opened(model, memory) as loaded:
+        found = loaded.explain(ends[0], ends[1], relation, k, paths=paths)
+        nodes = loaded.nodes
+        spelt = [list(map(nodes.spelt, rows)) for rows in found.rows]
+        shown = [
+            {"display_names": [nodes.display_names[row] for row in rows]} if nodes.display_names else {}
+            for rows in found.rows
+        ]
+    if as_json:
+        keys = "source", "relation", "target"
+        listed = [
+            {"path": path, "share": share, "edges": [dict(zip(keys, edge, strict=True)) for edge in edges], **more}
+            for (path, share), edges, more in zip(found, found.edges, shown, strict=True)
+        ]
+        facts = {"score": found.score, "parts_of_score": found.parts_of_score, "worth": found.worth}
+        print(json.dumps({"source": source, "target": target, **facts, "paths": listed}))
+        return
+    print(f"Score {found.score:.4f}. {_meaning(found)}")
+    for path, (_, share), edges in zip(spelt, found, found.edges, strict=True):
+        has_relations = any(name is not None for _, name, _ in edges)
+        facts_along = ["; ".join(" ".join(map(str, edge)) for edge in edges)] * has_relations
+        print(f"{share:.1%}", *map(one_field, [" > ".join(path), *facts_along]), sep="\t")
+
+
+def _meaning(found: "Explanation") -> str:
+    if not found:
+        return "No path of up to three known edges joins the two."
+    if found.parts_of_score:
+        return f"These are parts of the score: paths add {found.worth:.4f} to it, in these shares."
+    return "These paths are only evidence, and no part of the score."
+
+
+def similar(
+    model: ModelPath,
+    names: Annotated[list[str], _NAMES],
+    k: Annotated[int, typer.Option("-k", metavar="N", help="How many to list.")] = 10,
+    node_type: Annotated[str | None, _TYPE] = None,
+    name_type: Annotated[str | None, typer.Option(help="NAME's type, where it differs from --type.")] = None,
+    unknown: Annotated[str, _UNKNOWN_NODE] = "error",
+    memory: ModelMemory = None,
+    as_json: Json = False,
+) -> None:
+    """List the nodes nearest to one, with their cosines. Given several, each line starts with the one it is for."""
+    from nbgraph.api.model import nearest_rows
+    from nbgraph.api.stored_models import opened
+
+    keys, many = [name if name_type is None else (name_type, name) for name in names], len(names) > 1
+    with opened(model, memory) as loaded:
+        found = nearest_rows(loaded, keys if many else keys[0], k, node_type, unknown)
+        lists = [
+            (
+                _node(loaded.nodes, row, name),
+                [{**_node(loaded.nodes, other, ""), "score": cosine} for other, cosine in nearest],
+            )
+            for name, (row, nearest) in zip(names, found, strict=True)
+        ]
+    if as_json:
+        results = [{**node, "similar": nearest} for node, nearest in lists]
+        print(json.dumps({"results": results} if many else results[0]))
+        return
+    for node, nearest in lists:
+        for *other, cosine in (each.values() for each in nearest):
+            print(*map(one_field, [*node.values()] * many + other), f"{cosine:.4f}", sep="\t")
+
+
+def _node(nodes: "Nodes", row: int, unknown: str) -> dict[str, Any]:
+    columns = {"name": nodes.names} | ({} if nodes.display_names is None else {"display_name": nodes.display_names})
+    return {key: names[row] if row >= 0 else unknown * (key == "name") for key, names in columns.items()}
+
+
+def index(
+    model: ModelPath,
+    recall: Annotated[float, _RECALL] = RECALL,
+    relation: Annotated[str | None, typer.Option(metavar="NAME", help="Suit it to this relation's queries.")] = None,
+    threads: Threads = None,
+    memory: ModelMemory = None,
+    as_json: Json = False,
+) -> None:
+    """Add to a model the index that `predict --approximate` uses. Needs faiss."""
+    from nbgraph.api.stored_models import index_in
+
+    report = index_in(model, memory, recall=recall, relation=relation, threads=threads)
+    if as_json:
+        print(json.dumps({"model": str(model), **report}))
+        return
+    for part in report["parts"]:
+        which = (f" of type {one_field(part['type'])}" if part["type"] else "") + ", with paths" * part["paths"]
+        found = f"a query looks in {part['probes']:,} of {part['lists']:,} lists, and finds {part['recall']:.1%}"
+        print(f"{part['targets']:,} targets{which}: {found} of its best 20.")

@@ -1,21 +1,44 @@
-"""`nbgraph train`"""
+"""`nbgraph train`
+
+`nbgraph tune`
+
+`nbgraph walk`
+
+`nbgraph infer`
+
+`nbgraph update`
+"""
 
 import itertools
 import json
 import shlex
+import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 import nbgraph
-from nbgraph.cli.flags import READING, TRAINING, with_options
+from nbgraph.cli.flags import READING, TRAINING, ForceNew, Json, ModelMemory, ModelPath, NewModel, with_options
+from nbgraph.cli.output import one_field
 from nbgraph.errors import OptionError
+from nbgraph.methods.table import infer_options
 from nbgraph.options.training import RUN_GROUP
 from nbgraph.system.console import log
 
 if TYPE_CHECKING:
     from nbgraph import Model
+
+_METHODS = replace(
+    TRAINING["method"], words=(), repeated=True, help="One, or several to compare. Default: as in train."
+)
+_FIXED = {name: option for name, option in TRAINING.items() if name not in ("valid", "holdout", "patience")}
+_RESUME = typer.Option(help="Go on from the trials that lie beside the output.", show_default=False)
+
+_WALKING = ("method", "walks", "walk_length", "p", "q", "metapath", "seed")
+
+_NEW_EDGES = typer.Argument(metavar="EDGES...", help="The new nodes' edges, or all; - is standard input.")
 
 
 def _run(*names: str, **details: Any) -> Any:
@@ -48,12 +71,12 @@ def train(
         raise OptionError("Give either edge lists or --demo, as in: nbgraph train edges.csv -o model")
     source: Any = edges
     if demo:
-        from nbgraph.api.demo import demo_graph
+        from nbgraph.api.examples import demo_graph
 
         source = demo_graph()
     if pbg_config:
-        from nbgraph.io.pbg.training import read_job
-        from nbgraph.options.resolve import read_config
+        from nbgraph.io.pbg.options import read_job
+        from nbgraph.options.config import read_config
 
         source, options = read_job(pbg_config, (read_config(config) if config else {}) | options, edges or ())
         output = output or Path(f"{pbg_config.stem}-model")
@@ -81,7 +104,7 @@ def _unused_demo_folder(force: bool) -> Path:
 
 
 def _finish_demo(model: "Model", output: Path) -> tuple[float, list[str]]:
-    from nbgraph.api.demo import COMMUNITIES, community_of, recovered_share
+    from nbgraph.api.examples import COMMUNITIES, community_of, recovered_share
 
     labels = output / "labels.tsv"
     labels.write_text("".join(f"{name}\t{community_of(name)}\n" for name in model.names), "utf-8")
@@ -97,3 +120,79 @@ def _finish_demo(model: "Model", output: Path) -> tuple[float, list[str]]:
         f"  nbgraph plot {folder} --labels {labels_file} -o demo.png    (needs matplotlib)",
         "  nbgraph train your-edges.csv -o your-model",
     ]
+
+
+@with_options({**_FIXED, "method": _METHODS, **READING})
+def tune(
+    edges: Annotated[list[str], typer.Argument(metavar="EDGES...", help="Edge lists; - is standard input.")],
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="BEST.toml", help="For `train --config`.")],
+    valid: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Judge by MRR on these. Default: a holdout.")
+    ] = None,
+    labels: Annotated[str | None, typer.Option(metavar="FILE", help="Judge by Micro-F1 on these instead.")] = None,
+    trials: Annotated[int | None, typer.Option(metavar="N", help="In all. Default: 20, without --minutes.")] = None,
+    minutes: Annotated[float | None, typer.Option(metavar="N", help="Stop after so long.")] = None,
+    resume: Annotated[bool, _RESUME] = True,
+    force: Annotated[bool, typer.Option("--force", help="Start anew, and replace the output.")] = False,
+    as_json: Json = False,
+    **options: Any,
+) -> None:
+    """Search for the best options, starting from the defaults. Any that you give are held fixed."""
+    from nbgraph.api.tuning import tuned
+
+    methods = options.pop("method").replace(";", ",") if "method" in options else None
+    found = tuned(edges, valid, labels, trials, minutes, methods, output, resume, force, True, options)
+    if as_json:
+        print(json.dumps(found | {"file": str(output)}))
+        return
+    best = f"{found['metric']} {found[found['metric']]:.4f}"
+    print(f"The best of {found['trials']} trials has {best}; the first had {found['first']:.4f}. Next:")
+    print(f"  nbgraph train {shlex.join(edges)} --config {shlex.quote(str(output))} -o model")
+
+
+@with_options({**{name: TRAINING[name] for name in _WALKING}, **READING})
+def walk(edges: Annotated[list[str], typer.Argument(metavar="EDGES...")], **options: Any) -> None:
+    """Print the random walks, one a line, tab-separated. A typed node is written type:name."""
+    from nbgraph.api.training import first_epoch_walks
+
+    graph, walks = first_epoch_walks(edges, **options)
+    types = graph.nodes.types()
+    names = graph.names if types is None else map(":".join, zip(types, graph.names, strict=True))
+    name_of = list(map(one_field, names)).__getitem__
+    sys.stdout.writelines("\t".join(map(name_of, rows)) + "\n" for rows in walks)
+
+
+@with_options({**infer_options(), **READING})
+def infer(
+    model: ModelPath,
+    edges: Annotated[list[str], _NEW_EDGES],
+    output: NewModel,
+    force: ForceNew = False,
+    memory: ModelMemory = None,
+    as_json: Json = False,
+    **options: Any,
+) -> None:
+    """Give vectors to nodes that a model has not seen. The old vectors stay as they are."""
+    from nbgraph.api.stored_models import infer_into
+
+    report = infer_into(model, edges, output, force, memory, "infer", **options) | {"model": str(output)}
+    line = "{model} holds {nodes:,} vectors. New: {new_nodes:,}; inferred: {inferred:,}; unreached: {unreached:,}."
+    print(json.dumps(report) if as_json else line.format(**report))
+
+
+@with_options({**infer_options(), **READING})
+def update(
+    model: ModelPath,
+    edges: Annotated[list[str], typer.Argument(metavar="EDGES...", help="The new edges; - is standard input.")],
+    output: NewModel,
+    force: ForceNew = False,
+    memory: ModelMemory = None,
+    as_json: Json = False,
+    **options: Any,
+) -> None:
+    """Take in new edges. New nodes get vectors, old ones at their ends move, and nothing is dropped."""
+    from nbgraph.api.stored_models import infer_into
+
+    report = infer_into(model, edges, output, force, memory, "update", **options) | {"model": str(output)}
+    line = "{model} holds {nodes:,} vectors. New edges: {new_edges:,}; new nodes: {new_nodes:,}; moved: {moved:,}."
+    print(json.dumps(report) if as_json else line.format(**report))

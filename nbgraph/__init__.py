@@ -31,9 +31,8 @@ if TYPE_CHECKING:
     from nbgraph.api.estimator import GraphEmbedder
     from nbgraph.api.keywords import read_graph, train  # a stub that spells out their options, for editors
     from nbgraph.api.model import Model, load
-    from nbgraph.api.reporting import report
     from nbgraph.api.sampling import sample_neighbors
-    from nbgraph.api.splitting import split
+    from nbgraph.api.splits import report, split
     from nbgraph.api.tuning import tune
     from nbgraph.errors import NbgraphError
     from nbgraph.graph import Graph
@@ -45,10 +44,10 @@ _HOMES = {
     "Model": "api.model",
     "NbgraphError": "errors",
     "load": "api.model",
-    "read_graph": "api.reading",
+    "read_graph": "api.graphs",
     "sample_neighbors": "api.sampling",
-    "report": "api.reporting",
-    "split": "api.splitting",
+    "report": "api.splits",
+    "split": "api.splits",
     "train": "api.training",
     "tune": "api.tuning",
 }

@@ -1,4 +1,7 @@
-"""A graph as it was given: named nodes and a list of edges, repeats included."""
+"""A graph as it was given: named nodes and a list of edges, repeats included.
+
+Whether a sparse matrix is symmetric, however it was stored.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,12 +14,13 @@ import nbgraph
 from nbgraph.errors import InputError, OptionError
 from nbgraph.features import Features
 from nbgraph.nodes import Names, Nodes, column, joined_nodes, name_strings, number_names
-from nbgraph.symmetry import is_symmetric
 from nbgraph.system.blocks import gather, paced
 from nbgraph.system.budget import big_array, check_resident, in_memory
 from nbgraph.system.console import log
 
 _FLOAT32 = np.finfo(np.float32)
+
+_ROUNDING = 2e-5  # more than printing six digits leaves
 
 
 class Unused(NamedTuple):
@@ -451,3 +455,31 @@ def checked_weights(values: np.ndarray) -> np.ndarray:
 def type_sizes(graph: Graph) -> list[int]:
     """Count the nodes of each type. Untyped nodes are all of one type."""
     return list(map(len, graph.nodes.type_ranges))
+
+
+def is_symmetric(size: int, rows: np.ndarray, columns: np.ndarray, values: np.ndarray | None) -> bool:
+    """Compare the products of the matrix and of its transpose with a random vector. That needs no sorting, and is not
+    misled by stored zeros, repeated entries or rounding.
+    """
+    check_resident({"the test of symmetry": 24 * size})
+    random = np.random.default_rng(0)
+    probe, gaps, squares = random.uniform(1, 2, size) * random.choice([-1, 1], size), np.zeros(size), np.zeros(size)
+    for part in paced(rows):
+        own = np.ones(len(rows[part])) if values is None else np.real(values[part]).astype(float)
+        own[rows[part] == columns[part]] = 0
+        np.add.at(gaps, rows[part], own * probe[columns[part]])
+        np.add.at(gaps, columns[part], -own * probe[rows[part]])
+        np.add.at(squares, rows[part], own * own)
+    return bool((np.abs(gaps) <= 5 * _ROUNDING * np.sqrt(squares)).all())
+
+
+def with_relation_weights(graph: Graph, relations: Mapping[str, Mapping[str, Any]]) -> Graph:
+    """Multiply each edge's weight by its relation's."""
+    factors = np.array([relations.get(name, {}).get("weight", 1) for name in graph.relation_names])
+    if (factors == 1).all():
+        return graph
+    weights, limits = big_array((graph.edge_count,), np.float32), np.finfo(np.float32)
+    for part in paced(weights):
+        own = factors[np.asarray(graph.relations)[part]] * (1 if graph.weights is None else graph.weights[part])
+        weights[part] = own.clip(limits.tiny, limits.max)
+    return replace(graph, weights=weights)

@@ -1,20 +1,44 @@
-"""The rows that training learns, cut into parts: part 0 stays in memory, and partitions from 1 on come and go."""
+"""Tables in float32, or in bfloat16: a float32's upper half, which NumPy holds as uint16.
+
+The rows that training learns, cut into parts: part 0 stays in memory, and partitions from 1 on come and go.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from nbgraph.precision import converted, widened
 from nbgraph.system.blocks import paced
 from nbgraph.system.budget import big_array
+
+DTYPES: dict[str, Any] = {"float32": np.float32, "bfloat16": np.uint16}
+SCRAMBLER = 0x9E3779B1
 
 RESIDENT = 0
 STATE = "_state"  # ends the name of an optimiser's array
 AVERAGE = "average."  # begins that of a running average
 ANCHOR = "anchor_"  # begins that of an array which a run carries unchanged, from its start to its finish
 Arrays = Mapping[str, np.ndarray]
+
+
+def widened(rows: np.ndarray) -> np.ndarray:
+    return converted(rows, np.float32) if rows.dtype == np.uint16 else rows
+
+
+def converted(rows: np.ndarray, dtype: Any) -> np.ndarray:
+    """Return rows in either precision.
+
+    Rounding to bfloat16 is stochastic, or a step under 1/500 of a number would never move it. The chance comes from
+    a hash of the number's own bits, so it needs no state, and a run repeats and resumes exactly.
+    """
+    if (rows.dtype == np.uint16) == (dtype == np.uint16):
+        return rows
+    if rows.dtype == np.uint16:
+        return np.left_shift(rows, 16, dtype=np.uint32).view(np.float32)
+    bits = np.asarray(rows, np.float32).view(np.uint32)
+    return ((bits + (bits * np.uint32(SCRAMBLER) >> 16)) >> 16).astype(np.uint16)
 
 
 @dataclass(frozen=True)

@@ -54,7 +54,7 @@ def inputs(data):
 @pytest.fixture(autouse=True)
 def no_gpu_unless_asked(monkeypatch):
     """So that `--device auto` is the CPU on any machine."""
-    monkeypatch.setattr("nbgraph.devices.gpus.has_driver", lambda: False)
+    monkeypatch.setattr("nbgraph.backends.gpus.has_driver", lambda: False)
 
 
 @pytest.fixture
@@ -81,7 +81,7 @@ def cuda(request):
 @pytest.fixture
 def gpu(cuda, request):
     """When emulated, every access is checked."""
-    from nbgraph.devices.gpus import open_gpu
+    from nbgraph.backends.gpus import open_gpu
 
     if not ON_HARDWARE:
         request.getfixturevalue("emulator").reset(checked=True)
@@ -90,7 +90,7 @@ def gpu(cuda, request):
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 def device(request):
-    from nbgraph.cpu.device import Cpu
+    from nbgraph.backends.cpu.device import Cpu
 
     return Cpu() if request.param == "cpu" else request.getfixturevalue("gpu")
 

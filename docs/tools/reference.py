@@ -18,10 +18,9 @@ import typer
 import nbgraph
 from nbgraph.cli.flags import READING, TRAINING
 from nbgraph.cli.main import _app
-from nbgraph.methods.asking import resolve
-from nbgraph.methods.table import FAMILIES, all_settings
+from nbgraph.methods.table import FAMILIES, all_settings, resolve
 from nbgraph.options import operators
-from nbgraph.options.declare import Option, flag
+from nbgraph.options.declarations import Option, flag
 
 ROOT = Path(__file__).parents[2]
 NOTICE = "Written by docs/tools/reference.py. Change the source, and run that."

@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
+from nbgraph.api.graphs import read_for
 from nbgraph.api.model import Model
-from nbgraph.api.reading import read_for
 from nbgraph.api.training import train
 from nbgraph.errors import InputError, OptionError, require
-from nbgraph.evaluation.naming import edges_named
 from nbgraph.graph import Graph
-from nbgraph.methods.asking import split
-from nbgraph.updating.types import with_model_types
+from nbgraph.methods.table import split
+from nbgraph.search.names import edges_named
+from nbgraph.updating.node_matching import with_model_types
 
 _COMBINATIONS: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
     "hadamard": np.multiply,

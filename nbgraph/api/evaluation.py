@@ -5,28 +5,25 @@ from typing import Any
 
 import numpy as np
 
-from nbgraph.api.reading import PathTypes, check_reading, edges_for, read_for, refuse_reading
-from nbgraph.devices.gpus import screen_on
+from nbgraph.api.graphs import PathTypes, check_reading, edges_for, read_for, refuse_reading
 from nbgraph.errors import InputError, OptionError
-from nbgraph.evaluation.classification import f1_scores, working_bytes
-from nbgraph.evaluation.edge_scores import edge_scores
-from nbgraph.evaluation.naming import in_rows_of, relation_ids
-from nbgraph.evaluation.pairs import pair_figures
-from nbgraph.evaluation.ranking import rank_edges
-from nbgraph.evaluation.scoring import Scorer
-from nbgraph.evaluation.similarity import K
-from nbgraph.evaluation.top import TrueLists, count_trained_on
 from nbgraph.graph import Graph, seen_edges, select_edges
 from nbgraph.io.nodes.labels import labels_from, read_labels
 from nbgraph.io.tabular.reading import Extra
 from nbgraph.io.tabular.table import is_frame
 from nbgraph.methods.table import FOR_LINKS, family_of, scorer_of
+from nbgraph.metrics.classification import f1_scores, pair_figures, working_bytes
+from nbgraph.metrics.ranking import edge_scores, rank_edges
+from nbgraph.metrics.top_k import TrueLists, count_trained_on
 from nbgraph.model import Embedding
-from nbgraph.options.declare import Option, checked, declared, flag
+from nbgraph.options.declarations import Option, checked, declared, flag
 from nbgraph.options.reading import ReadingOptions
+from nbgraph.search.names import in_rows_of, relation_ids
+from nbgraph.search.scorer import Scorer, screen_on
 from nbgraph.system.blocks import gather
 from nbgraph.system.budget import check_resident
 from nbgraph.system.console import log
+from nbgraph.tasks.similar import K
 
 _TOP = 20
 _TEXT, _SWITCH = Option(str, None, "", ""), Option(bool, None, "", "")
@@ -182,7 +179,7 @@ def evaluate_edges(
         known = known and [*known[: 1 + len(filters)], *seen_edges(model.graph)[1:]]  # as `predict` leaves out
         result |= lists.figures(scorer, known or (), k, screen)
         if baselines:
-            from nbgraph.evaluation.baselines import rules_for  # imports numba
+            from nbgraph.metrics.baselines import rules_for  # imports numba
 
             rules = rules_for(model, k).items()
             result["baselines"] = {name: lists.figures(rule, known or (), k) for name, rule in rules}

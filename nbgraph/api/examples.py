@@ -1,4 +1,7 @@
-"""Generated data to try nbgraph on. Each kind hides a structure that a model can find, and that its names give away."""
+"""A generated graph whose communities are known.
+
+Generated data to try nbgraph on. Each kind hides a structure that a model can find, and that its names give away.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -8,9 +11,12 @@ import numpy as np
 from numpy.random import Generator
 
 from nbgraph.errors import OptionError
-from nbgraph.options.declare import Option
+from nbgraph.graph import Graph
+from nbgraph.options.declarations import Option
 from nbgraph.system.blocks import runs
 from nbgraph.system.files import whole_files
+
+COMMUNITIES = ("amber", "blue", "coral", "green", "indigo", "olive", "red", "violet")
 
 Rows = Iterable[Iterable[str]]
 Tables = dict[str, Rows]  # by the name of a file; the first row is its header
@@ -26,6 +32,38 @@ _SHELVES = {
     "painting": ("brush", "easel", "canvas", "palette"),
 }
 _NODES, _SEED = Option(int, None, "", "", at_least=500, at_most=10**9), Option(int, None, "", "", at_least=0)
+
+
+def planted_edges(nodes: int, edges: int, communities: int, outside: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Draw edges in which node `i` is in community `i % communities`. A share `outside` of them ignores that."""
+    random = np.random.default_rng(seed)
+    sources = np.arange(edges) % nodes
+    size = nodes // communities
+    popular = (size * random.random(edges) ** 2).astype(int)  # a few members draw many edges
+    homes = np.where(random.random(edges) < outside, random.integers(communities, size=edges), sources % communities)
+    return sources, popular * communities + homes
+
+
+def demo_graph() -> Graph:
+    """Build the demo's graph, whose nodes are named after their communities, as in red-17."""
+    count = len(COMMUNITIES)
+    names = np.array([f"{COMMUNITIES[node % count]}-{node // count}" for node in range(2000)])
+    sources, targets = planted_edges(len(names), 20_000, count, outside=0.3, seed=0)
+    return Graph.from_edges(names[sources], names[targets])
+
+
+def community_of(name: str) -> str:
+    return name.partition("-")[0]
+
+
+def recovered_share(names: list[str], vectors: np.ndarray, neighbors: int = 10) -> float:
+    """Return the share of the nodes whose nearest others are mostly of their own community."""
+    truth = np.array([COMMUNITIES.index(community_of(name)) for name in names])
+    cosines = vectors @ vectors.T / np.linalg.norm(vectors, axis=1)
+    np.fill_diagonal(cosines, -np.inf)
+    nearest = np.argpartition(cosines, -neighbors, axis=1)[:, -neighbors:]
+    votes = np.eye(len(COMMUNITIES))[truth[nearest]].sum(axis=1)
+    return float(np.mean(votes.argmax(axis=1) == truth))
 
 
 def _network(nodes: int, random: Generator) -> Tables:

@@ -1,6 +1,10 @@
-"""`nbgraph.Model` and `nbgraph.load`. Neither imports numba."""
+"""A model that checks its files before their first use, and keeps what its answers share.
+
+`nbgraph.Model` and `nbgraph.load`. Neither imports numba.
+"""
 
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import fields, replace
@@ -11,26 +15,92 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from nbgraph.api.watching import Watched
 from nbgraph.errors import InputError, OptionError
-from nbgraph.evaluation.edge_scores import edge_scores
-from nbgraph.evaluation.naming import edges_named, is_many, keys_in
-from nbgraph.evaluation.scoring import SIDES
-from nbgraph.evaluation.similarity import nearest
-from nbgraph.methods.table import family_of, options_of
-from nbgraph.model import Embedding, Trained, check_files
+from nbgraph.graph import Graph
+from nbgraph.methods.table import family_of, options_of, scorer_of
+from nbgraph.metrics.ranking import edge_scores
+from nbgraph.model import Embedding, Trained, check_files, fingerprint
 from nbgraph.nodes import UNKNOWN
-from nbgraph.options.declare import declared
-from nbgraph.serving.question import RECALL, Question
+from nbgraph.options.declarations import declared
+from nbgraph.search.names import edges_named, is_many, keys_in
+from nbgraph.search.scorer import SIDES
 from nbgraph.store.manifest import MANIFEST
-from nbgraph.store.model import open_model, save_model
+from nbgraph.store.model import Unchecked, open_model, save_model
 from nbgraph.system.budget import allowed, limited
 from nbgraph.system.console import log
-from nbgraph.tables import averaged
+from nbgraph.tables import Arrays, averaged
+from nbgraph.tasks.query import RECALL, Question
+from nbgraph.tasks.served import Served
+from nbgraph.tasks.similar import nearest
 
 if TYPE_CHECKING:
-    from nbgraph.api.serving import Recommendations
-    from nbgraph.serving.explaining import Explanation
+    from nbgraph.api.queries import Recommendations
+    from nbgraph.tasks.explain import Explanation
+
+_SAMPLED = 32  # floats that every question looks at
+_lock = threading.Lock()
+
+
+class Watched(Embedding):
+    """The first question after `vectors` was taken reads them all, to see whether they have changed. Any other looks
+    only at a few, which catches a change to them all through an array that was taken earlier.
+    """
+
+    @property
+    def vectors(self) -> np.ndarray:
+        check_files(self, "vectors")
+        vars(self)["_was_taken"] = True
+        return self._vectors
+
+    @vectors.setter
+    def vectors(self, vectors: np.ndarray) -> None:
+        vars(self)["vectors"] = vectors
+
+    @property
+    def graph(self) -> Graph:
+        check_files(self, "graph")
+        return vars(self)["graph"]
+
+    @graph.setter
+    def graph(self, graph: Graph) -> None:
+        vars(self)["graph"] = graph
+
+    @property
+    def shared(self) -> Arrays:
+        check_files(self, "shared", "vectors")  # the second has the relations
+        return vars(self)["shared"]
+
+    @shared.setter
+    def shared(self, shared: Arrays) -> None:
+        vars(self)["shared"] = shared
+
+    def __getstate__(self) -> dict[str, Any]:
+        check_files(self)
+        return {name: value for name, value in vars(self).items() if not name.startswith("_") and name != "unchecked"}
+
+    @property
+    def _vectors(self) -> np.ndarray:
+        return vars(self)["vectors"]
+
+    @property
+    def _served(self) -> Served:
+        state, vectors = vars(self), self._vectors
+        sample = vectors[:: len(vectors) // _SAMPLED + 1, -1].tobytes()
+        if state.get("_was_taken", True) or state.get("_sample") != sample:
+            check_files(self, "graph", "vectors", "shared")
+            with _lock:
+                if state.get("_was_taken", True) or state.get("_sample") != sample:
+                    if state.get("_crc") != (crc := fingerprint(vectors)):
+                        plain = Embedding(**{each.name: state.get(each.name) for each in fields(self)})  # type: ignore[arg-type]
+                        state["_kept"] = Served(scorer_of(plain))
+                    state |= {"_was_taken": False, "_sample": sample, "_crc": crc}
+        return state["_kept"]
+
+    def _set_index(self, arrays: Arrays) -> None:
+        if isinstance(self.unchecked, Unchecked):
+            self.unchecked.forget("index")
+        with _lock:
+            vars(self).update(search_index=arrays, _was_taken=True, _crc=None)
 
 
 class Model(Watched):
@@ -309,7 +379,7 @@ class Model(Watched):
             >>> model.infer(nbgraph.Graph.from_edges(["Zoe"], ["Ada"])).report["infer"]["new_nodes"]
             1
         """
-        from nbgraph.api.inference import infer
+        from nbgraph.api.updates import infer
 
         with _within(options):
             return as_model(infer(self, edges, options, "infer"))
@@ -326,7 +396,7 @@ class Model(Watched):
             >>> model.update(nbgraph.Graph.from_edges(["Bob"], ["Eve"])).report["update"]["moved"]
             2
         """
-        from nbgraph.api.inference import infer
+        from nbgraph.api.updates import infer
 
         with _within(options):
             return as_model(infer(self, edges, options, "update"))
@@ -354,7 +424,7 @@ class Model(Watched):
             >>> model.export("friends.npz")["rows"]
             5
         """
-        from nbgraph.api.exporting import export
+        from nbgraph.api.export import export
 
         with _within(options, Path(path).parent):
             return export(self, Path(path), **options)
@@ -384,7 +454,7 @@ def _within(options: dict[str, Any], folder: Path | None = None) -> AbstractCont
 
 @cache
 def _serving() -> Any:
-    return import_module("nbgraph.api.serving")  # which imports numba
+    return import_module("nbgraph.api.queries")  # which imports numba
 
 
 def as_model(embedding: Embedding) -> Model:

@@ -9,38 +9,36 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nbgraph.api.inference import check_usable
+from nbgraph.api.graphs import PathLike, edges_for, graph_from, implied_reading, read_for, spelt_as
 from nbgraph.api.model import load
-from nbgraph.api.opening import stored_memory
-from nbgraph.api.reading import PathLike, edges_for, graph_from, implied_reading, read_for, spelt_as
-from nbgraph.devices.gpus import check_present
+from nbgraph.api.stored_models import stored_memory
+from nbgraph.api.updates import check_usable
+from nbgraph.backends.gpus import check_present
 from nbgraph.errors import InputError, OptionError
-from nbgraph.evaluation.naming import in_rows_of
-from nbgraph.evaluation.ranking import is_seen
-from nbgraph.evaluation.top import count_trained_on
 from nbgraph.features import Features
 from nbgraph.graph import Graph, grouped_by_type, with_direction
 from nbgraph.io.nodes.features import read_features
-from nbgraph.methods.asking import resolve, split
 from nbgraph.methods.family import Family
 from nbgraph.methods.schema import states_types, with_schema
-from nbgraph.methods.table import default_method, family_of, options_of, with_implied_method
+from nbgraph.methods.table import default_method, family_of, options_of, resolve, split, with_implied_method
+from nbgraph.metrics.ranking import is_seen
+from nbgraph.metrics.top_k import count_trained_on
 from nbgraph.model import Embedding, check_files
-from nbgraph.options.declare import flag
-from nbgraph.options.resolve import applicable, continued, gpu_numbers, read_config
+from nbgraph.options.config import applicable, continued, gpu_numbers, read_config
+from nbgraph.options.declarations import flag
 from nbgraph.options.training import Options
+from nbgraph.search.names import in_rows_of
 from nbgraph.store.manifest import Entry
 from nbgraph.store.model import open_entry, verify_model
 from nbgraph.system.console import log
+from nbgraph.training.checkpoints import RunFolder
 from nbgraph.training.objective import Start
-from nbgraph.training.output import RunFolder
 from nbgraph.training.plan import Plan
 from nbgraph.training.state import RunState, fingerprint
 from nbgraph.training.validation import out_of_patience
-from nbgraph.updating.inheriting import inherited_options, inherited_tables, with_warmup
-from nbgraph.updating.matching import matching_rows
-from nbgraph.updating.merging import with_display_names
-from nbgraph.updating.types import with_model_types
+from nbgraph.updating.merge import with_display_names
+from nbgraph.updating.node_matching import matching_rows, with_model_types
+from nbgraph.updating.warm_start import inherited_options, inherited_tables, with_warmup
 
 _IN_MEMORY = "(in memory)"
 

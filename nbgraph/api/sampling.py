@@ -11,12 +11,12 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from nbgraph.api.reading import read_graph
-from nbgraph.cpu.adjacency import Adjacency, arc_aliases, incoming_adjacency
-from nbgraph.cpu.device import Cpu
-from nbgraph.cpu.neighbors import ALL, DISTINCT, INDEPENDENT
-from nbgraph.cpu.random import subkey
-from nbgraph.devices.gpus import open_gpu
+from nbgraph.api.graphs import read_graph
+from nbgraph.backends.cpu.adjacency import Adjacency, arc_aliases, incoming_adjacency
+from nbgraph.backends.cpu.device import Cpu
+from nbgraph.backends.cpu.neighbors import ALL, DISTINCT, INDEPENDENT
+from nbgraph.backends.cpu.random import subkey
+from nbgraph.backends.gpus import open_gpu
 from nbgraph.errors import InputError, OptionError
 from nbgraph.graph import Graph
 from nbgraph.nodes import column, name_strings

@@ -1,4 +1,7 @@
-"""`nbgraph.train`."""
+"""`nbgraph.train`.
+
+The walks that training would use, for `nbgraph walk`.
+"""
 
 import os
 import tempfile
@@ -10,21 +13,21 @@ from typing import Any
 
 import numpy as np
 
+from nbgraph.api.graphs import PathLike, graph_from
 from nbgraph.api.model import Model, as_model, load
 from nbgraph.api.origin import Request, origin_of
-from nbgraph.api.reading import PathLike
 from nbgraph.errors import OptionError
-from nbgraph.methods.table import all_options
-from nbgraph.options.declare import declared, list_options
+from nbgraph.graph import Graph
+from nbgraph.methods.table import FOR_PLAIN_GRAPHS, all_options, family_of, resolve, split, with_implied_method
+from nbgraph.options.declarations import declared, list_options
 from nbgraph.options.reading import ReadingOptions
 from nbgraph.store.folder import ModelFolder
 from nbgraph.store.model import open_model
 from nbgraph.system.budget import in_memory, limited
 from nbgraph.system.console import showing_notes
-from nbgraph.training.cluster.connecting import joined
-from nbgraph.training.output import RunFolder
-from nbgraph.training.planning import plan_run
-from nbgraph.training.run import carry_out
+from nbgraph.training.checkpoints import RunFolder
+from nbgraph.training.cluster.connection import joined
+from nbgraph.training.run import carry_out, plan_run
 from nbgraph.training.state import RunState
 
 
@@ -104,3 +107,16 @@ def _run_folder(output: PathLike | None, force: bool, resume: bool) -> Iterator[
     )
     with place as path, ModelFolder(Path(path), force, resume) as folder:
         yield RunFolder(folder, output is not None, resume)
+
+
+def first_epoch_walks(source: Any, **options: Any) -> tuple[Graph, Iterator[list[int]]]:
+    """Return the graph, and each walk as a list of its rows."""
+    reading, walking = split(options)
+    resolved, walkers = (
+        resolve({"method": FOR_PLAIN_GRAPHS, **with_implied_method(walking)}),
+        all_options()["walks"].methods,
+    )
+    if resolved.method not in walkers:
+        raise OptionError(f"{resolved.method} makes no walks. Use --method {' or '.join(walkers)}.")
+    graph = graph_from(source, reading, resolved.method)
+    return graph, family_of(resolved.method).walks(graph, resolved)

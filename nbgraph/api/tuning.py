@@ -10,21 +10,18 @@ from typing import Any
 
 import numpy as np
 
+from nbgraph.api.graphs import PathLike, edges_for
 from nbgraph.api.origin import Origin, Request
-from nbgraph.api.reading import PathLike, edges_for
 from nbgraph.api.training import train_as
 from nbgraph.errors import DivergedError, OptionError, require
-from nbgraph.evaluation.facts import Facts
-from nbgraph.evaluation.holdout import split_edges
-from nbgraph.evaluation.naming import in_rows_of
-from nbgraph.evaluation.ranking import rank_edges
 from nbgraph.graph import Graph, select_edges
-from nbgraph.io.export.config import portable, write_config
-from nbgraph.methods.asking import resolve
-from nbgraph.methods.table import all_options, family_of, scorer_of
+from nbgraph.methods.table import all_options, family_of, resolve, scorer_of
+from nbgraph.metrics.holdout import Facts, split_edges
+from nbgraph.metrics.ranking import rank_edges
 from nbgraph.model import Embedding
-from nbgraph.options.declare import Option
-from nbgraph.options.resolve import applicable
+from nbgraph.options.config import applicable, portable, write_config
+from nbgraph.options.declarations import Option
+from nbgraph.search.names import in_rows_of
 from nbgraph.store.folder import check_spared
 from nbgraph.system.console import log, showing_notes
 from nbgraph.system.files import check_writable

@@ -10,21 +10,21 @@ from typing import TYPE_CHECKING, Any, Generic
 
 import numpy as np
 
-from nbgraph.evaluation.scoring import Scorer
 from nbgraph.graph import Graph
 from nbgraph.model import Embedding, Trained
 from nbgraph.nodes import Nodes
 from nbgraph.options.training import OwnOptions
+from nbgraph.search.scorer import Scorer
 from nbgraph.system.budget import big_array
 from nbgraph.tables import Arrays
-from nbgraph.updating.arrivals import Arrivals
-from nbgraph.updating.moving import move_touched
+from nbgraph.updating.fold_in import move_touched
+from nbgraph.updating.merge import Arrivals
 
 if TYPE_CHECKING:
-    from nbgraph.devices.protocol import Device
+    from nbgraph.backends.device import Device
     from nbgraph.training.objective import Objective
     from nbgraph.training.plan import Plan
-    from nbgraph.updating.start import WarmStart
+    from nbgraph.updating.warm_start import WarmStart
 
 NODES = "nodes"  # the table whose rows are the vectors, in a family that has only one
 
@@ -78,7 +78,7 @@ class Family(ABC, Generic[OwnOptions]):
 
     def start(self, model: Embedding, plan: "Plan") -> "WarmStart":
         """Return the first parameters of a run that goes on from a model."""
-        from nbgraph.updating.start import WarmStart
+        from nbgraph.updating.warm_start import WarmStart
 
         return WarmStart(model, plan)
 

@@ -1,23 +1,28 @@
-"""The table of methods: the only file outside a family's folder that names it. `--help` reads it."""
+"""The table of methods: the only file outside a family's folder that names it. `--help` reads it.
+
+Checking what a user asked for against the table of methods.
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from nbgraph.errors import OptionError
+from nbgraph.errors import OptionError, suggest
 from nbgraph.methods.edges.options import EdgeOptions
 from nbgraph.methods.lightgcn.options import LightGcnOptions
 from nbgraph.methods.sage.options import SageOptions
 from nbgraph.methods.walks.options import WalkOptions
-from nbgraph.options.declare import Option, declared
-from nbgraph.options.training import Options
+from nbgraph.options.config import with_defaults
+from nbgraph.options.declarations import Option, checked, declared, flag
+from nbgraph.options.reading import ReadingOptions
+from nbgraph.options.training import TABLES, Options
 
 if TYPE_CHECKING:
-    from nbgraph.evaluation.scoring import Scorer
     from nbgraph.graph import Graph
     from nbgraph.methods.family import Family
     from nbgraph.model import Embedding
+    from nbgraph.search.scorer import Scorer
 
 
 class Row(NamedTuple):
@@ -113,3 +118,40 @@ def _row_of(method: str) -> Row:
         if method in row.options.METHODS:
             return row
     raise OptionError(f"--method must be one of {', '.join(all_options()['method'].words)}, not {method!r}.")
+
+
+def split(given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Check the options, and part those for reading from those for training."""
+    flat = {name: value for name, value in given.items() if name not in TABLES}
+    options = checked({**declared(ReadingOptions), **all_options()}, flat)
+    reading = {name: options.pop(name) for name in declared(ReadingOptions) if name in options}
+    return reading, options | {name: _checked_table(name, given[name]) for name in TABLES if given.get(name)}
+
+
+def resolve(given: Mapping[str, Any], nodes: int = 1, edges: int = 1) -> Options:
+    """Fill in the defaults around checked options that name a method. One that does not apply to it is an error."""
+    method, settings = given["method"], all_settings()
+    used = {name: option for name, option in all_options().items() if name in given}
+    for table in TABLES:
+        for name, entry in given.get(table, {}).items():
+            used |= {f"{table}.{name}.{key}": settings[f"{table}.{key}"] for key in entry}
+    for name, option in used.items():
+        if not option.applies_to(method):
+            methods = " or ".join(option.methods)
+            raise OptionError(f"{flag(name)} does not apply to {method}. Leave it out, or use --method {methods}.")
+    return with_defaults(options_of(method), given, nodes, edges)
+
+
+def _checked_table(table: str, given: Any) -> dict[str, dict[str, Any]]:
+    known = {name.partition(".")[2]: each for name, each in all_settings().items() if name.startswith(table)}
+    if not (isinstance(given, Mapping) and all(isinstance(entry, Mapping) for entry in given.values())):
+        raise OptionError(f"{table} must hold a table for each name, as in [{table}.NAME] with {' or '.join(known)}.")
+    for name, entry in given.items():
+        for key in entry.keys() - known.keys():
+            advice = f"it takes {', '.join(known)}.{suggest(key, known)}"
+            raise OptionError(f"{table}.{name} has no setting {key!r}; {advice}")
+
+    def checked_entry(name: str, entry: Mapping[str, Any]) -> dict[str, Any]:
+        return {key: known[key].check(f"{table}.{name}.{key}", value) for key, value in entry.items()}
+
+    return {str(name): checked_entry(name, entry) for name, entry in given.items()}

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from nbgraph.options.declare import under
+from nbgraph.options.declarations import under
 
 _option = under("Reading")
 _COLUMN = "a header name or a number from 1"

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, TypeVar
 
-from nbgraph.options.declare import Option, under
+from nbgraph.options.declarations import Option, under
 
 OPTIMIZERS = ("sgd", "sgd-mean", "adagrad", "adam")
 BUCKET_ORDERS = ("beta", "inside_out", "outside_in", "affinity", "random")

@@ -1,4 +1,7 @@
-"""Writing a model's folder. Renaming the manifest into place is the only commit point."""
+"""Writing a model's folder. Renaming the manifest into place is the only commit point.
+
+Partitions as files in a model's folder: the store behind a buffer.
+"""
 
 import os
 import re
@@ -12,12 +15,12 @@ from pathlib import Path
 from nbgraph.errors import InputError, OutputError
 from nbgraph.graph import Graph
 from nbgraph.model import Embedding
-from nbgraph.store.arrays import write_arrays
+from nbgraph.store.arrays import map_arrays, overwrite_arrays, read_arrays, write_arrays
 from nbgraph.store.graph import write_graph
 from nbgraph.store.manifest import MANIFEST, Entry, Manifest, checksum, read_manifest
 from nbgraph.system.files import lock, naming_failures, remove_unless_mapped, rename, sync
 from nbgraph.system.machine import size_text
-from nbgraph.tables import Arrays
+from nbgraph.tables import RESIDENT, Arrays
 
 _LOCK = "nbgraph.lock"
 _OUR_FILE = re.compile(r"(graph|vectors|index|shared|prepared|tables-\d+|manifest)\.[0-9a-f]{12}\.(h5|json)")
@@ -167,3 +170,45 @@ def add_file(folder: Path, role: str, contents: Arrays | Graph) -> str:
 
 def _new_path(folder: Path, role: str, suffix: str) -> Path:
     return folder / f"{role}.{secrets.token_hex(6)}.{suffix}"
+
+
+class PartitionFiles:
+    """A sealed file is never written again: its partition's next write makes a new version."""
+
+    def __init__(self, folder: ModelFolder, files: Mapping[str, str]) -> None:
+        """Start from the `files` of an earlier commit, by role."""
+        self._folder = folder
+        roles = (role for role in files if role.startswith("tables-"))
+        self._files = {part: files[role] for role in roles if (part := int(role.removeprefix("tables-"))) != RESIDENT}
+        self._unsealed: set[int] = set()
+
+    def read(self, part: int, into: Arrays) -> None:
+        read_arrays(self._folder.path / self._files[part], into)
+
+    def write(self, part: int, arrays: Arrays) -> None:
+        if part in self._unsealed:
+            with naming_failures(self._folder.path):
+                overwrite_arrays(self._folder.path / self._files[part], arrays)
+            return
+        if part in self._files:
+            self._folder.discard(self._files.pop(part))
+        self._files[part] = self._folder.add(f"tables-{part}", arrays)
+        self._unsealed.add(part)
+
+    def names(self, parts: Iterable[int]) -> dict[int, str]:
+        return {part: self._files[part] for part in parts}
+
+    def adopt(self, part: int, name: str) -> None:
+        """Take over a partition's next version, which another process has written."""
+        self._folder.discard(self._files[part])
+        self._files[part] = name
+
+    def seal(self) -> dict[str, str]:
+        """Seal and return the current files, by role."""
+        self._unsealed.clear()
+        return {f"tables-{part}": name for part, name in sorted(self._files.items())}
+
+    def mapped(self, part: int) -> Arrays:
+        """Map rows that stay as they are now, whatever is written later."""
+        self._unsealed.discard(part)
+        return map_arrays(self._folder.path / self._files[part])[0]

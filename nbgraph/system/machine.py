@@ -1,14 +1,21 @@
-"""What this process may use, inside a container or a batch job too."""
+"""What this process may use, inside a container or a batch job too.
+
+The ways in which a process is told to stop.
+"""
 
 import ctypes
 import math
 import os
 import platform
+import signal
 from contextlib import suppress
 from pathlib import Path
 
 _CGROUPS = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
+
+HANG_UP: int | None = getattr(signal, "SIGHUP", None)  # its terminal is gone
+STOPS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK") if hasattr(signal, name)]
 
 
 def usable_cores() -> int:
@@ -68,3 +75,9 @@ def _cgroup_limits(controller: str, *files: str) -> list[list[int]]:
                 with suppress(OSError, ValueError):  # no such file, or "max"
                     limits.append([int(word) for name in files for word in (folder / name).read_text().split()])
     return [numbers for numbers in limits if numbers and min(numbers) > 0]
+
+
+def leave_process_group() -> None:
+    """Stop hearing the terminal's signals, on a system where a process can."""
+    if hasattr(os, "setpgrp"):
+        os.setpgrp()

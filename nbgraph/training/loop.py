@@ -1,28 +1,31 @@
-"""The training loop. It knows stages, work items and the learning rate, and nothing of any model, store or device."""
+"""The training loop. It knows stages, work items and the learning rate, and nothing of any model, store or device.
+
+The one driver of training: for a new model, a resumed one, `--init`, `infer`, and the check of a GPU.
+"""
 
 import math
 import threading
 from collections.abc import Callable, Container, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import filterfalse, islice
+from typing import NamedTuple
 
-from nbgraph.cpu.jit import timing_compilation
+from nbgraph.backends.cpu.jit import timing_compilation
 from nbgraph.errors import ClusterError, WorkersGoneError
 from nbgraph.options.training import Options
 from nbgraph.system.console import log
+from nbgraph.tables import RESIDENT, Arrays, Tables
 from nbgraph.training import schedule
-from nbgraph.training.checkpoints import Checkpoints
-from nbgraph.training.objective import Tally, Worker, Workload
+from nbgraph.training.checkpoints import Checkpoints, RunFolder
+from nbgraph.training.objective import Start, Tally, Worker, Workload
+from nbgraph.training.parameters import Parameters, diverged
 from nbgraph.training.plan import Plan
-from nbgraph.training.progress import Progress
-from nbgraph.training.queue import StageQueue
-from nbgraph.training.rows.parameters import Parameters, diverged
+from nbgraph.training.progress import Progress, describe, no_progress
 from nbgraph.training.schedule import Bucket, Stage
 from nbgraph.training.state import RunState
-from nbgraph.training.threads import Tick, run_all, work_through
-from nbgraph.training.trainers import Trainer, TrainerPool
+from nbgraph.training.trainers import LocalTrainers, StageQueue, Tick, Trainer, TrainerPool, run_all, work_through
 from nbgraph.training.validation import Validation
 
 _FEWEST_RATES = 200  # in a run, on a device that takes many items at one rate
@@ -214,3 +217,54 @@ class Loop:
         state.epoch, state.stage, state.marks = state.epoch + 1, 0, []
         if self.parameters.swaps_with_files and state.epoch < self.plan.options.epochs:
             self.checkpoints.commit()
+
+
+class Outcome(NamedTuple):
+    tables: Tables
+    shared: Arrays
+    best: Arrays  # the finished arrays of the best epoch, under --patience
+
+
+def run_epochs(
+    plan: Plan,
+    state: RunState,
+    start: Start | None = None,
+    output: RunFolder | None = None,
+    trainers_for: Callable[[Workload, Parameters], TrainerPool] | None = None,
+    progress: Callable[[], AbstractContextManager[Progress]] = no_progress,
+) -> Outcome:
+    """Train from a `start` or from the output's checkpoint, on this process's devices unless given other trainers."""
+    options, kept = plan.options, output if output and output.kept else None
+    with ExitStack() as stack:
+        with state.phase("prepare"):
+            earlier = output.open_earlier() if output else None
+            workload = plan.objective.workload(plan.layout, options.sweeps)
+            parameters = stack.enter_context(closing(Parameters(plan, output.partitions if output else None, state)))
+            parameters.restore(earlier) if earlier else parameters.initialize(start or Start())
+            if trainers_for:
+                trainers = trainers_for(workload, parameters)
+            else:
+                trainers = stack.enter_context(closing(LocalTrainers(plan, workload, parameters)))
+
+        def snapshot() -> tuple[Tables, Arrays]:
+            trainers.store()
+            return parameters.checked()
+
+        validation = Validation(plan, snapshot, state.holdout, earlier) if plan.held_out else None
+
+        def best() -> Arrays:
+            return validation.best if validation else {}
+
+        def save(folder: RunFolder) -> None:
+            with state.phase("save"):
+                tables, shared = snapshot()
+                described = partial(describe, plan, state, False)
+                folder.save_checkpoint(plan.graph, described, tables.parts[RESIDENT], shared, best())
+
+        checkpoints = Checkpoints(partial(save, kept) if kept else None, options.checkpoint_every)
+        with checkpoints.catching_signals():
+            with state.phase("train"), progress() as shown:
+                Loop(plan, workload, trainers, parameters, state, checkpoints, validation, shown).run()
+            checkpoints.commit()
+        # A kept run's tables are read back from their files, and so leave their memory to the vectors.
+        return Outcome(*(kept.open_checkpoint() if kept else snapshot()), best())

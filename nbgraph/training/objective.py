@@ -8,13 +8,12 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from nbgraph.cpu.optimizers import Rows
-from nbgraph.devices.protocol import Device
-from nbgraph.evaluation.scoring import Scorer
+from nbgraph.backends.cpu.optimizers import Rows
+from nbgraph.backends.device import Device
 from nbgraph.graph import Graph
 from nbgraph.model import Embedding, Trained
-from nbgraph.precision import DTYPES
-from nbgraph.tables import Arrays, Layout
+from nbgraph.search.scorer import Scorer
+from nbgraph.tables import DTYPES, Arrays, Layout
 from nbgraph.training.schedule import Bucket, Stage
 
 SAMPLES_SHARE = 1 / 8  # of the memory budget, for an epoch's edges or pairs; more than that wait on the disk

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nbgraph.cpu.memory import padded
-from nbgraph.cpu.optimizers import OPTIMIZERS, state_width
+from nbgraph.backends.cpu.memory import padded
+from nbgraph.backends.cpu.optimizers import OPTIMIZERS, state_width
 from nbgraph.errors import DeviceError, OptionError
-from nbgraph.options.declare import declared
+from nbgraph.options.declarations import declared
 from nbgraph.options.training import PARTITIONS_A_TRAINER, Options
 from nbgraph.store.buffer import buffer_rows
 from nbgraph.system.budget import MAPPED_BYTES, allowed, check_resident, in_memory

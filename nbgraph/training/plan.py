@@ -6,8 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from nbgraph.cpu.device import Cpu
-from nbgraph.devices.protocol import Device
+from nbgraph.backends.cpu.device import Cpu
+from nbgraph.backends.device import Device
 from nbgraph.graph import Graph
 from nbgraph.model import Trained
 from nbgraph.options.training import Options

@@ -1,4 +1,9 @@
-"""Carrying out a plan: train, finish the vectors, and store them."""
+"""Making a plan: the edges to hold out, the devices, and where the rows go.
+
+Carrying out a plan: train, finish the vectors, and store them.
+
+Signs that a run's vectors are of no use, though nothing has failed.
+"""
 
 import gc
 from contextlib import closing, nullcontext
@@ -6,19 +11,68 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
+from nbgraph.backends.cpu.device import Cpu
+from nbgraph.backends.device import Device
+from nbgraph.errors import DeviceError
+from nbgraph.graph import Graph, with_unused
+from nbgraph.metrics.holdout import Facts, split_edges
 from nbgraph.model import Embedding
+from nbgraph.options.training import Options
+from nbgraph.system.blocks import paced
+from nbgraph.system.budget import parse_size
+from nbgraph.system.console import log
 from nbgraph.tables import RESIDENT, Tables, copy_arrays, like
+from nbgraph.training.checkpoints import RunFolder
 from nbgraph.training.cluster.driver import Cluster
-from nbgraph.training.driver import run_epochs
-from nbgraph.training.objective import Start
-from nbgraph.training.output import RunFolder
+from nbgraph.training.devices import choose_devices, fall_back
+from nbgraph.training.loop import run_epochs
+from nbgraph.training.objective import Method, Start
+from nbgraph.training.placement import place
 from nbgraph.training.plan import Plan
-from nbgraph.training.progress import showing_progress
-from nbgraph.training.reporting import announce, describe
+from nbgraph.training.progress import announce, describe, showing_progress
 from nbgraph.training.state import RunState
-from nbgraph.training.warnings import warn_of_heavy_edges, warn_of_no_gain
 
 _WORTH_COLLECTING = 30e6  # bytes: a collection takes longer than a small run does
+
+_FEW, _MOST_FEW, _NEARLY_ALL = 0.01, 10_000, 0.9  # a share of the edges, and a number; a share of their weight
+_FEWEST_EDGES = 5  # among which one can be called few
+
+
+def plan_run(family: Method, graph: Graph, options: Options, state: RunState, valid: Graph | None = None) -> Plan:
+    """Plan a run, or refuse one that cannot work. One that is resumed keeps the slots and the holdout that it had."""
+    total, held_out, resumed = graph.edge_count, valid, bool(state.buckets or state.marks)
+    if options.holdout:
+        facts = Facts.of(graph, options.LEARNS_RELATIONS, inverses=state.asked is not None)
+        graph, held_out = split_edges(graph, options.holdout, options.seed, facts)
+        graph = with_unused(graph, held_out)
+        log.info("Set %s of %s edges aside to validate on.", f"{held_out.edge_count:,}", f"{total:,}")
+    options = options if resumed else _without_empty_partitions(options, graph.node_count)
+    objective = family.objective(graph, options)
+
+    def plan_on(*devices: Device) -> Plan:
+        gpu_bytes = min((device.table_bytes for device in devices if not device.on_host), default=None)
+        if options.cluster and options.device_memory:
+            gpu_bytes = parse_size(options.device_memory, "--device-memory") / 2
+        settled, placement = place(objective, options, gpu_bytes, resumed)
+        return Plan(family, graph, settled, objective, devices, placement, held_out)
+
+    devices = [] if options.cluster else choose_devices(family, options)
+    try:
+        return plan_on(*devices)
+    except DeviceError as error:
+        fall_back(options, error)
+        return plan_on(Cpu())
+
+
+def _without_empty_partitions(options: Options, nodes: int) -> Options:
+    most = max(nodes, 2 * options.trainers)
+    if (options.partitions or 0) <= most:
+        return options
+    log.info("Using %d partitions, not %d, since there are only %d nodes.", most, options.partitions, nodes)
+    slots, device_slots = (count and min(count, most) for count in (options.slots, options.device_slots))
+    return replace(options, partitions=most, slots=slots, device_slots=device_slots)
 
 
 def carry_out(
@@ -63,3 +117,33 @@ def _check_disk(plan: Plan, output: RunFolder) -> None:
     if not output.entry and (output.kept or options.partitions > 1):
         versions = 2 if options.partitions > 1 and output.kept and options.epochs > 1 else 1
         output.folder.check_space(versions * plan.placement.table_bytes + 4 * plan.graph.node_count * options.dim)
+
+
+def warn_of_heavy_edges(plan: Plan) -> None:
+    weights = plan.graph.weights
+    if weights is None or len(weights) < _FEWEST_EDGES or plan.objective.damps_weights:
+        return
+    few, heaviest, total = max(1, min(_MOST_FEW, int(_FEW * len(weights)))), np.empty(0), 0.0
+    for part in paced(weights):
+        heaviest, total = np.sort(np.append(heaviest, weights[part]))[-few:], total + weights[part].sum(dtype=float)
+    shares = np.cumsum(heaviest[::-1]) / total
+    if shares[-1] >= _NEARLY_ALL:
+        count = int(np.argmax(shares >= _NEARLY_ALL)) + 1
+        log.warning(
+            f"Warning: just {count:,} of the {len(weights):,} edges hold{'s' * (count == 1)} {shares[count - 1]:.0%} "
+            f"of the weight, so little will be learned from the rest. The heaviest weighs {heaviest[-1]:g}. "
+            "Correct it, take logarithms, or pass --weight-column none."
+        )
+
+
+def warn_of_no_gain(plan: Plan, state: RunState) -> None:
+    """Compare with chance too: a rate that is far too high has done its harm before the first loss is known."""
+    if not state.curve:
+        return
+    began = min(plan.objective.untrained_loss, state.curve[0] if len(state.curve) > 1 and not state.init else np.inf)
+    if state.curve[-1] >= began:
+        log.warning(
+            f"Warning: training ended no better than it began: the loss went from {began:.4g} to "
+            f"{state.curve[-1]:.4g}. The vectors may be of no use. Try a lower --lr than {plan.options.lr:g} or, "
+            "if that is low, more --epochs."
+        )

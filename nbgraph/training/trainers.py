@@ -1,15 +1,79 @@
-"""A taker of buckets: a device, the rows that it holds, and its workers."""
+"""Threads that take work items in order and update the same rows with no lock (Hogwild).
 
-from collections.abc import Collection, Sequence
+A taker of buckets: a device, the rows that it holds, and its workers.
+
+Handing a sweep's stages to several trainers, so that no two ever have the same partition.
+"""
+
+import threading
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from functools import partial
 from typing import Protocol
 
 from nbgraph.store.buffer import Move, finish
+from nbgraph.system.parallel import one_thread
+from nbgraph.training.buffers import TrainerRows
 from nbgraph.training.objective import Worker, Workload
+from nbgraph.training.parameters import Parameters
 from nbgraph.training.plan import Plan
-from nbgraph.training.rows.buffers import TrainerRows
-from nbgraph.training.rows.parameters import Parameters
-from nbgraph.training.rows.shards import InPlace, Replica, ShardedRows
 from nbgraph.training.schedule import Stage
+from nbgraph.training.shards import InPlace, Replica, ShardedRows
+
+_TICK = 0.1  # seconds between looks at the threads
+
+Tick = Callable[[], None]  # what the main thread does at each look
+_Pause = Callable[[], bool]
+_Job = Callable[[range], object]
+
+_LOOK_SECONDS = 0.05  # how often an idle trainer asks whether to pause
+
+
+def run_all(jobs: Sequence[Callable[[], None]], stop: threading.Event, tick: Tick) -> None:
+    """Run each job on a thread. The first error sets `stop`, which they must heed, and is raised once they end."""
+    errors: list[BaseException] = []
+
+    def run(job: Callable[[], None]) -> None:
+        try:
+            job()
+        except BaseException as error:
+            errors.append(error)
+            stop.set()
+
+    threads = [threading.Thread(target=copy_context().run, args=(run, job), daemon=True) for job in jobs]
+    try:
+        with one_thread():
+            for thread in threads:
+                thread.start()
+            for thread in threads:
+                while thread.is_alive():
+                    thread.join(_TICK)
+                    tick()
+    except BaseException:
+        stop.set()  # each thread ends with its item; one that is compiling is not awaited
+        raise
+    if errors:
+        raise errors[0]
+
+
+def work_through(
+    workers: Sequence[_Job], items: range, at_once: int, pause: _Pause = lambda: False, tick: Tick = lambda: None
+) -> int:
+    """Run items until they are done or `pause` says so. Returns the first that was not run; all before it were."""
+    lock, waiting, stop = threading.Lock(), iter(items[::at_once]), threading.Event()
+
+    def take() -> int | None:
+        with lock:
+            return None if stop.is_set() or pause() else next(waiting, None)
+
+    def work(worker: _Job) -> None:
+        while (first := take()) is not None:
+            worker(range(first, min(first + at_once, items.stop)))
+
+    run_all([partial(work, worker) for worker in workers[: len(items)]], stop, tick)
+    return next(waiting, items.stop)
 
 
 class Trainer(Protocol):
@@ -130,3 +194,86 @@ class LocalTrainers:
     def close(self) -> None:
         while self._trainers:
             self._trainers.pop().rows.close()
+
+
+class StageQueue:
+    """A trainer locks a partition from its prefetch until it is written back. One that waits holds nothing."""
+
+    def __init__(self, stages: Mapping[int, Stage], pause: Callable[[], bool]) -> None:
+        self._stages, self._waiting, self._pause = stages, dict(stages), pause
+        self._loads = Counter(part for stage in stages.values() for part in stage.parts)  # of the waiting stages
+        self._locked: set[int] = set()
+        self._idle, self._changed = 0, threading.Condition()
+
+    def follow(self, trainer: Trainer, train: Callable[[int, Stage], None]) -> None:
+        """Train stages until none is waiting or it is time to pause. All partitions are handed back by then."""
+        mine: set[int] = set()
+        with ThreadPoolExecutor(1) as unlocker:
+            unlocks = []
+
+            def keep_only(*numbers: int | None) -> None:
+                kept = {part for number in numbers if number is not None for part in self._stages[number].parts}
+                if given_up := mine - kept:
+                    mine.difference_update(given_up)
+                    unlocks.append(unlocker.submit(self._unlock, given_up, trainer.release(kept)))
+
+            def pause() -> bool:
+                for unlock in unlocks[:]:
+                    if unlock.done():
+                        unlocks.remove(unlock)
+                        unlock.result()
+                return self._pause()
+
+            following = None
+            while not pause():
+                current = following if following is not None else self._take(mine, (), trainer.slots)
+                if current is None:
+                    keep_only()
+                    if (current := self._wait_for(mine, trainer.slots, pause)) is None:
+                        break
+                stage = self._stages[current]
+                # To lock a partition ahead is not worth it while another trainer could use it now.
+                following = None if self._idle else self._take(mine, stage.parts, trainer.slots)
+                keep_only(current, following)
+                ahead = () if following is None else self._stages[following].parts
+                train(current, stage._replace(next_parts=ahead, on_host=stage.parts, next_on_host=ahead))
+            keep_only()
+        for unlock in unlocks:
+            unlock.result()
+
+    def _take(self, mine: set[int], beside: Collection[int], slots: int) -> int | None:
+        """Take the stage that needs the fewest partitions fetched; then that whose partitions have most left to do, so
+        that the last stages do not all wait for one.
+        """
+        with self._changed:
+            others = self._locked - mine
+            choices = [
+                (len(set(stage.parts) - mine), -sum(map(self._loads.__getitem__, stage.parts)), number)
+                for number, stage in self._waiting.items()
+                if others.isdisjoint(stage.parts) and (not beside or len({*beside, *stage.parts}) <= slots)
+            ]
+            if not choices:
+                return None
+            number = min(choices)[-1]
+            parts = self._waiting.pop(number).parts
+            self._loads.subtract(parts)
+            self._locked.update(parts)
+            mine.update(parts)
+            self._changed.notify_all()
+            return number
+
+    def _wait_for(self, mine: set[int], slots: int, pause: Callable[[], bool]) -> int | None:
+        with self._changed:
+            self._idle += 1
+            number = None
+            while self._waiting and not pause() and (number := self._take(mine, (), slots)) is None:
+                self._changed.wait(_LOOK_SECONDS)
+            self._idle -= 1
+            return number
+
+    def _unlock(self, parts: set[int], moves: Sequence[Move]) -> None:
+        """Unlock partitions once they are written. If a write fails they stay locked, and the error stops the run."""
+        finish(moves)
+        with self._changed:
+            self._locked -= parts
+            self._changed.notify_all()

@@ -4,11 +4,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from nbgraph.evaluation.ranking import rank_edges
 from nbgraph.graph import select_edges
+from nbgraph.metrics.ranking import rank_edges
 from nbgraph.model import Embedding
-from nbgraph.options.resolve import applicable
+from nbgraph.options.config import applicable
 from nbgraph.options.training import Options
+from nbgraph.search.scorer import screen_of
 from nbgraph.system.budget import allowed
 from nbgraph.tables import Arrays, Tables
 from nbgraph.training.plan import Plan
@@ -29,7 +30,7 @@ class Validation:
         self._plan, self._held, self._snapshot, self._results = plan, plan.held_out, snapshot, results
         count = min(self._held.edge_count, _MOST_EDGES, max(200, _MOST_SCORES // plan.graph.node_count))
         chosen = np.random.default_rng(plan.options.seed).choice(self._held.edge_count, count, replace=False)
-        self._sample, self._screen = select_edges(self._held, np.sort(chosen)), plan.device.screen()
+        self._sample, self._screen = select_edges(self._held, np.sort(chosen)), screen_of(plan.device)
         self.best: Arrays = {}  # kept only for --patience
         if earlier and earlier.vectors.size and plan.options.patience:
             outputs = {name: earlier.shared[name] for name in plan.family.outputs if name in earlier.shared}

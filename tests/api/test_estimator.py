@@ -16,7 +16,7 @@ from sklearn.pipeline import make_pipeline
 
 from helpers.graphs import communities, write_edges
 from nbgraph import Graph, GraphEmbedder, NbgraphError
-from nbgraph.evaluation.classification import _f1
+from nbgraph.metrics.classification import _f1
 
 GRAPH, LABELS = communities(), np.arange(200) % 4
 EDGES = np.c_[GRAPH.sources, GRAPH.targets]

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import nbgraph
 from nbgraph import Graph, NbgraphError
-from nbgraph.cli.printing import one_field
+from nbgraph.cli.output import one_field
 from nbgraph.io.tabular import rows
 
 UNSAFE = "\x1b[2J\x9b\u202e\u2028\u2066"

@@ -11,7 +11,7 @@ import numba
 import pytest
 from llvmlite import binding
 
-from nbgraph.cpu.simd import LANES, fma, load, store
+from nbgraph.backends.cpu.simd import LANES, fma, load, store
 
 TESTS = Path(__file__).parent
 HOST = "+neon" if platform.machine() in ("aarch64", "arm64") else "+sse2"
@@ -28,7 +28,7 @@ def python(*arguments, **variables):
 def kernel_tests(shape, *selection, **variables):
     """With the given lanes and registers; LLVM fits vectors of any width to the real CPU."""
     script = (
-        "import sys, pytest, nbgraph.cpu.simd as simd\n"
+        "import sys, pytest, nbgraph.backends.cpu.simd as simd\n"
         f"simd.LANES, simd.REGISTERS = {shape}\n"
         "sys.exit(pytest.main(['-q', '-x', '-m', 'not cuda', '-p', 'no:cacheprovider', *sys.argv[1:]]))"
     )

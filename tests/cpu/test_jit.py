@@ -9,9 +9,10 @@ from pathlib import Path
 import pytest
 
 import nbgraph
-from nbgraph.cpu import jit
+from nbgraph.backends.cpu import jit
 
 PACKAGE = Path(nbgraph.__file__).parent
+KERNEL_FILES = sorted(path for path in PACKAGE.rglob("*.py") if "cpu.jit import" in path.read_text("utf-8"))
 WALK = """
 import nbgraph
 model = nbgraph.train(nbgraph.Graph.from_edges([0, 1, 2, 3], [1, 2, 0, 0]), dim=4, walks=2, seed=0, threads=1, refine=0)
@@ -52,7 +53,7 @@ def imported_by(path):
             yield from (node.module, *(f"{node.module}.{alias.name}" for alias in node.names))
 
 
-@pytest.mark.parametrize("source", sorted((PACKAGE / "cpu").glob("*.py")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("source", KERNEL_FILES, ids=lambda path: str(path.relative_to(PACKAGE)))
 def test_the_key_covers_every_file_that_is_imported(source):
     covered = jit.sources_of(source)
     for module in (module for path in covered for module in imported_by(path) if module.startswith("nbgraph.")):
@@ -63,7 +64,7 @@ def test_the_key_covers_every_file_that_is_imported(source):
 def test_an_edit_outside_the_kernels_folder_changes_the_key(tmp_path, monkeypatch):
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "cache"))
     shutil.copytree(PACKAGE, tmp_path / "nbgraph")
-    script = "from nbgraph.cpu import jit; print(jit._cache_folder(jit._PACKAGE / 'cpu' / 'sparse.py'))"
+    script = "from nbgraph.backends.cpu import jit; print(jit._cache_folder(jit._PACKAGE / 'backends/cpu/sparse.py'))"
     keys = []
     for edited in ("api/model.py", "io/plot/scene.py", "features.py"):  # only the last has a type that kernels read
         with (tmp_path / "nbgraph" / edited).open("a") as file:
@@ -84,9 +85,9 @@ def test_it_runs_without_numbas_private_hooks(gone, tmp_path, monkeypatch):
 
 def test_a_second_process_compiles_the_very_kernels_that_a_run_needs(tmp_path, monkeypatch):
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "cache"))
-    subprocess.run([sys.executable, "-m", "nbgraph.methods.walks.compiling"], check=True)
+    subprocess.run([sys.executable, "-m", "nbgraph.methods.walks.precompile"], check=True)
     script = WALK.replace("refine=0", "refine=9") + (
-        "from nbgraph.cpu import refinement, walks\n"
+        "from nbgraph.methods.walks.cpu import refinement, walks\n"
         "for kernel in walks._walk, refinement._take_means, refinement._keep_units:\n"
         "    assert kernel.stats.cache_hits and not kernel.stats.cache_misses, kernel\n"
     )

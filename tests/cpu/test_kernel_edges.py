@@ -11,14 +11,15 @@ from hypothesis import strategies as st
 from helpers.checks.edges import RATE, check_one_epoch, chunks_of, first_epoch, triples
 from helpers.graphs import numbered
 from nbgraph import Graph
-from nbgraph.cpu import chunks, matmul
-from nbgraph.cpu.memory import padded
+from nbgraph.backends.cpu import dense as matmul
+from nbgraph.backends.cpu.memory import padded
 from nbgraph.graph import type_sizes
-from nbgraph.methods.asking import resolve
+from nbgraph.methods.edges.cpu import batches as chunks
 from nbgraph.methods.edges.family import EdgeFamily
 from nbgraph.methods.edges.options import COMPARATORS, LOSSES
-from nbgraph.methods.edges.sorting import SortedEdges
+from nbgraph.methods.edges.sorted_edges import SortedEdges
 from nbgraph.methods.schema import with_schema
+from nbgraph.methods.table import resolve
 from nbgraph.options.operators import OPERATORS
 from nbgraph.system.budget import limited
 from nbgraph.tables import Layout
@@ -185,9 +186,11 @@ def test_negatives_beyond_one_block(device):
     ids=str,
 )
 def test_a_gpu_s_two_ways_across_the_edges_of_a_tile(gpu, monkeypatch, fused, edges, options):
-    from nbgraph.cuda.edge_tiles import fits_tiles
+    from nbgraph.methods.edges.cuda import fits_tiles
 
     fitted = []
-    monkeypatch.setattr("nbgraph.cuda.edges.fits_tiles", lambda *given: fitted.append(fits_tiles(*given)) or fused)
+    monkeypatch.setattr(
+        "nbgraph.methods.edges.cuda.fits_tiles", lambda *given: fitted.append(fits_tiles(*given)) or fused
+    )
     check_one_epoch(gpu, triples(edges, 20), **options)
     assert fitted == [True]

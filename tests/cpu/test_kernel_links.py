@@ -5,12 +5,23 @@ from hypothesis import strategies as st
 
 from helpers import lightgcn_twins as twins
 from helpers.graphs import communities, numbered, small_graphs
-from nbgraph.cpu.links import HIDDEN, IN, OUT, Choice, Links, hide, keep_best, look_up
-from nbgraph.cpu.paths import PathCounter, Paths, path_features, worth
-from nbgraph.evaluation.links import by_nodes, degrees_of, links_of
-from nbgraph.evaluation.paths import forward, passes
-from nbgraph.methods.lightgcn import scoring
-from nbgraph.methods.lightgcn.matrices import Chooser
+from nbgraph.backends.cpu.links import (
+    HIDDEN,
+    IN,
+    OUT,
+    Choice,
+    Links,
+    by_nodes,
+    degrees_of,
+    hide,
+    keep_best,
+    links_of,
+    look_up,
+)
+from nbgraph.methods.lightgcn.step import Chooser
+from nbgraph.ranker import ranker as scoring
+from nbgraph.ranker.path_counts import PathCounter, Paths, path_features, worth
+from nbgraph.ranker.ranker import forward, passes
 from nbgraph.system.budget import limited
 from nbgraph.system.parallel import Parallel
 
@@ -29,7 +40,7 @@ def counter(links, side="target", most_arcs=1000, most_ends=1000):
 @given(small_graphs(), st.sampled_from([1, 4, 1000]))
 def test_links_match_their_twin_however_they_are_cut(graph, at_once):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("nbgraph.evaluation.links.ARCS_AT_ONCE", at_once)
+        patch.setattr("nbgraph.backends.cpu.links.ARCS_AT_ONCE", at_once)
         links, (leads, weights) = links_of(graph), twins.dense_links(graph)
         degrees = degrees_of(links, graph.directed, ONE)
     assert twins.as_dense(*links[:3]) == pytest.approx(weights, rel=1e-4)

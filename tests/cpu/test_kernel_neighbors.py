@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from helpers import sage_twins as twins
 from helpers.checks.neighbors import check_against_twin, check_fit, check_resampling, sample, sampler_on, star
 from helpers.graphs import communities, small_graphs
-from nbgraph.cpu.device import Cpu
-from nbgraph.cpu.neighbors import DISTINCT, INDEPENDENT, SPREAD
+from nbgraph.backends.cpu.device import Cpu
+from nbgraph.backends.cpu.neighbors import DISTINCT, INDEPENDENT, SPREAD
 
 
 @settings(max_examples=25)

@@ -3,7 +3,7 @@ import pytest
 
 from helpers import twins
 from helpers.checks.optimizers import check_decay, check_setting_rows, random_rows
-from nbgraph.cpu.optimizers import OPTIMIZERS, step_rows
+from nbgraph.backends.cpu.optimizers import OPTIMIZERS, step_rows
 
 
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)

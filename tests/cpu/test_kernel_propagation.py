@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 
 from helpers.checks.propagation import check_gradient, check_propagation, check_steps
 from helpers.graphs import communities, numbered, small_graphs
-from nbgraph.cpu.optimizers import OPTIMIZERS
-from nbgraph.cpu.propagation import Propagator
+from nbgraph.backends.cpu.optimizers import OPTIMIZERS
 from nbgraph.features import Sparse
+from nbgraph.methods.lightgcn.cpu import Propagator
 from nbgraph.methods.lightgcn.step import batches
 
 PATTERNS = st.lists(st.lists(st.integers(0, 5), max_size=20), min_size=1, max_size=6)

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy.stats import chisquare
 
 from helpers import twins
-from nbgraph.cpu import random
+from nbgraph.backends.cpu import random
 
 keys = st.integers(-(2**63), 2**63 - 1)
 

@@ -11,9 +11,10 @@ from helpers.checks.sage import (
     learn,
 )
 from helpers.sage_twins import filled, pad
-from nbgraph.cpu.neighbors import Sample
+from nbgraph.backends.cpu.neighbors import Sample
+from nbgraph.methods.sage.architecture import SHARPNESS, Shape
+from nbgraph.methods.sage.cpu import SageKernels
 from nbgraph.methods.sage.network import Task
-from nbgraph.methods.sage.weights import SHARPNESS, Shape
 
 
 @pytest.mark.parametrize(
@@ -43,8 +44,8 @@ def test_pass_gives_no_nan_on_finite_input(device, features, weights):
 def test_chances_that_underflow_or_overflow_give_no_nan(device):
     arrays = np.arange(4, dtype=np.int32), np.array([0, 3, 3]), np.array([1, 2, 3], np.int32), np.arange(3)
     sample, scores, out = device.put(Sample(*arrays)), filled(device, [3e38, -3e38, 0]), filled(device, [9, 9, 9])
-    device.layers.softmax_draws(sample, 0, SHARPNESS, scores)
-    device.layers.reinforce(sample.offsets, scores, sample, filled(device, [3, 1, 1]), 1.0, out)
+    device.version_of(SageKernels)().softmax_draws(sample, 0, SHARPNESS, scores)
+    device.version_of(SageKernels)().reinforce(sample.offsets, scores, sample, filled(device, [3, 1, 1]), 1.0, out)
     assert device.get(scores).tolist() == [1, 0, 0]
     assert device.get(out).tolist() == [2, 0, 0]
 

@@ -3,10 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nbgraph.cpu.leaders import unpack
-from nbgraph.cpu.search import PANEL, Form, Questions, search
-from nbgraph.evaluation.catalogs import packed
-from nbgraph.evaluation.search import EVERY_NODE, NO_FLOOR
+from nbgraph.search.cpu import PANEL, Form, Questions, search, unpack
+from nbgraph.search.top_k import EVERY_NODE, NO_FLOOR, packed
 from nbgraph.system.blocks import Spans
 
 FIRST = 3

@@ -18,11 +18,11 @@ from helpers.checks.skipgram import (
     train,
     twin,
 )
-from nbgraph.cpu.device import Cpu
-from nbgraph.cpu.optimizers import OPTIMIZERS
-from nbgraph.cpu.simd import address_of, load, store
-from nbgraph.cpu.vector_math import exp_negative, exponential, logarithm, sigmoid_and_softplus
-from nbgraph.cpu.window import Settings
+from nbgraph.backends.cpu.device import Cpu
+from nbgraph.backends.cpu.optimizers import OPTIMIZERS
+from nbgraph.backends.cpu.simd import address_of, load, store
+from nbgraph.backends.cpu.vector_math import exp_negative, exponential, logarithm, sigmoid_and_softplus
+from nbgraph.methods.walks.cpu.skipgram import Settings
 
 
 def textbook_loss(vertex, context, windows, settings):

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from helpers.checks.sparse import ROWS, check_sddmm, check_spmm, matrix_of
 from helpers.sage_twins import filled
-from nbgraph.cpu.sparse import Mean
+from nbgraph.backends.cpu.sparse import Mean
 
 # Empty rows, repeats, and a row that several warps share.
 PATTERNS = st.lists(st.lists(st.integers(0, ROWS - 1), max_size=5), min_size=1, max_size=ROWS - 1).map(

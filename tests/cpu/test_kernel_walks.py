@@ -13,11 +13,11 @@ from helpers.checks.walks import (
     walks_of,
 )
 from helpers.graphs import numbered, small_graphs
-from nbgraph.cpu import adjacency
-from nbgraph.cpu.adjacency import build_adjacency
-from nbgraph.cpu.memory import zeros
-from nbgraph.cpu.refinement import Refiner
-from nbgraph.cpu.walks import STOPPED
+from nbgraph.backends.cpu import adjacency
+from nbgraph.backends.cpu.adjacency import build_adjacency
+from nbgraph.backends.cpu.memory import zeros
+from nbgraph.methods.walks.cpu.refinement import Refiner
+from nbgraph.methods.walks.cpu.walks import STOPPED
 
 
 def as_dense(index):

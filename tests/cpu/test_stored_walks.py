@@ -9,13 +9,12 @@ import nbgraph
 from helpers.checks.walks import assert_biased, tangled
 from helpers.graphs import communities, small_graphs
 from nbgraph import Graph, NbgraphError
-from nbgraph.cpu import stored_adjacency
-from nbgraph.cpu.adjacency import build_adjacency
-from nbgraph.cpu.device import Cpu
-from nbgraph.cpu.stored_walks import StoredWalker
-from nbgraph.cpu.walks import index_walks
-from nbgraph.methods.asking import resolve
-from nbgraph.methods.walks.walking import Walks
+from nbgraph.backends.cpu import adjacency as stored_adjacency
+from nbgraph.backends.cpu.adjacency import build_adjacency
+from nbgraph.backends.cpu.device import Cpu
+from nbgraph.methods.table import resolve
+from nbgraph.methods.walks.cpu.walks import StoredWalker, index_walks
+from nbgraph.methods.walks.walks import Walks
 from nbgraph.system.budget import in_memory, limited
 
 

@@ -6,7 +6,7 @@ import pytest
 from emulator import real_cupy
 
 from helpers.environment import need
-from nbgraph.cuda.source import MODULES, OPTIONS, text_of
+from nbgraph.backends.cuda.source import MODULES, OPTIONS, text_of
 
 pytestmark = pytest.mark.cuda
 

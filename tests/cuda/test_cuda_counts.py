@@ -39,9 +39,9 @@ def test_counts_are_within_their_budgets(counts, name):
 
 
 def test_the_counts_see_the_slower_ways(counts, monkeypatch):
-    monkeypatch.setattr("nbgraph.cuda.device.Gpu.pair_pool", lambda *_: None)
+    monkeypatch.setattr("nbgraph.methods.walks.cuda.pair_pool_on", lambda *_: None)
     assert counts.pairs()["pair_bus_bytes"] > 30
-    monkeypatch.setattr("nbgraph.cuda.device.Gpu.repeated", lambda _, step, count: step)
+    monkeypatch.setattr("nbgraph.backends.cuda.device.Gpu.repeated", lambda _, step, count: step)
     assert counts.sage()["sage_launches"] > 30
-    monkeypatch.setattr("nbgraph.cuda.edges.fits_tiles", lambda *_: False)
+    monkeypatch.setattr("nbgraph.methods.edges.cuda.fits_tiles", lambda *_: False)
     assert counts.edges()["edge_bytes"] > 80_000

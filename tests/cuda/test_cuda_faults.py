@@ -13,14 +13,17 @@ from helpers.checks import edges, neighbors, optimizers, propagation, refinement
 from helpers.graphs import communities
 from helpers.link_twins import figures, make_model, triples
 from nbgraph import NbgraphError
-from nbgraph.cpu.device import Cpu
-from nbgraph.cpu.optimizers import new_rows, some_rows
-from nbgraph.cpu.window import Settings
-from nbgraph.cuda import source
-from nbgraph.devices.gpus import open_gpu
-from nbgraph.evaluation.ranking import rank_edges
+from nbgraph.backends.cpu.device import Cpu
+from nbgraph.backends.cpu.optimizers import new_rows, some_rows
+from nbgraph.backends.cuda import source
+from nbgraph.backends.gpus import open_gpu
 from nbgraph.methods.table import family_of, scorer_of
-from nbgraph.methods.walks.pool import Pool, Portion
+from nbgraph.methods.walks.cpu.pairs import PairSorter
+from nbgraph.methods.walks.cpu.skipgram import Settings, SkipGramTrainer
+from nbgraph.methods.walks.cpu.walks import Walker
+from nbgraph.methods.walks.pair_pool import Pool, Portion
+from nbgraph.metrics.ranking import rank_edges
+from nbgraph.search.scorer import screen_of
 from nbgraph.store.buffer import Buffer, Traffic
 from nbgraph.tables import Layout
 
@@ -34,12 +37,12 @@ def ranks(gpu):
     graph = triples(603, [(0, 0, 1), (2, 1, 0), *((0, 0, node) for node in range(3, 40))])
     model, edges = make_model(graph, "diagonal", "dot", dim=34), triples(603, [(0, 0, 1), (2, 1, 0)])
     model.vectors[600:] = model.vectors[:3]
-    found = rank_edges(scorer_of(model), edges, [graph], screen=gpu.screen())
+    found = rank_edges(scorer_of(model), edges, [graph], screen=screen_of(gpu))
     assert found == pytest.approx(figures(model, edges, [graph]), rel=1e-12)
 
 
 def shortlists(gpu):
-    random, screen = np.random.default_rng(0), gpu.screen()
+    random, screen = np.random.default_rng(0), screen_of(gpu)
     queries, candidates = (random.integers(-99, 99, size).astype(np.float32) for size in [(5, 6), (150, 8)])
     barred, skipped = random.random(150) < 0.3, np.flatnonzero(random.random(5 * 150) < 0.2)
     skipped = np.union1d(skipped, np.arange(10, 150))  # so that the first list cannot be filled
@@ -58,14 +61,14 @@ def pools_pairs(gpu):
     pools = [Pool(np.zeros((3, 24 * 6, 2), np.int32), 2, 1000) for _ in range(2)]
     pools[1].move_to(gpu)
     for pool, device in zip(pools, (Cpu(), gpu), strict=True):
-        pool.fill(device.PairSorter(layout, WINDOW, 4), device.put(walks), [5, 6, 7], range(3))
+        pool.fill(device.version_of(PairSorter)(layout, WINDOW, 4), device.put(walks), [5, 6, 7], range(3))
     for portion in Portion((1, 2), range(3)), Portion((2, 2), range(1, 3)):
         assert sorted(gpu.get(pools[1].take(portion)).tolist()) == sorted(pools[0].take(portion).tolist())
 
 
 def swaps(gpu):
     """Each partition is halved whenever it is held, by a kernel that nothing but the buffer waits for."""
-    from nbgraph.cuda.launch import Kernel
+    from nbgraph.backends.cuda.launch import Kernel
 
     home, rows, penalty = gpu.host_zeros(5, 6, 16), new_rows(18, 16, 0, gpu.zeros), gpu.zeros(1, dtype=np.float64)
     home[:] = expected = np.arange(1.0, 6)[:, None, None] + np.zeros(home.shape)
@@ -100,8 +103,8 @@ def closes(gpu):
 
 
 def sends_ahead(gpu):
-    from nbgraph.cuda.launch import Kernel
-    from nbgraph.cuda.staging import Staging
+    from nbgraph.backends.cuda.launch import Kernel
+    from nbgraph.backends.cuda.transfers import Staging
 
     table, set_rows = gpu.zeros(6, 16), Kernel(gpu, "optimizers", "set_rows")
     staging = Staging(gpu, [np.empty(1, np.int64), np.empty((1, 16), np.float32)])
@@ -222,8 +225,8 @@ def test_no_two_threads_race_but_hogwild_s(emulator):
 
 
 def test_indices_past_two_billion(cuda):
-    from nbgraph.cpu.adjacency import Adjacency
-    from nbgraph.cpu.walks import WalkIndex
+    from nbgraph.backends.cpu.adjacency import Adjacency
+    from nbgraph.methods.walks.cpu.walks import WalkIndex
 
     gpu, far = open_gpu(0), 2**31 + 1024
     if not gpu.can_allocate(4 * far * 1.1):
@@ -236,7 +239,7 @@ def test_indices_past_two_billion(cuda):
     last = len(rows.values) - 1
     gpu.copy(rows.values[last - 1 :], np.full((2, 128), 0.1, np.float32))
     settings, walks = WINDOW._replace(shrink_window=False), gpu.put(np.array([[last, last - 1]], np.int32))
-    trainer = gpu.SkipGramTrainer(rows, rows, gpu.zeros(0, 2, dtype=np.uint32), settings, 2, 1)
+    trainer = gpu.version_of(SkipGramTrainer)(rows, rows, gpu.zeros(0, 2, dtype=np.uint32), settings, 2, 1)
     trainer.train(walks, 0, 0.01)
     assert trainer.take_totals()[0] == pytest.approx(2 * (np.logaddexp(0, -1.28) + 3 * np.logaddexp(0, 1.28)), rel=0.05)
     assert (gpu.get(rows.values[last - 1 :]) < 0.1).all()
@@ -248,7 +251,7 @@ def test_indices_past_two_billion(cuda):
     none, offsets = np.empty((0, 2), np.uint32), np.arange(far - 2, far + 1)
     index = WalkIndex(Adjacency(offsets, neighbors, np.empty(0, np.float32), np.ones(2), np.ones(2)), none, none, None)
     walks = gpu.zeros(2, 3, dtype=np.int32)
-    gpu.Walker(gpu.put(index)).fill(walks, 0, 0)
+    gpu.version_of(Walker)(gpu.put(index)).fill(walks, 0, 0)
     assert sorted(gpu.get(walks).tolist()) == [[0, 1, 0], [1, 0, 1]]
 
 
@@ -262,7 +265,7 @@ def test_indices_past_two_billion(cuda):
     ],
 )
 def test_a_launch_checks_its_arguments(emulator, change, words):
-    from nbgraph.cuda.launch import Kernel
+    from nbgraph.backends.cuda.launch import Kernel
 
     gpu = open_gpu(0)
     with pytest.raises(TypeError, match=words):
@@ -314,7 +317,7 @@ def test_without_cupy_the_cure_is_named(monkeypatch):
     ],
 )
 def test_auto_says_why_it_passes_over_a_gpu(emulator, monkeypatch, caplog, emptied, machine, options, words):
-    monkeypatch.setattr("nbgraph.devices.gpus.has_driver", lambda: True)
+    monkeypatch.setattr("nbgraph.backends.gpus.has_driver", lambda: True)
     emulator.reset(**machine)
     emulator.emptied.add(emptied)
     assert nbgraph.train(GRAPH, **options).report["device"] == "cpu"
@@ -323,8 +326,8 @@ def test_auto_says_why_it_passes_over_a_gpu(emulator, monkeypatch, caplog, empti
 
 @pytest.mark.parametrize("method", ["lightgcn", "node2vec", "line", "transe", "complex", "rotate", "rescal", "sage"])
 def test_a_sound_gpu_passes_the_check(gpu, method):
-    from nbgraph.methods.asking import resolve
-    from nbgraph.training.gpu_check import check_against_cpu
+    from nbgraph.methods.table import resolve
+    from nbgraph.training.devices import check_against_cpu
 
     assert check_against_cpu(gpu, family_of(method), resolve({"method": method})) is None
 

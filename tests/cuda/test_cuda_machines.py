@@ -9,8 +9,8 @@ import pytest
 import nbgraph
 from helpers.graphs import CLANS, communities, right_clan, write_edges
 from nbgraph import NbgraphError
-from nbgraph.cuda import source
-from nbgraph.devices.gpus import open_gpu
+from nbgraph.backends.cuda import source
+from nbgraph.backends.gpus import open_gpu
 
 pytestmark = pytest.mark.cuda
 
@@ -36,7 +36,7 @@ def test_another_gpu_s_user_opens_nothing_on_the_first(emulator):
 @pytest.mark.parametrize("capability", [T4, A10, H100])
 @pytest.mark.parametrize("preset", ["default", "best"])
 def test_the_window_stays_on_the_chip(emulator, monkeypatch, capability, preset):
-    from nbgraph.cuda.launch import Kernel
+    from nbgraph.backends.cuda.launch import Kernel
 
     emulator.reset(capability=capability)
     emulator.emptied.add("train_walks")
@@ -89,10 +89,10 @@ def test_a_failed_gpu_is_no_traceback_at_the_command_line(emulator, cli, tmp_pat
 
 
 def test_a_tight_budget_neither_collects_garbage_nor_pins_for_each_stage(emulator, monkeypatch):
-    from nbgraph.cuda.context import Context
+    from nbgraph.backends.cuda.context import Context
 
     events, host_zeros = [], Context.host_zeros
-    monkeypatch.setattr("nbgraph.cuda.context.gc.collect", lambda: events.append("collect"))
+    monkeypatch.setattr("nbgraph.backends.cuda.context.gc.collect", lambda: events.append("collect"))
     monkeypatch.setattr(
         Context, "host_zeros", lambda *given, **more: events.append("pin") or host_zeros(*given, **more)
     )
@@ -114,8 +114,7 @@ def test_data_that_leaves_room_for_work_goes_to_the_gpu(emulator):
 
 
 def test_the_host_s_threads_take_none_of_a_gpu_s_memory(emulator):
-    from nbgraph.methods.asking import resolve
-    from nbgraph.methods.table import family_of
+    from nbgraph.methods.table import family_of, resolve
     from nbgraph.training.placement import place
 
     def placed(threads):
@@ -143,8 +142,8 @@ def test_auto_checks_the_optimiser_that_it_is_about_to_use(emulator, monkeypatch
         return cupy.RawModule(code=source.text_of(module).replace(sound, broken), options=source.OPTIONS)
 
     assert sound in source.text_of("optimizers")
-    monkeypatch.setattr("nbgraph.devices.gpus.has_driver", lambda: True)
-    monkeypatch.setattr("nbgraph.cuda.launch._compiled", compiled)
+    monkeypatch.setattr("nbgraph.backends.gpus.has_driver", lambda: True)
+    monkeypatch.setattr("nbgraph.backends.cuda.launch._compiled", compiled)
     assert nbgraph.train(GRAPH, optimizer="sgd", **WALKS).report["device"] == "cuda:0"
     assert nbgraph.train(GRAPH, optimizer=optimizer, **WALKS).report["device"] == "cpu"
     assert "failed a check" in caplog.text

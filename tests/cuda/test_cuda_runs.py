@@ -90,7 +90,7 @@ def test_a_gpu_ranks_as_the_cpu_does(cli, tmp_path):
 
 
 def test_auto_takes_the_gpu_and_says_so(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr("nbgraph.devices.gpus.has_driver", lambda: True)
+    monkeypatch.setattr("nbgraph.backends.gpus.has_driver", lambda: True)
     edges = write_edges(tmp_path / "edges.tsv", GRAPH)
     done = cli("train", edges, "-o", tmp_path / "model", "--walks", 1, "--walk-length", 5, "--dim", 8, "--json")
     assert json.loads(done.stdout)["device"] == "cuda:0"

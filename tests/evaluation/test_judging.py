@@ -13,7 +13,7 @@ import nbgraph
 from helpers.graphs import CLANS
 from helpers.reading import edges, table
 from nbgraph import Graph, NbgraphError
-from nbgraph.evaluation.pairs import pair_figures
+from nbgraph.metrics.classification import pair_figures
 
 TRAIN, VALID, TEST = nbgraph.split(CLANS)
 QUICK = {"dim": 16, "seed": 0, "threads": 1}

@@ -6,9 +6,9 @@ import pytest
 
 from helpers.link_twins import is_known, make_model, random_triples, score, shop, with_vectors
 from nbgraph import Graph, NbgraphError
-from nbgraph.evaluation import search
 from nbgraph.graph import select_edges
 from nbgraph.methods.edges.options import COMPARATORS
+from nbgraph.search import top_k as search
 
 GRAPH = random_triples(120, seed=0)
 

@@ -10,11 +10,10 @@ import nbgraph
 from helpers.link_twins import figures, listed, make_model, random_triples, shop, triples, with_vectors
 from nbgraph import NbgraphError
 from nbgraph.api.evaluation import evaluate_edges
-from nbgraph.evaluation.ranking import rank_edges
-from nbgraph.evaluation.screening import Screen
 from nbgraph.graph import select_edges
 from nbgraph.methods.edges.options import COMPARATORS
 from nbgraph.methods.table import scorer_of
+from nbgraph.metrics.ranking import Screen, rank_edges
 from nbgraph.options.operators import OPERATORS
 
 TRAIN, VALID, TEST = random_triples(60, seed=0), random_triples(40, seed=1), random_triples(4, seed=2)

@@ -13,7 +13,7 @@ import nbgraph
 from helpers.graphs import small_graphs
 from helpers.reading import edges, table, typed_edges
 from nbgraph import Graph, NbgraphError
-from nbgraph.evaluation import holdout
+from nbgraph.metrics import holdout
 
 
 def planted():

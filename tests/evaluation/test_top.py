@@ -11,8 +11,8 @@ from scipy import sparse
 import nbgraph
 from helpers.environment import need
 from helpers.graphs import clans, communities, write_edges
-from nbgraph.evaluation.search import Search
 from nbgraph.graph import select_edges
+from nbgraph.search.top_k import Search
 
 GRAPH = communities(80, 700)
 TRAIN = select_edges(GRAPH, np.arange(600))

@@ -5,9 +5,8 @@ from hypothesis import strategies as st
 
 import nbgraph
 from nbgraph import Graph
-from nbgraph.api.demo import planted_edges
-from nbgraph.evaluation.facts import Facts
-from nbgraph.evaluation.holdout import split_edges
+from nbgraph.api.examples import planted_edges
+from nbgraph.metrics.holdout import Facts, split_edges
 from nbgraph.nodes import Names, Nodes
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nbgraph.methods.lightgcn import scoring
+from nbgraph.ranker import ranker as scoring
 
 
 def dense_links(graph):

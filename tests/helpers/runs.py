@@ -6,7 +6,8 @@ import signal
 from pathlib import Path
 
 import nbgraph
-from nbgraph.store import arrays, folder, partitions
+from nbgraph.store import arrays, folder
+from nbgraph.store import folder as partitions
 from nbgraph.store.manifest import read_manifest
 from nbgraph.training import checkpoints
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from nbgraph.cpu.memory import padded
-from nbgraph.cpu.random import subkey
-from nbgraph.methods.sage.weights import OWN_WEIGHT, SHARPNESS, SLOPE
+from nbgraph.backends.cpu.memory import padded
+from nbgraph.backends.cpu.random import subkey
+from nbgraph.methods.sage.architecture import OWN_WEIGHT, SHARPNESS, SLOPE
 
 
 def incoming_weights(graph):

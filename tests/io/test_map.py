@@ -11,10 +11,8 @@ from hypothesis import strategies as st
 from helpers.environment import need
 from helpers.exports import model, store
 from nbgraph.errors import MissingPackageError
-from nbgraph.io.plot.layout import nearest_rows
-from nbgraph.io.plot.page import write_page
-from nbgraph.io.plot.scene import plot
-from nbgraph.io.plot.shown import COLOURS, Scene
+from nbgraph.io.plot.renderers import COLOURS, Scene, write_page
+from nbgraph.io.plot.scene import nearest_rows, plot
 
 pytestmark = pytest.mark.xdist_group("browser")
 

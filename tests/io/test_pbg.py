@@ -16,7 +16,7 @@ import nbgraph
 from helpers.bigraph import TYPED, by_hand, write_bucket, write_config, write_featurized, write_names
 from nbgraph import NbgraphError
 from nbgraph.graph import Graph
-from nbgraph.io.pbg.training import read_job
+from nbgraph.io.pbg.options import read_job
 
 
 def named_edges(graph):
@@ -207,7 +207,7 @@ def test_only_an_earlier_export_is_replaced_and_only_by_a_whole_one(cli, tmp_pat
 def test_neither_torch_nor_their_package_is_imported(project):
     by_hand().export(project / "out", format="pbg")
     write_config(project)
-    script = "import sys, pathlib, nbgraph; from nbgraph.io.pbg.training import read_job; nbgraph.load('out'); "
+    script = "import sys, pathlib, nbgraph; from nbgraph.io.pbg.options import read_job; nbgraph.load('out'); "
     script += "read_job(pathlib.Path('config.py'), {}); print({'torch', 'torchbiggraph'} & set(sys.modules))"
     run = subprocess.run([sys.executable, "-c", script], cwd=project, capture_output=True, text=True, check=True)
     assert run.stdout == "set()\n"

@@ -16,7 +16,7 @@ import pytest
 import nbgraph
 from helpers.bigraph import TYPED, by_hand, write_config, write_featurized
 from helpers.environment import need
-from nbgraph.io.pbg.training import read_job
+from nbgraph.io.pbg.options import read_job
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")
 

@@ -17,8 +17,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from helpers.exports import model, store
 from nbgraph.errors import InputError, MissingPackageError, OptionError
 from nbgraph.io.plot import scene as plotting
-from nbgraph.io.plot.layout import layout
-from nbgraph.io.plot.scene import plot
+from nbgraph.io.plot.scene import layout, plot
 
 
 @pytest.fixture
@@ -153,7 +152,7 @@ def test_the_command_draws_and_overwrites_nothing_unasked(cli, tmp_path):
 def test_the_names_of_points_in_one_place_do_not_cover_each_other():
     from matplotlib.figure import Figure
 
-    from nbgraph.io.plot import figure as plot_figure
+    from nbgraph.io.plot import renderers as plot_figure
 
     axes, points = Figure().subplots(), np.array([[0, 0], [0, 0.001], [1, 1]])
     plot_figure._draw_points(

@@ -11,7 +11,7 @@ from hypothesis.extra.numpy import arrays
 from nbgraph import Graph, NbgraphError
 from nbgraph.features import Sparse
 from nbgraph.io.nodes.features import read_features
-from nbgraph.methods.sage.scaling import fit_scaling, scaled
+from nbgraph.methods.sage.architecture import fit_scaling, scaled
 
 NODES = Graph.from_edges(["b", "#a"], ["c d", "b"]).nodes  # rows: b, c d, #a
 ROWS = [[1.5, 0], [0, -2], [1, 1]]

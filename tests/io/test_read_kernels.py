@@ -11,12 +11,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nbgraph.cpu.tokenize import Syntax
-from nbgraph.io.edges import numbering
-from nbgraph.io.edges.numbering import Numbering
-from nbgraph.io.edges.sink import Chunk, Sink
+from nbgraph.io.edges import reader as numbering
+from nbgraph.io.edges.batches import Chunk, Sink
+from nbgraph.io.edges.reader import Numbering
 from nbgraph.io.tabular import rows
-from nbgraph.io.tabular.fields import Fields
+from nbgraph.io.tabular.kernels import Syntax
+from nbgraph.io.tabular.rows import Fields
 
 
 def tokenized(text, delimiter, chunk):

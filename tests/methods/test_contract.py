@@ -11,8 +11,7 @@ from helpers.arrivals import parted
 from helpers.graphs import communities, purity
 from helpers.runs import interrupted
 from nbgraph import Graph, NbgraphError
-from nbgraph.methods.asking import resolve
-from nbgraph.methods.table import all_options
+from nbgraph.methods.table import all_options, resolve
 
 pytestmark = pytest.mark.parametrize("method", all_options()["method"].words)
 

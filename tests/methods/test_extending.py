@@ -16,7 +16,7 @@ from helpers.graphs import communities, purity, write_edges
 from nbgraph import NbgraphError
 from nbgraph.methods import table
 from nbgraph.methods.family import NODES, Family
-from nbgraph.options.declare import under
+from nbgraph.options.declarations import under
 from nbgraph.options.training import Options
 from nbgraph.training.objective import Needs, Objective, Tally, Workload
 

@@ -12,12 +12,12 @@ from helpers import lightgcn_twins as twins
 from helpers.graphs import communities, numbered, small_graphs, write_edges
 from helpers.twins import slopes
 from nbgraph import Graph, NbgraphError
-from nbgraph.cpu.memory import padded
-from nbgraph.evaluation.ranking import rank_edges
+from nbgraph.backends.cpu.memory import padded
 from nbgraph.graph import select_edges
-from nbgraph.methods.lightgcn import fitting
-from nbgraph.methods.lightgcn.scoring import FEATURES
 from nbgraph.methods.table import scorer_of
+from nbgraph.metrics.ranking import rank_edges
+from nbgraph.ranker import fit as fitting
+from nbgraph.ranker.ranker import FEATURES
 
 PLAIN, QUICK = communities(60, 400), {"dim": 12, "epochs": 2, "seed": 0}
 SHOP = Graph.from_edges(PLAIN.sources, PLAIN.targets, bipartite=True)
@@ -102,7 +102,7 @@ def test_threads_and_a_budget_change_no_bit(monkeypatch):
     monkeypatch.setattr("nbgraph.system.budget.MAPPED_BYTES", 1 << 18)
     monkeypatch.setattr("nbgraph.system.blocks._WINDOW_BYTES", 1 << 16)
     monkeypatch.setattr("nbgraph.methods.lightgcn.objective._MATRICES_SHARE", 0)
-    monkeypatch.setattr("nbgraph.cpu.propagation.STRIP_SHARE", 4 * 5000 * padded(32) / 200e6)
+    monkeypatch.setattr("nbgraph.methods.lightgcn.cpu.STRIP_SHARE", 4 * 5000 * padded(32) / 200e6)
     tight = train(graph, threads=3, memory="200M", **options)
     assert tight.vectors.tobytes() == free.vectors.tobytes()
     assert tight.predict("7") == free.predict("7")
@@ -173,7 +173,7 @@ def test_an_export_to_pytorch_biggraph_compares_by_the_inner_product(tmp_path):
 @pytest.mark.cuda
 @pytest.mark.parametrize("graph", [PLAIN, SHOP], ids=["plain", "bipartite"])
 def test_a_gpu_passes_its_check_and_fits_the_same_ranker(cuda, monkeypatch, graph):
-    monkeypatch.setattr("nbgraph.devices.gpus.has_driver", lambda: True)
+    monkeypatch.setattr("nbgraph.backends.gpus.has_driver", lambda: True)
     on_gpu, on_cpu = train(graph, optimizer="adagrad"), train(graph, optimizer="adagrad", device="cpu")
     assert on_gpu.report["device"] == "cuda:0"
     assert on_gpu.vectors == pytest.approx(on_cpu.vectors, abs=0.02)

@@ -9,13 +9,12 @@ import nbgraph
 from helpers import sage_twins as twins
 from helpers.graphs import NOISY_FEATURES, communities, numbered, purity, write_edges
 from nbgraph import NbgraphError
-from nbgraph.evaluation.classification import f1_scores
 from nbgraph.io.nodes.features import read_features
 from nbgraph.io.nodes.labels import read_labels
+from nbgraph.methods.sage.architecture import Shape, scaled
 from nbgraph.methods.sage.options import SageOptions
-from nbgraph.methods.sage.scaling import scaled
 from nbgraph.methods.sage.vectors import sage_vectors
-from nbgraph.methods.sage.weights import Shape
+from nbgraph.metrics.classification import f1_scores
 from nbgraph.training.checkpoints import Checkpoints
 
 GRAPH = communities(400, 1200)

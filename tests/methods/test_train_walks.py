@@ -13,7 +13,7 @@ import nbgraph
 from helpers.checks.refinement import GRAPH, check_refinement
 from helpers.graphs import numbered, purity, small_graphs
 from nbgraph import NbgraphError
-from nbgraph.cpu.device import Cpu
+from nbgraph.backends.cpu.device import Cpu
 
 QUICK = {"dim": 16, "walks": 40, "walk_length": 30, "seed": 0, "threads": 1}
 VARIANTS = [
@@ -163,7 +163,7 @@ def test_the_defaults_beat_cleora(data, cli, tmp_path, name, cleora):
 
 def test_training_works_with_no_writable_cache(tmp_path):
     (tmp_path / "file").touch()
-    script = "from nbgraph.cpu.random import *; print(alias_tables(np.ones(2, 'f'))[:, 1])"
+    script = "from nbgraph.backends.cpu.random import *; print(alias_tables(np.ones(2, 'f'))[:, 1])"
     variables = {"XDG_CACHE_HOME": str(tmp_path / "file")}
     assert subprocess.run([sys.executable, "-c", script], env=variables, capture_output=True).stdout == b"[0 1]\n"
 

@@ -8,7 +8,7 @@ from hypothesis import given
 import nbgraph
 from helpers.graphs import communities, small_graphs
 from helpers.link_twins import listed, make_model, triples
-from nbgraph.methods.lightgcn.scoring import DENSE
+from nbgraph.ranker.ranker import DENSE
 
 
 @given(small_graphs())

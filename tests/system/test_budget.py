@@ -12,11 +12,12 @@ import nbgraph
 from helpers.graphs import held_out, numbered
 from helpers.link_twins import listed, make_model, random_triples
 from nbgraph import NbgraphError, nodes
-from nbgraph.evaluation import candidates, holdout
-from nbgraph.evaluation.ranking import rank_edges
 from nbgraph.graph import select_edges
 from nbgraph.methods.table import scorer_of
+from nbgraph.metrics import holdout
+from nbgraph.metrics.ranking import rank_edges
 from nbgraph.nodes import UNKNOWN, Names, Nodes
+from nbgraph.search import candidates
 from nbgraph.store.graph import check_edges
 from nbgraph.system import budget
 from nbgraph.system.blocks import gather

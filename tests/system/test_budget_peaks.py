@@ -23,7 +23,7 @@ before = peak()
 {work}
 print(peak() - before)
 """
-COMMAND = "from nbgraph.cli.main import _app; app = _app([]); import nbgraph.api.evaluation, nbgraph.api.opening"
+COMMAND = "from nbgraph.cli.main import _app; app = _app([]); import nbgraph.api.evaluation, nbgraph.api.stored_models"
 
 
 def growth(folder, prepare, work):

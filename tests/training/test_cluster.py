@@ -19,9 +19,10 @@ from helpers.environment import COMMAND, EMULATOR, ON_HARDWARE
 from helpers.graphs import CLANS, NOISY_FEATURES, communities, purity, right_clan, shelved, write_edges
 from helpers.runs import assert_tidy
 from nbgraph import NbgraphError
-from nbgraph.cpu.optimizers import OPTIMIZERS, new_rows
-from nbgraph.training.cluster import connecting, tasks
+from nbgraph.backends.cpu.optimizers import OPTIMIZERS, new_rows
+from nbgraph.training.cluster import connection as connecting
 from nbgraph.training.cluster import driver as cluster
+from nbgraph.training.cluster import tasks
 
 pytestmark = pytest.mark.xdist_group("cluster")
 

@@ -18,7 +18,7 @@ from nbgraph.options.training import BUCKET_ORDERS
 from nbgraph.store.buffer import Background, Buffer, Traffic, buffer_rows
 from nbgraph.tables import Layout, Tables
 from nbgraph.training import schedule
-from nbgraph.training.rows.dealing import deal_again
+from nbgraph.training.parameters import deal_again
 
 
 @st.composite

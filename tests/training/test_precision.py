@@ -12,9 +12,9 @@ from hypothesis.extra.numpy import arrays
 import nbgraph
 from helpers.graphs import communities, purity
 from helpers.runs import interrupted
-from nbgraph.cpu import narrow
-from nbgraph.cpu.optimizers import OPTIMIZERS, new_rows
-from nbgraph.precision import converted, widened
+from nbgraph.backends.cpu import vector_math as narrow
+from nbgraph.backends.cpu.optimizers import OPTIMIZERS, new_rows
+from nbgraph.tables import converted, widened
 
 HALF = {"precision": "bfloat16", "dim": 16, "seed": 0, "threads": 1}
 WALKS = {"walks": 20, "walk_length": 30, "lr": 0.03, "refine": 0}

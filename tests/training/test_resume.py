@@ -13,11 +13,11 @@ from helpers.graphs import CLANS, communities, write_edges
 from helpers.runs import assert_tidy, fail_at, fill_the_disk, interrupted
 from nbgraph import NbgraphError
 from nbgraph.graph import select_edges
-from nbgraph.methods.asking import resolve
+from nbgraph.methods.table import resolve
 from nbgraph.store import folder
 from nbgraph.system.budget import allowed
 from nbgraph.tables import Layout, Tables, averaged
-from nbgraph.training.rows.averaging import Averager
+from nbgraph.training.parameters import Averager
 
 GRAPH = communities()
 WALKS = {"dim": 8, "walks": 2, "walk_length": 10, "epochs": 2, "seed": 0, "threads": 1}

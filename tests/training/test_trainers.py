@@ -15,14 +15,14 @@ import nbgraph
 from helpers.graphs import CLANS, communities, purity, right_clan, shelved
 from helpers.runs import assert_tidy, interrupted
 from nbgraph import Graph, NbgraphError
-from nbgraph.cpu.device import Cpu
-from nbgraph.cpu.optimizers import OPTIMIZERS, Steps, new_rows
-from nbgraph.methods.asking import resolve
-from nbgraph.options.resolve import continued
+from nbgraph.backends.cpu.device import Cpu
+from nbgraph.backends.cpu.optimizers import OPTIMIZERS, Steps, new_rows
+from nbgraph.methods.table import resolve
+from nbgraph.options.config import continued
 from nbgraph.options.training import BUCKET_ORDERS
 from nbgraph.training import loop, schedule
-from nbgraph.training.queue import StageQueue
-from nbgraph.training.rows.shards import Replica, ShardedRows
+from nbgraph.training.shards import Replica, ShardedRows
+from nbgraph.training.trainers import StageQueue
 
 EDGES = {"dim": 16, "epochs": 8, "seed": 0, "threads": 1}
 WALKS = {"dim": 16, "walks": 40, "walk_length": 30, "refine": 0, "sweeps": 6, "seed": 0, "threads": 1}

@@ -5,8 +5,7 @@ import pytest
 
 import nbgraph
 from helpers.graphs import CLANS, communities
-from nbgraph.methods.asking import resolve
-from nbgraph.methods.table import family_of
+from nbgraph.methods.table import family_of, resolve
 
 GRAPH = communities()
 

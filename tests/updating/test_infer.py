@@ -17,8 +17,9 @@ from nbgraph import Graph, Model, NbgraphError
 from nbgraph.nodes import Names, Nodes
 from nbgraph.options.operators import OPERATORS, part_sizes
 from nbgraph.store.graph import write_graph
-from nbgraph.updating import matching, spreading
-from nbgraph.updating.merging import merge
+from nbgraph.updating import neighbor_means as spreading
+from nbgraph.updating import node_matching as matching
+from nbgraph.updating.merge import merge
 
 
 def assert_old_bits(old, new):
@@ -177,7 +178,7 @@ def test_a_seed_repeats_the_new_vectors():
 @pytest.mark.parametrize("operator", OPERATORS)
 @pytest.mark.parametrize("reciprocal", [False, True])
 def test_a_first_guess_goes_through_the_relation_as_a_score_does(operator, reciprocal, monkeypatch):
-    monkeypatch.setattr("nbgraph.methods.edges.inference._train", lambda *arguments: None)
+    monkeypatch.setattr("nbgraph.methods.edges.fold_in._train", lambda *arguments: None)
     random, graph = np.random.default_rng(0), graph_of([("a", "b", "r")], directed=True)
     comparator = "squared_l2" if operator == "translation" else "dot"
     options = {"method": "complex", "dim": 4, "operator": operator, "comparator": comparator, "reciprocal": reciprocal}

@@ -3,10 +3,10 @@ from scipy.special import logsumexp
 
 from helpers.link_twins import make_model
 from nbgraph import Graph
-from nbgraph.evaluation.kinds import type_ids
-from nbgraph.methods.lightgcn.vectors import VectorScorer
-from nbgraph.updating.placing import descend, mean_directions, units
-from nbgraph.updating.spreading import Arcs
+from nbgraph.search.candidates import type_ids
+from nbgraph.search.scorer import VectorScorer
+from nbgraph.updating.fold_in import descend, mean_directions, units
+from nbgraph.updating.neighbor_means import Arcs
 
 
 def test_a_placed_vector_takes_one_step_down_the_softmax():

@@ -7,25 +7,23 @@ from pathlib import Path
 from typing import Any
 
 from nbgraph.errors import InputError
-from nbgraph.io.edges.adjlist import read_adjlist, read_sif
-from nbgraph.io.edges.arrays import read_npy, read_npz
 from nbgraph.io.edges.batches import Batch
-from nbgraph.io.edges.edgelist import read_edgelist
-from nbgraph.io.edges.matrices import read_mtx
-from nbgraph.io.edges.networks import NETWORK_FORMATS, read_network
+from nbgraph.io.edges.edge_lists import read_adjlist, read_edgelist, read_sif, read_table
+from nbgraph.io.edges.matrices import read_mtx, read_npy, read_npz
+from nbgraph.io.edges.networks import NETWORK_FORMATS, RDF_FORMATS, read_network, read_rdf
 from nbgraph.io.edges.ogb import is_ogb, read_ogb
-from nbgraph.io.edges.rdf import RDF_FORMATS, read_rdf
-from nbgraph.io.edges.tables import read_table
-from nbgraph.io.tabular.arrow_files import ARROW_FORMATS, arrow_table, naming_arrow_failures, parquet_folder
-from nbgraph.io.tabular.fields import Fields
-from nbgraph.io.tabular.folders import keys_of, parts_in
-from nbgraph.io.tabular.formats import format_of
+from nbgraph.io.tabular.binary_files import (
+    ARROW_FORMATS,
+    arrow_table,
+    naming_arrow_failures,
+    parquet_folder,
+    sheet_as_text,
+)
 from nbgraph.io.tabular.headers import named_roles
 from nbgraph.io.tabular.reading import NONE, TEXT_OPTIONS, Reading
-from nbgraph.io.tabular.rows import Text
-from nbgraph.io.tabular.streams import STANDARD_INPUT, Stream, open_stream
+from nbgraph.io.tabular.rows import Fields, Text
+from nbgraph.io.tabular.streams import STANDARD_INPUT, Stream, format_of, keys_of, open_stream, parts_in
 from nbgraph.io.tabular.table import Table
-from nbgraph.io.tabular.workbooks import sheet_as_text
 
 
 def read_batches(source: Any, reading: Reading) -> Generator[Batch, None, None]:

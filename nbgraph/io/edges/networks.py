@@ -1,28 +1,43 @@
-"""NetworkX's graphs, and the formats that it reads: GraphML, GEXF, GML, Pajek and node-link JSON."""
+"""NetworkX's graphs, and the formats that it reads: GraphML, GEXF, GML, Pajek and node-link JSON.
+
+A NetworkX graph or a SciPy matrix, under the reading options that apply to one.
+
+N-Triples and Turtle. A name is the term as N-Triples writes it, so an IRI keeps its angle brackets.
+"""
 
 import io
 import json
 import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from nbgraph.errors import InputError, NbgraphError, OptionError, require, suggest
 from nbgraph.graph import Graph, with_direction
-from nbgraph.io.edges.batches import Batch, graph_batches
-from nbgraph.io.edges.tables import read_table
+from nbgraph.io.edges.batches import BATCH_EDGES, Batch, graph_batches
+from nbgraph.io.edges.edge_lists import read_table
+from nbgraph.io.nodes.node_table import read_node_table, with_node_table
 from nbgraph.io.tabular.headers import names_both_ends
-from nbgraph.io.tabular.reading import NONE, TYPE_OPTIONS, Reading
+from nbgraph.io.tabular.reading import COLUMN_OPTIONS, NONE, TEXT_OPTIONS, TYPE_OPTIONS, Reading
+from nbgraph.io.tabular.rows import Fields
 from nbgraph.io.tabular.streams import Stream
 from nbgraph.io.tabular.table import Table
+from nbgraph.nodes import Names, Nodes
+from nbgraph.system.console import log
 
 NETWORK_FORMATS = {"graphml": "GraphML", "gexf": "GEXF", "gml": "GML", "pajek": "Pajek", "json": "node-link JSON"}
 # The attributes that are looked for, in order of preference.
 _TYPES = "node_type", "type", "ntype", "kind", "labels", "bipartite"
 _RELATIONS = "relation", "relationship", "rel", "predicate", "edge_type", "etype", "type"
 _DISPLAY_NAMES = "name", "label", "title"
+
+RDF_FORMATS = {"ntriples": "N-Triples", "turtle": "Turtle"}
+_MADE_UP = re.compile(r"_:[0-9a-f]{24,32}")  # the parser's random name for a node that has none
 
 
 def graph_of_network(reading: Reading, network: Any) -> Graph:
@@ -165,3 +180,50 @@ _PARSERS: dict[str, Callable[[Any, Any], Any]] = {
     "pajek": _pajek,
     "json": _node_link,
 }
+
+
+def read_object(source: Any, given: Mapping[str, Any], like: Nodes | None) -> Graph:
+    reading = Reading("the graph", given)
+    reading.refuse_options("in memory", *TEXT_OPTIONS, "input_format", "sheet")
+    if hasattr(source, "tocoo"):
+        reading.refuse_options("a matrix", *COLUMN_OPTIONS)
+        is_bipartite = reading.options.bipartite or (like is not None and len(like.type_names) == 2)
+        matrix = source != 0 if reading.options.weight_column == NONE else source
+        graph = Graph.from_scipy(
+            matrix, directed=reading.options.directed, types=("row", "column") if is_bipartite else None
+        )
+    else:
+        graph = graph_of_network(reading, source)
+        log.info(
+            "Read the NetworkX graph: %s.", "; ".join([f"{graph.edge_count:,} edges", *reading.how, *reading.remarks])
+        )
+    if "nodes" in given:
+        graph = with_node_table(graph, read_node_table(given["nodes"], graph.nodes, reading.options.encoding), like)
+    return replace(graph, reading=reading.recorded)
+
+
+def read_rdf(kind: str, reading: Reading, stream: Stream) -> Iterator[Batch]:
+    what = RDF_FORMATS[kind]
+    reading.refuse_options(what, "weight_column", *TYPE_OPTIONS)
+    reading.how.append(what)
+    rdf = require("pyoxigraph", "pyoxigraph", f"Reading {what} other than as an --input-format edgelist")
+    stream.read(3 * stream.peek().startswith(b"\xef\xbb\xbf"))
+    triples = rdf.parse(stream, rdf.RdfFormat.TRIG if kind == "turtle" else rdf.RdfFormat.N_QUADS, lenient=True)
+    literals, unnamed, has_relations = 0, dict[str, str](), reading.options.relation_column != NONE
+
+    def named(term: str) -> str:
+        """Number the nodes that have no name, so that a file is read alike each time."""
+        is_unnamed = kind == "turtle" and _MADE_UP.fullmatch(term)
+        return unnamed.setdefault(term, f"_:{Path(stream.file_name).stem}-{len(unnamed) + 1}") if is_unnamed else term
+
+    try:
+        while part := list(islice(triples, BATCH_EDGES)):
+            links = [each for each in part if not isinstance(each.object, rdf.Literal)]
+            literals += len(part) - len(links)
+            ends = Names.from_strings(named(str(end)) for each in links for end in (each.subject, each.object))
+            relations = Fields.from_names(Names.from_strings(str(each.predicate) for each in links))
+            yield Batch(Fields.from_names(ends), relations=relations if has_relations else None)
+    except SyntaxError as error:
+        raise InputError(f"{reading.file} is damaged, or is not {what}: {error.msg}.") from error
+    if literals:
+        reading.remarks.append(f"left out {literals:,} triple{'s' * (literals > 1)} that end in a literal, not a node")

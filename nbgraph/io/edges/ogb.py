@@ -5,14 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
-from nbgraph.cpu.tokenize import COMMA, Syntax
 from nbgraph.errors import InputError
 from nbgraph.io.edges.batches import BATCH_EDGES, Batch, numbered_edges, numbered_nodes
 from nbgraph.io.edges.weights import checked
-from nbgraph.io.tabular.fields import Fields
-from nbgraph.io.tabular.numpy_files import load_numpy
+from nbgraph.io.tabular.binary_files import load_numpy
+from nbgraph.io.tabular.kernels import COMMA, Syntax
 from nbgraph.io.tabular.reading import COLUMN_OPTIONS, NONE, TEXT_OPTIONS, Reading, row_place
-from nbgraph.io.tabular.rows import Text
+from nbgraph.io.tabular.rows import Fields, Text
 from nbgraph.io.tabular.streams import open_stream
 
 

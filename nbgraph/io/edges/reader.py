@@ -1,4 +1,7 @@
-"""Reads files of any format, numbers their names, and hands the edges to a sink a chunk at a time."""
+"""Gives each distinct name a number.
+
+Reads files of any format, numbers their names, and hands the edges to a sink a chunk at a time.
+"""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -11,21 +14,87 @@ from typing import Any
 import numpy as np
 
 from nbgraph.errors import InputError, OptionError
-from nbgraph.graph import Graph, edges_where
-from nbgraph.io.edges.batches import Batch
+from nbgraph.graph import Graph, edges_where, is_symmetric
+from nbgraph.io.edges.batches import Batch, Chunk, Sink
 from nbgraph.io.edges.formats import read_batches
 from nbgraph.io.edges.node_types import RowTypes, typed_graph
-from nbgraph.io.edges.numbering import Numbering
-from nbgraph.io.edges.sink import Chunk, Sink
+from nbgraph.io.tabular.kernels import BATCH, MAX_NAME_BYTES, PADDING, Table, intern
 from nbgraph.io.tabular.reading import Extra, Reading
+from nbgraph.io.tabular.rows import Fields
 from nbgraph.io.tabular.streams import shown_name
 from nbgraph.io.tabular.words import is_thing
 from nbgraph.methods.table import FOR_RELATIONS, options_of
-from nbgraph.nodes import Nodes
-from nbgraph.symmetry import is_symmetric
+from nbgraph.nodes import MAX_NODES, Names, Nodes
+from nbgraph.system.budget import check_resident
 from nbgraph.system.console import log
 
+_STEP = 1 << 16  # names to a call of the kernel, which keeps both the call and the spare space small
+_FULLEST = 0.6
+_SLOT_BYTES = 16
+_SPARE_BYTES = 8 << 20  # a table this small may be all spare space, so it is never refused
+
 _LONGEST_SHOWN = 60
+
+
+class Numbering:
+    """Numbers count from 0 in order of first appearance."""
+
+    def __init__(self) -> None:
+        self._count = 0
+        slots, keys = np.zeros((0, 2), np.int64), np.empty((BATCH, 4), np.int64)
+        self._table = Table(slots, np.zeros(0, np.uint8), np.zeros(1, np.int64), keys)
+
+    def ids(self, names: Fields) -> np.ndarray:
+        ids = np.empty(len(names), np.int32)
+        for first in range(0, len(names), _STEP):
+            part = Fields(names.text, names.spans[first : first + _STEP])
+            self._reserve(part.lengths())
+            self._count = intern(self._table, self._count, part.text, part.spans, ids[first:])
+            if self._count > MAX_NODES:
+                raise InputError(f"There are more than {MAX_NODES:,} distinct names, the most that a graph can hold.")
+        return ids
+
+    def names(self) -> Names:
+        offsets = self._table.offsets[: self._count + 1]
+        return Names(self._table.data[: offsets[-1]], offsets)
+
+    def _reserve(self, lengths: np.ndarray) -> None:
+        if lengths.max() > MAX_NAME_BYTES:
+            raise InputError(f"A name is {lengths.max():,} bytes long, and the limit is {MAX_NAME_BYTES:,}.")
+        most = self._count + len(lengths)
+        names, slot_count = self.names(), len(self._table.slots)
+        if most > _FULLEST * slot_count:
+            slot_count = 1 << int(most / _FULLEST).bit_length()
+        text_bytes = len(names.data) + int(lengths.sum()) + PADDING
+        self._check_budget(slot_count, text_bytes, most)
+        data = _grown(self._table.data, len(names.data), text_bytes)
+        self._table = self._table._replace(data=data, offsets=_grown(self._table.offsets, len(names.offsets), most + 1))
+        del names  # or the old arrays would stay while the slots fill
+        if slot_count > len(self._table.slots):
+            self._rehash(slot_count)
+
+    def _check_budget(self, slot_count: int, text_bytes: int, count: int) -> None:
+        """Check the budget. An array that must grow is held twice while it is copied."""
+        size = _SLOT_BYTES * slot_count + text_bytes * (1 + (text_bytes > len(self._table.data)))
+        size += 8 * count * (1 + (count >= len(self._table.offsets)))
+        if size > _SPARE_BYTES:
+            check_resident({f"the table of the first {self._count:,} names": size})
+
+    def _rehash(self, slot_count: int) -> None:
+        """Intern the names again in order: each gets the number it had, and is copied onto itself."""
+        table = self._table = self._table._replace(slots=np.zeros((slot_count, 2), np.int64))
+        offsets, ids = self.names().offsets, np.empty(_STEP, np.int32)
+        for first in range(0, self._count, _STEP):
+            names = Fields.from_offsets(table.data, offsets[first : first + _STEP + 1])
+            intern(table, first, names.text, names.spans, ids)
+
+
+def _grown(array: np.ndarray, used: int, needed: int) -> np.ndarray:
+    if needed <= len(array):
+        return array
+    larger = np.empty(2 * needed, array.dtype)
+    larger[:used] = array[:used]
+    return larger
 
 
 class Reader:

@@ -5,9 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from nbgraph.errors import InputError, OptionError
-from nbgraph.io.tabular.fields import DecimalMarks, Fields
 from nbgraph.io.tabular.reading import NONE, TYPE_OPTIONS, Place, Reading
-from nbgraph.io.tabular.rows import Rows
+from nbgraph.io.tabular.rows import DecimalMarks, Fields, Rows
 
 _FLOAT32 = np.finfo(np.float32)
 _CURE = "Correct it, or pass --weight-column none to read no weights."

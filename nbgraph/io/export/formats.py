@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 
 from nbgraph.errors import OptionError, suggest
 from nbgraph.io.export import arrays, text
-from nbgraph.io.export.names import Changes, NameRules, fit_names
-from nbgraph.io.export.rows import Rows, node_rows, relation_rows
+from nbgraph.io.export.rows import Changes, NameRules, Rows, fit_names, node_rows, relation_rows
 from nbgraph.model import Embedding
 from nbgraph.store.folder import check_spared
 from nbgraph.system.console import log

@@ -1,11 +1,16 @@
-"""What an export writes, handed out a block at a time so that the vectors are never all in memory."""
+"""What an export writes, handed out a block at a time so that the vectors are never all in memory.
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+Fits names to a format: refuses or replaces what it cannot hold, and keeps spreadsheets from running them.
+"""
+
+import re
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, replace
+from itertools import chain, repeat
 
 import numpy as np
 
-from nbgraph.errors import OptionError
+from nbgraph.errors import InputError, OptionError
 from nbgraph.model import Embedding
 from nbgraph.nodes import Names, Nodes
 from nbgraph.system.blocks import gather, runs
@@ -15,6 +20,13 @@ BLOCK_NUMBERS = 1 << 20
 FLOAT = np.dtype("<f4")
 
 Blocks = Callable[[], Iterator[list[str]]]
+
+# Apostrophes already in front are looked past, so that `=1` and `'=1` stay apart once each has gained one.
+_FORMULA = re.compile(r"'*(?![+-]([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?\Z)([\t\r]|\s*[=+\-@])")
+
+_MOST_SUSPECTS = 1000
+
+_Key = tuple[str | None, str]  # a type and a name
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,3 +95,104 @@ def relation_rows(embedding: Embedding) -> Rows:
         raise OptionError("This model has no relation vectors. Leave out --relations to export its nodes.")
     names = embedding.relation_names or ["edge"]  # a graph with no relation column has one kind of edge
     return Rows(Nodes(Names.from_strings(names)), embedding.relation_vectors)
+
+
+@dataclass(frozen=True)
+class NameRules:
+    forbidden: str = r"(?!)"  # a pattern; this one matches nothing
+    holds_types: bool = True
+    opens_in_spreadsheets: bool = False
+
+
+@dataclass
+class Changes:
+    """How many names were altered, and the first of them."""
+
+    count: int = 0
+    example: str = ""
+
+
+def fit_names(
+    rows: Rows, rules: NameRules, format_name: str, replacement: str | None, exact: bool
+) -> tuple[Rows, Changes]:
+    """Return the rows as the format will spell them. Raises if a name cannot be written, or two would become one."""
+    spell = _speller(rules, format_name, replacement, exact)
+    changes = Changes()
+    for _, name in _keys(rows):
+        if (new := spell(name)) != name:
+            changes.count += 1
+            changes.example = changes.example or f"{name!r} as {new!r}"
+    if changes.count:
+        _check_renamed_apart(rows, spell)
+    if rules.holds_types:
+        _check_types_apart(rows, spell)
+    elif rows.mixes_types:
+        _check_apart_without_types(rows, spell, format_name)
+    forbidden, guard = re.compile(rules.forbidden), guarded if rules.opens_in_spreadsheets and not exact else str
+    return replace(rows, spell=spell, spell_shown=lambda name: name and guard(forbidden.sub(" ", name))), changes
+
+
+def guarded(name: str) -> str:
+    """Put an apostrophe before a name that a spreadsheet would run."""
+    return "'" + name if _FORMULA.match(name) else name
+
+
+def _speller(rules: NameRules, format_name: str, replacement: str | None, exact: bool) -> Callable[[str], str]:
+    forbidden = re.compile(rules.forbidden)
+    guard = rules.opens_in_spreadsheets and not exact
+    if replacement is not None and (len(replacement) != 1 or not replacement.isprintable() or replacement == " "):
+        raise OptionError(f"--replace takes one visible character, such as _, not {replacement!r}.")
+
+    def spell(name: str) -> str:
+        if found := forbidden.search(name):
+            if replacement is None:
+                cause = f"it has {found.group()!r} in it" if name.strip() else "it is blank"
+                fault = f"The {format_name} format cannot hold the name {name!r}: {cause}."
+                raise InputError(f"{fault} Pass --replace _ to write _ instead, or choose another format.")
+            name = forbidden.sub(lambda _: replacement, name)
+        return guarded(name) if guard else name
+
+    return spell
+
+
+def _keys(rows: Rows) -> Iterator[_Key]:
+    types = chain.from_iterable(rows.type_blocks()) if rows.mixes_types else repeat(None)
+    return zip(types, chain.from_iterable(rows.name_blocks()), strict=False)
+
+
+def _suspects(rows: Rows, written: Callable[[_Key], Hashable]) -> Iterator[_Key]:
+    """Yield some nodes that would be written alike, if any would. Going by hashes spares keeping every name."""
+    check_resident({"a hash of each name": 18 * len(rows.nodes)})
+    hashes = np.fromiter((hash(written(key)) for key in _keys(rows)), np.int64, len(rows.nodes))
+    hashes.sort()
+    repeated = set(hashes[1:][hashes[1:] == hashes[:-1]][:_MOST_SUSPECTS].tolist())
+    return (key for key in (_keys(rows) if repeated else ()) if hash(written(key)) in repeated)
+
+
+def _check_renamed_apart(rows: Rows, spell: Callable[[str], str]) -> None:
+    seen: dict[_Key, str] = {}
+    for type_name, name in _suspects(rows, lambda key: (key[0], spell(key[1]))):
+        if (other := seen.setdefault((type_name, spell(name)), name)) != name:
+            raise _collision(other, name, spell(name))
+
+
+def _check_types_apart(rows: Rows, spell: Callable[[str], str]) -> None:
+    seen: dict[str, str] = {}
+    for type_name in rows.nodes.type_names:
+        if (other := seen.setdefault(spell(type_name), type_name)) != type_name:
+            raise _collision(type_name, other, spell(type_name))
+
+
+def _check_apart_without_types(rows: Rows, spell: Callable[[str], str], format_name: str) -> None:
+    seen: dict[str, str | None] = {}
+    for type_name, name in _suspects(rows, lambda key: spell(key[1])):
+        if (other := seen.setdefault(spell(name), type_name)) != type_name:
+            raise InputError(
+                f"The types {other!r} and {type_name!r} both have a node written {spell(name)!r}, and the "
+                f"{format_name} format has no room for types. Export one at a time with --type, or choose "
+                "another format."
+            )
+
+
+def _collision(name: str, other: str, new: str) -> InputError:
+    return InputError(f"{name!r} and {other!r} would both be written {new!r}. Give --replace another character.")

@@ -7,10 +7,9 @@ import numpy as np
 
 from nbgraph.errors import InputError
 from nbgraph.io.nodes.tables import NodeText, id_column, is_id_heading
-from nbgraph.io.tabular.fields import DecimalMarks, Fields
 from nbgraph.io.tabular.headers import Row
 from nbgraph.io.tabular.reading import Place, row_place
-from nbgraph.io.tabular.rows import Rows
+from nbgraph.io.tabular.rows import DecimalMarks, Fields, Rows
 from nbgraph.io.tabular.sample import NUMBER, Look, Sample, listed
 from nbgraph.io.tabular.table import Table, numbers_in
 from nbgraph.io.tabular.words import plain

@@ -12,7 +12,7 @@ from nbgraph.io.tabular.words import is_thing, plain, thing_in
 from nbgraph.nodes import UNKNOWN, Names, Nodes, joined_nodes
 from nbgraph.system.budget import check_resident
 from nbgraph.system.console import log
-from nbgraph.updating.matching import matching_rows
+from nbgraph.updating.node_matching import matching_rows
 
 # Headings, in order of preference. To Neo4j and Gremlin a label is a type, and to Gephi a display name.
 _TYPES = "type", "nodetype", "entitytype", "kind", "labels"

@@ -1,31 +1,39 @@
-"""What the tables of labels, of features and of nodes share: how they are opened, and which column has the ids."""
+"""What the tables of labels, of features and of nodes share: how they are opened, and which column has the ids.
 
+Reads a list of nodes: one name a line, or a Parquet file of one column.
+"""
+
+import csv
+import io
 import os
+import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from nbgraph.errors import InputError
-from nbgraph.io.tabular.arrow_files import ARROW_FORMATS, arrow_table, naming_arrow_failures
-from nbgraph.io.tabular.formats import format_of
+from nbgraph.errors import InputError, require
+from nbgraph.io.tabular.binary_files import ARROW_FORMATS, arrow_table, naming_arrow_failures, sheet_as_text
 from nbgraph.io.tabular.headers import Row, numbers_columns, usual_width
 from nbgraph.io.tabular.layout import DELIMITERS, TOP_ROWS, head_rows, sample_of, syntax_for
 from nbgraph.io.tabular.reading import Place, Reading, row_place
 from nbgraph.io.tabular.rows import Rows, Text, count_lines
 from nbgraph.io.tabular.sample import Look, Sample
-from nbgraph.io.tabular.streams import Stream, open_stream, shown_name
+from nbgraph.io.tabular.streams import Stream, format_of, open_stream, shown_name
 from nbgraph.io.tabular.table import Table, is_frame, texts_in
 from nbgraph.io.tabular.words import is_thing, plain, thing_in, words
-from nbgraph.io.tabular.workbooks import sheet_as_text
-from nbgraph.nodes import Nodes
+from nbgraph.nodes import Nodes, name_strings
+from nbgraph.system.console import log
 
 _FEWEST_LINES = 30  # from which to tell the layout
 _SEARCHED = 4  # the first columns, in which a delimiter should set a node's name free
 _ROWS_AT_ONCE = 1 << 13
 _ID_WORDS = {"id", "node", "vertex", "entity", "name", "key"}
+
+_HEADING = re.compile(r"(node|source|target|user|customer|item|product|movie|sku)?(id|name)?s?")
 
 
 class NodeText:
@@ -182,3 +190,54 @@ def _cells_of_text(text: NodeText, is_heading: Callable[[str], bool]) -> Cells:
             yield [rows.texts(column) for column in columns], rows.place
 
     return Cells(text.file, sample, parts)
+
+
+def read_names(path: str, nodes: Nodes) -> list[str]:
+    """Return the names in order. A line that is a node's name is taken as it is, and any other as a table's row."""
+    if Path(path).suffix.lower() == ".parquet":
+        return _from_parquet(path)
+    names = _from_text(path, nodes)
+    if names and not nodes.has(names[0]) and _is_heading(names, nodes):
+        log.info("Took the first line of %s, %r, for a header.", shown_name(path), names.pop(0))
+    return names
+
+
+def _from_text(path: str, nodes: Nodes) -> list[str]:
+    try:
+        with open_stream(path) as stream:
+            text = io.StringIO(stream.read().decode("utf-8-sig"), newline=None)
+    except UnicodeDecodeError as error:
+        raise InputError(f"{shown_name(path)} is not UTF-8 text. Save it as UTF-8.") from error
+    lines = [line.removesuffix("\n") for line in text if line.strip()]
+    known = zip(lines, nodes.have(lines, by_either=True), strict=True)
+    return [
+        line if is_known else _only_field(path, line, nodes) for line, is_known in known if is_known or line[0] != "#"
+    ]
+
+
+def _only_field(path: str, line: str, nodes: Nodes) -> str:
+    delimiter = max("\t;,", key=line.count)
+    fields = next(csv.reader([line[: csv.field_size_limit()]], delimiter=delimiter, skipinitialspace=True))
+    if len(fields := [field.strip() for field in fields if field.strip()]) == 1:
+        return fields[0]
+    if nodes.have(fields, by_either=True).any():
+        raise InputError(f"{shown_name(path)} has several columns, as in {line[:60]!r}. Give one name a line.")
+    return line
+
+
+def _from_parquet(path: str) -> list[str]:
+    parquet = require("pyarrow.parquet", "pyarrow", "Reading Parquet")
+    try:
+        table = parquet.read_table(path)
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot read {path} as Parquet: {error}") from error
+    columns = [name for name in table.column_names if not name.startswith("__index_level_")]
+    if len(columns) != 1:
+        raise InputError(f"{path} has the columns {', '.join(columns)}. Give it one column of names.")
+    return name_strings(table[columns[0]].to_numpy(), f"{path}: {columns[0]}")
+
+
+def _is_heading(names: list[str], nodes: Nodes) -> bool:
+    word = plain(names[0])
+    over_numbers = len(names) > 1 and not names[0].isdecimal() and all(name.isdecimal() for name in names[1:])
+    return over_numbers or bool(_HEADING.fullmatch(word)) or word in map(plain, nodes.type_names)

@@ -13,9 +13,8 @@ from nbgraph.errors import InputError, OptionError
 from nbgraph.graph import summary
 from nbgraph.io.pbg import files
 from nbgraph.io.pbg.config import Config, parse_config
-from nbgraph.io.pbg.files import parameters_of
+from nbgraph.io.pbg.files import Dictionary, holds_entities, parameters_of, read_dictionary
 from nbgraph.io.pbg.graph import Imported, read_imported
-from nbgraph.io.pbg.names import Dictionary, holds_entities, read_dictionary
 from nbgraph.io.pbg.options import scoring_options, tables, training_options
 from nbgraph.model import Embedding
 from nbgraph.nodes import Nodes, feature_type

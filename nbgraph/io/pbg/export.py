@@ -1,9 +1,15 @@
-"""A model as one folder that is PyTorch-BigGraph's entity path and checkpoint, with its edge paths inside."""
+"""The config under which PyTorch-BigGraph scores as a model does, or the reason why there is none.
+
+A model as one folder that is PyTorch-BigGraph's entity path and checkpoint, with its edge paths inside.
+"""
 
 import json
 import re
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from pprint import pformat
+from textwrap import indent
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,19 +17,43 @@ from nbgraph.errors import InputError, OutputError
 from nbgraph.graph import Graph, count_where
 from nbgraph.io.export.arrays import fill_dataset
 from nbgraph.io.export.rows import FLOAT, Rows, node_rows
-from nbgraph.io.pbg import export_config as settings
 from nbgraph.io.pbg import files
-from nbgraph.io.pbg.export_config import Kind
 from nbgraph.io.pbg.files import parameters_of
+from nbgraph.methods.table import scorer_of
 from nbgraph.model import Embedding, check_files, learns_relations
 from nbgraph.nodes import UNKNOWN
-from nbgraph.options.operators import OPERATORS
+from nbgraph.options.operators import OPERATORS, operators_of
 from nbgraph.system.blocks import paced
 from nbgraph.system.budget import check_resident
 from nbgraph.system.console import log
 from nbgraph.system.files import whole_folder
 
-_PROGRAM = "config.py"
+HEADING = '"""A model that nbgraph exported for PyTorch-BigGraph.'
+TRAINING_EDGES = "train"
+_ONLY_TYPE = "all"
+_SCORES_AT_ONCE = 1 << 26
+_PROGRAM = '''{heading}
+
+Do not run torchbiggraph_import_from_tsv with it: that would number the entities anew, and not move their vectors.
+"""
+
+import os
+
+# PyTorch-BigGraph runs a copy of this file, so __file__ would not do. If the folder has moved, work from inside it.
+FOLDER = {folder!a}
+
+
+def get_torchbiggraph_config():
+    folder = FOLDER if os.path.isdir(FOLDER) else os.getcwd()
+    config = (
+{settings}
+    )
+    config["entity_path"] = config["checkpoint_path"] = folder
+    config["edge_paths"] = [os.path.join(folder, name) for name in config["edge_paths"]]
+    return config
+'''
+
+_CONFIG_FILE = "config.py"
 _TEST_EDGES = "test"
 _VERSION = 1
 _EXPORTED = re.compile(
@@ -33,38 +63,145 @@ _EXPORTED = re.compile(
 )
 
 
+class Kind(NamedTuple):
+    """A relation, as PyTorch-BigGraph needs it: joining one type to one other."""
+
+    name: str
+    source_type: int
+    target_type: int
+    operator: str
+
+
+def type_names(model: Embedding) -> tuple[str, ...]:
+    return model.nodes.type_names or (_ONLY_TYPE,)
+
+
+def type_ids(model: Embedding) -> np.ndarray:
+    return np.zeros(len(model.nodes), np.int32) if model.nodes.type_ids is None else model.nodes.type_ids
+
+
+def kinds_of(model: Embedding) -> list[Kind]:
+    graph, names = model.graph, type_names(model)
+    is_edge_model = "operator" in model.options
+    operators = operators_of(model.options, graph.relation_names) if is_edge_model else ["none"]
+    if learns_relations(model):
+        return [Kind(name, *_ends_of(model, at), operators[at]) for at, name in enumerate(graph.relation_names)]
+    pairs = _type_pairs(graph)
+    if len(pairs) > 1 and is_edge_model:
+        raise _refusal("its edges have no relations, yet join several pairs of types")
+    labels = ["edge"] if len(pairs) == 1 else [f"{names[source]}_{names[target]}" for source, target in pairs]
+    return [Kind(label, *pair, operators[0]) for label, pair in zip(labels, pairs, strict=True)]
+
+
+def config_of(model: Embedding, kinds: list[Kind]) -> dict[str, Any]:
+    """Return the model's config, whose paths start at the exported folder."""
+    options, names = model.options, type_names(model)
+    dynamic = any(kind.operator != "none" for kind in kinds) and model.shared["relations"].shape[1] == 2
+    for reason in _obstacles(names, kinds, dynamic):
+        raise _refusal(reason)
+    relations = []
+    for kind in kinds[:1] if dynamic else kinds:
+        ends = {"lhs": names[kind.source_type], "rhs": names[kind.target_type]}
+        operator = "complex_diagonal" if kind.operator == "rotation" else kind.operator
+        relations.append(
+            {"name": "all_edges" if dynamic else kind.name, **ends, "operator": operator, "all_negs": True}
+        )
+    return {
+        "entity_path": ".",
+        "checkpoint_path": ".",
+        "edge_paths": [TRAINING_EDGES],
+        "entities": {name: {"num_partitions": 1} for name in names},
+        "relations": relations,
+        "dynamic_relations": dynamic,
+        "dimension": model.vectors.shape[1],
+        "comparator": scorer_of(model, paths=False).comparator,
+        "bias": options.get("bias", False),
+        "loss_fn": options.get("loss", "ranking"),
+        "global_emb": False,  # the vectors include it
+        "num_batch_negs": 0,
+        "num_uniform_negs": 0,
+        "batch_size": max(1, min(1000, _SCORES_AT_ONCE // len(model.nodes))),  # each edge meets every node
+    }
+
+
+def config_program(config: dict[str, Any], folder: str) -> str:
+    settings = indent(pformat(config, width=110, sort_dicts=False), " " * 8)  # names go through repr
+    return _PROGRAM.format(heading=HEADING, folder=folder, settings=settings)
+
+
+def _ends_of(model: Embedding, relation: int) -> tuple[int, int]:
+    name = model.graph.relation_names[relation]
+    stated = model.options.get("relations", {}).get(name, {})
+    if model.nodes.type_ids is None:
+        return 0, 0
+    if "source" in stated and "target" in stated:
+        return model.nodes.type_id(stated["source"]), model.nodes.type_id(stated["target"])
+    pairs = _type_pairs(model.graph, relation) or _type_pairs(model.graph)
+    if len(pairs) != 1:
+        raise _refusal(f"the relation {name!r} does not join one type to one other")
+    return pairs[0]
+
+
+def _type_pairs(graph: Graph, relation: int | None = None) -> list[tuple[int, int]]:
+    types, count = graph.nodes.type_ids, len(graph.nodes.type_names)
+    if types is None:
+        return [(0, 0)]
+    uses = np.zeros(count * count, bool)
+    for part in paced(graph.sources):
+        edges = slice(None) if relation is None else np.asarray(graph.relations)[part] == relation
+        uses[types[graph.sources[part][edges]] * count + types[graph.targets[part][edges]]] = True
+    return [divmod(pair, count) for pair in np.flatnonzero(uses).tolist()]
+
+
+def _obstacles(names: tuple[str, ...], kinds: list[Kind], dynamic: bool) -> Iterator[str]:
+    for name in names:
+        if set(name) & set("./\\\0"):
+            yield f"a type names its files and modules, and {name!r} has a dot or a slash. Rename it and train again"
+    if dynamic and len({kind[1:] for kind in kinds}) > 1:
+        yield (
+            "relations with parameters for each direction must all have one operator, one source type and one target "
+            "type. Train with --no-reciprocal"
+        )
+    if not dynamic and not all(kind.name for kind in kinds):
+        yield "a relation's name is empty. Name it and train again"
+
+
+def _refusal(reason: str) -> InputError:
+    return InputError(f"PyTorch-BigGraph's format cannot hold this model: {reason}.")
+
+
 def export_folder(model: Embedding, folder: Path, test_edges: Graph | None, force: bool) -> None:
     """Write the folder. `test_edges` are in the model's rows and relations, as ranking takes them."""
     if test_edges is not None and getattr(test_edges, "nodes", None) is not model.nodes:
         raise InputError("Test edges must be in the model's own rows. Give their file to `nbgraph export --edges`.")
     check_resident({"each node's type and id": 24 * len(model.nodes)})
     check_files(model)
-    kinds = settings.kinds_of(model)
-    config = settings.config_of(model, kinds)
+    kinds = kinds_of(model)
+    config = config_of(model, kinds)
     _check_replaceable(folder, force)
     with whole_folder(folder) as draft:
-        for type_name in settings.type_names(model):
+        for type_name in type_names(model):
             _write_type(draft, type_name, node_rows(model, type_name if model.nodes.type_names else None))
         _write_relations(draft, model, kinds, config["dynamic_relations"])
-        _write_edges(draft / settings.TRAINING_EDGES, model, kinds, model.graph)
+        _write_edges(draft / TRAINING_EDGES, model, kinds, model.graph)
         if test_edges is not None and not _write_edges(draft / _TEST_EDGES, model, kinds, test_edges):
             raise InputError("The model knows none of the --edges. Check their columns and names.")
         _write_json(draft / files.CONFIG, config)
         (draft / files.VERSION).write_text(f"{_VERSION}\n")
-        (draft / _PROGRAM).write_text(settings.config_program(config, str(folder.resolve())), "utf-8")
+        (draft / _CONFIG_FILE).write_text(config_program(config, str(folder.resolve())), "utf-8")
         _check_replaceable(folder, force)  # something may have been put there meanwhile
     if any(OPERATORS[kind.operator].has_matrix for kind in kinds):
         log.info("torchbiggraph_export_to_tsv 1.0.0 will write the entities, but fails on any relations' matrices.")
     if test_edges is not None:
-        log.info("To rank them: torchbiggraph_eval %s -p edge_paths=%s", folder / _PROGRAM, folder / _TEST_EDGES)
+        log.info("To rank them: torchbiggraph_eval %s -p edge_paths=%s", folder / _CONFIG_FILE, folder / _TEST_EDGES)
 
 
 def _check_replaceable(folder: Path, force: bool) -> None:
     """Refuse a folder that holds anything but an earlier export, since replacing it deletes what it holds."""
     if not (folder.is_dir() and any(folder.iterdir())):
         return
-    program = folder / _PROGRAM
-    if not (program.is_file() and program.read_bytes().startswith(settings.HEADING.encode())):
+    program = folder / _CONFIG_FILE
+    if not (program.is_file() and program.read_bytes().startswith(HEADING.encode())):
         raise OutputError(f"{folder} is not empty and is not an earlier export, so it is left alone. Name another.")
     for path in folder.rglob("*"):
         if not _EXPORTED.fullmatch(path.relative_to(folder).as_posix()):
@@ -101,7 +238,7 @@ def _write_relations(folder: Path, model: Embedding, kinds: list[Kind], dynamic:
 
 def _write_edges(folder: Path, model: Embedding, kinds: list[Kind], edges: Graph) -> int:
     """Write the edges that have ids for both their ends and for their relation, and return how many those are."""
-    types = settings.type_ids(model)
+    types = type_ids(model)
     offsets = np.empty(len(types), np.int64)
     for type_id, count in enumerate(np.bincount(types)):
         offsets[types == type_id] = np.arange(count)
@@ -128,7 +265,7 @@ def _write_edges(folder: Path, model: Embedding, kinds: list[Kind], edges: Graph
 
 
 def _kind_of_each(model: Embedding, kinds: list[Kind], edges: Graph, part: slice) -> np.ndarray:
-    types, count = model.nodes.type_ids, len(settings.type_names(model))
+    types, count = model.nodes.type_ids, len(type_names(model))
     sources, targets = edges.sources[part], edges.targets[part]
     pairs = np.zeros_like(sources) if types is None else types[sources] * count + types[targets]
     pair_of_kind = np.array([kind.source_type * count + kind.target_type for kind in kinds])

@@ -12,7 +12,7 @@ from nbgraph.errors import InputError
 from nbgraph.graph import Graph, checked_weights, select_edges
 from nbgraph.io.pbg import files
 from nbgraph.io.pbg.config import Config
-from nbgraph.io.pbg.names import Dictionary
+from nbgraph.io.pbg.files import Dictionary
 from nbgraph.nodes import MAX_NODES, Names, Nodes, feature_type
 from nbgraph.system.console import log
 

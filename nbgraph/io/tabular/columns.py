@@ -5,13 +5,12 @@ from itertools import combinations
 from typing import NamedTuple
 
 from nbgraph.errors import OptionError
-from nbgraph.io.tabular.advice import ambiguity, may_name_nodes
-from nbgraph.io.tabular.doubts import check_no_matrix
+from nbgraph.io.tabular.ambiguity import ambiguity, check_no_matrix, may_name_nodes
 from nbgraph.io.tabular.headers import named_roles
 from nbgraph.io.tabular.reading import NONE, Reading, Roles
 from nbgraph.io.tabular.sample import Look, Sample, listed
 from nbgraph.io.tabular.words import MEASURES, is_thing, plain, thing_in, words
-from nbgraph.options.declare import flag
+from nbgraph.options.declarations import flag
 
 _DIRECTIONS = {"directed", "undirected", "mutual", "mixed"}
 _ENOUGH_ROWS, _MANY = 50, 8  # to tell numbered relations from nodes; and of distinct values

@@ -1,16 +1,19 @@
-"""Tells from the start of a text file how it is laid out: delimiter, comments, title and header."""
+"""Tells from the start of a text file how it is laid out: delimiter, comments, title and header.
+
+Skips comment lines, without losing the edges of a node named #python unnoticed.
+"""
 
 import re
 from dataclasses import dataclass
 
 import numpy as np
 
-from nbgraph.cpu.tokenize import LONGEST_DELIMITER, NO_BYTE, Syntax
-from nbgraph.errors import OptionError
-from nbgraph.io.tabular.doubts import check_first_row, refuse_other_tables
+from nbgraph.errors import InputError, OptionError
+from nbgraph.io.tabular.ambiguity import check_first_row, refuse_other_tables
 from nbgraph.io.tabular.headers import Row, find_header, named_roles, names_both_ends, numbers_columns, usual_width
+from nbgraph.io.tabular.kernels import LONGEST_DELIMITER, NO_BYTE, SPACE, Syntax
 from nbgraph.io.tabular.reading import COLUMN_OPTIONS, NONE, Reading
-from nbgraph.io.tabular.rows import Rows, Text, count_lines, split
+from nbgraph.io.tabular.rows import Fields, Rows, Text, count_lines, split
 from nbgraph.io.tabular.sample import NUMBER, SAMPLE_ROWS, Sample
 from nbgraph.io.tabular.words import are_two_kinds
 
@@ -182,3 +185,44 @@ def _commented_header(reading: Reading, comments: list[Row], width: int) -> Row 
             else None
         )
     return Row(line, cells) if len(cells) == width and ("source" in roles or are_kinds) else None
+
+
+class CommentFilter:
+    """A comment is in doubt if a word is joined to its mark and it has `width` fields, or any number for None."""
+
+    def __init__(self, reading: Reading, width: int | None) -> None:
+        self._reading = reading
+        self._width = width
+        self._doubts: dict[int, str] = {}  # by mark, where the first is
+        self._doubt_count = 0
+        self._name_starts = np.zeros(256, bool)
+
+    def skip(self, rows: Rows) -> Rows:
+        if rows.comments.any() and "comment" not in self._reading.given:
+            self._note_doubts(rows.where(rows.comments))
+        return rows.where(~rows.comments)
+
+    def watch(self, names: Fields) -> None:
+        self._name_starts[names.text.take(names.spans[:, 0])] = True
+
+    def finish(self) -> None:
+        for mark, place in self._doubts.items():
+            if self._name_starts[mark]:
+                raise InputError(
+                    f"{place} could be a comment or an edge, since some names start with {chr(mark)}. Pass --comment "
+                    f"none if no line is a comment, or name the mark that starts one, as in --comment '#'."
+                )
+        if self._doubts:
+            remark = f"comments shaped like edges: {self._doubt_count:,} skipped (--comment none would read them)"
+            self._reading.remarks.append(remark)
+
+    def _note_doubts(self, comments: Rows) -> None:
+        firsts = comments.column(0)
+        marks, seconds = firsts.text[firsts.spans[:, 0]], firsts.text[firsts.spans[:, 0] + 1]
+        joined = (firsts.lengths() > 1) & (seconds != SPACE) & (seconds != marks)
+        doubts = comments.where(joined if self._width is None else joined & (comments.widths == self._width))
+        self._doubt_count += len(doubts)
+        marks = doubts.fields.text[doubts.column(0).spans[:, 0]]
+        for mark, row in zip(*np.unique(marks, return_index=True), strict=True):
+            self._doubts.setdefault(int(mark), doubts.place(row))
+        self.watch(doubts.where(doubts.widths > 1).column(1))

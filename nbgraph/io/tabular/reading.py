@@ -8,7 +8,7 @@ from nbgraph.errors import OptionError
 from nbgraph.io.tabular.words import plain
 from nbgraph.methods.table import options_of
 from nbgraph.nodes import Names, Nodes
-from nbgraph.options.declare import flag
+from nbgraph.options.declarations import flag
 from nbgraph.options.reading import ReadingOptions
 
 NONE = "none"

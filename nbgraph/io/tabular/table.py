@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nbgraph.errors import InputError
-from nbgraph.io.tabular.fields import Fields, padded
 from nbgraph.io.tabular.reading import Place
+from nbgraph.io.tabular.rows import Fields, padded
 from nbgraph.io.tabular.sample import SAMPLE_ROWS, Look, Sample
 from nbgraph.nodes import Names
 from nbgraph.system.blocks import runs

@@ -1,26 +1,33 @@
-"""The family of edge models."""
+"""The family of edge models.
+
+From the rows that an edge model's training leaves to its vectors and relations.
+"""
 
 from collections.abc import Mapping
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nbgraph.evaluation.scoring import Scorer
 from nbgraph.graph import Graph
-from nbgraph.methods.edges.bags import new_features, separators_of, with_feature_nodes
-from nbgraph.methods.edges.finishing import finish
+from nbgraph.methods.edges.bags import bags_of, new_features, separators_of, with_feature_nodes
 from nbgraph.methods.edges.options import EdgeOptions
-from nbgraph.methods.edges.scoring import EdgeScorer
+from nbgraph.methods.edges.relations import EdgeScorer, RelationLayout
 from nbgraph.methods.family import Family, new_vectors
 from nbgraph.model import Embedding, Trained
 from nbgraph.nodes import Nodes
-from nbgraph.updating.arrivals import Arrivals
+from nbgraph.search.scorer import Scorer
+from nbgraph.system.blocks import paced
+from nbgraph.tables import Layout
+from nbgraph.updating.merge import Arrivals
 
 if TYPE_CHECKING:
-    from nbgraph.devices.protocol import Device
+    from nbgraph.backends.device import Device
     from nbgraph.training.objective import Objective
     from nbgraph.training.plan import Plan
-    from nbgraph.updating.start import WarmStart
+    from nbgraph.updating.warm_start import WarmStart
+
+_FEWEST_TO_LEVEL = 1000  # nodes of a type in a partition; the mean of fewer is too much a matter of chance
 
 
 class EdgeFamily(Family[EdgeOptions]):
@@ -33,7 +40,7 @@ class EdgeFamily(Family[EdgeOptions]):
         return graph
 
     def settle(self, graph: Graph, options: EdgeOptions, given: Mapping[str, Any]) -> EdgeOptions:
-        from nbgraph.methods.edges.settling import with_relation_loss, with_tried_epochs
+        from nbgraph.methods.edges.defaults import with_relation_loss, with_tried_epochs
 
         return with_tried_epochs(self, graph, with_relation_loss(graph, options, given), given)
 
@@ -52,7 +59,7 @@ class EdgeFamily(Family[EdgeOptions]):
         return new_features(model, added)
 
     def infer(self, arrivals: Arrivals, given: Mapping[str, Any]) -> np.ndarray:
-        from nbgraph.methods.edges.inference import infer_by_training
+        from nbgraph.methods.edges.fold_in import infer_by_training
 
         return infer_by_training(self, arrivals, given)
 
@@ -64,7 +71,7 @@ class EdgeFamily(Family[EdgeOptions]):
         return super().move(arrivals, touched, given)
 
     def start(self, model: Embedding, plan: "Plan") -> "WarmStart":
-        from nbgraph.methods.edges.start import EdgeStart
+        from nbgraph.methods.edges.initial_vectors import EdgeStart
 
         return EdgeStart(model, plan)
 
@@ -72,3 +79,42 @@ class EdgeFamily(Family[EdgeOptions]):
         kept = ("operator", "comparator", "bias", "loss", "reciprocal", "n3", "dura", "relation_loss")
         # Whether rows fit the chip, and whether a global vector is added, choose the kernels too.
         return {name: getattr(options, name) for name in (*kept, "global_vector")} | {"dim": min(options.dim, 272)}
+
+
+def finish(trained: Trained[EdgeOptions], vectors: np.ndarray) -> dict[str, np.ndarray]:
+    """Fill in the vectors: average the bags, add the global vectors, and part complex numbers into halves."""
+    graph, options, tables, shared = trained
+    relations = RelationLayout(asdict(options), graph)
+    tables.gather("nodes", vectors)
+    _level_partitions(tables.layout, vectors)
+    offsets, members = bags_of(graph, options)
+    bags = np.flatnonzero(np.diff(offsets))
+    for block in paced(bags, 1024):
+        starts, stop = offsets[bags[block]], offsets[bags[block][-1] + 1]
+        sums = np.add.reduceat(vectors[members[starts[0] : stop]], starts - starts[0])
+        vectors[bags[block]] = sums / np.diff(starts, append=stop)[:, None]
+    for kind, rows in enumerate(np.split(vectors, tables.layout.first_nodes[1:-1])):
+        shift = shared["global_vectors"][kind] if options.global_vector else np.float32(0)
+        for block in paced(rows):
+            rows[block] = (rows[block] + shift).take(relations.columns, axis=1)
+    return {"vectors": vectors, "relations": relations.for_model(shared["relation_rows"])}
+
+
+def _level_partitions(layout: Layout, vectors: np.ndarray) -> None:
+    """Give a type's nodes the same mean in every partition. They were dealt at random, but they drift apart, since a
+    node only ever competes with those of its own partition.
+    """
+    for kind, rows in enumerate(np.split(vectors, layout.first_nodes[1:-1])):
+        counts = layout.counts[1:, kind, None]
+        if layout.resident[kind] or counts.min() < _FEWEST_TO_LEVEL:
+            continue
+
+        def parts_of(block: slice, first: int = layout.first_nodes[kind], size: int = len(rows)) -> np.ndarray:
+            return layout.locate(first + np.arange(*block.indices(size)))[1] - 1
+
+        sums = np.zeros((layout.partitions, rows.shape[1]))
+        for block in paced(rows):
+            sums += (parts_of(block) == np.arange(layout.partitions)[:, None]).astype(np.float32) @ rows[block]
+        shifts = (sums.sum(axis=0) / len(rows) - sums / counts).astype(np.float32)
+        for block in paced(rows):
+            rows[block] += shifts[parts_of(block)]

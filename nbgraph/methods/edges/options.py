@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from nbgraph.options.declare import Option, under
+from nbgraph.options.declarations import Option, under
 from nbgraph.options.operators import OPERATORS
 from nbgraph.options.training import LARGE_GROUP, RELATION_WEIGHT, Options, Rules, around
 

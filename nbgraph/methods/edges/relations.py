@@ -1,13 +1,20 @@
-"""Between the kernels' layout of relations (cpu/operators.py) and a model's (options/operators.py)."""
+"""Between the kernels' layout of relations (methods/edges/cpu/operators.py) and a model's (options/operators.py).
+
+An edge model's score: the relation's operator on one end, and then the comparator.
+"""
 
 from collections.abc import Mapping
-from typing import Any
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 
-from nbgraph.cpu.memory import padded
+from nbgraph.backends.cpu.memory import padded
 from nbgraph.graph import Graph
+from nbgraph.model import Embedding
 from nbgraph.options.operators import OPERATORS, Operator, operators_of, part_sizes
+from nbgraph.search.scorer import SIDES, Scorer
+from nbgraph.system.blocks import groups
 
 
 class RelationLayout:
@@ -63,3 +70,42 @@ class RelationLayout:
         width = padded(self._dim) if self._matrix else rows.shape[1]
         parts = rows.reshape(len(self.operators), self._sides, -1, width)[..., : self._dim]
         return [(OPERATORS[name], (part[:, 0], part[:, 1:])) for name, part in zip(self.operators, parts, strict=True)]
+
+
+class EdgeScorer(Scorer):
+    @classmethod
+    def of(cls, model: Embedding) -> Self:
+        return cls(model, model.options["comparator"], model.options.get("bias", False), ranks_self=True)
+
+    @cached_property
+    def _operators(self) -> list[str]:
+        """Each relation's operator, or nothing if none does anything."""
+        operators = operators_of(self.model.options, self.model.graph.relation_names)
+        return operators * (set(operators) != {"none"})
+
+    @property
+    def is_inner_product(self) -> bool:
+        return super().is_inner_product and not self._operators
+
+    @property
+    def moves_candidates(self) -> bool:
+        return bool(self._operators) and self.side == "target" and self.model.shared["relations"].shape[1] == 1
+
+    @np.errstate(invalid="ignore")  # the caller reports what is not finite
+    def apply_relations(self, vectors: np.ndarray, relations: np.ndarray) -> None:
+        for chosen in groups(relations) if self._operators else ():
+            relation = int(relations[chosen[0]])
+            sides = self.model.shared["relations"][relation]
+            parameters = sides[SIDES.index(self.side) % len(sides)].astype(float)
+            vectors[chosen] = OPERATORS[self._operators[relation]].apply(parameters, vectors[chosen])
+
+    @np.errstate(invalid="ignore")
+    def carried(self, vectors: np.ndarray, kinds: np.ndarray) -> np.ndarray:
+        """A relation that the model lacks does nothing."""
+        for chosen in groups(kinds) if self._operators else ():
+            relation, to_source = divmod(int(kinds[chosen[0]]), 2)
+            if relation < len(self._operators):
+                sides, operator = self.model.shared["relations"][relation], OPERATORS[self._operators[relation]]
+                backwards = len(sides) == 1 and not to_source  # a single side applies to the target
+                vectors[chosen] = operator.apply(sides[to_source % len(sides)], vectors[chosen], backwards)
+        return vectors

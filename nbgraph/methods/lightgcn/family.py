@@ -1,4 +1,7 @@
-"""The family of LightGCN."""
+"""The family of LightGCN.
+
+LightGCN's vectors with no paths: their inner product, and the softmax that they were trained by.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -6,22 +9,21 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nbgraph.evaluation.scoring import Scorer
 from nbgraph.graph import Graph
 from nbgraph.methods.family import Family
 from nbgraph.methods.lightgcn.options import DROPOUT_WITHIN_A_TYPE, LightGcnOptions
-from nbgraph.methods.lightgcn.vectors import VectorScorer
 from nbgraph.model import Embedding, Trained
+from nbgraph.search.scorer import Scorer, VectorScorer
 from nbgraph.system.blocks import gather, paced
 from nbgraph.tables import Arrays
-from nbgraph.updating.arrivals import Arrivals
-from nbgraph.updating.moving import place_new
+from nbgraph.updating.fold_in import place_new
+from nbgraph.updating.merge import Arrivals
 
 if TYPE_CHECKING:
-    from nbgraph.devices.protocol import Device
+    from nbgraph.backends.device import Device
     from nbgraph.training.objective import Objective
     from nbgraph.training.plan import Plan
-    from nbgraph.updating.start import WarmStart
+    from nbgraph.updating.warm_start import WarmStart
 
 
 class LightGcnFamily(Family[LightGcnOptions]):
@@ -46,14 +48,14 @@ class LightGcnFamily(Family[LightGcnOptions]):
     def finish(
         self, trained: Trained[LightGcnOptions], memory: float, device: "Device | None"
     ) -> dict[str, np.ndarray]:
-        from nbgraph.methods.lightgcn.finishing import finished
+        from nbgraph.methods.lightgcn.objective import finished
 
         return finished(trained, memory)
 
     def scorer(self, model: Embedding) -> Scorer:
         if not model.options["paths"]:
             return VectorScorer(model)
-        from nbgraph.methods.lightgcn.scoring import Ranker
+        from nbgraph.ranker.ranker import Ranker
 
         return Ranker.of(model, model.shared)
 
@@ -61,13 +63,13 @@ class LightGcnFamily(Family[LightGcnOptions]):
         return place_new(VectorScorer(arrivals.model), arrivals)
 
     def reindex(self, model: Embedding) -> Arrays:
-        from nbgraph.evaluation.links import links_of
-        from nbgraph.methods.lightgcn.scoring import index_arrays
+        from nbgraph.backends.cpu.links import links_of
+        from nbgraph.ranker.ranker import index_arrays
 
         return index_arrays(links_of(model.graph), model.graph.directed, 1) if model.options["paths"] else {}
 
     def start(self, model: Embedding, plan: "Plan") -> "WarmStart":
-        from nbgraph.methods.lightgcn.finishing import LightGcnStart
+        from nbgraph.methods.lightgcn.objective import LightGcnStart
 
         return LightGcnStart(model, plan)
 

@@ -1,6 +1,10 @@
 """LightGCN as training sees it. A work item is one step over the whole graph.
 
 The first steps do not see a few of the edges. The ranker is fitted to those, and the other steps see them all.
+
+The rows that training starts from: random ones, smoothed over the graph by a few rounds of power iteration.
+
+From trained rows to a model's arrays, and from a model to the first rows of another run.
 """
 
 from collections.abc import Callable, Mapping
@@ -10,31 +14,39 @@ from typing import Any
 
 import numpy as np
 
-from nbgraph.cpu.links import EITHER, Choice, Links, hide
-from nbgraph.cpu.memory import LINE_BYTES, padded
-from nbgraph.cpu.optimizers import OPTIMIZERS, Rows, state_width
-from nbgraph.cpu.propagation import BATCH_BYTES, STRIP_SHARE
-from nbgraph.cpu.random import subkey
-from nbgraph.devices.protocol import Device
-from nbgraph.evaluation.links import ARC_BYTES, ARCS_AT_ONCE, arc_bytes, by_nodes, links_of
-from nbgraph.evaluation.paths import THREAD_BYTES
-from nbgraph.evaluation.scoring import SIDES
+from nbgraph.backends.cpu.dense import matmul
+from nbgraph.backends.cpu.links import (
+    ARC_BYTES,
+    ARCS_AT_ONCE,
+    EITHER,
+    Choice,
+    Links,
+    arc_bytes,
+    by_nodes,
+    hide,
+    links_of,
+)
+from nbgraph.backends.cpu.memory import LINE_BYTES, padded
+from nbgraph.backends.cpu.optimizers import OPTIMIZERS, Rows, state_width
+from nbgraph.backends.cpu.random import fill_uniform, subkey
+from nbgraph.backends.device import Device
 from nbgraph.features import Sparse
 from nbgraph.graph import Graph
 from nbgraph.methods.family import NODES
-from nbgraph.methods.lightgcn.fitting import LISTS_SHARE, SOURCE_BYTES, fit_ranker
-from nbgraph.methods.lightgcn.initial import smooth_rows
-from nbgraph.methods.lightgcn.matrices import Chooser, host_zeros, sum_of_hops
+from nbgraph.methods.lightgcn.cpu import BATCH_BYTES, STRIP_SHARE, Propagator
 from nbgraph.methods.lightgcn.options import STEPS, LightGcnOptions
-from nbgraph.methods.lightgcn.scoring import FEATURES, Ranker, index_arrays
-from nbgraph.methods.lightgcn.step import Edges, Workspace, push_rows
-from nbgraph.model import Embedding
-from nbgraph.system.blocks import paced
+from nbgraph.methods.lightgcn.step import Chooser, Edges, Workspace, host_zeros, push_rows, sum_of_hops
+from nbgraph.model import Embedding, Trained
+from nbgraph.ranker.fit import LISTS_SHARE, PRIOR, SOURCE_BYTES, fit_ranker
+from nbgraph.ranker.ranker import FEATURES, THREAD_BYTES, Ranker, index_arrays
+from nbgraph.search.scorer import SIDES
+from nbgraph.system.blocks import paced, runs
 from nbgraph.system.budget import allowed
-from nbgraph.system.parallel import Parallel
+from nbgraph.system.parallel import Parallel, one_thread
 from nbgraph.tables import Layout
 from nbgraph.training.objective import ADJACENCY, Needs, Objective, Shared, Tally, Worker, Workload
 from nbgraph.training.schedule import Stage
+from nbgraph.updating.warm_start import WarmStart
 
 FITTED = "fitted_ranker"  # a row for each side and type: the weights and then 1, or zeros. An average keeps that form
 _HIDDEN_SHARE = 0.1  # of the edges of the asked nodes
@@ -43,6 +55,11 @@ _FITTED_AFTER = 0.6  # of the steps
 _MATRICES_SHARE = 0.5  # of the budget; what does not fit lies in files
 _NODE_BYTES = 80  # of offsets, degrees and the like
 _START, _ASKING, _HIDING, _DROPOUT, _NEGATIVES, _FITTING = range(6)  # random streams
+
+_ROUNDS = 4
+_SCALE = 0.1  # of a float, as a root mean square
+_WEAKEST = 1e-6  # of the strongest direction; with few nodes some are empty, and must not be blown up
+_BLOCK, _BLOCKS_AT_ONCE = 2048, 64
 
 
 class LightGcn(Objective):
@@ -126,7 +143,8 @@ class _Learner:
     def __init__(self, workload: _Workload, device: Device, rows: Rows, shared: Shared) -> None:
         objective, self._options = workload.objective, workload.objective.options
         self._workload, self._device, self._rows, self._shared = workload, device, rows, shared
-        self._kernels, parallel = device.Propagator(self._options.threads), Parallel(self._options.threads)
+        threads = self._options.threads
+        self._kernels, parallel = device.version_of(Propagator)(threads), Parallel(threads)
         zeros: Any = partial(host_zeros, objective.work_in_memory) if device.on_host else device.zeros
         self._work = Workspace(device.zeros(len(rows.values)), *(zeros(*rows.values.shape) for _ in range(3)))
         self._choosers = [Chooser(workload.links, parallel, normalized) for normalized in (False, True)]
@@ -158,8 +176,10 @@ class _Learner:
     def _hide(self, hidden: bool) -> None:
         self._workload.hide(hidden)
         self._hiding, self._edges, self._choose = hidden, None, self._choose_on_host  # frees any old copy first
-        if self._options.edge_dropout:  # or else the matrices are made only once
-            self._choose = self._device.link_chooser(self._workload.links) or self._choose_on_host
+        if self._options.edge_dropout and not self._device.on_host:  # without dropout the matrices are made only once
+            from nbgraph.methods.lightgcn.cuda import LinkChooser
+
+            self._choose = LinkChooser(self._device, self._workload.links).choose
 
     def _choose_on_host(self, choice: Choice, normalized: bool) -> Sparse:
         return self._device.put(self._choosers[normalized].choose(choice))
@@ -191,3 +211,54 @@ def fitted_rows(weights: np.ndarray) -> np.ndarray:
     rows = np.zeros((weights.size // FEATURES, padded(FEATURES + 1)), np.float32)
     rows[:, :FEATURES], rows[:, FEATURES] = weights.reshape(-1, FEATURES), 1
     return rows
+
+
+def smooth_rows(rows: Rows, matrix: Sparse, spare: np.ndarray, key: int, threads: int) -> None:
+    """Multiply by I + M, and whiten. M alone would favour the directions in which the two ends of an edge differ."""
+    kernels, parallel, values, floats = Propagator(threads), Parallel(threads), rows.values, rows.floats
+    blocks = runs(len(values), _BLOCK)
+    for part in paced(values):
+        fill_uniform(values[part], floats, 1.0, subkey(key, part.start))
+
+    def products(block: slice) -> np.ndarray:
+        matmul(spare[block], spare[block], out := np.empty((spare.shape[1],) * 2, np.float32), "left")
+        return out[:floats, :floats].astype(float)
+
+    turn = np.zeros((spare.shape[1],) * 2, np.float32)
+    with one_thread():
+        for _ in range(_ROUNDS):
+            kernels.propagate(matrix, values, values, spare)
+            gram = sum(sum(parallel.map(products, blocks[some])) for some in runs(len(blocks), _BLOCKS_AT_ONCE))
+            strengths, axes = np.linalg.eigh(gram / len(values))
+            turn[:floats, :floats] = _SCALE * (axes / np.maximum(strengths, _WEAKEST * strengths[-1]) ** 0.5) @ axes.T
+            parallel.map(lambda block: matmul(spare[block], turn, values[block]), blocks)
+
+
+def finished(trained: Trained[LightGcnOptions], memory: float) -> dict[str, np.ndarray]:
+    graph, options, tables, shared = trained
+    links, shape = links_of(graph), (graph.node_count, padded(options.dim))
+    rows, spare, sums = (host_zeros(3 * 4 * shape[0] * shape[1] <= memory / 2, *shape) for _ in range(3))
+    tables.gather(NODES, rows[:, : options.dim])
+    matrix = Chooser(links, Parallel(options.threads), normalized=True).choose(Choice())
+    sum_of_hops(Propagator(options.threads), matrix, options.hops, rows, spare, sums)
+    for part in paced(sums):
+        sums[part] /= options.hops + 1
+    if not options.paths:
+        return {"vectors": sums[:, : options.dim]}
+    weights, fitted = shared[FITTED][:, :FEATURES], shared[FITTED][:, FEATURES:]
+    ranker = (weights / fitted if fitted.all() else np.broadcast_to(PRIOR, weights.shape)).astype(np.float32)
+    index = index_arrays(links, graph.directed, options.threads)
+    return {"vectors": sums[:, : options.dim], "ranker": ranker.reshape(len(SIDES), -1, FEATURES), **index}
+
+
+class LightGcnStart(WarmStart):
+    """Keeps the old ranker too. The old rows have seen the edges that would be hidden, and would mislead a new one."""
+
+    def fill_shared(self, shared: Mapping[str, Rows]) -> None:
+        if FITTED in shared:
+            old, names = (graph.nodes.type_names or ("",) for graph in (self.model.graph, self.plan.graph))
+            weights = np.tile(PRIOR, (len(SIDES), len(names), 1))
+            for kind, name in enumerate(names):
+                if name in old and "ranker" in self.model.shared:
+                    weights[:, kind] = self.model.shared["ranker"][:, old.index(name)]
+            shared[FITTED].values[:] = fitted_rows(weights)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from nbgraph.options.declare import under
+from nbgraph.options.declarations import under
 from nbgraph.options.training import Options, Rules, around
 
 STEPS = 5  # in an epoch, each over the whole graph

@@ -1,4 +1,6 @@
-"""The loss of the whole graph, and its push on every row.
+"""The sparse matrices that a step multiplies by, and the product that turns rows into vectors.
+
+The loss of the whole graph, and its push on every row.
 
 Each arc u -> v has the term log(sum of exp(cos(u, w) / t)) - cos(u, v) / t, where w is any node of v's type, and the
 sum is estimated from negatives. The first part depends only on u, so it is computed once a node and weighed by degree.
@@ -6,19 +8,57 @@ The second parts together are one sparse product.
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.random import Generator
 
-from nbgraph.cpu.propagation import Batch, Strata
-from nbgraph.devices.protocol import Array, Propagator
+from nbgraph.backends.cpu.links import Choice, Links, arc_array, by_nodes, copy_chosen, count_chosen
+from nbgraph.backends.cpu.memory import zeros
+from nbgraph.backends.device import Array
 from nbgraph.features import Sparse
-from nbgraph.methods.lightgcn.matrices import sum_of_hops
+from nbgraph.methods.lightgcn.cpu import Batch, Propagator, Strata
 from nbgraph.methods.lightgcn.options import LightGcnOptions
 from nbgraph.system.blocks import runs
+from nbgraph.system.budget import big_array
+from nbgraph.system.parallel import Parallel
 
 _FEWEST_ROWS, _MOST_ROWS = 96, 480  # that share their negatives
+
+
+class Chooser:
+    """Makes a matrix of some links, in arrays that the next one takes over.
+
+    If `normalized` it is D^-1/2 A D^-1/2, by the degrees among the chosen links; otherwise A itself.
+    """
+
+    def __init__(self, links: Links, parallel: Parallel, normalized: bool) -> None:
+        self._links, self._parallel, self._normalized, arcs = links, parallel, normalized, len(links.neighbors)
+        values = arc_array(arcs if normalized else len(links.weights), np.float32)
+        self._matrix = Sparse(np.zeros(len(links.offsets), np.int64), arc_array(arcs, np.int32), values)
+
+    def choose(self, choice: Choice) -> Sparse:
+        offsets, columns, values = self._matrix
+        totals = np.empty(len(offsets) - 1, np.float32)
+        by_nodes(self._links, self._parallel, count_chosen, choice, offsets[1:], totals)
+        np.cumsum(offsets, out=offsets)
+        scales = np.where(totals > 0, totals, 1) ** np.float32(-0.5 * self._normalized)
+        matrix = Sparse(offsets, columns[: offsets[-1]], values[: offsets[-1]])
+        by_nodes(self._links, self._parallel, copy_chosen, choice, scales, matrix)
+        return matrix
+
+
+def sum_of_hops(kernels: Propagator, matrix: Sparse, hops: int, rows: Array, spare: Array, out: Array) -> None:
+    """Set out = (I + M + ... + M^hops) @ rows. M is symmetric, so this is also its own backward pass."""
+    if not hops:
+        kernels.copy(rows, out)
+    for hop in range(hops):  # by Horner's rule, turn about, so that the last hop lands in `out`
+        into, other = (out, spare) if (hops - hop) % 2 else (spare, out)
+        kernels.propagate(matrix, other if hop else rows, rows, into)
+
+
+def host_zeros(in_memory: bool, *shape: int, dtype: Any = np.float32) -> np.ndarray:
+    return zeros(*shape, dtype=dtype) if in_memory else big_array(shape, dtype, share=0)
 
 
 class Workspace(NamedTuple):

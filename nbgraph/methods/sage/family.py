@@ -8,18 +8,17 @@ import numpy as np
 from nbgraph.errors import OptionError
 from nbgraph.graph import Graph
 from nbgraph.methods.family import Family
+from nbgraph.methods.sage.architecture import ROWS, fit_scaling
 from nbgraph.methods.sage.options import SageOptions
-from nbgraph.methods.sage.scaling import fit_scaling
-from nbgraph.methods.sage.weights import ROWS
 from nbgraph.model import Embedding, Trained
 from nbgraph.system.blocks import normalize
-from nbgraph.updating.arrivals import Arrivals
+from nbgraph.updating.merge import Arrivals
 
 if TYPE_CHECKING:
-    from nbgraph.devices.protocol import Device
+    from nbgraph.backends.device import Device
     from nbgraph.training.objective import Objective
     from nbgraph.training.plan import Plan
-    from nbgraph.updating.start import WarmStart
+    from nbgraph.updating.warm_start import WarmStart
 
 
 class SageFamily(Family[SageOptions]):
@@ -71,7 +70,7 @@ class SageFamily(Family[SageOptions]):
 
     def _run_network(self, arrivals: Arrivals, rows: np.ndarray, given: Mapping[str, Any]) -> np.ndarray:
         from nbgraph.methods.sage.vectors import sage_vectors
-        from nbgraph.training.choosing import choose_devices
+        from nbgraph.training.devices import choose_devices
 
         placing = {"device": given.get("device", "auto"), "trainers": 1, "device_memory": None}
         options = SageOptions(**{**arrivals.model.options, **placing})

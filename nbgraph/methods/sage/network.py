@@ -1,4 +1,8 @@
-"""One thread's forward and backward pass over a sampled batch. A `push` is a negated gradient.
+"""Some nodes' features times a matrix, whether the features are dense or sparse.
+
+How a layer chooses its neighbours: by a fixed rule, or by PASS's learned one (Yoon et al., KDD 2021).
+
+One thread's forward and backward pass over a sampled batch. A `push` is a negated gradient.
 
 A layer replaces each row by a mean of itself and its drawn neighbours, and multiplies it by a matrix; a leaky ReLU
 lies between layers. The two steps commute, so whichever shrinks the work goes first.
@@ -7,16 +11,90 @@ lies between layers. The two steps commute, so whichever shrinks the work goes f
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from nbgraph.cpu.memory import padded
-from nbgraph.cpu.neighbors import DISTINCT, SPREAD, Sample
-from nbgraph.cpu.random import subkey
-from nbgraph.cpu.sage import DROP_STEPS
-from nbgraph.cpu.sparse import Mean
-from nbgraph.devices.protocol import Device, Varying
+import numpy as np
+
+from nbgraph.backends.cpu.memory import padded
+from nbgraph.backends.cpu.neighbors import DISTINCT, SPREAD, Sample
+from nbgraph.backends.cpu.random import subkey
+from nbgraph.backends.cpu.sparse import Mean
+from nbgraph.backends.device import Device, NeighborSampler, Varying
 from nbgraph.features import Sparse
-from nbgraph.methods.sage.drawing import CANDIDATES, Policy
-from nbgraph.methods.sage.inputs import Inputs
-from nbgraph.methods.sage.weights import OWN_WEIGHT, SLOPE, Shape
+from nbgraph.methods.sage.architecture import OWN_WEIGHT, SHARPNESS, SLOPE, Shape
+from nbgraph.methods.sage.cpu import DROP_STEPS, SageKernels
+
+CANDIDATES = 4  # for each of PASS's draws, taken uniformly, so that it too costs by the fan-out and not the degree
+
+
+class Inputs:
+    """Holds the features of up to `most` nodes at a time, of which some may be `repeats` of others."""
+
+    def __init__(self, device: Device, features: Any, most: int, repeats: int = 0) -> None:
+        self._device, self._features = device, features
+        self._kernels = device.version_of(SageKernels)()
+        self.are_sparse = isinstance(features, Sparse)
+        self._dense = device.zeros(most, 0 if self.are_sparse else features.shape[1])
+        if self.are_sparse:
+            lengths = np.sort(np.diff(device.get(features.offsets)))
+            self._most_entries = int(lengths[-most:].sum() + repeats * lengths[-1])
+
+    def take(self, nodes: Any, dropped: int = 0, key: Varying = 0) -> Any:
+        if self.are_sparse:
+            self._taken = self._kernels.take_sparse(self._features, nodes, dropped, key, self._most_entries)
+        else:
+            self._taken = self._dense[: len(nodes)]
+            self._kernels.take_dense(self._features, nodes, dropped, key, self._taken)
+        return self._taken
+
+    def project(self, matrix: Any, out: Any) -> None:
+        multiply = self._device.sparse.spmm if self.are_sparse else self._device.dense.matmul
+        multiply(self._taken, matrix, out)
+
+    def project_backward(self, out_pushes: Any, pushes: Any) -> None:
+        """Add to the matrix's pushes."""
+        if self.are_sparse:
+            self._device.sparse.spmm_backward(self._taken, out_pushes, pushes)
+        else:
+            self._device.dense.add_outer_products(self._taken, out_pushes, pushes)
+
+
+class Policy:
+    """One layer's policy: a neighbour's chance grows with the cosine of the two nodes' projected features."""
+
+    def __init__(self, device: Device, inputs: Inputs, dim: int, most_nodes: int, most_arcs: int) -> None:
+        self._device, self._inputs = device, inputs
+        self._kernels = device.version_of(SageKernels)()
+        self._units, self._pushes = (device.zeros(most_nodes, padded(dim)) for _ in range(2))
+        self._factors = device.zeros(most_nodes)
+        self._chances, self._score_pushes = (device.zeros(most_arcs) for _ in range(2))
+
+    def draw(
+        self, sampler: NeighborSampler, matrix: Any, targets: Any, fanout: int, pairs: int, keys: Sequence[Varying]
+    ) -> Sample:
+        """Draw candidates by one key, and among them by the other."""
+        device = self._device
+        candidates = sampler.sample(targets, CANDIDATES * fanout, DISTINCT, keys[0])
+        self._candidates = candidates = candidates._replace(nodes=candidates.nodes[: len(self._units)])
+        units, chances = self._units[: len(candidates.nodes)], self._chances[: len(candidates.neighbors)]
+        self._inputs.take(candidates.nodes)
+        self._inputs.project(matrix, units)
+        device.dense.normalize_rows(units, self._factors)
+        device.sparse.sddmm_dot(pattern_of(candidates), units, units, chances)
+        self._kernels.softmax_draws(candidates, pairs, SHARPNESS, chances)
+        return sampler.resample(targets, candidates, chances, fanout, keys[1])
+
+    def learn(self, drawn: Sample, gains: Any, matrix_pushes: Any) -> None:
+        """Push the matrix. `gains` says for each draw how fast the loss would fall if it weighed more."""
+        device, candidates = self._device, self._candidates
+        units, pushes = self._units[: len(candidates.nodes)], self._pushes[: len(candidates.nodes)]
+        self._kernels.reinforce(candidates.offsets, self._chances, drawn, gains, SHARPNESS, self._score_pushes)
+        device.clear(pushes)
+        device.sparse.sddmm_dot_backward(pattern_of(candidates), units, units, self._score_pushes, pushes, pushes)
+        device.dense.normalize_rows_backward(units, self._factors, pushes)
+        self._inputs.project_backward(pushes, matrix_pushes)
+
+
+def pattern_of(sample: Sample) -> Sparse:
+    return Sparse(sample.offsets, sample.neighbors, np.empty(0, np.float32))
 
 
 class Task(NamedTuple):
@@ -73,6 +151,7 @@ class _Hop:
 
     def __init__(self, device: Device, reach: _Reach, policy: Policy | None) -> None:
         self._device, self.policy, self._most_nodes = device, policy, reach.nodes
+        self._kernels = device.version_of(SageKernels)()
         self._values, self._own = device.zeros(reach.arcs), device.zeros(reach.targets)
         self._gains = device.zeros(reach.arcs if policy else 0)
 
@@ -81,8 +160,8 @@ class _Hop:
         self.sample, self.targets, self.nodes = sample, len(sample.offsets) - 1, len(sample.nodes)
         self._matrix = Sparse(sample.offsets, sample.neighbors, self._values[: len(sample.neighbors)])
         self._mean = Mean(self._own[: self.targets])
-        self._device.layers.hide_partners(sample, pairs, self._matrix.values)
-        self._device.layers.weigh_targets(starts, sample.nodes, self._matrix, fanout, OWN_WEIGHT, self._mean.own)
+        self._kernels.hide_partners(sample, pairs, self._matrix.values)
+        self._kernels.weigh_targets(starts, sample.nodes, self._matrix, fanout, OWN_WEIGHT, self._mean.own)
 
     def mix(self, rows: Any, out: Any) -> None:
         self._rows, self._out = rows, out
@@ -102,6 +181,7 @@ class _Hop:
 class Network:
     def __init__(self, device: Device, shape: Shape, task: Task, graph: Indexed) -> None:
         self._device, self._shape, self._task, self._graph = device, shape, task, graph
+        self._kernels = device.version_of(SageKernels)()
         aliases = graph.aliases if shape.sampler == "weighted" else graph.aliases[:0]
         self._sampler, floats = device.NeighborSampler(graph.incoming, aliases), padded(shape.dim)
         hops = _reaches(shape, task, len(graph.incoming.offsets) - 1, graph.widest)
@@ -171,7 +251,7 @@ class Network:
         units, pushes = self._outs[0], self._out_pushes[0]
         dense.normalize_rows(units, self._factors)
         dense.matmul(units[:pairs], units[pairs:], self._scores, "right")
-        self._device.layers.contrast(batch, 1 / self._task.temperature, self._scores, losses)
+        self._kernels.contrast(batch, 1 / self._task.temperature, self._scores, losses)
         dense.matmul(self._scores, units[pairs:], pushes[:pairs])
         dense.matmul(self._scores, units[:pairs], pushes[pairs:], "left")
         dense.normalize_rows_backward(units, self._factors, pushes)

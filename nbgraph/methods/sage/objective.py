@@ -5,25 +5,25 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nbgraph.cpu.adjacency import arc_aliases, incoming_adjacency
-from nbgraph.cpu.memory import padded
-from nbgraph.cpu.optimizers import OPTIMIZERS, Rows, state_width
-from nbgraph.cpu.random import subkey
-from nbgraph.devices.protocol import Device, Varying
+from nbgraph.backends.cpu.adjacency import arc_aliases, incoming_adjacency
+from nbgraph.backends.cpu.memory import padded
+from nbgraph.backends.cpu.optimizers import OPTIMIZERS, Rows, state_width
+from nbgraph.backends.cpu.random import subkey
+from nbgraph.backends.device import Device, Varying
 from nbgraph.errors import InputError, OptionError
 from nbgraph.features import Sparse
 from nbgraph.graph import Graph
+from nbgraph.methods.sage.architecture import ROWS, Shape, fit_scaling, input_width, scaled
+from nbgraph.methods.sage.cpu import SageKernels
 from nbgraph.methods.sage.network import Indexed, Network, Task, network_floats
 from nbgraph.methods.sage.options import SageOptions
-from nbgraph.methods.sage.scaling import fit_scaling, input_width, scaled
-from nbgraph.methods.sage.weights import ROWS, Shape
 from nbgraph.model import Embedding
 from nbgraph.system.budget import in_memory
 from nbgraph.tables import Layout
 from nbgraph.training.objective import ADJACENCY, Needs, Objective, Shared, Tally, Worker, Workload
 from nbgraph.training.plan import Plan
 from nbgraph.training.schedule import Stage
-from nbgraph.updating.start import WarmStart
+from nbgraph.updating.warm_start import WarmStart
 
 _BATCH_STREAM, _DRAW_STREAM = 0, 1
 
@@ -108,12 +108,13 @@ class _Learner:
         stepper, pushes = self._shared.stepper(len(weights)), device.zeros(*weights.shape)
         batch, losses = device.zeros(task.batch, dtype=np.int32), device.zeros(task.pairs)
         anchors, key = self._anchors, subkey(options.seed, _BATCH_STREAM)
+        kernels = device.version_of(SageKernels)()
 
         def learn(numbers: Sequence[Varying]) -> None:
             first_pair, *keys = numbers
-            device.layers.fill_batch(graph.incoming, graph.aliases, anchors, first_pair, task.pairs, key, batch)
+            kernels.fill_batch(graph.incoming, graph.aliases, anchors, first_pair, task.pairs, key, batch)
             network.learn(batch, keys, weights, pushes, losses)
-            device.layers.hand_over(pushes, stepper.sums[ROWS])
+            kernels.hand_over(pushes, stepper.sums[ROWS])
 
         repeat = device.repeated(learn, 1 + len(network.keys(0)))
 

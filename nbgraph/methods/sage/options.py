@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from nbgraph.options.declare import under
+from nbgraph.options.declarations import under
 from nbgraph.options.training import Options, Rules, around
 
 _RATES = {"sgd": 0.01, "sgd-mean": 0.01, "adagrad": 0.003, "adam": 0.0005}

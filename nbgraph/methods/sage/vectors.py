@@ -5,20 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from nbgraph.cpu.adjacency import Adjacency, incoming_adjacency
-from nbgraph.cpu.device import Cpu
-from nbgraph.cpu.memory import padded
-from nbgraph.cpu.neighbors import ALL, DISTINCT, NeighborSampler, Sample
-from nbgraph.cpu.sparse import Mean
-from nbgraph.devices.protocol import Device
+from nbgraph.backends.cpu.adjacency import Adjacency, incoming_adjacency
+from nbgraph.backends.cpu.device import Cpu
+from nbgraph.backends.cpu.memory import padded
+from nbgraph.backends.cpu.neighbors import ALL, DISTINCT, NeighborSampler, Sample
+from nbgraph.backends.cpu.sparse import Mean
+from nbgraph.backends.device import Device
 from nbgraph.errors import DeviceError, InputError
 from nbgraph.features import Sparse
 from nbgraph.graph import Graph
-from nbgraph.methods.sage.drawing import pattern_of
-from nbgraph.methods.sage.inputs import Inputs
+from nbgraph.methods.sage.architecture import OWN_WEIGHT, SHARPNESS, SLOPE, Shape, scaled
+from nbgraph.methods.sage.cpu import SageKernels
+from nbgraph.methods.sage.network import Inputs, pattern_of
 from nbgraph.methods.sage.options import SageOptions
-from nbgraph.methods.sage.scaling import scaled
-from nbgraph.methods.sage.weights import OWN_WEIGHT, SHARPNESS, SLOPE, Shape
 from nbgraph.store.graph import check_edges
 from nbgraph.tables import Arrays
 
@@ -63,6 +62,7 @@ def _embed(
     if shape.sampler == "pass":
         _project(device, features, nodes, policy, projected)
         device.dense.normalize_rows(projected, factors)
+    kernels = device.version_of(SageKernels)()
     for number, (sample, values) in enumerate(hops):
         if not number or sample is not hops[number - 1][0]:
             if shape.sampler == "pass":
@@ -70,7 +70,7 @@ def _embed(
             else:
                 matrix = device.put(pattern_of(sample)._replace(values=values))
         own = device.zeros(len(sample.offsets) - 1)
-        device.layers.weigh_targets(starts, nodes, matrix, shape.fanouts[number], OWN_WEIGHT, own)
+        kernels.weigh_targets(starts, nodes, matrix, shape.fanouts[number], OWN_WEIGHT, own)
         means.append((matrix, Mean(own)))
     _project(device, features, nodes, first, projected)
     for (matrix, mean), following in zip(means[::-1], [*later, None], strict=True):
@@ -105,7 +105,7 @@ def _weights(incoming: Adjacency, shape: Shape) -> np.ndarray:
 def _chances(device: Device, sample: Sample, units: Any) -> Sparse:
     chances = device.zeros(len(sample.neighbors))
     device.sparse.sddmm_dot(pattern_of(sample), units, units, chances)
-    device.layers.softmax_draws(sample, 0, SHARPNESS, chances)
+    device.version_of(SageKernels)().softmax_draws(sample, 0, SHARPNESS, chances)
     return Sparse(sample.offsets, sample.neighbors, chances)
 
 

@@ -5,25 +5,23 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nbgraph.cpu.memory import LINE, LINE_BYTES, padded
-from nbgraph.graph import Graph
+from nbgraph.backends.cpu.memory import LINE, LINE_BYTES, padded
+from nbgraph.graph import Graph, with_relation_weights
 from nbgraph.methods.family import Family, new_vectors
-from nbgraph.methods.walks.alignment import align
-from nbgraph.methods.walks.inference import infer_from_neighbors
+from nbgraph.methods.walks.fold_in import align, infer_from_neighbors
 from nbgraph.methods.walks.options import WalkOptions
-from nbgraph.methods.walks.weights import with_relation_weights
 from nbgraph.model import Embedding, Trained
 from nbgraph.system.blocks import normalize
 from nbgraph.system.budget import in_memory
 from nbgraph.system.machine import usable_cores
 from nbgraph.tables import Arrays, Tables
-from nbgraph.updating.arrivals import Arrivals
+from nbgraph.updating.merge import Arrivals
 
 if TYPE_CHECKING:
-    from nbgraph.devices.protocol import Device
+    from nbgraph.backends.device import Device
     from nbgraph.training.objective import Objective
     from nbgraph.training.plan import Plan
-    from nbgraph.updating.start import WarmStart
+    from nbgraph.updating.warm_start import WarmStart
 
 
 class WalkFamily(Family[WalkOptions]):
@@ -40,7 +38,7 @@ class WalkFamily(Family[WalkOptions]):
         rows = new_vectors(graph.node_count, width, memory)
         vectors = rows[:, : options.dim]
         if options.refine and device:
-            from nbgraph.cpu.stored_adjacency import adjacency_within_budget
+            from nbgraph.backends.cpu.adjacency import adjacency_within_budget
             from nbgraph.methods.walks.refinement import refine
 
             # Built before the rows take up their memory, since sorting needs more than the result.
@@ -61,12 +59,12 @@ class WalkFamily(Family[WalkOptions]):
         return infer_from_neighbors(arrivals._replace(graph=weighted))
 
     def start(self, model: Embedding, plan: "Plan") -> "WarmStart":
-        from nbgraph.methods.walks.start import WalkStart
+        from nbgraph.methods.walks.objective import WalkStart
 
         return WalkStart(model, plan)
 
     def walks(self, graph: Graph, options: WalkOptions) -> Iterator[list[int]]:
-        from nbgraph.methods.walks.walking import Walks
+        from nbgraph.methods.walks.walks import Walks
 
         return Walks(with_relation_weights(graph, options.relations), options).first_epoch()
 
@@ -75,7 +73,7 @@ class WalkFamily(Family[WalkOptions]):
         return {"walks": 1, "walk_length": 12, "p": options.p, "q": options.q, "order": options.order, **by_types}
 
     def check_finishing(self, graph: Graph, device: "Device") -> Arrays:
-        from nbgraph.cpu.adjacency import build_adjacency
+        from nbgraph.backends.cpu.adjacency import build_adjacency
         from nbgraph.methods.walks.refinement import refine
 
         vectors = np.random.default_rng(0).standard_normal((graph.node_count, LINE), np.float32)

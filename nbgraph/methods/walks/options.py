@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from nbgraph.options.declare import under
+from nbgraph.options.declarations import under
 from nbgraph.options.training import RELATION_WEIGHT, Options, Rules, around
 
 _RATES = {"sgd": 0.015, "sgd-mean": 0.05, "adagrad": 0.1, "adam": 0.01}

@@ -1,12 +1,10 @@
 """Refinement: average each vector with its neighbours', and undo the collapse that averaging brings."""
 
-from typing import Any
-
 import numpy as np
 
-from nbgraph.cpu.adjacency import Adjacency
-from nbgraph.cpu.refinement import Refiner
-from nbgraph.devices.protocol import Device
+from nbgraph.backends.cpu.adjacency import Adjacency
+from nbgraph.backends.device import Device
+from nbgraph.methods.walks.cpu.refinement import Refiner
 from nbgraph.system.budget import in_memory
 from nbgraph.system.console import log
 from nbgraph.system.parallel import one_thread
@@ -24,7 +22,11 @@ def refine(
     padded_rows: np.ndarray, dim: int, graph: Adjacency, rounds: int, device: Device, lines: int | None, threads: int
 ) -> None:
     """Refine the rows in place. Of rows in a file, the host copies so many cache `lines` of each at once."""
-    rows: Any = device.refiner(padded_rows, dim, graph, _OWN_WEIGHT) if in_memory(graph.neighbors) else None
+    rows = None
+    if not device.on_host and in_memory(graph.neighbors):
+        from nbgraph.methods.walks.cuda import refiner_on
+
+        rows = refiner_on(device, padded_rows, dim, graph, _OWN_WEIGHT)
     if rows is None and not device.on_host:
         log.info("Refining on the CPU, since the GPU has no room for the graph and the vectors twice.")
     threads = min(threads, 1 + _MOST_SCATTER_FLOATS // dim**2)

@@ -11,20 +11,18 @@ from typing import Any
 
 import numpy as np
 
-from nbgraph.cpu.optimizers import Rows
+from nbgraph.backends.cpu.optimizers import Rows
 from nbgraph.errors import ClusterError, NbgraphError, WorkersGoneError
-from nbgraph.precision import converted, widened
 from nbgraph.store.arrays import map_arrays
 from nbgraph.store.buffer import Move
 from nbgraph.system.console import log
-from nbgraph.tables import Arrays
-from nbgraph.training.cluster.calling import LOOK_SECONDS, Call
-from nbgraph.training.cluster.connecting import vet, wait_for_workers, workers_of
+from nbgraph.tables import Arrays, converted, widened
+from nbgraph.training.checkpoints import RunFolder
+from nbgraph.training.cluster.connection import LOOK_SECONDS, Call, vet, wait_for_workers, workers_of
 from nbgraph.training.cluster.tasks import Change, Job, Result, Task, forget, run_task
 from nbgraph.training.objective import Tally, Worker, Workload
-from nbgraph.training.output import RunFolder
+from nbgraph.training.parameters import Parameters
 from nbgraph.training.plan import Plan
-from nbgraph.training.rows.parameters import Parameters
 from nbgraph.training.schedule import Stage
 from nbgraph.training.state import RunState
 

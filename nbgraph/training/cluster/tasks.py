@@ -11,26 +11,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nbgraph.cpu.device import Cpu
-from nbgraph.cpu.optimizers import OPTIMIZERS, Rows, new_rows
-from nbgraph.devices.protocol import Device
+from nbgraph.backends.cpu.device import Cpu
+from nbgraph.backends.cpu.optimizers import OPTIMIZERS, Rows, new_rows
+from nbgraph.backends.device import Device
 from nbgraph.errors import DeviceError
-from nbgraph.options.resolve import gpu_numbers
+from nbgraph.options.config import gpu_numbers
 from nbgraph.options.training import Options
-from nbgraph.precision import widened
 from nbgraph.store.arrays import map_arrays, read_arrays
 from nbgraph.store.buffer import Traffic, finish
 from nbgraph.store.folder import add_file
 from nbgraph.store.graph import open_graph
 from nbgraph.system.budget import limited
-from nbgraph.tables import RESIDENT, Arrays
-from nbgraph.training.choosing import choose_devices, fall_back
+from nbgraph.tables import RESIDENT, Arrays, widened
+from nbgraph.training.buffers import BufferFactory, TrainerRows
+from nbgraph.training.devices import choose_devices, fall_back
 from nbgraph.training.objective import Method, Tally, Worker
-from nbgraph.training.rows.buffers import BufferFactory, TrainerRows
-from nbgraph.training.rows.shards import InPlace
 from nbgraph.training.schedule import Stage
-from nbgraph.training.threads import work_through
-from nbgraph.training.trainers import LocalTrainer
+from nbgraph.training.shards import InPlace
+from nbgraph.training.trainers import LocalTrainer, work_through
 
 
 class Job(NamedTuple):

@@ -9,16 +9,16 @@ from scipy.special import logsumexp
 
 from helpers import twins
 from nbgraph import Graph
-from nbgraph.cpu import chunks
-from nbgraph.cpu.memory import padded
-from nbgraph.cpu.optimizers import OPTIMIZERS, new_rows
-from nbgraph.methods.asking import resolve
+from nbgraph.backends.cpu.memory import padded
+from nbgraph.backends.cpu.optimizers import OPTIMIZERS, new_rows
 from nbgraph.methods.edges.bags import bags_of
+from nbgraph.methods.edges.cpu import batches as chunks
 from nbgraph.methods.edges.family import EdgeFamily
 from nbgraph.methods.edges.objective import EdgeObjective
 from nbgraph.methods.schema import with_schema
+from nbgraph.methods.table import resolve
 from nbgraph.training import schedule
-from nbgraph.training.rows.shards import InPlace
+from nbgraph.training.shards import InPlace
 
 RATE = 2.0**-13  # small enough that the order of the updates does not matter
 

@@ -7,9 +7,9 @@ from scipy.stats import chisquare
 
 from helpers import sage_twins as twins
 from helpers.graphs import numbered
-from nbgraph.cpu.adjacency import incoming_adjacency
-from nbgraph.cpu.neighbors import DISTINCT, INDEPENDENT
-from nbgraph.cpu.random import alias_tables, subkey
+from nbgraph.backends.cpu.adjacency import incoming_adjacency
+from nbgraph.backends.cpu.neighbors import DISTINCT, INDEPENDENT
+from nbgraph.backends.cpu.random import alias_tables, subkey
 
 
 def sampler_on(device, graph, weighted=False):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from helpers import twins
-from nbgraph.cpu.optimizers import OPTIMIZERS, new_rows
+from nbgraph.backends.cpu.optimizers import OPTIMIZERS, new_rows
 
 
 def random_rows(optimizer, count=4, dim=5):

@@ -9,13 +9,11 @@ from helpers.checks.sparse import close, matrix_of
 from helpers.graphs import communities
 from helpers.sage_twins import filled, pad
 from helpers.twins import Optimizer, values
-from nbgraph.cpu.device import Cpu
-from nbgraph.cpu.links import Choice
-from nbgraph.cpu.optimizers import OPTIMIZERS, new_rows
-from nbgraph.evaluation.links import links_of
-from nbgraph.methods.lightgcn.matrices import Chooser
+from nbgraph.backends.cpu.links import Choice, links_of
+from nbgraph.backends.cpu.optimizers import OPTIMIZERS, new_rows
+from nbgraph.methods.lightgcn.cpu import Propagator
 from nbgraph.methods.lightgcn.options import LightGcnOptions
-from nbgraph.methods.lightgcn.step import Edges, Workspace, batches, push_rows
+from nbgraph.methods.lightgcn.step import Chooser, Edges, Workspace, batches, push_rows
 from nbgraph.system.parallel import Parallel
 
 
@@ -25,7 +23,7 @@ def check_propagation(device, rows, width, valued, based):
     dense, base, before = (pad(random.normal(size=(6, width))) for _ in range(3))
     whole, out = np.zeros((6, 6)), filled(device, before)
     np.add.at(whole, (np.repeat(range(6), np.diff(matrix.offsets)), matrix.columns), matrix.values if valued else 1)
-    device.Propagator(1).propagate(
+    device.version_of(Propagator)(1).propagate(
         device.put(matrix), filled(device, dense), filled(device, base) if based else None, out
     )
     close(device.get(out), whole @ dense + base * based)
@@ -35,7 +33,7 @@ def check_gradient(device, graph=None, kinds=None, hops=2, dim=5, negatives=7, d
     """The loss is the twin's, and the push is its slope in a few directions."""
     graph, random = graph or communities(20, 60), np.random.default_rng(0)
     options = LightGcnOptions(hops=hops, temperature=0.3, negatives=negatives)
-    links, kinds, kernels = links_of(graph), kinds or [(range(graph.node_count),) * 2], device.Propagator(2)
+    links, kinds, kernels = links_of(graph), kinds or [(range(graph.node_count),) * 2], device.version_of(Propagator)(2)
     known = Chooser(links, Parallel(1), True).choose(Choice(3, dropout, 1.0))
     wanted = Chooser(links, Parallel(1), False).choose(Choice(3, 0.0, dropout or 1.0))
     rows = pad(random.normal(size=(graph.node_count, dim))).astype(float)
@@ -46,7 +44,7 @@ def check_gradient(device, graph=None, kinds=None, hops=2, dim=5, negatives=7, d
 
     drawn, again = {}, np.random.default_rng(1)
     for anchors, targets in kinds:
-        for batch in batches(Cpu().Propagator(1), wanted, anchors, targets, negatives, rows.shape[1], again):
+        for batch in batches(Propagator(1), wanted, anchors, targets, negatives, rows.shape[1], again):
             for place in range(batch.weights.size):
                 drawn[batch.first + place, targets] = batch.negatives[place // batch.weights.shape[1]]
     weights, is_wanted = twins.dense_links(graph)[1], twins.as_dense(*wanted) > 0
@@ -71,7 +69,7 @@ def check_gradient(device, graph=None, kinds=None, hops=2, dim=5, negatives=7, d
 
 def check_steps(device, optimizer):
     random, rows = np.random.default_rng(0), new_rows(5, 20, OPTIMIZERS[optimizer], device.zeros)
-    twin, kernels = Optimizer(optimizer, np.zeros((5, 20))), device.Propagator(1)
+    twin, kernels = Optimizer(optimizer, np.zeros((5, 20))), device.version_of(Propagator)(1)
     for pushes in random.normal(size=(3, 5, 20)):
         kernels.step(rows, filled(device, pad(pushes)), 0.1)
         for row, push in enumerate(pushes):
@@ -83,7 +81,9 @@ def check_chosen_links(gpu, weighted):
     """The CPU's kernels, which have twins of their own, choose the same."""
     graph, random = communities(70, 900), np.random.default_rng(0)
     links = links_of(replace(graph, weights=random.random(900, np.float32) + 0.5) if weighted else graph)
-    choose = gpu.link_chooser(links)
+    from nbgraph.methods.lightgcn.cuda import LinkChooser
+
+    choose = LinkChooser(gpu, links).choose
     for choice, normalized in (Choice(3, 0.3, 1.0), True), (Choice(3, 0.0, 0.3), False), (Choice(), True):
         expected = Chooser(links, Parallel(1), normalized).choose(choice)
         offsets, columns, values = map(gpu.get, choose(choice, normalized))

@@ -4,8 +4,8 @@ import numpy as np
 
 from helpers import twins
 from helpers.graphs import communities
-from nbgraph.cpu.adjacency import build_adjacency
-from nbgraph.cpu.memory import zeros
+from nbgraph.backends.cpu.adjacency import build_adjacency
+from nbgraph.backends.cpu.memory import zeros
 from nbgraph.methods.walks.refinement import refine
 
 GRAPH = communities()

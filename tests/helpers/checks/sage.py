@@ -7,12 +7,13 @@ import scipy.sparse
 from helpers import sage_twins as twins
 from helpers.graphs import numbered
 from helpers.sage_twins import fetched, filled, pad
-from nbgraph.cpu.adjacency import incoming_adjacency
-from nbgraph.cpu.optimizers import SGD, new_rows
-from nbgraph.cpu.random import alias_tables, subkey
+from nbgraph.backends.cpu.adjacency import incoming_adjacency
+from nbgraph.backends.cpu.optimizers import SGD, new_rows
+from nbgraph.backends.cpu.random import alias_tables, subkey
 from nbgraph.features import Sparse
+from nbgraph.methods.sage.architecture import Shape
+from nbgraph.methods.sage.cpu import SageKernels
 from nbgraph.methods.sage.network import Indexed, Network, Task
-from nbgraph.methods.sage.weights import Shape
 
 NODES, WIDTH, DIM = 14, 20, 5
 _random = np.random.default_rng(0)
@@ -95,7 +96,8 @@ def check_network(device, sampler, form, fanouts):
 def check_batches(device):
     anchors, batch, found = np.flatnonzero(DEGREES).astype(np.int32), device.zeros(2 * 650 + 200, dtype=np.int32), []
     for first in range(0, 3900, 650):
-        device.layers.fill_batch(device.put(INCOMING), device.put(ALIASES), device.put(anchors), first, 650, 5, batch)
+        kernels = device.version_of(SageKernels)()
+        kernels.fill_batch(device.put(INCOMING), device.put(ALIASES), device.put(anchors), first, 650, 5, batch)
         found.append(np.split(np.array(device.get(batch)), [650, 1300]))
     sources, partners, negatives = map(np.concatenate, zip(*found, strict=True))
     rounds, counts, edges = sources.reshape(-1, 13), np.zeros((NODES, NODES)), twins.incoming_weights(GRAPH)
@@ -112,7 +114,7 @@ def check_hand_over(device):
     pushes, sums = device.zeros(*values.shape), steps.new_sums(new_rows(3, 140, SGD, device.zeros), 3)
     for _ in range(2):
         device.copy(pushes, values)
-        device.layers.hand_over(pushes, sums)
+        device.version_of(SageKernels)().hand_over(pushes, sums)
     rows, uses, summed = steps.take_sums(sums)
     assert (rows.tolist(), uses.tolist()) == ([0, 2], [2, 2])
     assert np.array_equal(summed, 2 * values[rows])

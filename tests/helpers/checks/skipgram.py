@@ -9,10 +9,11 @@ from hypothesis import strategies as st
 from scipy.special import expit
 
 from helpers import twins
-from nbgraph.cpu.optimizers import OPTIMIZERS, new_rows
-from nbgraph.cpu.random import alias_tables, subkey
-from nbgraph.cpu.walks import STOPPED
-from nbgraph.cpu.window import Settings
+from nbgraph.backends.cpu.optimizers import OPTIMIZERS, new_rows
+from nbgraph.backends.cpu.random import alias_tables, subkey
+from nbgraph.methods.walks.cpu.pairs import PairSorter, PairTrainer
+from nbgraph.methods.walks.cpu.skipgram import Settings, SkipGramTrainer
+from nbgraph.methods.walks.cpu.walks import STOPPED
 from nbgraph.tables import Layout
 
 NODES, KEY = 12, 77
@@ -117,7 +118,7 @@ def random_rows(device, dim, optimizer, seed):
 def train(device, vertex, context, noise, settings, rate):
     """A batch at a time. Returns the loss and the weight."""
     noise = device.put(NOISE[:0] if noise is None else noise)
-    trainer = device.SkipGramTrainer(vertex, context, noise, settings, WALKS.shape[1], settings.batch_size)
+    trainer = device.version_of(SkipGramTrainer)(vertex, context, noise, settings, WALKS.shape[1], settings.batch_size)
     trainer.train(device.put(WALKS), KEY, rate)
     return trainer.take_totals()
 
@@ -146,7 +147,7 @@ def check_against_twin(device, optimizer, settings, dim, from_batch=False, one_t
 def check_pair_sorting(device, settings):
     layout, rooms, offsets = Layout(5, [NODES], [False]), np.zeros((2, 400, 2), np.int32), np.ones((2, 27), int)
     twice, segments = device.put(np.vstack([WALKS, WALKS])), list(zip(rooms, offsets, strict=True))
-    device.PairSorter(layout, settings, len(WALKS)).sort(twice, [subkey(KEY, 1)] * 2, segments)
+    device.version_of(PairSorter)(layout, settings, len(WALKS)).sort(twice, [subkey(KEY, 1)] * 2, segments)
     _, parts, rows = layout.locate(np.arange(NODES))
     expected = [
         (step.centre, node)
@@ -162,7 +163,7 @@ def check_pair_sorting(device, settings):
 def check_pairs(device, optimizer, settings, from_batch=False):
     pairs = np.random.default_rng(0).integers([3, NODES], size=(42, 2)).astype(np.int32)
     (vertex, slow_vertex), (context, slow_context) = (random_rows(device, 20, optimizer, seed) for seed in (1, 2))
-    trainer = device.PairTrainer(vertex, settings, 2.5, 16, 1)
+    trainer = device.version_of(PairTrainer)(vertex, settings, 2.5, 16, 1)
 
     def negative(team, slot):
         random = twins.bits(twins.bits(twins.bits(KEY, 0), team), slot)

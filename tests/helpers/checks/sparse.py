@@ -4,7 +4,7 @@ import numpy as np
 
 from helpers import sage_twins as twins
 from helpers.sage_twins import filled, pad
-from nbgraph.cpu.sparse import Mean
+from nbgraph.backends.cpu.sparse import Mean
 from nbgraph.features import Sparse
 
 ROWS = 6

@@ -8,17 +8,17 @@ from scipy.stats import chi2
 from helpers import twins
 from helpers.graphs import numbered
 from nbgraph import Graph
-from nbgraph.cpu.adjacency import build_adjacency
-from nbgraph.cpu.device import Cpu
-from nbgraph.cpu.walks import STOPPED, index_walks
-from nbgraph.methods.asking import resolve
-from nbgraph.methods.walks.walking import Walks
+from nbgraph.backends.cpu.adjacency import build_adjacency
+from nbgraph.backends.cpu.device import Cpu
+from nbgraph.methods.table import resolve
+from nbgraph.methods.walks.cpu.walks import STOPPED, Walker, index_walks
+from nbgraph.methods.walks.walks import Walks
 
 
 def walks_of(graph, count, length, first=0, key=3, device=None, **options):
     device, index = device or Cpu(), index_walks(build_adjacency(graph, graph.directed), graph.directed, **options)
     room = device.zeros(count, length, dtype=np.int32)
-    visited, walks = device.Walker(device.put(index)).fill(room, first, key), device.get(room)
+    visited, walks = device.version_of(Walker)(device.put(index)).fill(room, first, key), device.get(room)
     assert visited == (walks != STOPPED).sum()
     return walks
 
@@ -38,7 +38,7 @@ def check_walks_by_types(device):
     graph = Graph.from_edges(*ends, types=tuple(np.array(list("abc"))[ends % 3]))
     options = resolve({"method": "metapath2vec", "metapath": "a,b,c;b,b,a,b", "seed": 0})
     walks, room = Walks(graph, options), device.zeros(30, 7, dtype=np.int32)
-    visited, found = device.Walker(device.put(walks.index)).fill(room, 0, 3), device.get(room)
+    visited, found = device.version_of(Walker)(device.put(walks.index)).fill(room, 0, 3), device.get(room)
     matrix, types = twins.dense_adjacency(graph, False), np.array(graph.nodes.types())
     assert visited == (found != STOPPED).sum()
     assert sorted(found[:10, 0]) == sorted(np.flatnonzero(types != "c"))

@@ -1,0 +1,171 @@
+"""`nbgraph info`
+
+`nbgraph import`.
+
+`nbgraph split`
+
+`nbgraph generate`
+"""
+
+import json
+import shlex
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import nbgraph
+from nbgraph.cli.flags import READING, TRAINING, Force, Json, Memory, with_options
+from nbgraph.cli.output import one_field, print_facts
+from nbgraph.errors import DeviceError, OptionError
+from nbgraph.options.declarations import flag
+
+_TIME = "Split by this column of numbers or dates, with the latest edges in test. Default: at random."
+
+_KIND = "network: citations, with topics. shop: users' purchases. facts: drugs, genes and diseases."
+
+
+@with_options({"method": TRAINING["method"], **READING})
+def info(
+    paths: Annotated[list[str] | None, typer.Argument(metavar="[EDGES...|MODEL]")] = None,
+    verify: Annotated[bool, typer.Option("--verify", help="Read all of a model's files, and check them.")] = False,
+    report: Annotated[bool, typer.Option("--report", help="Describe the graph, and say what to train.")] = False,
+    as_json: Json = False,
+    **options: Any,
+) -> None:
+    """Show what edge lists or a model hold. With no argument, show what this machine offers."""
+    from nbgraph.graph import summary
+    from nbgraph.io.pbg.checkpoint import is_checkpoint
+    from nbgraph.methods.schema import as_trained
+    from nbgraph.store.manifest import MANIFEST
+    from nbgraph.store.model import verify_model
+
+    if verify and not paths:
+        raise OptionError("--verify needs a model, or a graph that `nbgraph import` wrote.")
+    if report and not paths:
+        raise OptionError("--report needs edge lists, or a model.")
+    is_model = paths and len(paths) == 1 and (Path(paths[0], MANIFEST).exists() or is_checkpoint(Path(paths[0])))
+    if paths and report:
+        _print_report(nbgraph.report(nbgraph.load(paths[0]).graph if is_model else paths, **options), as_json)
+    elif paths and not is_model:
+        print_facts(summary(as_trained(nbgraph.read_graph(paths, **options), options.get("method"))), as_json)
+    elif options:
+        raise OptionError(f"{flag(next(iter(options)))} applies to reading edge lists, and none was given.")
+    elif paths:
+        facts: dict[str, Any] = {"verified_files": len(verify_model(Path(paths[0])))} if verify else {}
+        model = nbgraph.load(paths[0])
+        facts |= {name: model.report[name] for name in ("format", "checkpoint_version") if name in model.report}
+        facts |= {name: model.options.get(name) for name in ("method", "dim", "seed")}
+        facts |= {**summary(model.graph), "options": model.options, "reading": model.graph.reading}
+        print_facts({**model.report, **facts} if as_json else facts, as_json)
+    else:
+        print_facts(_machine(), as_json)
+
+
+def _print_report(facts: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        print_facts(facts, as_json)
+        return
+    advice, by_relation, degrees = facts.pop("advice"), facts.pop("by_relation"), facts["degrees"]
+    pairs = {name: list(map(" and ".join, facts[name])) for name in ("inverse_relations", "copied_relations")}
+    print_facts(facts | pairs | {"degrees": degrees | {"mean": round(degrees["mean"], 1)}}, as_json)
+    print("\nrelation\tedges\tjoins\n" * bool(by_relation), end="")
+    for name, own in by_relation.items():
+        print(one_field(name), own["edges"], one_field(", ".join(map(" to ".join, own["types"]))), sep="\t")
+    print("", *advice, sep="\n")
+
+
+def _machine() -> dict[str, Any]:
+    from nbgraph.backends.cpu.device import Cpu
+    from nbgraph.backends.gpus import has_driver, list_gpus
+    from nbgraph.system.machine import cpu_name, size_text, usable_cores, usable_memory
+
+    gpus, trouble = {}, {}
+    try:
+        gpus = list_gpus() if has_driver() else {}
+    except DeviceError as error:
+        trouble = {"cuda": str(error)}
+    cpu = {"cpu": cpu_name(), "instructions": Cpu.model, "cores": usable_cores(), "memory": size_text(usable_memory())}
+    return {"version": nbgraph.__version__, **cpu, "devices": [Cpu.name, *gpus], **gpus, **trouble}
+
+
+@with_options(READING)
+def import_edges(
+    edges: Annotated[list[str], typer.Argument(metavar="EDGES...", help="Edge lists; - is standard input.")],
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="GRAPH", help="The file to write.")],
+    memory: Memory = None,
+    force: Force = False,
+    as_json: Json = False,
+    **options: Any,
+) -> None:
+    """Parse edge lists once, into a file that opens at once."""
+    from nbgraph.api.graphs import read_graph
+    from nbgraph.graph import summary
+    from nbgraph.methods.schema import as_trained
+    from nbgraph.store.folder import check_spared
+    from nbgraph.store.graph import write_graph
+    from nbgraph.system.budget import limited
+    from nbgraph.system.console import log
+    from nbgraph.system.files import whole_files
+
+    check_spared(output, [*edges, options.get("nodes")])
+    with whole_files(output, force=force) as (draft,), limited(memory, output.parent):
+        graph = read_graph(edges, **options)
+        write_graph(draft, graph, with_checksum=True)
+    log.info("Wrote %s: %s nodes, %s edges.", output, f"{graph.node_count:,}", f"{graph.edge_count:,}")
+    if as_json:
+        print_facts(summary(as_trained(graph, None)), as_json)
+
+
+@with_options({"method": TRAINING["method"], **READING})
+def split(
+    edges: Annotated[list[str], typer.Argument(metavar="EDGES...", help="Edge lists; - is standard input.")],
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="FOLDER", help="Where to write the three files.")],
+    valid: Annotated[float, typer.Option(metavar="X", help="The share to validate on.")] = 0.1,
+    test: Annotated[float, typer.Option(metavar="X", help="The share to test on.")] = 0.1,
+    time_column: Annotated[str | None, typer.Option(help=_TIME)] = None,
+    seed: Annotated[int, typer.Option(metavar="N", help="Of a random split.")] = 0,
+    force: Force = False,
+    as_json: Json = False,
+    **reading: Any,
+) -> None:
+    """Write train.tsv, valid.tsv and test.tsv. A fact goes whole, with its repeats and its inverse."""
+    from nbgraph.api.splits import Split, split_with
+    from nbgraph.io.export.text import write_edge_lists
+    from nbgraph.io.tabular.reading import Extra
+    from nbgraph.store.folder import check_spared
+    from nbgraph.system.files import check_writable, naming_failures
+
+    paths, times = [output / f"{name}.tsv" for name in Split._fields], Extra("--time-column", time_column)
+    for path in paths if output.is_dir() else ():
+        check_spared(path, edges)
+        check_writable(path, force)
+    parts = split_with(edges, valid, test, seed, reading.pop("method", None), reading, times)
+    with naming_failures(output):
+        output.mkdir(parents=True, exist_ok=True)
+    flags = write_edge_lists(dict(zip(paths, parts, strict=True)), times.has_header, force)
+    counts = {name: part.edge_count for name, part in zip(Split._fields, parts, strict=True)}
+    if as_json:
+        print(json.dumps({**counts, "files": list(map(str, paths))}))
+        return
+    train_file, valid_file = (shlex.quote(str(path)) for path in paths[:2])
+    print(f"Wrote {', '.join(f'{count:,} edges to {name}.tsv' for name, count in counts.items())}, in {output}. Next:")
+    print(" ".join([f"  nbgraph train {train_file}", *[f"--valid {valid_file}"] * bool(valid), *flags, "-o model"]))
+
+
+def generate(
+    kind: Annotated[str, typer.Argument(metavar="KIND", help=_KIND)],
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="FOLDER", help="Default: here.", show_default=False)
+    ] = Path(),
+    nodes: Annotated[int | None, typer.Option(metavar="N", help="About how many. Default: a few thousand.")] = None,
+    seed: Annotated[int, typer.Option(metavar="N", help="Another gives other data.")] = 0,
+    force: Force = False,
+    as_json: Json = False,
+) -> None:
+    """Write made-up data to try nbgraph on, as the tutorials do."""
+    from nbgraph.api.examples import write_example
+
+    rows = write_example(kind, output, nodes, seed, force)
+    lines = (f"Wrote {count:,} rows to {path}." for path, count in rows.items())
+    print(json.dumps({"rows": rows}) if as_json else "\n".join(lines))

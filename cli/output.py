@@ -1,0 +1,74 @@
+"""Results on standard output."""
+
+import json
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from nbgraph.errors import ESCAPES
+
+if TYPE_CHECKING:
+    from nbgraph.io.export.text import Columns
+
+_ESCAPES = ESCAPES | {ord("\\"): "\\\\"}
+_PRINTED = "source", "source_display_name", "relation", "target", "target_display_name"
+
+
+def one_field(name: str) -> str:
+    """Escape a name, so that it cannot break a tab-separated line or drive the terminal. No two print alike."""
+    return name.translate(_ESCAPES)
+
+
+def print_facts(facts: Mapping[str, Any], as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(facts))
+        return
+    width = max(map(len, facts))
+    for name, value in facts.items():
+        if value not in ([], {}, None):
+            print(f"{name:{width}}  {value if name == 'seed' else _text(value)}")
+
+
+def edge_output(
+    path: Path | None, force: bool, exact_names: bool, as_json: bool, key: str
+) -> Callable[[Iterable["Columns"]], None]:
+    """Return what writes batches of scored edges to a table, or else prints them. A bad path is refused at once."""
+    if path is None:
+        return partial(_print_json, key=key) if as_json else _print_lines
+    from nbgraph.io.export.text import check_table, write_records
+
+    def write(batches: Iterable["Columns"]) -> None:
+        rows = write_records(batches, path, force, exact_names)
+        print(json.dumps({"file": str(path), "rows": rows}) if as_json else f"Wrote {rows:,} edges to {path}.")
+
+    check_table(path, force)
+    return write
+
+
+def _print_lines(batches: Iterable["Columns"]) -> None:
+    for columns in batches:
+        names = [map(one_field, columns[part]) for part in _PRINTED if part in columns]
+        scores = (f"{score:.4f}\n" for score in columns["score"].tolist())
+        print("".join(map("\t".join, zip(*names, scores, strict=True))), end="")
+
+
+def _print_json(batches: Iterable["Columns"], key: str) -> None:
+    """Print a batch at a time, for there may be more than memory holds. In JSON NaN is null, and infinity 1e999."""
+    before = opening = f'{{"{key}": ['
+    for columns in batches:
+        for values in zip(*(each.tolist() for each in columns.values()), strict=True):
+            edge = {name: value if value == value else None for name, value in zip(columns, values, strict=True)}
+            print(before + json.dumps(edge).replace('"score": -Infinity', '"score": -1e999'), end="")
+            before = ", "
+    print(opening * (before == opening) + "]}")
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return ", ".join(f"{name}={inner}" for name, inner in value.items()).translate(ESCAPES)
+    if isinstance(value, list):
+        return ", ".join(map(_text, value))
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return f"{value:,}" if isinstance(value, int) else f"{value:.4f}" if isinstance(value, float) else one_field(value)

@@ -1,0 +1,251 @@
+"""Graphs from files, and from the objects of other libraries."""
+
+import os
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from nbgraph.errors import InputError, OptionError
+from nbgraph.graph import Graph, count_where, edges_where, with_direction, with_only_relation, with_unused
+from nbgraph.io.tabular.reading import Extra
+from nbgraph.io.tabular.words import renamed_as
+from nbgraph.methods.table import options_of
+from nbgraph.model import Embedding, learns_relations
+from nbgraph.nodes import Nodes
+from nbgraph.options.declarations import checked, declared, flag, list_options
+from nbgraph.options.reading import ReadingOptions
+from nbgraph.store.graph import check_edges, check_graph_file, open_graph
+from nbgraph.system.console import log
+
+_HDF5 = b"\x89HDF\r\n\x1a\n"
+_OF_FILES = "header", "delimiter", "encoding", "comment", "input_format", "sheet"  # options that a frame has no use for
+PathLike = str | os.PathLike[str]
+PathTypes = str | os.PathLike  # the same, as isinstance takes it
+
+
+def read_graph(paths: Any, *, method: str | None = None, **options: Any) -> Graph:
+    """Read one `Graph` from files, frames, a NetworkX graph or a SciPy matrix.
+
+    Args:
+        paths: A file, or a list of files that make one graph. "-" is standard input. A pandas, polars or Arrow frame
+            may stand for any of them.
+        method: The method that the edges are for. To one that learns relations, three columns with no header are
+            source, relation and target.
+        options: The reading flags, with underscores.
+
+    Example:
+        >>> from pathlib import Path
+        >>> _ = Path("ratings.csv").write_text("user,item,stars\\n1,1,5\\n1,2,3\\n")
+        >>> nbgraph.read_graph("ratings.csv", weight_column="stars")
+        Graph(3 nodes, 2 edges, directed=False)
+    """
+    return read_with(paths, method, options)
+
+
+list_options(read_graph, declared(ReadingOptions))
+
+
+def read_with(
+    source: Any,
+    method: str | None,
+    options: Mapping[str, Any],
+    every_row: bool = False,
+    like: Nodes | None = None,
+    extra: Extra | None = None,
+) -> Graph:
+    """`like` are the nodes of any model that the edges are for. An `extra` column is by edge only with `every_row`."""
+    given = checked(ReadingOptions, options)
+    if method is not None:
+        options_of(method)  # which refuses an unknown one
+    tables = [] if _is_whole_graph(source) else tables_in(source)
+    files = [each for each in tables if isinstance(each, str)]
+    stored = [file for file in files if _is_stored(file) or given.get("input_format") == "graph"]
+    if stored and len(tables) > 1:
+        raise InputError(f"{stored[0]} is an imported graph, and is read alone. Import all the edge lists together.")
+    if stored:
+        graph = _open_stored(stored[0], given)
+    else:
+        from nbgraph.io.edges.networks import read_object  # these import numba, which a stored graph does without
+        from nbgraph.io.edges.reader import read_files
+
+        graph = (
+            read_files(tables, given, method, like, extra or Extra()) if tables else read_object(source, given, like)
+        )
+    read = [file for file in (*files, given.get("nodes")) if isinstance(file, str) and Path(file).is_file()]
+    graph = replace(graph, files=graph.files + tuple(str(Path(file).resolve()) for file in read))
+    if every_row or (stored and "min_weight" not in given):
+        return graph
+    return without_light_edges(graph, given.get("min_weight", 0.0), label_of(source))
+
+
+def tables_in(source: Any) -> list[Any]:
+    """Return the paths, as text, and the frames that an argument gives."""
+    listed = [source] if _is_table(source) or not isinstance(source, Iterable) else source
+    if hasattr(listed, "shape") or hasattr(listed, "read") or not all(map(_is_table, listed := list(listed))):
+        cause = (
+            f"Expected a Graph, a path, a frame, a NetworkX graph or a SciPy matrix, not this {type(source).__name__}."
+        )
+        raise InputError(f"{cause} For arrays, use Graph.from_edges.")
+    if not listed:
+        raise InputError("No file was given to read edges from.")
+    return [os.fspath(each) if isinstance(each, PathTypes) else each for each in listed]
+
+
+def label_of(source: Any) -> str:
+    first = source[0] if isinstance(source, list | tuple) else source
+    return os.fspath(first) if isinstance(first, PathTypes) else "the edges"
+
+
+def _is_table(value: Any) -> bool:
+    return isinstance(value, PathTypes) or (hasattr(type(value), "columns") and hasattr(type(value), "shape"))
+
+
+def _is_whole_graph(value: Any) -> bool:
+    return not _is_table(value) and (hasattr(value, "tocoo") or hasattr(value, "is_directed"))
+
+
+def _is_stored(file: str) -> bool:
+    try:
+        if file == "-" or not Path(file).is_file():  # a pipe can be read only once
+            return False
+        with Path(file).open("rb") as stream:
+            return stream.read(len(_HDF5)) == _HDF5
+    except OSError:
+        return False  # the reader reports it
+
+
+def _open_stored(file: str, given: Mapping[str, Any]) -> Graph:
+    check_graph_file(Path(file))
+    graph = open_graph(Path(file))
+    for name, value in given.items():
+        implied = {"input_format": "graph", "bipartite": False}
+        holds = isinstance(value, str | float | int) and value in (graph.reading.get(name), implied.get(name))
+        if not holds and name not in ("directed", "min_weight"):
+            cause = f"{flag(name)} does not apply to {file}, which is already imported."
+            raise OptionError(f"{cause} Pass it to `nbgraph import`.")
+    changes = {name: given[name] for name in ("directed", "min_weight") if name in given}
+    graph = replace(graph, reading={**graph.reading, **changes})
+    graph = with_direction(graph, given["directed"]) if "directed" in given else graph
+    direction = "directed" if graph.directed else "undirected"
+    first = " to ".join(repr(graph.nodes.key(end[0])) for end in (graph.sources, graph.targets))
+    log.info("Read %s: imported graph; %s edges, %s; the first is %s.", file, f"{graph.edge_count:,}", direction, first)
+    return graph
+
+
+def without_light_edges(graph: Graph, min_weight: float, file: str) -> Graph:
+    if (weights := graph.weights) is None:
+        if min_weight:
+            raise OptionError(f"--min-weight needs weights, and none were read from {file}. Name a --weight-column.")
+        return graph
+    # Rounded as the weights were, so that a weight of 0.7 is not under a limit of 0.7.
+    limit = np.float32(min(min_weight, float(np.finfo(np.float32).max)))
+
+    def is_kept(part: slice) -> np.ndarray:
+        return (weights[part] > 0) & (weights[part] >= limit)
+
+    dropped = graph.edge_count - count_where(graph, is_kept)
+    which = f"under --min-weight {min_weight:g}" if min_weight else "of weight zero"
+    if dropped == graph.edge_count:
+        raise InputError(f"There are no edges left in {file} once those {which} are dropped.")
+    if dropped:
+        log.info("Dropped %s %s; their nodes stay.", f"{dropped:,} edge{'s' * int(dropped > 1)}", which)
+    if dropped and min_weight:  # without it, a zero may be a table's way to say that there is no edge
+        graph = with_unused(graph, edges_where(graph, lambda part: ~is_kept(part)))
+    return edges_where(graph, is_kept) if dropped else graph
+
+
+def graph_from(source: Any, reading: Mapping[str, Any], method: str | None) -> Graph:
+    """Return a graph that is safe to hand to the kernels."""
+    if isinstance(source, Graph):
+        refuse_reading(reading.keys() - {"directed"})
+        graph = with_direction(source, reading["directed"]) if reading else source
+    else:
+        graph = read_graph(source, method=method, **reading)
+    check_edges(graph)
+    return graph
+
+
+def refuse_reading(names: Iterable[str]) -> None:
+    for name in names:
+        raise OptionError(f"{flag(name)} applies to reading a file, and this graph is already in memory.")
+
+
+def check_reading(trained: Graph, reading: Mapping[str, Any]) -> None:
+    if reading.get("directed") not in (None, trained.directed):
+        kind, given = ("directed", "--no-directed") if trained.directed else ("undirected", "--directed")
+        raise OptionError(f"The model's graph is {kind}, and so are any other edges for it. Leave out {given}.")
+    if reading.get("bipartite") and trained.nodes.type_ids is None:
+        raise OptionError("The model's nodes have no types. Leave out --bipartite, or train with it.")
+
+
+def implied_reading(trained: Graph) -> dict[str, Any]:
+    """Return the options that keep a file from being read otherwise than a model's graph was."""
+    untyped = {} if trained.nodes.type_names else {"bipartite": False}
+    return untyped | ({"directed": True} if trained.directed else {})
+
+
+def read_for(
+    model: Embedding, source: Any, given: Mapping[str, Any], every_row: bool = False, extra: Extra | None = None
+) -> Graph:
+    """Read as the training edges were. A short file may not show what its columns are, and a test file often has no
+    weights, so after a failure the model settles what the user did not. `every_row` keeps light edges too.
+    """
+    inherited = {name: value for name, value in model.graph.reading.items() if name != "nodes"}
+    tables = [source] if _is_whole_graph(source) else (source := tables_in(source))
+    if not isinstance(tables[0], str):
+        unsuited = _OF_FILES if _is_table(tables[0]) else inherited.keys() - {"weight_column", "min_weight"}
+        inherited = {name: value for name, value in inherited.items() if name not in unsuited}
+    elif h5py.is_hdf5(tables[0]):  # imported, so already parsed
+        inherited = {name: value for name, value in inherited.items() if name == "min_weight"}
+    implied = implied_reading(model.graph)
+    try:
+        return _read(model, source, {**inherited, **implied, **given}, every_row, extra)
+    except (InputError, OptionError) as error:
+        unweighted = {name: value for name, value in inherited.items() if name not in ("weight_column", "min_weight")}
+        untyped = {name: value for name, value in unweighted.items() if not name.endswith("_type_column")}
+        any_format = {name: value for name, value in untyped.items() if name not in _OF_FILES}
+        columns: dict[str, Any] = {"relation_column": 2} if model.graph.relation_names else {}
+        settled = columns or {"weight_column": "none" if model.graph.weights is None else 3}
+        attempts = [settled | inherited, unweighted, columns | unweighted, untyped, columns | untyped, any_format]
+        can_repeat = all(not isinstance(each, str) or Path(each).is_file() for each in tables)  # a pipe cannot
+        for attempt in attempts if can_repeat else ():
+            with suppress(InputError, OptionError):
+                graph = _read(model, source, {**attempt, **implied, **given}, every_row, extra)
+                cause = str(error).partition("\n")[0]
+                log.info("It was read so because the model's own reading options failed: %s", cause)
+                return graph
+        raise
+
+
+def edges_for(model: Embedding, source: Any, given: Mapping[str, Any], extra: Extra | None = None) -> Graph:
+    """Return the edges of a Graph, or of whatever `read_graph` takes, for a model to use."""
+    check_reading(model.graph, given)
+    if not isinstance(source, Graph):
+        return read_for(model, source, given, extra=extra)
+    refuse_reading(given)
+    return _with_the_relation(model, spelt_as(model, source), "these edges have none")
+
+
+def spelt_as(model: Embedding, graph: Graph) -> Graph:
+    """Let a graph's type `movie` be a model's `movieId`."""
+    names = renamed_as(model.nodes.type_names, graph.nodes.type_names)
+    return graph if names == graph.nodes.type_names else replace(graph, nodes=replace(graph.nodes, type_names=names))
+
+
+def _read(model: Embedding, source: Any, options: Mapping[str, Any], every_row: bool, extra: Extra | None) -> Graph:
+    graph = read_with(source, model.options["method"], options, every_row, model.nodes, extra)
+    return _with_the_relation(model, graph, f"none were read from {label_of(source)}")
+
+
+def _with_the_relation(model: Embedding, graph: Graph, lack: str) -> Graph:
+    """Give edges that have no relations the only one that the model has learned."""
+    if graph.relations is not None or not learns_relations(model):
+        return graph
+    if len(model.graph.relation_names) > 1:
+        raise InputError(f"The model needs relations, and {lack}. Name a --relation-column.")
+    return with_only_relation(graph, model.graph.relation_names)

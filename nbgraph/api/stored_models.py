@@ -1,0 +1,66 @@
+"""A stored model under --memory, for the commands that use one."""
+
+import os
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from nbgraph.api.model import Model, load
+from nbgraph.api.updates import check_usable, infer
+from nbgraph.errors import InputError
+from nbgraph.graph import summary
+from nbgraph.store.folder import ModelFolder, check_spared
+from nbgraph.store.manifest import MANIFEST, read_manifest
+from nbgraph.store.model import link_tables, write_model
+from nbgraph.system.budget import limited
+
+_MAPPED_SHARE = 1 / 2  # where nobody set a limit, pages are worth keeping
+
+
+@contextmanager
+def opened(path: Path, memory: str | None, output: Path | None = None, inputs: Iterable[Any] = ()) -> Iterator[Model]:
+    """Open a model within `memory`, or else the budget it was trained under. Scratch files go beside any `output`,
+    which must not be one of the command's `inputs`.
+    """
+    memory = stored_memory(path) if memory is None else memory
+    folder = path if output is None else output.parent
+    with limited(memory, folder if os.access(folder, os.W_OK) else None, 0 if memory else _MAPPED_SHARE):
+        model = load(path)  # in here, so that the budget knows of its mappings
+        if output is not None:
+            check_spared(output, [*model.graph.files, *inputs])
+        yield model
+
+
+def stored_memory(path: Path) -> str | None:
+    """Return the budget that a stored model was trained under."""
+    return read_manifest(path).current.options.get("memory") if (path / MANIFEST).exists() else None
+
+
+def index_in(path: Path, memory: str | None, **options: Any) -> dict[str, Any]:
+    """Make a stored model's index, add it to the folder, and return the report."""
+    read_manifest(path)  # which says so if there is no model, before a folder is made
+    with ModelFolder(path, force=True) as folder, opened(path, memory) as model:
+        check_usable(model)
+        report = model.index(**options)
+        assert model.search_index
+        folder.attach("index", model.search_index)
+    return report
+
+
+def infer_into(
+    path: Path, edges: Any, output: Path, force: bool, memory: str | None, job: str, /, **given: Any
+) -> dict[str, Any]:
+    """Infer or update, store, and return the report. The output is locked first, so that no other run changes what
+    is replaced.
+    """
+    with ModelFolder(output, force) as folder, opened(path, memory, output / "scratch") as model:
+        tables = link_tables(path, folder)
+        if tables and read_manifest(path).current.report != model.report:
+            raise InputError(f"Another run replaced {path} just as it was opened. Try again.")
+        new = infer(model, edges, given, job)
+        start = time.perf_counter()
+        write_model(new, folder, tables)
+    counts = new.report[job]
+    return {**summary(new.graph), **counts, "seconds": counts["seconds"] | {"save": time.perf_counter() - start}}

@@ -1,0 +1,109 @@
+"""What `infer` and `update` call, at the shell and on a Model."""
+
+import time
+from collections.abc import Mapping
+from contextlib import nullcontext
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from nbgraph.api.graphs import check_reading, read_for, refuse_reading, spelt_as
+from nbgraph.errors import InputError, OptionError
+from nbgraph.graph import Graph
+from nbgraph.methods.family import Family
+from nbgraph.methods.table import family_of, infer_options
+from nbgraph.model import Embedding
+from nbgraph.options.config import gpu_numbers
+from nbgraph.options.declarations import checked, declared
+from nbgraph.options.reading import ReadingOptions
+from nbgraph.store.graph import check_edges
+from nbgraph.system.console import log
+from nbgraph.updating.fold_in import touched_nodes
+from nbgraph.updating.merge import Arrivals, Merged, extended, merge
+
+_SHOWN = 5  # unreached nodes, in a note
+
+
+def infer(model: Embedding, edges: Any, given: Mapping[str, Any], job: str) -> Embedding:
+    """Add edges to a model. The job is "infer", which leaves old vectors as they are, or "update"."""
+    options = checked({**declared(ReadingOptions), **infer_options()}, {**given, "features": None})
+    if given.get("features") is not None:  # which may be an array
+        options["features"] = given["features"]
+    reading = {name: options.pop(name) for name in declared(ReadingOptions) if name in options}
+    family = family_of(model.options["method"])
+    _check_options(model, family, options)
+    check_reading(model.graph, reading)
+    check_usable(model)
+    start = time.perf_counter()
+    if isinstance(edges, Graph):
+        refuse_reading(reading)
+        edges = spelt_as(model, edges)
+    else:
+        edges = read_for(model, edges, reading)
+    check_edges(edges)
+    read = time.perf_counter()
+    with threadpool_limits(options["threads"]) if "threads" in options else nullcontext():
+        merged = merge(model, edges, family.implied_nodes, whole=job == "update")
+        if old := model.graph.features:
+            from nbgraph.io.nodes.features import extended_features  # imports numba
+
+            features = extended_features(
+                old, merged.graph, merged.old_rows, options.get("features"), options.get("id_column")
+            )
+            merged = merged._replace(graph=replace(merged.graph, features=features))
+        arrivals = Arrivals.of(model, merged)
+        reached = family.infer(arrivals, options) if len(arrivals.new) or arrivals.new_relations else np.empty(0, bool)
+        more = _move(family, arrivals, merged, options) if job == "update" else {}
+        new = extended(arrivals, merged, reached)
+        new = replace(new, shared={**new.shared, **family.reindex(new)})
+    counts = new.report["infer"] | more | {"seconds": {"read": read - start, job: time.perf_counter() - read}}
+    _note(model, edges, counts)
+    return replace(new, report={**new.report, job: counts})
+
+
+def _move(family: Family[Any], arrivals: Arrivals, merged: Merged, options: Mapping[str, Any]) -> dict[str, int]:
+    """Move the old nodes that have gained edges, and return what an update adds to the counts."""
+    model, graph = arrivals.model, arrivals.graph
+    if 2 * merged.held > (added := graph.edge_count - model.graph.edge_count):
+        note = "The model already had %s of these %s edges, which now count twice. To add only the others, use `infer`."
+        log.warning(note, f"{merged.held:,}", f"{added:,}")
+    touched = touched_nodes(arrivals)
+    moved = family.move(arrivals, touched, options) if len(touched) else touched
+    new_relations = len(graph.relation_names) - len(model.graph.relation_names)
+    return {"moved": len(moved), "repeated_edges": merged.held, "new_relations": new_relations}
+
+
+def _note(model: Embedding, edges: Graph, counts: Mapping[str, Any]) -> None:
+    if counts["new_nodes"] == edges.node_count and not counts["inferred"]:
+        log.warning("None of these nodes is in the model, whose names look like %r.", model.nodes.names[0])
+    if counts["unreached"]:
+        shown = ", ".join([*map(repr, counts["unreached_nodes"][:_SHOWN]), *["..."] * (counts["unreached"] > _SHOWN)])
+        log.warning("Nodes that reach no known node get a vector of zeros: %s (%s).", f"{counts['unreached']:,}", shown)
+    if model.search_index is not None:
+        log.info("The old index does not fit the new model, which has none. `nbgraph index` makes one.")
+
+
+def check_usable(model: Embedding) -> None:
+    if not model.report.get("finished", True):
+        raise InputError("The model is a checkpoint of an unfinished run. Finish it with `nbgraph train --resume`.")
+    if model.graph.edge_count:
+        check_edges(model.graph)
+
+
+def _check_options(model: Embedding, family: Family[Any], options: Mapping[str, Any]) -> None:
+    method, gpus = model.options["method"], gpu_numbers(options.get("device", "cpu"))
+    if len(gpus) > 1:
+        raise OptionError("To infer, --device must be auto, cpu, or one GPU such as cuda or cuda:1.")
+    if "features" in options and not family.uses_features:
+        raise OptionError(f"--features does not apply to {method}. Leave it out.")
+    if "id_column" in options and "features" not in options:
+        raise OptionError("--id-column applies only with --features. Leave it out.")
+    if not family.infers_by_training:
+        if "epochs" in options:
+            raise OptionError(f"--epochs does not apply to {method}, which infers without training. Leave it out.")
+        if "seed" in options:
+            log.info("--seed has no effect on %s, which infers without chance.", method)
+    if gpus and not family.infers_on_gpu:
+        log.info("--device has no effect on %s, which infers on the CPU.", method)

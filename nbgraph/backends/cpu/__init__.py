@@ -1,0 +1,1 @@
+"""What all CPU kernels share: compiling with numba, SIMD, random numbers, optimizers and matrix products."""

@@ -1,0 +1,48 @@
+"""The CPU as a device. backends/device.py says what each member is for."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from nbgraph.backends.cpu import dense, memory, neighbors, optimizers, simd, sparse
+from nbgraph.store.buffer import Background, MemoryStore, Mover
+from nbgraph.tables import Arrays, copy_arrays
+
+
+class Cpu:
+    name, model = "cpu", f"{32 * simd.LANES}-bit SIMD"
+    on_host, most_items, table_bytes = True, 1, math.inf
+    dense, sparse = dense, sparse
+
+    def __init__(self) -> None:
+        self.zeros = self.host_zeros = memory.zeros
+        self.Steps, self.NeighborSampler = optimizers.Steps, neighbors.NeighborSampler
+
+    def version_of(self, kernels: Any) -> Any:
+        return kernels
+
+    def clear(self, array: np.ndarray) -> None:
+        array.fill(0)
+
+    def put(self, value: Any) -> Any:
+        return value
+
+    def get(self, array: np.ndarray) -> np.ndarray:
+        return array
+
+    def copy(self, into: np.ndarray, source: np.ndarray) -> None:
+        copy_arrays({"": source}, {"": into})
+
+    def mover(self, home: Callable[[int], Arrays]) -> Mover:
+        return Background(MemoryStore(home))
+
+    def repeated(self, step: Any, count: int) -> Any:
+        return step
+
+    def workers(self, threads: int) -> int:
+        return threads
+
+    def items_that_fit(self, item_bytes: int) -> int:
+        return 1

@@ -1,0 +1,157 @@
+"""The one way that this project compiles a function.
+
+It uses some of numba's private hooks, each for speed alone, and does without any that is gone.
+"""
+
+import hashlib
+import logging
+import os
+import re
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache, partial
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+from numba.core import cpu, event
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# All of fastmath but nnan and ninf, which would compile the checks for NaN away.
+FAST_MATH = {"nsz", "arcp", "contract", "afn", "reassoc"}
+
+# Casts for use in kernels, where `int` would leave an int32 as it is. To mypy they give Python's numbers.
+int64: Callable[[Any], int] = cast(Any, np.int64)
+float32: Callable[[Any], float] = cast(Any, np.float32)
+# Arrays that kernels take, of any width.
+Floats = np.ndarray
+Ints = np.ndarray
+
+_PACKAGE = Path(__file__).parents[2]
+
+# A context manager that calls back with the seconds spent compiling or loading kernels, if there were any.
+timing_compilation = partial(event.install_timer, "numba:compiler_lock")
+
+
+def _is_option(name: str) -> bool:
+    return hasattr(getattr(cpu, "CPUTargetOptions", None), name)
+
+
+# _nrt=False drops reference counting, an atomic operation each time an array is passed on. In return a kernel cannot
+# allocate or return an array: its launcher passes in all the memory that it needs.
+_PRIVATE_OPTIONS = {name: on for name, on in [("_nrt", False), ("no_cfunc_wrapper", True)] if _is_option(name)}
+_FOR_HELPERS: dict[str, Any] = {}
+with suppress(ImportError):
+    from nbgraph.backends.cpu.helper_compiler import HelperCompiler
+
+    _FOR_HELPERS["pipeline_class"] = HelperCompiler
+
+
+def kernel(function: Function) -> Function:
+    """Compile an entry point, which Python calls. It is cached on disk, and runs without the GIL."""
+    folder = _cache_folder(Path(function.__code__.co_filename))
+    # numba reads its setting as it decorates; other users of numba keep their own.
+    theirs, numba.config.CACHE_DIR = numba.config.CACHE_DIR, folder or ""
+    try:
+        compiled: Any = _compile(function, cache=bool(folder))
+    finally:
+        numba.config.CACHE_DIR = theirs
+    if folder and "_nrt" in _PRIVATE_OPTIONS:
+        _load_quickly(compiled)
+    return compiled
+
+
+def _load_quickly(compiled: Any) -> None:
+    """Skip what numba does before it loads from its cache: it imports and registers all that it can compile, and
+    SciPy, in half of a short run's time. A cached kernel needs none of that, since it allocates nothing.
+    """
+    with suppress(AttributeError):
+        cache = compiled._cache
+        guard, load = cache._guard_against_spurious_io_errors, cache._load_overload
+        cache.load_overload = guard()(load)
+
+
+def helper(function: Function) -> Function:
+    """Compile a part of kernels, inlined into them. Python cannot call it, which halves the time to compile it."""
+    return _compile(function, no_cpython_wrapper=True, forceinline=True)
+
+
+def routine(function: Function) -> Function:
+    """Compile a helper that is too large to inline at each of its uses."""
+    return _compile(function, no_cpython_wrapper=True)
+
+
+def pasted(function: Function) -> Function:
+    """Compile a long part of one kernel, pasted into it. As a helper, all that it calls would be optimised again."""
+    return _compile(function, inline="always")
+
+
+def _compile(function: Function, **flags: bool | str) -> Function:
+    options = {name: value for name, value in flags.items() if name in ("cache", "inline") or _is_option(name)}
+    if "no_cpython_wrapper" in options:
+        options |= _FOR_HELPERS
+    compiled = numba.njit(nogil=True, fastmath=FAST_MATH, error_model="numpy", **_PRIVATE_OPTIONS, **options)(function)
+    with suppress(AttributeError):  # without this, numba compiles a copy for each constant that a caller passes
+        template = compiled.get_call_template
+        compiled.get_call_template = lambda kinds, named: template(tuple(map(numba.types.unliteral, kinds)), named)
+    return compiled
+
+
+def awaits_compiling(source: Path) -> bool:
+    """Say whether the cache would keep a file's kernels, and has none of them yet."""
+    folder = _cache_folder(source)
+    return folder is not None and not any(Path(folder).glob("*/*.nbi"))
+
+
+def sources_of(source: Path) -> set[Path]:
+    """Return a file and all of nbgraph's that it imports, however indirectly: whatever its kernels can read."""
+    found, waiting = set[Path](), [source]
+    while waiting:
+        found.add(path := waiting.pop())
+        waiting += _scan(path)[1] - found
+    return found
+
+
+@cache
+def _scan(source: Path) -> tuple[bytes, set[Path]]:
+    """Return a file's hash, and the files that it imports from. A pattern is many times as quick as a parser."""
+    text, imported = source.read_bytes(), set[Path]()
+    for module, names in re.findall(r"from nbgraph\.([\w.]+) import (\([^)]*|.*)", text.decode()):
+        path = _PACKAGE.joinpath(*module.split("."))
+        choices = [path / name for name in re.findall(r"\w+", names)] if path.is_dir() else [path]
+        imported |= {file for each in choices if (file := each.with_suffix(".py")).exists()}
+    return hashlib.sha256(text).digest(), imported
+
+
+@cache
+def _cache_folder(source: Path) -> str | None:
+    """Name a folder by all that a file's kernels read, since numba sees edits only to the file. None if unwritable."""
+    digest = hashlib.sha256(f"{numba.__version__} {numba.config.BOUNDSCHECK} {_PRIVATE_OPTIONS}".encode())
+    try:
+        digest.update(b"".join(sorted(_scan(path)[0] for path in sources_of(source))))
+        root = numba.config.CACHE_DIR or os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+        folder = Path(root, "nbgraph", digest.hexdigest()[:16])
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except (OSError, RuntimeError):
+        return None
+    return str(folder)
+
+
+class _SayCompiling(event.Listener):
+    said = False
+
+    def on_start(self, happening: Any) -> None:
+        if not self.said and happening.data["dispatcher"].py_func.__module__.startswith("nbgraph."):
+            self.said, writable = True, _cache_folder(Path(__file__))
+            kept = "later runs reuse them" if writable else "set NUMBA_CACHE_DIR to a writable folder to keep them"
+            logging.getLogger("nbgraph").info("Compiling kernels for this CPU; %s.", kept)
+
+    def on_end(self, happening: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _SayCompiling())

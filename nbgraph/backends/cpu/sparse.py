@@ -1,0 +1,156 @@
+"""Products of a sparse matrix with padded rows (SpMM), and of pairs of rows at its entries (SDDMM).
+
+A backward pass adds to the gradients of rows, which several entries share, and sets those of entries. None divides by
+a value, so zeros, repeats and empty rows need no care.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nbgraph.backends.cpu.adjacency import Adjacency
+from nbgraph.backends.cpu.jit import Floats, float32, helper, kernel
+from nbgraph.backends.cpu.memory import LINE, LINE_BYTES
+from nbgraph.backends.cpu.optimizers import row_address
+from nbgraph.backends.cpu.simd import LANES, fma, load, splat, store
+from nbgraph.backends.cpu.vector_math import add_scaled, dot, prefetch_row_to_read
+from nbgraph.features import Sparse
+
+_AHEAD = 16  # entries
+_WIDE = max(LINE, min(8 * LANES, 64))  # floats of a sum that stay in registers
+_SMALLEST_TOTAL = 1e-30  # under it, a mean's reciprocal could overflow
+_NONE = np.empty(0, np.float32)
+
+
+class Mean(NamedTuple):
+    """Makes SpMM a weighted mean, in which row i also counts `dense[i]`, by `own[i]`.
+
+    A row with no weight at all is `dense[i]`; or zeros, if `own` is empty.
+    """
+
+    own: np.ndarray = _NONE  # float32
+
+
+def spmm(matrix: Sparse, dense: np.ndarray, out: np.ndarray, mean: Mean | None = None, first: int = 0) -> None:
+    """Set out = matrix @ dense. For a mean, the matrix's own rows lie in `dense` from `first` on."""
+    _spmm(matrix, dense, first, out.ctypes.data, out.strides[0], *_mode(mean))
+
+
+def spmm_backward(matrix: Sparse, out_gradient: np.ndarray, gradient: np.ndarray, mean: Mean | None = None) -> None:
+    """Carry the gradient of a product back to the dense rows."""
+    _spmm_backward(matrix, out_gradient, gradient, *_mode(mean))
+
+
+def spmm_backward_values(
+    matrix: Sparse, dense: Floats, out: Floats, out_gradient: Floats, gradient: Floats, mean: Mean | None = None
+) -> None:
+    """Carry the gradient of a product back to the matrix's values."""
+    _spmm_backward_values(matrix, dense, out, out_gradient, gradient, *_mode(mean))
+
+
+def _mode(mean: Mean | None) -> tuple[bool, np.ndarray]:
+    return (False, _NONE) if mean is None else (True, mean.own)
+
+
+def own_weights(graph: Adjacency, count: float, nodes: slice) -> np.ndarray:
+    """Return a Mean's `own`, by which each node weighs as much as `count` of its neighbours do on average."""
+    degrees = graph.offsets[1:][nodes] - graph.offsets[:-1][nodes]
+    return (count * graph.totals[nodes] / degrees.clip(1)).astype(np.float32)
+
+
+@helper
+def _value(matrix: Sparse, entry: int) -> float:
+    return matrix.values[np.uint64(entry)] if len(matrix.values) else float32(1)
+
+
+@helper
+def _factors(matrix: Sparse, row: int, mean: bool, own: Floats) -> tuple[float, float]:
+    """Return what multiplies each of a row's values, and the share of its own dense row."""
+    if not mean:
+        return 1.0, 0.0
+    total = weight = np.float64(own[row] if len(own) else 0)
+    if len(matrix.values):
+        for entry in range(matrix.offsets[row], matrix.offsets[row + 1]):
+            total += matrix.values[np.uint64(entry)]
+    else:
+        total += matrix.offsets[row + 1] - matrix.offsets[row]
+    if total < _SMALLEST_TOTAL:
+        return 0.0, 1.0 if len(own) else 0.0
+    return 1 / total, weight / total
+
+
+def _summing(lanes: int) -> Any:
+    @helper
+    def add_up(matrix: Sparse, row: int, dense: int, stride: int, factor: float, own: int, share: float) -> Any:
+        sums = load(own, lanes) * share if share else splat(0, lanes)
+        for entry in range(matrix.offsets[row], matrix.offsets[row + 1]):
+            if entry + _AHEAD < len(matrix.columns):
+                prefetch_row_to_read(dense + stride * matrix.columns[np.uint64(entry + _AHEAD)], 4 * lanes)
+            source = dense + stride * matrix.columns[np.uint64(entry)]
+            sums = fma(load(source, lanes), _value(matrix, entry) * float32(factor), sums)
+        return sums
+
+    return add_up
+
+
+_add_up_wide, _add_up_line = _summing(_WIDE), _summing(LINE)
+
+
+@kernel
+def _spmm(matrix: Sparse, dense: Floats, first: int, out: int, stride: int, mean: bool, own: Floats) -> None:
+    start, size = row_address(dense, 0), 4 * dense.shape[1]
+    for row in range(len(matrix.offsets) - 1):
+        factor, share = _factors(matrix, row, mean, own)
+        itself, into, at = start + (first + row) * size, out + row * stride, 0
+        while at + 4 * _WIDE <= size:
+            store(into + at, _add_up_wide(matrix, row, start + at, size, factor, itself + at, share))
+            at += 4 * _WIDE
+        while at < size:
+            store(into + at, _add_up_line(matrix, row, start + at, size, factor, itself + at, share))
+            at += LINE_BYTES
+
+
+@kernel
+def _spmm_backward(matrix: Sparse, out_gradient: Floats, gradient: Floats, mean: bool, own: Floats) -> None:
+    size = 4 * gradient.shape[1]
+    for row in range(len(matrix.offsets) - 1):
+        factor, share = _factors(matrix, row, mean, own)
+        source = row_address(out_gradient, row)
+        if share:
+            add_scaled(row_address(gradient, row), source, share, size)
+        for entry in range(matrix.offsets[row], matrix.offsets[row + 1]):
+            add_scaled(row_address(gradient, matrix.columns[entry]), source, _value(matrix, entry) * factor, size)
+
+
+@kernel
+def _spmm_backward_values(
+    matrix: Sparse, dense: Floats, out: Floats, out_gradient: Floats, gradient: Floats, mean: bool, own: Floats
+) -> None:
+    size = 4 * dense.shape[1]
+    for row in range(len(matrix.offsets) - 1):
+        factor, source = _factors(matrix, row, mean, own)[0], row_address(out_gradient, row)
+        diluted = dot(source, row_address(out, row), size) if mean else 0.0
+        for entry in range(matrix.offsets[row], matrix.offsets[row + 1]):
+            gradient[entry] = (dot(source, row_address(dense, matrix.columns[entry]), size) - diluted) * factor
+
+
+@kernel
+def sddmm_dot(matrix: Sparse, left: Floats, right: Floats, out: Floats) -> None:
+    """Write left[i] . right[j] for each entry (i, j). The matrix's values play no part in SDDMM."""
+    for row in range(len(matrix.offsets) - 1):
+        for entry in range(matrix.offsets[row], matrix.offsets[row + 1]):
+            out[entry] = dot(row_address(left, row), row_address(right, matrix.columns[entry]), 4 * left.shape[1])
+
+
+@kernel
+def sddmm_dot_backward(
+    matrix: Sparse, left: Floats, right: Floats, out_gradient: Floats, left_gradient: Floats, right_gradient: Floats
+) -> None:
+    """Carry the gradient of `sddmm_dot` back to both sides' rows. The two gradients may be one array."""
+    size = 4 * left.shape[1]
+    for row in range(len(matrix.offsets) - 1):
+        for entry in range(matrix.offsets[row], matrix.offsets[row + 1]):
+            column, factor = matrix.columns[entry], out_gradient[entry]
+            if factor:
+                add_scaled(row_address(left_gradient, row), row_address(right, column), factor, size)
+                add_scaled(row_address(right_gradient, column), row_address(left, row), factor, size)

@@ -1,0 +1,304 @@
+"""One GPU's memory and streams, and copies between it and the host.
+
+A step that is recorded once and then replayed, so that the host makes a few calls for its many launches.
+"""
+
+import ctypes
+import gc
+import math
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cached_property, partial
+from itertools import groupby
+from typing import Any, NamedTuple
+
+import cupy
+import numpy as np
+from cupy.cuda import runtime
+
+from nbgraph.errors import DeviceError
+from nbgraph.system.blocks import paced
+from nbgraph.system.machine import size_text
+
+_USABLE_SHARE = 0.9  # of the free memory; cuBLAS and the loaded kernels take some of the rest
+_WORK_SHARE, _MOST_WORK = 1 / 4, 4e9  # kept for the trainers' own arrays
+
+_MOST_AHEAD = 1024  # replays whose numbers may be waiting in pinned memory
+
+
+class Recording(NamedTuple):
+    """Work that is noted, to be done later and many times."""
+
+    calls: list[tuple[Callable[[], None], bool]]  # each with whether it is cuBLAS's
+    arrays: list[Any]  # that were allocated for it, and must last as long
+
+
+class Context:
+    """All work goes on one stream, which also owns every array: CuPy hands a freed block only to the same stream.
+    Whoever uses an array on another stream must keep it until that is done.
+    """
+
+    def __init__(self, number: int, memory: float | None) -> None:
+        self.number, self.properties = number, runtime.getDeviceProperties(number)
+        with _on_gpu(number):
+            streams = [cupy.cuda.Stream(non_blocking=True) for _ in range(4)]
+            # Edges have a stream of their own, or each launch would wait behind a partition that is fetched ahead.
+            self.stream, self.uploads, self.downloads, self.deliveries = streams
+            cupy.get_default_memory_pool().free_all_blocks()
+            self.memory = min(_USABLE_SHARE * runtime.memGetInfo()[0], memory or math.inf)
+        self.work_bytes = min(_WORK_SHARE * self.memory, _MOST_WORK)
+        self.recording: Recording | None = None
+        self._sizes: dict[int, int] = {}  # of the live arrays, by address
+
+    @cached_property
+    def blas(self) -> int:
+        """A cuBLAS handle. CuPy's own would be made again for each thread."""
+        with self.current():
+            handle = cupy.cuda.cublas.create()
+        weakref.finalize(self, _release, cupy.cuda.cublas.destroy, handle, self.number).atexit = False
+        return handle
+
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        """Make this GPU and its stream current, which CuPy keeps by thread. Every call to CUDA is made in here."""
+        try:
+            with _on_gpu(self.number), self.stream:
+                yield
+        except RuntimeError as error:
+            if not hasattr(error, "status"):  # which is all that CUDA's, the driver's and cuBLAS's errors share
+                raise
+            if isinstance(error.__context__, DeviceError):  # cleaning up after the cause has failed too
+                raise error.__context__ from error.__context__.__cause__
+            raise DeviceError(
+                f"GPU {self.number} failed ({error}). Any checkpoint is kept, and --resume goes on from it, also with "
+                "--device cpu. Check nvidia-smi, and whether another program is using the GPU."
+            ) from error
+
+    def submit(self, call: Callable[[], None], is_blas: bool = False) -> None:
+        """Make a call that puts work on the stream, or else record it."""
+        if self.recording:
+            self.recording.calls.append((call, is_blas))
+            return
+        with self.current():
+            call()
+
+    @property
+    def free_bytes(self) -> float:
+        return self.memory - sum(self._sizes.copy().values())
+
+    def can_allocate(self, size: float) -> bool:
+        if size > self.free_bytes:
+            gc.collect()
+        return size <= self.free_bytes
+
+    def can_keep(self, size: float) -> bool:
+        """Say whether so much data would leave enough for work. Ask before the work's own arrays are allocated."""
+        return not size or self.can_allocate(size + self.work_bytes)
+
+    def empty(self, *shape: int, dtype: Any = np.float32) -> Any:
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        try:
+            if not self.can_allocate(size):
+                raise MemoryError(f"{size_text(self.free_bytes)} is left of the {size_text(self.memory)} it may use")
+            with self.current():
+                array = cupy.empty(shape, dtype)
+        except MemoryError as error:
+            raise DeviceError(
+                f"GPU {self.number} has no room for another {size_text(size)}: {error}. Free some of its memory, "
+                "change --device-memory, lower --dim, --batch-size or --negatives, or use --device cpu."
+            ) from error
+        self._sizes[id(array)] = size
+        weakref.finalize(array, self._sizes.pop, id(array))
+        if self.recording:
+            self.recording.arrays.append(array)
+        return array
+
+    def zeros(self, *shape: int, dtype: Any = np.float32) -> Any:
+        array = self.empty(*shape, dtype=dtype)
+        self.clear(array)
+        return array
+
+    def clear(self, array: Any) -> None:
+        if array.size:
+            self.submit(partial(runtime.memsetAsync, array.data.ptr, 0, array.nbytes, self.stream.ptr))
+
+    def host_zeros(self, *shape: int, dtype: Any = np.float32) -> np.ndarray:
+        """Allocate pinned memory, outside CuPy's pool, which would round the size up to a power of two."""
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        if not size:
+            return np.zeros(shape, dtype)
+        try:
+            with _on_gpu(self.number):
+                address = runtime.hostAlloc(size, runtime.hostAllocPortable | runtime.hostAllocMapped)
+        except runtime.CUDARuntimeError as error:
+            raise DeviceError(f"Cannot pin {size_text(size)} of memory ({error}). Lower --memory.") from error
+        block = _Pinned(address, size, self.number)
+        ctypes.memset(address, 0, size)
+        return np.asarray(block).view(dtype).reshape(shape)
+
+    def kept_zeros(self, *shape: int, dtype: Any = np.float32) -> Any:
+        """Allocate for data. What would leave too little for work is pinned on the host instead, and used there."""
+        fits = self.can_keep(math.prod(shape) * np.dtype(dtype).itemsize)
+        return (self.zeros if fits else self.host_zeros)(*shape, dtype=dtype)
+
+    def put(self, value: Any) -> Any:
+        """Return an array of data, or a named tuple of them, as kernels can read it."""
+        if isinstance(value, tuple):
+            return type(value)(*map(self.put, value))
+        if not isinstance(value, np.ndarray):
+            return value
+        array = self.kept_zeros(*value.shape, dtype=value.dtype)
+        self.copy(array, value)
+        return array
+
+    def upload(self, values: np.ndarray, into: Any = None) -> Any:
+        """Return an array that is part of the work, on the GPU. It must not be pinned: then CUDA has read it on return,
+        and there is nothing to wait for.
+        """
+        into = self.empty(*values.shape, dtype=values.dtype) if into is None else into
+        self.start_copy(into, np.ascontiguousarray(values), self.stream)
+        return into
+
+    def get(self, array: Any) -> np.ndarray:
+        copy = np.empty(array.shape, array.dtype)
+        self.copy(copy, array)
+        return copy
+
+    def take(self, totals: Any) -> list[float]:
+        """Return figures that kernels have added up, which then start again from zero."""
+        figures = self.get(totals).tolist()
+        self.clear(totals)
+        return figures
+
+    def copy(self, into: Any, source: Any) -> None:
+        """Copy in order with the kernels. It is done on return."""
+        host = into if isinstance(into, np.ndarray) else source
+        if isinstance(into, np.ndarray) and isinstance(source, np.ndarray):
+            into[:] = source
+            return
+        # A file's pages are handed back as they pile up, and a strided array is copied a block at a time.
+        for block in paced(host, 1 << 22):
+            rows = np.ascontiguousarray(host[block])
+            target, origin = (rows, source[block]) if host is into else (into[block], rows)
+            self.start_copy(target, origin, self.stream)
+            with self.current():
+                self.stream.synchronize()
+            if host is into and not host.flags.c_contiguous:
+                host[block] = rows
+
+    def start_copy(self, into: Any, source: Any, stream: Any) -> None:
+        if (into.shape, into.dtype) != (source.shape, source.dtype):
+            raise TypeError(f"Cannot copy {source.dtype} {source.shape} into {into.dtype} {into.shape}.")
+        assert not self.recording, "a copy would be made now, before the work that it follows"
+        if into.size:
+            addresses = address_of(into), address_of(source)
+            with self.current():
+                runtime.memcpyAsync(*addresses, into.nbytes, runtime.memcpyDefault, stream.ptr)
+
+    def wait_for(self, event: Any) -> None:
+        with self.current():
+            event.synchronize()
+
+    def mark(self, stream: Any) -> Any:
+        """Return an event that fires when all that is now on the stream is done."""
+        with self.current():
+            return stream.record(cupy.cuda.Event(disable_timing=True))
+
+
+class Scratch:
+    """Arrays that are allocated once, and again only to grow. They hold whatever was last in them."""
+
+    def __init__(self, context: Context) -> None:
+        self._context, self._arrays = context, dict[str, Any]()
+
+    def __call__(self, name: str, *shape: int, dtype: Any = np.float32) -> Any:
+        size = math.prod(shape)
+        if name not in self._arrays or len(self._arrays[name]) < size:
+            self._arrays.pop(name, None)
+            self._arrays[name] = self._context.empty(size, dtype=dtype)
+        return self._arrays[name][:size].reshape(*shape)
+
+    def upload(self, name: str, values: np.ndarray) -> Any:
+        return self._context.upload(values, self(name, *values.shape, dtype=values.dtype))
+
+
+@contextmanager
+def _on_gpu(number: int) -> Iterator[None]:
+    """CuPy's `Device` would set GPU 0 on leaving, and so open a context there, in a thread that was using none."""
+    former = runtime.getDevice() if cupy.cuda.driver.ctxGetCurrent() else None
+    if former != number:
+        runtime.setDevice(number)
+    try:
+        yield
+    finally:
+        if former not in (None, number):
+            runtime.setDevice(former)
+
+
+class _Pinned:
+    def __init__(self, address: int, size: int, gpu: int) -> None:
+        self.__array_interface__ = {"shape": (size,), "typestr": "|u1", "data": (address, False), "version": 3}
+        # Freeing waits for the device. At exit the runtime may be gone.
+        weakref.finalize(self, _release, runtime.freeHost, address, gpu).atexit = False
+
+
+def _release(free: Callable[[int], None], handle: int, gpu: int) -> None:
+    with suppress(RuntimeError), _on_gpu(gpu):  # a GPU that has failed has already said so
+        free(handle)
+
+
+def is_pinned(array: Any) -> bool:
+    return is_pinned(array.base) if isinstance(array, np.ndarray) else isinstance(array, _Pinned)
+
+
+def address_of(array: Any) -> int:
+    if not array.flags.c_contiguous:
+        raise TypeError(f"An array of shape {array.shape} and strides {array.strides} is not contiguous.")
+    return array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr
+
+
+class Replay:
+    """Does `step(numbers)` at each call. The step sees each number as an array of one, which it can only give to a
+    kernel that takes a `Varying`. It must not wait for the GPU, and so works on arrays of the largest possible size.
+
+    The launches between two matrix products become one CUDA graph. CuPy does not let cuBLAS into one.
+    """
+
+    def __init__(self, context: Context, step: Callable[[Sequence[Any]], None], count: int) -> None:
+        self._context, self._step, self._turn = context, step, 0  # the step holds the arrays that it uses
+        self._numbers = context.zeros(count, dtype=np.int64)
+        self._waiting = context.host_zeros(_MOST_AHEAD, count, dtype=np.int64)
+        self._recording = context.recording = Recording([], [])
+        try:
+            step([self._numbers[at : at + 1] for at in range(count)])
+        finally:
+            context.recording = None
+        gc.collect()  # or it might free pinned memory during a capture, which waits for the GPU and spoils the capture
+        self._calls: list[Callable[[], None]] = []
+        for is_blas, run in groupby(self._recording.calls, lambda each: each[1]):
+            calls = [call for call, _ in run]
+            self._calls += calls if is_blas else [self._captured(calls)]
+
+    def __call__(self, numbers: Sequence[int]) -> None:
+        context = self._context
+        if self._turn == len(self._waiting):
+            self._turn = 0
+            context.wait_for(context.mark(context.stream))
+        self._waiting[self._turn] = numbers
+        context.start_copy(self._numbers, self._waiting[self._turn], context.stream)
+        self._turn += 1
+        with context.current():
+            for call in self._calls:
+                call()
+
+    def _captured(self, calls: list[Callable[[], None]]) -> Callable[[], None]:
+        stream = self._context.stream
+        with self._context.current():
+            stream.begin_capture()
+            try:
+                for call in calls:
+                    call()
+            finally:
+                graph = stream.end_capture()
+        return partial(graph.launch, stream)

@@ -1,0 +1,115 @@
+"""Sending a stream of edges or pairs ahead of the kernels that read them.
+
+Moving partitions between pinned memory and a GPU's slots, while kernels work on other slots.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import cycle
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nbgraph.backends.cuda.context import Context, address_of
+from nbgraph.system.blocks import runs
+from nbgraph.tables import Arrays
+
+_SMALLEST_PIECE = 16 << 20  # bytes
+_PIECES = 8  # of a partition, and at most one more for each array. Many calls would fill the driver's queue
+
+
+class _Transfer:
+    def __init__(self, context: Context, like: Sequence[np.ndarray]) -> None:
+        self.host = [context.host_zeros(*array.shape, dtype=array.dtype) for array in like]
+        self.device = [context.zeros(*array.shape, dtype=array.dtype) for array in like]
+        self.sent, self.used = context.mark(context.deliveries), context.mark(context.stream)
+
+
+class Staging:
+    """Two buffers take turns: the host fills one, and it goes up, while the GPU works from the other."""
+
+    def __init__(self, context: Context, like: Sequence[np.ndarray]) -> None:
+        self._context, self._transfers = context, cycle([_Transfer(context, like) for _ in range(2)])
+
+    def next_buffer(self, rows: int) -> list[np.ndarray]:
+        """Return pinned arrays to fill."""
+        self._transfer, self._rows = next(self._transfers), rows
+        self._context.wait_for(self._transfer.sent)
+        return [array[:rows] for array in self._transfer.host]
+
+    @contextmanager
+    def sent(self) -> Iterator[list[Any]]:
+        """Yield the same arrays on the GPU, for the kernels that are launched in here."""
+        context, transfer, rows = self._context, self._transfer, self._rows
+        with context.current():
+            context.deliveries.wait_event(transfer.used)
+            for into, source in zip(transfer.device, transfer.host, strict=True):
+                context.start_copy(into[:rows], source[:rows], context.deliveries)
+            transfer.sent = context.mark(context.deliveries)
+            context.stream.wait_event(transfer.sent)
+        yield [array[:rows] for array in transfer.device]
+        transfer.used = context.mark(context.stream)
+
+
+class Copied(NamedTuple):
+    context: Context
+    event: Any
+
+    def result(self) -> None:
+        self.context.wait_for(self.event)
+
+
+class Swapper:
+    """A buffer's mover. `home` gives a partition's rows in pinned memory.
+
+    Rows move in pieces, so that the next partition goes up into a slot while the last is still coming down from it.
+    """
+
+    def __init__(self, context: Context, home: Callable[[int], Arrays]) -> None:
+        self._context, self._home = context, home
+        # By the address of a slot's array: each piece's first row, and the event of its last download.
+        self._emptied: dict[int, dict[int, Any]] = {}
+        self._stored: dict[int, Any] = {}  # by partition: the event of its last download
+        self._cleared = context.mark(context.stream)  # of the slots, when they were made
+
+    def read(self, part: int, into: Arrays) -> Copied:
+        context, uploads = self._context, self._context.uploads
+        with context.current():
+            uploads.wait_event(self._stored.get(part, self._cleared))
+            for on_device, on_host, pieces in self._arrays(part, into):
+                emptied = self._emptied.pop(address_of(on_device), {})
+                for rows in pieces:
+                    # Downloads end in order. The last piece waits for all, since the slot may have held more rows.
+                    if due := [event for first, event in emptied.items() if first < rows.stop or rows is pieces[-1]]:
+                        uploads.wait_event(due[-1])
+                    context.start_copy(on_device[rows], on_host[rows], uploads)
+        return Copied(context, context.mark(uploads))
+
+    def write(self, part: int, arrays: Arrays) -> Copied:
+        context, downloads = self._context, self._context.downloads
+        with context.current():
+            downloads.wait_event(context.mark(context.stream))
+            for on_device, on_host, pieces in self._arrays(part, arrays):
+                emptied = self._emptied[address_of(on_device)] = {}
+                for rows in pieces:
+                    context.start_copy(on_host[rows], on_device[rows], downloads)
+                    emptied[rows.start] = context.mark(downloads)
+        self._stored[part] = context.mark(downloads)
+        return Copied(context, self._stored[part])
+
+    def await_before_use(self, move: Copied) -> None:
+        """Make the GPU wait for a move, while the host goes on."""
+        with self._context.current():
+            self._context.stream.wait_event(move.event)
+
+    def close(self) -> None:
+        for stream in (self._context.uploads, self._context.downloads):
+            self._context.wait_for(self._context.mark(stream))
+
+    def _arrays(self, part: int, on_device: Arrays) -> Iterator[tuple[Any, Any, list[slice]]]:
+        """Yield each array on the GPU and at home, with its pieces."""
+        home = {name: array for name, array in self._home(part).items() if array.size}
+        piece_bytes = max(_SMALLEST_PIECE, sum(array.nbytes for array in home.values()) / _PIECES)
+        for name, on_host in home.items():
+            yield on_device[name], on_host, list(runs(len(on_host), math.ceil(piece_bytes / on_host[:1].nbytes)))

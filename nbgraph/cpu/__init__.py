@@ -1,1 +1,0 @@
-"""The CPU device: numba kernels and their launchers."""

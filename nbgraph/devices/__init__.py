@@ -1,1 +1,0 @@
-"""What training asks of a CPU or a GPU, and how a GPU is opened."""

@@ -1,0 +1,67 @@
+"""The defaults of an edge model that depend on more of the graph than its size."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from nbgraph.backends.cpu.device import Cpu
+from nbgraph.graph import Graph
+from nbgraph.methods.edges.options import SMALL_GRAPH, EdgeOptions
+from nbgraph.metrics.holdout import Facts, hold_out_some
+from nbgraph.metrics.ranking import rank_edges
+from nbgraph.model import Embedding
+from nbgraph.options.config import applicable, with_defaults
+from nbgraph.options.operators import OPERATORS
+from nbgraph.system.budget import allowed
+from nbgraph.system.console import log
+from nbgraph.training.loop import run_epochs
+from nbgraph.training.objective import Method
+from nbgraph.training.plan import Plan
+from nbgraph.training.state import RunState
+
+_MOST_RELATIONS = 500  # to tell apart: each costs as much as a negative
+_TRIED = 1 / 12, 1 / 5, 1 / 2  # shares of the epochs. The last stands for them all
+_HELD, _FEWEST_HELD = 1000, 300  # edges
+_LEAD = 1.01  # that fewer epochs must have
+
+
+def with_relation_loss(graph: Graph, options: EdgeOptions, given: Mapping[str, Any]) -> EdgeOptions:
+    """Relation prediction pays only in a long run of long vectors, and the more so the more relations there are."""
+    count, suits = (
+        len(graph.relation_names),
+        options.can_predict_relations and not OPERATORS[options.operator].has_matrix,
+    )
+    if "relation_loss" in given or options.preset != "best" or not suits or not 1 < count <= _MOST_RELATIONS:
+        return options
+    return replace(options, relation_loss=min(count / 100, 2.0))
+
+
+def with_tried_epochs(family: Method, graph: Graph, options: EdgeOptions, given: Mapping[str, Any]) -> EdgeOptions:
+    """Shorten the run on a small graph if edges held out of some short ones say so. A noisy graph is soon learned by
+    heart, a clean one gains to the end, and nothing in their sizes tells them apart.
+    """
+    count = min(_HELD, graph.edge_count // 10)
+    is_small = (
+        count >= _FEWEST_HELD and graph.edge_count < SMALL_GRAPH and 64 * graph.node_count * options.dim < allowed()
+    )
+    if not is_small or "epochs" in given or options.patience:
+        return options
+    train, held = hold_out_some(graph, count, options.seed, Facts.of(graph, True))
+    if held.edge_count < _FEWEST_HELD:
+        return options
+
+    def lasting(epochs: int) -> EdgeOptions:
+        fixed = {name: getattr(options, name) for name in ("method", "seed", "relation_loss")}
+        return with_defaults(EdgeOptions, {**given, **fixed, "epochs": epochs}, graph.node_count, graph.edge_count)
+
+    def mrr_after(epochs: int) -> float:
+        plan = Plan.in_memory(family, train, replace(lasting(epochs), average_parameters=False), Cpu())
+        arrays = plan.finish(*run_epochs(plan, RunState())[:2], allowed() / 16)
+        model = Embedding(train, arrays["vectors"], applicable(plan.options), {}, shared=arrays)
+        return rank_edges(family.scorer(model), held, [graph])["mrr"]
+
+    *shorter, longest = (max(1, round(share * options.epochs)) for share in _TRIED)
+    figures = {options.epochs: _LEAD * mrr_after(longest)} | {epochs: mrr_after(epochs) for epochs in shorter}
+    if (best := max(figures, key=figures.__getitem__)) < options.epochs:
+        log.info("Training for %d epochs, since more did worse on edges held out of trial runs.", best)
+    return lasting(best)

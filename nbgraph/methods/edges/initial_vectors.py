@@ -1,0 +1,112 @@
+"""From an edge model's finished vectors back to the rows that training moves, and first guesses at new ones.
+
+Training on from an edge model.
+"""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from nbgraph.backends.cpu.optimizers import Rows
+from nbgraph.methods.edges.bags import features_in, separators_of
+from nbgraph.methods.edges.relations import EdgeScorer, RelationLayout
+from nbgraph.model import Embedding, unreached_rows
+from nbgraph.nodes import feature_type
+from nbgraph.options.config import applicable
+from nbgraph.system.blocks import gather
+from nbgraph.tables import STATE, averaged
+from nbgraph.training.plan import Plan
+from nbgraph.updating.neighbor_means import Arcs, Fetch, spread
+from nbgraph.updating.warm_start import SUMS_KEPT, WarmStart
+
+_SAMPLED = 2000  # vectors, to tell how long a typical one is
+
+
+def global_vectors(model: Embedding) -> np.ndarray:
+    """Return what each type adds to its nodes' rows, or to a bag's mean, in the order of a finished vector."""
+    nodes, dim = model.nodes, model.vectors.shape[1]
+    shifts = np.zeros((len(nodes.type_names) or 1, dim), np.float32)
+    if not (model.options.get("global_vector") and model.tables):
+        return shifts
+    layout = RelationLayout(model.options, model.graph)
+    shifts[:] = averaged(model.tables, model.shared)[1]["global_vectors"][:, layout.columns]
+    # The vectors may be an earlier epoch's than those, and a bag must come out as it is.
+    for type_name, separator in separators_of(model.options.get("entities", {})).items():
+        bag, of_features = nodes.rows_of_type(type_name)[0], feature_type(type_name)
+        features = model.vectors[nodes.rows(features_in(nodes.names[bag], separator), of_features)]
+        mean = features.mean(axis=0) - shifts[nodes.type_id(of_features)]
+        shifts[nodes.type_id(type_name)] = model.vectors[bag] - mean
+    return shifts
+
+
+def typical_length(model: Embedding) -> float:
+    rows = np.arange(0, len(model.vectors), max(1, len(model.vectors) // _SAMPLED))
+    lengths = np.linalg.norm(gather(model.vectors, rows), axis=1)
+    return float(np.median(lengths[lengths > 0])) if lengths.any() else 1.0
+
+
+def guess_vectors(model: Embedding, names: Sequence[str], arcs: Arcs, fetch: Fetch) -> tuple[np.ndarray, np.ndarray]:
+    """Do as `spread`, with each neighbour's vector taken through the relation, which is one of `names`. One that the
+    model lacks does nothing, nor does the one after the last name.
+    """
+    known = {name: relation for relation, name in enumerate(model.graph.relation_names)}
+    absent, scorer = max(1, len(known)), EdgeScorer.of(model)
+    relations = np.array([*([known.get(name, absent) for name in names] or [0]), absent])
+
+    @np.errstate(invalid="ignore")
+    def carry(vectors: np.ndarray, kinds: np.ndarray) -> np.ndarray:
+        vectors = scorer.carried(vectors, 2 * relations[kinds // 2] + kinds % 2)
+        # Or a chain of new nodes would multiply its way to infinity.
+        return vectors * np.minimum(1, longest / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-20))
+
+    longest = 2 * typical_length(model)
+    return spread(arcs, fetch, model.vectors.shape[1], carry)
+
+
+class EdgeStart(WarmStart):
+    """Starts from the old vectors, which an inferred or an imported model has too, and the old relations."""
+
+    def __init__(self, model: Embedding, plan: Plan) -> None:
+        super().__init__(model, plan)
+        graph, self._options = plan.graph, applicable(plan.options)
+        self._relations = _by_name(model.graph.relation_names, graph.relation_names)
+        self._types = _by_name(model.nodes.type_names, graph.nodes.type_names)
+        if model.graph.relation_names or graph.relation_names:
+            self.counts["new_relations"] = len(graph.relation_names) - len(self._relations)
+            self.counts["dropped_relations"] = len(model.graph.relation_names) - len(self._relations)
+        self._kernels = RelationLayout(self._options, graph)
+        self._shifts = np.zeros((len(plan.layout.sizes), plan.options.dim), np.float32)
+        if self._options["global_vector"]:
+            self._shifts[list(self._types)] = global_vectors(model)[list(self._types.values())]
+
+    def lacking_rows(self) -> np.ndarray:
+        return unreached_rows(self.model)
+
+    def known(self, name: str, nodes: np.ndarray) -> np.ndarray:
+        return gather(self.model.vectors, self.old_rows[nodes])
+
+    def guess(self, arcs: Arcs, known: Fetch, floats: int) -> tuple[np.ndarray, np.ndarray]:
+        return guess_vectors(self.model, self.plan.graph.relation_names, arcs, known)
+
+    def for_kernels(self, rows: np.ndarray, type_id: int) -> np.ndarray:
+        return (rows - self._shifts[type_id])[:, np.argsort(self._kernels.columns)]
+
+    def fill_shared(self, shared: Mapping[str, Rows]) -> None:
+        model, sides = self.model, 1 + self._options["reciprocal"]
+        relations = {new: model.shared["relations"][old] for new, old in self._relations.items()}
+        self._kernels.fill_shared(shared, relations, self._shifts)
+        for name, matches, rows_each in [("relation_rows", self._relations, sides), ("global_vectors", self._types, 1)]:
+            sums, state = model.shared.get(name + STATE, ()), shared[name].state
+            if len(sums) and len(state) and self._options["optimizer"] == model.options["optimizer"] == "adagrad":
+                sums = np.reshape(
+                    sums, (-1, rows_each)
+                )  # a relation that `update` added has none, and takes the last's
+                state.reshape(-1, rows_each)[list(matches)] = SUMS_KEPT * sums.take(
+                    list(matches.values()), 0, mode="clip"
+                )
+
+
+def _by_name(old: tuple[str, ...], new: tuple[str, ...]) -> dict[int, int]:
+    """Return the old number of each new name that has any. Where there are no names, there is one of the kind."""
+    numbers = {name: number for number, name in enumerate(old or [None])}
+    return {number: numbers[name] for number, name in enumerate(new or [None]) if name in numbers}

@@ -1,0 +1,171 @@
+"""Sorting a graph's edges by sweep, by bucket, and into groups whose chunks can share negatives."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from nbgraph.errors import OptionError
+from nbgraph.graph import Graph
+from nbgraph.methods.edges.cpu.batches import (
+    EDGES,
+    FIRST_CHUNK,
+    FIRST_EDGE,
+    FIRST_ROW,
+    GROUP_COLUMNS,
+    ROWS,
+    TYPE,
+    EdgeIndex,
+)
+from nbgraph.methods.edges.options import EdgeOptions
+from nbgraph.system.blocks import paced
+from nbgraph.system.budget import allowed, big_array, in_memory
+from nbgraph.system.console import log
+from nbgraph.tables import RESIDENT, Arrays, Layout
+from nbgraph.training.objective import SAMPLES_SHARE
+from nbgraph.training.schedule import Bucket, Stage
+
+_BLOCK_EDGES = 1 << 18
+_MOST_DEALS = 4  # in an epoch; each rewrites the tables
+
+
+def bytes_an_edge(graph: Graph, options: EdgeOptions) -> int:
+    return 12 + 4 * (graph.weights is not None or bool((_relation_weights(graph, options) != 1).any()))
+
+
+class SortedEdges:
+    """Edges are dealt at random into a pile for each sweep. A group is those of one pile and bucket that join the
+    same two types and, unless relations are reciprocal, have the same relation.
+    """
+
+    def __init__(self, graph: Graph, options: EdgeOptions, layout: Layout, sweeps: int) -> None:
+        self._graph, self._options, self._layout, self._sweeps = graph, options, layout, sweeps
+        parts, types = len(layout.part_rows), len(layout.sizes)
+        self._shape = sweeps, parts, parts, types, types, 1 if options.reciprocal else len(graph.relation_names) or 1
+        self._deals = min(_MOST_DEALS, sweeps) * (options.redeal and not all(layout.resident))  # an epoch
+        self._pile_deals = np.empty(0, int)  # for which they are sorted
+
+    def deal_of(self, epoch: int, sweep: int) -> int:
+        """A true end competes only with the nodes of its partition, so those must keep changing."""
+        return epoch * self._deals + sweep * self._deals // self._sweeps
+
+    def sort(self, epoch: int) -> Arrays:
+        """Sort each pile for the deal that it meets in an epoch, unless that is done, and return the arrays."""
+        if is_first := not len(self._pile_deals):
+            size, count = bytes_an_edge(self._graph, self._options), self._graph.edge_count
+            self._ends = big_array((count, 3), np.int32, SAMPLES_SHARE * 12 / size)
+            self._weights = big_array((count * (size > 12),), np.float32, SAMPLES_SHARE * 4 / size)
+        if is_first or (self._deals and epoch != self._epoch):
+            self._begin(epoch)
+            keys, sizes = self._count_groups()
+            self._arrays: Arrays = {"ends": self._ends, "weights": self._weights, "keys": keys, "sizes": sizes}
+            self._keys, self._sizes, self._starts = keys, sizes, np.cumsum(sizes) - sizes
+            self._fill()
+        if is_first and not self._options.negatives and self._are_groups_small():
+            log.info("Few edges are alike enough to be each other's negatives. Add some --negatives.")
+        return self._arrays
+
+    def adopt(self, epoch: int, arrays: Arrays) -> None:
+        self._begin(epoch)
+        self._arrays, self._ends, self._weights = arrays, arrays["ends"], arrays["weights"]
+        self._keys, self._sizes = np.array(arrays["keys"]), np.array(arrays["sizes"])
+        self._starts = np.cumsum(self._sizes) - self._sizes
+
+    def _begin(self, epoch: int) -> None:
+        self._epoch: int = epoch
+        self._pile_deals = np.array([self.deal_of(epoch, sweep) for sweep in np.argsort(self._piles(epoch)).tolist()])
+
+    def _are_groups_small(self) -> bool:
+        edges = self._graph.edge_count
+        return self._sizes @ (self._sizes / edges) < min(self._options.batch_negatives, edges) / 2
+
+    def count_chunks(self, epoch: int, stage: Stage, chunk_size: int) -> int:
+        chosen = self._groups_in(epoch, stage)
+        return int((-(-self._sizes[chosen] // chunk_size)).sum())
+
+    def filled_buckets(self, epoch: int, sweep: int) -> set[Bucket]:
+        self.sort(epoch)
+        piles, *parts = np.unravel_index(self._keys, self._shape)[:3]
+        return set(zip(*(each[piles == self._piles(epoch)[sweep]].tolist() for each in parts), strict=True))
+
+    def _piles(self, epoch: int) -> np.ndarray:
+        """Return each sweep's pile."""
+        return np.random.default_rng([self._options.seed, epoch]).permutation(self._sweeps)
+
+    def _groups_in(self, epoch: int, stage: Stage) -> np.ndarray:
+        self.sort(epoch)
+        pile = self._piles(epoch)[stage.sweep]
+        lowest = np.array([np.ravel_multi_index((pile, *bucket, 0, 0, 0), self._shape) for bucket in stage.buckets])
+        bounds = np.searchsorted(self._keys, [lowest, lowest + np.prod(self._shape[3:])]).T
+        return np.concatenate([np.arange(*each) for each in bounds])
+
+    def index(self, epoch: int, stage: Stage, first_rows: Mapping[int, int], chunk_size: int) -> EdgeIndex:
+        chosen = self._groups_in(epoch, stage)
+        sizes, starts, ends, weights = self._sizes[chosen], self._starts[chosen], self._ends, self._weights
+        # Edges are taken in random order, which suits memory and not a file.
+        if not in_memory(ends) and 0 < sizes.sum() * ends.strides[0] <= SAMPLES_SHARE * allowed():
+            runs = [slice(start, start + size) for start, size in zip(starts, sizes, strict=True)]
+            ends, weights = (np.concatenate([array[run] for run in runs]) for array in (ends, weights))
+            starts = np.cumsum(sizes) - sizes
+        chunks = -(-sizes // chunk_size)
+        groups = np.empty((len(chosen), GROUP_COLUMNS), np.int64)
+        groups[:, FIRST_EDGE], groups[:, EDGES], groups[:, FIRST_CHUNK] = starts, sizes, np.cumsum(chunks) - chunks
+        places, layout = np.unravel_index(self._keys[chosen], self._shape), self._layout
+        bases = np.array([first_rows.get(part, 0) for part in range(len(layout.part_rows))])
+        for end in range(2):
+            types = places[3 + end]
+            parts = np.where(np.array(layout.resident)[types], RESIDENT, places[1 + end])
+            groups[:, TYPE + end], groups[:, ROWS + end] = types, layout.counts[parts, types]
+            groups[:, FIRST_ROW + end] = bases[parts] + layout.starts[parts, types]
+        return EdgeIndex(ends, weights, groups, int(chunks.sum()), chunk_size, not self._graph.directed)
+
+    def _count_groups(self) -> tuple[np.ndarray, np.ndarray]:
+        keys, sizes = np.empty((2, 0), np.int64)
+        for block in paced(self._graph.sources, _BLOCK_EDGES):
+            more, counts = np.unique(self._located(block)[0], return_counts=True)
+            keys, positions = np.unique(np.append(keys, more), return_inverse=True)
+            sizes = np.bincount(positions, np.append(sizes, counts)).astype(np.int64)
+        return keys, sizes
+
+    def _fill(self) -> None:
+        """Fill in the edges by a counting sort, a block at a time."""
+        graph, cursors = self._graph, self._starts.copy()
+        by_relation = _relation_weights(graph, self._options)
+        small = np.min_scalar_type(len(self._keys))  # NumPy sorts narrow numbers by radix
+        heaviest = 0.0
+        for block in paced(graph.sources, _BLOCK_EDGES):
+            keys, ends = self._located(block)
+            groups = np.searchsorted(self._keys, keys).astype(small)
+            order, counts = np.argsort(groups, kind="stable"), np.bincount(groups, minlength=len(cursors))
+            places = np.repeat(cursors - (np.cumsum(counts) - counts), counts) + np.arange(len(order))
+            cursors += counts
+            self._ends[places] = ends[order]
+            if len(self._weights):
+                weights = by_relation[ends[:, 2]] * (1 if graph.weights is None else graph.weights[block])
+                self._weights[places], heaviest = weights[order].clip(max=1e30), max(heaviest, weights.max())
+        if len(self._weights) and not 1e-6 <= heaviest <= 1e12:  # the optimisers square the gradients, in float32
+            raise OptionError(
+                f"The heaviest edge weighs {heaviest:g}, and {self._options.method} needs that to be from 1e-6 to "
+                "1e12. Rescale the weights, or ignore them with --weight-column none."
+            )
+
+    def _located(self, block: slice) -> tuple[np.ndarray, np.ndarray]:
+        """Return some edges' groups, and their rows of `EdgeIndex.ends`."""
+        graph, layout = self._graph, self._layout
+        count, random = len(graph.sources[block]), np.random.default_rng([self._options.seed, block.start])
+        chance = random.integers(self._sweeps * layout.partitions, size=count)
+        deals = self._pile_deals[chance % self._sweeps] if self._pile_deals.any() else None
+        source_types, source_parts, sources = layout.locate(graph.sources[block], deals)
+        target_types, target_parts, targets = layout.locate(graph.targets[block], deals)
+        relations = np.zeros(count, np.int32) if graph.relations is None else graph.relations[block]
+        if layout.partitions > 1 and any(layout.resident):  # a resident end goes wherever the other end is
+            either = np.maximum(source_parts, target_parts)
+            either = np.where(either == RESIDENT, 1 + chance // self._sweeps, either)
+            source_parts = np.where(source_parts == RESIDENT, either, source_parts)
+            target_parts = np.where(target_parts == RESIDENT, either, target_parts)
+        bucket, types = (source_parts, target_parts), (source_types, target_types)
+        groups = np.ravel_multi_index((chance % self._sweeps, *bucket, *types, relations % self._shape[5]), self._shape)
+        return groups, np.stack([sources, targets, relations], axis=1, dtype=np.int32)
+
+
+def _relation_weights(graph: Graph, options: EdgeOptions) -> np.ndarray:
+    return np.array([options.relations.get(name, {}).get("weight", 1) for name in graph.relation_names] or [1], float)

@@ -1,0 +1,184 @@
+"""The rounds of refinement, in place, with threads that each take a block of rows.
+
+Memory sets the pace, so a round goes through the rows once, and keeps them as unit vectors in int16. A row of float32
+has room for two of those: the last round's, which its neighbours read, and the next. Centring and whitening are linear,
+so they are put off until the next round has taken its means, while a block is in the cache.
+"""
+
+import math
+from collections.abc import Callable
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from nbgraph.backends.cpu.adjacency import Adjacency, node_slices
+from nbgraph.backends.cpu.jit import Floats, float32, helper, kernel
+from nbgraph.backends.cpu.memory import LINE, LINE_BYTES, zeros
+from nbgraph.backends.cpu.optimizers import row_address
+from nbgraph.backends.cpu.simd import LANES, address_of, fma, load, store
+from nbgraph.backends.cpu.sparse import own_weights
+from nbgraph.backends.cpu.vector_math import add_scaled, dot, prefetch_row_to_read, read, write
+from nbgraph.features import Sparse
+from nbgraph.system.blocks import blocks
+from nbgraph.system.budget import hand_back
+from nbgraph.system.parallel import Parallel, cache_by_thread, one_thread
+from nbgraph.tables import copy_arrays
+
+_ONE = 32767  # in int16
+_INT16 = np.empty(0, np.int16)
+_BLOCK_FLOATS, _BLOCK_ARCS = 1 << 17, 1 << 18
+_SAMPLED_ROWS = 1 << 16  # at least, for the mean and the covariance
+_MOST_SUMMED = 1 << 20  # numbers in all the runs' covariances
+_AHEAD = 16  # arcs
+_WIDE = 8 * LANES  # floats of a sum that stay in registers
+
+
+class Refiner:
+    """Rows in a file cannot be read all over. A strip of their columns, so many cache `lines` wide, is copied."""
+
+    def __init__(
+        self, padded_rows: np.ndarray, dim: int, graph: Adjacency, own_weight: float, lines: int | None, threads: int
+    ) -> None:
+        (count, width), self._rows, self._dim, self._graph = padded_rows.shape, padded_rows, dim, graph
+        self._own_weight, self._map = own_weight, Parallel(threads).map
+        self._last, self._next = np.hsplit(padded_rows.view(np.int16), 2)
+        self._strip = zeros(count * 2 * LINE * lines, dtype=np.int16) if lines else None
+        parts = blocks(padded_rows, max(_BLOCK_FLOATS, width * width // 4))
+        cuts = {*(part.start for part in parts), *(last for _, last in node_slices(graph.offsets, _BLOCK_ARCS))}
+        self._blocks = [slice(*bounds) for bounds in pairwise(sorted(cuts))]
+        self._runs = np.array_split(
+            np.arange(len(self._blocks)), min(len(self._blocks), 1 + _MOST_SUMMED // width**2, 64)
+        )
+        self._scratch = cache_by_thread(lambda: zeros(2, min(count, parts[0].stop), width))
+        self._mean, self._matrix = np.zeros(width, np.float32), np.eye(width, dtype=np.float32)  # that are put off
+
+    def begin(self) -> None:
+        rows = self._rows
+        mean = self._sum(lambda part: rows[part].sum(axis=0)) / len(rows) * (len(rows) > 1)
+
+        def narrow(part: slice) -> None:
+            (own := self._scratch()[0, : len(rows[part])])[:] = rows[part]
+            _keep_units(own, mean.astype(np.float32), self._last[part].ctypes.data, rows.strides[0])
+
+        self._sum(narrow)
+
+    def mix(self, factors: np.ndarray | None) -> np.ndarray:
+        """Replace each row by a weighted mean of its neighbours and itself, normalised and centred. It counts as
+        `own_weight` of them, and each also counts by any `factors`. Returns the covariance.
+        """
+        factors = np.empty(0, np.float32) if factors is None else factors
+        self._mix_strips(factors)
+        source, (count, width) = self._last, self._rows.shape
+        matrix, shift, step = self._matrix / _ONE, self._mean @ self._matrix, max(1, count // _SAMPLED_ROWS)
+
+        def take(part: slice) -> np.ndarray:
+            means, units = self._scratch()[:, : part.stop - part.start]
+            if self._strip is None:
+                self._means(part, factors, source, means)
+            else:
+                means[:] = self._next[part]
+            np.matmul(means, matrix, out=units)
+            _keep_units(units, shift, self._next[part].ctypes.data, source.strides[0])
+            sample = units[-part.start % step :: step]
+            return np.vstack([sample.T @ sample, sample.sum(axis=0)])
+
+        moments = self._sum(take) / len(range(0, count, step))
+        mean = moments[-1] * (count > 1)
+        self._last, self._next = self._next, source
+        self._mean, self._matrix = mean.astype(np.float32), np.eye(width, dtype=np.float32)
+        return (moments[:-1] - np.outer(mean, mean))[: self._dim, : self._dim]
+
+    def transform(self, matrix: np.ndarray) -> None:
+        self._matrix[: self._dim, : self._dim] = matrix
+
+    def finish(self) -> None:
+        matrix, shift = self._matrix / _ONE, self._mean @ self._matrix
+
+        def widen(part: slice) -> None:
+            units, out = self._scratch()[:, : part.stop - part.start]
+            units[:] = self._last[part]
+            np.subtract(np.matmul(units, matrix, out=out), shift, out=self._rows[part])
+
+        self._sum(widen)
+
+    def _mix_strips(self, factors: np.ndarray) -> None:
+        if self._strip is None:
+            return
+        step = len(self._strip) // len(self._rows)
+        for first in range(0, self._rows.shape[1], step):
+            source, out = self._last[:, first : first + step], self._next[:, first : first + step]
+            strip = self._strip[: source.size].reshape(source.shape)
+
+            def mix(part: slice, strip: np.ndarray = strip, out: np.ndarray = out) -> None:
+                means = self._scratch()[0].ravel()[: out[part].size].reshape(out[part].shape)
+                self._means(part, factors, strip, means)
+                out[part] = np.rint(means, out=means)
+
+            copy_arrays({"": source}, {"": strip})
+            self._map(mix, self._blocks)
+
+    def _means(self, part: slice, factors: np.ndarray, source: np.ndarray, out: np.ndarray) -> None:
+        graph, own = self._graph, own_weights(self._graph, self._own_weight, part)
+        matrix = Sparse(graph.offsets[part.start : part.stop + 1], graph.neighbors, graph.weights)
+        _take_means(matrix, own, factors, part.start, source.ctypes.data, source.strides[0], out)
+
+    def _sum(self, term: Callable[[slice], Any]) -> Any:
+        def add_up(run: np.ndarray) -> Any:
+            total = np.zeros(())
+            with one_thread():
+                for at in run:
+                    total = total if (own := term(self._blocks[at])) is None else total + own.astype(np.float64)
+                    hand_back()
+            return total
+
+        return sum(self._map(add_up, self._runs))
+
+
+def _summing(lanes: int) -> Any:
+    @helper
+    def add_up(matrix: Sparse, row: int, factors: Floats, first: int, stride: int, own: Any, total: float) -> Any:
+        sums = read(_INT16, own, 0, lanes) * float32(total)
+        for arc in range(matrix.offsets[row], matrix.offsets[row + 1]):
+            if arc + _AHEAD < len(matrix.columns):
+                prefetch_row_to_read(first + stride * matrix.columns[np.uint64(arc + _AHEAD)], 2 * lanes)
+            other = matrix.columns[np.uint64(arc)]
+            weight = matrix.values[np.uint64(arc)] if len(matrix.values) else float32(1)
+            weight *= factors[np.uint64(other)] if len(factors) else float32(1)
+            sums, total = fma(read(_INT16, first + stride * other, 0, lanes), weight, sums), total + weight
+        return sums * float32(1 / total)
+
+    return add_up
+
+
+_add_up_wide, _add_up_line = _summing(_WIDE), _summing(LINE)
+
+
+@kernel
+def _take_means(matrix: Sparse, own: Floats, factors: Floats, first: int, rows: int, stride: int, out: Floats) -> None:
+    """Average the int16 rows at an address. The matrix's own are those from `first` on."""
+    size = out.strides[0]
+    for row in range(len(out)):
+        weight = (own[row] if own[row] > 0 else 1.0) * (factors[first + row] if len(factors) else 1.0)
+        itself, into, at = rows + (first + row) * stride, row_address(out, row), 0
+        while at + 4 * _WIDE <= size:
+            store(into + at, _add_up_wide(matrix, row, factors, rows + at // 2, stride, itself + at // 2, weight))
+            at += 4 * _WIDE
+        while at < size:
+            store(into + at, _add_up_line(matrix, row, factors, rows + at // 2, stride, itself + at // 2, weight))
+            at += LINE_BYTES
+
+
+@kernel
+def _keep_units(rows: Floats, shift: Floats, out: int, stride: int) -> None:
+    """Subtract the shift from each row, scale it to length 1, and copy it as int16. A row of zeros stays."""
+    size = rows.strides[0]
+    for number in range(len(rows)):
+        row = row_address(rows, number)
+        add_scaled(row, address_of(shift), -1.0, size)
+        square = dot(row, row, size)
+        factor = 1 / math.sqrt(square) if square > 0 else 0.0
+        for at in range(0, size, LINE_BYTES):
+            units = load(row + at, LINE) * factor
+            store(row + at, units)
+            write(_INT16, out + number * stride, at, units * _ONE)

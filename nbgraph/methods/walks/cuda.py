@@ -1,0 +1,282 @@
+"""Random walks on a GPU.
+
+Launching the kernels that keep a window of rows on the chip (window.cuh).
+
+Skip-gram on a GPU: a warp to a walk.
+
+Skip-gram across partitions on a GPU. The pool of pairs is there too if it fits, and else on the host.
+
+The steps of refinement, on rows that stay on the GPU from the first to the last.
+"""
+
+from collections import namedtuple
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from nbgraph.backends.cpu.adjacency import Adjacency
+from nbgraph.backends.cpu.memory import padded
+from nbgraph.backends.cpu.optimizers import SGD, Rows
+from nbgraph.backends.cpu.random import subkey
+from nbgraph.backends.cpu.sparse import Mean, own_weights
+from nbgraph.backends.cuda.context import Context, Scratch
+from nbgraph.backends.cuda.kernels import DenseSteps, SparseProducts, Steps, multiply
+from nbgraph.backends.cuda.launch import LANES, Kernel
+from nbgraph.backends.cuda.transfers import Staging
+from nbgraph.features import Sparse
+from nbgraph.methods.walks.cpu.skipgram import TILE, Settings
+from nbgraph.methods.walks.cpu.walks import Bias, WalkIndex
+from nbgraph.tables import Layout
+
+_ENOUGH_BLOCKS = 12  # on a processor, to hide the waits for rows
+
+# The kernels declare these structs, and the types of their fields.
+_Tables = namedtuple("_Tables", "vertex context vertex_sums context_sums")
+_OffChip = namedtuple("_OffChip", "others windows")
+
+_WalkJob = namedtuple("_WalkJob", "walks negatives first last reach_key rate totals")  # as the kernels declare it
+
+_STRETCH = 64  # pairs that a warp takes at a time
+_MOST_PAIRS = 1 << 20  # in a staging buffer
+
+# The kernels declare these structs, and the types of their fields.
+_Layout = namedtuple("_Layout", "nodes partitions")
+_PairJob = namedtuple("_PairJob", "pairs noise first last stretch contexts negative_key chance_key rate loss")
+
+_RUN = 128  # rows for a thread
+_BLOCK_ROWS = 1 << 15  # whose scatter is summed in float32
+
+
+class Walker:
+    def __init__(self, context: Context, index: WalkIndex) -> None:
+        plain = index.starts, index.bias or Bias(1, 1, False), index.bias is not None
+        self._index = index.graph, index.steps, *(plain if index.metapaths is None else (index.metapaths, index.lists))
+        name = "make_walks" if index.metapaths is None else "make_walks_by_types"
+        self._context, self._kernel = context, Kernel(context, "walks", name)
+        self._visited = context.zeros(1, dtype=np.float64)
+
+    def fill(self, walks: Any, first: int, key: int) -> int:
+        keys = subkey(key, 0), subkey(key, 1)
+        self._kernel.by_thread(len(walks), *self._index, walks, first, *keys, self._visited)
+        return int(self._context.take(self._visited)[0])
+
+
+class Windows:
+    """At most `concurrency` warps are at work at once. `steps` are those of a warp's task, and those of a batch. If the
+    optimiser sums pushes, they are applied after each `launch_steps`: as many whole batches as are in flight together.
+    """
+
+    def __init__(
+        self, kernel: Kernel, table: Rows, settings: Settings, slots: int, concurrency: int, steps: tuple[int, int]
+    ) -> None:
+        context, (warp_steps, batch_steps) = kernel.context, steps
+        self._kernel, self._settings, self._slots, self._steps = kernel, settings, slots, Steps(context)
+        width, self.summed = padded(table.floats), table.optimizer != SGD
+        on_chip, *off_chip = self._place(kernel, padded((1 + slots) * width + 5 * slots), slots * width)
+        self._shared_bytes = 4 * on_chip
+        rows_a_warp = [self.summed * warp_steps * rows for rows in (1, 2 + settings.negatives)]
+        affordable = context.work_bytes / 4 / max(1, 4 * (sum(off_chip) + 2 * width * sum(rows_a_warp)))
+        resident = context.properties["multiProcessorCount"] * kernel.resident_blocks(LANES, self._shared_bytes)
+        self._warps = max(1, int(min(concurrency, affordable, resident)))
+        self._off_chip = _OffChip(*(context.zeros(self._warps * bool(floats), floats) for floats in off_chip))
+        self.launch_steps = max(1, self._warps * warp_steps // batch_steps) * batch_steps
+        self._sums = [self._steps.new_sums(table, -(-self.launch_steps // warp_steps) * rows) for rows in rows_a_warp]
+
+    def _place(self, kernel: Kernel, current: int, other: int) -> tuple[int, int, int]:
+        """Share out the floats of a window's two halves: on the chip, in `OffChip.others`, and in `OffChip.windows`.
+
+        Plain SGD reads the other half only when a row leaves, so that half makes way for more warps. Sums of pushes
+        are written at every step, and stay if they can.
+        """
+        if kernel.resident_blocks(LANES, 4 * (current + other)) >= (1 if self.summed else _ENOUGH_BLOCKS):
+            return current + other, 0, 0
+        return (current, other, 0) if kernel.resident_blocks(LANES, 4 * current) else (0, 0, current + other)
+
+    def train(self, vertex: Rows, context: Rows, job: Any, tasks: int) -> None:
+        arguments = _Tables(vertex, context, *self._sums), self._settings, job, self._slots, self._off_chip
+        self._kernel.by_block(min(tasks, self._warps), LANES, self._shared_bytes, *arguments)
+        for sums, rows in zip(self._sums, (vertex, context), strict=True):
+            self._steps.apply_sums(sums, rows, job.rate)
+
+
+class SkipGramTrainer:
+    def __init__(
+        self, gpu: Context, vertex: Rows, context: Rows, noise: Any, settings: Settings, length: int, concurrency: int
+    ) -> None:
+        self._context, self._tables, self._noise, self._batch = gpu, (vertex, context), noise, settings.batch_size
+        slots = settings.negatives + 2 * min(settings.window, length - 1) + 1
+        kernel, self._draw = (Kernel(gpu, "skipgram", name) for name in ("train_walks", "draw_negatives"))
+        self._windows = Windows(kernel, vertex, settings, slots, concurrency, (length, self._batch * length))
+        draws = (self._batch * length // TILE + 2) * settings.negatives  # the last tile's are only prefetched
+        self._negatives = gpu.zeros(0, draws, dtype=np.int32)
+        self._totals = gpu.zeros(2, dtype=np.float64)
+
+    def train(self, walks: Any, key: int, rate: float) -> None:
+        batches = -(-len(walks) // self._batch)
+        if batches > len(self._negatives):
+            self._negatives = self._context.zeros(batches, self._negatives.shape[1], dtype=np.int32)
+        negatives = self._negatives[:batches]
+        self._draw.by_thread(negatives.size, walks, self._noise, self._batch, subkey(key, 0), negatives)
+        at_once = self._windows.launch_steps // walks.shape[1] if self._windows.summed else len(walks)
+        for first in range(0, len(walks), at_once):
+            job = _WalkJob(
+                walks, negatives, first, min(first + at_once, len(walks)), subkey(key, 1), rate, self._totals
+            )
+            self._windows.train(*self._tables, job, job.last - first)
+
+    def take_totals(self) -> list[float]:
+        return self._context.take(self._totals)
+
+
+class PairSorter:
+    def __init__(self, context: Context, layout: Layout, settings: Settings, item_walks: int) -> None:
+        self._context, self._settings, self._item_walks, self._scratch = context, settings, item_walks, Scratch(context)
+        self._layout, self._kernel = _Layout(layout.sizes[0], layout.partitions), Kernel(context, "pairs", "sort_pairs")
+
+    def sort(self, walks: Any, keys: Sequence[int], segments: Sequence[tuple[np.ndarray, np.ndarray]]) -> None:
+        offsets = self.count(walks, keys)
+        stops = np.cumsum(offsets[:, -1])
+        pairs = self._context.empty(int(stops[-1]), 2, dtype=np.int32)
+        self.write(offsets + (stops - offsets[:, -1])[:, None], pairs)
+        for (segment, its_offsets), each, stop in zip(segments, offsets, stops.tolist(), strict=True):
+            its_offsets[:-1] = each
+            self._context.copy(segment[: each[-1]], pairs[stop - int(each[-1]) : stop])
+
+    def count(self, walks: Any, keys: Sequence[int]) -> np.ndarray:
+        """Return, for each key's walks, where each bucket's pairs would begin, and where the last would end."""
+        on_device = self._scratch.upload("keys", np.array(keys, np.int64))
+        self._given = walks, self._item_walks, on_device, self._layout, self._settings
+        cursors = self._scratch("cursors", len(keys), self._layout.partitions**2, dtype=np.uint64)
+        self._context.clear(cursors)
+        self._kernel.by_thread(walks.size, *self._given, cursors, np.empty((0, 2), np.int32))
+        return np.pad(np.cumsum(self._context.get(cursors), axis=1, dtype=np.int64), [(0, 0), (1, 0)])
+
+    def write(self, offsets: np.ndarray, pairs: Any) -> None:
+        """Write the pairs that were last counted, at these offsets."""
+        cursors = self._scratch.upload("cursors", offsets[:, :-1].astype(np.uint64))
+        self._kernel.by_thread(self._given[0].size, *self._given, cursors, pairs)
+
+
+class PairPool:
+    """The segments of methods/walks/pair_pool.py, in the GPU's memory. Only their offsets go to the host."""
+
+    def __init__(self, context: Context, segments: int, pairs: int, buckets: int) -> None:
+        self._context, self._segment_pairs, self._scratch = context, pairs, Scratch(context)
+        self._pairs = context.empty(segments * pairs, 2, dtype=np.int32)
+        self._offsets = context.zeros(segments, buckets + 1, dtype=np.int64)
+        self._join = Kernel(context, "pairs", "join_pairs")
+
+    def sort(self, sorter: PairSorter, walks: Any, keys: Sequence[int], segments: range) -> np.ndarray:
+        """Fill some segments, and return their offsets."""
+        offsets = sorter.count(walks, keys)
+        places = offsets + self._segment_pairs * np.array(segments)[:, None]
+        sorter.write(places, self._pairs)
+        self._context.upload(places, self._offsets[segments.start : segments.stop])
+        return offsets
+
+    def take(self, bucket: int, segments: range, count: int) -> Any:
+        """Return a bucket's `count` pairs from some segments, in an array that the next call takes over."""
+        out = self._scratch("joined", count, 2, dtype=np.int32)
+        self._join.by_warp(len(segments), self._pairs, self._offsets[segments.start : segments.stop], bucket, out)
+        return out
+
+
+class PairTrainer:
+    def __init__(
+        self, context: Context, table: Rows, settings: Settings, contexts: float, batch_pairs: int, concurrency: int
+    ) -> None:
+        self._context, self._contexts, self._stretch = context, contexts, min(_STRETCH, batch_pairs)
+        kernel = Kernel(context, "pairs", "train_pairs")
+        self._buffer_pairs = max(1, int(min(_MOST_PAIRS, context.work_bytes / 128)))
+        steps = self._stretch, min(batch_pairs, self._buffer_pairs)
+        self._windows = Windows(kernel, table, settings, 1 + settings.negatives, concurrency, steps)
+        self._loss = context.zeros(1, dtype=np.float64)
+
+    @cached_property
+    def _staging(self) -> Staging:
+        return Staging(self._context, [np.empty((self._buffer_pairs, 2), np.int32)])
+
+    def train(self, pairs: Any, vertex: Rows, context: Rows, noise: Any, key: int, rate: float) -> None:
+        for number, start in enumerate(range(0, len(pairs), self._buffer_pairs)):
+            keys = subkey(key, 2 * number), subkey(key, 2 * number + 1)
+            with self._on_device(pairs[start : start + self._buffer_pairs]) as (some,):
+                at_once = self._windows.launch_steps if self._windows.summed else len(some)
+                for first in range(0, len(some), at_once):
+                    last = min(first + at_once, len(some))
+                    job = _PairJob(some, noise, first, last, self._stretch, self._contexts, *keys, rate, self._loss)
+                    self._windows.train(vertex, context, job, -(-(last - first) // self._stretch))
+
+    def _on_device(self, pairs: Any) -> AbstractContextManager[list[Any]]:
+        if not isinstance(pairs, np.ndarray):
+            return nullcontext([pairs])
+        self._staging.next_buffer(len(pairs))[0][:] = pairs
+        return self._staging.sent()
+
+    def take_totals(self) -> list[float]:
+        return self._context.take(self._loss)
+
+
+class Refiner:
+    def __init__(self, context: Context, rows: np.ndarray, dim: int, graph: Adjacency, own_weight: float) -> None:
+        self._context, self._home, self._dim = context, rows, dim
+        self._kernel = partial(Kernel, context, "refinement")
+        self._rows, self._spare = (context.zeros(*rows.shape) for _ in range(2))
+        self._lengths = context.zeros(len(rows))
+        context.copy(self._rows, rows)
+        self._matrix = context.put(Sparse(*graph[:3]))
+        self._mean = Mean(context.put(own_weights(graph, own_weight, slice(None))))
+
+    def begin(self) -> None:
+        self._centre()
+        self._normalize()
+
+    def mix(self, factors: np.ndarray | None) -> np.ndarray:
+        if factors is not None:
+            self._kernel("scale_rows").by_warp(
+                len(self._rows), self._rows, self._context.upload(factors, self._lengths)
+            )
+        SparseProducts(self._context).spmm(self._matrix, self._rows, self._spare, self._mean)
+        self._rows, self._spare = self._spare, self._rows
+        self._normalize()
+        self._centre()
+        return self._scatter() / len(self._rows)
+
+    def _normalize(self) -> None:
+        DenseSteps(self._context).normalize_rows(self._rows, self._lengths)
+
+    def _centre(self) -> None:
+        rows, sums = self._rows, self._context.zeros(self._rows.shape[1], dtype=np.float64)
+        self._kernel("sum_columns").by_thread(-(-len(rows) // _RUN) * rows.shape[1], rows, _RUN, sums)
+        if len(rows) > 1:
+            self._kernel("subtract_means").by_warp(len(rows), rows, sums)
+
+    def _scatter(self) -> np.ndarray:
+        part, total = self._context.zeros(self._dim, self._dim), np.zeros((self._dim, self._dim))
+        for first in range(0, len(self._rows), _BLOCK_ROWS):
+            block = self._rows[first : first + _BLOCK_ROWS, : self._dim]
+            multiply(self._context, part, block, block, "left")
+            total += self._context.get(part)
+        return total
+
+    def transform(self, matrix: np.ndarray) -> None:
+        on_device = self._context.upload(matrix)
+        multiply(self._context, self._spare[:, : self._dim], self._rows[:, : self._dim], on_device)
+        self._rows, self._spare = self._spare, self._rows
+
+    def finish(self) -> None:
+        self._context.copy(self._home, self._rows)
+
+
+def pair_pool_on(gpu: Any, segments: int, pairs: int, buckets: int) -> PairPool | None:
+    """Return a pool in the GPU's own memory, for so many segments of so many pairs, or None if it does not fit."""
+    fits = gpu.can_keep(8 * segments * (pairs + buckets + 1))
+    return PairPool(gpu, segments, pairs, buckets) if fits else None
+
+
+def refiner_on(gpu: Any, padded_rows: np.ndarray, dim: int, graph: Adjacency, own_weight: float) -> Any:
+    """Return the steps of refinement on the GPU's own copy of the rows, or None if they do not fit twice."""
+    fits = gpu.can_allocate(2 * padded_rows.nbytes + 12 * len(padded_rows) + 16 * padded_rows.shape[1] ** 2)
+    return Refiner(gpu, padded_rows, dim, graph, own_weight) if fits else None

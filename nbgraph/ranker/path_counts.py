@@ -1,0 +1,297 @@
+"""Counting the short paths from a node, in bounded work whatever hubs it touches."""
+
+import mmap
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import types
+
+from nbgraph.backends.cpu.jit import Floats, Ints, float32, helper, int64, kernel
+from nbgraph.backends.cpu.links import Links, flags_between, shown, weight_of
+from nbgraph.backends.cpu.memory import zeros
+from nbgraph.backends.cpu.optimizers import row_address
+from nbgraph.backends.cpu.simd import address_of, at_least, fma, load, splat, store, total, where_positive
+from nbgraph.backends.cpu.vector_math import exponential, logarithm
+from nbgraph.system.budget import DONT_NEED, allowed, outgrows_pages
+
+HOPS, KINDS = 3, 4  # the longest path, and the kinds of path that are counted side by side
+_BINS, _BIN_SHIFT = 1 << 12, 19  # of positive floats by their highest bits: 16 to an octave
+_SMALL_SHARE, _LOG_SCALE = 0.01, 0.25  # under which a share's logarithm levels off; what gives it a share's spread
+_LINKS_SHARE = 1 / 4  # of the budget, that the pages of links in a file may take
+_PAGE = mmap.PAGESIZE
+_madvise = types.ExternalFunction("madvise", types.intc(types.intp, types.intp, types.intc))
+
+
+class Paths(NamedTuple):
+    """What is counted. A path's count is the product of its arcs' weights and of a factor at each node.
+
+    The first kind decides which nodes are gone on from and which targets are kept, so it must pass wherever any does.
+    """
+
+    passes: Floats  # by hop, an arc's flags, and kind: 1 if a path of that kind may take such an arc
+    powers: Floats  # by hop and kind: of the degree of the node that the hop reaches, as a divisor
+    contrasts: Floats  # the same: of all that has reached that node, once so divided
+    end_powers: Floats  # by kind: of the target's degree, as a divisor
+    most_arcs: int  # to follow in a hop
+    most_ends: int  # new targets to keep for a source, and as many known ones
+
+
+class Reached(NamedTuple):
+    """Source i's targets lie from offsets[i] to offsets[i + 1], in no order."""
+
+    offsets: Ints  # int64
+    targets: Ints  # int32
+    shares: Floats  # by target, hop and kind: its count over the highest of any new target's, and at most 1
+
+
+class Trace(NamedTuple):
+    """What one count left. A node that it did not reach has place 0, at which all is zero."""
+
+    places: Ints  # by node
+    counts: Floats  # by hop, place and kind: what reached the node
+    carried: Floats  # the same: what went on along each of its arcs, if it was gone on from
+
+
+class _Sources(NamedTuple):
+    nodes: Ints
+    arcs: Links
+    owners: Ints  # what `arcs` calls each source
+    traced: bool = False
+
+
+class _Workspace(NamedTuple):
+    places: Ints  # int32 by node: its place among those reached, from 1; all zero between sources
+    nodes: Ints  # int32 by place
+    counts: Floats  # by hop, place and kind
+    keys: Floats  # by place: what it is chosen by
+    bins: Ints
+    carried: Floats  # by hop, place and kind
+    best: Floats  # by hop and kind
+    hands_back: Ints  # whether to, for the neighbours, the weights and the flags
+
+
+class PathCounter:
+    """One thread's state."""
+
+    def __init__(self, links: Links, degrees: Floats, paths: Paths) -> None:
+        # Besides the nodes' places there are 0, a visitor's, and one that `_follow` writes before it knows the need.
+        self._given, most = (links, degrees, paths), min(len(degrees), HOPS * paths.most_arcs) + 3
+        places, nodes = (np.zeros(size, np.int32) for size in (len(degrees) + 1, most))  # the last is a visitor's
+        counts, bins = zeros(HOPS, most, KINDS), np.zeros(_BINS, int)
+        too_large = sum(array.nbytes for array in links[1:]) > _LINKS_SHARE * allowed()
+        hands_back = np.array([too_large and outgrows_pages(array) for array in links[1:]])
+        small = zeros(HOPS - 1, most, KINDS), zeros(HOPS, KINDS)
+        self._workspace = _Workspace(places, nodes, counts, zeros(most), bins, *small, hands_back)
+        self.passes = paths.passes
+        self._most = min(len(degrees), 2 * paths.most_ends)
+
+    def count(self, sources: Ints, targets: range, direction: int) -> Reached:
+        """Find the targets to which most paths lead from each source. One is known if an edge in this direction,
+        which is not hidden, joins them.
+        """
+        sources = sources.astype(np.int32)
+        return self._count(_Sources(sources, self._given[0], sources), targets, direction)
+
+    def count_from(self, arcs: Links, targets: range, direction: int) -> Reached:
+        """Do the same for visitors, which are no nodes of the graph, and have these arcs into it."""
+        lines = np.arange(len(arcs.offsets) - 1, dtype=np.int32)
+        return self._count(_Sources(np.full_like(lines, len(self._given[1])), arcs, lines), targets, direction)
+
+    def trace(self, source: int, targets: range, direction: int) -> tuple[Reached, Trace]:
+        """Count from one source, and keep what passed each node. The counter is then of no further use."""
+        work, sources = self._workspace, np.array([source], np.int32)
+        reached = self._count(_Sources(sources, self._given[0], sources, True), targets, direction)
+        return reached, Trace(work.places, work.counts, work.carried)
+
+    def _count(self, sources: _Sources, targets: range, direction: int) -> Reached:
+        most, ends = len(sources.nodes) * self._most, (targets.start, targets.stop)
+        arrays = np.empty(most, np.int32), np.empty((most, HOPS, KINDS), np.float32)
+        out = Reached(np.zeros(len(sources.nodes) + 1, np.int64), *arrays)
+        _count_paths(*self._given, self._workspace, sources, ends, direction, out)
+        return Reached(out.offsets, out.targets[: out.offsets[-1]], out.shares[: out.offsets[-1]])
+
+
+def path_features(shares: Floats) -> Floats:
+    """Return shares by hop and kind in a line, and then their logarithms."""
+    shares = shares.reshape(*shares.shape[:-2], HOPS * KINDS)
+    return np.concatenate([shares, _LOG_SCALE * np.log1p(shares / _SMALL_SHARE)], axis=-1)
+
+
+def worth(shares: Floats, weights: Floats) -> Floats:
+    """Weigh each target's `path_features`, by a line of weights for the shares and one for their logarithms."""
+    _weigh(shares.reshape(-1, HOPS * KINDS), weights.astype(np.float32), out := np.empty(len(shares), np.float32))
+    return out
+
+
+@kernel
+def _weigh(shares: Floats, weights: Floats, out: Floats) -> None:
+    for line in range(len(shares)):
+        sums = splat(0, KINDS)
+        for at in range(0, 4 * HOPS * KINDS, 4 * KINDS):
+            some = load(row_address(shares, line) + at, KINDS)
+            if total(some) > 0:
+                logs = logarithm(fma(some, 1 / _SMALL_SHARE, 1.0)) * _LOG_SCALE
+                sums = fma(some, load(row_address(weights, 0) + at, KINDS), sums)
+                sums = fma(logs, load(row_address(weights, 1) + at, KINDS), sums)
+        out[line] = total(sums)
+
+
+@kernel
+def _count_paths(
+    links: Links,
+    degrees: Floats,
+    paths: Paths,
+    work: _Workspace,
+    sources: _Sources,
+    ends: tuple,
+    way: int,
+    out: Reached,
+) -> None:
+    for line in range(len(sources.nodes)):
+        own, owner = sources.arcs, int64(sources.owners[line])
+        work.nodes[1], work.places[sources.nodes[line]] = sources.nodes[line], 1
+        step = (own.offsets[owner + 1] - own.offsets[owner]) // paths.most_arcs + 1
+        reached = _follow(own, paths, work, owner, splat(1, KINDS), 0, step, 1)
+        for hop in range(1, len(paths.passes)):
+            reached = _spread(links, degrees, paths, work, hop, reached)
+        _mark_targets(own, owner, work, reached, ends[0], ends[1], way, step)
+        _hand_back(links, work)
+        out.offsets[line + 1] = _keep_best(degrees, paths, work, reached, out, out.offsets[line])
+        if sources.traced:
+            return
+        for place in range(1, reached + 1):
+            work.places[np.uint32(work.nodes[place])] = 0
+        for hop in range(HOPS):
+            work.counts[hop, : reached + 1] = 0
+
+
+@helper
+def _follow(
+    links: Links, paths: Paths, work: _Workspace, node: int, carried: Any, hop: int, step: int, reached: int
+) -> int:
+    """Add what is carried from a node to every `step`th of its neighbours. Returns how many nodes are now reached."""
+    counts, passes = row_address(work.counts, hop), row_address(paths.passes, hop)
+    arc, stop = links.offsets[node], links.offsets[node + 1]
+    while arc < stop:
+        other = np.uint32(links.neighbors[np.uint64(arc)])
+        place = int64(work.places[other])
+        work.nodes[np.uint64(reached + 1)] = other  # with no branch on whether it is new
+        reached += place == 0
+        work.places[other] = place = place + reached * (place == 0)
+        passing = load(passes + 4 * KINDS * int64(links.flags[np.uint64(arc)]), KINDS)
+        count = counts + 4 * KINDS * place
+        store(count, fma(carried * passing, weight_of(links, arc), load(count, KINDS)))
+        arc += step
+    return reached
+
+
+@helper
+def _hand_back(links: Links, work: _Workspace) -> None:
+    """Unmap a file's pages. Each node's arcs may map 2 MB, far faster than the budget's own thread hands them back."""
+    _unmap(links.neighbors, work.hands_back[0])
+    _unmap(links.weights, work.hands_back[1])
+    _unmap(links.flags, work.hands_back[2])
+
+
+@helper
+def _unmap(array: np.ndarray, wanted: bool) -> None:
+    if not DONT_NEED:  # a constant, so that a system without `madvise` compiles no call of it
+        return
+    if wanted:
+        start = address_of(array) // _PAGE * _PAGE
+        _madvise(start, address_of(array) + len(array) * array.itemsize - start, DONT_NEED)
+
+
+@helper
+def _bin(value: float) -> int:
+    return int64(np.float32(value).view(np.int32)) >> _BIN_SHIFT & _BINS - 1
+
+
+@helper
+def _lowest_bin(bins: Ints, most: int) -> tuple[int, int]:
+    """Empty a histogram. Returns the lowest bin that is needed to gather `most` from the top, and what it may add."""
+    lowest, spare = 0, 0
+    for number in range(_BINS - 1, -1, -1):
+        if most > 0:
+            lowest, spare = number, most
+        most -= bins[number]
+        bins[number] = 0
+    return lowest, spare
+
+
+@helper
+def _spread(links: Links, degrees: Floats, paths: Paths, work: _Workspace, hop: int, reached: int) -> int:
+    """Go on from the nodes whose arcs each carry most, so far as the arcs allowed go. Hubs are the first left out."""
+    before = reached
+    for place in range(2, before + 1):
+        node, work.keys[place] = work.nodes[place], 0
+        arcs = links.offsets[node + 1] - links.offsets[node]
+        if work.counts[hop - 1, place, 0] > 0 and arcs <= paths.most_arcs:
+            work.keys[place] = work.counts[hop - 1, place, 0] / degrees[node]
+            work.bins[_bin(work.keys[place])] += arcs
+    lowest, spare = _lowest_bin(work.bins, paths.most_arcs)
+    for place in range(2, before + 1):
+        node, number = int64(work.nodes[place]), _bin(work.keys[place])
+        arcs = (links.offsets[node + 1] - links.offsets[node]) * (number == lowest)
+        if work.keys[place] > 0 and number >= lowest and arcs <= spare:
+            count = load(row_address(work.counts, hop - 1) + 4 * KINDS * place, KINDS)
+            logs = logarithm(count) - load(row_address(paths.powers, hop - 1), KINDS) * np.log(degrees[node])
+            carried = exponential(logs * load(row_address(paths.contrasts, hop - 1), KINDS))
+            carried, spare = where_positive(count, carried, 0.0), spare - arcs
+            store(row_address(work.carried, hop - 1) + 4 * KINDS * place, carried)
+            reached = _follow(links, paths, work, node, carried, hop, 1, reached)
+            _hand_back(links, work)
+    return reached
+
+
+@helper
+def _mark_targets(
+    links: Links, source: int, work: _Workspace, reached: int, low: int, high: int, way: int, step: int
+) -> None:
+    """Set the keys to 1 for new targets, -1 for known ones, and 0 for other nodes."""
+    for place in range(2, reached + 1):
+        work.keys[place] = low <= work.nodes[place] < high
+        if step > 1 and shown(flags_between(links, source, work.nodes[place])) & way:  # too many arcs to go through
+            work.keys[place] *= -1
+    for arc in range(links.offsets[source], links.offsets[source + 1] if step == 1 else 0):
+        if shown(links.flags[arc]) & way:
+            work.keys[work.places[links.neighbors[arc]]] *= -1
+
+
+@helper
+def _keep_best(degrees: Floats, paths: Paths, work: _Workspace, reached: int, out: Reached, first: int) -> int:
+    """Write the new targets with most paths, and known ones that have as many. Returns where they end."""
+    two = three = float32(0)
+    for place in range(2, reached + 1):
+        is_new = work.keys[place] > 0
+        two, three = max(two, work.counts[1, place, 0] * is_new), max(three, work.counts[2, place, 0] * is_new)
+    two, three = 1 / two if two else 0, 1 / three if three else 0
+    for place in range(2, reached + 1):
+        work.keys[place] *= work.counts[0, place, 0] + work.counts[1, place, 0] * two + work.counts[2, place, 0] * three
+        work.bins[_bin(work.keys[place])] += work.keys[place] > 0
+    (lowest, spare), known, filled = _lowest_bin(work.bins, paths.most_ends), paths.most_ends, first
+    work.best[:] = 0
+    for place in range(2, reached + 1):
+        key = work.keys[place]
+        if _bin(key) < lowest or key == 0:
+            continue
+        is_last = key > 0 and _bin(key) == lowest
+        known, spare = known - (key < 0), spare - is_last
+        if (key < 0 and known < 0) or (is_last and spare < 0):
+            continue
+        out.targets[filled] = work.nodes[place]
+        factors = exponential(load(address_of(paths.end_powers), KINDS) * -np.log(degrees[work.nodes[place]]))
+        for hop in range(HOPS):
+            count, best = (
+                load(row_address(work.counts, hop) + 4 * KINDS * place, KINDS) * factors,
+                row_address(work.best, hop),
+            )
+            store(row_address(out.shares, filled) + 4 * KINDS * hop, count)
+            store(best, at_least(load(best, KINDS), count * float32(key > 0)))
+        filled += 1
+    for hop in range(HOPS):
+        best = load(row_address(work.best, hop), KINDS)
+        for at in range(first, filled):
+            share = row_address(out.shares, at) + 4 * KINDS * hop
+            store(share, where_positive(best, -at_least(-load(share, KINDS) / best, -1.0), 0.0))
+    return filled

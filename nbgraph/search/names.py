@@ -1,0 +1,172 @@
+"""From the names in an edge to a model's rows. Where nodes have types, the relation says of which type a name is."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, cast
+
+import numpy as np
+
+from nbgraph.errors import InputError, UnknownNameError, suggest
+from nbgraph.graph import Graph
+from nbgraph.model import ANY_RELATION, Embedding, learns_relations
+from nbgraph.nodes import UNKNOWN, Nodes, column, name_strings
+from nbgraph.search.candidates import Types, kinds_of
+from nbgraph.system.blocks import gather, groups, paced
+from nbgraph.system.budget import big_array
+
+_EDGES_AT_ONCE = 1 << 17
+TypesOf = Callable[[int], Types]
+
+
+def relation_ids(model: Embedding, names: Sequence[str]) -> np.ndarray:
+    known = {name: relation for relation, name in enumerate(model.graph.relation_names)}
+    for name in dict.fromkeys(names):
+        if name not in known:
+            advice = suggest(name, known) if known else " The model has none, so leave it out."
+            raise UnknownNameError(f"There is no relation named {name!r}.{advice}")
+    return np.array([known[name] for name in names], np.int32)
+
+
+def find_rows(nodes: Nodes, names: Sequence[str], types: Types, required: bool, by_either: bool = True) -> np.ndarray:
+    """Find the rows of names among some types. Unless `required`, an absent one is UNKNOWN. `by_either`, a name may be
+    a display name: that suits what a person asks, but in a file of edges the new film 300 is not the one so titled.
+    """
+    allowed = [nodes.type_names[each] for each in types if nodes.type_names]
+    if len(allowed) == len(nodes.type_names) > 1 and nodes.twin is None:
+        allowed = []
+    if len(allowed) <= 1:
+        rows = (nodes.rows if required else nodes.find)(names, *allowed)
+        return nodes.or_by_display_name(rows, names, *allowed) if by_either else rows
+    found = np.array([nodes.find(names, type_name) for type_name in allowed])
+    matches = (found != UNKNOWN).sum(axis=0)
+    if (matches > 1).any():
+        name = names[int(matches.argmax())]
+        shared = [type_name for type_name in allowed if nodes.has((type_name, name))]
+        raise UnknownNameError(
+            f"{name!r} names a node of more than one type ({', '.join(shared)}). Give the relation, head a file's "
+            f"columns by the types, or say which: --name-type {shared[0]}, or ({shared[0]!r}, {name!r}) in Python."
+        )
+    rows = nodes.or_by_display_name(found.max(axis=0), names, *allowed) if by_either else found.max(axis=0)
+    if required and (rows == UNKNOWN).any():
+        raise UnknownNameError(f"There is no {' or '.join(allowed)} named {names[int(rows.argmin())]!r}.")
+    return rows
+
+
+def in_rows_of(model: Embedding, graph: Graph) -> Graph:
+    """Return a file's edges in the form that `rank_edges` takes."""
+    relation_names = tuple(dict.fromkeys(model.graph.relation_names + graph.relation_names))
+    ids = {name: relation for relation, name in enumerate(relation_names)}
+    new_ids = np.array([ids[name] for name in graph.relation_names], np.int32)
+    of_sources, of_targets = _types_to_search(model)
+    sources, targets = (big_array((graph.edge_count,), np.int32) for _ in range(2))
+    relations = None if graph.relations is None else big_array((graph.edge_count,), np.int32)
+    for part in paced(sources, _EDGES_AT_ONCE):
+        typing = np.full(len(sources[part]), ANY_RELATION)
+        if relations is not None:
+            relations[part] = new_ids[np.asarray(graph.relations)[part]]
+            typing = np.where(relations[part] < len(model.graph.relation_names), relations[part], ANY_RELATION)
+        sources[part] = _matching_rows(model.nodes, graph.nodes, graph.sources[part], of_sources, typing)
+        targets[part] = _matching_rows(model.nodes, graph.nodes, graph.targets[part], of_targets, typing)
+    return Graph(model.nodes, sources, targets, None, relations, relation_names, model.graph.directed)
+
+
+def _types_to_search(model: Embedding) -> tuple[TypesOf, TypesOf]:
+    """Return the types in which to look for a relation's sources and for its targets. In a graph of many kinds of edge
+    whose names are all distinct, that is every type: an edge may be the wrong way round, or impossible.
+    """
+    kinds = kinds_of(model)
+    if len(kinds.pairs(ANY_RELATION)) > 1 and model.nodes.twin is None:
+        every = tuple(range(len(model.nodes.type_names)))
+        return lambda _: every, lambda _: every
+    return kinds.sources, kinds.targets
+
+
+def _matching_rows(ours: Nodes, theirs: Nodes, ends: np.ndarray, types: TypesOf, ids: np.ndarray) -> np.ndarray:
+    """Find the ends' rows among the `types` of their `ids`, unless the file gives them the model's types."""
+    if theirs.type_ids is not None and set(theirs.type_names) <= set(ours.type_names):
+        types, ids = lambda kind: (ours.type_id(theirs.type_names[kind]),), gather(theirs.type_ids, ends)
+    rows = np.empty(len(ends), np.int32)
+    for chosen in groups(ids * (ours.type_ids is not None)):
+        distinct, positions = np.unique(ends[chosen], return_inverse=True)
+        names = theirs.names.take(distinct).tolist()
+        rows[chosen] = find_rows(ours, names, types(int(ids[chosen[0]])), required=False, by_either=False)[positions]
+    return rows
+
+
+def edges_named(model: Embedding, sources: Any, targets: Any, relations: Any, any_relation: bool = False) -> Graph:
+    """Make edges from arrays of names, of which a single name stands for all."""
+    by_relation = learns_relations(model) and not any_relation
+    if relations is None and by_relation and len(model.graph.relation_names) > 1:
+        example = model.graph.relation_names[0]
+        raise InputError(f"This model scores an edge by its relation. Pass relations, such as {example!r}.")
+    given = {"sources": _listed(model, sources, "sources"), "targets": _listed(model, targets, "targets")}
+    ids = np.array([0 if by_relation else ANY_RELATION])
+    if relations is not None:
+        given["relations"] = column(relations if np.ndim(relations) else [relations], "relations")
+        ids = relation_ids(model, name_strings(given["relations"], "relations"))
+    counts = {len(values) for values in given.values()} - {1}
+    if len(counts) > 1:
+        lengths = ", ".join(f"{len(values):,} {label}" for label, values in given.items())
+        raise InputError(f"The arrays must be equally long, or single names, but there are {lengths}.")
+    ids = np.broadcast_to(ids, counts.pop() if counts else 1)
+    of_sources, of_targets = _types_to_search(model)
+    source_rows = _named_rows(model.nodes, given["sources"], "sources", of_sources, ids)
+    target_rows = _named_rows(model.nodes, given["targets"], "targets", of_targets, ids)
+    return Graph(model.nodes, source_rows, target_rows, None, ids, model.graph.relation_names)
+
+
+def _listed(model: Embedding, names: Any, label: str) -> np.ndarray:
+    if model.nodes.type_ids is not None:
+        pairs = [names] if _is_pair(names) and names[0] in model.nodes.type_names else names
+        if isinstance(pairs, list) and pairs and all(map(_is_pair, pairs)):
+            return np.fromiter(pairs, object)
+    return column(names if isinstance(names, list) or np.ndim(names) else [names], label)
+
+
+def _is_pair(value: Any) -> bool:
+    return isinstance(value, tuple) and len(value) == 2
+
+
+def _named_rows(nodes: Nodes, given: np.ndarray, label: str, types: TypesOf, relations: np.ndarray) -> np.ndarray:
+    if nodes.type_ids is not None and len(given) and _is_pair(given[0]):
+        return np.broadcast_to([nodes.row(pair) for pair in given], len(relations))
+    names = np.broadcast_to(np.array(name_strings(given, label), object), len(relations))
+    rows = np.empty(len(relations), np.int32)
+    for chosen in groups(relations * (nodes.type_ids is not None)):
+        rows[chosen] = find_rows(nodes, names[chosen].tolist(), types(int(relations[chosen[0]])), required=True)
+    return rows
+
+
+Key = str | tuple[str, str]  # a name, or a type and a name
+
+
+def is_many(nodes: Nodes, given: Any) -> bool:
+    """Say whether an argument lists nodes. A tuple may be one: a type and a name, or a name from NetworkX."""
+    if not isinstance(given, tuple):
+        return isinstance(given, Iterable) and not isinstance(given, str | bytes) and getattr(given, "ndim", 1) > 0
+    if nodes.type_ids is None or len(given) != 2:
+        return not nodes.has(given)
+    return _is_pair(given[0]) or (given[0] not in nodes.type_names and nodes.has(given[0]))
+
+
+def keys_in(nodes: Nodes, given: Any, label: str) -> list[Key]:
+    """Return the nodes that an argument names, be they one or many."""
+    is_typed = nodes.type_ids is not None
+    if not is_many(nodes, given):
+        return [(given[0], str(given[1])) if is_typed and _is_pair(given) else str(given)]
+    values = given if hasattr(given, "dtype") else list(given)
+    if isinstance(values, list) and any(isinstance(value, tuple) for value in values):
+        return [key for value in values for key in keys_in(nodes, value, label)]
+    return list(name_strings(column(values, label), label))
+
+
+def find_keys(nodes: Nodes, keys: Sequence[Key], types: Types, required: bool) -> np.ndarray:
+    """Do as `find_rows`. A key that has a type is looked for in that."""
+    pairs = {at: key for at, key in enumerate(keys) if isinstance(key, tuple)}
+    if not pairs:
+        return find_rows(nodes, cast(Sequence[str], keys), types, required)
+    rows = np.empty(len(keys), np.int32)
+    by_type = np.array([nodes.type_id(key[0]) if isinstance(key, tuple) else -1 for key in keys])
+    for chosen in groups(by_type):
+        names, own = [pairs[at][1] if at in pairs else str(keys[at]) for at in chosen.tolist()], int(by_type[chosen[0]])
+        rows[chosen] = find_rows(nodes, names, types if own < 0 else (own,), required)
+    return rows

@@ -1,0 +1,228 @@
+"""A scorer's candidates in the form that the search kernel takes, kept between searches as far as memory allows.
+
+The best candidates of many queries.
+
+A search whose screening a GPU does. Its shortlists are scored in full on the host, so the result is the CPU's.
+"""
+
+import math
+import threading
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nbgraph.backends.cpu.memory import zeros
+from nbgraph.model import ANY_RELATION, Embedding, unreached_rows
+from nbgraph.search.candidates import Queries, Types
+from nbgraph.search.cpu import (
+    PANEL,
+    TILE,
+    Catalog,
+    Form,
+    Limits,
+    Questions,
+    pack,
+    rescore,
+    screened_columns,
+    search,
+    unpack,
+)
+from nbgraph.search.scorer import Scorer
+from nbgraph.system.blocks import Spans, runs
+from nbgraph.system.budget import affordable, allowed, hand_back
+from nbgraph.system.parallel import Parallel
+
+_KEPT_SHARE = 1 / 4  # of the memory
+_BYTES_A_FLOAT = 6
+_COPIES, _FEWEST_BYTES = 2, 256e6  # to keep of all the vectors, where each relation has its own
+
+Allocate = Callable[[tuple[int, ...], type], np.ndarray]  # zeros
+
+_QUERIES_A_TASK = 24 * TILE  # which stay in the cache while all the candidates go by
+_QUERIES_A_LAUNCH = 4096
+_KEPT_AT_ONCE = 1 << 22
+_KEPT_BYTES = 80  # of an answer, while it is sorted
+_LISTED_SHARE = 1 / 64  # of the nodes, under which scoring each in full is quicker than screening all
+NO_FLOOR = float(np.finfo(np.float32).min)
+EVERY_NODE = Limits(np.empty(0, bool), np.empty(0, np.int32), 0)
+
+_SPARE = 16  # in a shortlist, so that near ties seldom leave its last place in doubt
+_LONGEST = 1024  # since each newcomer to a list looks through all of it
+
+
+def form_of(scorer: Scorer) -> Form:
+    is_distance = scorer.comparator in ("l2", "squared_l2")
+    return Form(is_distance * (scorer.model.vectors.shape[1] - scorer.bias), scorer.comparator == "l2")
+
+
+@np.errstate(over="ignore")
+def lift(scorer: Scorer, rows: range, relation: int, width: int, allocate: Allocate) -> np.ndarray:
+    """Return some consecutive candidates, lifted, in float32."""
+    lifted = allocate((len(rows), width), np.float32)
+    for part in runs(len(rows), max(1, scorer.rows_at_once // 8)):
+        lifted[part] = scorer.candidates(rows.start + np.arange(part.start, part.stop), relation)
+        hand_back()
+    return lifted
+
+
+def packed(first: int, lifted: np.ndarray, nodes: np.ndarray, form: Form, allocate: Allocate) -> Catalog:
+    """Make a catalog of these nodes in this order, with spare places added to fill the last panel."""
+    nodes = np.append(nodes, np.full(-len(nodes) % PANEL, -1)).astype(np.int32)
+    shape = len(nodes) // PANEL, (screened_columns(lifted.shape[1], form) + 1) // 2, PANEL, 2
+    return pack(first, lifted, nodes, form, allocate(shape, np.int16), allocate(nodes.shape, np.float32))
+
+
+class Catalogs:
+    """Any number of threads may use it at once."""
+
+    def __init__(self, scorer: Scorer) -> None:
+        self._scorer, self.form, self._lock = scorer, form_of(scorer), threading.Lock()
+        self.width = scorer.anchors(np.empty(0, np.int32), np.empty(0, np.int32)).shape[1]
+        self._kept: dict[tuple[int, int], Catalog] = {}
+        self._most = min(
+            _KEPT_SHARE * affordable(), _FEWEST_BYTES + _COPIES * _BYTES_A_FLOAT * scorer.model.vectors.size
+        )
+
+    def key(self, type_id: int, relation: int) -> tuple[int, int]:
+        return type_id, relation if self._scorer.moves_candidates else ANY_RELATION
+
+    def of(self, type_id: int, relation: int) -> Iterator[Catalog]:
+        """Yield a type's nodes: all together, or else a block at a time, made afresh."""
+        rows, key = self._scorer.model.nodes.type_ranges[type_id], self.key(type_id, relation)
+        if key not in self._kept and rows:
+            with self._lock:
+                held = len(rows) + sum(len(each.lifted) for each in self._kept.values())
+                if key not in self._kept and held * self.width * _BYTES_A_FLOAT <= self._most:
+                    self._kept[key] = self._make(rows, relation)
+        if key in self._kept:
+            yield self._kept[key]
+        else:
+            yield from (self._make(rows[part], relation) for part in runs(len(rows), self._scorer.rows_at_once))
+
+    def _make(self, rows: range, relation: int) -> Catalog:
+        lifted = lift(self._scorer, rows, relation, self.width, _aligned)
+        return packed(rows.start, lifted, np.arange(rows.start, rows.stop), self.form, _aligned)
+
+
+def _aligned(shape: tuple[int, ...], dtype: type) -> np.ndarray:
+    return zeros(*shape, dtype=dtype)
+
+
+class Visitors(NamedTuple):
+    """Anchors that the model does not know. Each query's own anchor then only says of what type its visitor is."""
+
+    vectors: np.ndarray
+    histories: Spans  # ascending
+
+    def take(self, lines: np.ndarray | slice) -> "Visitors":
+        return Visitors(self.vectors[lines], self.histories.take(lines))
+
+
+class Wanted(NamedTuple):
+    k: int
+    limits: Limits = EVERY_NODE
+    threads: int = 1
+    floor: float = NO_FLOOR  # the lowest score that is of any use
+    lists: Callable[[tuple[int, int]], tuple[Catalog, int] | None] | None = None  # of an index, and the probes
+    screen: Any = None  # a GPU's
+
+
+def limits_of(model: Embedding, among: np.ndarray | None = None, excluded: np.ndarray | None = None) -> Limits:
+    """Keep to some rows, and bar others. Unreached nodes are always barred: their zeros may outscore real vectors."""
+    unreached = unreached_rows(model)
+    if among is None and excluded is None and not len(unreached):
+        return EVERY_NODE
+    barred = np.full(len(model.nodes), among is not None)
+    for rows, is_barred in (among, False), (excluded, True), (unreached, True):
+        if rows is not None:
+            barred[rows] = is_barred
+    are_few = among is not None and len(among) < _LISTED_SHARE * len(barred)
+    return Limits(barred, np.flatnonzero(~barred).astype(np.int32) if are_few else EVERY_NODE.listed, 0)
+
+
+def queries_at_once(scorer: Scorer, k: int) -> int:
+    return max(1, min(scorer.rows_at_once, int(min(_KEPT_AT_ONCE, allowed() / 4 / _KEPT_BYTES)) // k))
+
+
+class Search:
+    """Any number of threads may use it at once."""
+
+    def __init__(self, scorer: Scorer) -> None:
+        self.scorer, self.catalogs = scorer, Catalogs(scorer)
+
+    def best(
+        self, queries: Queries, types: Types, known: Spans, wanted: Wanted, visitors: Visitors | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return each query's best nodes of these types that are not `known`, and their scores. Past the last are -1
+        and minus infinity. The anchors are of one type, and so are the relations if they move the candidates.
+        """
+        count, scorer = len(queries.anchors), self.scorer
+        threads = min(wanted.threads, scorer.most_threads) if count > TILE else 1
+        most, offer = (
+            (_QUERIES_A_LAUNCH, partial(search_on, wanted.screen)) if wanted.screen else (_QUERIES_A_TASK, search)
+        )
+        size = TILE * math.ceil(count / TILE / threads / math.ceil(count / threads / most))
+        parallel, parts, heaps = Parallel(threads), runs(count, size), np.empty((count, wanted.k), np.int64)
+        floor: float | None = wanted.floor
+
+        def ask(rows: range, part: slice) -> Questions:
+            (anchors, relations), own = queries.take(part), visitors and visitors.take(part)
+            lifted = _narrow(scorer.anchors(anchors, relations, own and own.vectors))
+            terms = scorer.terms(anchors, rows, own and own.histories) or Spans.none(len(anchors))
+            selves = np.full(len(anchors), -1, np.int32) if own else anchors.astype(np.int32)
+            return Questions(lifted, selves, known.take(part), terms, heaps[part])
+
+        for type_id in types:
+            questions = parallel.map(partial(ask, scorer.model.nodes.type_ranges[type_id]), parts)
+            for catalog, limits in self._catalogs(type_id, int(queries.relations[0]), wanted):
+                parallel.map(partial(offer, catalog, self.catalogs.form, limits, floor), questions)
+                floor = None
+        nodes, scores = np.empty(heaps.shape, np.int32), np.empty(heaps.shape, np.float32)
+        if floor is None:
+            parallel.map(lambda part: unpack(heaps[part], nodes[part], scores[part]), parts)
+        else:
+            nodes[:], scores[:] = -1, -np.inf
+        # The lists that an index looked in may have held too few.
+        if wanted.lists and wanted.floor == NO_FLOOR and len(short := np.flatnonzero(nodes[:, -1] < 0)):
+            nodes[short], scores[short] = self.best(
+                queries.take(short),
+                types,
+                known.take(short),
+                wanted._replace(lists=None),
+                visitors and visitors.take(short),
+            )
+        return nodes, scores
+
+    def _catalogs(self, type_id: int, relation: int, wanted: Wanted) -> Iterator[tuple[Catalog, Limits]]:
+        if wanted.lists and (found := wanted.lists(self.catalogs.key(type_id, relation))):
+            yield found[0], Limits(*wanted.limits[:2], found[1])
+        else:
+            yield from ((catalog, wanted.limits) for catalog in self.catalogs.of(type_id, relation))
+
+
+@np.errstate(over="ignore")
+def _narrow(lifted: np.ndarray) -> np.ndarray:
+    return lifted.astype(np.float32)
+
+
+def search_on(screen: Any, catalog: Catalog, form: Form, limits: Limits, floor: float | None, asked: Questions) -> None:
+    """Do what `cpu.search.search` does."""
+    length, rows = asked.best.shape[1] + _SPARE, slice(catalog.first, catalog.first + len(catalog.lifted))
+    if len(limits.listed) or length > _LONGEST:
+        return search(catalog, form, limits, floor, asked)
+    queries, before = asked.lifted[:, : screened_columns(asked.lifted.shape[1], form)], asked.best.copy()
+    found = screen.shortlists(queries, catalog.lifted, limits.barred[rows], _skipped(asked, rows), length)
+    if len(doubtful := rescore(catalog, form, limits, floor, asked, *found)):
+        again = asked._replace(best=before).take(doubtful)
+        search(catalog, form, limits, floor, again)
+        asked.best[doubtful] = again.best
+
+
+def _skipped(asked: Questions, rows: slice) -> np.ndarray:
+    """Return the flat positions of the nodes that are no answers, or that are scored in full anyway."""
+    own = np.arange(len(asked.anchors)), asked.anchors
+    lines, nodes = map(np.concatenate, zip(own, asked.known.flat(), asked.terms.flat(), strict=True))
+    inside = (nodes >= rows.start) & (nodes < rows.stop)
+    return np.unique(lines[inside].astype(np.int64) * (rows.stop - rows.start) + (nodes[inside] - rows.start))

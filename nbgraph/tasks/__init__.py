@@ -1,0 +1,1 @@
+"""What users ask of a trained model: recommendations, similar nodes and explanations."""

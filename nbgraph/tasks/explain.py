@@ -1,0 +1,142 @@
+"""The paths of known edges that speak most for a new one."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from nbgraph.backends.cpu.links import EITHER, Links, links_of
+from nbgraph.graph import Graph
+from nbgraph.nodes import UNKNOWN
+from nbgraph.ranker.path_counts import HOPS, KINDS, path_features
+from nbgraph.ranker.ranker import PathScorer, forward
+from nbgraph.search.candidates import type_ids
+from nbgraph.system.blocks import gather, paced, positions_in, spanned
+from nbgraph.tasks.served import Served
+
+_MOST_ARCS = 1 << 22  # to look through for the middle edge of a path of three
+
+
+class Explanation(list[tuple[tuple[str, ...], float]]):
+    """Paths of names, each with its share of all that speaks for the edge, largest first."""
+
+    score: float
+    worth: float | None  # what all such paths add to the score, or None if they are only evidence and add nothing
+    edges: list[list[tuple[str, str | None, str]]]  # of each path: the known sources, relations and targets along it
+    rows: list[list[int]]  # of each path's nodes
+
+    @property
+    def parts_of_score(self) -> bool:
+        return self.worth is not None
+
+
+class _Paths(NamedTuple):
+    """Paths of one length."""
+
+    nodes: np.ndarray  # by path, from the source to the target
+    flags: np.ndarray  # by path and hop
+    weights: np.ndarray
+
+
+def explanation_of(served: Served, source: int, target: int, relation: int, k: int, paths: bool) -> Explanation:
+    model, scorer, found = served.model, served.scorer("target", paths), Explanation()
+    found.score = float(scorer.score(*(np.array([each]) for each in (source, target, relation)))[0])
+    whole = served.scorer()
+    links = whole.links if isinstance(whole, PathScorer) else served.once("links", lambda: links_of(model.graph))
+    parts = _parts_of_score(scorer, source, target) if isinstance(scorer, PathScorer) else []
+    found.worth = sum(float(values.clip(0).sum()) for _, values in parts) or None
+    if not found.worth:
+        parts = [
+            (own, _evidence(links, own)) for own in _between(links, source, target, _fewest_arcs_first(links, source))
+        ]
+    total = sum(float(values.clip(0).sum()) for _, values in parts)
+    best = [(values[at], own.nodes[at]) for own, values in parts for at in np.argsort(-values, kind="stable")[:k]]
+    best = sorted((each for each in best if each[0] > 0), key=lambda each: -each[0])[:k]
+    found += [(tuple(served.names(nodes)), float(value / total)) for value, nodes in best]
+    found.rows = [nodes.tolist() for _, nodes in best]
+    found.edges = _edges_along(model.graph, found.rows)
+    return found
+
+
+def _arcs(links: Links, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return spanned(links.offsets[nodes], links.offsets[nodes + 1])
+
+
+def _fewest_arcs_first(links: Links, source: int) -> np.ndarray:
+    """Return the source's neighbours, less any hubs whose arcs would be too many."""
+    near = links.neighbors[links.offsets[source] : links.offsets[source + 1]]
+    order = np.argsort(sizes := links.offsets[near + 1] - links.offsets[near])
+    return near[order[np.cumsum(sizes[order]) <= _MOST_ARCS]]
+
+
+def _between(links: Links, source: int, target: int, inner: np.ndarray) -> list[_Paths]:
+    """Return the walks of one, two and three edges. The last go through these neighbours of the source."""
+    first, last = (_arcs(links, np.array([end]))[1] for end in (source, target))
+    near, far = links.neighbors[first], links.neighbors[last]
+    if not len(near) or not len(far):
+        return []
+    is_shared, from_target = positions_in(far, near)
+    owners, middle = _arcs(links, inner)
+    ends = gather(links.neighbors, middle)
+    leads_on, onward = positions_in(far, np.where(ends == source, UNKNOWN, ends))
+    by_length = [
+        [first[near == target]],
+        [first[is_shared], last[from_target]],
+        [first[np.searchsorted(near, inner[owners[leads_on]])], middle[leads_on], last[onward]],
+    ]
+    found = []
+    for arcs in map(np.column_stack, by_length):
+        flags, nodes = links.flags[arcs] & EITHER, np.column_stack([np.full(len(arcs), source), links.neighbors[arcs]])
+        if arcs.shape[1] > 1:  # the last arc is the target's, and so points back
+            flags[:, -1], nodes[:, -1] = flags[:, -1] >> 1 | flags[:, -1] << 1 & EITHER, target
+        found.append(_Paths(nodes, flags, links.weights[arcs] if len(links.weights) else np.ones(arcs.shape)))
+    return found
+
+
+def _evidence(links: Links, paths: _Paths) -> np.ndarray:
+    """Weigh each path, every inner node dividing by its neighbours. One that passes the target on its way gets 0."""
+    inner = paths.nodes[:, 1:-1]
+    counts = paths.weights.prod(axis=1) / (links.offsets[inner + 1] - links.offsets[inner]).prod(axis=1, dtype=float)
+    return counts * (inner != paths.nodes[:, -1:]).all(axis=1)
+
+
+def _parts_of_score(scorer: PathScorer, source: int, target: int) -> list[tuple[_Paths, np.ndarray]]:
+    """Share out what each kind and length of path adds to the score, among its paths as they add to its count."""
+    links, counter = scorer.links, scorer.counter()
+    targets = scorer.model.nodes.type_ranges[type_ids(scorer.model, np.array([target]))[0]]
+    reached, (places, counts, carried) = counter.trace(source, targets, forward(scorer.side))
+    if not len(shares := reached.shares[reached.targets == target]):
+        return []
+    terms = (path_features(shares[0]) * scorer.weights_of_shares(source).ravel()).reshape(2, HOPS, KINDS).sum(axis=0)
+    near = links.neighbors[links.offsets[source] : links.offsets[source + 1]]
+    found = []
+    for hop, paths in enumerate(_between(links, source, target, near[carried[0, places[near], 0] > 0])):
+        at, steps = places[paths.nodes], counter.passes[np.arange(hop + 1), paths.flags] * paths.weights[:, :, None]
+        amounts = steps[:, hop] * (carried[hop - 1, at[:, hop]] if hop else 1)
+        if hop == 2:
+            amounts *= _share(carried[0, at[:, 1]] * steps[:, 1], counts[1, at[:, 2]])
+        found.append((paths, _share(amounts, counts[hop, at[:, -1]]) @ terms[hop]))
+    return found
+
+
+def _share(parts: np.ndarray, wholes: np.ndarray) -> np.ndarray:
+    return np.divide(parts, wholes, out=np.zeros(parts.shape), where=wholes > 0)
+
+
+def _edges_along(graph: Graph, paths: Iterable[list[int]]) -> list[list[tuple[str, str | None, str]]]:
+    steps, names = [list(pairwise(path)) for path in paths], graph.nodes.names
+    if not graph.directed and graph.relations is None:
+        return [[(names[a], None, names[b]) for a, b in own] for own in steps]
+    facts: dict[tuple[int, int], dict[str | None, None]] = defaultdict(dict)
+    wanted = np.zeros(graph.node_count, bool)
+    wanted[[node for own in steps for step in own for node in step]] = True
+    for part in paced(graph.sources):
+        for edge in part.start + np.flatnonzero(wanted[graph.sources[part]] & wanted[graph.targets[part]]):
+            relation = None if graph.relations is None else graph.relation_names[graph.relations[edge]]
+            facts[int(graph.sources[edge]), int(graph.targets[edge])][relation] = None
+    return [
+        [(names[a], relation, names[b]) for step in own for a, b in (step, step[::-1]) for relation in facts[a, b]]
+        for own in steps
+    ]

@@ -1,1 +1,0 @@
-"""Where a run's parameters are kept, and how trainers share them."""
