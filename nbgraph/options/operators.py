@@ -11,22 +11,22 @@ if any has one. Complex vectors, the nodes' too, are a real half and then an ima
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-Form = Callable[[Any, Any, Any], Any]  # of some rows x, a relation's vector v, and its matrix m
+Form = Callable[[Any, Any, Any], Any]  # a function of some rows x, a relation's vector v, and its matrix m
 
 
 class Operator(NamedTuple):
-    """A matrix starts as the identity. A vector starts as zeros, or as factors if it `multiplies`."""
+    """A row of the table. In training a matrix starts as the identity, and a vector as zeros unless it `multiplies`."""
 
     forward: Form
-    reverse: Form  # the transpose, which gives the same products; for a translation or a rotation, the inverse
-    rate: float  # the default for Adagrad
+    reverse: Form  # the transpose; for a translation or a rotation, the inverse
+    rate: float  # the default learning rate with Adagrad
     has_vector: bool = True
     has_matrix: bool = False
     multiplies: bool = False
     is_complex: bool = False
     is_unit: bool = False  # only its numbers' phases count, so a model holds them with modulus 1
-    # A query's own node is not drawn, and so stands for no others in a softmax. But a translation fits a symmetric
-    # relation by shrinking to nothing, and then ranks that node first, unless it counts as much as a drawn one.
+    # Whether a softmax subtracts the margin from the self-negative, which unlike a drawn one stands for no other nodes.
+    # A translation would then fit a symmetric relation by shrinking to zero, and rank each node as its own answer.
     discounts_self: bool = True
 
     @property
@@ -65,7 +65,7 @@ OPERATORS = {
     "linear": Operator(lambda x, v, m: x @ m.T, lambda x, v, m: x @ m, 0.4, has_vector=False, has_matrix=True),
     "affine": Operator(lambda x, v, m: x @ m.T + v, lambda x, v, m: (x - v) @ m, 0.3, has_matrix=True),
 }
-# For kernels, which know an operator by its place in the table: a bit for each that has the trait.
+# Kernels know an operator by its position in the table. Each mask has that bit set if the operator has the trait.
 COMPLEX_BITS = sum(each.is_complex << at for at, each in enumerate(OPERATORS.values()))
 N3_BITS = sum((each.has_vector and not each.is_unit) << at for at, each in enumerate(OPERATORS.values()))
 MATRIX_BITS = sum(each.has_matrix << at for at, each in enumerate(OPERATORS.values()))

@@ -14,7 +14,7 @@ from nbgraph import Graph
 from nbgraph.backends.cpu import dense as matmul
 from nbgraph.backends.cpu.memory import padded
 from nbgraph.graph import type_sizes
-from nbgraph.methods.edges.cpu import batches as chunks
+from nbgraph.methods.edges.cpu import chunks
 from nbgraph.methods.edges.family import EdgeFamily
 from nbgraph.methods.edges.options import COMPARATORS, LOSSES
 from nbgraph.methods.edges.sorted_edges import SortedEdges
@@ -73,7 +73,7 @@ def test_an_epoch_deals_each_edge_once_among_its_like(edges, sizes, choices):
     with limited("2k" if on_disk else None):
         sorted_edges = SortedEdges(graph, options, layout, sweeps)
         plans = [
-            (stage, sorted_edges.index(3, stage, {part: 100 * part for part in (0, *stage.parts)}, chunk_size))
+            (stage, sorted_edges.stage_index(3, stage, {part: 100 * part for part in (0, *stage.parts)}, chunk_size))
             for stage in first_epoch(partitions, sweeps)
         ]
     for stage, plan in plans:
@@ -97,7 +97,7 @@ def test_undirected_edges_come_both_ways_in_a_fresh_order():
     sorted_edges = SortedEdges(
         numbered(400, range(200), range(200, 400)), resolve({"method": "dot"}), Layout(1, [400], [True]), 1
     )
-    plan = sorted_edges.index(0, first_epoch()[0], {0: 0}, 200)
+    plan = sorted_edges.stage_index(0, first_epoch()[0], {0: 0}, 200)
     ((_, sources, targets, *_),), ((_, others, *_),) = chunks_of(plan, 1), chunks_of(plan, 2)
     assert 70 < (sources < targets).sum() < 130
     assert sorted(sources % 200) == list(range(200))

@@ -1,4 +1,4 @@
-"""Nodes that are bags of features: a name lists them, and the vector is their mean."""
+"""Nodes that are bags of features: a bag's name lists its features, and its vector is the mean of theirs."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -11,10 +11,11 @@ from nbgraph.graph import Graph
 from nbgraph.methods.edges.options import EdgeOptions
 from nbgraph.model import Embedding
 from nbgraph.nodes import UNKNOWN, Names, Nodes, feature_type, joined_nodes
+from nbgraph.system.blocks import paced
 
 
 def bags_of(graph: Graph, options: EdgeOptions) -> tuple[np.ndarray, np.ndarray]:
-    """Return offsets by node into the rows of each bag's features. Both are empty if no node is a bag."""
+    """Return each node's features in CSR form, as offsets and the features' nodes. Both are empty with no bags."""
     nodes, separators = graph.nodes, separators_of(options.entities)
     sizes = np.zeros(len(nodes) + 1 if separators else 0, np.int64)
     members = [np.empty(0, np.int32)]
@@ -26,13 +27,18 @@ def bags_of(graph: Graph, options: EdgeOptions) -> tuple[np.ndarray, np.ndarray]
     return np.cumsum(sizes), np.concatenate(members)
 
 
-def bag_members(graph: Graph, options: EdgeOptions) -> tuple[np.ndarray, np.ndarray]:
-    """Return the bags as two columns: a bag, and one of its features."""
+def average_bags(graph: Graph, options: EdgeOptions, vectors: np.ndarray) -> None:
+    """Set each bag's vector to the mean of its features' vectors."""
     offsets, members = bags_of(graph, options)
-    return np.repeat(np.arange(len(offsets[1:])), np.diff(offsets)), members
+    bags = np.flatnonzero(np.diff(offsets))
+    for block in paced(bags, 1024):
+        starts, stop = offsets[bags[block]], offsets[bags[block][-1] + 1]
+        sums = np.add.reduceat(vectors[members[starts[0] : stop]], starts - starts[0])
+        vectors[bags[block]] = sums / np.diff(starts, append=stop)[:, None]
 
 
 def separators_of(entities: Mapping[str, Mapping[str, Any]]) -> dict[str, str]:
+    """Return the featurized types, each with the text that separates the features in its nodes' names."""
     for name, entity in entities.items():
         if "separator" in entity and not (entity["separator"] and entity.get("featurized")):
             raise OptionError(f"entities.{name}.separator needs featurized = true, and at least one character.")
@@ -43,6 +49,11 @@ def features_in(name: str, separator: str) -> list[str]:
     return [feature for feature in name.split(separator) if feature] or [name]
 
 
+def _distinct_features(nodes: Nodes, type_name: str, separator: str) -> list[str]:
+    bags = nodes.names.take(nodes.rows_of_type(type_name)).tolist()
+    return list(dict.fromkeys(feature for bag in bags for feature in features_in(bag, separator)))
+
+
 def with_feature_nodes(graph: Graph, type_name: str, separator: str) -> Graph:
     """Add the features as nodes of their own type, on no edge, so that they have names and vectors like any other."""
     nodes, of_features = graph.nodes, feature_type(type_name)
@@ -50,9 +61,8 @@ def with_feature_nodes(graph: Graph, type_name: str, separator: str) -> Graph:
         features = nodes.rows_of_type(of_features)
         if any(np.isin(ends, features).any() for ends in (graph.sources, graph.targets)):
             raise OptionError(f"The type {of_features} is needed for the features of {type_name}. Rename it.")
-        return graph  # a model's own graph
-    bags = nodes.names.take(nodes.rows_of_type(type_name)).tolist()
-    added = Names.from_strings(dict.fromkeys(feature for name in bags for feature in features_in(name, separator)))
+        return graph  # a model's graph has the features already
+    added = Names.from_strings(_distinct_features(nodes, type_name, separator))
     return replace(graph, nodes=joined_nodes([nodes, Nodes(added, np.zeros(len(added), np.int32), (of_features,))]))
 
 
@@ -60,8 +70,7 @@ def new_features(model: Embedding, added: Nodes) -> list[Nodes]:
     """Return the features of the added bags that the model lacks."""
     found = []
     for type_name, separator in separators_of(model.options.get("entities", {})).items():
-        bags, of_features = added.names.take(added.rows_of_type(type_name)).tolist(), feature_type(type_name)
-        features = list(dict.fromkeys(feature for bag in bags for feature in features_in(bag, separator)))
+        features, of_features = _distinct_features(added, type_name, separator), feature_type(type_name)
         absent = (model.nodes.find(features, of_features) == UNKNOWN) & (added.find(features, of_features) == UNKNOWN)
         names = Names.from_strings(features).take(np.flatnonzero(absent))
         found.append(Nodes(names, np.full(len(names), added.type_id(of_features), np.int32), added.type_names))

@@ -1,14 +1,12 @@
-"""Relation prediction and DURA on a GPU.
+"""Trains an edge model on a GPU, many chunks in each launch, while the host loads the next ones.
 
-Any edge model, by three batched matrix products and the kernels around them.
-
-The edge models that one kernel trains, from rows to sums of pushes.
-
-Training on edges on a GPU, many chunks at a time. The host loads the next ones meanwhile.
+A *pusher* computes the pushes (negated gradients) of some chunks and sums them by row. `TilePusher` does so in one
+kernel, for the plainer models. `ProductPusher` serves any model, by batched matrix products and kernels around them.
+cpu/__init__.py defines the other terms.
 """
 
 from collections import namedtuple
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,180 +16,47 @@ from nbgraph.backends.cuda.context import Context
 from nbgraph.backends.cuda.kernels import Steps, multiply
 from nbgraph.backends.cuda.launch import Kernel
 from nbgraph.backends.cuda.transfers import Staging
-from nbgraph.methods.edges.cpu.batches import GROUP_COLUMNS, ChunkLoader, EdgeIndex
+from nbgraph.methods.edges.cpu.chunks import GROUP_COLUMNS, ChunkLoader, EdgeIndex
+from nbgraph.methods.edges.cpu.parameters import Parameters, Settings
 from nbgraph.methods.edges.cpu.scores import DOT, L2, TERMS
-from nbgraph.methods.edges.cpu.side import Parameters, Settings, WorkspaceSize
 from nbgraph.methods.edges.cpu.trainer import ByName
+from nbgraph.methods.edges.cpu.workspace import WorkspaceSize
 from nbgraph.options.operators import MATRIX_BITS
 
-_KERNELS = "make_features", "apply_softmax", "push_relations", "push_features", "penalize_dura"
+_TILE, _THREADS, _MOST_FLOATS = 32, 128, 256  # as in edge_tiles.cu
+_MOST_ENTRIES = 1 << 19  # in a launch: a few milliseconds of work, beside which launching costs little
 
-# The kernels declare this struct, and the types of its fields.
+# The CUDA code declares these structs, with the types and meanings of their fields.
+_Chunks = namedtuple("_Chunks", "ends weights groups")
+_Pushes = namedtuple("_Pushes", "nodes fixed relations shifts")
+_Job = namedtuple("_Job", "band drawn first_turn key totals")
 _Workspace = namedtuple(
     "_Workspace", "band entries first_shared kept ids inputs vectors pushes terms scores paired added totals"
 )
 
-_TILE, _THREADS, MOST_FLOATS = 32, 128, 256  # as in edge_tiles.cu
-_Job = namedtuple("_Job", "band drawn first_turn key totals")  # as the kernel declares it
 
-_MOST_ENTRIES = 1 << 19  # in a launch: a few milliseconds, against which the launches cost little
+class _Model(NamedTuple):
+    """The model that is being trained, and the GPU that holds it."""
 
-# The kernels declare these structs, and the types of their fields.
-_Chunks = namedtuple("_Chunks", "ends weights groups")
-_Pushes = namedtuple("_Pushes", "nodes fixed relations shifts")
-
-
-def query_bytes(size: WorkspaceSize) -> int:
-    """Return what relation prediction takes for each query."""
-    return 4 * (2 * padded(size.relation_floats) + padded(size.relations)) * bool(size.relations)
+    context: Context
+    parameters: Parameters
+    settings: Settings
+    size: WorkspaceSize
 
 
-class RelationTerms:
-    """Adds the terms' pushes on the relations to `sums`, and leaves those on the ends in the workspace."""
-
-    def __init__(
-        self, context: Context, parameters: Parameters, settings: Settings, size: WorkspaceSize, queries: int, sums: Any
-    ) -> None:
-        self._context, self._parameters, self._settings, self._sums = context, parameters, settings, sums
-        self._kernels = {name: Kernel(context, "relation_terms", name) for name in _KERNELS}
-        predicted, width = queries * bool(size.relations), padded(size.relation_floats)
-        self._features, self._on_features = (context.zeros(predicted, width) for _ in range(2))
-        self._scores, self._on_relations = (
-            context.zeros(predicted, padded(size.relations)),
-            context.zeros(2 * size.relations, width),
-        )
-        self._spare = context.zeros(2 * queries * bool(settings.dura), padded(size.floats))
-
-    def push(self, chunks: Any, work: Any) -> None:
-        parameters, queries, given = (
-            self._parameters,
-            2 * len(chunks.groups) * work.band,
-            (self._settings, chunks, work),
-        )
-        operators = parameters.operators, parameters.entities.rows.floats
-        if self._settings.relation_loss:
-            self._kernels["make_features"].by_warp(queries, *given, parameters.relations, *operators, self._features)
-            self._predict(queries, *given)
-            self._kernels["push_features"].by_warp(queries, *given, *operators, self._on_features, self._features)
-        if self._settings.dura:
-            self._kernels["penalize_dura"].by_warp(
-                queries, *given, parameters.relations, *operators, self._spare, self._sums
-            )
-
-    def _predict(self, queries: int, settings: Settings, chunks: Any, work: Any) -> None:
-        """From the features to the pushes on them and on the relations."""
-        context, count, values = self._context, len(self._on_relations) // 2, self._parameters.relations.values
-        sides = [slice(side * queries // 2, (side + 1) * queries // 2) for side in range(2)]
-        relations = [values[1 - side :: 2] if settings.reciprocal else values for side in range(2)]
-        for own, rows in zip(sides, relations, strict=True):
-            multiply(context, self._scores[own, :count], self._features[own], rows, "right", rough=True)
-        self._kernels["apply_softmax"].by_warp(queries, settings, chunks, work, count, self._scores)
-        for side, (own, rows) in enumerate(zip(sides, relations, strict=True)):
-            scores, on_relations = self._scores[own, :count], self._on_relations[side * count : (side + 1) * count]
-            multiply(context, on_relations, scores, self._features[own], "left", rough=True)
-            multiply(context, self._on_features[own], scores, rows, rough=True)
-        self._kernels["push_relations"].by_warp(2 * count, settings, chunks, self._on_relations, self._sums)
-
-
-class ProductPusher:
-    def __init__(
-        self,
-        context: Context,
-        parameters: Parameters,
-        settings: Settings,
-        size: WorkspaceSize,
-        sums: Any,
-        totals: Any,
-        chunks: int,
-    ) -> None:
-        self._context, self._parameters, self._settings, self._sums = context, parameters, settings, sums
-        self._enter, self._push_back = (Kernel(context, "edge_products", name) for name in ("enter", "push_back"))
-        self._apply_loss = Kernel(context, "losses", "apply_loss")
-        self._work = _new_workspace(context, settings, size, 2 * chunks, totals)
-        given = context, parameters, settings, size, 2 * chunks * size.chunk, sums.relations
-        self._terms = RelationTerms(*given) if len(self._work.added) else None
-
-    def push(self, chunks: Any, first_turn: int, key: int) -> None:
-        settings, work, count = self._settings, self._work, 2 * len(chunks.groups)
-        shape = -1, work.entries, work.vectors.shape[1]
-        vectors, pushes = work.vectors.reshape(shape)[:count], work.pushes.reshape(shape)[:count]
-        queries, shared = np.s_[:, : work.band], np.s_[:, work.first_shared :]
-        scores = work.scores.reshape(-1, work.band, work.scores.shape[1])
-        scores = scores[:count, :, : work.entries - work.first_shared]
-        rough = settings.comparator < L2  # a distance is a small difference of large products
-        self._enter.by_warp(count * work.entries, self._parameters, settings, chunks, work, first_turn, key)
-        multiply(self._context, scores, vectors[queries], vectors[shared], "right", rough)
-        self._apply_loss.by_warp(count * work.band, settings, chunks, work)
-        multiply(self._context, pushes[queries], scores, vectors[shared], "", rough)
-        multiply(self._context, pushes[shared], scores, vectors[queries], "left", rough)
-        if self._terms:
-            self._terms.push(chunks, work)
-        self._push_back.by_warp(count * work.entries, self._parameters, settings, chunks, work, self._sums)
-
-
-def _new_workspace(context: Context, settings: Settings, size: WorkspaceSize, count: int, totals: Any) -> _Workspace:
-    band, width, zeros = size.chunk, padded(size.floats), context.zeros
-    entries, first_shared = 3 * band + size.drawn, (2 if settings.from_batch else 3) * band
-    kept = 3 * band if settings.reciprocal else entries
-    return _Workspace(
-        *(band, entries, first_shared, kept),
-        ids=zeros(count * entries, dtype=np.int32),
-        inputs=zeros(count * kept, width),
-        vectors=zeros(count * entries, width),
-        pushes=zeros(count * entries, width),
-        terms=zeros(count * entries, TERMS),
-        scores=zeros(count * band, padded(entries - first_shared)),
-        paired=zeros(count * band, 2),
-        added=zeros(2 * count * band * bool(settings.relation_loss or settings.dura), width),
-        totals=totals,
-    )
-
-
-def fits_tiles(context: Context, parameters: Parameters, settings: Settings, size: WorkspaceSize) -> bool:
-    """Say whether a score is the inner product of a node's own row and a query, which an operator made float by float,
-    and whether two tiles of such rows fit the chip.
-    """
-    operators = set(context.get(parameters.operators).tolist())
-    has_terms = settings.comparator != DOT or settings.bias or settings.relation_loss or settings.dura
-    has_sums = len(parameters.entities.bag_members) or len(parameters.shifts.values)
-    is_plain = not any(MATRIX_BITS >> each & 1 for each in operators) if settings.reciprocal else not any(operators)
-    has_room = size.floats <= MOST_FLOATS and _shared_bytes(size) <= context.properties["sharedMemPerBlockOptin"]
-    return is_plain and has_room and not has_terms and not has_sums
-
-
-class TilePusher:
-    def __init__(
-        self, context: Context, parameters: Parameters, settings: Settings, size: WorkspaceSize, sums: Any, totals: Any
-    ) -> None:
-        self._parameters, self._settings, self._size, self._sums, self._totals = (
-            parameters,
-            settings,
-            size,
-            sums,
-            totals,
-        )
-        self._kernel = Kernel(context, "edge_tiles", "train_tiles")
-
-    def push(self, chunks: Any, first_turn: int, key: int) -> None:
-        size = self._size
-        job, blocks = _Job(size.chunk, size.drawn, first_turn, key, self._totals), -(-size.chunk // _TILE)
-        arguments = self._parameters, self._settings, chunks, job, self._sums
-        self._kernel.by_block(2 * len(chunks.groups) * blocks, _THREADS, _shared_bytes(size), *arguments)
-
-
-def _shared_bytes(size: WorkspaceSize) -> int:
-    return _TILE * (2 * 16 * (-(-size.floats // 4) | 1) + 4 * (_TILE + 4) + 8 + 4)
-
-
-def batches_at_once(context: Any, size: WorkspaceSize, batch_chunks: int, concurrency: int, optimizer: int) -> int:
-    """Choose a launch's batches. Its pushes are summed: an adaptive step stays as long, but SGD's would multiply."""
+def batches_at_once(context: Any, size: WorkspaceSize, batch_chunks: int, most_edges: int, optimizer: int) -> int:
+    """Return how many batches one launch trains. Plain SGD gets one, since summed pushes would lengthen its step."""
     entries = 2 * (3 * size.chunk + size.drawn)
-    chunk_bytes = 4 * entries * (5 * padded(size.floats) + size.chunk + 8) + 2 * size.chunk * query_bytes(size)
-    chunks = min(context.work_bytes * 0.8 / chunk_bytes, _MOST_ENTRIES / entries, concurrency / size.chunk)
+    chunk_bytes = 4 * entries * (5 * padded(size.floats) + size.chunk + 8)
+    if size.relations:
+        chunk_bytes += 2 * size.chunk * 4 * (2 * padded(size.relation_floats) + padded(size.relations))
+    chunks = min(context.work_bytes * 0.8 / chunk_bytes, _MOST_ENTRIES / entries, most_edges / size.chunk)
     return max(1, int(chunks) // batch_chunks) if optimizer >= ADAGRAD else 1
 
 
 class EdgeTrainer:
+    """The GPU's version of cpu/trainer.py's. A call trains at most `chunks` chunks, which `threads` threads load."""
+
     def __init__(
         self,
         context: Context,
@@ -207,8 +72,10 @@ class EdgeTrainer:
         nodes = self._steps.new_sums(self._entities.rows, most_rows)
         self._sums = _Pushes(nodes, sums["nodes"], sums["relation_rows"], sums["global_vectors"])
         self._totals = context.zeros(3, dtype=np.float64)
-        given = context, parameters, settings, size, self._sums, self._totals
-        self._pusher = TilePusher(*given) if fits_tiles(*given[:4]) else ProductPusher(*given, chunks)
+        model = _Model(context, parameters, settings, size)
+        self._pusher = (
+            TilePusher(model, self._totals) if fits_tiles(model) else ProductPusher(model, self._totals, chunks)
+        )
         like = np.empty((chunks, 3, size.chunk), np.int32), np.empty((chunks, size.chunk), np.float32)
         self._staging = Staging(context, [*like, np.empty((chunks, GROUP_COLUMNS), np.int64)])
         self._loader, self._edges, self._weight = ChunkLoader(threads), 0, 0.0
@@ -217,10 +84,122 @@ class EdgeTrainer:
         edges, weight = self._loader.load(index, turns, order_key, *self._staging.next_buffer(len(turns)))
         self._edges, self._weight = self._edges + edges, self._weight + weight
         with self._staging.sent() as arrays:
-            self._pusher.push(_Chunks(*arrays), turns.start, key)
+            self._pusher.push(_Chunks(*arrays), turns.start, key, self._sums)
         self._steps.apply_sums(self._sums.nodes, self._entities.rows, rate, self._entities.max_norm)
 
     def take_totals(self) -> list[float]:
         loss, penalty, violators = self._context.take(self._totals)
         totals, self._edges, self._weight = [self._edges, loss, self._weight, penalty, violators], 0, 0.0
         return totals
+
+
+def fits_tiles(model: _Model) -> bool:
+    """Say whether `TilePusher` can train a model: its score must be the plain dot product of a node's row and a query
+    that an elementwise operator made, and two tiles of such rows must fit in shared memory.
+    """
+    context, parameters, settings, size = model
+    operators = set(context.get(parameters.operators).tolist())
+    has_terms = settings.comparator != DOT or settings.bias or settings.relation_loss or settings.dura
+    has_sums = len(parameters.entities.bag_members) or len(parameters.shifts.values)
+    is_plain = not any(MATRIX_BITS >> each & 1 for each in operators) if settings.reciprocal else not any(operators)
+    has_room = size.floats <= _MOST_FLOATS and _shared_bytes(size) <= context.properties["sharedMemPerBlockOptin"]
+    return is_plain and has_room and not has_terms and not has_sums
+
+
+def _shared_bytes(size: WorkspaceSize) -> int:
+    """Return the shared memory that `Tiles` in edge_tiles.cu takes."""
+    return _TILE * (2 * 16 * (-(-size.floats // 4) | 1) + 4 * (_TILE + 4) + 8 + 4)
+
+
+class TilePusher:
+    def __init__(self, model: _Model, totals: Any) -> None:
+        self._model, self._totals = model, totals
+        self._kernel = Kernel(model.context, "edge_tiles", "train_tiles")
+
+    def push(self, chunks: _Chunks, first_turn: int, key: int, sums: _Pushes) -> None:
+        _, parameters, settings, size = self._model
+        job = _Job(size.chunk, size.drawn, first_turn, key, self._totals)
+        blocks = 2 * len(chunks.groups) * -(-size.chunk // _TILE)
+        self._kernel.by_block(blocks, _THREADS, _shared_bytes(size), parameters, settings, chunks, job, sums)
+
+
+class ProductPusher:
+    def __init__(self, model: _Model, totals: Any, chunks: int) -> None:
+        context, _, settings, size = self._model = model
+        self._enter, self._push_back = (Kernel(context, "edge_products", name) for name in ("enter", "push_back"))
+        self._apply_loss = Kernel(context, "losses", "apply_loss")
+        sides, band, width = 2 * chunks, size.chunk, padded(size.floats)
+        entries, first_shared = 3 * band + size.drawn, (2 if settings.from_batch else 3) * band
+        kept = 3 * band if settings.reciprocal else entries
+        has_terms = settings.relation_loss or settings.dura
+        self._work = _Workspace(
+            *(band, entries, first_shared, kept),
+            ids=context.zeros(sides * entries, dtype=np.int32),
+            inputs=context.zeros(sides * kept, width),
+            vectors=context.zeros(sides * entries, width),
+            pushes=context.zeros(sides * entries, width),
+            terms=context.zeros(sides * entries, TERMS),
+            scores=context.zeros(sides * band, padded(entries - first_shared)),
+            paired=context.zeros(sides * band, 2),
+            added=context.zeros(2 * sides * band if has_terms else 0, width),
+            totals=totals,
+        )
+        self._terms = RelationTerms(model, sides * band) if has_terms else None
+
+    def push(self, chunks: _Chunks, first_turn: int, key: int, sums: _Pushes) -> None:
+        context, parameters, settings, _ = self._model
+        work, sides = self._work, 2 * len(chunks.groups)
+        shape = -1, work.entries, work.vectors.shape[1]
+        vectors, pushes = work.vectors.reshape(shape)[:sides], work.pushes.reshape(shape)[:sides]
+        queries, shared = np.s_[:, : work.band], np.s_[:, work.first_shared :]
+        scores = work.scores.reshape(-1, work.band, work.scores.shape[1])
+        scores = scores[:sides, :, : work.entries - work.first_shared]
+        rough = settings.comparator < L2  # no tensor cores for a distance, a small difference of large products
+        self._enter.by_warp(sides * work.entries, parameters, settings, chunks, work, first_turn, key)
+        multiply(context, scores, vectors[queries], vectors[shared], "right", rough)
+        self._apply_loss.by_warp(sides * work.band, settings, chunks, work)
+        multiply(context, pushes[queries], scores, vectors[shared], "", rough)
+        multiply(context, pushes[shared], scores, vectors[queries], "left", rough)
+        if self._terms:
+            self._terms.push(chunks, work, sums.relations)
+        self._push_back.by_warp(sides * work.entries, parameters, settings, chunks, work, sums)
+
+
+class RelationTerms:
+    """Relation prediction and DURA. Pushes on the relations go to `sums`, and those on the ends to `work.added`."""
+
+    def __init__(self, model: _Model, queries: int) -> None:
+        context, _, settings, size = self._model = model
+        names = "make_features", "apply_softmax", "push_relations", "push_features", "penalize_dura"
+        self._launch = {name: Kernel(context, "relation_terms", name).by_warp for name in names}
+        predicted, width = queries if size.relations else 0, padded(size.relation_floats)
+        self._features, self._on_features = (context.zeros(predicted, width) for _ in range(2))
+        self._scores = context.zeros(predicted, padded(size.relations))
+        self._on_relations = context.zeros(2 * size.relations, width)
+        self._spare = context.zeros(2 * queries if settings.dura else 0, padded(size.floats))
+
+    def push(self, chunks: _Chunks, work: _Workspace, sums: Any) -> None:
+        _, parameters, settings, _ = self._model
+        queries, given = 2 * len(chunks.groups) * work.band, (settings, chunks, work)
+        operators = parameters.operators, parameters.entities.rows.floats
+        if settings.relation_loss:
+            self._launch["make_features"](queries, *given, parameters.relations, *operators, self._features)
+            self._predict(queries, chunks, work, sums)
+            self._launch["push_features"](queries, *given, *operators, self._on_features, self._features)
+        if settings.dura:
+            self._launch["penalize_dura"](queries, *given, parameters.relations, *operators, self._spare, sums)
+
+    def _predict(self, queries: int, chunks: _Chunks, work: _Workspace, sums: Any) -> None:
+        """Score each query's features against every relation, and compute the softmax's pushes on both."""
+        context, parameters, settings, size = self._model
+        count, values = size.relations, parameters.relations.values
+        sides = [slice(side * queries // 2, (side + 1) * queries // 2) for side in range(2)]
+        relations = [values[1 - side :: 2] if settings.reciprocal else values for side in range(2)]
+        for own, rows in zip(sides, relations, strict=True):
+            multiply(context, self._scores[own, :count], self._features[own], rows, "right", rough=True)
+        self._launch["apply_softmax"](queries, settings, chunks, work, count, self._scores)
+        for side, (own, rows) in enumerate(zip(sides, relations, strict=True)):
+            scores, on_relations = self._scores[own, :count], self._on_relations[side * count : (side + 1) * count]
+            multiply(context, on_relations, scores, self._features[own], "left", rough=True)
+            multiply(context, self._on_features[own], scores, rows, rough=True)
+        self._launch["push_relations"](2 * count, settings, chunks, self._on_relations, sums)

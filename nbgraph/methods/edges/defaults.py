@@ -19,43 +19,39 @@ from nbgraph.training.objective import Method
 from nbgraph.training.plan import Plan
 from nbgraph.training.state import RunState
 
-_MOST_RELATIONS = 500  # to tell apart: each costs as much as a negative
-_TRIED = 1 / 12, 1 / 5, 1 / 2  # shares of the epochs. The last stands for them all
-_HELD, _FEWEST_HELD = 1000, 300  # edges
-_LEAD = 1.01  # that fewer epochs must have
+_MOST_RELATIONS = 500  # for relation prediction, in which each costs as much as a negative
+_TRIED = 1 / 12, 1 / 5, 1 / 2  # the trial runs' shares of the default epochs. The longest stands in for the full run
+_HELD, _FEWEST_HELD = 1000, 300  # edges held out of the trial runs
+_LEAD = 1.01  # a shorter run is chosen only if its MRR is better by this factor
 
 
 def with_relation_loss(graph: Graph, options: EdgeOptions, given: Mapping[str, Any]) -> EdgeOptions:
-    """Relation prediction pays only in a long run of long vectors, and the more so the more relations there are."""
-    count, suits = (
-        len(graph.relation_names),
-        options.can_predict_relations and not OPERATORS[options.operator].has_matrix,
-    )
+    """Turn on relation prediction for the best preset. It pays only in long runs, and more with more relations."""
+    count = len(graph.relation_names)
+    suits = options.can_predict_relations and not OPERATORS[options.operator].has_matrix
     if "relation_loss" in given or options.preset != "best" or not suits or not 1 < count <= _MOST_RELATIONS:
         return options
     return replace(options, relation_loss=min(count / 100, 2.0))
 
 
 def with_tried_epochs(family: Method, graph: Graph, options: EdgeOptions, given: Mapping[str, Any]) -> EdgeOptions:
-    """Shorten the run on a small graph if edges held out of some short ones say so. A noisy graph is soon learned by
-    heart, a clean one gains to the end, and nothing in their sizes tells them apart.
+    """On a small graph, choose the epochs by ranking held-out edges after a few short trial runs. A noisy graph is
+    soon overfitted and a clean one gains to the end, and their sizes do not tell them apart.
     """
     count = min(_HELD, graph.edge_count // 10)
-    is_small = (
-        count >= _FEWEST_HELD and graph.edge_count < SMALL_GRAPH and 64 * graph.node_count * options.dim < allowed()
-    )
-    if not is_small or "epochs" in given or options.patience:
+    is_small = graph.edge_count < SMALL_GRAPH and 64 * graph.node_count * options.dim < allowed()
+    if not is_small or count < _FEWEST_HELD or "epochs" in given or options.patience:
         return options
     train, held = hold_out_some(graph, count, options.seed, Facts.of(graph, True))
     if held.edge_count < _FEWEST_HELD:
         return options
 
-    def lasting(epochs: int) -> EdgeOptions:
+    def with_epochs(epochs: int) -> EdgeOptions:
         fixed = {name: getattr(options, name) for name in ("method", "seed", "relation_loss")}
         return with_defaults(EdgeOptions, {**given, **fixed, "epochs": epochs}, graph.node_count, graph.edge_count)
 
     def mrr_after(epochs: int) -> float:
-        plan = Plan.in_memory(family, train, replace(lasting(epochs), average_parameters=False), Cpu())
+        plan = Plan.in_memory(family, train, replace(with_epochs(epochs), average_parameters=False), Cpu())
         arrays = plan.finish(*run_epochs(plan, RunState())[:2], allowed() / 16)
         model = Embedding(train, arrays["vectors"], applicable(plan.options), {}, shared=arrays)
         return rank_edges(family.scorer(model), held, [graph])["mrr"]
@@ -64,4 +60,4 @@ def with_tried_epochs(family: Method, graph: Graph, options: EdgeOptions, given:
     figures = {options.epochs: _LEAD * mrr_after(longest)} | {epochs: mrr_after(epochs) for epochs in shorter}
     if (best := max(figures, key=figures.__getitem__)) < options.epochs:
         log.info("Training for %d epochs, since more did worse on edges held out of trial runs.", best)
-    return lasting(best)
+    return with_epochs(best)

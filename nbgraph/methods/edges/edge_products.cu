@@ -1,12 +1,13 @@
-// The edge trainer around its matrix products: from rows to vectors, and from pushes on those back to rows.
-// A warp takes an entry. Nothing is stepped here: every push is summed by row, so that a hub steps once a launch.
-#include "edge_workspace.cuh"
+// The kernels before and after an edge model's matrix products: `enter` makes each entry's vector from the table's rows,
+// and `push_back` carries the pushes on those vectors back to the rows. One warp for each entry. No row is updated here:
+// pushes are summed by row, so that a hub takes one step a launch.
+#include "edge_model.cuh"
 
 struct Entry {
     int64 side_index, chunk, index;
     const int64* group;
     int side, band, place, end;  // `side` is the answers' end, and `end` that of this entry's node
-    int relation_row, either, applied;  // the relation's operator, and what of it falls on this entry
+    int relation_row, either, applied;  // `either` is the relation's operator; `applied` is NONE unless it acts on this entry
     float4* input;  // or null if it is not kept
 
     INLINE Entry(
@@ -51,7 +52,7 @@ INLINE int node_of(const Entry& entry, const Settings& settings, const Chunks& c
     return is_wanted && entry.place < group[EDGES] ? chunks.ends.row(entry.chunk)[entry.end * band + entry.place] : int(IDLE);
 }
 
-// Notes a vector's terms. Its bias is taken out, and for a cosine it is scaled to length 1.
+// Records a vector's terms, sets its bias float to zero, and for a cosine scales it to length 1.
 INLINE void prepare(const Settings& settings, float4* vector, float4* terms, int count) {
     float bias = 0;
     if (settings.bias && lane() == 0) bias = vector->x, vector->x = 0;
@@ -72,7 +73,7 @@ INLINE void prepare_backward(
     if (settings.bias && lane() == 0) push->x = terms[BIAS_PUSH];
 }
 
-// An idle entry keeps an old vector, which meets only pushes of zero.
+// An idle entry keeps a stale vector. That is harmless, since it is only multiplied by pushes of zero.
 extern "C" __global__ void enter(
     Parameters parameters, Settings settings, Chunks chunks, Workspace work, int64 first_turn, int64 key
 ) {
@@ -118,7 +119,7 @@ INLINE void push_pairs(const Entry& entry, const Settings& settings, const Works
     }
 }
 
-// From the push on what the operator made to that on its input, which it replaces.
+// Carries a push back through the operator and adds N3. The result overwrites the entry's input.
 INLINE void push_through(
     const Entry& entry, const Parameters& parameters, const Pushes& sums, const float4* push, float n3, double& penalty
 ) {

@@ -1,10 +1,10 @@
-// An edge model from rows to sums of pushes in one kernel, so that no vector, score or gradient passes through memory.
-// edge_tiles.py says which models.
+// Computes an edge model's pushes in one kernel, so that no query, score or gradient passes through global memory.
+// `fits_tiles` in cuda.py says which models it serves.
 //
-// A block keeps a tile of queries on the chip, and brings each tile of their negatives there twice: for the softmax's
-// sum, and then for the pushes. A warp has eight rows of a tile. While scores are made, four lanes share each of its
+// A block keeps a tile of queries in shared memory, and loads each tile of their negatives twice: for the softmax's
+// sum, and then for the pushes. A warp has eight rows of a tile. While scores are computed, four lanes share each of its
 // queries; at other times a lane has its own quads of all eight rows.
-#include "query_loss.cuh"
+#include "edge_model.cuh"
 
 constexpr int TILE = 32, WARP_ROWS = 8, QUERY_LANES = LANES / WARP_ROWS;
 constexpr int TURNS = 2;  // the most quads of a row that a lane has
@@ -22,7 +22,7 @@ struct Job {
 #define EACH_TURN(turn, q) \
     _Pragma("unroll") for (int turn = 0, q = lane(); turn < TURNS; turn++, q += LANES) if (q < tiles.count)
 
-// edge_tiles.py sizes the memory to match.
+// The layout of a block's shared memory. `_shared_bytes` in cuda.py must match it.
 struct Tiles {
     const int count, stride;  // quads in a row; and from row to row, which is odd too
     const int first;  // of this warp's rows
@@ -46,14 +46,14 @@ struct Side {
     const Job& job;
     const int end;  // of the answers
     const int64* const group;
-    const int *const asking, *const answers, *const relations;
+    const int *const query_nodes, *const answers, *const relations;
     const float* const weights;
     const int edges, from_batch;
     const uint64 key;
 
     INLINE Side(const Settings& settings, const Chunks& chunks, const Job& job, int64 index)
         : settings(settings), job(job), end(index % 2), group(chunks.groups.row(index / 2)),
-          asking(chunks.ends.row(index / 2) + (1 - end) * job.band), answers(chunks.ends.row(index / 2) + end * job.band),
+          query_nodes(chunks.ends.row(index / 2) + (1 - end) * job.band), answers(chunks.ends.row(index / 2) + end * job.band),
           relations(chunks.ends.row(index / 2) + 2 * job.band), weights(chunks.weights.row(index / 2)),
           edges(int(group[EDGES])), from_batch(settings.from_batch ? edges : 0),
           key(bits(job.key, 2 * job.first_turn + index)) {}
@@ -83,7 +83,7 @@ INLINE float2 enter_queries(const Tiles& tiles, const Parameters& parameters, co
             EACH_LANE(q, tiles.count) query[q] = splat(0);
             continue;
         }
-        EACH_LANE(q, tiles.count) x[q] = read(table.values, side.asking[place], q);
+        EACH_LANE(q, tiles.count) x[q] = read(table.values, side.query_nodes[place], q);
         const int kind = int(parameters.operators[side.relations[place]]);
         const float4* relation = kind ? quads(parameters.relations.values, side.relation_row(place)) : nullptr;
         operate<false>(kind, relation, x, query, table.floats, tiles.count);
@@ -95,8 +95,8 @@ INLINE float2 enter_queries(const Tiles& tiles, const Parameters& parameters, co
     return own;
 }
 
-// Brings a tile of negatives onto the chip, and claims their sums if any are given. Then it gives each lane the scores
-// of its query with every fourth negative.
+// Brings a tile of negatives into shared memory, and finds their slots in `sums` unless that is null. Then it gives
+// each lane the scores of its query with every fourth negative.
 INLINE void score_tile(
     const Tiles& tiles, const Parameters& parameters, const Side& side, const Pushes* sums, int first_column,
     float (&scores)[WARP_ROWS]
@@ -152,21 +152,21 @@ INLINE void push_negatives(const Tiles& tiles) {
     }
 }
 
-// From the push on a query, and those on its two paired scores, to the pushes on its edge's rows.
+// Turns the pushes on a query, and on its scores with its answer and its own node, into pushes on its edge's rows.
 INLINE void push_edge(
     const Tiles& tiles, const Parameters& parameters, const Pushes& sums, const Side& side, int place, int row,
     float on_answer, float on_own, double& penalty
 ) {
     const Rows& table = parameters.entities.rows;
-    const int kind = int(parameters.operators[side.relations[place]]), asking = side.asking[place], answer = side.answers[place];
+    const int kind = int(parameters.operators[side.relations[place]]), query_node = side.query_nodes[place], answer = side.answers[place];
     const float n3 = side.settings.n3 * side.weights[place];
     const float4* relation = kind ? quads(parameters.relations.values, side.relation_row(place)) : nullptr;
-    float4* claimed = lane() < 2 ? sum_of_node(parameters, sums, lane() ? answer : asking) : nullptr;
+    float4* claimed = lane() < 2 ? sum_of_node(parameters, sums, lane() ? answer : query_node) : nullptr;
     if (lane() == 2 && kind) claimed = own_sum_for(sums.relations, side.relation_row(place), 1);
     float4 *const to_x = shared_by(claimed, 0), *const to_y = shared_by(claimed, 1), *const to_relation = shared_by(claimed, 2);
     float4* const push = tiles.negative(row);
     EACH_LANE(q, tiles.count) {
-        const float4 x = read(table.values, asking, q), y = read(table.values, answer, q), query = tiles.query(row)[q];
+        const float4 x = read(table.values, query_node, q), y = read(table.values, answer, q), query = tiles.query(row)[q];
         push[q] += y * on_answer + x * on_own;
         float4 for_x = operate_backward<false>(kind, relation, x, push, to_relation, q, table.floats, tiles.count);
         float4 for_y = query * on_answer;
@@ -191,14 +191,14 @@ extern "C" __global__ void __launch_bounds__(TILE * QUERY_LANES, 2) train_tiles(
     const bool is_edge = place < side.edges;
     const float2 paired = enter_queries(tiles, parameters, side, first_place + tiles.first);
     QueryLoss<QUERY_LANES> terms = {settings, paired.x, is_edge ? side.weights[place] : 0, is_edge ? side.answers[place] : 0};
-    const int own_node = is_edge && part == 0 && faces_own_node(settings, side.group) ? side.asking[place] : int(IDLE);
+    const int own_node = is_edge && part == 0 && faces_own_node(settings, side.group) ? side.query_nodes[place] : int(IDLE);
     float scores[WARP_ROWS];
     terms.see(own_node, paired.y, true);
     for (int column = 0; column < side.columns(); column += TILE) {
         score_tile(tiles, parameters, side, nullptr, column, scores);
         EACH_ROW(turn) terms.see(tiles.nodes[turn * QUERY_LANES + part], scores[turn], false);
     }
-    terms.settle();
+    terms.reduce();
 
     float4 pushes[TURNS][WARP_ROWS] = {};
     float* const factors = reinterpret_cast<float*>(tiles.factors + own_row * FACTOR_QUADS);

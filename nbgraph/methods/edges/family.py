@@ -1,7 +1,4 @@
-"""The family of edge models.
-
-From the rows that an edge model's training leaves to its vectors and relations.
-"""
+"""The family of edge models, and the step that turns trained rows into a model's vectors and relations."""
 
 from collections.abc import Mapping
 from dataclasses import asdict
@@ -10,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nbgraph.graph import Graph
-from nbgraph.methods.edges.bags import bags_of, new_features, separators_of, with_feature_nodes
+from nbgraph.methods.edges.bags import average_bags, new_features, separators_of, with_feature_nodes
 from nbgraph.methods.edges.options import EdgeOptions
 from nbgraph.methods.edges.relations import EdgeScorer, RelationLayout
-from nbgraph.methods.family import Family, new_vectors
+from nbgraph.methods.family import Family
 from nbgraph.model import Embedding, Trained
 from nbgraph.nodes import Nodes
 from nbgraph.search.scorer import Scorer
@@ -27,7 +24,7 @@ if TYPE_CHECKING:
     from nbgraph.training.plan import Plan
     from nbgraph.updating.warm_start import WarmStart
 
-_FEWEST_TO_LEVEL = 1000  # nodes of a type in a partition; the mean of fewer is too much a matter of chance
+_FEWEST_TO_CENTER = 1000  # nodes of a type in a partition; the mean of fewer is too noisy
 
 
 class EdgeFamily(Family[EdgeOptions]):
@@ -50,7 +47,17 @@ class EdgeFamily(Family[EdgeOptions]):
         return EdgeObjective(graph, options)
 
     def finish(self, trained: Trained[EdgeOptions], memory: float, device: "Device | None") -> dict[str, np.ndarray]:
-        return finish(trained, new_vectors(trained.graph.node_count, trained.options.dim, memory))
+        """Make the vectors: average the bags, add the global vectors, and put real parts before imaginary ones."""
+        graph, options, tables, shared = trained
+        vectors = super().finish(trained, memory, device)["vectors"]
+        _center_partitions(tables.layout, vectors)
+        average_bags(graph, options, vectors)
+        relations = RelationLayout(asdict(options), graph)
+        for kind, rows in enumerate(np.split(vectors, tables.layout.first_nodes[1:-1])):
+            shift = shared["global_vectors"][kind] if options.global_vector else np.float32(0)
+            for block in paced(rows):
+                rows[block] = (rows[block] + shift).take(relations.columns, axis=1)
+        return {"vectors": vectors, "relations": relations.for_model(shared["relation_rows"])}
 
     def scorer(self, model: Embedding) -> Scorer:
         return EdgeScorer.of(model)
@@ -64,7 +71,7 @@ class EdgeFamily(Family[EdgeOptions]):
         return infer_by_training(self, arrivals, given)
 
     def move(self, arrivals: Arrivals, touched: np.ndarray, given: Mapping[str, Any]) -> np.ndarray:
-        """A bag is the mean of its features, and so stays."""
+        """Move the touched nodes except for bags, which must remain the means of their features."""
         nodes = arrivals.graph.nodes
         for type_name in separators_of(arrivals.model.options.get("entities", {})):
             touched = touched[np.asarray(nodes.type_ids)[touched] != nodes.type_id(type_name)]
@@ -77,36 +84,17 @@ class EdgeFamily(Family[EdgeOptions]):
 
     def check_options(self, options: EdgeOptions) -> dict[str, Any]:
         kept = ("operator", "comparator", "bias", "loss", "reciprocal", "n3", "dura", "relation_loss")
-        # Whether rows fit the chip, and whether a global vector is added, choose the kernels too.
+        # The choice of GPU kernel also depends on a global vector, and on whether rows are over 256 floats.
         return {name: getattr(options, name) for name in (*kept, "global_vector")} | {"dim": min(options.dim, 272)}
 
 
-def finish(trained: Trained[EdgeOptions], vectors: np.ndarray) -> dict[str, np.ndarray]:
-    """Fill in the vectors: average the bags, add the global vectors, and part complex numbers into halves."""
-    graph, options, tables, shared = trained
-    relations = RelationLayout(asdict(options), graph)
-    tables.gather("nodes", vectors)
-    _level_partitions(tables.layout, vectors)
-    offsets, members = bags_of(graph, options)
-    bags = np.flatnonzero(np.diff(offsets))
-    for block in paced(bags, 1024):
-        starts, stop = offsets[bags[block]], offsets[bags[block][-1] + 1]
-        sums = np.add.reduceat(vectors[members[starts[0] : stop]], starts - starts[0])
-        vectors[bags[block]] = sums / np.diff(starts, append=stop)[:, None]
-    for kind, rows in enumerate(np.split(vectors, tables.layout.first_nodes[1:-1])):
-        shift = shared["global_vectors"][kind] if options.global_vector else np.float32(0)
-        for block in paced(rows):
-            rows[block] = (rows[block] + shift).take(relations.columns, axis=1)
-    return {"vectors": vectors, "relations": relations.for_model(shared["relation_rows"])}
-
-
-def _level_partitions(layout: Layout, vectors: np.ndarray) -> None:
-    """Give a type's nodes the same mean in every partition. They were dealt at random, but they drift apart, since a
-    node only ever competes with those of its own partition.
+def _center_partitions(layout: Layout, vectors: np.ndarray) -> None:
+    """Give a type's nodes the same mean in every partition. They were assigned at random, but the means drift apart,
+    since a node's negatives come only from its own partition.
     """
     for kind, rows in enumerate(np.split(vectors, layout.first_nodes[1:-1])):
         counts = layout.counts[1:, kind, None]
-        if layout.resident[kind] or counts.min() < _FEWEST_TO_LEVEL:
+        if layout.resident[kind] or counts.min() < _FEWEST_TO_CENTER:
             continue
 
         def parts_of(block: slice, first: int = layout.first_nodes[kind], size: int = len(rows)) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""New nodes and relations of an edge model: it trains on their edges, with all else held still."""
+"""Adds nodes and relations to a trained edge model, by training on their edges with all old parameters frozen."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -10,8 +10,8 @@ import numpy as np
 from nbgraph.backends.cpu.memory import padded
 from nbgraph.backends.cpu.optimizers import Rows
 from nbgraph.errors import DivergedError
-from nbgraph.graph import Graph, count_where, edges_where, type_sizes
-from nbgraph.methods.edges.bags import bag_members
+from nbgraph.graph import Graph, count_where, edges_where, renumbered, type_sizes
+from nbgraph.methods.edges.bags import bags_of
 from nbgraph.methods.edges.initial_vectors import global_vectors, guess_vectors, typical_length
 from nbgraph.methods.edges.options import SPARSE, EdgeOptions
 from nbgraph.methods.edges.relations import RelationLayout
@@ -28,23 +28,24 @@ from nbgraph.training.state import RunState
 from nbgraph.updating.merge import Arrivals
 from nbgraph.updating.neighbor_means import Arcs, arcs_of, neighbor_means
 
-_RATE, _RELATION_RATE = 0.7, 0.7  # as shares of a typical float
-_EDGES, _FEWEST_EPOCHS, _MOST_EPOCHS = 60_000, 4, 50  # to train on in all, and within these
-# A node with few edges must learn each of them well, since its old neighbours cannot come half the way.
-_SPARSE_RATE, _SPARSE_EDGES, _SPARSE_DURA = 1.4, 600_000, 0.55  # the last as a share of the model's
-_OTHERS = 0.4  # edges between known nodes that are drawn, for each edge of a new one
-_FEWEST_RIVALS = 20_000  # known nodes that are drawn to serve as negatives
-_FEWEST_OTHERS = 10_000
-_FROZEN = 1e30  # Adagrad's sum for a row that is to take no step. `fixed_rows` would hold only the first type's
+_RATE, _RELATION_RATE = 0.7, 0.7  # learning rates, as shares of the size of a typical float in the model
+_EDGES, _FEWEST_EPOCHS, _MOST_EPOCHS = 60_000, 4, 50  # edges to train on over all epochs, and limits on the epochs
+# In a sparse graph a new node must fit each of its few edges closely, since its frozen neighbours cannot move to it.
+_SPARSE_RATE, _SPARSE_EDGES, _SPARSE_DURA = 1.4, 600_000, 0.55  # the last is a share of the model's DURA weight
+_OTHERS, _FEWEST_OTHERS = 0.4, 10_000  # old edges to sample: for each new edge, and at least
+_FEWEST_NEGATIVES = 20_000  # old nodes to sample, which serve as negatives
+_FROZEN = 1e30  # an Adagrad sum so large that its row never moves. `fixed_rows` could freeze only the first rows
 _SCORING = ("method", "dim", "operator", "comparator", "bias", "reciprocal", "relations", "entities")
 _LOSS = ("loss", "margin", "n3", "negatives", "batch_negatives", "batch_size", "self_negative", "max_norm")
 
 
 def infer_by_training(family: Method, arrivals: Arrivals, given: Mapping[str, Any]) -> np.ndarray:
+    """Fill in the new nodes' vectors and any new relations. Returns whether each new node is connected to the old."""
     model, graph, _, new, _ = arrivals
     options = _options(model, given, bool(arrivals.new_relations))
     device = choose_devices(family, options)[0]
-    bags, features = bag_members(graph, options)
+    offsets, features = bags_of(graph, options)
+    bags = np.repeat(np.arange(len(offsets[1:])), np.diff(offsets))  # the bag that has each of `features`
     is_new = np.zeros(graph.node_count, bool)
     is_new[new] = True
     shifts = global_vectors(model)
@@ -56,11 +57,9 @@ def infer_by_training(family: Method, arrivals: Arrivals, given: Mapping[str, An
     learns[bags] = False
     learns[bags[moves[features]]] = True
     if learns.any() or arrivals.new_relations:
-        small, rows = _to_train_on(arrivals, learns, is_new & ~moves, bags, features, options.seed)
-        epochs = min(
-            _MOST_EPOCHS,
-            max(_FEWEST_EPOCHS, (_SPARSE_EDGES if _is_sparse(model) else _EDGES) // max(1, small.edge_count)),
-        )
+        small, rows = _subgraph(arrivals, learns, is_new & ~moves, bags, features, options.seed)
+        total = _SPARSE_EDGES if _is_sparse(model) else _EDGES
+        epochs = min(_MOST_EPOCHS, max(_FEWEST_EPOCHS, total // max(1, small.edge_count)))
         options = replace(options, epochs=given.get("epochs", epochs), global_vector=bool(shifts.any()))
         _train(Plan.in_memory(family, small, options, device), arrivals, rows, moves[rows], shifts)
     _average_bags(arrivals, bags[moves[bags]], features[moves[bags]], shifts)
@@ -73,11 +72,13 @@ def _options(model: Embedding, given: Mapping[str, Any], learns_relations: bool)
     kept = {name: trained[name] for name in (*_SCORING, *_LOSS, "dura", "relation_loss") if name in trained}
     if trained.get("global_vector") and not model.tables:
         kept.pop("max_norm", None)  # an imported model's vectors cannot be parted from their global vector
-    if kept.get("negatives") == "all" and len(model.vectors) > _FEWEST_RIVALS:
+    if kept.get("negatives") == "all" and len(model.vectors) > _FEWEST_NEGATIVES:
         kept["negatives"] = 1000
     kept["dura"] *= _SPARSE_DURA if _is_sparse(model) else 1
     rate = (_SPARSE_RATE if _is_sparse(model) else _RATE) * typical_length(model) / model.vectors.shape[1] ** 0.5
-    fixed = {"optimizer": "adagrad", "lr": rate, "relation_lr": learns_relations * _relation_rate(model), "seed": 0}
+    fixed = {"optimizer": "adagrad", "lr": rate, "relation_lr": 0.0, "seed": 0}
+    if learns_relations and (relations := model.shared["relations"]).size:
+        fixed["relation_lr"] = _RELATION_RATE * float(np.sqrt(np.mean(np.square(relations, dtype=float))))
     return with_defaults(EdgeOptions, {**kept, **fixed, **given}, len(model.vectors), model.graph.edge_count or 1)
 
 
@@ -85,14 +86,8 @@ def _is_sparse(model: Embedding) -> bool:
     return 0 < model.graph.edge_count < SPARSE * len(model.vectors)
 
 
-def _relation_rate(model: Embedding) -> float:
-    """Return a rate on the scale of the old relations' floats."""
-    parameters = model.shared["relations"]
-    return _RELATION_RATE * float(np.sqrt(np.mean(np.square(parameters, dtype=float)))) if parameters.size else 0.0
-
-
 def _guess(arrivals: Arrivals, bags: np.ndarray, features: np.ndarray) -> np.ndarray:
-    """Start each new vector from its neighbours'. A new bag and its features count as neighbours too."""
+    """Estimate each new vector from its neighbours', among which a bag and its features count for each other."""
     model, graph, vectors, new, _ = arrivals
     arcs = arcs_of(graph, new)
     names = graph.relation_names or ("",)
@@ -109,13 +104,14 @@ def _guess(arrivals: Arrivals, bags: np.ndarray, features: np.ndarray) -> np.nda
     return reached
 
 
-def _to_train_on(
+def _subgraph(
     arrivals: Arrivals, learns: np.ndarray, unreached: np.ndarray, bags: np.ndarray, features: np.ndarray, seed: int
 ) -> tuple[Graph, np.ndarray]:
-    """Return the edges of new nodes and relations, and a sample of the others, among their ends; and the ends' rows.
+    """Return the subgraph to train on, and its nodes' rows in the whole graph. It has the edges of the nodes that learn
+    and of the new relations, and a sample of the other edges.
 
-    On its own edges alone a new node would be the answer far too often, and would learn to outrank the old ones.
-    So the sample is weighted to push on it, as a negative, as hard as all the edges would in training.
+    Trained on its own edges alone, a new node would be the true answer far too often, and would learn to outrank the
+    old nodes. So the sample is weighted to push it down, as a negative, as hard as all the edges would in training.
     """
     graph, new_relations = arrivals.graph, arrivals.new_relations
 
@@ -131,7 +127,7 @@ def _to_train_on(
     share = max(_OTHERS * own, _FEWEST_OTHERS) / max(1, graph.edge_count - own)
     edges = edges_where(graph, is_chosen)
     chance = np.random.default_rng(seed).random(graph.node_count, np.float32)
-    chosen = learns | ~unreached & (chance < _FEWEST_RIVALS / graph.node_count)
+    chosen = learns | ~unreached & (chance < _FEWEST_NEGATIVES / graph.node_count)
     for part in paced(edges.sources):
         chosen[edges.sources[part]] = chosen[edges.targets[part]] = True
     chosen[features[chosen[bags]]] = True
@@ -140,20 +136,13 @@ def _to_train_on(
     for part in paced(weights):
         given = 1 if edges.weights is None else edges.weights[part]
         weights[part] = np.where(touches(edges, part), 1, boost) * given
-    return _among(replace(edges, weights=weights), rows), rows
-
-
-def _among(graph: Graph, rows: np.ndarray) -> Graph:
-    sources, targets = (big_array((graph.edge_count,), np.int32) for _ in range(2))
     places = np.zeros(graph.node_count, np.int32)
     places[rows] = np.arange(len(rows))
-    for part in paced(sources):
-        sources[part], targets[part] = places[graph.sources[part]], places[graph.targets[part]]
-    return replace(graph, nodes=graph.nodes.take(rows), sources=sources, targets=targets)
+    return replace(renumbered(edges, places), nodes=graph.nodes.take(rows), weights=weights), rows
 
 
 def _train(plan: Plan, arrivals: Arrivals, rows: np.ndarray, moves: np.ndarray, shifts: np.ndarray) -> None:
-    """Train the vectors that are to move. The plan's graph has only these `rows` of the arrivals'."""
+    """Train on the subgraph whose nodes are `rows` of the whole, and copy back the vectors for which `moves` is set."""
     resident = {"the new nodes and their neighbours": 4 * len(rows) * padded(plan.options.dim)}
     needs = plan.objective.needs(1)
     resident["the threads' work"] = needs.thread_bytes * plan.options.threads * plan.device.on_host
@@ -186,6 +175,7 @@ def _train(plan: Plan, arrivals: Arrivals, rows: np.ndarray, moves: np.ndarray, 
 
 
 def _average_bags(arrivals: Arrivals, bags: np.ndarray, features: np.ndarray, shifts: np.ndarray) -> None:
+    """Set each of the bags to the mean of its features' rows, plus its type's global vector."""
     vectors, types = arrivals.vectors, np.asarray(arrivals.graph.nodes.type_ids)
     owners, places = np.unique(bags, return_inverse=True)
     arcs = Arcs(owners, places, features, np.ones(len(bags)), np.zeros(len(bags), np.int32))

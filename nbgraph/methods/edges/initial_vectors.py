@@ -1,7 +1,4 @@
-"""From an edge model's finished vectors back to the rows that training moves, and first guesses at new ones.
-
-Training on from an edge model.
-"""
+"""First values for an edge model that continues from another: the old model's, and estimates for new nodes."""
 
 from collections.abc import Mapping, Sequence
 
@@ -19,18 +16,18 @@ from nbgraph.training.plan import Plan
 from nbgraph.updating.neighbor_means import Arcs, Fetch, spread
 from nbgraph.updating.warm_start import SUMS_KEPT, WarmStart
 
-_SAMPLED = 2000  # vectors, to tell how long a typical one is
+_SAMPLED = 2000  # vectors whose median length is taken as typical
 
 
 def global_vectors(model: Embedding) -> np.ndarray:
-    """Return what each type adds to its nodes' rows, or to a bag's mean, in the order of a finished vector."""
+    """Return the vector that each type adds to its nodes' rows, with its floats in the order of a model's vectors."""
     nodes, dim = model.nodes, model.vectors.shape[1]
     shifts = np.zeros((len(nodes.type_names) or 1, dim), np.float32)
     if not (model.options.get("global_vector") and model.tables):
         return shifts
     layout = RelationLayout(model.options, model.graph)
     shifts[:] = averaged(model.tables, model.shared)[1]["global_vectors"][:, layout.columns]
-    # The vectors may be an earlier epoch's than those, and a bag must come out as it is.
+    # After early stopping the vectors are older than the tables, so work out a bag type's from one of its bags.
     for type_name, separator in separators_of(model.options.get("entities", {})).items():
         bag, of_features = nodes.rows_of_type(type_name)[0], feature_type(type_name)
         features = model.vectors[nodes.rows(features_in(nodes.names[bag], separator), of_features)]
@@ -46,25 +43,25 @@ def typical_length(model: Embedding) -> float:
 
 
 def guess_vectors(model: Embedding, names: Sequence[str], arcs: Arcs, fetch: Fetch) -> tuple[np.ndarray, np.ndarray]:
-    """Do as `spread`, with each neighbour's vector taken through the relation, which is one of `names`. One that the
-    model lacks does nothing, nor does the one after the last name.
+    """Estimate new nodes' vectors as means of their neighbours', each mapped across its edge's relation, and say which
+    nodes were reached. `names` are the arcs' relations; one past those, or unknown to the model, is the identity.
     """
     known = {name: relation for relation, name in enumerate(model.graph.relation_names)}
     absent, scorer = max(1, len(known)), EdgeScorer.of(model)
     relations = np.array([*([known.get(name, absent) for name in names] or [0]), absent])
+    longest = 2 * typical_length(model)
 
     @np.errstate(invalid="ignore")
     def carry(vectors: np.ndarray, kinds: np.ndarray) -> np.ndarray:
         vectors = scorer.carried(vectors, 2 * relations[kinds // 2] + kinds % 2)
-        # Or a chain of new nodes would multiply its way to infinity.
+        # Limit the length, or it could grow without bound along a chain of new nodes.
         return vectors * np.minimum(1, longest / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-20))
 
-    longest = 2 * typical_length(model)
     return spread(arcs, fetch, model.vectors.shape[1], carry)
 
 
 class EdgeStart(WarmStart):
-    """Starts from the old vectors, which an inferred or an imported model has too, and the old relations."""
+    """Starts from an old model's relations and vectors. It reads no table of rows, which an imported model lacks."""
 
     def __init__(self, model: Embedding, plan: Plan) -> None:
         super().__init__(model, plan)
@@ -74,7 +71,7 @@ class EdgeStart(WarmStart):
         if model.graph.relation_names or graph.relation_names:
             self.counts["new_relations"] = len(graph.relation_names) - len(self._relations)
             self.counts["dropped_relations"] = len(model.graph.relation_names) - len(self._relations)
-        self._kernels = RelationLayout(self._options, graph)
+        self._relation_layout = RelationLayout(self._options, graph)
         self._shifts = np.zeros((len(plan.layout.sizes), plan.options.dim), np.float32)
         if self._options["global_vector"]:
             self._shifts[list(self._types)] = global_vectors(model)[list(self._types.values())]
@@ -89,24 +86,21 @@ class EdgeStart(WarmStart):
         return guess_vectors(self.model, self.plan.graph.relation_names, arcs, known)
 
     def for_kernels(self, rows: np.ndarray, type_id: int) -> np.ndarray:
-        return (rows - self._shifts[type_id])[:, np.argsort(self._kernels.columns)]
+        return (rows - self._shifts[type_id])[:, np.argsort(self._relation_layout.columns)]
 
     def fill_shared(self, shared: Mapping[str, Rows]) -> None:
         model, sides = self.model, 1 + self._options["reciprocal"]
         relations = {new: model.shared["relations"][old] for new, old in self._relations.items()}
-        self._kernels.fill_shared(shared, relations, self._shifts)
+        self._relation_layout.fill_shared(shared, relations, self._shifts)
         for name, matches, rows_each in [("relation_rows", self._relations, sides), ("global_vectors", self._types, 1)]:
             sums, state = model.shared.get(name + STATE, ()), shared[name].state
             if len(sums) and len(state) and self._options["optimizer"] == model.options["optimizer"] == "adagrad":
-                sums = np.reshape(
-                    sums, (-1, rows_each)
-                )  # a relation that `update` added has none, and takes the last's
-                state.reshape(-1, rows_each)[list(matches)] = SUMS_KEPT * sums.take(
-                    list(matches.values()), 0, mode="clip"
-                )
+                # A relation that `update` added has no sums of its own, and takes the last relation's.
+                kept = np.reshape(sums, (-1, rows_each)).take(list(matches.values()), 0, mode="clip")
+                state.reshape(-1, rows_each)[list(matches)] = SUMS_KEPT * kept
 
 
 def _by_name(old: tuple[str, ...], new: tuple[str, ...]) -> dict[int, int]:
-    """Return the old number of each new name that has any. Where there are no names, there is one of the kind."""
+    """Map each position in `new` to that of the same name in `old`, if any. No names at all count as one item."""
     numbers = {name: number for number, name in enumerate(old or [None])}
     return {number: numbers[name] for number, name in enumerate(new or [None]) if name in numbers}

@@ -1,13 +1,11 @@
-// From a query's products to its loss, and back to pushes on the products, as in methods/edges/cpu/scores.py and
-// methods/edges/cpu/scores.py. A warp takes a query.
-#include "edge_workspace.cuh"
-#include "query_loss.cuh"
+// From a query's products to its loss, and back to pushes on the products, as in cpu/scores.py. One warp for each query.
+#include "edge_model.cuh"
 
-constexpr float RESOLUTION = 1e-6f;  // of a squared distance, as a share of the squares that it is the difference of
+constexpr float RESOLUTION = 1e-6f;  // a squared distance below this share of |q|^2 + |c|^2 is mere rounding error
 
 struct Score {
     float value;
-    float slope;  // by the negated squared distance
+    float slope;  // its derivative by the negated squared distance
 };
 
 struct Query {
@@ -69,7 +67,7 @@ extern "C" __global__ void apply_loss(Settings settings, Chunks chunks, Workspac
             const int node = work.ids[entry_in(column)];
             terms.see(node, terms.counts(node) ? score_in(column).value : 0, column == shared);
         }
-        terms.settle();
+        terms.reduce();
         EACH_LANE(column, shared + 1) {
             float push = 0;
             if (terms.counts(work.ids[entry_in(column)])) {

@@ -1,5 +1,5 @@
-// What a relation does to a vector, forward and backward, and the N3 penalty, as in methods/edges/cpu/operators.py.
-// A quad holds two complex numbers. source.py writes the table's header from options/operators.py.
+// What a relation does to a vector, forward and backward, and the N3 penalty, as in cpu/operators.py.
+// A quad holds two complex numbers. backends/cuda/source.py generates "operator_table" from options/operators.py.
 #include "array.cuh"
 #include "operator_table"
 

@@ -11,7 +11,7 @@ from nbgraph.options.training import LARGE_GROUP, RELATION_WEIGHT, Options, Rule
 
 COMPARATORS = ("dot", "cos", "l2", "squared_l2")
 LOSSES = ("ranking", "logistic", "softmax")
-_MODELS = {
+_MODELS = {  # each method's operator and comparator
     "dot": ("none", "dot"),
     "transe": ("translation", "l2"),
     "distmult": ("diagonal", "dot"),
@@ -19,29 +19,30 @@ _MODELS = {
     "rotate": ("rotation", "l2"),
     "rescal": ("linear", "dot"),
 }
-_RATES = {"sgd": 0.03, "sgd-mean": 0.03, "adam": 0.01}
-# `edges` is how many to train on in all, within `epochs` at least and at most.
+_RATES = {"sgd": 0.03, "sgd-mean": 0.03, "adam": 0.01}  # the default --lr; Adagrad's is in the operator's row
+# `edges` is how many to train on over all epochs, and `epochs` gives the fewest and the most of those.
 _PRESETS: dict[str, dict[str, Any]] = {
     "fast": {"dim": 128, "negatives": 200, "edges": 1.5e6, "epochs": (1, 50)},
     "default": {"dim": 512, "negatives": 200, "edges": 7.5e6, "epochs": (3, 100)},
     "best": {"dim": 1024, "negatives": 300, "edges": 1.7e7, "epochs": (10, 150)},
 }
-# Where nothing multiplies, shorter vectors do, and more negatives pay better than more epochs.
+# Operators that do not multiply need only short vectors, and gain more from negatives than from epochs.
 _DEFAULT, _BEST = {"negatives": 500, "edges": 4e6}, {"negatives": 1000, "edges": 5e6, "epochs": (10, 100)}
 _BY_OPERATOR: dict[str, dict[str, dict[str, Any]]] = {
     "none": {"default": {**_DEFAULT, "dim": 128}, "best": {**_BEST, "dim": 128}},
     "translation": {"default": {**_DEFAULT, "dim": 256}, "best": {**_BEST, "dim": 512}},
 }
-_LARGEST_MARGINS = 3.0, 4.0  # as a rule; and for those operators, or for distances on a sparse graph
-SMALL_GRAPH = 30_000  # edges; under it relations take few steps, and need longer ones
-_MANY_NODES = 250_000  # above which memory counts for more than the last of the quality
-_FEWEST_NODES = 500  # that are worth drawing from
-SPARSE = 5  # edges for each node
+SMALL_GRAPH = 30_000  # edges; with fewer, relations get few updates and need a higher learning rate
+SPARSE = 5  # a graph is sparse if it has fewer edges than this for each node
+_MANY_NODES = 250_000  # with more, vectors are halved to save memory, at a small cost in quality
+_FEW_NODES = 500  # with no more, all nodes serve as negatives, except in the fast preset
 _edge = under("Edge models")
 
 
 @dataclass(frozen=True)
 class EdgeOptions(Options):
+    """An edge model is an operator, a comparator and a loss. A method's name only chooses the first two."""
+
     METHODS = tuple(_MODELS)
     PAPERS = {
         "dot": "Lerer et al. PyTorch-BigGraph: A Large-scale Graph Embedding System. SysML 2019.",
@@ -103,46 +104,32 @@ class EdgeOptions(Options):
     @classmethod
     def defaults(cls, given: Mapping[str, Any], nodes: int, edges: int) -> dict[str, Any]:
         """Derive the defaults from the operator and the comparator, however those were chosen."""
-        (operator, comparator), name = _MODELS[given["method"]], given.get("preset", "default")
+        operator, comparator = _MODELS[given["method"]]
         operator, comparator = given.get("operator", operator), given.get("comparator", comparator)
-        preset = _PRESETS[name] | _BY_OPERATOR.get(operator, {}).get(name, {})
-        from_batch, loss = given.get("batch_negatives", 0), given.get("loss", "softmax")
-        few_nodes = nodes <= max(preset["negatives"], _FEWEST_NODES * (name != "fast")) and not from_batch
-        negatives = given.get("negatives", "all" if few_nodes else preset["negatives"])
-        # With this margin, each drawn negative stands in the softmax for the nodes that were not drawn.
-        rivals = nodes / (1 if given.get("redeal", True) else given.get("partitions", 1))
-        undrawn = 1 if negatives == "all" else max(1, rivals / max(1, negatives + from_batch))
-        is_thin = comparator == "l2" and edges < SPARSE * nodes
-        margin = min(round(math.log(undrawn), 2), _LARGEST_MARGINS[operator in _BY_OPERATOR or is_thin])
-        margins = {"softmax": margin, "ranking": 0.1, "logistic": 0.0}
         has_matrix, small = OPERATORS[operator].has_matrix, edges < SMALL_GRAPH
-        lr = given.get("lr", _RATES.get(given.get("optimizer", ""), OPERATORS[operator].rate))
+        name, from_batch = given.get("preset", "default"), given.get("batch_negatives", 0)
+        preset = _PRESETS[name] | _BY_OPERATOR.get(operator, {}).get(name, {})
+        few_nodes = nodes <= preset["negatives"] or (nodes <= _FEW_NODES and name != "fast")
+        negatives = "all" if few_nodes and not from_batch else preset["negatives"]
         fewest, most = preset["epochs"]
-        epochs = given.get(
-            "epochs", min(most, max(fewest, round(preset["edges"] * (0.75 if has_matrix else 1) / edges)))
-        )
-        dim = max(128, preset["dim"] // (2 if small or nodes > _MANY_NODES else 1))
-        dim = given.get("dim", 128 if has_matrix else dim)
-        # Overfitting takes few edges a node, long vectors and many epochs.
-        risk = (loss == "softmax") * min(1, dim / 128) * min(1, epochs / 6)
-        penalties = _penalties(given, operator, comparator, min(1, nodes / edges), small)
-        # Plain SGD barely moves there. A cosine's gradients, or a bias's, dwarf the rest, and Adagrad remembers them.
+        epochs = min(most, max(fewest, round(preset["edges"] * (0.75 if has_matrix else 1) / edges)))
+        dim = 128 if has_matrix else max(128, preset["dim"] // (2 if small or nodes > _MANY_NODES else 1))
+        lr = _RATES.get(given.get("optimizer", ""), OPERATORS[operator].rate)
+        # These need larger first rows. Near zero, plain SGD barely moves; and a cosine's gradients, or a bias's, dwarf
+        # the rest, which Adagrad remembers.
         stalls_near_zero = comparator == "cos" or given.get("bias") or given.get("optimizer", "").startswith("sgd")
-        return {
-            "operator": operator,
-            "comparator": comparator,
-            "dim": dim,
-            "epochs": epochs,
+        chosen = {"operator": operator, "comparator": comparator, "dim": dim, "epochs": epochs, "negatives": negatives}
+        known = {"loss": "softmax", **chosen, **given}
+        return chosen | {
             "optimizer": "adagrad",
             "lr": lr,
-            "relation_lr": round(lr / (5 if has_matrix else 1) / (1 if small else 3), 12),
+            "relation_lr": round(given.get("lr", lr) / (5 if has_matrix else 1) / (1 if small else 3), 12),
             "lr_floor": 0.0,
-            "negatives": negatives,
             "batch_size": max(1000, from_batch) if from_batch else 640 if has_matrix and not small else 160,
-            "margin": margins[loss],
+            "margin": _margin(known, nodes, edges),
             "self_negative": operator != "none",
-            **{name: round(risk * weight, 5 if name == "dura" else 4) for name, weight in penalties.items()},
             "init_scale": 0.1 if stalls_near_zero else 0.001,
+            **_penalties(known, nodes, edges),
         }
 
     def search_space(self) -> dict[str, list[Any]]:
@@ -152,7 +139,8 @@ class EdgeOptions(Options):
             "dim": around(self.dim, 1 / 2, 2),
         }
         for name in "n3", "dura":
-            space |= {name: around(getattr(self, name), 1 / 8, 1 / 4, 1 / 2, 2, 4)} if getattr(self, name) else {}
+            if weight := getattr(self, name):
+                space[name] = around(weight, 1 / 8, 1 / 4, 1 / 2, 2, 4)
         if self.can_predict_relations and not OPERATORS[self.operator].has_matrix:
             space["relation_loss"] = sorted({0.0, 0.06, 0.25, 1.0, 4.0, self.relation_loss})
         return space
@@ -191,16 +179,32 @@ class EdgeOptions(Options):
         return {self.operator, *(relation.get("operator", self.operator) for relation in self.relations.values())}
 
 
-def _penalties(
-    given: Mapping[str, Any], operator: str, comparator: str, sparsity: float, small: bool
-) -> dict[str, float]:
-    """Return the weights of N3 and DURA, of which at most one is on. `sparsity` is the nodes for each edge."""
-    own = OPERATORS[operator]
-    others = (OPERATORS[each.get("operator", operator)] for each in given.get("relations", {}).values())
-    if own.is_linear and all(each.is_linear for each in others) and "n3" not in given and "dura" not in given:
-        if comparator == "l2":
-            return {"n3": 0.0, "dura": 0.0044 * sparsity**0.48}
-        if comparator == "dot" and (own.has_matrix or (sparsity > 1 / SPARSE and not small)):
-            return {"n3": 0.0, "dura": (0.1 if own.has_matrix else 0.08) * sparsity**0.32}
-    is_wanted = comparator == "dot" and not given.get("dura")
-    return {"n3": is_wanted * (0.3 if own.has_matrix else 0.17) * sparsity**0.5, "dura": 0.0}
+def _margin(known: Mapping[str, Any], nodes: int, edges: int) -> float:
+    """Return the default margin. In a softmax it makes each drawn negative stand for the nodes that were not drawn."""
+    if known["loss"] == "ranking":
+        return 0.1
+    if known["loss"] == "logistic" or known["negatives"] == "all":
+        return 0.0
+    candidates = nodes if known.get("redeal", True) else nodes / known.get("partitions", 1)
+    stands_for = max(1, candidates / max(1, known["negatives"] + known.get("batch_negatives", 0)))
+    takes_more = known["operator"] in _BY_OPERATOR or (known["comparator"] == "l2" and edges < SPARSE * nodes)
+    return min(round(math.log(stands_for), 2), 4.0 if takes_more else 3.0)
+
+
+def _penalties(known: Mapping[str, Any], nodes: int, edges: int) -> dict[str, float]:
+    """Return the default weights of N3 and DURA, of which at most one is on. They grow with the risk of overfitting,
+    which comes of few edges for each node, long vectors and many epochs.
+    """
+    risk = min(1, known["dim"] / 128) * min(1, known["epochs"] / 6) if known["loss"] == "softmax" else 0
+    sparsity, comparator, operator = min(1, nodes / edges), known["comparator"], OPERATORS[known["operator"]]
+    others = (OPERATORS[each.get("operator", known["operator"])] for each in known.get("relations", {}).values())
+    can_use_dura = all(each.is_linear for each in (operator, *others)) and not known.keys() & {"n3", "dura"}
+    suits_dura = operator.has_matrix or (sparsity > 1 / SPARSE and edges >= SMALL_GRAPH)
+    n3 = dura = 0.0
+    if can_use_dura and comparator == "l2":
+        dura = 0.0044 * sparsity**0.48
+    elif can_use_dura and comparator == "dot" and suits_dura:
+        dura = (0.1 if operator.has_matrix else 0.08) * sparsity**0.32
+    elif comparator == "dot" and not known.get("dura"):
+        n3 = (0.3 if operator.has_matrix else 0.17) * sparsity**0.5
+    return {"n3": round(risk * n3, 4), "dura": round(risk * dura, 5)}

@@ -1,6 +1,6 @@
-// Relation prediction around its matrix products, and DURA, as in methods/edges/cpu/relation_terms.py. A warp takes a query.
-// Arrays by query hold all the queries whose answers are sources, and then the others, since each has its own relations.
-#include "edge_workspace.cuh"
+// The kernels around relation prediction's matrix products, and DURA, as in cpu/relation_terms.py. One warp for each query.
+// An array by query holds first all the queries whose answers are sources, since each side has its own relation rows.
+#include "edge_model.cuh"
 
 constexpr float OF_ENDS = 0.5f, OF_IMAGES = 1.5f;
 
@@ -28,7 +28,7 @@ struct Edge {
     }
 };
 
-// A score is the product of the relation with this.
+// Fills in each query's features: the row whose dot product with a relation's parameters is the edge's score.
 extern "C" __global__ void make_features(
     Settings settings, Chunks chunks, Workspace work, Rows relations, Array<int64> operators, int floats, Array<float> features
 ) {
@@ -70,7 +70,7 @@ extern "C" __global__ void push_relations(Settings settings, Chunks chunks, Arra
     }
 }
 
-// The push on a feature acts on x and y as a relation would. What it does to that relation goes to `unwanted`.
+// Carries the pushes on the features back to x and y, by applying each as if it were a relation. `unwanted` is scratch.
 extern "C" __global__ void push_features(
     Settings settings, Chunks chunks, Workspace work, Array<int64> operators, int floats, Array<float> pushes, Array<float> unwanted
 ) {

@@ -1,7 +1,4 @@
-"""Between the kernels' layout of relations (methods/edges/cpu/operators.py) and a model's (options/operators.py).
-
-An edge model's score: the relation's operator on one end, and then the comparator.
-"""
+"""An edge model's relations outside the kernels: converting their parameters, and scoring edges with them."""
 
 from collections.abc import Mapping
 from functools import cached_property
@@ -18,11 +15,13 @@ from nbgraph.system.blocks import groups
 
 
 class RelationLayout:
+    """Converts relations between the kernels' rows (see cpu/operators.py) and a model's (see options/operators.py)."""
+
     def __init__(self, options: Mapping[str, Any], graph: Graph) -> None:
         operators, dim = operators_of(options, graph.relation_names), options["dim"]
         self.operators, self._dim, self._sides = operators, dim, 1 + options["reciprocal"]
         self._vector, self._matrix = part_sizes(operators, dim)
-        self.rows = len(operators) * self._sides if self._vector or self._matrix else 0
+        self.rows = len(operators) * self._sides if self._vector or self._matrix else 0  # of the kernels' array
         self.floats = padded(dim) * (1 + dim) if self._matrix else dim
         self.parameters = self._sides * sum(sum(part_sizes([operator], dim)) for operator in operators)
         is_complex = any(OPERATORS[name].is_complex for name in operators)
@@ -30,7 +29,7 @@ class RelationLayout:
         self.columns = np.r_[0:dim:2, 1:dim:2] if is_complex else np.arange(dim)
 
     def initialize(self, rows: np.ndarray, random: np.random.Generator | None) -> None:
-        """Start at the identity; but given a generator, draw factors, so that no node starts as its own answer."""
+        """Start relations as the identity; or given `random`, draw the factors, so that no node is its own answer."""
         for operator, (vectors, matrices) in self._parts(rows):
             if operator.has_matrix:
                 matrices[:] = np.eye(self._dim)
@@ -41,6 +40,7 @@ class RelationLayout:
                     vectors[:] = random.normal(scale=(2 * step) ** -0.5, size=vectors.shape)
 
     def for_model(self, rows: np.ndarray) -> np.ndarray:
+        """Return the kernels' rows as a model stores them: by relation, side and float."""
         parameters = np.zeros((len(self.operators), self._sides, self._vector + self._matrix), np.float32)
         for relation, (operator, (vectors, matrices)) in enumerate(self._parts(rows)):
             if operator.is_unit:
@@ -73,15 +73,17 @@ class RelationLayout:
 
 
 class EdgeScorer(Scorer):
+    """Scores an edge by applying its relation's operator to one end, and then comparing the two ends."""
+
     @classmethod
     def of(cls, model: Embedding) -> Self:
         return cls(model, model.options["comparator"], model.options.get("bias", False), ranks_self=True)
 
     @cached_property
     def _operators(self) -> list[str]:
-        """Each relation's operator, or nothing if none does anything."""
+        """Each relation's operator; an empty list if all of them are `none`."""
         operators = operators_of(self.model.options, self.model.graph.relation_names)
-        return operators * (set(operators) != {"none"})
+        return [] if set(operators) == {"none"} else operators
 
     @property
     def is_inner_product(self) -> bool:
@@ -101,7 +103,7 @@ class EdgeScorer(Scorer):
 
     @np.errstate(invalid="ignore")
     def carried(self, vectors: np.ndarray, kinds: np.ndarray) -> np.ndarray:
-        """A relation that the model lacks does nothing."""
+        """Map neighbours' vectors across their edges' relations. A relation that the model lacks is the identity."""
         for chosen in groups(kinds) if self._operators else ():
             relation, to_source = divmod(int(kinds[chosen[0]]), 2)
             if relation < len(self._operators):

@@ -1,4 +1,9 @@
-"""Sorting a graph's edges by sweep, by bucket, and into groups whose chunks can share negatives."""
+"""Sorts a graph's edges into groups, within which any edges may share negatives.
+
+The edges are split at random into *shares*, one for each sweep of an epoch. A *group* is the edges of one share and one
+bucket that join the same two types and, unless relations are reciprocal, have the same relation. A *deal* is one
+assignment of the nodes to partitions, as in `Layout`.
+"""
 
 from collections.abc import Mapping
 
@@ -6,16 +11,8 @@ import numpy as np
 
 from nbgraph.errors import OptionError
 from nbgraph.graph import Graph
-from nbgraph.methods.edges.cpu.batches import (
-    EDGES,
-    FIRST_CHUNK,
-    FIRST_EDGE,
-    FIRST_ROW,
-    GROUP_COLUMNS,
-    ROWS,
-    TYPE,
-    EdgeIndex,
-)
+from nbgraph.methods.edges.cpu import chunks as columns
+from nbgraph.methods.edges.cpu.chunks import EdgeIndex
 from nbgraph.methods.edges.options import EdgeOptions
 from nbgraph.system.blocks import paced
 from nbgraph.system.budget import allowed, big_array, in_memory
@@ -33,89 +30,90 @@ def bytes_an_edge(graph: Graph, options: EdgeOptions) -> int:
 
 
 class SortedEdges:
-    """Edges are dealt at random into a pile for each sweep. A group is those of one pile and bucket that join the
-    same two types and, unless relations are reciprocal, have the same relation.
-    """
+    """The edges in order of their groups. They are sorted on first use, and again whenever an epoch has new deals."""
 
     def __init__(self, graph: Graph, options: EdgeOptions, layout: Layout, sweeps: int) -> None:
-        self._graph, self._options, self._layout, self._sweeps = graph, options, layout, sweeps
+        self._graph, self._options, self.layout, self._sweeps = graph, options, layout, sweeps
         parts, types = len(layout.part_rows), len(layout.sizes)
+        # A group's key is an index into this shape: its share, its bucket, its two types and its relation.
         self._shape = sweeps, parts, parts, types, types, 1 if options.reciprocal else len(graph.relation_names) or 1
-        self._deals = min(_MOST_DEALS, sweeps) * (options.redeal and not all(layout.resident))  # an epoch
-        self._pile_deals = np.empty(0, int)  # for which they are sorted
+        self._deals = min(_MOST_DEALS, sweeps) if options.redeal and not all(layout.resident) else 0  # in an epoch
+        self._share_deals = np.empty(0, int)  # the deal for which each share is sorted
 
     def deal_of(self, epoch: int, sweep: int) -> int:
-        """A true end competes only with the nodes of its partition, so those must keep changing."""
+        """Return a sweep's deal. It keeps changing because negatives come only from the answer's own partition."""
         return epoch * self._deals + sweep * self._deals // self._sweeps
 
-    def sort(self, epoch: int) -> Arrays:
-        """Sort each pile for the deal that it meets in an epoch, unless that is done, and return the arrays."""
-        if is_first := not len(self._pile_deals):
+    def index_of(self, epoch: int) -> Arrays:
+        """Sort the edges for an epoch, unless that is done, and return the arrays that `adopt_index` takes."""
+        if is_first := not len(self._share_deals):
             size, count = bytes_an_edge(self._graph, self._options), self._graph.edge_count
             self._ends = big_array((count, 3), np.int32, SAMPLES_SHARE * 12 / size)
-            self._weights = big_array((count * (size > 12),), np.float32, SAMPLES_SHARE * 4 / size)
+            self._weights = big_array((count if size > 12 else 0,), np.float32, SAMPLES_SHARE * 4 / size)
         if is_first or (self._deals and epoch != self._epoch):
             self._begin(epoch)
             keys, sizes = self._count_groups()
-            self._arrays: Arrays = {"ends": self._ends, "weights": self._weights, "keys": keys, "sizes": sizes}
-            self._keys, self._sizes, self._starts = keys, sizes, np.cumsum(sizes) - sizes
+            self.adopt_index(epoch, {"ends": self._ends, "weights": self._weights, "keys": keys, "sizes": sizes})
             self._fill()
         if is_first and not self._options.negatives and self._are_groups_small():
             log.info("Few edges are alike enough to be each other's negatives. Add some --negatives.")
         return self._arrays
 
-    def adopt(self, epoch: int, arrays: Arrays) -> None:
+    def adopt_index(self, epoch: int, arrays: Arrays) -> None:
+        """Use edges that `index_of` has sorted, perhaps in another process."""
         self._begin(epoch)
-        self._arrays, self._ends, self._weights = arrays, arrays["ends"], arrays["weights"]
+        self._arrays: Arrays = arrays
+        self._ends, self._weights = arrays["ends"], arrays["weights"]
         self._keys, self._sizes = np.array(arrays["keys"]), np.array(arrays["sizes"])
         self._starts = np.cumsum(self._sizes) - self._sizes
 
     def _begin(self, epoch: int) -> None:
         self._epoch: int = epoch
-        self._pile_deals = np.array([self.deal_of(epoch, sweep) for sweep in np.argsort(self._piles(epoch)).tolist()])
+        self._share_deals = np.array([self.deal_of(epoch, each) for each in np.argsort(self._shares(epoch)).tolist()])
 
     def _are_groups_small(self) -> bool:
         edges = self._graph.edge_count
         return self._sizes @ (self._sizes / edges) < min(self._options.batch_negatives, edges) / 2
 
     def count_chunks(self, epoch: int, stage: Stage, chunk_size: int) -> int:
-        chosen = self._groups_in(epoch, stage)
-        return int((-(-self._sizes[chosen] // chunk_size)).sum())
+        return int((-(-self._sizes[self._groups_in(epoch, stage)] // chunk_size)).sum())
 
     def filled_buckets(self, epoch: int, sweep: int) -> set[Bucket]:
-        self.sort(epoch)
-        piles, *parts = np.unravel_index(self._keys, self._shape)[:3]
-        return set(zip(*(each[piles == self._piles(epoch)[sweep]].tolist() for each in parts), strict=True))
+        self.index_of(epoch)
+        shares, *parts = np.unravel_index(self._keys, self._shape)[:3]
+        return set(zip(*(each[shares == self._shares(epoch)[sweep]].tolist() for each in parts), strict=True))
 
-    def _piles(self, epoch: int) -> np.ndarray:
-        """Return each sweep's pile."""
+    def _shares(self, epoch: int) -> np.ndarray:
+        """Return each sweep's share."""
         return np.random.default_rng([self._options.seed, epoch]).permutation(self._sweeps)
 
     def _groups_in(self, epoch: int, stage: Stage) -> np.ndarray:
-        self.sort(epoch)
-        pile = self._piles(epoch)[stage.sweep]
-        lowest = np.array([np.ravel_multi_index((pile, *bucket, 0, 0, 0), self._shape) for bucket in stage.buckets])
+        self.index_of(epoch)
+        share = self._shares(epoch)[stage.sweep]
+        lowest = np.array([np.ravel_multi_index((share, *bucket, 0, 0, 0), self._shape) for bucket in stage.buckets])
         bounds = np.searchsorted(self._keys, [lowest, lowest + np.prod(self._shape[3:])]).T
         return np.concatenate([np.arange(*each) for each in bounds])
 
-    def index(self, epoch: int, stage: Stage, first_rows: Mapping[int, int], chunk_size: int) -> EdgeIndex:
+    def stage_index(self, epoch: int, stage: Stage, first_rows: Mapping[int, int], chunk_size: int) -> EdgeIndex:
+        """Return a stage's edges. `first_rows` says where each of the stage's parts starts in the table."""
         chosen = self._groups_in(epoch, stage)
         sizes, starts, ends, weights = self._sizes[chosen], self._starts[chosen], self._ends, self._weights
-        # Edges are taken in random order, which suits memory and not a file.
+        # Kernels read the edges in random order, which is slow from a file, so copy them to memory if they fit.
         if not in_memory(ends) and 0 < sizes.sum() * ends.strides[0] <= SAMPLES_SHARE * allowed():
             runs = [slice(start, start + size) for start, size in zip(starts, sizes, strict=True)]
             ends, weights = (np.concatenate([array[run] for run in runs]) for array in (ends, weights))
             starts = np.cumsum(sizes) - sizes
         chunks = -(-sizes // chunk_size)
-        groups = np.empty((len(chosen), GROUP_COLUMNS), np.int64)
-        groups[:, FIRST_EDGE], groups[:, EDGES], groups[:, FIRST_CHUNK] = starts, sizes, np.cumsum(chunks) - chunks
-        places, layout = np.unravel_index(self._keys[chosen], self._shape), self._layout
+        groups = np.empty((len(chosen), columns.GROUP_COLUMNS), np.int64)
+        groups[:, columns.FIRST_EDGE], groups[:, columns.EDGES] = starts, sizes
+        groups[:, columns.FIRST_CHUNK] = np.cumsum(chunks) - chunks
+        places, layout = np.unravel_index(self._keys[chosen], self._shape), self.layout
         bases = np.array([first_rows.get(part, 0) for part in range(len(layout.part_rows))])
         for end in range(2):
             types = places[3 + end]
             parts = np.where(np.array(layout.resident)[types], RESIDENT, places[1 + end])
-            groups[:, TYPE + end], groups[:, ROWS + end] = types, layout.counts[parts, types]
-            groups[:, FIRST_ROW + end] = bases[parts] + layout.starts[parts, types]
+            groups[:, columns.TYPE + end], groups[:, columns.ROWS + end] = types, layout.counts[parts, types]
+            groups[:, columns.FIRST_ROW + end] = bases[parts] + layout.starts[parts, types]
         return EdgeIndex(ends, weights, groups, int(chunks.sum()), chunk_size, not self._graph.directed)
 
     def _count_groups(self) -> tuple[np.ndarray, np.ndarray]:
@@ -149,11 +147,11 @@ class SortedEdges:
             )
 
     def _located(self, block: slice) -> tuple[np.ndarray, np.ndarray]:
-        """Return some edges' groups, and their rows of `EdgeIndex.ends`."""
-        graph, layout = self._graph, self._layout
+        """Return the group keys of a block of the graph's edges, and their rows of `EdgeIndex.ends`."""
+        graph, layout = self._graph, self.layout
         count, random = len(graph.sources[block]), np.random.default_rng([self._options.seed, block.start])
         chance = random.integers(self._sweeps * layout.partitions, size=count)
-        deals = self._pile_deals[chance % self._sweeps] if self._pile_deals.any() else None
+        deals = self._share_deals[chance % self._sweeps] if self._share_deals.any() else None
         source_types, source_parts, sources = layout.locate(graph.sources[block], deals)
         target_types, target_parts, targets = layout.locate(graph.targets[block], deals)
         relations = np.zeros(count, np.int32) if graph.relations is None else graph.relations[block]

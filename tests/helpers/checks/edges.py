@@ -1,4 +1,4 @@
-"""Checks of the kernels for edges."""
+"""Checks an epoch of the edge kernels against a plainly written loss, and that loss's finite differences."""
 
 from dataclasses import replace
 
@@ -12,7 +12,7 @@ from nbgraph import Graph
 from nbgraph.backends.cpu.memory import padded
 from nbgraph.backends.cpu.optimizers import OPTIMIZERS, new_rows
 from nbgraph.methods.edges.bags import bags_of
-from nbgraph.methods.edges.cpu import batches as chunks
+from nbgraph.methods.edges.cpu import chunks
 from nbgraph.methods.edges.family import EdgeFamily
 from nbgraph.methods.edges.objective import EdgeObjective
 from nbgraph.methods.schema import with_schema
@@ -24,7 +24,7 @@ RATE = 2.0**-13  # small enough that the order of the updates does not matter
 
 
 @numba.njit
-def dealt(plan, turn, key, chunk):
+def load_chunk(plan, turn, key, chunk):
     return chunks.load_chunk(plan, turn, key, chunk)
 
 
@@ -35,7 +35,7 @@ def chunks_of(plan, key):
             np.ones(plan.chunk_size, np.float32),
             np.zeros(plan.chunk_size, int),
         )
-        group, count = dealt(plan, turn, key, chunk)
+        group, count = load_chunk(plan, turn, key, chunk)
         assert not chunk.weights[count:].any()
         yield plan.groups[group], *chunk.ends[:, :count], chunk.weights[:count]
 
@@ -145,6 +145,8 @@ def check_one_epoch(device, graph, **given):
         "relation_loss": 0,
         "dura": 0,
     } | given
+    # As `train` does. An int would compile the kernel once more for each mixture of types.
+    given |= {name: float(given[name]) for name in ("n3", "dura", "relation_loss") if name in given}
     options = resolve(given | {"relation_lr": given["lr"]})
     graph = EdgeFamily().prepare_graph(with_schema(graph, options), options)
     objective, random, stage = EdgeObjective(graph, options), np.random.default_rng(1), first_epoch()[0]
@@ -166,10 +168,13 @@ def check_one_epoch(device, graph, **given):
     def expected(nodes, relations, shifts):
         return twin(graph, options, learner, nodes[:, : options.dim], relations, shifts[:, : options.dim])
 
-    assert (tally.loss, tally.regularizer) == pytest.approx(expected(*before)[:2], rel=0.01)
-    assert tally.violators == pytest.approx(expected(*before)[2], abs=1, rel=0.01)
+    loss, penalty, violators = expected(*before)
+    assert (tally.loss, tally.regularizer) == pytest.approx((loss, penalty), rel=0.01)
+    assert tally.violators == pytest.approx(violators, abs=1, rel=0.01)
     assert tally.samples == graph.edge_count
     for number, (table, start) in enumerate(zip(tables, before, strict=True)):
+        if not table.size:  # the model has no relations, or no global vectors
+            continue
         assert not table.reshape(-1, padded(options.dim))[:, options.dim :].any()
         gradient = (start - table) / options.lr
         # Slopes along random directions test every coordinate at once; that along the gradient tests its length.

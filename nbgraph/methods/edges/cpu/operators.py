@@ -1,7 +1,7 @@
 """What a relation does to a vector, forward and backward, and the N3 penalty.
 
-Each operator has a forward function and a backward one, which adds what a push (a negated gradient) on the result
-means for the relation and for `x`. The first seven share one pair, whose backward is never called for NONE.
+A forward function writes the operator's result at `out`. A backward function takes the push on that result, and adds
+to the pushes on the relation and on `x`. The built-in operators share one pair, whose backward is never given NONE.
 
 A relation's row is a padded vector, then the padded rows of a matrix if any relation has one. Complex numbers are
 interleaved, real then imaginary, so that they fill SIMD lanes at any dimension.
@@ -27,7 +27,7 @@ from nbgraph.backends.cpu.simd import (
 from nbgraph.backends.cpu.vector_math import add_scaled, clear, dot
 from nbgraph.options.operators import COMPLEX_BITS, OPERATORS
 
-NONE, TRANSLATION, DIAGONAL, COMPLEX_DIAGONAL, ROTATION, LINEAR, AFFINE = range(7)  # the table's first rows
+NONE, TRANSLATION, DIAGONAL, COMPLEX_DIAGONAL, ROTATION, LINEAR, AFFINE = range(7)  # in the order of OPERATORS
 _TINY = 1e-20  # keeps the padding's zeros from becoming NaN
 
 
@@ -80,7 +80,7 @@ def _operate_backward(
         store(to_x + at, load(to_x + at, LINE) + for_x)
 
 
-# The pair of each operator after those, by name. They take the same arguments.
+# The forward and backward function of any further row of OPERATORS, by name, with the same arguments as above.
 PAIRS: dict[str, tuple[Any, Any]] = {}
 
 

@@ -1,13 +1,9 @@
-"""A chunk's scores, with a column for each query.
+"""From the dot products on one side of a chunk to scores and to the loss, and back to pushes on those products.
 
-With queries along the SIMD lanes, every step from a product to a loss and back is lane by lane.
+The scores have a column for each query, so each SIMD lane follows one query from its products to its loss and back.
 
-From the products of two vectors to their score, and back. A `push` is a negated gradient.
-
-Every comparator is a dot product with a few numbers a vector on the side, its terms: |q - c|^2 is
-|q|^2 + |c|^2 - 2 q.c, and a cosine is the product of unit vectors.
-
-The edge models' losses. Each replaces the scores by their pushes (negated gradients) and returns its value.
+Every comparator is a dot product plus a few numbers for each vector, its *terms*: |q - c|^2 is |q|^2 + |c|^2 - 2 q.c,
+a cosine is the product of unit vectors, and a bias is added.
 """
 
 import math
@@ -29,22 +25,22 @@ from nbgraph.backends.cpu.simd import (
 )
 from nbgraph.backends.cpu.vector_math import add_scaled, copy_scaled, dot, exp_negative, sigmoid_and_softplus
 
-DOT, COS, L2, SQUARED_L2 = range(4)  # as options list them
+DOT, COS, L2, SQUARED_L2 = range(4)  # in the order of options.py
 SQUARE, BIAS, SQUARE_PUSH, BIAS_PUSH = range(4)  # an entry's terms
 TERMS = 4
 _TINY = 1e-20
-_RESOLUTION = 1e-6  # of a squared distance, as a share of the squares that it is the difference of
+_RESOLUTION = 1e-6  # a squared distance below this share of |q|^2 + |c|^2 is mere rounding error
 
-RANKING, LOGISTIC, SOFTMAX = range(3)  # as options list them
-_MASKED = -1e30
+RANKING, LOGISTIC, SOFTMAX = range(3)  # in the order of options.py
+_MASKED = -1e30  # the score of a negative that does not count
 
 
 class Scores(NamedTuple):
-    """Each vector in play has an entry, and each row of scores but the first is a negative.
+    """The matrix of scores on one side of a chunk. Row 0 is for the true answers, and every other row for a negative.
 
-    Entries come in bands. The first holds the queries. Each further band has a vector for each query and gives one
-    row: the queries' own nodes, if those are negatives, and then their true answers. Drawn negatives follow the
-    answers at once. The remaining rows each score one entry against every query.
+    Each vector that takes part has a number, its *entry*. The first entries lie in *bands*, of one for each edge: the
+    queries; then the queries' own nodes, if those are negatives; then the true answers. Drawn negatives follow the last
+    answer. A *paired* row scores each query against its own entry in a band, and a later row one entry against all.
     """
 
     address: int
@@ -52,8 +48,8 @@ class Scores(NamedTuple):
     queries: int
     rows: int
     band: int  # entries from one band to the next
-    paired: int  # rows that come from a band: the answers' is row 0, and any other row 1
-    first_shared: int  # the entry in the row after those: an answer, if the batch serves as negatives
+    paired: int  # how many rows are paired: the answers' is row 0, and the own nodes' is row 1
+    first_shared: int  # the entry of the first row that is not paired: an answer, if the answers serve as negatives
 
 
 @helper
@@ -64,7 +60,7 @@ def band_of(scores: Scores, row: int) -> int:
 
 @helper
 def entry_of(scores: Scores, row: int) -> int:
-    """Return the one entry of any later row."""
+    """Return the entry that a row which is not paired scores against every query."""
     return scores.first_shared + row - scores.paired
 
 
@@ -72,8 +68,8 @@ class Comparator(NamedTuple):
     kind: int
     bias: bool
     terms: int  # the address of a row of floats for each term
-    stride: int
-    slopes: int  # for L2, the address of a workspace as large as the scores
+    stride: int  # bytes between those rows
+    slopes: int  # for L2, the address of each score's derivative by the negated squared distance
 
 
 @helper
@@ -93,7 +89,7 @@ def alters_vectors(comparator: Comparator) -> bool:
 
 @routine
 def prepare(comparator: Comparator, entry: int, vector: int, size: int) -> None:
-    """Note a vector's terms. Its bias is taken out, and for a cosine it is scaled to length 1."""
+    """Record a vector's terms, set its bias float to zero, and for a cosine scale it to length 1."""
     bias = 0.0
     if comparator.bias:
         bias = load_one(vector)
@@ -109,7 +105,7 @@ def prepare(comparator: Comparator, entry: int, vector: int, size: int) -> None:
 
 @routine
 def prepare_backward(comparator: Comparator, entry: int, vector: int, push: int, size: int) -> None:
-    """Turn the push on a prepared vector, and those on its terms, into one on the vector as it was."""
+    """Turn the pushes on a prepared vector and on its terms into the push on the vector before `prepare`."""
     if comparator.kind == COS:
         add_scaled(push, vector, -dot(push, vector, size), size)
         copy_scaled(push, push, 1 / math.sqrt(load_one(_term(comparator, SQUARE, entry))), size)
@@ -166,7 +162,7 @@ def compare_backward(comparator: Comparator, scores: Scores) -> None:
 
 @helper
 def _both(comparator: Comparator, term: int, scores: Scores, row: int, query: int) -> Any:
-    """Return a term of some queries plus that of what they meet in this row."""
+    """Return a term of a register's worth of queries, plus that of the entries that this row scores them against."""
     own = load(_term(comparator, term, query), LANES)
     if row >= scores.paired:
         return own + load_one(_term(comparator, term, entry_of(scores, row)))
@@ -185,7 +181,7 @@ def _push_terms(comparator: Comparator, term: int, scores: Scores, row: int, que
 def apply_loss(
     loss: int, margin: float, self_discount: float, scores: Scores, ids: int, weights: int
 ) -> tuple[float, float]:
-    """Returns the weighted loss, and how many negatives outscored their positive.
+    """Replace the scores by their pushes. Returns the weighted loss, and how many negatives outscored their answer.
 
     `ids` are the entries' nodes: a negative that is a query's true answer does not count against it. `weights` has
     one for each query, then zeros to fill the lanes.
