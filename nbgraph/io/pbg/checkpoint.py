@@ -1,4 +1,4 @@
-"""A PyTorch-BigGraph checkpoint as a model. Its optimizer's state is a pickle, and is never read."""
+"""Opens a PyTorch-BigGraph checkpoint as a model. Its optimizer's state is a pickle, and is never read."""
 
 import json
 import os
@@ -10,14 +10,14 @@ import h5py
 import numpy as np
 
 from nbgraph.errors import InputError, OptionError
-from nbgraph.graph import summary
+from nbgraph.graph import summary, type_sizes
 from nbgraph.io.pbg import files
 from nbgraph.io.pbg.config import Config, parse_config
 from nbgraph.io.pbg.files import Dictionary, holds_entities, parameters_of, read_dictionary
 from nbgraph.io.pbg.graph import Imported, read_imported
 from nbgraph.io.pbg.options import scoring_options, tables, training_options
 from nbgraph.model import Embedding
-from nbgraph.nodes import Nodes, feature_type
+from nbgraph.nodes import feature_type
 from nbgraph.options.operators import operators_of, part_sizes
 from nbgraph.system.blocks import blocks
 from nbgraph.system.console import log
@@ -37,13 +37,15 @@ def open_checkpoint(path: Path) -> Embedding:
     options |= tables(config, imported)
     graph, dim = imported.graph, options["dim"]
     vectors = np.empty((graph.node_count, dim), np.float32)
+    pieces = np.split(vectors, np.cumsum(type_sizes(graph))[:-1])
+    by_type = dict(zip(graph.nodes.type_names or config.entities, pieces, strict=True))
     for type_name, entity in config.entities.items():
-        rows = vectors[_rows_of(graph.nodes, feature_type(type_name) if entity.featurized else type_name)]
+        rows = by_type[feature_type(type_name) if entity.featurized else type_name]
         for part, partition in enumerate(np.split(rows, np.cumsum(dictionary.sizes[type_name])[:-1])):
             _read_partition(path / files.EMBEDDINGS.format(type_name, part, version), partition)
-        _as_scored(rows, config, type_name, model_file)
+        _finish_rows(rows, config, type_name, model_file)
         for bag, position in imported.bags.get(type_name, {}).items():
-            vectors[_rows_of(graph.nodes, type_name)][position] = rows[list(bag)].mean(axis=0)
+            by_type[type_name][position] = rows[list(bag)].mean(axis=0)
     relations = _read_relations(model_file, operators_of(options, graph.relation_names), dim, config.dynamic_relations)
     report = {**summary(graph), "format": "PyTorch-BigGraph checkpoint", "checkpoint_version": version, "loss": []}
     with suppress(OptionError):  # then `infer` and `--init` use nbgraph's defaults
@@ -58,8 +60,8 @@ def _stored_config(path: Path, model_file: Path) -> Config:
         return parse_config(json.loads(file.attrs["config/json"]), model_file)
 
 
-def _places(path: Path, config: Config, stored: str) -> Iterator[Path]:
-    """Yield where a config's path may be now: the checkpoint does not say from which folder it was trained."""
+def _possible_paths(path: Path, config: Config, stored: str) -> Iterator[Path]:
+    """Yield where a path in the config may be now, since a checkpoint does not record the folder it was trained in."""
     folder = path.resolve() if (path / files.CONFIG).exists() else path.resolve().parent
     wanted, checkpoint = files.local_path(stored), files.local_path(config.checkpoint_path)
     if wanted.is_absolute() == checkpoint.is_absolute():
@@ -69,7 +71,7 @@ def _places(path: Path, config: Config, stored: str) -> Iterator[Path]:
 
 
 def _entity_folder(path: Path, config: Config) -> Path:
-    for folder in (path, *_places(path, config, config.entity_path)):
+    for folder in (path, *_possible_paths(path, config, config.entity_path)):
         if holds_entities(folder, config):
             log.info("Opening a PyTorch-BigGraph checkpoint, with the names in %s.", folder)
             return folder
@@ -82,19 +84,14 @@ def _entity_folder(path: Path, config: Config) -> Path:
 def _with_training_edges(path: Path, config: Config, dictionary: Dictionary) -> Imported:
     """Read the training edges if they can be found. The vectors are of use even if those are gone."""
     stored = config.edge_paths
-    folders = [next(filter(Path.is_dir, _places(path, config, each)), files.local_path(each)) for each in stored]
+    folders = [
+        next(filter(Path.is_dir, _possible_paths(path, config, each)), files.local_path(each)) for each in stored
+    ]
     try:
         return read_imported(config, dictionary, folders)
     except InputError as error:
         log.warning("The model has no training edges, so eval and predict cannot leave them out. %s", error)
         return read_imported(config, dictionary, [])
-
-
-def _rows_of(nodes: Nodes, type_name: str) -> slice:
-    if nodes.type_ids is None:
-        return slice(None)
-    type_id = np.int32(nodes.type_id(type_name))
-    return slice(nodes.type_ids.searchsorted(type_id), nodes.type_ids.searchsorted(type_id, "right"))
 
 
 def _read_partition(path: Path, rows: np.ndarray) -> None:
@@ -109,7 +106,7 @@ def _read_partition(path: Path, rows: np.ndarray) -> None:
             dataset.read_direct(rows)
 
 
-def _as_scored(rows: np.ndarray, config: Config, type_name: str, model_file: Path) -> None:
+def _finish_rows(rows: np.ndarray, config: Config, type_name: str, model_file: Path) -> None:
     """Shorten the rows to max_norm and then add the global vector, as PyTorch-BigGraph does when it looks one up."""
     if config.max_norm:
         for block in blocks(rows):

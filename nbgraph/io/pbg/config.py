@@ -1,4 +1,4 @@
-"""PyTorch-BigGraph's config, under its own names and with its own defaults."""
+"""Reads and checks a PyTorch-BigGraph config. The classes here have its names and its defaults."""
 
 import re
 import runpy
@@ -15,7 +15,7 @@ _TRUTHS = dict.fromkeys(("1", "y", "yes", "true", "on"), True) | dict.fromkeys((
 
 @dataclass(frozen=True, kw_only=True)
 class _Section:
-    others: dict[str, Any] = field(default_factory=dict)  # the settings that no field is named for
+    others: dict[str, Any] = field(default_factory=dict)  # the settings that have no field in the class
 
 
 @dataclass(frozen=True)
@@ -87,6 +87,7 @@ def run_config(path: Path) -> Config:
 
 
 def parse_config(given: Any, path: Path) -> Config:
+    """Check a config's dict and convert it to a `Config`. `path` is only for error messages."""
     try:
         config = _section(Config, given, "")
         _check_structure(config)
@@ -109,6 +110,7 @@ def _section(kind: type[Section], given: Any, prefix: str) -> Section:
 
 
 def _value(kind: Any, value: Any, name: str) -> Any:
+    """Check the setting called `name` against the type annotation `kind`, converting what it holds recursively."""
     inner = get_args(kind)
     if type(None) in inner:
         return None if value is None else _value(inner[0], value, name)

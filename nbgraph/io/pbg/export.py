@@ -1,11 +1,7 @@
-"""The config under which PyTorch-BigGraph scores as a model does, or the reason why there is none.
-
-A model as one folder that is PyTorch-BigGraph's entity path and checkpoint, with its edge paths inside.
-"""
+"""Exports a model as one folder that PyTorch-BigGraph reads as entity path and checkpoint, with edge paths inside."""
 
 import json
 import re
-from collections.abc import Iterator
 from pathlib import Path
 from pprint import pformat
 from textwrap import indent
@@ -14,11 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nbgraph.errors import InputError, OutputError
-from nbgraph.graph import Graph, count_where
+from nbgraph.graph import Graph, count_where, type_sizes
 from nbgraph.io.export.arrays import fill_dataset
 from nbgraph.io.export.rows import FLOAT, Rows, node_rows
 from nbgraph.io.pbg import files
-from nbgraph.io.pbg.files import parameters_of
 from nbgraph.methods.table import scorer_of
 from nbgraph.model import Embedding, check_files, learns_relations
 from nbgraph.nodes import UNKNOWN
@@ -28,9 +23,9 @@ from nbgraph.system.budget import check_resident
 from nbgraph.system.console import log
 from nbgraph.system.files import whole_folder
 
-HEADING = '"""A model that nbgraph exported for PyTorch-BigGraph.'
-TRAINING_EDGES = "train"
-_ONLY_TYPE = "all"
+_CONFIG_FILE, _TRAINING_EDGES, _TEST_EDGES = "config.py", "train", "test"
+_HEADING = '"""A model that nbgraph exported for PyTorch-BigGraph.'  # marks a folder as an export
+_ONLY_TYPE = "all"  # for a model without types
 _SCORES_AT_ONCE = 1 << 26
 _PROGRAM = '''{heading}
 
@@ -52,11 +47,8 @@ def get_torchbiggraph_config():
     config["edge_paths"] = [os.path.join(folder, name) for name in config["edge_paths"]]
     return config
 '''
-
-_CONFIG_FILE = "config.py"
-_TEST_EDGES = "test"
 _VERSION = 1
-_EXPORTED = re.compile(
+_EXPORTED = re.compile(  # every path that an export may hold
     r"config\.(py|json)|checkpoint_version\.txt|(model|embeddings_.*_0)\.v1\.h5|entity_(count|names)_.*_0\.(txt|json)"
     r"|dynamic_rel_(count\.txt|names\.json)|(train|test)(/edges_0_0\.h5)?",
     re.DOTALL,
@@ -64,7 +56,7 @@ _EXPORTED = re.compile(
 
 
 class Kind(NamedTuple):
-    """A relation, as PyTorch-BigGraph needs it: joining one type to one other."""
+    """A relation as PyTorch-BigGraph needs it, joining exactly one source type to one target type."""
 
     name: str
     source_type: int
@@ -72,16 +64,41 @@ class Kind(NamedTuple):
     operator: str
 
 
-def type_names(model: Embedding) -> tuple[str, ...]:
+def export_folder(model: Embedding, folder: Path, test_edges: Graph | None, force: bool) -> None:
+    """Write the folder. Any `test_edges` must be numbered by the model's own nodes and relations."""
+    if test_edges is not None and getattr(test_edges, "nodes", None) is not model.nodes:
+        raise InputError("Test edges must be in the model's own rows. Give their file to `nbgraph export --edges`.")
+    check_resident({"each node's type and id": 24 * len(model.nodes)})
+    check_files(model)
+    kinds = _kinds_of(model)
+    config = _config_of(model, kinds)
+    _check_replaceable(folder, force)
+    with whole_folder(folder) as draft:
+        for type_name in _type_names(model):
+            _write_type(draft, type_name, node_rows(model, type_name if model.nodes.type_names else None))
+        _write_relations(draft, model, kinds, config["dynamic_relations"])
+        _write_edges(draft / _TRAINING_EDGES, model, kinds, model.graph)
+        if test_edges is not None and not _write_edges(draft / _TEST_EDGES, model, kinds, test_edges):
+            raise InputError("The model knows none of the --edges. Check their columns and names.")
+        _write_json(draft / files.CONFIG, config)
+        (draft / files.VERSION).write_text(f"{_VERSION}\n")
+        settings = indent(pformat(config, width=110, sort_dicts=False), " " * 8)  # names go through repr
+        program = _PROGRAM.format(heading=_HEADING, folder=str(folder.resolve()), settings=settings)
+        (draft / _CONFIG_FILE).write_text(program, "utf-8")
+        _check_replaceable(folder, force)  # something may have been put there meanwhile
+    if any(OPERATORS[kind.operator].has_matrix for kind in kinds):
+        log.info("torchbiggraph_export_to_tsv 1.0.0 will write the entities, but fails on any relations' matrices.")
+    if test_edges is not None:
+        log.info("To rank them: torchbiggraph_eval %s -p edge_paths=%s", folder / _CONFIG_FILE, folder / _TEST_EDGES)
+
+
+def _type_names(model: Embedding) -> tuple[str, ...]:
     return model.nodes.type_names or (_ONLY_TYPE,)
 
 
-def type_ids(model: Embedding) -> np.ndarray:
-    return np.zeros(len(model.nodes), np.int32) if model.nodes.type_ids is None else model.nodes.type_ids
-
-
-def kinds_of(model: Embedding) -> list[Kind]:
-    graph, names = model.graph, type_names(model)
+def _kinds_of(model: Embedding) -> list[Kind]:
+    """Return the relations to export: the model's own, or if it learned none, one for each pair of joined types."""
+    graph, names = model.graph, _type_names(model)
     is_edge_model = "operator" in model.options
     operators = operators_of(model.options, graph.relation_names) if is_edge_model else ["none"]
     if learns_relations(model):
@@ -93,12 +110,11 @@ def kinds_of(model: Embedding) -> list[Kind]:
     return [Kind(label, *pair, operators[0]) for label, pair in zip(labels, pairs, strict=True)]
 
 
-def config_of(model: Embedding, kinds: list[Kind]) -> dict[str, Any]:
-    """Return the model's config, whose paths start at the exported folder."""
-    options, names = model.options, type_names(model)
+def _config_of(model: Embedding, kinds: list[Kind]) -> dict[str, Any]:
+    """Return the config under which PyTorch-BigGraph scores as the model does. Its paths are relative to the folder."""
+    options, names = model.options, _type_names(model)
     dynamic = any(kind.operator != "none" for kind in kinds) and model.shared["relations"].shape[1] == 2
-    for reason in _obstacles(names, kinds, dynamic):
-        raise _refusal(reason)
+    _check_representable(names, kinds, dynamic)
     relations = []
     for kind in kinds[:1] if dynamic else kinds:
         ends = {"lhs": names[kind.source_type], "rhs": names[kind.target_type]}
@@ -109,7 +125,7 @@ def config_of(model: Embedding, kinds: list[Kind]) -> dict[str, Any]:
     return {
         "entity_path": ".",
         "checkpoint_path": ".",
-        "edge_paths": [TRAINING_EDGES],
+        "edge_paths": [_TRAINING_EDGES],
         "entities": {name: {"num_partitions": 1} for name in names},
         "relations": relations,
         "dynamic_relations": dynamic,
@@ -122,11 +138,6 @@ def config_of(model: Embedding, kinds: list[Kind]) -> dict[str, Any]:
         "num_uniform_negs": 0,
         "batch_size": max(1, min(1000, _SCORES_AT_ONCE // len(model.nodes))),  # each edge meets every node
     }
-
-
-def config_program(config: dict[str, Any], folder: str) -> str:
-    settings = indent(pformat(config, width=110, sort_dicts=False), " " * 8)  # names go through repr
-    return _PROGRAM.format(heading=HEADING, folder=folder, settings=settings)
 
 
 def _ends_of(model: Embedding, relation: int) -> tuple[int, int]:
@@ -153,47 +164,22 @@ def _type_pairs(graph: Graph, relation: int | None = None) -> list[tuple[int, in
     return [divmod(pair, count) for pair in np.flatnonzero(uses).tolist()]
 
 
-def _obstacles(names: tuple[str, ...], kinds: list[Kind], dynamic: bool) -> Iterator[str]:
+def _check_representable(names: tuple[str, ...], kinds: list[Kind], dynamic: bool) -> None:
     for name in names:
         if set(name) & set("./\\\0"):
-            yield f"a type names its files and modules, and {name!r} has a dot or a slash. Rename it and train again"
+            cause = f"a type names its files and modules, and {name!r} has a dot or a slash"
+            raise _refusal(f"{cause}. Rename it and train again")
     if dynamic and len({kind[1:] for kind in kinds}) > 1:
-        yield (
+        raise _refusal(
             "relations with parameters for each direction must all have one operator, one source type and one target "
             "type. Train with --no-reciprocal"
         )
     if not dynamic and not all(kind.name for kind in kinds):
-        yield "a relation's name is empty. Name it and train again"
+        raise _refusal("a relation's name is empty. Name it and train again")
 
 
 def _refusal(reason: str) -> InputError:
     return InputError(f"PyTorch-BigGraph's format cannot hold this model: {reason}.")
-
-
-def export_folder(model: Embedding, folder: Path, test_edges: Graph | None, force: bool) -> None:
-    """Write the folder. `test_edges` are in the model's rows and relations, as ranking takes them."""
-    if test_edges is not None and getattr(test_edges, "nodes", None) is not model.nodes:
-        raise InputError("Test edges must be in the model's own rows. Give their file to `nbgraph export --edges`.")
-    check_resident({"each node's type and id": 24 * len(model.nodes)})
-    check_files(model)
-    kinds = kinds_of(model)
-    config = config_of(model, kinds)
-    _check_replaceable(folder, force)
-    with whole_folder(folder) as draft:
-        for type_name in type_names(model):
-            _write_type(draft, type_name, node_rows(model, type_name if model.nodes.type_names else None))
-        _write_relations(draft, model, kinds, config["dynamic_relations"])
-        _write_edges(draft / TRAINING_EDGES, model, kinds, model.graph)
-        if test_edges is not None and not _write_edges(draft / _TEST_EDGES, model, kinds, test_edges):
-            raise InputError("The model knows none of the --edges. Check their columns and names.")
-        _write_json(draft / files.CONFIG, config)
-        (draft / files.VERSION).write_text(f"{_VERSION}\n")
-        (draft / _CONFIG_FILE).write_text(config_program(config, str(folder.resolve())), "utf-8")
-        _check_replaceable(folder, force)  # something may have been put there meanwhile
-    if any(OPERATORS[kind.operator].has_matrix for kind in kinds):
-        log.info("torchbiggraph_export_to_tsv 1.0.0 will write the entities, but fails on any relations' matrices.")
-    if test_edges is not None:
-        log.info("To rank them: torchbiggraph_eval %s -p edge_paths=%s", folder / _CONFIG_FILE, folder / _TEST_EDGES)
 
 
 def _check_replaceable(folder: Path, force: bool) -> None:
@@ -201,7 +187,7 @@ def _check_replaceable(folder: Path, force: bool) -> None:
     if not (folder.is_dir() and any(folder.iterdir())):
         return
     program = folder / _CONFIG_FILE
-    if not (program.is_file() and program.read_bytes().startswith(HEADING.encode())):
+    if not (program.is_file() and program.read_bytes().startswith(_HEADING.encode())):
         raise OutputError(f"{folder} is not empty and is not an earlier export, so it is left alone. Name another.")
     for path in folder.rglob("*"):
         if not _EXPORTED.fullmatch(path.relative_to(folder).as_posix()):
@@ -232,16 +218,14 @@ def _write_relations(folder: Path, model: Embedding, kinds: list[Kind], dynamic:
     _write_json(folder / files.RELATION_NAMES, [kind.name for kind in kinds])
     with files.create_hdf5(folder / files.MODEL.format(_VERSION)) as file:
         file.create_group("model")
-        for dataset, place, shape in parameters_of([kind.operator for kind in kinds], model.vectors.shape[1], dynamic):
+        operators = [kind.operator for kind in kinds]
+        for dataset, place, shape in files.parameters_of(operators, model.vectors.shape[1], dynamic):
             file[dataset] = np.asarray(model.shared["relations"][place], FLOAT).reshape(shape)
 
 
 def _write_edges(folder: Path, model: Embedding, kinds: list[Kind], edges: Graph) -> int:
     """Write the edges that have ids for both their ends and for their relation, and return how many those are."""
-    types = type_ids(model)
-    offsets = np.empty(len(types), np.int64)
-    for type_id, count in enumerate(np.bincount(types)):
-        offsets[types == type_id] = np.arange(count)
+    offsets = np.concatenate([np.arange(size) for size in type_sizes(model.graph)])  # each node's id within its type
 
     def is_kept(part: slice) -> np.ndarray:
         known = (edges.sources[part] != UNKNOWN) & (edges.targets[part] != UNKNOWN)
@@ -265,7 +249,8 @@ def _write_edges(folder: Path, model: Embedding, kinds: list[Kind], edges: Graph
 
 
 def _kind_of_each(model: Embedding, kinds: list[Kind], edges: Graph, part: slice) -> np.ndarray:
-    types, count = model.nodes.type_ids, len(type_names(model))
+    """Return each edge's position in `kinds`, or UNKNOWN if none fits its relation and its ends' types."""
+    types, count = model.nodes.type_ids, len(_type_names(model))
     sources, targets = edges.sources[part], edges.targets[part]
     pairs = np.zeros_like(sources) if types is None else types[sources] * count + types[targets]
     pair_of_kind = np.array([kind.source_type * count + kind.target_type for kind in kinds])

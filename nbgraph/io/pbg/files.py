@@ -1,7 +1,4 @@
-"""The names of PyTorch-BigGraph's files, opening them, and the datasets of a model's file.
-
-The names in an entity path.
-"""
+"""PyTorch-BigGraph's files: their names, opening them, where parameters lie in them, and the names that they list."""
 
 import json
 from collections import Counter
@@ -36,7 +33,7 @@ def local_path(stored: str) -> Path:
 
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
-    """Report whatever is wrong with a file under its name."""
+    """Turn any failure to read or parse the file into an InputError that names it."""
     try:
         yield
     except NbgraphError:
@@ -77,7 +74,7 @@ def create_hdf5(path: Path) -> Iterator[h5py.File]:
 
 
 class Parameter(NamedTuple):
-    """Where a dataset lies in a relation's floats, which options/operators.py lays out."""
+    """One HDF5 dataset of relations' parameters, and where its floats lie in a model (see options/operators.py)."""
 
     dataset: str
     place: tuple[slice, int, slice]  # in shared["relations"]
@@ -85,7 +82,7 @@ class Parameter(NamedTuple):
 
 
 def parameters_of(operators: Sequence[str], dim: int, dynamic: bool) -> Iterator[Parameter]:
-    """Yield each dataset. Dynamic relations share one on each side; a static one has its own, on the right."""
+    """Yield each dataset. Dynamic relations are stacked in one for each side; a static one has its own, on the rhs."""
     matrix_start, _ = part_sizes(operators, dim)
     for index, operator in enumerate(operators[:1] if dynamic else operators):
         relations, stacked = (slice(None), (len(operators),)) if dynamic else (slice(index, index + 1), ())
@@ -109,6 +106,8 @@ def _parts(operator: str, dim: int, matrix_start: int, plural: str) -> Iterator[
 
 @dataclass(frozen=True)
 class Dictionary:
+    """The names of the entities and relations, as an entity path lists them."""
+
     entities: dict[str, list[str]]  # by type, partition after partition; a featurized type lists its features
     sizes: dict[str, list[int]]  # of each type's partitions
     relations: tuple[str, ...]

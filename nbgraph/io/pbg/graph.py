@@ -1,4 +1,4 @@
-"""Imported edges as a Graph. A type's rows are its partitions end to end, and the types follow the config's order."""
+"""Reads PyTorch-BigGraph's imported edges as a Graph. Nodes come by type, in the config's order, then by partition."""
 
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, chain, product
@@ -18,17 +18,17 @@ from nbgraph.system.console import log
 
 _SIDES = ("lhs", "rhs")
 _SEPARATORS = " ,;|\t\x1f"
-Bags = dict[tuple[int, ...], int]  # the positions of a node's features, and its own position
+Bags = dict[tuple[int, ...], int]  # from the positions of a bag's features to the bag's position in its type
 
 
 class Imported(NamedTuple):
     graph: Graph
     bags: dict[str, Bags]  # by featurized type
-    separators: dict[str, str]
+    separators: dict[str, str]  # by featurized type: what joins the features' names into a bag's
 
 
 class _Edges(NamedTuple):
-    """Each end is a position within its type."""
+    """Edges whose ends are numbered within their own types."""
 
     sources: np.ndarray
     targets: np.ndarray
@@ -56,6 +56,7 @@ def read_imported(config: Config, dictionary: Dictionary, edge_folders: Sequence
 
 
 def _bucket_files(folder: Path, config: Config) -> Iterator[tuple[Path, tuple[int, ...]]]:
+    """Return the bucket files that exist, each with the partitions of its sources and targets."""
     counts = [max(config.entities[getattr(each, side)].num_partitions for each in config.relations) for side in _SIDES]
     expected = {folder / files.BUCKET.format(*parts): parts for parts in product(*map(range, counts))}
     found = set(folder.glob(files.BUCKET.format("*", "*[0-9]")))
@@ -69,6 +70,8 @@ def _bucket_files(folder: Path, config: Config) -> Iterator[tuple[Path, tuple[in
 
 
 class _BucketReader:
+    """Reads bucket files, and numbers the distinct bags of features in them as it goes."""
+
     def __init__(self, config: Config, dictionary: Dictionary) -> None:
         self._sizes = dictionary.sizes
         self._type_names = list(config.entities)
@@ -144,6 +147,7 @@ def _separator(type_name: str, features: list[str]) -> str:
 
 
 def _names_by_type(dictionary: Dictionary, bags: dict[str, Bags], separators: dict[str, str]) -> dict[str, list[str]]:
+    """Return the nodes' names. A featurized type's nodes are its bags, and its features become a further type."""
     names = dict(dictionary.entities)
     for type_name, known in bags.items():
         if feature_type(type_name) in names:

@@ -1,7 +1,4 @@
-"""A PyTorch-BigGraph config as nbgraph's options.
-
-What `nbgraph train --pbg-config` hands to `nbgraph.train`.
-"""
+"""Translates a PyTorch-BigGraph config into nbgraph's options, and refuses the settings that have no equivalent."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -18,7 +15,7 @@ from nbgraph.options.declarations import declared, flag
 from nbgraph.system.console import log
 from nbgraph.system.machine import usable_cores
 
-# The method only labels the model, for every option that it would choose is given.
+# The method for each operator. It only labels the model, since the config gives every option that it would choose.
 _METHODS = {
     "none": "dot",
     "translation": "transe",
@@ -27,7 +24,7 @@ _METHODS = {
     "linear": "rescal",
     "affine": "rescal",
 }
-_RENAMED = {
+_RENAMED = {  # PyTorch-BigGraph's name, and nbgraph's
     "loss_fn": "loss",
     "num_epochs": "epochs",
     "batch_size": "batch_size",
@@ -44,7 +41,7 @@ _RENAMED = {
     "init_scale": "init_scale",
     "eval_fraction": "holdout",
 }
-_MACHINERY = (
+_IGNORED = (  # settings that concern only how PyTorch-BigGraph runs
     *("background_io", "bucket_order", "checkpoint_preservation_interval"),
     *("distributed_init_method", "distributed_tree_init_order", "eval_num_batch_negs", "eval_num_uniform_negs"),
     *("half_precision", "hogwild_delay", "max_edges_per_chunk", "num_edge_chunks", "num_gpus"),
@@ -52,8 +49,41 @@ _MACHINERY = (
 )
 
 
+def read_job(path: Path, overrides: Mapping[str, Any], edge_paths: Sequence[str] = ()) -> tuple[Graph, dict[str, Any]]:
+    """Return the graph and the options that a config.py describes, or `overrides` and `edge_paths` where given."""
+    reading, given = split(overrides)
+    for name in reading:
+        raise OptionError(f"{flag(name)} applies to reading an edge list, and --pbg-config names imported edges.")
+    config = run_config(path)
+    options = training_options(config, given)
+    resolve(split(options)[1])  # refuses bad options before a long read
+    _log_ignored(config)
+    base = _working_folder(path, config)
+    dictionary = read_dictionary(base / local_path(config.entity_path), config)
+    folders = [local_path(each) for each in edge_paths] or [base / local_path(each) for each in config.edge_paths]
+    imported = read_imported(config, dictionary, folders)
+    graph, places = imported.graph, ", ".join(map(str, folders))
+    log.info("Read %s: %s nodes, %s edges.", places, f"{graph.node_count:,}", f"{graph.edge_count:,}")
+    for table, entries in tables(config, imported).items():
+        if given.keys() & {"method", "operator"}:
+            for entry in entries.values():
+                entry.pop("operator", None)
+        added = given.get(table, {})
+        options[table] = {name: entries.get(name, {}) | added.get(name, {}) for name in entries | added}
+    return graph, options
+
+
+def _working_folder(path: Path, config: Config) -> Path:
+    """Find where relative paths start: the current folder, as in PyTorch-BigGraph, or else beside the config."""
+    for base in (Path(), path.parent):
+        if holds_entities(base / local_path(config.entity_path), config):
+            return base
+    cause = f"The entity_path {config.entity_path} holds no entity counts for the type {next(iter(config.entities))!r}."
+    raise InputError(f"{cause} Run torchbiggraph_import_from_tsv first, or give its edge list to `nbgraph train`.")
+
+
 def scoring_options(config: Config) -> dict[str, Any]:
-    """Return the options that say what the model is, apart from its tables of relations and entities."""
+    """Return the options that determine how the model scores an edge, except for the `tables`."""
     dimensions = {entity.dimension or config.dimension for entity in config.entities.values()}
     operators = [relation.operator for relation in config.relations]
     if len(dimensions) > 1:
@@ -68,7 +98,7 @@ def scoring_options(config: Config) -> dict[str, Any]:
 
 
 def tables(config: Config, imported: Imported) -> dict[str, dict[str, dict[str, Any]]]:
-    """Return the `relations` and `entities` tables, with only what differs from the options."""
+    """Return the options `relations` and `entities`, with only what differs from the model-wide options."""
     graph, usual = imported.graph, scoring_options(config)["operator"]
     relations = {}
     for index, name in enumerate(graph.relation_names):
@@ -102,8 +132,8 @@ def training_options(config: Config, overrides: Mapping[str, Any]) -> dict[str, 
     return options | dict(overrides)
 
 
-def note_machinery(config: Config) -> None:
-    unused = ["checkpoint_path"] * bool(config.checkpoint_path) + [name for name in config.others if name in _MACHINERY]
+def _log_ignored(config: Config) -> None:
+    unused = ["checkpoint_path"] * bool(config.checkpoint_path) + [name for name in config.others if name in _IGNORED]
     if any(entity.num_partitions > 1 for entity in config.entities.values()):
         unused.append("num_partitions")
     if unused:
@@ -125,10 +155,10 @@ def _converted(config: Config, overrides: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _refusals(config: Config, overrides: Mapping[str, Any]) -> Iterator[OptionError]:
-    unknown = [name for name in config.others if name not in _MACHINERY]
+    unknown = [name for name in config.others if name not in _IGNORED]
     unknown += [name for section in (*config.entities.values(), *config.relations) for name in section.others]
     for name in unknown:
-        advice = suggest(name, [*vars(config), *_MACHINERY])
+        advice = suggest(name, [*vars(config), *_IGNORED])
         yield OptionError(f"The config sets {name}, which nbgraph does not know.{advice}")
     for name in ("disable_lhs_negs", "disable_rhs_negs"):
         if getattr(config, name):
@@ -145,36 +175,3 @@ def _refusals(config: Config, overrides: Mapping[str, Any]) -> Iterator[OptionEr
 
 def _refusal(setting: str, reason: str) -> OptionError:
     return OptionError(f"nbgraph cannot honour the config's {setting}: {reason}.")
-
-
-def read_job(path: Path, overrides: Mapping[str, Any], edge_paths: Sequence[str] = ()) -> tuple[Graph, dict[str, Any]]:
-    """Return the graph and the options that a config.py describes, or `overrides` and `edge_paths` where given."""
-    reading, given = split(overrides)
-    for name in reading:
-        raise OptionError(f"{flag(name)} applies to reading an edge list, and --pbg-config names imported edges.")
-    config = run_config(path)
-    options = training_options(config, given)
-    resolve(split(options)[1])  # refuses bad options before a long read
-    note_machinery(config)
-    base = _working_folder(path, config)
-    dictionary = read_dictionary(base / local_path(config.entity_path), config)
-    folders = [local_path(each) for each in edge_paths] or [base / local_path(each) for each in config.edge_paths]
-    imported = read_imported(config, dictionary, folders)
-    graph, places = imported.graph, ", ".join(map(str, folders))
-    log.info("Read %s: %s nodes, %s edges.", places, f"{graph.node_count:,}", f"{graph.edge_count:,}")
-    for table, entries in tables(config, imported).items():
-        if given.keys() & {"method", "operator"}:
-            for entry in entries.values():
-                entry.pop("operator", None)
-        added = given.get(table, {})
-        options[table] = {name: entries.get(name, {}) | added.get(name, {}) for name in entries | added}
-    return graph, options
-
-
-def _working_folder(path: Path, config: Config) -> Path:
-    """Find where relative paths start: the current folder, as in PyTorch-BigGraph, or else beside the config."""
-    for base in (Path(), path.parent):
-        if holds_entities(base / local_path(config.entity_path), config):
-            return base
-    cause = f"The entity_path {config.entity_path} holds no entity counts for the type {next(iter(config.entities))!r}."
-    raise InputError(f"{cause} Run torchbiggraph_import_from_tsv first, or give its edge list to `nbgraph train`.")
