@@ -1,1 +1,1 @@
-"""Vectors in the formats that other tools open."""
+"""Writers of vectors, results and edge lists, in formats that other tools open."""

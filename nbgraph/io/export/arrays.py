@@ -1,4 +1,4 @@
-"""The formats that hold whole arrays or columns."""
+"""Writers of vectors in binary array formats: NumPy, HDF5, safetensors, PyTorch and Parquet."""
 
 import json
 import zipfile
@@ -18,9 +18,10 @@ from nbgraph.system.budget import check_resident
 from nbgraph.system.console import log
 from nbgraph.system.machine import size_text
 
-_MOST_PADDING_BYTES = 1 << 32
-_NOTABLE_BYTES, _NOTABLE_PADDING = 10e6, 10  # of the names, and as a multiple of what they need
-_PICKLED_NAME_BYTES = 150
+# An .npz pads its names to one length. A warning needs both this many bytes and this multiple of the unpadded size.
+_NOTABLE_BYTES, _NOTABLE_PADDING = 10e6, 10
+_MOST_PADDING_BYTES = 1 << 32  # beyond which very long names are refused
+_PICKLED_NAME_BYTES = 150  # of memory for each name while torch pickles it
 
 
 def write_npy(rows: Rows, vectors_path: Path, names_path: Path) -> None:
@@ -31,11 +32,11 @@ def write_npy(rows: Rows, vectors_path: Path, names_path: Path) -> None:
 
 def write_npz(rows: Rows, path: Path) -> None:
     with zipfile.ZipFile(path, "w") as archive:
-        for key, part, blocks in _texts(rows):
+        for key, part, blocks in _text_columns(rows):
             dtype = _unicode_dtype(blocks, part.shape[0])
             with archive.open(f"{key}.npy", "w", force_zip64=True) as file:
                 _write_npy(file, dtype, part.shape[:1], _padded(blocks, dtype))
-        for key, part in _tables(rows):
+        for key, part in _vector_tables(rows):
             with archive.open(f"{key}.npy", "w", force_zip64=True) as file:
                 _write_npy(file, FLOAT, part.shape, part.vector_blocks())
 
@@ -43,18 +44,26 @@ def write_npz(rows: Rows, path: Path) -> None:
 def write_hdf5(rows: Rows, path: Path) -> None:
     # Through a Python file, so that a full disk is an ordinary OSError.
     with path.open("w+b") as raw, h5py.File(raw, "w") as file:
-        for key, part, blocks in _texts(rows):
+        for key, part, blocks in _text_columns(rows):
             fill_dataset(file.create_dataset(key, part.shape[:1], h5py.string_dtype()), blocks())
-        for key, part in _tables(rows):
+        for key, part in _vector_tables(rows):
             fill_dataset(file.create_dataset(key, part.shape, FLOAT), part.vector_blocks())
 
 
+def fill_dataset(dataset: h5py.Dataset, blocks: Iterable[Any]) -> None:
+    """Write consecutive blocks of rows into an HDF5 dataset."""
+    start = 0
+    for block in blocks:
+        dataset[start : start + len(block)] = block
+        start += len(block)
+
+
 def write_safetensors(rows: Rows, path: Path) -> None:
-    """Write text as bytes of JSON: the format has no strings but in its header, which is limited to 100 MB."""
-    tensors: list[tuple[str, str, tuple[int, ...], int]] = []
-    for key, part in _tables(rows):
+    """Write safetensors. Names go in as bytes of JSON: the format has strings only in its header, of at most 100 MB."""
+    tensors: list[tuple[str, str, tuple[int, ...], int]] = []  # each one's key, type, shape and bytes
+    for key, part in _vector_tables(rows):
         tensors.append((key, "F32", part.shape, part.shape[0] * part.shape[1] * FLOAT.itemsize))
-    for key, _, blocks in _texts(rows):
+    for key, _, blocks in _text_columns(rows):
         size = sum(map(len, _json_list(blocks)))
         tensors.append((key, "U8", (size,), size))
     entries, offset = {}, 0
@@ -65,9 +74,9 @@ def write_safetensors(rows: Rows, path: Path) -> None:
     header += b" " * (-len(header) % 8)  # so that the floats are aligned when the file is mapped
     with path.open("wb") as file:
         file.write(len(header).to_bytes(8, "little") + header)
-        for _, part in _tables(rows):
+        for _, part in _vector_tables(rows):
             file.writelines(vectors.tobytes() for vectors in part.vector_blocks())
-        for _, _, blocks in _texts(rows):
+        for _, _, blocks in _text_columns(rows):
             file.writelines(_json_list(blocks))
 
 
@@ -77,8 +86,8 @@ def write_torch(rows: Rows, path: Path) -> None:
     copied = 0 if rows.chosen is None else FLOAT.itemsize * count * dim
     names = _PICKLED_NAME_BYTES * count + 3 * len(rows.nodes.names.data)
     check_resident({"the names": names, "the vectors of the type": copied}, "Raise --memory, or export to .safetensors")
-    content: dict[str, Any] = {key: list(chain.from_iterable(blocks())) for key, _, blocks in _texts(rows)}
-    for key, part in _tables(rows):
+    content: dict[str, Any] = {key: list(chain.from_iterable(blocks())) for key, _, blocks in _text_columns(rows)}
+    for key, part in _vector_tables(rows):
         table = part.table if part.chosen is None else gather(part.table, part.chosen)
         content[key] = torch.from_numpy(np.require(table, FLOAT, ["C", "W"]))  # a mapped table is not copied
     with path.open("wb") as file:
@@ -98,11 +107,13 @@ def write_parquet(rows: Rows, path: Path) -> None:
             writer.write_table(arrow.table([*texts, lists], schema=schema))
 
 
-def _tables(rows: Rows) -> list[tuple[str, Rows]]:
+def _vector_tables(rows: Rows) -> list[tuple[str, Rows]]:
+    """Return the tables of vectors to store, each with its key in the file."""
     return [("vectors", rows)] + ([] if rows.relations is None else [("relation_vectors", rows.relations)])
 
 
-def _texts(rows: Rows) -> Iterator[tuple[str, Rows, Blocks]]:
+def _text_columns(rows: Rows) -> Iterator[tuple[str, Rows, Blocks]]:
+    """Yield the columns of text to store: the key in the file, the rows that it describes, and its blocks."""
     for heading, blocks in rows.columns().items():
         yield f"{heading}s", rows, blocks
     if rows.relations is not None:
@@ -116,6 +127,7 @@ def _write_npy(file: IO[bytes], dtype: np.dtype, shape: tuple[int, ...], blocks:
 
 
 def _unicode_dtype(blocks: Blocks, count: int) -> np.dtype:
+    """Return the fixed-width type that holds the longest text. Warn, or refuse, if padding would waste much."""
     longest = max(chain.from_iterable(blocks()), key=len, default="")
     dtype = np.dtype(f"<U{len(longest) or 1}")
     size, needed = dtype.itemsize * count, 4 * sum(map(len, chain.from_iterable(blocks())))
@@ -131,13 +143,6 @@ def _unicode_dtype(blocks: Blocks, count: int) -> np.dtype:
 def _padded(blocks: Blocks, dtype: np.dtype) -> Iterator[np.ndarray]:
     step = max(1, 4 * BLOCK_NUMBERS // dtype.itemsize)
     return (np.array(texts[start : start + step], dtype) for texts in blocks() for start in range(0, len(texts), step))
-
-
-def fill_dataset(dataset: h5py.Dataset, blocks: Iterable[Any]) -> None:
-    start = 0
-    for block in blocks:
-        dataset[start : start + len(block)] = block
-        start += len(block)
 
 
 def _json_list(blocks: Blocks) -> Iterator[bytes]:

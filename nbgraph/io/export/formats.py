@@ -1,4 +1,4 @@
-"""Writes a model's vectors in the formats that other tools open."""
+"""The table of export formats, and `export`, which writes a model's vectors in one of them."""
 
 import dataclasses
 import os
@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from nbgraph.errors import OptionError, suggest
 from nbgraph.io.export import arrays, text
-from nbgraph.io.export.rows import Changes, NameRules, Rows, fit_names, node_rows, relation_rows
+from nbgraph.io.export.rows import NameRules, Rows, Speller, node_rows, relation_rows
 from nbgraph.model import Embedding
 from nbgraph.store.folder import check_spared
 from nbgraph.system.console import log
@@ -17,10 +17,12 @@ from nbgraph.system.files import whole_files
 
 
 class Format(NamedTuple):
+    """How one format is recognised and written."""
+
     suffixes: tuple[str, ...]
     write: Callable[..., None]  # takes the rows, then a path for each file
     names: NameRules = NameRules()
-    holds_relations: bool = False  # beside the nodes
+    holds_relations: bool = False  # in the same file as the nodes
     companions: tuple[str, ...] = ()  # the suffixes of its other files
 
 
@@ -42,7 +44,7 @@ FORMATS = {
     "pt": Format((".pt", ".pth"), arrays.write_torch, holds_relations=True),
     "projector": Format((), text.write_projector, _LINES, companions=(".metadata.tsv",)),
 }
-PBG = "pbg"  # a folder with the whole model, where the others are files of rows
+PBG = "pbg"  # PyTorch-BigGraph's folder holds the whole model, so io/pbg writes it
 
 
 def export(
@@ -55,13 +57,14 @@ def export(
     replace: str | None = None,
     exact_names: bool = False,
     force: bool = False,
-    instead: Callable[[], Rows] | None = None,
+    make_rows: Callable[[], Rows] | None = None,
 ) -> dict[str, Any]:
     """Write the vectors to `path`, in the format that its suffix or `format` names.
 
     `type` keeps the nodes of one type; `relations` writes the relations instead of the nodes. A name that the
     format cannot hold is refused, unless `replace` gives a character to stand in. In CSV and TSV a name that a
-    spreadsheet would run gains an apostrophe, unless `exact_names`. `instead` gives other rows to write.
+    spreadsheet would run gains an apostrophe, unless `exact_names`. `make_rows` computes rows to write in place of the
+    model's own, and is called only once the path has been checked.
 
     Returns the `files` written, the `format`, `rows`, `dim`, and how many names were `renamed`.
     """
@@ -70,22 +73,22 @@ def export(
     chosen = FORMATS[format_name]
     if relations and type is not None:
         raise OptionError("--type chooses among nodes, so it does not go with --relations. Leave one out.")
-    fit = partial(fit_names, rules=chosen.names, format_name=format_name, replacement=replace, exact=exact_names)
+    escapes_formulas = chosen.names.opens_in_spreadsheets and not exact_names
+    speller = Speller(format_name, chosen.names, replace, escapes_formulas)
     paths = [path, *(path.parent / (path.stem + suffix) for suffix in chosen.companions)]
     for each in paths:
         check_spared(each, embedding.graph.files)
     with whole_files(*paths, force=force) as drafts:
-        rows, changes = fit(
-            instead() if instead else relation_rows(embedding) if relations else node_rows(embedding, type)
-        )
-        if chosen.holds_relations and not (relations or instead) and embedding.relation_vectors is not None:
-            beside, more = fit(relation_rows(embedding))
-            rows = dataclasses.replace(rows, relations=beside)
-            changes = Changes(changes.count + more.count, changes.example or more.example)
+        rows = make_rows() if make_rows else relation_rows(embedding) if relations else node_rows(embedding, type)
+        rows = speller.applied_to(rows)
+        if chosen.holds_relations and not (relations or make_rows) and embedding.relation_vectors is not None:
+            rows = dataclasses.replace(rows, relations=speller.applied_to(relation_rows(embedding)))
         chosen.write(rows, *drafts)
-    _note(changes, guarded=chosen.names.opens_in_spreadsheets and not exact_names)
+    if altered := speller.altered:
+        why = " An apostrophe keeps a spreadsheet from running a name; --exact-names leaves it out."
+        log.info(f"Altered {altered:,} of the names, such as {speller.example}.{why if escapes_formulas else ''}")
     count, dim = rows.shape
-    return {"files": list(map(str, paths)), "format": format_name, "rows": count, "dim": dim, "renamed": changes.count}
+    return {"files": list(map(str, paths)), "format": format_name, "rows": count, "dim": dim, "renamed": altered}
 
 
 def _format_name(path: Path, given: str | None) -> str:
@@ -99,9 +102,3 @@ def _format_name(path: Path, given: str | None) -> str:
             return name
     suffixes = ", ".join(known.suffixes[0] for known in FORMATS.values() if known.suffixes)
     raise OptionError(f"Cannot tell a format from the name {path}. End it in one of {suffixes}, or pass --format.")
-
-
-def _note(changes: Changes, guarded: bool) -> None:
-    if changes.count:
-        why = " An apostrophe keeps a spreadsheet from running a name; --exact-names leaves it out." if guarded else ""
-        log.info(f"Altered {changes.count:,} of the names, such as {changes.example}.{why}")

@@ -1,12 +1,14 @@
-"""What an export writes, handed out a block at a time so that the vectors are never all in memory.
+"""The named vectors that an export writes, and the rules by which a format spells their names.
 
-Fits names to a format: refuses or replaces what it cannot hold, and keeps spreadsheets from running them.
+The rows are read a block at a time, so that the vectors are never all in memory.
 """
 
 import re
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain, repeat
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -16,29 +18,27 @@ from nbgraph.nodes import Names, Nodes
 from nbgraph.system.blocks import gather, runs
 from nbgraph.system.budget import check_resident, hand_back
 
-BLOCK_NUMBERS = 1 << 20
+BLOCK_NUMBERS = 1 << 20  # floats in a block of rows
 FLOAT = np.dtype("<f4")
-
-Blocks = Callable[[], Iterator[list[str]]]
-
-# Apostrophes already in front are looked past, so that `=1` and `'=1` stay apart once each has gained one.
+_MOST_REPEATED_HASHES = 1000  # that are looked into; one true clash is enough to report
+# Text that a spreadsheet would run. Leading apostrophes are skipped, so that `=1` and `'=1` still differ once escaped.
 _FORMULA = re.compile(r"'*(?![+-]([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?\Z)([\t\r]|\s*[=+\-@])")
 
-_MOST_SUSPECTS = 1000
-
-_Key = tuple[str | None, str]  # a type and a name
+Blocks = Callable[[], Iterator[list[str]]]  # each call starts a new pass over a column of text
+_Key = tuple[str | None, str]  # a node's type and name
+_Item = TypeVar("_Item")
 
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """Named vectors. All the `_blocks` methods cut at the same rows."""
+    """Nodes and their vectors. Every `_blocks` method yields blocks of the same rows, so they can be zipped."""
 
     nodes: Nodes
     table: np.ndarray
     chosen: np.ndarray | None = None  # the row of `table` for each of `nodes`; None for all of them
     relations: "Rows | None" = None  # for a format that holds them beside the nodes
     spell: Callable[[str], str] = str  # how the format writes a name or a type
-    spell_shown: Callable[[str], str] = str  # and a display name
+    spell_display_name: Callable[[str], str] = str  # how it writes a display name
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -47,7 +47,7 @@ class Rows:
     @property
     def mixes_types(self) -> bool:
         types = self.nodes.type_ids
-        return types is not None and len(types) > 0 and bool(types[0] != types[-1])  # they are in order
+        return types is not None and len(types) > 0 and bool(types[0] != types[-1])  # nodes are sorted by type
 
     def vector_blocks(self) -> Iterator[np.ndarray]:
         for span in self._spans():
@@ -55,8 +55,7 @@ class Rows:
             yield np.ascontiguousarray(block, FLOAT)
 
     def name_blocks(self) -> Iterator[list[str]]:
-        for span in self._spans():
-            yield list(map(self.spell, self.nodes.names.tolist(span.start, span.stop)))
+        return self._spelt_blocks(self.nodes.names, self.spell)
 
     def type_blocks(self) -> Iterator[list[str]]:
         assert self.nodes.type_ids is not None
@@ -65,15 +64,16 @@ class Rows:
             yield [type_names[i] for i in self.nodes.type_ids[span].tolist()]
 
     def columns(self) -> dict[str, Blocks]:
-        """Return the text that goes with the vectors, by heading."""
-        types = {} if self.nodes.type_ids is None else {"type": self.type_blocks}
-        shown = {} if self.nodes.display_names is None else {"display_name": self._display_blocks}
-        return {"name": self.name_blocks, **types, **shown}
+        """Return the columns of text by heading: the names, and any types and display names."""
+        columns: dict[str, Blocks] = {"name": self.name_blocks}
+        if self.nodes.type_ids is not None:
+            columns["type"] = self.type_blocks
+        if self.nodes.display_names is not None:
+            columns["display_name"] = partial(self._spelt_blocks, self.nodes.display_names, self.spell_display_name)
+        return columns
 
-    def _display_blocks(self) -> Iterator[list[str]]:
-        assert self.nodes.display_names is not None
-        for span in self._spans():
-            yield list(map(self.spell_shown, self.nodes.display_names.tolist(span.start, span.stop)))
+    def _spelt_blocks(self, names: Names, spell: Callable[[str], str]) -> Iterator[list[str]]:
+        return (list(map(spell, names.tolist(span.start, span.stop))) for span in self._spans())
 
     def _spans(self) -> Iterator[slice]:
         count, dim = self.shape
@@ -83,11 +83,13 @@ class Rows:
 
 
 def node_rows(embedding: Embedding, type_name: str | None) -> Rows:
+    """Return a model's nodes of one type, or all of them."""
+    nodes = embedding.graph.nodes
     if type_name is None:
-        return Rows(embedding.nodes, embedding.vectors)
-    check_resident({"the list of the nodes of a type": 16 * len(embedding.nodes)})
-    chosen = embedding.nodes.rows_of_type(type_name)
-    return Rows(embedding.nodes.take(chosen), embedding.vectors, chosen)
+        return Rows(nodes, embedding.vectors)
+    check_resident({"the list of the nodes of a type": 16 * len(nodes)})
+    chosen = nodes.rows_of_type(type_name)
+    return Rows(nodes.take(chosen), embedding.vectors, chosen)
 
 
 def relation_rows(embedding: Embedding) -> Rows:
@@ -97,62 +99,67 @@ def relation_rows(embedding: Embedding) -> Rows:
     return Rows(Nodes(Names.from_strings(names)), embedding.relation_vectors)
 
 
-@dataclass(frozen=True)
-class NameRules:
-    forbidden: str = r"(?!)"  # a pattern; this one matches nothing
+class NameRules(NamedTuple):
+    """What a format can hold of the nodes' names and types."""
+
+    forbidden: str = r"(?!)"  # a pattern for what no name may contain; this one matches nothing
     holds_types: bool = True
     opens_in_spreadsheets: bool = False
 
 
 @dataclass
-class Changes:
-    """How many names were altered, and the first of them."""
+class Speller:
+    """Spells names for one format: replaces or refuses forbidden characters, and escapes spreadsheet formulas."""
 
-    count: int = 0
-    example: str = ""
+    format_name: str
+    rules: NameRules
+    replacement: str | None  # the character that stands for a forbidden one; None refuses the name
+    escapes_formulas: bool
+    altered: int = 0  # how many names `applied_to` has changed
+    example: str = ""  # the first of those changes
+
+    def applied_to(self, rows: Rows) -> Rows:
+        """Return the rows as the format spells them. Raise if a name cannot be written, or two would become one."""
+        spell, altered_before = self._spelling(), self.altered
+        for _, name in _keys(rows):
+            if (new := spell(name)) != name:
+                self.altered += 1
+                self.example = self.example or f"{name!r} as {new!r}"
+        if self.altered > altered_before and (nodes := _clashing_nodes(rows, lambda key: (key[0], spell(key[1])))):
+            raise _clash_error(nodes[0][1], nodes[1][1], spell)
+        if self.rules.holds_types:
+            if types := _first_clash(rows.nodes.type_names, spell):
+                raise _clash_error(types[1], types[0], spell)
+        elif rows.mixes_types and (nodes := _clashing_nodes(rows, lambda key: spell(key[1]))):
+            (first_type, name), (second_type, _) = nodes
+            raise InputError(
+                f"The types {first_type!r} and {second_type!r} both have a node written {spell(name)!r}, and the "
+                f"{self.format_name} format has no room for types. Export one at a time with --type, or choose "
+                "another format."
+            )
+        forbidden, escape = re.compile(self.rules.forbidden), escape_formula if self.escapes_formulas else str
+        return replace(rows, spell=spell, spell_display_name=lambda name: name and escape(forbidden.sub(" ", name)))
+
+    def _spelling(self) -> Callable[[str], str]:
+        forbidden, replacement = re.compile(self.rules.forbidden), self.replacement
+        if replacement is not None and (len(replacement) != 1 or not replacement.isprintable() or replacement == " "):
+            raise OptionError(f"--replace takes one visible character, such as _, not {replacement!r}.")
+
+        def spell(name: str) -> str:
+            if found := forbidden.search(name):
+                if replacement is None:
+                    cause = f"it has {found.group()!r} in it" if name.strip() else "it is blank"
+                    fault = f"The {self.format_name} format cannot hold the name {name!r}: {cause}."
+                    raise InputError(f"{fault} Pass --replace _ to write _ instead, or choose another format.")
+                name = forbidden.sub(lambda _: replacement, name)
+            return escape_formula(name) if self.escapes_formulas else name
+
+        return spell
 
 
-def fit_names(
-    rows: Rows, rules: NameRules, format_name: str, replacement: str | None, exact: bool
-) -> tuple[Rows, Changes]:
-    """Return the rows as the format will spell them. Raises if a name cannot be written, or two would become one."""
-    spell = _speller(rules, format_name, replacement, exact)
-    changes = Changes()
-    for _, name in _keys(rows):
-        if (new := spell(name)) != name:
-            changes.count += 1
-            changes.example = changes.example or f"{name!r} as {new!r}"
-    if changes.count:
-        _check_renamed_apart(rows, spell)
-    if rules.holds_types:
-        _check_types_apart(rows, spell)
-    elif rows.mixes_types:
-        _check_apart_without_types(rows, spell, format_name)
-    forbidden, guard = re.compile(rules.forbidden), guarded if rules.opens_in_spreadsheets and not exact else str
-    return replace(rows, spell=spell, spell_shown=lambda name: name and guard(forbidden.sub(" ", name))), changes
-
-
-def guarded(name: str) -> str:
+def escape_formula(name: str) -> str:
     """Put an apostrophe before a name that a spreadsheet would run."""
     return "'" + name if _FORMULA.match(name) else name
-
-
-def _speller(rules: NameRules, format_name: str, replacement: str | None, exact: bool) -> Callable[[str], str]:
-    forbidden = re.compile(rules.forbidden)
-    guard = rules.opens_in_spreadsheets and not exact
-    if replacement is not None and (len(replacement) != 1 or not replacement.isprintable() or replacement == " "):
-        raise OptionError(f"--replace takes one visible character, such as _, not {replacement!r}.")
-
-    def spell(name: str) -> str:
-        if found := forbidden.search(name):
-            if replacement is None:
-                cause = f"it has {found.group()!r} in it" if name.strip() else "it is blank"
-                fault = f"The {format_name} format cannot hold the name {name!r}: {cause}."
-                raise InputError(f"{fault} Pass --replace _ to write _ instead, or choose another format.")
-            name = forbidden.sub(lambda _: replacement, name)
-        return guarded(name) if guard else name
-
-    return spell
 
 
 def _keys(rows: Rows) -> Iterator[_Key]:
@@ -160,39 +167,23 @@ def _keys(rows: Rows) -> Iterator[_Key]:
     return zip(types, chain.from_iterable(rows.name_blocks()), strict=False)
 
 
-def _suspects(rows: Rows, written: Callable[[_Key], Hashable]) -> Iterator[_Key]:
-    """Yield some nodes that would be written alike, if any would. Going by hashes spares keeping every name."""
+def _clashing_nodes(rows: Rows, written: Callable[[_Key], Hashable]) -> tuple[_Key, _Key] | None:
+    """Find two nodes that would be written alike. Hashes are compared first, to keep few names in memory."""
     check_resident({"a hash of each name": 18 * len(rows.nodes)})
     hashes = np.fromiter((hash(written(key)) for key in _keys(rows)), np.int64, len(rows.nodes))
     hashes.sort()
-    repeated = set(hashes[1:][hashes[1:] == hashes[:-1]][:_MOST_SUSPECTS].tolist())
-    return (key for key in (_keys(rows) if repeated else ()) if hash(written(key)) in repeated)
+    repeated = set(hashes[1:][hashes[1:] == hashes[:-1]][:_MOST_REPEATED_HASHES].tolist())
+    return _first_clash((key for key in _keys(rows) if hash(written(key)) in repeated), written) if repeated else None
 
 
-def _check_renamed_apart(rows: Rows, spell: Callable[[str], str]) -> None:
-    seen: dict[_Key, str] = {}
-    for type_name, name in _suspects(rows, lambda key: (key[0], spell(key[1]))):
-        if (other := seen.setdefault((type_name, spell(name)), name)) != name:
-            raise _collision(other, name, spell(name))
+def _first_clash(items: Iterable[_Item], written: Callable[[_Item], Hashable]) -> tuple[_Item, _Item] | None:
+    seen: dict[Hashable, _Item] = {}
+    for item in items:
+        if (earlier := seen.setdefault(written(item), item)) != item:
+            return earlier, item
+    return None
 
 
-def _check_types_apart(rows: Rows, spell: Callable[[str], str]) -> None:
-    seen: dict[str, str] = {}
-    for type_name in rows.nodes.type_names:
-        if (other := seen.setdefault(spell(type_name), type_name)) != type_name:
-            raise _collision(type_name, other, spell(type_name))
-
-
-def _check_apart_without_types(rows: Rows, spell: Callable[[str], str], format_name: str) -> None:
-    seen: dict[str, str | None] = {}
-    for type_name, name in _suspects(rows, lambda key: spell(key[1])):
-        if (other := seen.setdefault(spell(name), type_name)) != type_name:
-            raise InputError(
-                f"The types {other!r} and {type_name!r} both have a node written {spell(name)!r}, and the "
-                f"{format_name} format has no room for types. Export one at a time with --type, or choose "
-                "another format."
-            )
-
-
-def _collision(name: str, other: str, new: str) -> InputError:
-    return InputError(f"{name!r} and {other!r} would both be written {new!r}. Give --replace another character.")
+def _clash_error(name: str, other: str, spell: Callable[[str], str]) -> InputError:
+    cause = f"{name!r} and {other!r} would both be written {spell(name)!r}."
+    return InputError(f"{cause} Give --replace another character.")

@@ -1,52 +1,57 @@
-"""The formats that have a line for each node.
+"""Writers of delimited text: a model's vectors, tables of results, and edge lists. All go through `write_lines`.
 
-Writes results as a table with a header: CSV, TSV or Parquet.
-
-Writes graphs as lists of edges, which nbgraph reads back as they are.
+The binary word2vec format and a table of results in Parquet are here too, beside their text forms.
 """
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, compress
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 import numpy as np
 
 from nbgraph.errors import InputError, OptionError, require
 from nbgraph.graph import Graph
-from nbgraph.io.export.rows import Rows, guarded
+from nbgraph.io.export.rows import Rows, escape_formula
 from nbgraph.system.blocks import paced
 from nbgraph.system.console import log
 from nbgraph.system.files import check_writable, whole_files
 
-Columns = Mapping[str, np.ndarray]  # equally long, and of numbers or of str objects
-_DELIMITERS = {".csv": ",", ".tsv": "\t"}
+Columns = Mapping[str, np.ndarray]  # a batch of results by heading: equally long arrays, of numbers or of str objects
+DELIMITERS = {".csv": ",", ".tsv": "\t"}
 
-_NEEDS_QUOTES = re.compile(r'["\t]|^[\s#%]|\s$')
+# What puts a field in quotes. A spreadsheet may split at another delimiter than ours, which must not expose a formula.
+_NEEDS_QUOTES = {each: re.compile(rf'[{each}"\t\r\n]|[,;]\s*[=+\-@]') for each in DELIMITERS.values()}
+_NEEDS_QUOTES_IN_EDGE_LIST = re.compile(r'["\t]|^[\s#%]|\s$')  # the reader strips spaces and skips comments
 _EDGES_AT_ONCE = 1 << 16
 
 
-def quoting(delimiter: str) -> Callable[[str], str]:
-    """Return what makes a field of some text."""
-    # A spreadsheet may split at another delimiter than ours, which must not set a formula free.
-    needs_quotes = re.compile(rf'[{delimiter}"\t\r\n]|[,;]\s*[=+\-@]')
-    return lambda text: '"' + text.replace('"', '""') + '"' if needs_quotes.search(text) else text
+def write_lines(path: Path, lines: Iterable[Iterable[str]], delimiter: str) -> int:
+    """Write lines of fields, which the caller has quoted as needed, and return the number of lines."""
+    count = 0
+    with path.open("w", encoding="utf-8", newline="") as file:
+        for fields in lines:
+            file.write(delimiter.join(fields) + "\n")
+            count += 1
+    return count
+
+
+def _quoted(text: str, needs_quotes: re.Pattern[str]) -> str:
+    return '"' + text.replace('"', '""') + '"' if needs_quotes.search(text) else text
 
 
 def write_table(rows: Rows, path: Path, *, delimiter: str) -> None:
-    field = quoting(delimiter)
-    with create(path) as file:
-        file.write(delimiter.join([*rows.columns(), *(f"d{i}" for i in range(rows.shape[1]))]) + "\n")
-        for texts, numbers in zip(_texts(rows), _numbers(rows, delimiter), strict=True):
-            file.write(delimiter.join([*map(field, texts), numbers]) + "\n")
+    """Write vectors as CSV or TSV: a header, then a line for each node with its text columns and its numbers."""
+    header = [*rows.columns(), *(f"d{i}" for i in range(rows.shape[1]))]
+    fields = ([_quoted(text, _NEEDS_QUOTES[delimiter]) for text in texts] for texts in _text_fields(rows))
+    lines = ([*texts, numbers] for texts, numbers in zip(fields, _vector_texts(rows, delimiter), strict=True))
+    write_lines(path, chain([header], lines), delimiter)
 
 
 def write_word2vec(rows: Rows, path: Path) -> None:
-    with create(path) as file:
-        file.write("{} {}\n".format(*rows.shape))
-        for name, numbers in zip(chain.from_iterable(rows.name_blocks()), _numbers(rows, " "), strict=True):
-            file.write(f"{name} {numbers}\n")
+    lines = zip(chain.from_iterable(rows.name_blocks()), _vector_texts(rows, " "), strict=True)
+    write_lines(path, chain([map(str, rows.shape)], lines), " ")
 
 
 def write_word2vec_binary(rows: Rows, path: Path) -> None:
@@ -58,135 +63,124 @@ def write_word2vec_binary(rows: Rows, path: Path) -> None:
 
 
 def write_projector(rows: Rows, vectors_path: Path, metadata_path: Path) -> None:
+    """Write the two files that TensorFlow's Embedding Projector loads."""
     if rows.shape[1] < 2:
         raise InputError("The Projector refuses vectors of one dimension. Choose another format.")
-    with create(vectors_path) as file:
-        file.writelines(numbers + "\n" for numbers in _numbers(rows, "\t"))
-    write_names(rows, metadata_path, headed=True)
+    write_lines(vectors_path, ([numbers] for numbers in _vector_texts(rows, "\t")), "\t")
+    write_names(rows, metadata_path, with_header=True)
 
 
-def write_names(rows: Rows, path: Path, headed: bool = False) -> None:
-    """Write a name a line, then its type if types are mixed, and any display name. The Projector can tell a header
-    only if there are several columns.
-    """
+def write_names(rows: Rows, path: Path, with_header: bool = False) -> None:
+    """Write a line for each node: its name, its type if there are several, and any display name."""
     kept = [heading != "type" or rows.mixes_types for heading in rows.columns()]
-    with create(path) as file:
-        lines = chain([tuple(rows.columns())] * (headed and sum(kept) > 1), _texts(rows))
-        file.writelines("\t".join(compress(texts, kept)) + "\n" for texts in lines)
+    header = [tuple(rows.columns())] if with_header and sum(kept) > 1 else []  # the Projector takes none for one column
+    write_lines(path, (compress(texts, kept) for texts in chain(header, _text_fields(rows))), "\t")
 
 
-def create(path: Path) -> TextIO:
-    return path.open("w", encoding="utf-8", newline="")
-
-
-def _texts(rows: Rows) -> Iterator[tuple[str, ...]]:
+def _text_fields(rows: Rows) -> Iterator[tuple[str, ...]]:
     return zip(*(chain.from_iterable(blocks()) for blocks in rows.columns().values()), strict=True)
 
 
-def _numbers(rows: Rows, delimiter: str) -> Iterator[str]:
-    template = delimiter.join(["%.9g"] * rows.shape[1])  # nine digits give back every float32
+def _vector_texts(rows: Rows, delimiter: str) -> Iterator[str]:
+    template = delimiter.join(["%.9g"] * rows.shape[1])  # nine digits restore any float32 exactly
     return (template % tuple(vector.tolist()) for vectors in rows.vector_blocks() for vector in vectors)
 
 
 def check_table(path: Path, force: bool) -> None:
-    """Refuse, before any work is done, a table that could not be written."""
+    """Raise now if `write_records` could not write to this path, so that no results are computed in vain."""
     if path.suffix.lower() == ".parquet":
         require("pyarrow", "pyarrow", "Writing Parquet")
-    elif path.suffix.lower() not in _DELIMITERS:
+    elif path.suffix.lower() not in DELIMITERS:
         raise OptionError(f"Cannot tell a format from the name {path}. End it in .csv, .tsv or .parquet.")
     check_writable(path, force)
 
 
 def write_records(batches: Iterable[Columns], path: Path, force: bool, exact_names: bool) -> int:
-    """Write one batch or more, and return their rows. Unless `exact_names`, no spreadsheet will run a name."""
+    """Write one or more batches of results as a CSV, TSV or Parquet table, and return the number of its rows."""
     check_table(path, force)
     with whole_files(path, force=force) as (draft,):
-        if path.suffix.lower() in _DELIMITERS:
-            return _write_text(batches, draft, _DELIMITERS[path.suffix.lower()], exact_names)
-        return _write_parquet(batches, draft)
+        if delimiter := DELIMITERS.get(path.suffix.lower()):
+            return write_lines(draft, _record_lines(batches, delimiter, exact_names), delimiter) - 1
+        return _write_parquet_records(batches, draft)
 
 
-def _write_text(batches: Iterable[Columns], path: Path, delimiter: str, exact_names: bool) -> int:
-    field, count, altered = quoting(delimiter), 0, None
-    with create(path) as file:
-        for number, columns in enumerate(batches):
-            cells = []
-            for values in columns.values():
-                if values.dtype == object:
-                    spelt = {name: name if exact_names else guarded(name) for name in set(values)}
-                    altered = altered or next((name for name, new in spelt.items() if new != name), None)
-                    cells.append(list(map({name: field(new) for name, new in spelt.items()}.__getitem__, values)))
-                else:
-                    cells.append([f"{value:.9g}" if value == value else "" for value in values.tolist()])
-            lines = chain([] if number else [tuple(columns)], zip(*cells, strict=True))
-            file.writelines(delimiter.join(line) + "\n" for line in lines)
-            count += len(cells[0])
+def _record_lines(batches: Iterable[Columns], delimiter: str, exact_names: bool) -> Iterator[Iterable[str]]:
+    """Yield the header, then each row's fields. Unless `exact_names`, names that look like formulas are escaped."""
+    altered = None
+    for number, columns in enumerate(batches):
+        if number == 0:
+            yield tuple(columns)
+        cells = []
+        for values in columns.values():
+            if values.dtype == object:
+                escaped = {name: name if exact_names else escape_formula(name) for name in set(values)}
+                altered = altered or next((name for name, new in escaped.items() if new != name), None)
+                fields = {name: _quoted(new, _NEEDS_QUOTES[delimiter]) for name, new in escaped.items()}
+                cells.append(list(map(fields.__getitem__, values)))
+            else:
+                cells.append([f"{value:.9g}" if value == value else "" for value in values.tolist()])  # NaN is empty
+        yield from zip(*cells, strict=True)
     if altered:
-        log.info(
-            "An apostrophe keeps a spreadsheet from running a name such as %r; --exact-names leaves it out.", altered
-        )
-    return count
+        note = "An apostrophe keeps a spreadsheet from running a name such as %r; --exact-names leaves it out."
+        log.info(note, altered)
 
 
-def _write_parquet(batches: Iterable[Columns], path: Path) -> int:
-    arrow, parquet = (require(module, "pyarrow", "Writing Parquet") for module in ("pyarrow", "pyarrow.parquet"))
+def _write_parquet_records(batches: Iterable[Columns], path: Path) -> int:
+    import pyarrow.parquet  # `check_table` has found it
 
-    def table(columns: Columns) -> Any:
-        kinds = {name: arrow.string() if values.dtype == object else None for name, values in columns.items()}
-        return arrow.table(
-            {name: arrow.array(values, kinds[name], from_pandas=True) for name, values in columns.items()}
-        )
+    def column(values: np.ndarray) -> Any:
+        return pyarrow.array(values, pyarrow.string() if values.dtype == object else None, from_pandas=True)
 
-    first, count = next(tables := map(table, batches)), 0
-    with path.open("wb") as file, parquet.ParquetWriter(file, first.schema) as writer:
-        for each in chain([first], tables):
-            writer.write_table(each)
-            count += len(each)
+    tables = (pyarrow.table({name: column(values) for name, values in columns.items()}) for columns in batches)
+    first, count = next(tables), 0
+    with path.open("wb") as file, pyarrow.parquet.ParquetWriter(file, first.schema) as writer:
+        for table in chain([first], tables):
+            writer.write_table(table)
+            count += len(table)
     return count
 
 
 def write_edge_lists(graphs: Mapping[Path, Graph], wants_header: bool, force: bool) -> list[str]:
-    """Write tab-separated files, all or none, and return the flags that read them."""
+    """Write each graph as a tab-separated file, all or none. Return the flags with which nbgraph reads them back."""
     first = next(iter(graphs.values()))
     types = first.nodes.type_names
-    is_bipartite = len(types) == 2 and all(_leads_from_first_type(graph) for graph in graphs.values())
-    has_types, has_relations = bool(types) and not is_bipartite, first.relations is not None
-    header = ["source", *["relation"] * has_relations, "target", *["weight"] * (first.weights is not None)]
-    header += ["source_type", "target_type"] * has_types
-    flags = ["--source-type-column source_type", "--target-type-column target_type"] * has_types
-    if is_bipartite:
-        header[0], header[1 + has_relations] = map(_field, types)
-        flags += ["--bipartite", *["--header"] * (wants_header and types != ("source", "target"))]
-    has_header = wants_header or has_types or len(header) > 3
+    is_bipartite = len(types) == 2 and all(map(_joins_first_type_to_second, graphs.values()))
+    has_types = bool(types) and not is_bipartite
+    has_relations = first.relations is not None
+    source, target = map(_edge_list_field, types) if is_bipartite else ("source", "target")
+    header = [source, *["relation"] * has_relations, target, *["weight"] * (first.weights is not None)]
+    flags = []
+    if has_types:
+        header += ["source_type", "target_type"]
+        flags = ["--source-type-column source_type", "--target-type-column target_type"]
+    elif is_bipartite:
+        flags = ["--bipartite", "--header"] if wants_header and types != ("source", "target") else ["--bipartite"]
+    has_header = wants_header or len(header) > 3
     with whole_files(*graphs, force=force) as drafts:
         for draft, graph in zip(drafts, graphs.values(), strict=True):
-            with create(draft) as file:
-                file.write(("\t".join(header) + "\n") * has_header)
-                for part in paced(graph.sources, _EDGES_AT_ONCE):
-                    file.writelines(
-                        "\t".join(row) + "\n" for row in zip(*_columns(graph, part, has_types), strict=True)
-                    )
+            write_lines(draft, chain([header] if has_header else [], _edge_lines(graph, has_types)), "\t")
     return flags + ["--relation-column 2"] * (has_relations and not has_header) + ["--directed"] * first.directed
 
 
-def _leads_from_first_type(graph: Graph) -> bool:
+def _joins_first_type_to_second(graph: Graph) -> bool:
     boundary = graph.nodes.type_ranges[0].stop
     return bool(graph.sources.max(initial=-1) < boundary <= graph.targets.min(initial=boundary))
 
 
-def _columns(graph: Graph, part: slice, has_types: bool) -> list[list[str]]:
-    ends = graph.sources[part], graph.targets[part]
-    columns = [graph.nodes.names.some(rows) for rows in ends]
-    if graph.relations is not None:
-        columns.insert(1, [graph.relation_names[each] for each in graph.relations[part].tolist()])
-    if graph.weights is not None:
-        columns.append(graph.weights[part].astype(str).tolist())
-    for rows in ends if has_types else ():
-        columns.append([graph.nodes.type_names[each] for each in np.asarray(graph.nodes.type_ids)[rows].tolist()])
-    return [list(map(_field, column)) for column in columns]
+def _edge_lines(graph: Graph, has_types: bool) -> Iterator[Sequence[str]]:
+    for part in paced(graph.sources, _EDGES_AT_ONCE):
+        ends = graph.sources[part], graph.targets[part]
+        columns = [graph.nodes.names.some(rows) for rows in ends]
+        if graph.relations is not None:
+            columns.insert(1, [graph.relation_names[each] for each in graph.relations[part].tolist()])
+        if graph.weights is not None:
+            columns.append(graph.weights[part].astype(str).tolist())
+        for rows in ends if has_types else ():
+            columns.append([graph.nodes.type_names[each] for each in np.asarray(graph.nodes.type_ids)[rows].tolist()])
+        yield from zip(*(map(_edge_list_field, column) for column in columns), strict=True)
 
 
-def _field(name: str) -> str:
+def _edge_list_field(name: str) -> str:
     if "\n" in name or "\r" in name:
         raise InputError(f"The name {name!r} has a line break, which a tab-separated file cannot hold. Rename it.")
-    return '"' + name.replace('"', '""') + '"' if _NEEDS_QUOTES.search(name) else name
+    return _quoted(name, _NEEDS_QUOTES_IN_EDGE_LIST)

@@ -1,1 +1,1 @@
-"""Pictures of a model."""
+"""Two-dimensional plots of a model's vectors."""

@@ -1,4 +1,4 @@
-// The map of page.html. `scene` comes from page.py. Users' text reaches the page only by `element` and `plain`.
+// The map of page.html. `scene` comes from renderers.py. Users' text reaches the page only through `element` and `plain`.
 const MOST_FOUND = 20, MOST_NAMED = 50, LONGEST_NAME = 40;
 const [map, search, count, found, legend, tip] = ["map", "search", "count", "found", "legend", "tip"].map(
   (id) => document.getElementById(id),
@@ -24,7 +24,7 @@ function whole(axis) {
   return [low - margin, high + margin];
 }
 
-// Names the chosen node, and all that are in view if they are few.
+// Labels the chosen node with its name, and all the nodes in view if they are few.
 function annotate() {
   const [[left, right], [bottom, top]] = [map.layout.xaxis.range, map.layout.yaxis.range];
   const inView = nodes.filter(({ x, y, group }) => group.isShown && left < x && x < right && bottom < y && y < top);

@@ -1,9 +1,4 @@
-"""What a picture or a map shows.
-
-Draws a scene with matplotlib, leaving its global state as it was.
-
-Writes a scene as one web page, with plotly.js inside it.
-"""
+"""Renders a `Scene`: as a picture with matplotlib, or as an interactive map in one web page with plotly.js."""
 
 import json
 import warnings
@@ -25,7 +20,7 @@ _GREYS = {OTHER: ("other", "#a6a6a6"), UNLABELLED: ("no label", "#dcdcdc")}
 
 _MOST_NAMED = 50  # more names than this would cover each other
 _LONGEST_TEXT = 32
-_CROWDED = 0.015  # of the picture's width; the names of points so near each other are stacked
+_CROWDED = 0.015  # points within this share of the picture's width have their names stacked
 _STYLE = {
     "text.parse_math": False,  # `$` in a name is a dollar
     "axes.spines.top": False,
@@ -36,19 +31,20 @@ _STYLE = {
     "figure.constrained_layout.w_pad": 0.12,
     "figure.constrained_layout.h_pad": 0.1,
 }
-
 _FOLDER = Path(__file__).parent
 
 
 @dataclass(frozen=True, eq=False)
 class Scene:
+    """Everything that a plot shows. Its points fall into groups, each with one colour and one legend entry."""
+
     title: str
     points: np.ndarray  # an (x, y) row each
     groups: np.ndarray  # for each point, an index into COLOURS and `legend`, or OTHER or UNLABELLED
     legend: list[str]  # empty if all points are alike
     names: list[str]
     details: list[str]  # each point's type and labels
-    loss: np.ndarray  # evenly spaced over the run
+    loss: np.ndarray  # the training loss, at even steps through the run
     epochs: float | None
 
     @property
@@ -62,6 +58,7 @@ class Scene:
 
 
 def draw(scene: Scene, path: Path, kind: str) -> None:
+    """Save a picture in the format `kind`, such as "png". Matplotlib's global settings are left as they were."""
     from matplotlib import style
     from matplotlib.figure import Figure
 
@@ -81,7 +78,7 @@ def draw(scene: Scene, path: Path, kind: str) -> None:
 
 
 def _draw_points(axes: Any, scene: Scene) -> None:
-    order = np.argsort(np.minimum(scene.groups, 0), kind="stable")  # greys below; no colour on top of the others
+    order = np.argsort(np.minimum(scene.groups, 0), kind="stable")  # greys first, so that colours cover them
     size = np.clip(25_000 / len(order), 4, 60)
     colours = [scene.entry(group)[1] for group in scene.groups[order].tolist()]
     axes.scatter(*scene.points[order].T, s=size, c=colours, linewidths=0, alpha=0.85)
@@ -124,6 +121,7 @@ def _printable(text: str) -> str:
 
 
 def write_page(scene: Scene, path: Path) -> None:
+    """Write the map as one HTML file, which holds its data and all its scripts."""
     from plotly.offline import get_plotlyjs
 
     groups = []
@@ -131,8 +129,8 @@ def write_page(scene: Scene, path: Path) -> None:
         members, (name, colour) = np.flatnonzero(scene.groups == group), scene.entry(group)
         x, y = scene.points[members].T.astype(float).round(4).tolist()
         names, details = ([texts[at].translate(ESCAPES) for at in members] for texts in (scene.names, scene.details))
-        groups.append({"name": name.translate(ESCAPES), "colour": colour, "isGrey": group < 0})
-        groups[-1] |= {"x": x, "y": y, "names": names, "details": details}
+        legend = {"name": name.translate(ESCAPES), "colour": colour, "isGrey": group < 0}
+        groups.append({**legend, "x": x, "y": y, "names": names, "details": details})
     # With no `<`, nothing in a name can end the script that holds it.
     data = json.dumps({"title": scene.title, "groups": groups}, separators=(",", ":")).replace("<", r"\u003c")
     page, script = ((_FOLDER / name).read_text("utf-8") for name in ("page.html", "page.js"))
