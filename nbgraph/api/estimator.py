@@ -1,10 +1,7 @@
-"""A scikit-learn transformer that needs no scikit-learn."""
+"""`GraphEmbedder`, which offers nbgraph's training as a scikit-learn transformer."""
 
 import os
-import sys
-from collections.abc import Callable
-from importlib import import_module
-from importlib.util import find_spec
+from collections.abc import Callable, Iterable
 from inspect import signature
 from typing import Any
 
@@ -19,6 +16,18 @@ from nbgraph.methods.table import split
 from nbgraph.search.names import edges_named
 from nbgraph.updating.node_matching import with_model_types
 
+try:
+    from sklearn import get_config
+    from sklearn.base import BaseEstimator, TransformerMixin
+    from sklearn.exceptions import NotFittedError
+except ImportError:  # `from nbgraph import *` must still work, so the error waits until an instance is made
+
+    class TransformerMixin:  # type: ignore[no-redef]
+        def __new__(cls, *args: Any, **options: Any) -> Any:
+            require("sklearn.base", "scikit-learn", "GraphEmbedder")
+
+    BaseEstimator, NotFittedError = object, ValueError
+
 _COMBINATIONS: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
     "hadamard": np.multiply,
     "average": lambda source, target: (source + target) / 2,
@@ -26,14 +35,14 @@ _COMBINATIONS: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
     "l2": lambda source, target: (source - target) ** 2,
     "concatenate": lambda source, target: np.hstack([source, target]),
 }
-_OUTPUTS = "default", "pandas", "polars"
 
 
-class GraphEmbedder:
-    """A scikit-learn transformer that turns nodes, or pairs of nodes, into vectors.
+class _NotFittedError(InputError, NotFittedError):
+    """An error that both nbgraph's callers and scikit-learn's recognise."""
 
-    It has `fit`, `transform`, `fit_transform`, `get_params`, `set_params`, `set_output` and `get_feature_names_out`,
-    which work as scikit-learn's do.
+
+class GraphEmbedder(TransformerMixin, BaseEstimator):
+    """A scikit-learn transformer that turns nodes, or pairs of nodes, into vectors. Needs scikit-learn.
 
     Args:
         graph: The graph to train on. `X` then lists names or pairs of names, so a Pipeline can split and score them
@@ -57,32 +66,25 @@ class GraphEmbedder:
         self.options = options
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        return {"graph": self.graph, **self.options}
+        return {"graph": self.graph, **self.options}  # the base class would leave out `**options`
 
     def set_params(self, **params: Any) -> "GraphEmbedder":
         self.graph = params.pop("graph", self.graph)
-        split({name: value for name, value in params.items() if name not in ("combine", *signature(train).parameters)})
+        own = "combine", *signature(train).parameters
+        split({name: value for name, value in params.items() if name not in own})  # raises for a bad option
         self.options = {**self.options, **params}
         return self
 
-    def set_output(self, *, transform: str | None = None) -> "GraphEmbedder":
-        """Have `transform` return a "pandas" or a "polars" frame, or by "default" an array."""
-        if transform not in (None, *_OUTPUTS):
-            raise OptionError(f"transform must be one of {', '.join(_OUTPUTS)}, not {transform!r}.")
-        if transform:
-            self._sklearn_output_config = {"transform": transform}  # by this name, `clone` copies it
-        return self
-
     def fit(self, X: Any = None, y: Any = None) -> "GraphEmbedder":
-        self._combination()
+        self._combination()  # a bad one is refused before training
         graph = self._as_graph(X if self.graph is None else self.graph)
-        applied: dict[str, Any] = {"bipartite": None} if isinstance(graph, Graph) and graph.nodes.type_names else {}
-        self.model_ = train(
-            graph, **{name: value for name, value in self.options.items() if name != "combine"} | applied
-        )
-        self._fitted_on_pairs = self._are_pairs(X)
+        options = {name: value for name, value in self.options.items() if name != "combine"}
+        if isinstance(graph, Graph) and graph.nodes.type_names:
+            options["bipartite"] = None  # it has its types already
+        self.model_ = train(graph, **options)
+        self._fitted_on_pairs = X is None or self._are_pairs(X)  # with no samples, `combine` tells what is to come
         for name in "n_features_in_", "feature_names_in_":
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         if _width(X):
             self.n_features_in_ = _width(X)
         if header := _header(X):
@@ -90,37 +92,41 @@ class GraphEmbedder:
         return self
 
     def transform(self, X: Any) -> Any:
-        model = self._fitted()
+        model = self._fitted_model()
         if self._are_pairs(X):
             sources, targets, *_ = _edge_columns(X)
             edges = edges_named(model, sources, targets, None, any_relation=True)
-            return self._framed(self._combination()(model.vectors[edges.sources], model.vectors[edges.targets]), X)
-        if self.graph is not None and _width(X) == 2:
-            return self._framed(model[list(map(tuple, np.array(X, object)))], X)
+            return self._combination()(model.vectors[edges.sources], model.vectors[edges.targets])
+        if self.graph is not None and _width(X) == 2:  # a type and a name in each row
+            return model[list(map(tuple, np.array(X, object)))]
         if not _is_graph(X):
-            return self._framed(model[np.array(X, object).reshape(-1)], X)
+            return model[np.array(X, object).reshape(-1)]
         graph = self._as_graph(X)
         if not isinstance(graph, Graph):
             graph = read_for(model, graph, {})
-        if {*graph.nodes.type_names} - {*model.nodes.type_names}:
+        if {*graph.nodes.type_names} - {*model.graph.nodes.type_names}:
             graph = with_model_types(model, graph)
-        keys = list(map(str, X) if hasattr(type(X), "is_directed") else map(graph.nodes.key, range(graph.node_count)))
-        return self._framed(model[keys], index=keys)
+        keys = list(map(str, X) if _is_networkx(X) else map(graph.nodes.key, range(graph.node_count)))
+        return self._indexed_by_node(model[keys], keys)
 
     def fit_transform(self, X: Any, y: Any = None) -> Any:
         model = self.fit(X).model_
-        if self.graph is None and hasattr(type(X), "is_directed"):  # in the order of its nodes, whatever their types
-            return self._framed(model[names := list(map(str, X))], index=names)
-        return self._framed(model.vectors.copy(), index=model) if self.graph is None else self.transform(X)
+        if self.graph is not None:
+            return self.transform(X)
+        if _is_networkx(X):  # keep the order of its nodes, which the model groups by type
+            names = list(map(str, X))
+            return self._indexed_by_node(model[names], names)
+        return self._indexed_by_node(model.vectors.copy(), model)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
-        doubled = vars(self).get("_fitted_on_pairs") and self.options.get("combine") == "concatenate"
-        return _feature_names(self._fitted().vectors.shape[1] * (2 if doubled else 1))
+        width = self._fitted_model().vectors.shape[1]
+        if getattr(self, "_fitted_on_pairs", False) and self.options.get("combine") == "concatenate":
+            width *= 2
+        return np.array([f"graphembedder{column}" for column in range(width)], object)
 
-    def _fitted(self) -> Model:
+    def _fitted_model(self) -> Model:
         if not hasattr(self, "model_"):
-            kinds = [import_module("sklearn.exceptions").NotFittedError] if find_spec("sklearn") else []
-            raise type("NotFittedError", (InputError, *kinds), {})("This GraphEmbedder is not fitted. Call fit first.")
+            raise _NotFittedError("This GraphEmbedder is not fitted. Call fit first.")
         return self.model_
 
     def _combination(self) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
@@ -129,25 +135,16 @@ class GraphEmbedder:
         return _COMBINATIONS[name]
 
     def _are_pairs(self, X: Any) -> bool:
-        """Say whether samples are edges. Two columns may also be the types and the names of nodes."""
+        """Say whether the samples are pairs of nodes. Two columns may also be single nodes' types and names."""
         if self.graph is None or _width(X) < 2:
             return False
-        return _width(X) > 2 or not set(map(str, np.array(X, object)[:, 0])) <= set(self.model_.nodes.type_names)
+        return _width(X) > 2 or not set(map(str, np.array(X, object)[:, 0])) <= set(self.model_.graph.nodes.type_names)
 
-    def _framed(self, rows: np.ndarray, X: Any = None, index: Any = None) -> Any:
-        configured = sys.modules["sklearn"].get_config()["transform_output"] if "sklearn" in sys.modules else "default"
-        kind, names = (
-            vars(self).get("_sklearn_output_config", {}).get("transform", configured),
-            _feature_names(rows.shape[1]),
-        )
-        if kind == "pandas":
-            index = X.index if hasattr(X, "iloc") else index and list(index)
-            return require("pandas", "pandas", "set_output").DataFrame(rows, index, names)
-        return (
-            require("polars", "polars", "set_output").from_numpy(rows, list(names), orient="row")
-            if kind == "polars"
-            else rows
-        )
+    def _indexed_by_node(self, vectors: np.ndarray, keys: Iterable[Any]) -> Any:
+        """If `set_output` asks for pandas, index the rows by node: scikit-learn would use the index of X's edges."""
+        if getattr(self, "_sklearn_output_config", {}).get("transform", get_config()["transform_output"]) != "pandas":
+            return vectors
+        return require("pandas", "pandas", "set_output").DataFrame(vectors, list(keys))
 
     def _as_graph(self, value: Any) -> Any:
         """Return a Graph, or what `train` can read as one."""
@@ -158,29 +155,30 @@ class GraphEmbedder:
         sources, targets, *weights = _edge_columns(value)
         return Graph.from_edges(sources, targets, *weights, bipartite=bool(self.options.get("bipartite")))
 
-    def __repr__(self) -> str:
-        return f"GraphEmbedder({', '.join(f'{k}={v!r}' for k, v in self.get_params().items() if v is not None)})"
 
-    def __sklearn_tags__(self) -> Any:
-        utils = sys.modules["sklearn.utils"]  # only scikit-learn calls this, so it is loaded
-        return utils.Tags(None, utils.TargetTags(required=False), utils.TransformerTags())
+def _is_networkx(value: Any) -> bool:
+    return hasattr(type(value), "is_directed")
 
 
 def _is_graph(value: Any) -> bool:
-    if isinstance(value, Graph | str | os.PathLike) or hasattr(value, "tocoo") or hasattr(value, "is_directed"):
-        return True
-    return _width(value) >= 2
+    """Say whether a value can be read as a graph: a Graph, a path, a sparse matrix, NetworkX's, or a table of edges."""
+    return _is_graph_object(value) or _width(value) >= 2
+
+
+def _is_graph_object(value: Any) -> bool:
+    return isinstance(value, Graph | str | os.PathLike) or hasattr(value, "tocoo") or hasattr(value, "is_directed")
 
 
 def _width(value: Any) -> int:
     """Count the columns of a table of samples; anything else has none."""
-    if isinstance(value, Graph | str | os.PathLike) or hasattr(value, "tocoo") or hasattr(value, "is_directed"):
+    if _is_graph_object(value):
         return 0
     shape = value.shape if hasattr(value, "shape") else np.array(value, object).shape
     return shape[1] if len(shape) == 2 else 0
 
 
 def _header(value: Any) -> list[str]:
+    """Return a frame's column names, or none unless they are all text."""
     names = list(getattr(value, "column_names", None) or getattr(value, "columns", ()))
     return names if all(isinstance(name, str) for name in names) else []
 
@@ -193,17 +191,13 @@ def _edge_columns(table: Any) -> list[np.ndarray]:
         if _width(table) > 3:
             raise InputError(f"Edges are a source, a target and perhaps a weight, not {_width(table)} columns.")
         sources, targets, *weights = (table if isinstance(table, np.ndarray) else np.array(table, object)).T
-        return [_whole(sources), _whole(targets), *weights]
+        return [_as_integers(sources), _as_integers(targets), *weights]
     roles = named_roles(header)
     free = (at for at in range(len(header)) if at not in roles.values())
     return [np.asarray(table[header[roles[end] if end in roles else next(free)]]) for end in ("source", "target")]
 
 
-def _feature_names(count: int) -> np.ndarray:
-    return np.array([f"graphembedder{column}" for column in range(count)], object)
-
-
-def _whole(ids: np.ndarray) -> np.ndarray:
-    """Restore whole ids that a column of weights made floats, if they are small enough to have kept their digits."""
+def _as_integers(ids: np.ndarray) -> np.ndarray:
+    """Turn ids back into integers where sharing an array with weights made them floats, unless that lost digits."""
     exact = ids.dtype.kind == "f" and (np.abs(ids) <= 2.0 ** np.finfo(ids.dtype).nmant).all() and not (ids % 1).any()
     return ids.astype(np.int64) if exact else ids

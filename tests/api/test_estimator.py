@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -13,6 +14,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import adjusted_rand_score, f1_score
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
+from sklearn.utils import estimator_html_repr
 
 from helpers.graphs import communities, write_edges
 from nbgraph import Graph, GraphEmbedder, NbgraphError
@@ -54,9 +56,25 @@ def test_a_clone_has_the_options_and_no_model():
         copy.set_params(dims=3)
 
 
-def test_it_does_not_import_scikit_learn():
-    script = "import sys, nbgraph; nbgraph.GraphEmbedder().fit_transform([[1, 2]]); sys.exit('sklearn' in sys.modules)"
-    subprocess.run([sys.executable, "-c", script], check=True)
+def test_only_the_embedder_needs_scikit_learn():
+    script = "import sys; sys.modules['sklearn'] = None; from nbgraph import *; "
+    script += "print(len(train(Graph.from_edges([1], [2])))); GraphEmbedder()"
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.stdout == "2\n"
+    assert re.search("MissingPackageError: GraphEmbedder needs scikit-learn .* pip install scikit-learn", done.stderr)
+
+
+def test_it_shows_its_options_as_scikit_learn_does():
+    embedder = GraphEmbedder(dim=8)
+    assert repr(embedder) == "GraphEmbedder(dim=8)"
+    assert "GraphEmbedder" in estimator_html_repr(make_pipeline(embedder))
+
+
+@pytest.mark.parametrize("kind", ["pandas", "polars"])
+def test_pairs_are_concatenated_into_a_frame_after_fitting_on_no_samples(kind):
+    embedder = GraphEmbedder(GRAPH, dim=2, walks=1, combine="concatenate").set_output(transform=kind).fit()
+    rows = embedder.transform([[1, 2]])
+    assert (type(rows).__module__.split(".")[0], list(rows.columns)) == (kind, [f"graphembedder{i}" for i in range(4)])
 
 
 def test_f1_agrees_with_scikit_learn():
