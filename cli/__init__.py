@@ -1,1 +1,1 @@
-"""The command line: parse, call the library, print."""
+"""The command line. A command parses its arguments, calls the library and prints the result."""

@@ -1,7 +1,4 @@
-"""`nbgraph export`.
-
-`nbgraph plot`.
-"""
+"""The commands that write a model out for other tools or for the eye: `export` and `plot`."""
 
 import json
 from pathlib import Path
@@ -13,24 +10,19 @@ from nbgraph.cli.flags import ExactNames, Force, IdColumn, Json, LabelColumn, Mo
 
 _FORMATS = "npz, npy, tsv, csv, word2vec, word2vec-binary, parquet, hdf5, safetensors, pt, projector"
 _OUT = typer.Argument(metavar="OUT", help="The file to write, such as vectors.npz; for pbg, a folder.")
-_FORMAT = typer.Option(
-    "--format", help=f"One of: {_FORMATS}, pbg; or toml, for its options. Default: by the suffix of OUT."
-)
+_FORMAT = f"One of: {_FORMATS}, pbg; or toml, for its options. Default: by the suffix of OUT."
 _REPLACE = typer.Option("--replace", metavar="CHAR", help="Write this for what the format cannot hold in a name.")
-_AS = typer.Option(
-    "--as", metavar="ROLE", help="queries or targets: vectors whose inner products rank as the model does."
-)
+_AS = "queries or targets: vectors whose inner products rank as the model does."
 _EDGES = typer.Option(metavar="FILE", help="With pbg: test edges, to write with the folder's ids.")
-
 _OUTPUT = "A .png, .jpg, .svg or .pdf; or an .html map to pan, zoom and search."
 
 
 def export(
     model: ModelPath,
     out: Annotated[Path, _OUT],
-    format: Annotated[str | None, _FORMAT] = None,
+    format: Annotated[str | None, typer.Option("--format", help=_FORMAT)] = None,
     node_type: NodeType = None,
-    role: Annotated[str | None, _AS] = None,
+    role: Annotated[str | None, typer.Option("--as", metavar="ROLE", help=_AS)] = None,
     relation: Annotated[str | None, typer.Option(metavar="NAME", help="With --as: the relation to rank by.")] = None,
     relations: Annotated[bool, typer.Option("--relations", help="Write the relations instead of the nodes.")] = False,
     replace: Annotated[str | None, _REPLACE] = None,
@@ -66,10 +58,10 @@ def plot(
 ) -> None:
     """Draw the vectors in two dimensions, as a picture or as a map to explore."""
     from nbgraph.api.stored_models import opened
-    from nbgraph.io.plot import scene as plotting
+    from nbgraph.io.plot import scene
 
     with opened(model, memory, output, [labels]) as loaded:
-        result = plotting.plot(
+        result = scene.plot(
             loaded, output, labels=labels, type=node_type, force=force, id_column=id_column, label_column=label_column
         )
     print(json.dumps(result) if as_json else f"Drew {result['drawn']:,} of {result['nodes']:,} nodes in {output}.")

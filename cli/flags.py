@@ -1,4 +1,4 @@
-"""Turns the library's declared options into typer's."""
+"""The arguments and flags that commands share, and the code that turns the library's options into typer's flags."""
 
 import functools
 import inspect
@@ -17,6 +17,7 @@ from nbgraph.options.reading import ReadingOptions
 READING, TRAINING = declared(ReadingOptions), all_options()
 
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A folder that `nbgraph train` wrote.")]
+EDGES = typer.Argument(metavar="EDGES...", help="Edge lists; - is standard input.")
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Force = Annotated[bool, typer.Option("--force", help="Replace the output if it exists.")]
 Memory = Annotated[str | None, typer.Option("--memory", metavar="SIZE", help=TRAINING["memory"].help)]
@@ -25,8 +26,6 @@ ModelMemory = Annotated[str | None, typer.Option("--memory", metavar="SIZE", hel
 PATHS_HELP = "With --no-paths, a model that counts paths scores by the inner product of its vectors."
 Paths = Annotated[bool, typer.Option("--paths/--no-paths", help=PATHS_HELP, show_default=False)]
 Threads = Annotated[int | None, typer.Option(metavar="N", help="Default: one for each core.")]
-NewModel = Annotated[Path, typer.Option("--output", "-o", metavar="NEW", help="The model to write.")]
-ForceNew = Annotated[bool, typer.Option("--force", help="Replace NEW, which may be MODEL, once it is whole.")]
 _TABLE = "Write a table with a header: .csv, .tsv or .parquet."
 TablePath = Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help=_TABLE)]
 _EXACT_NAMES = "In CSV and TSV, put no apostrophe before a name like =1+1."
@@ -40,14 +39,17 @@ Command = Callable[..., None]
 
 
 class Subcommand(TyperCommand):
+    """A typer command whose flags may take several names, and whose plain-text help has headings."""
+
     def parse_args(self, context: Any, args: list[str]) -> list[str]:
-        """Read `--source a b` as `--source a --source b`, unless b could be the first argument, given late."""
-        listing = {name for each in self.params if each.multiple and each.metavar == "NAME..." for name in each.opts}
-        spelt: list[str] = []
+        """Read `--source a b` as `--source a --source b`, unless the positional arguments may be still to come."""
+        several = {name for each in self.params if each.multiple and each.metavar == "NAME..." for name in each.opts}
+        expanded: list[str] = []
         for word in args:
-            goes_on = len(spelt) > 2 and spelt[-2] in listing and not (word.startswith("-") or args[0].startswith("-"))
-            spelt += [spelt[-2], word] if goes_on else [word]
-        return super().parse_args(context, spelt)
+            if len(expanded) > 2 and expanded[-2] in several and "-" not in (word[:1], args[0][:1]):
+                expanded.append(expanded[-2])
+            expanded.append(word)
+        return super().parse_args(context, expanded)
 
     def format_options(self, context: Any, formatter: Any) -> None:
         """List options under their headings, which typer does only through rich."""
@@ -62,21 +64,29 @@ class Subcommand(TyperCommand):
 
 
 def with_options(options: Mapping[str, Option]) -> Callable[[Command], Command]:
-    """Give a command a flag for each option. Its `**options` receives only those that the user passed."""
+    """Mark a command as taking these options. `with_flags` builds their flags later, and only if it is needed."""
 
-    def decorate(command: Command) -> Command:
-        @functools.wraps(command)
-        def call(**arguments: Any) -> None:
-            given = {name: _parsed(options[name], arguments.pop(name)) for name in options}
-            command(**arguments, **{name: value for name, value in given.items() if value is not None})
+    def mark(command: Command) -> Command:
+        vars(command)["options"] = options
+        return command
 
-        own = [each for each in inspect.signature(command).parameters.values() if each.kind != each.VAR_KEYWORD]
-        parameters = own + [_parameter(name, option) for name, option in options.items()]
-        call.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        call.__annotations__ = {each.name: each.annotation for each in parameters}
-        return call
+    return mark
 
-    return decorate
+
+def with_flags(command: Command) -> Command:
+    """Wrap a command for typer, with a flag for each of its options. `**options` gets only those that were given."""
+    options = vars(command).get("options", {})
+
+    @functools.wraps(command)
+    def call(**arguments: Any) -> None:
+        given = {name: _parsed(options[name], arguments.pop(name)) for name in options}
+        command(**arguments, **{name: value for name, value in given.items() if value is not None})
+
+    own = [each for each in inspect.signature(command).parameters.values() if each.kind != each.VAR_KEYWORD]
+    parameters = own + [_parameter(name, option) for name, option in options.items()]
+    call.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    call.__annotations__ = {each.name: each.annotation for each in parameters}
+    return call
 
 
 def _parameter(name: str, option: Option) -> inspect.Parameter:
@@ -93,7 +103,7 @@ def _parameter(name: str, option: Option) -> inspect.Parameter:
 
 
 def _parsed(option: Option, value: Any) -> Any:
-    """Parse a number that may also be a word, and so arrives as text."""
+    """Join a repeated flag's values, and parse an integer that arrives as text because it may also be a word."""
     if option.repeated:
         return ";".join(value) if value else None
     return int(value) if option.kind is int and isinstance(value, str) and value.isdecimal() else value

@@ -1,11 +1,4 @@
-"""`nbgraph info`
-
-`nbgraph import`.
-
-`nbgraph split`
-
-`nbgraph generate`
-"""
+"""The commands that work on graphs, with no training: `info`, `import`, `split` and `generate`."""
 
 import json
 import shlex
@@ -15,14 +8,15 @@ from typing import Annotated, Any
 import typer
 
 import nbgraph
-from nbgraph.cli.flags import READING, TRAINING, Force, Json, Memory, with_options
+from nbgraph.cli.flags import EDGES, READING, TRAINING, Force, Json, Memory, with_options
 from nbgraph.cli.output import one_field, print_facts
 from nbgraph.errors import DeviceError, OptionError
 from nbgraph.options.declarations import flag
+from nbgraph.system.console import log
 
 _TIME = "Split by this column of numbers or dates, with the latest edges in test. Default: at random."
-
 _KIND = "network: citations, with topics. shop: users' purchases. facts: drugs, genes and diseases."
+_FOLDER = typer.Option("--output", "-o", metavar="FOLDER", help="Default: here.", show_default=False)
 
 
 @with_options({"method": TRAINING["method"], **READING})
@@ -46,7 +40,11 @@ def info(
         raise OptionError("--report needs edge lists, or a model.")
     is_model = paths and len(paths) == 1 and (Path(paths[0], MANIFEST).exists() or is_checkpoint(Path(paths[0])))
     if paths and report:
-        _print_report(nbgraph.report(nbgraph.load(paths[0]).graph if is_model else paths, **options), as_json)
+        described = nbgraph.report(nbgraph.load(paths[0]).graph if is_model else paths, **options)
+        if as_json:
+            print_facts(described, as_json)
+        else:
+            _print_report(described)
     elif paths and not is_model:
         print_facts(summary(as_trained(nbgraph.read_graph(paths, **options), options.get("method"))), as_json)
     elif options:
@@ -62,20 +60,20 @@ def info(
         print_facts(_machine(), as_json)
 
 
-def _print_report(facts: dict[str, Any], as_json: bool) -> None:
-    if as_json:
-        print_facts(facts, as_json)
-        return
+def _print_report(facts: dict[str, Any]) -> None:
+    """Print the result of `nbgraph.report` as text: the figures, a table of the relations, and the advice."""
     advice, by_relation, degrees = facts.pop("advice"), facts.pop("by_relation"), facts["degrees"]
     pairs = {name: list(map(" and ".join, facts[name])) for name in ("inverse_relations", "copied_relations")}
-    print_facts(facts | pairs | {"degrees": degrees | {"mean": round(degrees["mean"], 1)}}, as_json)
-    print("\nrelation\tedges\tjoins\n" * bool(by_relation), end="")
+    print_facts(facts | pairs | {"degrees": degrees | {"mean": round(degrees["mean"], 1)}}, as_json=False)
+    if by_relation:
+        print("\nrelation\tedges\tjoins")
     for name, own in by_relation.items():
         print(one_field(name), own["edges"], one_field(", ".join(map(" to ".join, own["types"]))), sep="\t")
     print("", *advice, sep="\n")
 
 
 def _machine() -> dict[str, Any]:
+    """Describe this machine: its processor, its memory and the devices that nbgraph can train on."""
     from nbgraph.backends.cpu.device import Cpu
     from nbgraph.backends.gpus import has_driver, list_gpus
     from nbgraph.system.machine import cpu_name, size_text, usable_cores, usable_memory
@@ -91,21 +89,20 @@ def _machine() -> dict[str, Any]:
 
 @with_options(READING)
 def import_edges(
-    edges: Annotated[list[str], typer.Argument(metavar="EDGES...", help="Edge lists; - is standard input.")],
+    edges: Annotated[list[str], EDGES],
     output: Annotated[Path, typer.Option("--output", "-o", metavar="GRAPH", help="The file to write.")],
     memory: Memory = None,
     force: Force = False,
     as_json: Json = False,
     **options: Any,
 ) -> None:
-    """Parse edge lists once, into a file that opens at once."""
+    """Parse edge lists once, into a binary file that later commands open without parsing."""
     from nbgraph.api.graphs import read_graph
     from nbgraph.graph import summary
     from nbgraph.methods.schema import as_trained
     from nbgraph.store.folder import check_spared
     from nbgraph.store.graph import write_graph
     from nbgraph.system.budget import limited
-    from nbgraph.system.console import log
     from nbgraph.system.files import whole_files
 
     check_spared(output, [*edges, options.get("nodes")])
@@ -119,17 +116,17 @@ def import_edges(
 
 @with_options({"method": TRAINING["method"], **READING})
 def split(
-    edges: Annotated[list[str], typer.Argument(metavar="EDGES...", help="Edge lists; - is standard input.")],
+    edges: Annotated[list[str], EDGES],
     output: Annotated[Path, typer.Option("--output", "-o", metavar="FOLDER", help="Where to write the three files.")],
     valid: Annotated[float, typer.Option(metavar="X", help="The share to validate on.")] = 0.1,
     test: Annotated[float, typer.Option(metavar="X", help="The share to test on.")] = 0.1,
     time_column: Annotated[str | None, typer.Option(help=_TIME)] = None,
-    seed: Annotated[int, typer.Option(metavar="N", help="Of a random split.")] = 0,
+    seed: Annotated[int, typer.Option(metavar="N", help="The seed of a random split.")] = 0,
     force: Force = False,
     as_json: Json = False,
     **reading: Any,
 ) -> None:
-    """Write train.tsv, valid.tsv and test.tsv. A fact goes whole, with its repeats and its inverse."""
+    """Write train.tsv, valid.tsv and test.tsv. An edge stays in one file with its repeats and its inverse."""
     from nbgraph.api.splits import Split, split_with
     from nbgraph.io.export.text import write_edge_lists
     from nbgraph.io.tabular.reading import Extra
@@ -155,11 +152,9 @@ def split(
 
 def generate(
     kind: Annotated[str, typer.Argument(metavar="KIND", help=_KIND)],
-    output: Annotated[
-        Path, typer.Option("--output", "-o", metavar="FOLDER", help="Default: here.", show_default=False)
-    ] = Path(),
+    output: Annotated[Path, _FOLDER] = Path(),
     nodes: Annotated[int | None, typer.Option(metavar="N", help="About how many. Default: a few thousand.")] = None,
-    seed: Annotated[int, typer.Option(metavar="N", help="Another gives other data.")] = 0,
+    seed: Annotated[int, typer.Option(metavar="N", help="A different seed gives different data.")] = 0,
     force: Force = False,
     as_json: Json = False,
 ) -> None:

@@ -1,7 +1,4 @@
-"""The `nbgraph` command. A command imports the library when it runs, so that `--help` is quick.
-
-Answering Ctrl-C at once.
-"""
+"""The entry point of the `nbgraph` command. A command imports the library only when it runs, so `--help` is quick."""
 
 import gc
 import os
@@ -17,7 +14,7 @@ from typing import Annotated
 import typer
 
 from nbgraph import __version__
-from nbgraph.cli.flags import Subcommand
+from nbgraph.cli.flags import Subcommand, with_flags
 from nbgraph.errors import NbgraphError, printable
 from nbgraph.system.console import guard_standard_streams, showing_notes
 
@@ -44,7 +41,7 @@ _COMMANDS = {
 
 
 def _app(arguments: list[str]) -> typer.Typer:
-    """Build the app with only the command that is asked for, if one is: typer would go through the flags of all."""
+    """Build the typer app. If the arguments name a command, add only that one: setting up all their flags is slow."""
     app = typer.Typer(
         callback=_start,
         help="Turn a graph into one vector per node. Start with: nbgraph train --demo",
@@ -55,7 +52,7 @@ def _app(arguments: list[str]) -> typer.Typer:
         context_settings={"help_option_names": ["--help", "-h"], "max_content_width": 120},
     )
     for name in [name for name in arguments[:1] if name in _COMMANDS] or _COMMANDS:
-        app.command(name, cls=Subcommand)(resolve_name(f"nbgraph.cli.{_COMMANDS[name]}"))
+        app.command(name, cls=Subcommand)(with_flags(resolve_name(f"nbgraph.cli.{_COMMANDS[name]}")))
     return app
 
 
@@ -70,24 +67,24 @@ def _start(
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
     context.with_resource(showing_notes())
-    context.with_resource(acknowledging_interrupts())
+    context.with_resource(_acknowledging_interrupts())
 
 
 def main() -> None:
+    """Run the command in `sys.argv`. An error that the user can mend is printed, and the exit status is then 2."""
     try:
         try:
             _app(sys.argv[1:])(prog_name="nbgraph")
         finally:
-            sys.stdout.flush()  # while a failure can still be told
+            sys.stdout.flush()  # here, so that a failure to write is reported like any other
     except (NbgraphError, OSError, MemoryError) as error:
         print(f"Error: {printable(str(error)) or 'out of memory'}", file=sys.stderr)
         sys.exit(2)
 
 
 def run() -> None:
-    """Run the installed command. Importing numba makes many objects and no garbage, so looking for any, then or at
-    exit, would only add a fifth to a short run.
-    """
+    """Set up the process and call `main`. This is the installed script."""
+    # Importing numba makes many objects and no garbage. Collecting, then or at exit, would add a fifth to a short run.
     gc.set_threshold(500_000)
     guard_standard_streams()
     try:
@@ -97,11 +94,11 @@ def run() -> None:
 
 
 @contextmanager
-def acknowledging_interrupts() -> Iterator[None]:
-    """Say at once that Ctrl-C was heard, from a second thread that the signal wakes. Python handles one only when the
-    main thread leaves native code, and the compiler may hold it for seconds.
+def _acknowledging_interrupts() -> Iterator[None]:
+    """Print a notice as soon as Ctrl-C is pressed, and exit at the second press. A thread does so, woken by the signal:
+    Python's own handler waits until the main thread leaves native code, which takes seconds while numba compiles.
     """
-    listener, bell = socket.socketpair()
+    listener, wakeup = socket.socketpair()
 
     def answer() -> None:
         heard = 0
@@ -113,14 +110,14 @@ def acknowledging_interrupts() -> Iterator[None]:
                 with suppress(OSError):
                     os.write(2, b"\nInterrupted: stopping. Press Ctrl-C again to leave at once.\n")
 
-    bell.setblocking(False)
-    previous = signal.set_wakeup_fd(bell.fileno())
+    wakeup.setblocking(False)
+    previous = signal.set_wakeup_fd(wakeup.fileno())
     thread = threading.Thread(target=answer, daemon=True)
     thread.start()
     try:
         yield
     finally:
         signal.set_wakeup_fd(previous)
-        bell.close()
+        wakeup.close()
         thread.join()
         listener.close()

@@ -1,13 +1,4 @@
-"""`nbgraph train`
-
-`nbgraph tune`
-
-`nbgraph walk`
-
-`nbgraph infer`
-
-`nbgraph update`
-"""
+"""The commands that learn vectors: `train`, `tune`, `infer` and `update`; and `walk`, which prints training's walks."""
 
 import itertools
 import json
@@ -15,45 +6,32 @@ import shlex
 import sys
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 import nbgraph
-from nbgraph.cli.flags import READING, TRAINING, ForceNew, Json, ModelMemory, ModelPath, NewModel, with_options
+from nbgraph.cli.flags import EDGES, READING, TRAINING, Command, Json, ModelMemory, ModelPath, with_options
 from nbgraph.cli.output import one_field
 from nbgraph.errors import OptionError
 from nbgraph.methods.table import infer_options
 from nbgraph.options.training import RUN_GROUP
 from nbgraph.system.console import log
 
-if TYPE_CHECKING:
-    from nbgraph import Model
-
-_METHODS = replace(
-    TRAINING["method"], words=(), repeated=True, help="One, or several to compare. Default: as in train."
-)
-_FIXED = {name: option for name, option in TRAINING.items() if name not in ("valid", "holdout", "patience")}
-_RESUME = typer.Option(help="Go on from the trials that lie beside the output.", show_default=False)
-
-_WALKING = ("method", "walks", "walk_length", "p", "q", "metapath", "seed")
-
-_NEW_EDGES = typer.Argument(metavar="EDGES...", help="The new nodes' edges, or all; - is standard input.")
-
 
 def _run(*names: str, **details: Any) -> Any:
-    """Declare a flag under a later heading, so that the first has only what most people need."""
+    """Declare a flag that --help lists under the heading for a run's settings, after those that most people need."""
     return typer.Option(*names, rich_help_panel=RUN_GROUP, **details)
 
 
-_EDGES = typer.Argument(metavar="EDGES...", help="Edge lists; - is standard input.")
 _OUTPUT = typer.Option("--output", "-o", metavar="MODEL", help="Default: named after the first file.")
 _PBG_CONFIG = _run(metavar="FILE.py", help="Run a PyTorch-BigGraph config; EDGES replace its edge_paths.")
+_WALKING = ("method", "walks", "walk_length", "p", "q", "metapath", "seed")  # the options that shape the walks
 
 
 @with_options({**TRAINING, **READING})
 def train(
-    edges: Annotated[list[str] | None, _EDGES] = None,
+    edges: Annotated[list[str] | None, EDGES] = None,
     output: Annotated[Path | None, _OUTPUT] = None,
     demo: Annotated[bool, _run("--demo", help="Train on a generated graph with known communities.")] = False,
     config: Annotated[Path | None, _run(metavar="FILE.toml", help="Options; flags override them.")] = None,
@@ -93,6 +71,7 @@ def train(
 
 
 def _named_after(edges: Path) -> Path:
+    """Return the default folder for a model: the edge list's name without its suffixes."""
     plain = edges.with_suffix("") if edges.suffix in (".gz", ".bz2", ".xz") else edges
     folder = Path("model" if plain.name in ("-", "", "..") else plain.stem)
     return Path(f"{folder}-model") if folder.resolve() == edges.resolve() else folder
@@ -103,7 +82,8 @@ def _unused_demo_folder(force: bool) -> Path:
     return next(folder for folder in folders if force or not folder.exists())
 
 
-def _finish_demo(model: "Model", output: Path) -> tuple[float, list[str]]:
+def _finish_demo(model: "nbgraph.Model", output: Path) -> tuple[float, list[str]]:
+    """Write the demo's labels. Return the share of nodes placed in their community, and the lines to print."""
     from nbgraph.api.examples import COMMUNITIES, community_of, recovered_share
 
     labels = output / "labels.tsv"
@@ -122,13 +102,19 @@ def _finish_demo(model: "Model", output: Path) -> tuple[float, list[str]]:
     ]
 
 
-@with_options({**_FIXED, "method": _METHODS, **READING})
+_FIXABLE = {name: option for name, option in TRAINING.items() if name not in ("valid", "holdout", "patience")}
+_METHODS = replace(
+    TRAINING["method"], words=(), repeated=True, help="One, or several to compare. Default: as in train."
+)
+_VALID = typer.Option(metavar="FILE", help="Judge by MRR on these. Default: a holdout.")
+_RESUME = typer.Option(help="Go on from the trials that lie beside the output.", show_default=False)
+
+
+@with_options({**_FIXABLE, "method": _METHODS, **READING})
 def tune(
-    edges: Annotated[list[str], typer.Argument(metavar="EDGES...", help="Edge lists; - is standard input.")],
+    edges: Annotated[list[str], EDGES],
     output: Annotated[Path, typer.Option("--output", "-o", metavar="BEST.toml", help="For `train --config`.")],
-    valid: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Judge by MRR on these. Default: a holdout.")
-    ] = None,
+    valid: Annotated[str | None, _VALID] = None,
     labels: Annotated[str | None, typer.Option(metavar="FILE", help="Judge by Micro-F1 on these instead.")] = None,
     trials: Annotated[int | None, typer.Option(metavar="N", help="In all. Default: 20, without --minutes.")] = None,
     minutes: Annotated[float | None, typer.Option(metavar="N", help="Stop after so long.")] = None,
@@ -138,10 +124,10 @@ def tune(
     **options: Any,
 ) -> None:
     """Search for the best options, starting from the defaults. Any that you give are held fixed."""
-    from nbgraph.api.tuning import tuned
+    from nbgraph.api.tuning import Tuning
 
     methods = options.pop("method").replace(";", ",") if "method" in options else None
-    found = tuned(edges, valid, labels, trials, minutes, methods, output, resume, force, True, options)
+    found = Tuning(edges, valid, labels, methods, options).run(trials, minutes, output, resume, force)
     if as_json:
         print(json.dumps(found | {"file": str(output)}))
         return
@@ -150,7 +136,7 @@ def tune(
     print(f"  nbgraph train {shlex.join(edges)} --config {shlex.quote(str(output))} -o model")
 
 
-@with_options({**{name: TRAINING[name] for name in _WALKING}, **READING})
+@with_options({name: TRAINING[name] for name in _WALKING} | READING)
 def walk(edges: Annotated[list[str], typer.Argument(metavar="EDGES...")], **options: Any) -> None:
     """Print the random walks, one a line, tab-separated. A typed node is written type:name."""
     from nbgraph.api.training import first_epoch_walks
@@ -162,37 +148,42 @@ def walk(edges: Annotated[list[str], typer.Argument(metavar="EDGES...")], **opti
     sys.stdout.writelines("\t".join(map(name_of, rows)) + "\n" for rows in walks)
 
 
-@with_options({**infer_options(), **READING})
-def infer(
-    model: ModelPath,
-    edges: Annotated[list[str], _NEW_EDGES],
-    output: NewModel,
-    force: ForceNew = False,
-    memory: ModelMemory = None,
-    as_json: Json = False,
-    **options: Any,
-) -> None:
-    """Give vectors to nodes that a model has not seen. The old vectors stay as they are."""
-    from nbgraph.api.stored_models import infer_into
-
-    report = infer_into(model, edges, output, force, memory, "infer", **options) | {"model": str(output)}
-    line = "{model} holds {nodes:,} vectors. New: {new_nodes:,}; inferred: {inferred:,}; unreached: {unreached:,}."
-    print(json.dumps(report) if as_json else line.format(**report))
+_NEW_MODEL = typer.Option("--output", "-o", metavar="NEW", help="The model to write.")
+_FORCE_NEW = typer.Option("--force", help="Replace NEW, which may be MODEL, once it is whole.")
+_UPDATING = infer_options() | READING
 
 
-@with_options({**infer_options(), **READING})
-def update(
-    model: ModelPath,
-    edges: Annotated[list[str], typer.Argument(metavar="EDGES...", help="The new edges; - is standard input.")],
-    output: NewModel,
-    force: ForceNew = False,
-    memory: ModelMemory = None,
-    as_json: Json = False,
-    **options: Any,
-) -> None:
-    """Take in new edges. New nodes get vectors, old ones at their ends move, and nothing is dropped."""
-    from nbgraph.api.stored_models import infer_into
+def _updating_command(job: str, purpose: str, edges_help: str, counts: str) -> Command:
+    """Make the command `infer` or `update`. `counts` is the template of the figures that it prints from its report."""
 
-    report = infer_into(model, edges, output, force, memory, "update", **options) | {"model": str(output)}
-    line = "{model} holds {nodes:,} vectors. New edges: {new_edges:,}; new nodes: {new_nodes:,}; moved: {moved:,}."
-    print(json.dumps(report) if as_json else line.format(**report))
+    def command(
+        model: ModelPath,
+        edges: Annotated[list[str], typer.Argument(metavar="EDGES...", help=edges_help)],
+        output: Annotated[Path, _NEW_MODEL],
+        force: Annotated[bool, _FORCE_NEW] = False,
+        memory: ModelMemory = None,
+        as_json: Json = False,
+        **options: Any,
+    ) -> None:
+        from nbgraph.api.stored_models import infer_into
+
+        report = infer_into(model, edges, output, force, memory, job, **options) | {"model": str(output)}
+        line = f"{output} holds {report['nodes']:,} vectors. {counts.format(**report)}"
+        print(json.dumps(report) if as_json else line)
+
+    command.__doc__ = purpose
+    return with_options(_UPDATING)(command)
+
+
+infer = _updating_command(
+    "infer",
+    purpose="Give vectors to nodes that a model has not seen. The old vectors stay as they are.",
+    edges_help="The new nodes' edges, or all; - is standard input.",
+    counts="New: {new_nodes:,}; inferred: {inferred:,}; unreached: {unreached:,}.",
+)
+update = _updating_command(
+    "update",
+    purpose="Take in new edges. New nodes get vectors, old ones at their ends move, and nothing is dropped.",
+    edges_help="The new edges; - is standard input.",
+    counts="New edges: {new_edges:,}; new nodes: {new_nodes:,}; moved: {moved:,}.",
+)
