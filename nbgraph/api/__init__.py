@@ -1,1 +1,1 @@
-"""The public calls: each joins the layers below it."""
+"""The public functions and classes. They check their arguments and call the layers below."""

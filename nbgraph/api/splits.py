@@ -1,7 +1,4 @@
-"""`nbgraph.split`.
-
-`nbgraph.report`.
-"""
+"""What to call before training: `split` holds edges out, and `report` describes a graph and advises a method."""
 
 import warnings
 from collections.abc import Iterator, Mapping
@@ -22,11 +19,12 @@ from nbgraph.options.declarations import Option
 from nbgraph.system.console import log
 
 _SHARE, _SEED = Option(float, None, "", "", at_least=0, at_most=1), Option(int, None, "", "", at_least=0)
-
-_SMALL, _SPARSE = 30_000, 4  # edges in all, and the median degree
+_FEW_EDGES, _LOW_MEDIAN_DEGREE = 30_000, 4  # below which `report` adds a caution
 
 
 class Split(NamedTuple):
+    """The three parts of a graph's edges."""
+
     train: Graph
     valid: Graph
     test: Graph
@@ -42,7 +40,7 @@ def split(
     method: str | None = None,
     **reading: Any,
 ) -> Split:
-    """Part a graph's edges into three graphs: train, valid and test.
+    """Split a graph's edges into three graphs: train, valid and test.
 
     An edge stays together with its repeats and its inverse. In a random split, every node and relation keeps an edge in
     train.
@@ -50,10 +48,10 @@ def split(
     Args:
         graph: A `Graph`, or whatever `read_graph` takes.
         valid: The share of the edges to validate on.
-        test: The share to test on.
-        seed: Of a random split.
+        test: The share of the edges to test on.
+        seed: The seed of a random split.
         time_column: A column of a file or a frame to split by, so that test has the latest edges.
-        method: As for `read_graph`.
+        method: The method that the graph is meant for, as in `read_graph`.
         reading: The options of `read_graph`.
 
     Example:
@@ -67,48 +65,45 @@ def split(
 def split_with(
     source: Any, valid: float, test: float, seed: int, method: str | None, reading: dict[str, Any], times: Extra
 ) -> Split:
+    """Carry out `split`. Reading fills in `times`, from which the command also learns if the file had a header."""
     valid, test, seed = _SHARE.check("valid", valid), _SHARE.check("test", test), _SEED.check("seed", seed)
     if not 0 < valid + test < 1:
         raise OptionError("--valid and --test must add up to more than 0 and less than 1.")
-    graph = (
-        graph_from(source, reading, None)
-        if isinstance(source, Graph)
-        else read_with(source, method, reading, True, extra=times)
-    )
+    if isinstance(source, Graph):
+        graph = graph_from(source, reading, None)
+    else:
+        graph = read_with(source, method, reading, True, extra=times)
     if times.name is not None and times.ids is None:
         raise OptionError("--time-column needs a file or a frame that has columns.")
-    moments = _moments(times) if times.name is not None else None
+    ranks = _time_ranks(times) if times.name is not None else None
     if graph.weights is not None and not isinstance(source, Graph):
         least = np.float32(reading.get("min_weight") or 0)
-        moments = None if moments is None else moments[(graph.weights > 0) & (graph.weights >= least)]
+        ranks = None if ranks is None else ranks[(graph.weights > 0) & (graph.weights >= least)]
         graph = without_light_edges(graph, float(least), "the edges")
     graph = replace(graph, unused=None)
     facts = Facts.of(as_trained(graph, method), options_of(method or FOR_RELATIONS).LEARNS_RELATIONS)
-    if moments is not None:
-        parts = split_by_time(graph, moments, [valid, test], facts)
-        for name in (
-            name
-            for name, part, share in zip(Split._fields, parts, (1, valid, test), strict=True)
-            if share and not part.edge_count
-        ):
-            raise InputError(f"The edges have too few different times, and {name} would get none. Change the shares.")
+    if ranks is not None:
+        parts = split_by_time(graph, ranks, [valid, test], facts)
+        for name, part, share in zip(Split._fields, parts, (1, valid, test), strict=True):
+            if share and not part.edge_count:
+                cause = f"The edges have too few different times, and {name} would get none."
+                raise InputError(f"{cause} Change the shares.")
         return Split(_without_later_nodes(parts[0]), *parts[1:])
-    held = []
-    for flag, share in ("--test", test), ("--valid", valid / (1 - test)):
-        graph, own = (
-            split_edges(graph, share, seed, facts, flag) if share else (graph, select_edges(graph, np.empty(0, int)))
-        )
-        held.append(own)
-    return Split(graph, *held[::-1])
+    test_edges = valid_edges = select_edges(graph, np.empty(0, int))
+    if test:
+        graph, test_edges = split_edges(graph, test, seed, facts, "--test")
+    if valid:
+        graph, valid_edges = split_edges(graph, valid / (1 - test), seed, facts, "--valid")
+    return Split(graph, valid_edges, test_edges)
 
 
-def _moments(times: Extra) -> np.ndarray:
-    """Return each edge's time as a number. Dates are taken only with the year first, which has one reading."""
+def _time_ranks(times: Extra) -> np.ndarray:
+    """Return the rank of each edge's time among all times. A date must have the year first, which is unambiguous."""
     assert times.texts is not None
     texts = np.array(times.texts.tolist())
     for kind in float, "datetime64[us]":
         try:
-            with warnings.catch_warnings(action="ignore"):  # that a time zone is turned into UTC
+            with warnings.catch_warnings(action="ignore"):  # NumPy warns when it converts a time zone to UTC
                 values = texts.astype(kind)
         except ValueError as error:
             cause = str(error)
@@ -120,7 +115,7 @@ def _moments(times: Extra) -> np.ndarray:
 
 
 def _without_later_nodes(graph: Graph) -> Graph:
-    """Leave out the nodes and relations that have no edge yet, as a file of these edges would."""
+    """Drop the nodes and relations that have no edge in this graph, as writing it to a file would."""
     rows = np.union1d(graph.sources, graph.targets)
     if len(rows) < graph.node_count:
         log.info("%s nodes first appear after the training edges.", f"{graph.node_count - len(rows):,}")
@@ -139,7 +134,7 @@ def report(graph: Any, *, method: str | None = None, **reading: Any) -> dict[str
 
     Args:
         graph: A `Graph`, or whatever `read_graph` takes.
-        method: As for `read_graph`.
+        method: The method that the graph is meant for, as in `read_graph`.
         reading: The options of `read_graph`.
 
     Example:
@@ -148,7 +143,7 @@ def report(graph: Any, *, method: str | None = None, **reading: Any) -> dict[str
     """
     graph = as_trained(graph_from(graph, reading, method), method)
     facts = summary(graph) | describe(graph)
-    return facts | {"advice": [*_cautions(facts), *_methods(facts)]}
+    return facts | {"advice": [*_cautions(facts), *_advised_methods(facts)]}
 
 
 def _cautions(facts: Mapping[str, Any]) -> Iterator[str]:
@@ -158,13 +153,13 @@ def _cautions(facts: Mapping[str, Any]) -> Iterator[str]:
     if facts["largest_component"] < 0.9 * facts["nodes"]:
         outside = facts["nodes"] - facts["largest_component"]
         yield f"{outside:,} nodes lie outside the largest component, and vectors do not compare across components."
-    if facts["degrees"]["median"] < _SPARSE:
+    if facts["degrees"]["median"] < _LOW_MEDIAN_DEGREE:
         yield f"Half the nodes have at most {facts['degrees']['median']} edges, so their vectors will rest on little."
-    if facts["edges"] < _SMALL:
+    if facts["edges"] < _FEW_EDGES:
         yield "So small a graph can be learned by heart. Train with --valid or --holdout, or run `nbgraph tune`."
 
 
-def _methods(facts: Mapping[str, Any]) -> Iterator[str]:
+def _advised_methods(facts: Mapping[str, Any]) -> Iterator[str]:
     by_types = f"--method {IMPLIED_BY['metapath']}" if facts["types"] else f"--method {FOR_PLAIN_GRAPHS}"
     if facts["relations"] > 1:
         symmetric = ", symmetric ones too" * bool(facts["symmetric_relations"])

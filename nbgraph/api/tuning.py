@@ -1,12 +1,12 @@
-"""`nbgraph.tune`."""
+"""`nbgraph.tune`: a search for the best training options with Optuna, which can be stopped and resumed."""
 
 import json
 import logging
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,9 +27,9 @@ from nbgraph.system.console import log, showing_notes
 from nbgraph.system.files import check_writable
 from nbgraph.training.state import fingerprint
 
-_TRIALS, _HOLDOUT = 20, 0.1
-_JUDGED, _WATCHED = 10_000, 300  # edges that are ranked after a trial, and after each of its epochs
-_STEPS = 10  # at which a trial is compared with earlier ones, whatever its epochs
+_DEFAULT_TRIALS, _HOLDOUT = 20, 0.1
+_EDGES_AFTER_A_TRIAL, _EDGES_AFTER_AN_EPOCH = 10_000, 300  # how many validation edges are ranked
+_STEPS = 10  # the pruner compares a trial with earlier ones at each tenth of its run, however many epochs it has
 _COUNT, _MINUTES = Option(int, None, "", "", at_least=1), Option(float, None, "", "", above=0)
 
 
@@ -53,11 +53,11 @@ def tune(
         graph: A `Graph`, or whatever `read_graph` takes.
         valid: Edges on which a trial is judged, by MRR. By default a tenth of the graph is held out.
         labels: Nodes' labels on which it is judged instead, by Micro-F1.
-        trials: Stop after so many in all. The default is 20, unless `minutes` is given.
-        minutes: Stop after so long.
+        trials: Stop after this many trials, counting resumed ones. The default is 20, unless `minutes` is given.
+        minutes: Stop after this many minutes.
         method: A method, or a list of methods to compare.
         output: A TOML file that keeps the best options so far. The trials are kept beside it.
-        resume: Go on from the trials beside `output`.
+        resume: Continue from the trials that are kept beside `output`.
         force: Start anew, and replace `output`.
         verbose: Show progress on standard error.
         options: Options of `train`, which are held fixed.
@@ -67,66 +67,62 @@ def tune(
         >>> nbgraph.train(graph, **best).vectors.shape
         (5, 16)
     """
-    return tuned(graph, valid, labels, trials, minutes, method, output, resume, force, verbose, options)["options"]
+    with showing_notes() if verbose else nullcontext():
+        return Tuning(graph, valid, labels, method, options).run(trials, minutes, output, resume, force)["options"]
 
 
-def tuned(
-    source: Any,
-    valid: Any,
-    labels: Any,
-    trials: int | None,
-    minutes: float | None,
-    method: Any,
-    output: PathLike | None,
-    resume: bool,
-    force: bool,
-    verbose: bool,
-    options: Mapping[str, Any],
-) -> dict[str, Any]:
-    """Return the best options, with their figure and that of the first trial."""
-    optuna = require("optuna", "optuna", "Tuning")
-    if valid is not None and labels is not None:
-        raise OptionError("--valid and --labels are two ways to judge a trial. Give one.")
-    trials = _COUNT.check("trials", trials) if trials is not None else None if minutes else _TRIALS
-    seconds = None if minutes is None else 60 * _MINUTES.check("minutes", minutes)
-    path = None if output is None else Path(output)
-    store = path and _store_beside(
-        path, resume, force, [*(source if isinstance(source, list) else [source]), valid, labels]
-    )
-    with showing_notes() if verbose else nullcontext(), _quiet(logging.getLogger("optuna")):
-        search = _Search(source, valid, labels, method, options)
-        sampler = optuna.samplers.TPESampler(n_startup_trials=5 * len(search.spaces), seed=search.seed % 2**32)
-        pruner = optuna.pruners.MedianPruner(n_startup_trials=3, n_warmup_steps=_STEPS // 2)
-        storage = store and optuna.storages.RDBStorage(f"sqlite:///{store}")
-        study = optuna.create_study(
-            storage=storage,
-            study_name="nbgraph",
-            direction="maximize",
-            sampler=sampler,
-            pruner=pruner,
-            load_if_exists=True,
-        )
-        try:
-            search.run(study, optuna, trials, seconds, path)
-            return search.result(study)
-        finally:
-            if storage:
-                storage.remove_session()
-                storage.engine.dispose()
+class Tuning(NamedTuple):
+    """The problem that `tune` solves, in the terms of its arguments. `options` are those that are held fixed."""
 
+    source: Any
+    valid: Any
+    labels: Any
+    method: Any
+    options: Mapping[str, Any]
 
-def _store_beside(path: Path, resume: bool, force: bool, inputs: list[Any]) -> Path:
-    store = path.with_name(f"{path.stem}.trials.db")
-    check_spared(path, [each for each in inputs if isinstance(each, str | Path)])
-    check_writable(path, force or (resume and store.exists()))
-    if force or not resume:
-        check_writable(store, force)
-        store.unlink(missing_ok=True)
-    return store
+    def run(
+        self, trials: int | None, minutes: float | None, output: PathLike | None, resume: bool, force: bool
+    ) -> dict[str, Any]:
+        """Search, and return the best options, their score, the first trial's score and the number of trials."""
+        optuna = require("optuna", "optuna", "Tuning")
+        if self.valid is not None and self.labels is not None:
+            raise OptionError("--valid and --labels are two ways to judge a trial. Give one.")
+        trials = _COUNT.check("trials", trials) if trials is not None else None if minutes else _DEFAULT_TRIALS
+        seconds = None if minutes is None else 60 * _MINUTES.check("minutes", minutes)
+        path = None if output is None else Path(output)
+        database = path and self._database_beside(path, resume, force)
+        with _quiet(logging.getLogger("optuna")), ExitStack() as cleanup:
+            search = _Search(*self)
+            if storage := database and optuna.storages.RDBStorage(f"sqlite:///{database}"):
+                cleanup.callback(storage.engine.dispose)
+                cleanup.callback(storage.remove_session)
+            study = optuna.create_study(
+                storage=storage,
+                study_name="nbgraph",
+                direction="maximize",
+                sampler=optuna.samplers.TPESampler(n_startup_trials=5 * len(search.spaces), seed=search.seed % 2**32),
+                pruner=optuna.pruners.MedianPruner(n_startup_trials=3, n_warmup_steps=_STEPS // 2),
+                load_if_exists=True,
+            )
+            return search.run(study, optuna, trials, seconds, path)
+
+    def _database_beside(self, path: Path, resume: bool, force: bool) -> Path:
+        """Check that the output may be written, and return the path of its trials. Unless resuming, delete those."""
+        database = path.with_name(f"{path.stem}.trials.db")
+        inputs = [*(self.source if isinstance(self.source, list) else [self.source]), self.valid, self.labels]
+        check_spared(path, [each for each in inputs if isinstance(each, str | Path)])
+        check_writable(path, force or (resume and database.exists()))
+        if force or not resume:
+            check_writable(database, force)
+            database.unlink(missing_ok=True)
+        return database
 
 
 class _Search:
-    """A trial picks each option by its place in a list of values, so that the sampler knows their order."""
+    """Holds the data and the search space of each method, and runs the trials.
+
+    A space lists the sorted values of each option. A trial picks an index, so that the sampler knows their order.
+    """
 
     def __init__(self, source: Any, valid: Any, labels: Any, method: Any, options: Mapping[str, Any]) -> None:
         methods = [] if method is None else method.split(",") if isinstance(method, str) else list(method)
@@ -135,42 +131,51 @@ class _Search:
             raise OptionError(f"--{name} does not apply to tune, which validates by itself. Leave it out.")
         request = Request.of(options, None)
         self._fixed, self.seed = request.training, request.training.get("seed", 0)
-        first = self._own(methods[0]) if methods else self._fixed
+        first = self._fixed_for(methods[0]) if methods else self._fixed
         _, graph, settled = Origin(request._replace(training=first)).read(source)
-        self._reading, self._labels = portable(request.reading), labels
-        self.metric = "mrr" if labels is None else "micro_f1"
-        self._graph, self._valid = graph, valid
-        identity = [fingerprint(graph), portable(self._fixed), methods, self.metric]
-        model = Embedding(graph, np.empty(0), applicable(settled), {})
+        self._reading = portable(request.reading)
+        self._graph, self._valid, self._labels = graph, valid, labels
+        self._metric = "mrr" if labels is None else "micro_f1"
+        identity = [fingerprint(graph), portable(self._fixed), methods, self._metric]  # what resumed trials must share
         if labels is None and valid is None:
             facts = Facts.of(graph, settled.LEARNS_RELATIONS)
             self._graph, self._valid = split_edges(graph, _HOLDOUT, self.seed, facts, "the holdout")
-            log.info("Set %s edges aside to validate on.", f"{self._valid.edge_count:,}")
+            log.info(f"Set {self._valid.edge_count:,} edges aside to validate on.")
         elif labels is None:
-            self._valid = edges_for(model, valid, {})
+            self._valid = edges_for(Embedding(graph, np.empty(0), applicable(settled), {}), valid, {})
             identity.append(fingerprint(self._valid))
         self._identity = json.dumps(identity, sort_keys=True)
-        self.spaces, self._defaults = {}, {}
+        self.spaces: dict[str, dict[str, list[Any]]] = {}
+        self._default_trials: dict[str, dict[str, Any]] = {}
         for each in methods or [settled.method]:
-            usual = resolve(self._own(each), graph.node_count, graph.edge_count)
-            usual = family_of(each).settle(graph, usual, self._own(each))
-            space = {
-                name: own
-                for name, own in usual.search_space().items()
-                if name in applicable(usual) and name not in self._fixed
-            }
-            self.spaces[each] = {name: sorted({*own, getattr(usual, name)}) for name, own in space.items()}
-            self._defaults[each] = {
-                f"{each}.{name}": own.index(getattr(usual, name)) for name, own in self.spaces[each].items()
-            }
-        for name in (name for name in self._fixed if not any(name in self._own(each) for each in self.spaces)):
-            resolve({"method": next(iter(self.spaces)), name: self._fixed[name]})  # which says that it does not apply
+            self._add_method(each, graph)
+        for name, value in self._fixed.items():
+            if not any(name in self._fixed_for(each) for each in self.spaces):
+                resolve({"method": next(iter(self.spaces)), name: value})  # raises that the option does not apply
 
-    def run(self, study: Any, optuna: Any, trials: int | None, seconds: float | None, path: Path | None) -> None:
+    def _fixed_for(self, method: str) -> dict[str, Any]:
+        """Return the fixed options that apply to a method, and the method itself."""
+        known = all_options()
+        names = [name for name in self._fixed if name not in known or known[name].applies_to(method)]
+        return {"method": method} | {name: self._fixed[name] for name in names}
+
+    def _add_method(self, method: str, graph: Graph) -> None:
+        """Record a method's search space, and the trial that has its defaults for this graph."""
+        fixed = self._fixed_for(method)
+        defaults = family_of(method).settle(graph, resolve(fixed, graph.node_count, graph.edge_count), fixed)
+        space, trial = self.spaces.setdefault(method, {}), self._default_trials.setdefault(method, {"method": method})
+        for name, values in defaults.search_space().items():
+            if name in applicable(defaults) and name not in self._fixed:
+                space[name] = sorted({*values, getattr(defaults, name)})
+                trial[f"{method}.{name}"] = space[name].index(getattr(defaults, name))
+
+    def run(
+        self, study: Any, optuna: Any, trials: int | None, seconds: float | None, path: Path | None
+    ) -> dict[str, Any]:
+        """Run trials until either limit is reached, starting with each method's defaults. `path` keeps the best."""
         if study.user_attrs.get("identity", self._identity) != self._identity:
-            raise OptionError(
-                "The trials so far were on other edges or options. Give the same, or start anew with --force."
-            )
+            cause = "The trials so far were on other edges or options."
+            raise OptionError(f"{cause} Give the same, or start anew with --force.")
         study.set_user_attr("identity", self._identity)
         states = optuna.trial.TrialState
         done = study.get_trials(states=(states.COMPLETE, states.PRUNED))
@@ -178,86 +183,67 @@ class _Search:
             log.info("Going on after %d trials.", len(done))
             study.sampler.reseed_rng()  # or it would draw the same ones again
         waiting = [each.user_attrs["method"] for each in study.get_trials(states=(states.WAITING,))]
-        for method, places in self._defaults.items():
+        for method, defaults in self._default_trials.items():
             if not any(each.params["method"] == method for each in done) and method not in waiting:
-                study.enqueue_trial({"method": method, **places}, user_attrs={"method": method})
+                study.enqueue_trial(defaults, user_attrs={"method": method})
         deadline, count = time.monotonic() + (seconds or np.inf), len(done)
         while count < (trials or np.inf) and (time.monotonic() < deadline or not count):
-            trial, count = study.ask(), count + 1
-            options, began = self._choose(trial), time.monotonic()
-            try:
-                figure = self._judge(trial, options, optuna, deadline if count > 1 else np.inf)
-                outcome = f"{self.metric} {figure:.4f}"
-                study.tell(trial, figure)
-            except (optuna.TrialPruned, DivergedError) as error:
-                outcome = "diverged" if isinstance(error, DivergedError) else "stopped early"
-                study.tell(trial, state=states.PRUNED)
-            except BaseException:
-                study.tell(trial, state=states.FAIL)
-                raise
-            tried = ", ".join(f"{name} {options[name]}" for name in self.spaces[options["method"]])
+            count += 1
+            outcome = self._run_trial(study, optuna, deadline if count > 1 else np.inf)  # the first always finishes
             best = f" Best: {study.best_value:.4f}." if study.get_trials(states=(states.COMPLETE,)) else ""
-            of = f" of {trials}" if trials else ""
-            log.info(
-                "Trial %d%s: %s, %s: %s, in %.1f s.%s",
-                count,
-                of,
-                options["method"],
-                tried,
-                outcome,
-                time.monotonic() - began,
-                best,
-            )
+            log.info("Trial %s: %s.%s", f"{count} of {trials}" if trials else count, outcome, best)
             if best and path:
                 write_config(study.best_trial.user_attrs["options"] | self._reading, path, force=True)
-
-    def result(self, study: Any) -> dict[str, Any]:
-        finished = [trial for trial in study.trials if trial.state.name == "COMPLETE"]
-        if not finished:
+        if not (finished := study.get_trials(states=(states.COMPLETE,))):
             raise DivergedError("No trial came to an end. Rescale the edges' weights, or fix a lower --lr.")
-        counted = sum(trial.state.name in ("COMPLETE", "PRUNED") for trial in study.trials)
-        figures = {self.metric: study.best_value, "first": finished[0].value, "trials": counted}
-        return {"options": study.best_trial.user_attrs["options"], "metric": self.metric, **figures}
+        scores = {self._metric: study.best_value, "first": finished[0].value, "trials": count}
+        return {"options": study.best_trial.user_attrs["options"], "metric": self._metric, **scores}
 
-    def _own(self, method: str) -> dict[str, Any]:
-        """Return the fixed options that apply to a method."""
-        known = all_options()
-        return {"method": method} | {
-            name: value for name, value in self._fixed.items() if name not in known or known[name].applies_to(method)
-        }
-
-    def _choose(self, trial: Any) -> dict[str, Any]:
+    def _run_trial(self, study: Any, optuna: Any, deadline: float) -> str:
+        """Run the study's next trial, record its result, and return a line that describes it."""
+        trial = study.ask()
         method = trial.suggest_categorical("method", list(self.spaces))
         space = self.spaces[method].items()
-        options = self._own(method) | {
-            name: own[trial.suggest_int(f"{method}.{name}", 0, len(own) - 1)] for name, own in space
-        }
+        picked = {name: values[trial.suggest_int(f"{method}.{name}", 0, len(values) - 1)] for name, values in space}
+        options = self._fixed_for(method) | picked
         trial.set_user_attr("options", portable(options))
-        return options
+        began = time.monotonic()
+        try:
+            score = self._train_and_score(trial, options, optuna, deadline)
+            outcome = f"{self._metric} {score:.4f}"
+            study.tell(trial, score)
+        except (optuna.TrialPruned, DivergedError) as error:
+            outcome = "diverged" if isinstance(error, DivergedError) else "stopped early"
+            study.tell(trial, state=optuna.trial.TrialState.PRUNED)
+        except BaseException:
+            study.tell(trial, state=optuna.trial.TrialState.FAIL)
+            raise
+        tried = ", ".join(f"{name} {value}" for name, value in picked.items())
+        return f"{method}, {tried}: {outcome}, in {time.monotonic() - began:.1f} s"
 
-    def _judge(self, trial: Any, options: dict[str, Any], optuna: Any, deadline: float) -> float:
+    def _train_and_score(self, trial: Any, options: dict[str, Any], optuna: Any, deadline: float) -> float:
         reported = set[int]()
 
-        def watch(share: float, mrr: float) -> None:
-            if (step := int(share * _STEPS)) not in reported and share < 1:
+        def after_epoch(share_done: float, mrr: float) -> None:
+            if (step := int(share_done * _STEPS)) not in reported and share_done < 1:
                 reported.add(step)
                 trial.report(mrr, step)
-            if share < 1 and (trial.should_prune() or time.monotonic() > deadline):
+            if share_done < 1 and (trial.should_prune() or time.monotonic() > deadline):
                 raise optuna.TrialPruned
 
-        given = {name: value for name, value in options.items() if name not in ("features", "id_column")} | {
-            "seed": self.seed
-        }
+        given = {name: value for name, value in options.items() if name not in ("features", "id_column")}
+        given["seed"] = self.seed
         if self._labels is None:
-            given |= {"valid": self._sample(_WATCHED), "patience": 0}
+            given |= {"valid": self._valid_sample(_EDGES_AFTER_AN_EPOCH), "patience": 0}
         with _quiet(log):
-            model = train_as(Request.of(given, None), self._graph, watch=watch)
+            model = train_as(Request.of(given, None), self._graph, watch=after_epoch)
             if self._labels is not None:
                 return float(model.evaluate(labels=self._labels)["micro_f1"])
             known = [model.graph, in_rows_of(model, self._valid)]
-            return float(rank_edges(scorer_of(model), in_rows_of(model, self._sample(_JUDGED)), known)["mrr"])
+            ranked = in_rows_of(model, self._valid_sample(_EDGES_AFTER_A_TRIAL))
+            return float(rank_edges(scorer_of(model), ranked, known)["mrr"])
 
-    def _sample(self, count: int) -> Graph:
+    def _valid_sample(self, count: int) -> Graph:
         return select_edges(self._valid, np.sort(np.random.default_rng(0).permutation(self._valid.edge_count)[:count]))
 
 

@@ -1,7 +1,4 @@
-"""How well vectors predict node labels, by the protocol of Perozzi et al. (KDD 2014).
-
-How well scores tell true edges from false ones.
-"""
+"""Measures of classification: F1 for nodes' labels, and AUROC and average precision for true and false edges."""
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -13,12 +10,15 @@ _LENGTH = 3  # the vectors' root mean square length, so that the classifier's fi
 
 
 def working_bytes(truth: np.ndarray, dim: int) -> int:
-    """Count the bytes of `f1_scores`: the vectors, their copies in float64, the Hessians, and each label's scores."""
+    """Estimate the memory of `f1_scores`: the vectors, their copies in float64, the Hessians, and the scores."""
     return 28 * len(truth) * dim + 32 * dim * dim + 32 * truth.size
 
 
 def f1_scores(vectors: np.ndarray, truth: np.ndarray, train_share: float = 0.5) -> dict[str, float]:
-    """Fit one-vs-rest logistic regression on a share of the rows; each other row gets as many labels as it has."""
+    """Return Micro-F1 and Macro-F1 by the protocol of Perozzi et al. (KDD 2014), averaged over random splits.
+
+    `truth` is a boolean matrix of nodes by labels. One-vs-rest logistic regression is fitted on `train_share` of them.
+    """
     linear = require("sklearn.linear_model", "scikit-learn", "Scoring labels")
     known = round(len(truth) * train_share)
     if not 1 < known < len(truth) or truth.all():
@@ -43,6 +43,7 @@ def f1_scores(vectors: np.ndarray, truth: np.ndarray, train_share: float = 0.5) 
 
 
 def _f1(scores: np.ndarray, truth: np.ndarray) -> tuple[float, float]:
+    """Return Micro-F1 and Macro-F1 when each node is given its top-scoring labels, as many as it truly has."""
     guessed = np.zeros_like(truth)
     wanted = np.arange(truth.shape[1]) < truth.sum(axis=1)[:, None]
     np.put_along_axis(guessed, np.argsort(-scores, axis=1), wanted, axis=1)

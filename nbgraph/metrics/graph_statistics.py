@@ -1,4 +1,4 @@
-"""What a graph is like, before anything is trained on it."""
+"""The statistics of a graph that `nbgraph info --report` prints: components, degrees and relations."""
 
 from typing import Any
 
@@ -10,20 +10,16 @@ from nbgraph.system.blocks import paced
 
 
 def describe(graph: Graph) -> dict[str, Any]:
-    """Direction is ignored for degrees and components, and a repeated edge counts each time."""
+    """Return the statistics. Degrees and components ignore direction, and a repeated edge counts each time."""
     degrees = np.zeros(graph.node_count, np.int64)
     for part in paced(graph.sources):
         for ends in graph.sources, graph.targets:
             np.add.at(degrees, ends[part], 1)
-    sizes, found, names = np.bincount(_components(graph)), overlaps(graph), graph.relation_names
-    mutual = [each for each in found if min(each.shares) >= NEARLY_ALL and names]
-    spread = dict(
-        zip(
-            ("min", "median", "p99", "max"),
-            np.percentile(degrees, [0, 50, 99, 100], method="lower").tolist(),
-            strict=True,
-        )
-    )
+    least, median, p99, most = np.percentile(degrees, [0, 50, 99, 100], method="lower").tolist()
+    spread = {"min": least, "median": median, "p99": p99, "max": most}
+    sizes = np.bincount(_components(graph))
+    names = graph.relation_names
+    mutual = [each for each in overlaps(graph) if min(each.shares) >= NEARLY_ALL and names]
     return {
         "components": int(np.count_nonzero(sizes)),
         "largest_component": int(sizes.max()),
@@ -52,7 +48,7 @@ def _components(graph: Graph) -> np.ndarray:
 
 
 def _by_relation(graph: Graph) -> dict[str, dict[str, Any]]:
-    """Return each relation's edges, and the pairs of types that it joins; the commonest first."""
+    """Return each relation's number of edges and the pairs of types that it joins, the commonest relation first."""
     if graph.relations is None:
         return {}
     counts, types, joined = np.zeros(len(graph.relation_names), int), graph.nodes.type_names, set[int]()

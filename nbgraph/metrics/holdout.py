@@ -1,10 +1,11 @@
-"""Which edges state the same fact: repeats, and those of relations that are each other's inverse or copy.
+"""Splits a graph's edges for validation and testing, so that no training edge gives a held-out one away.
 
-Setting edges aside, to validate or to test on.
+A *fact* is a set of edges that say the same thing: an edge, its repeats, and the edges between the same two nodes under
+a relation that is a copy or an inverse of its own. All the edges of a fact go to the same part of a split.
 """
 
 from collections import Counter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,35 +15,34 @@ from nbgraph.system.blocks import paced
 from nbgraph.system.budget import big_array, check_resident
 from nbgraph.system.console import log
 
-NEARLY_ALL = 0.8  # of a relation's pairs of nodes
-_FEWEST_SHARED = 3  # pairs, under which two relations meet by chance
-_MOST_EDGES = 400_000  # a larger graph is judged by a sample of its pairs of nodes
-_MOST_ON_A_PAIR = 64  # edges that are compared
-
-_MOST_SORTED = 500_000  # edges. Not taken from the budget, so that the split is the same under any --memory
-_NEVER = np.iinfo(np.uint32).max
-_BIN_BITS = 12  # draws that differ only in these bits are held out together
+NEARLY_ALL = 0.8  # two relations overlap if this share of one's pairs of nodes are also the other's
+_FEWEST_SHARED = 3  # relations that share fewer pairs do so by chance
+_MOST_EDGES = 400_000  # in a larger graph, overlaps are sought in a sample of the pairs of nodes
+_MOST_ON_A_PAIR = 64  # edges between the same two nodes that are compared with one another
+_MOST_SORTED = 500_000  # more edges are split by hashing. It is fixed, so that --memory does not change a split
+_NEVER = np.iinfo(np.uint32).max  # the hash given to a fact that must stay in train
+_BIN_BITS = 12  # facts whose hashes differ only in these low bits are held out together
 
 
 class Overlap(NamedTuple):
-    """A relation that is its own inverse is symmetric."""
+    """Two relations that join nearly the same pairs of nodes. A symmetric relation is listed as its own inverse."""
 
     first: int
     second: int
     is_inverse: bool  # or else a copy
-    shares: tuple[float, float]  # of each one's pairs, that the other has too
+    shares: tuple[float, float]  # for each of the two, the share of its pairs that the other has too
 
 
 class Facts(NamedTuple):
-    """Relations that give each other away are of one class."""
+    """The rule that groups edges into facts. Relations that copy or invert each other form one class."""
 
-    classes: np.ndarray  # by relation
-    either_way: np.ndarray  # by class: whether a pair of nodes is the same fact in both directions
-    by_relation: bool
+    classes: np.ndarray  # the class of each relation
+    either_way: np.ndarray  # for each class, whether a pair of nodes is the same fact in both directions
+    by_relation: bool  # whether edges of different classes between the same nodes are different facts
 
     @classmethod
     def of(cls, graph: Graph, by_relation: bool, inverses: bool = True) -> "Facts":
-        """Unless `by_relation`, for a model that tells relations apart, a pair is one fact under them all."""
+        """Find a graph's rule. `by_relation` is for models that learn relations; `inverses` looks for overlaps."""
         count = len(graph.relation_names) or 1
         classes, either_way = np.arange(count) * by_relation, np.full(count, not graph.directed)
         for first, second, is_inverse, _ in overlaps(graph) if inverses and (by_relation or graph.directed) else ():
@@ -51,7 +51,7 @@ class Facts(NamedTuple):
         return cls(classes, either_way, by_relation and graph.relations is not None)
 
     def keys(self, graph: Graph, part: slice) -> tuple[np.ndarray, np.ndarray]:
-        """Return a number for each edge's pair of nodes, and its class. Together they name its fact."""
+        """Return a number for each edge's pair of nodes, and its class. Together they identify its fact."""
         sources, targets = graph.sources[part], graph.targets[part]
         classes = self.classes[np.zeros(len(sources), int) if graph.relations is None else graph.relations[part]]
         turned = self.either_way[classes] & (sources > targets)
@@ -59,13 +59,13 @@ class Facts(NamedTuple):
         return sources.astype(np.int64) * graph.node_count + targets, classes
 
     def numbered(self, graph: Graph) -> np.ndarray:
-        """Return the number of each edge's fact."""
-        pairs, classes = self.keys(graph, slice(None))  # numbered first, for the three together may not fit 64 bits
+        """Number the facts from 0, and return each edge's number."""
+        pairs, classes = self.keys(graph, slice(None))  # pairs are renumbered first, or the key could overflow
         return np.unique(np.unique(pairs, return_inverse=True)[1] * len(self.classes) + classes, return_inverse=True)[1]
 
 
 def overlaps(graph: Graph) -> list[Overlap]:
-    """Find the relations of which one has nearly all its pairs in the other, turned round or as they are."""
+    """Find the pairs of relations where nearly all the edges of one are also the other's, as they are or reversed."""
     if len(graph.relation_names) < 2 and not graph.directed:
         return []
     pairs, codes = _distinct_edges(graph)
@@ -88,12 +88,16 @@ def overlaps(graph: Graph) -> list[Overlap]:
 
 
 def _distinct_edges(graph: Graph) -> tuple[np.ndarray, np.ndarray]:
-    """Return, sorted, each distinct edge's pair of nodes, and twice its relation plus its direction. Loops aside."""
-    undirected, turns = Graph(graph.nodes, graph.sources, graph.targets), -(-graph.edge_count // _MOST_EDGES)
+    """Return a key for each distinct edge's pair of nodes, sorted, and its code: 2 * relation + 1 if reversed.
+
+    Self-loops are left out, and of a large graph only a sample of the pairs is taken.
+    """
+    undirected = Graph(graph.nodes, graph.sources, graph.targets)
+    one_in = -(-graph.edge_count // _MOST_EDGES)
 
     def is_chosen(part: slice) -> np.ndarray:
-        hashes = mixed(pair_keys(undirected, part, graph.node_count).view(np.uint64))
-        return (hashes % np.uint64(turns) == 0) & (graph.sources[part] != graph.targets[part])
+        hashes = _hashed(pair_keys(undirected, part, graph.node_count).view(np.uint64))
+        return (hashes % np.uint64(one_in) == 0) & (graph.sources[part] != graph.targets[part])
 
     edges = edges_where(graph, is_chosen)
     pairs = pair_keys(Graph(graph.nodes, edges.sources, edges.targets), slice(None), graph.node_count)
@@ -105,35 +109,32 @@ def _distinct_edges(graph: Graph) -> tuple[np.ndarray, np.ndarray]:
     return pairs[is_new], codes[is_new]
 
 
-def mixed(words: np.ndarray) -> np.ndarray:
-    """Apply SplitMix64's finaliser."""
+def _hashed(words: np.ndarray) -> np.ndarray:
+    """Hash 64-bit words with SplitMix64's finaliser."""
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         words = (words ^ words >> shift) * np.uint64(factor)
     return words ^ words >> 31
 
 
 def split_edges(graph: Graph, share: float, seed: int, facts: Facts, flag: str = "--holdout") -> tuple[Graph, Graph]:
-    """Return the edges to train on and those held out, over the same nodes.
+    """Hold out a random share of the facts, and return the rest and those, as two graphs over the same nodes.
 
-    A fact goes whole, so that no repeat or inverse gives it away. Every node, and every relation that is told apart,
-    keeps a fact to train on: with none it would be ranked by its random first vector.
+    Every node, and every relation that the model learns, keeps a fact to train on: with none it would be ranked by its
+    random initial vector. `flag` is the option that asked for the share, for error messages.
     """
     split = _split_by_sorting if graph.edge_count <= _MOST_SORTED else _split_by_hashing
-    return split(graph, _Share(share, flag), seed, facts, _kept(graph, facts))
+    return split(graph, share, seed, facts, flag)
 
 
 def hold_out_some(graph: Graph, count: int, seed: int, facts: Facts) -> tuple[Graph, Graph]:
-    """Hold out about so many edges of a small graph, or quietly as few as it can spare."""
-    return _split_by_sorting(graph, _Share(count / graph.edge_count, ""), seed, facts, _kept(graph, facts))
-
-
-def _kept(graph: Graph, facts: Facts) -> list[Any]:
-    return [[graph.sources, graph.targets], *[[graph.relations]] * facts.by_relation]
+    """Split a small graph so that about `count` edges are held out. It is no error if fewer can be spared, or none."""
+    return _split_by_sorting(graph, count / graph.edge_count, seed, facts, flag="")
 
 
 def split_by_time(graph: Graph, times: np.ndarray, shares: list[float], facts: Facts) -> list[Graph]:
-    """Return the earliest edges, and then a part for each share. A fact has the time of its first edge, and those of
-    one time stay together.
+    """Split in order of time: return the earliest edges, and then one later part for each of `shares`.
+
+    A fact has the time of its first edge, and edges of the same time stay together.
     """
     numbers = facts.numbered(graph)
     firsts = np.full(numbers.max() + 1, np.inf)
@@ -146,61 +147,63 @@ def split_by_time(graph: Graph, times: np.ndarray, shares: list[float], facts: F
     return [select_edges(graph, parts == at) for at in range(1 + len(shares))]
 
 
-class _Share:
-    def __init__(self, share: float, flag: str) -> None:
-        self.share, self._flag = share, flag
-
-    def check(self, held: int, total: int, what: str) -> None:
-        if not self._flag:
-            return
-        if not (wanted := round(self.share * total)):
-            raise OptionError(f"{self._flag} {self.share:.3g} of {total:,} {what} is none. Raise it or leave it out.")
-        if not held:
-            cause = "The graph is too sparse to hold edges out and keep one for each node."
-            raise OptionError(f"{cause} Leave out {self._flag}.")
-        if held < wanted:
-            log.info("Held out only %s of %s %s, so that each node keeps an edge.", f"{held:,}", f"{wanted:,}", what)
+def _check_enough_held(held: int, total: int, what: str, share: float, flag: str) -> None:
+    if not (wanted := round(share * total)):
+        raise OptionError(f"{flag} {share:.3g} of {total:,} {what} is none. Raise it or leave it out.")
+    if not held:
+        raise OptionError(f"The graph is too sparse to hold edges out and keep one for each node. Leave out {flag}.")
+    if held < wanted:
+        log.info(f"Held out only {held:,} of {wanted:,} {what}, so that each node keeps an edge.")
 
 
-def _split_by_sorting(graph: Graph, share: _Share, seed: int, facts: Facts, kept: list[Any]) -> tuple[Graph, Graph]:
+def _ids_that_keep_a_fact(graph: Graph, facts: Facts) -> list[list[np.ndarray]]:
+    """Return the columns of edges that hold node ids, and then any column of relation ids that the model learns."""
+    ends = [graph.sources, graph.targets]
+    return [ends, [graph.relations]] if facts.by_relation and graph.relations is not None else [ends]
+
+
+def _split_by_sorting(graph: Graph, share: float, seed: int, facts: Facts, flag: str) -> tuple[Graph, Graph]:
+    """Shuffle the facts and hold out the first ones, skipping the last fact of each node and of each relation."""
     numbers = facts.numbered(graph)
     shuffled = np.random.default_rng(seed).permutation(numbers.max() + 1)
     places, needed = np.argsort(shuffled)[numbers], np.zeros(len(shuffled), bool)
-    for columns in kept:
+    for columns in _ids_that_keep_a_fact(graph, facts):
         last = np.full(max(int(ids.max()) for ids in columns) + 1, -1)
         for ids in columns:
             np.maximum.at(last, ids, places)
         needed[last[last >= 0]] = True
-    chosen = shuffled[~needed][: round(share.share * len(shuffled))]
-    share.check(len(chosen), len(shuffled), "pairs of nodes")
+    chosen = shuffled[~needed][: round(share * len(shuffled))]
+    if flag:
+        _check_enough_held(len(chosen), len(shuffled), "pairs of nodes", share, flag)
     is_held = np.zeros(len(shuffled), bool)
     is_held[chosen] = True
     return select_edges(graph, ~is_held[numbers]), select_edges(graph, is_held[numbers])
 
 
-def _split_by_hashing(graph: Graph, share: _Share, seed: int, facts: Facts, kept: list[Any]) -> tuple[Graph, Graph]:
-    """Split in bounded memory. Each fact draws a number, and the lowest go, up to about the share of the edges."""
-    draws = _draws(graph, seed, facts, kept)
+def _split_by_hashing(graph: Graph, share: float, seed: int, facts: Facts, flag: str) -> tuple[Graph, Graph]:
+    """Split in bounded memory: hold out the facts with the lowest hashes, up to about `share` of the edges."""
+    draws = _fact_hashes(graph, seed, facts)
     counts = np.zeros(1 << (32 - _BIN_BITS), np.int64)
     for part in paced(draws):
         np.add.at(counts, draws[part] >> _BIN_BITS, 1)
     totals = np.cumsum(counts[:-1])  # the last bin has the facts that must stay
-    last_bin = min(int(np.searchsorted(totals, round(share.share * graph.edge_count))), len(totals) - 1)
-    share.check(int(totals[last_bin]), graph.edge_count, "edges")
+    last_bin = min(int(np.searchsorted(totals, round(share * graph.edge_count))), len(totals) - 1)
+    _check_enough_held(int(totals[last_bin]), graph.edge_count, "edges", share, flag)
     limit = (last_bin + 1) << _BIN_BITS
     return edges_where(graph, lambda part: draws[part] >= limit), edges_where(graph, lambda part: draws[part] < limit)
 
 
-def _draws(graph: Graph, seed: int, facts: Facts, kept: list[Any]) -> np.ndarray:
-    """Return a hash of each edge's fact; _NEVER for the highest fact of each node and of each relation."""
+def _fact_hashes(graph: Graph, seed: int, facts: Facts) -> np.ndarray:
+    """Return a hash of each edge's fact. The highest hash of each node and of each relation becomes _NEVER."""
     check_resident({"the holdout's mark for each node": 4 * graph.node_count})
+    kept = _ids_that_keep_a_fact(graph, facts)
     highest = [np.zeros(count, np.uint32) for count in (graph.node_count, len(facts.classes))]
     salt = np.random.default_rng(seed).integers(2**64, dtype=np.uint64)
     draws = big_array((graph.edge_count,), np.uint32)
     for part in paced(draws):
         pairs, classes = facts.keys(graph, part)
-        hashes = mixed(pairs.view(np.uint64) ^ salt)
-        draws[part] = mixed(hashes + classes.astype(np.uint64)) if facts.by_relation else hashes
+        hashes = _hashed(pairs.view(np.uint64) ^ salt)
+        draws[part] = _hashed(hashes + classes.astype(np.uint64)) if facts.by_relation else hashes
         for marks, columns in zip(highest, kept, strict=False):
             for ids in columns:
                 np.maximum.at(marks, ids[part], draws[part])

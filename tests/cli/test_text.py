@@ -63,8 +63,9 @@ def test_quoted_line_breaks_stay_as_they_are(tmp_path, monkeypatch, ending):
 @pytest.mark.parametrize("comment", ["# a b c d e f g\n", "\n"], ids=repr)
 def test_leading_comments_take_little_memory(tmp_path, comment):
     count = 20_000_000 // len(comment) // (1 + 4 * (comment == "\n"))
-    (tmp_path / "e.csv").write_text(comment * count + "source,target\na,b\n")
+    (tmp_path / "e.csv").write_text(comment * 50_000 + "source,target\na,b\n")
     nbgraph.read_graph(tmp_path / "e.csv")  # which loads the kernels
+    (tmp_path / "e.csv").write_text(comment * count + "source,target\na,b\n")
     tracemalloc.start()
     names, peak = nbgraph.read_graph(tmp_path / "e.csv").names, tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
