@@ -11,12 +11,12 @@ from nbgraph.errors import InputError
 
 MANIFEST = "manifest.json"
 FORMAT = "nbgraph model"
-VERSION = 2
+VERSION = 2  # which is written. Version 1 is read as it is: it only lacks bfloat16 tables and a layout's `deal`
 
 
 @dataclass(frozen=True)
 class Entry:
-    """One whole state of a run."""
+    """A finished model or a checkpoint, as the manifest describes it."""
 
     options: dict[str, Any]
     report: dict[str, Any]
@@ -25,23 +25,17 @@ class Entry:
     files: dict[str, str]  # by role: graph, shared, vectors, and tables-N for each part
     checksums: dict[str, int]  # CRC-32, by file name
 
-    @property
-    def version(self) -> int:
-        """The oldest format that can hold it, so that older releases open what they can read."""
-        is_plain = self.options.get("precision", "float32") == "float32" and "deal" not in (self.layout or ())
-        return 1 if is_plain else 2
-
 
 @dataclass(frozen=True)
 class Manifest:
-    """A finished model stays beside the checkpoint of the run that is to replace it."""
+    """A folder's model and its checkpoint. It has both while a new run is on its way to replacing the model."""
 
     model: Entry | None = None
     checkpoint: Entry | None = None
 
     @property
     def current(self) -> Entry:
-        """What opening the folder gives."""
+        """The entry that opening the folder gives: the model, or else the checkpoint."""
         if entry := self.model or self.checkpoint:
             return entry
         raise InputError(f"The model's {MANIFEST} is damaged: it names no files.")
@@ -51,8 +45,7 @@ class Manifest:
         return {name: crc for entry in (self.model, self.checkpoint) if entry for name, crc in entry.checksums.items()}
 
     def to_json(self) -> str:
-        version = max((entry.version for entry in (self.model, self.checkpoint) if entry), default=1)
-        return json.dumps({"format": FORMAT, "version": version, "written_by": __version__, **asdict(self)}, indent=1)
+        return json.dumps({"format": FORMAT, "version": VERSION, "written_by": __version__, **asdict(self)}, indent=1)
 
 
 class _MissingKeyError(InputError, KeyError):
@@ -60,7 +53,7 @@ class _MissingKeyError(InputError, KeyError):
 
 
 class _Stored(dict[str, Any]):
-    """A part of a manifest, which names any key that it turns out to lack."""
+    """A JSON object of the manifest. A missing key raises an error that says that the manifest is damaged."""
 
     def __missing__(self, key: str) -> NoReturn:
         raise _MissingKeyError(f"The model's {MANIFEST} is damaged: it lacks {key!r}.")
@@ -72,11 +65,12 @@ def _entry(stored: _Stored) -> Entry:
         if not (isinstance(value, dict) or (name, value) == ("layout", None)):
             raise TypeError(f"its {name} are {value!r}")
     for role in "graph", "shared", *["vectors"] * bool(entry.report.get("finished", True)):
-        entry.checksums[entry.files[role]]
+        entry.checksums[entry.files[role]]  # raises if either key is missing
     return entry
 
 
 def read_manifest(folder: Path) -> Manifest:
+    """Read a model's manifest, or raise an InputError that says why the folder is not a usable model."""
     try:
         stored = json.loads((folder / MANIFEST).read_text("utf-8"), object_hook=_Stored)
         if not isinstance(stored, dict) or stored.get("format") != FORMAT:

@@ -90,9 +90,9 @@ def test_a_run_resumes_exactly_and_can_be_built_on(options, tmp_path, monkeypatc
         np.testing.assert_allclose(again.vectors, whole.vectors, atol=0.03)
 
 
-def test_a_model_that_needs_nothing_new_is_stored_in_the_first_format(tmp_path):
+def test_every_model_is_stored_in_the_current_format(tmp_path):
     nbgraph.train(communities(), output=tmp_path / "model", dim=4, walks=1)
-    assert json.loads((tmp_path / "model" / "manifest.json").read_text())["version"] == 1
+    assert json.loads((tmp_path / "model" / "manifest.json").read_text())["version"] == 2
 
 
 def test_divergence_is_seen():
