@@ -1,4 +1,4 @@
-"""Mistakes that a user can mend. Each message names the cause and the cure."""
+"""The errors that a user can fix, and helpers for their messages. Each message names the cause and the cure."""
 
 import difflib
 import importlib
@@ -11,7 +11,7 @@ ESCAPES = {code: repr(chr(code))[1:-1] for code in _UNSAFE}
 
 
 def printable(message: str) -> str:
-    """Escape what a name could bring into a message, line by line."""
+    """Escape control characters, which a node's name could bring into a message. Line breaks stay."""
     return "\n".join(line.translate(ESCAPES) for line in message.split("\n"))
 
 
@@ -57,7 +57,7 @@ class DeviceError(NbgraphError, RuntimeError):
 
 
 class ClusterError(DeviceError):
-    """A cluster has failed. The driver's parameters are whole, and can be saved."""
+    """A cluster has failed. The driver's parameters are intact, and can be saved."""
 
 
 class WorkersGoneError(ClusterError):
@@ -77,7 +77,10 @@ def suggest(word: str, known: Iterable[str]) -> str:
 
 
 def require(module: str, package: str, purpose: str) -> ModuleType:
-    """Import an optional dependency. The hint names the package: `nbgraph[extra]` on PyPI is another project."""
+    """Import an optional dependency, or raise an error that says which package to install.
+
+    It names the package and not an extra, because `nbgraph` on PyPI is another project.
+    """
     try:
         return importlib.import_module(module)
     except ImportError as error:

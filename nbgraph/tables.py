@@ -1,6 +1,7 @@
-"""Tables in float32, or in bfloat16: a float32's upper half, which NumPy holds as uint16.
+"""Tables: the parameters that have a row for each node, and how their rows are cut into parts.
 
-The rows that training learns, cut into parts: part 0 stays in memory, and partitions from 1 on come and go.
+Part 0 is resident: it stays in memory. Parts 1 and up are the partitions, which training swaps in and out. Tables are
+float32, or bfloat16: the upper half of a float32, which NumPy holds as uint16.
 """
 
 from collections.abc import Mapping, Sequence
@@ -14,24 +15,25 @@ from nbgraph.system.blocks import paced
 from nbgraph.system.budget import big_array
 
 DTYPES: dict[str, Any] = {"float32": np.float32, "bfloat16": np.uint16}
-SCRAMBLER = 0x9E3779B1
+SCRAMBLER = 0x9E3779B1  # the multiplier of the hash behind stochastic rounding; the kernels use it too
 
 RESIDENT = 0
-STATE = "_state"  # ends the name of an optimiser's array
-AVERAGE = "average."  # begins that of a running average
-ANCHOR = "anchor_"  # begins that of an array which a run carries unchanged, from its start to its finish
+STATE = "_state"  # suffix of the name of an array of optimiser state
+AVERAGE = "average."  # prefix of the name of a running average
+ANCHOR = "anchor_"  # prefix of the name of an array that a warm start keeps unchanged, to compute the final vectors
 Arrays = Mapping[str, np.ndarray]
 
 
 def widened(rows: np.ndarray) -> np.ndarray:
+    """Return bfloat16 rows as float32, and any others as they are."""
     return converted(rows, np.float32) if rows.dtype == np.uint16 else rows
 
 
 def converted(rows: np.ndarray, dtype: Any) -> np.ndarray:
-    """Return rows in either precision.
+    """Convert rows between float32 and bfloat16, if `dtype` is not their precision already.
 
-    Rounding to bfloat16 is stochastic, or a step under 1/500 of a number would never move it. The chance comes from
-    a hash of the number's own bits, so it needs no state, and a run repeats and resumes exactly.
+    Rounding to bfloat16 is stochastic, or a step under 1/500 of a number would never move it. The randomness is a hash
+    of the number's own bits, so it needs no state, and a run repeats and resumes exactly.
     """
     if (rows.dtype == np.uint16) == (dtype == np.uint16):
         return rows
@@ -43,20 +45,21 @@ def converted(rows: np.ndarray, dtype: Any) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Layout:
-    """Where each node's row lies. Within a part, rows are grouped by type and keep their order.
+    """Where each node's row lies. Within a part, rows are grouped by node type and keep their order.
 
-    A type that is not resident is dealt like cards, a round of one node to each partition at a time. Each full round
-    starts at a scrambled partition, so that no period in the input lines up with the deal.
+    The nodes of a type that is not resident are taken in rounds of `partitions` consecutive nodes, and each round puts
+    one node in each partition. A full round is rotated by a hash of its number, so that no period in the input lines up
+    with the partitions.
     """
 
     partitions: int  # with 1, every type is resident
     sizes: Sequence[int]  # of the types, whose nodes follow one another
     resident: Sequence[bool]
-    deal: int = 0  # each scrambles the rounds in another way
+    deal: int = 0  # seeds the rotations, so that each value assigns the nodes to partitions in another way
 
     @cached_property
     def counts(self) -> np.ndarray:
-        """Rows, by part and type."""
+        """The number of rows, by part and type."""
         sizes, resident = np.array(self.sizes), np.array(self.resident)
         seats = np.arange(self.partitions if self.partitions > 1 else 0)[:, None]
         return np.vstack([sizes * resident, (sizes + self.partitions - 1 - seats) // self.partitions * ~resident])
@@ -75,7 +78,10 @@ class Layout:
         return np.cumsum([0, *self.sizes])
 
     def locate(self, nodes: np.ndarray, deals: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Return each node's type, its part, and its place among that type's rows there; in any other `deals`."""
+        """Return each node's type, its part, and its position among that type's rows in the part.
+
+        `deals` gives values to use in place of the layout's own `deal`.
+        """
         types = np.searchsorted(self.first_nodes, nodes, "right") - 1 if len(self.sizes) > 1 else np.zeros((), int)
         numbers, stays = nodes - self.first_nodes[types], np.array(self.resident)[types]
         if stays.all():
@@ -85,7 +91,7 @@ class Layout:
         return np.broadcast_to(types, nodes.shape), np.where(stays, RESIDENT, parts), np.where(stays, numbers, rounds)
 
     def nodes_at(self, kind: int, part: int, places: np.ndarray) -> np.ndarray:
-        """Return the nodes at some places in a part: the reverse of `locate`."""
+        """Return the nodes of type `kind` at these positions in a part: the inverse of `locate`."""
         if part != RESIDENT:
             places = places * self.partitions + (part - 1 - self._shifts(places, kind, self.deal)) % self.partitions
         return self.first_nodes[kind] + places
@@ -101,13 +107,13 @@ class Layout:
 
 @dataclass(frozen=True, eq=False)
 class Tables:
-    """Every part has the same named arrays: the tables, and the optimiser's state for each."""
+    """All the tables' rows. Each part has the same named arrays: the tables, and their optimiser state."""
 
     layout: Layout
     parts: Sequence[Arrays]
 
     def gather(self, name: str, out: np.ndarray) -> None:
-        """Copy a table into `out` in the order of the nodes, going through both from start to end."""
+        """Copy a table into `out` in node order. Both are read and written sequentially, as suits mapped files."""
         layout = self.layout
         for kind, size in enumerate(layout.sizes):
             first = layout.first_nodes[kind]
@@ -127,18 +133,19 @@ class Tables:
 
 
 def like(arrays: Arrays, share: float) -> Arrays:
-    """Allocate such arrays, each in a file if it takes more than this share of the budget."""
+    """Allocate zeros shaped like the arrays, each in a scratch file if it takes over `share` of the memory budget."""
     return {name: big_array(array.shape, array.dtype, share) for name, array in arrays.items()}
 
 
 def copy_arrays(source: Arrays, into: Arrays) -> None:
+    """Fill each array of `into` from the one of its name in `source`, converting the precision if need be."""
     for name, array in into.items():
         for block in paced(array) if array.size else ():  # an empty one may not have been stored
             array[block] = converted(source[name][block], array.dtype)
 
 
 def averaged(tables: Tables, shared: Arrays) -> tuple[Tables, Arrays]:
-    """Return the parameters to validate and to finish: the averages, if any are among the shared arrays."""
+    """Return the parameters with each replaced by its running average, if `shared` has one."""
 
     def means(arrays: Arrays, prefix: str) -> Arrays:
         return {name: shared.get(f"{AVERAGE}{prefix}.{name}", array) for name, array in arrays.items()}

@@ -1,4 +1,8 @@
-"""Where a run begins: from nothing, from its own checkpoint, or from another model."""
+"""The inputs of a training run: its graph, options and validation edges.
+
+They are read in one of three ways: for a new run (`Origin`), under `--resume` (`Resumed`), or under `--init`
+(`FromModel`).
+"""
 
 import os
 from collections.abc import Mapping
@@ -40,7 +44,7 @@ from nbgraph.updating.merge import with_display_names
 from nbgraph.updating.node_matching import matching_rows, with_model_types
 from nbgraph.updating.warm_start import inherited_options, inherited_tables, with_warmup
 
-_IN_MEMORY = "(in memory)"
+_IN_MEMORY = "(in memory)"  # recorded in place of a path, for features or edges that were given as objects
 
 
 class Request(NamedTuple):
@@ -54,14 +58,12 @@ class Request(NamedTuple):
 
     @classmethod
     def of(cls, options: Mapping[str, Any], config: PathLike | None) -> "Request":
+        """Check the keyword options of `train`, laid over those of any config file."""
         given = {name: value for name, value in options.items() if value is not None or config is None}
         given = {**(read_config(Path(config)) if config else {}), **given}
         client = given["cluster"] if hasattr(given.get("cluster"), "scheduler_info") else None
-        given |= (
-            {}
-            if client is None
-            else {"cluster": getattr(client, "scheduler_address", None) or client.scheduler.address}
-        )
+        if client is not None:
+            given["cluster"] = getattr(client, "scheduler_address", None) or client.scheduler.address
         features, valid = given.get("features"), given.get("valid")
         for name in (name for name in ("features", "valid") if given.get(name) is not None):
             given[name] = os.fspath(given[name]) if isinstance(given[name], str | os.PathLike) else _IN_MEMORY
@@ -75,7 +77,7 @@ def origin_of(request: Request, folder: RunFolder, init: Any) -> "Origin":
 
 
 class Origin:
-    """A new run."""
+    """The inputs of a new run. Subclasses override the private methods to take defaults from a stored run."""
 
     def __init__(self, request: Request) -> None:
         self._request = request
@@ -86,7 +88,7 @@ class Origin:
         return self.asked.get("memory")
 
     def read(self, source: Any) -> tuple[Family[Any], Graph, Options]:
-        """Read the graph as the model will hold it, and settle the method and the options that suit it."""
+        """Read the graph as the model will hold it, and choose the method and the options that suit it."""
         features, given = self._request.features, with_implied_method(self._options())
         if "method" in given:
             resolve(given)  # refuses bad options before a long read
@@ -99,15 +101,14 @@ class Origin:
             features = self._features(graph) if family.uses_features else None
         else:
             encoding = graph.reading.get("encoding", "utf-8")
-            has_order = (
-                isinstance(source, Graph) or hasattr(type(source), "tocoo") or hasattr(type(source), "is_directed")
-            )
+            # A Graph, a sparse matrix and a NetworkX graph order their nodes, so features need no names.
+            has_order = isinstance(source, Graph) or any(hasattr(type(source), x) for x in ("tocoo", "is_directed"))
             features = read_features(features, graph.nodes, encoding, has_order, id_column=given.get("id_column"))
         graph = family.prepare_graph(replace(graph, features=features), options)
         return family, graph, family.settle(graph, options, given)
 
     def valid_edges(self, graph: Graph, options: Options) -> Graph | None:
-        """Return the edges of --valid, in the graph's rows."""
+        """Read the edges of --valid, if any, numbered as the graph numbers its nodes."""
         source = options.valid if self._request.valid is None else self._request.valid
         if source is None:
             return None
@@ -117,18 +118,19 @@ class Origin:
         edges = in_rows_of(model, edges_for(model, source, {}))
         if not is_seen(model, edges, slice(None)).any():
             cause = "Every edge of --valid has a node or a relation that the training edges lack."
-            raise InputError(
-                f"{cause} Check how its columns were read: their names look like {graph.nodes.names[0]!r}."
-            )
+            cure = f"Check how its columns were read: their names look like {graph.nodes.names[0]!r}."
+            raise InputError(f"{cause} {cure}")
         if shared := count_trained_on(model, edges):
             log.warning("%s of the edges of --valid are also trained on, which flatters the figures.", f"{shared:,}")
         return edges
 
     def has_work(self, graph: Graph, options: Options, state: RunState) -> bool:
+        """Record the graph's hash and the chosen options in `state`, and say whether there is anything to train."""
         state.edges, state.asked = fingerprint(graph), self._chosen()
         return True
 
     def start(self, plan: Plan, state: RunState) -> Start | None:
+        """Note any options that have no effect, and return the initial values if they come from a model."""
         for name, is_idle, words in plan.options.idle():
             if is_idle and name in self.asked:
                 log.info("%s %s.", flag(name), words)
@@ -145,7 +147,7 @@ class Origin:
         return graph_from(source, self._reading(source, given), given.get("method"))
 
     def _reading(self, source: Any, given: dict[str, Any]) -> dict[str, Any]:
-        """Return the reading options. Where a config gives the types, a header does not."""
+        """Return the reading options. If a config gives the node types, they are not inferred from a header."""
         is_told = states_types(given.get("relations", {})) and not isinstance(source, Graph)
         return ({"bipartite": False} if is_told else {}) | self._request.reading
 
@@ -155,7 +157,7 @@ class Origin:
 
 
 class Resumed(Origin):
-    """A run that goes on from the checkpoint or the model in its own folder."""
+    """The inputs of a run that continues the checkpoint or the model in its own folder."""
 
     def __init__(self, request: Request, folder: RunFolder, entry: Entry, init: Any) -> None:
         path = folder.path
@@ -164,14 +166,16 @@ class Resumed(Origin):
             raise OptionError(f"{path} was imported or inferred, and cannot be resumed. Train on from it with --init.")
         had = options_of(entry.options["method"]).FORMERLY | entry.options
         asked = entry.progress.get("asked")
-        given = {name: value for name, value in request.training.items() if _is_news(entry, name, value)}
+        # A small graph may have lowered the counts that were asked for. Asking for the same again is not a change.
+        counts = {name: (asked or {}).get(name) for name in ("partitions", "slots", "device_slots")}
+        given = {name: value for name, value in request.training.items() if (name, value) not in counts.items()}
         self._asked = None if asked is None else asked | request.training
         super().__init__(request._replace(training=split(continued(had, given))[1]))
         if init is not None and not entry.progress.get("init"):
             raise OptionError(f"The run in {path} began without --init. Leave it out, or start anew with --force.")
 
     def has_work(self, graph: Graph, options: Options, state: RunState) -> bool:
-        """Refuse a run that would not be the same one, and say whether any of it is left."""
+        """Raise unless this is the same run as the stored one, and say whether any of it is left to train."""
         path, planned, begun = self._path, self._entry.options["epochs"], state.epoch + bool(state.marks)
         state.asked = self._asked
         if fingerprint(graph) != state.edges:
@@ -198,10 +202,8 @@ class Resumed(Origin):
         if not isinstance(source, Graph):
             stored = {**({} if old.relation_names and old.nodes.type_names else implied_reading(old)), **old.reading}
         graph = graph_from(source, stored | self._reading(source, given), given["method"])
-        return replace(
-            graph,
-            reading={**old.reading, **{name: value for name, value in graph.reading.items() if name not in stored}},
-        )
+        new_reading = {name: value for name, value in graph.reading.items() if name not in stored}
+        return replace(graph, reading={**old.reading, **new_reading})
 
     def _features(self, graph: Graph) -> Features | None:
         return self._stored_graph().features
@@ -211,13 +213,8 @@ class Resumed(Origin):
         return stored.graph
 
 
-def _is_news(entry: Entry, name: str, value: Any) -> bool:
-    """Say whether an option is other than a count of partitions that was asked for before, and lowered."""
-    return name not in ("partitions", "slots", "device_slots") or (entry.progress.get("asked") or {}).get(name) != value
-
-
 class FromModel(Origin):
-    """A run under `--init`."""
+    """The inputs of a run under `--init`, which starts from another model's parameters and options."""
 
     def __init__(self, request: Request, init: Any) -> None:
         if not isinstance(init, Embedding | str | os.PathLike):
@@ -239,7 +236,7 @@ class FromModel(Origin):
 
     @cached_property
     def _model(self) -> Embedding:
-        """The model is opened late, so that the budget knows of its mappings."""
+        """The model to start from. It is opened on first use, so that the memory budget tracks its mappings."""
         model = self._init if isinstance(self._init, Embedding) else load(self._init)
         check_files(model)
         check_usable(model)
@@ -252,7 +249,10 @@ class FromModel(Origin):
         return with_warmup(self._model, options_of(self._model.options["method"]), self._chosen())
 
     def _graph(self, source: Any, given: dict[str, Any]) -> Graph:
-        """Read the graph with the model's direction, unless it has its own. `given` gains the model's tables."""
+        """Read the graph with the model's direction, types and display names, where it has none of its own.
+
+        The model's settings for relations and entities are added to `given`.
+        """
         old, reading = self._model.graph, self._request.reading
         if not isinstance(source, Graph):
             source, reading = read_for(self._model, source, reading), {}
@@ -260,11 +260,8 @@ class FromModel(Origin):
         if "directed" in old.reading and not ("directed" in graph.reading or graph.directed or graph.folded):
             graph = with_direction(graph, old.directed)
         given |= inherited_tables(self._model, graph, given)
-        if (
-            old.nodes.type_names
-            and not {*old.nodes.type_names} & {*graph.nodes.type_names}
-            and not states_types(given.get("relations", {}))
-        ):
+        lacks_old_types = old.nodes.type_names and set(old.nodes.type_names).isdisjoint(graph.nodes.type_names)
+        if lacks_old_types and not states_types(given.get("relations", {})):
             graph = grouped_by_type(with_model_types(self._model, graph))
         if old.nodes.display_names is None or bool(old.nodes.type_names) != bool(graph.nodes.type_names):
             return graph

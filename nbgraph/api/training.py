@@ -1,14 +1,11 @@
-"""`nbgraph.train`.
-
-The walks that training would use, for `nbgraph walk`.
-"""
+"""`nbgraph.train`, and the random walks that `nbgraph walk` prints."""
 
 import os
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -76,19 +73,19 @@ def train_as(
     verbose: bool = False,
     watch: Callable[[float, float], None] | None = None,
 ) -> Model:
+    """Train as `train` does, with options that are already checked. `Plan.watch` describes `watch`."""
     with showing_notes() if verbose else nullcontext(), _run_folder(output, force, resume) as folder:
-        origin, state = origin_of(request, folder, init), RunState.from_entry(folder.entry)
-        with (
-            limited(origin.memory, folder.path if folder.kept else None),
-            joined(origin.asked, request.client) as client,
-        ):
+        origin = origin_of(request, folder, init)
+        state = RunState.from_entry(folder.entry)
+        scratch = folder.path if folder.kept else None
+        with limited(origin.memory, scratch), joined(origin.asked, request.client) as client:
             with state.phase("read"):
-                family, edges, settled = origin.read(graph)
-                if not origin.has_work(edges, settled, state):
+                family, edges, options = origin.read(graph)
+                if not origin.has_work(edges, options, state):
                     return load(folder.path)
-                valid = origin.valid_edges(edges, settled)
+                valid = origin.valid_edges(edges, options)
             with state.phase("prepare"):
-                plan = replace(plan_run(family, edges, settled, state, valid), watch=watch)
+                plan = replace(plan_run(family, edges, options, state, valid), watch=watch)
                 start = origin.start(plan, state)
             trained = carry_out(plan, state, start, folder, client, verbose)
     if output is not None:
@@ -102,20 +99,16 @@ def _run_folder(output: PathLike | None, force: bool, resume: bool) -> Iterator[
     """Lock the output for the run. With none, a temporary folder holds any partitions."""
     if resume and (force or output is None):
         raise OptionError("--resume continues the run in a folder. Give it an output, and leave out --force.")
-    place = (
-        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) if output is None else nullcontext(os.fspath(output))
-    )
+    place = TemporaryDirectory(ignore_cleanup_errors=True) if output is None else nullcontext(os.fspath(output))
     with place as path, ModelFolder(Path(path), force, resume) as folder:
         yield RunFolder(folder, output is not None, resume)
 
 
 def first_epoch_walks(source: Any, **options: Any) -> tuple[Graph, Iterator[list[int]]]:
-    """Return the graph, and each walk as a list of its rows."""
+    """Read a graph, and return it with the walks of training's first epoch, each a list of node rows."""
     reading, walking = split(options)
-    resolved, walkers = (
-        resolve({"method": FOR_PLAIN_GRAPHS, **with_implied_method(walking)}),
-        all_options()["walks"].methods,
-    )
+    resolved = resolve({"method": FOR_PLAIN_GRAPHS, **with_implied_method(walking)})
+    walkers = all_options()["walks"].methods
     if resolved.method not in walkers:
         raise OptionError(f"{resolved.method} makes no walks. Use --method {' or '.join(walkers)}.")
     graph = graph_from(source, reading, resolved.method)

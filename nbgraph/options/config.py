@@ -1,7 +1,4 @@
-"""From what a user gave to the full options of a family, and back to what a model records.
-
-Options as a TOML file that `train --config` takes.
-"""
+"""Completing a run's options with defaults, choosing those that are stored or resumed, and TOML config files."""
 
 import re
 import secrets
@@ -17,13 +14,13 @@ from nbgraph.options.training import PARTITIONS_A_TRAINER, Options, OwnOptions, 
 from nbgraph.system.files import whole_files
 from nbgraph.system.machine import usable_cores
 
-_PATIENCE = 5
+_PATIENCE = 5  # the default with --valid
 _AVERAGING = {"average_kind", "average_span"}
-_PLACING = {"device", "device_memory", "trainers", "threads", "cluster"}
+_HARDWARE = {"device", "device_memory", "trainers", "threads", "cluster"}
 _FILES = {"features", "id_column", "valid"}
-_CHANGEABLE = {"epochs", "memory", "checkpoint_every", "sync_every", *_FILES, *_PLACING}  # when a run is resumed
-# These belong to a machine or to some files, and so no other run takes them over.
-OF_A_RUN = {*_CHANGEABLE - {"epochs"}, "partitions", "slots", "sweeps", "device_slots", "bucket_order", "nodes"}
+_CHANGEABLE = {"epochs", "memory", "checkpoint_every", "sync_every", *_FILES, *_HARDWARE}  # when a run is resumed
+# These depend on the machine or on the input files, so they are not passed on to another run.
+_NOT_PORTABLE = {*_CHANGEABLE - {"epochs"}, "partitions", "slots", "sweeps", "device_slots", "bucket_order", "nodes"}
 
 
 def read_config(path: Path) -> dict[str, Any]:
@@ -36,15 +33,22 @@ def read_config(path: Path) -> dict[str, Any]:
         raise OptionError(f"The config {path} is not TOML: {error}.") from error
 
 
+def write_config(options: Mapping[str, Any], path: Path, force: bool) -> None:
+    import tomli_w
+
+    with whole_files(path, force=force) as (draft,):
+        draft.write_text(tomli_w.dumps(options), "utf-8")
+
+
 def with_defaults(kind: type[OwnOptions], given: Mapping[str, Any], nodes: int = 1, edges: int = 1) -> OwnOptions:
-    """Fill in the defaults around checked options, and refuse any that conflict."""
+    """Complete checked options with the defaults for a graph of this size, and raise if any conflict."""
     trainers = given.get("trainers", max(1, len(gpu_numbers(given.get("device", "auto")))))
     machine = {"seed": secrets.randbits(32), "trainers": trainers, "threads": max(1, usable_cores() // trainers)}
     likely = {"partitions": PARTITIONS_A_TRAINER * trainers} if trainers > 1 or "cluster" in given else {}
     machine |= {"patience": _PATIENCE} if "valid" in given else {}
     options = kind(**{**machine, **kind.defaults({**likely, **given}, nodes, edges), **given})
-    for name in () if options.average_parameters else given.keys() & _AVERAGING:
-        raise OptionError(f"{flag(name)} applies only with --average-parameters.")
+    if not options.average_parameters and (idle := given.keys() & _AVERAGING):
+        raise OptionError(f"{flag(min(idle))} applies only with --average-parameters.")
     options = replace(options, average_span=options.average_span or options.epochs / 5)
     for holds, message in _conflicts(options):
         if holds:
@@ -83,7 +87,7 @@ def gpu_numbers(device: str) -> list[int]:
 
 
 def continued(stored: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the options of a resumed run: those it had, with any changes that leave it the same run."""
+    """Return a resumed run's options: the stored ones, updated by those `given`. Only some may change."""
     for name, value in given.items():
         if name not in _CHANGEABLE and value != stored.get(name):
             had = f"with {flag(name)} {stored[name]}" if name in stored else f"without {flag(name)}"
@@ -93,7 +97,10 @@ def continued(stored: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, 
 
 
 def _outdated(stored: Mapping[str, Any], given: Mapping[str, Any]) -> set[str]:
-    """Return the stored options that a move elsewhere makes wrong. An address is never connected to unasked."""
+    """Return the stored options to drop because the run resumes on other hardware.
+
+    A remote cluster's address is always dropped, so that resuming never connects to one unasked.
+    """
     changed = {name for name, value in given.items() if value != stored.get(name)}
     if stored.get("cluster", "local") != "local" or "cluster" in changed:
         outdated = {"cluster", "trainers", "threads"}
@@ -106,14 +113,7 @@ def _outdated(stored: Mapping[str, Any], given: Mapping[str, Any]) -> set[str]:
 
 
 def portable(options: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the options that say what to learn, and not where or from which files."""
+    """Return the options that another run can reuse: those that say what to learn, not where or from which files."""
     idle = {"patience": "valid" in options, "average_kind": not options.get("average_parameters")}
     idle["average_span"] = idle["average_kind"]
-    return {name: value for name, value in options.items() if name not in OF_A_RUN and not idle.get(name)}
-
-
-def write_config(options: Mapping[str, Any], path: Path, force: bool) -> None:
-    import tomli_w
-
-    with whole_files(path, force=force) as (draft,):
-        draft.write_text(tomli_w.dumps(options), "utf-8")
+    return {name: value for name, value in options.items() if name not in _NOT_PORTABLE and not idle.get(name)}

@@ -13,6 +13,8 @@ from nbgraph.errors import OptionError, suggest
 
 @dataclass(frozen=True)
 class Option:
+    """An option's type, default, help and allowed values."""
+
     kind: type  # int, float, bool or str
     default: Any
     help: str
@@ -47,21 +49,19 @@ class Option:
         value = value.item() if getattr(value, "shape", None) == () else value  # a NumPy scalar
         if self.repeated and isinstance(value, list | tuple):
             are_lists = any(isinstance(each, list | tuple) or "," in str(each) for each in value)
-            value = ";".join(
-                each if isinstance(each, str) else ",".join(map(str, each))
-                for each in (value if are_lists else [value])
-            )
+            lists = value if are_lists else [value]
+            value = ";".join(each if isinstance(each, str) else ",".join(map(str, each)) for each in lists)
         if self.listed and (isinstance(value, list | tuple) or hasattr(value, "shape")):
             value = ",".join(map(str, value))
         if self.kind is str and not self.words and isinstance(value, str | int) and not isinstance(value, bool):
             return str(value)
         if self.kind is bool and isinstance(value, bool):
             return value
-        if self.kind in (int, float) and self._holds(value):
+        if self.kind in (int, float) and self._is_in_range(value):
             return self.kind(value)
         raise OptionError(f"{flag(name)} must be {self.allowed}, not {value!r}.")
 
-    def _holds(self, value: Any) -> bool:
+    def _is_in_range(self, value: Any) -> bool:
         number: bool = isinstance(value, Integral if self.kind is int else Real) and not isinstance(value, bool)
         if not (number and abs(value) <= sys.float_info.max):
             return False
@@ -70,6 +70,7 @@ class Option:
 
     @property
     def allowed(self) -> str:
+        """The allowed values, in words for an error message."""
         if self.kind is str:
             return f"one of {', '.join(self.words)}" if self.words else "text"
         if self.kind is bool:
@@ -91,6 +92,7 @@ def under(group: str) -> Callable[..., Any]:
 
 
 def declared(holder: type) -> dict[str, Option]:
+    """Return the options that a dataclass declares, by name."""
     return {each.name: each.metadata["option"] for each in fields(holder) if "option" in each.metadata}
 
 

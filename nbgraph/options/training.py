@@ -1,4 +1,4 @@
-"""The options that every method takes. Where the help names no default, the method's family settles it."""
+"""The training options that every method takes. Where the help names no default, the method's family chooses it."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -10,9 +10,9 @@ OPTIMIZERS = ("sgd", "sgd-mean", "adagrad", "adam")
 BUCKET_ORDERS = ("beta", "inside_out", "outside_in", "affinity", "random")
 PARTITIONS_A_TRAINER = 4  # two in use, one arriving and one leaving
 RUN_GROUP, LARGE_GROUP = "The run", "Large graphs and long runs"
-TABLES = ("relations", "entities")  # of a config, each with some settings for a name
+TABLES = ("relations", "entities")  # a config's TOML tables, with settings for each relation or node type
 RELATION_WEIGHT = Option(float, 1.0, "Multiplies the weights of its edges.", "", above=0, at_most=1e30)
-Rules = Iterator[tuple[Any, str]]  # each is a condition, and what to say if it holds
+Rules = Iterator[tuple[Any, str]]  # pairs of a condition and the error to raise if it holds
 
 _main, _run, _fit = under("Options"), under(RUN_GROUP), under("Optimisation")
 _large, _many = under(LARGE_GROUP), under("GPUs, trainers and clusters")
@@ -23,12 +23,12 @@ class Options:
     """A family's subclass adds its own options, defaults and rules. `--help` reads it, so it imports no NumPy."""
 
     METHODS: ClassVar[tuple[str, ...]] = ()
-    PAPERS: ClassVar[dict[str, str]] = {}  # by method, or by the flag of a technique
+    PAPERS: ClassVar[dict[str, str]] = {}  # citations, by method or by the flag of a technique
     LEARNS_RELATIONS: ClassVar[bool] = False
-    TRIPLE_METHODS: ClassVar[tuple[str, ...]] = ()  # to these, three bare columns are source, relation and target
-    ROW_OPTIONS: ClassVar[tuple[str, ...]] = ("dim",)  # these settle what a row means, so --init cannot change them
-    FORMERLY: ClassVar[dict[str, Any]] = {}  # the values of newer options in a model that does not record them
-    SETTINGS: ClassVar[dict[str, Option]] = {
+    TRIPLE_METHODS: ClassVar[tuple[str, ...]] = ()  # these read three unnamed columns as source, relation and target
+    ROW_OPTIONS: ClassVar[tuple[str, ...]] = ("dim",)  # these define what a row means, so --init cannot change them
+    FORMERLY: ClassVar[dict[str, Any]] = {}  # values to assume for options that an older stored model does not record
+    SETTINGS: ClassVar[dict[str, Option]] = {  # what a config's TABLES may set, as "table.setting"
         "relations.source": Option(str, None, "The type of its sources.", ""),
         "relations.target": Option(str, None, "The type of its targets.", ""),
     }
@@ -87,11 +87,11 @@ class Options:
 
     @classmethod
     def can_start_from(cls, method: str, trained: str) -> bool:
-        """Say whether a method can go on from the rows of a model that another `trained`."""
+        """Say whether `method` can be warm-started from a model that the method `trained` made."""
         return method == trained
 
     def search_space(self) -> dict[str, list[Any]]:
-        """Return the values that `tune` may try for the options that matter most, each in order around this one."""
+        """Return the values that `tune` may try for each of the main options, in ascending order."""
         return {"lr": around(self.lr, 1 / 4, 1 / 2, 2, 4), "epochs": around(self.epochs, 1 / 2, 2)}
 
     def conflicts(self) -> Rules:
@@ -99,7 +99,7 @@ class Options:
         yield from ()
 
     def idle(self) -> Iterator[tuple[str, Any, str]]:
-        """List options, each with a condition under which it does nothing, and the words for that."""
+        """Yield options that can be without effect: each name, whether it is in this run, and the note to log."""
         yield "bucket_order", self.partitions == 1, "has no effect with one partition"
         yield "sync_every", self.trainers == 1 and not self.cluster, "has no effect with one trainer"
         once_a_task = "has no effect on a cluster, where shared parameters are exchanged once a task"
@@ -107,11 +107,10 @@ class Options:
 
 
 def around(value: Any, *factors: float) -> list[Any]:
-    """Return a number with some of its multiples, in order."""
-    rounded = (
-        max(1, round(value * each)) if isinstance(value, int) else float(f"{value * each:.3g}") for each in factors
-    )
-    return sorted({value, *rounded})
+    """Return a number and its multiples by these factors, rounded and sorted."""
+    if isinstance(value, int):
+        return sorted({value, *(max(1, round(value * each)) for each in factors)})
+    return sorted({value, *(float(f"{value * each:.3g}") for each in factors)})
 
 
 OwnOptions = TypeVar("OwnOptions", bound=Options)  # a family's own options

@@ -1,6 +1,7 @@
-"""Named arrays in an HDF5 file, laid out so that they can be mapped instead of read.
+"""Named arrays in an HDF5 file, stored contiguously so that they can be mapped instead of read.
 
-HDF5 only lays a file out. Python moves the rows: it releases the GIL meanwhile, and reports a full disk at once.
+h5py only allocates the datasets. Python's file I/O moves the data, since it releases the GIL and reports a full disk at
+once.
 """
 
 import json
@@ -16,7 +17,10 @@ from nbgraph.errors import InputError
 from nbgraph.system.blocks import paced
 from nbgraph.system.budget import map_file
 
+Offsets = Mapping[str, int]  # where each array that is not empty starts in its file
 _ABOUT = "about"
+# h5py raises any of these on a damaged file.
+_READ_ERRORS = OSError, ValueError, KeyError, RuntimeError, TypeError, AttributeError, OverflowError, MemoryError
 
 
 def write_arrays(path: Path, arrays: Mapping[str, np.ndarray], about: Mapping[str, Any] | None = None) -> None:
@@ -28,12 +32,21 @@ def write_arrays(path: Path, arrays: Mapping[str, np.ndarray], about: Mapping[st
             layout.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
             layout.set_fill_time(h5py.h5d.FILL_TIME_NEVER)
             file.create_dataset(name, array.shape, array.dtype, dcpl=layout)
-    overwrite_arrays(path, arrays)
+        offsets = _offsets_in(file, arrays)
+    overwrite_arrays(path, arrays, offsets)
 
 
-def overwrite_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
-    """Write over arrays of the same names and shapes in a file."""
-    offsets = _offsets(path, arrays)
+def find_offsets(path: Path, arrays: Mapping[str, np.ndarray]) -> Offsets:
+    """Return the offsets of these arrays in a file, and raise unless it has them in the same shapes and types."""
+    with _opened(path) as file:
+        for name, array in arrays.items():
+            if (file[name].shape, file[name].dtype) != (array.shape, array.dtype):
+                raise InputError(f"{path} is damaged: {name} has the shape {file[name].shape}, not {array.shape}.")
+        return _offsets_in(file, arrays)
+
+
+def overwrite_arrays(path: Path, arrays: Mapping[str, np.ndarray], offsets: Offsets) -> None:
+    """Write over a file's arrays, which lie at these offsets."""
     with path.open("r+b") as raw:
         for name, offset in offsets.items():
             raw.seek(offset)
@@ -41,16 +54,20 @@ def overwrite_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
                 raw.write(np.ascontiguousarray(arrays[name][part]).data)
 
 
-def read_arrays(path: Path, into: Mapping[str, np.ndarray]) -> None:
-    offsets = _offsets(path, into)
-    with path.open("rb") as raw:
-        for name, offset in offsets.items():
-            raw.seek(offset)
-            for part in paced(into[name]):
-                rows = into[name][part]
-                block = rows if rows.flags.c_contiguous else np.empty(rows.shape, rows.dtype)
-                raw.readinto(block.data)  # HDF5 has already refused a file that is cut short
-                rows[:] = block
+def read_arrays(path: Path, into: Mapping[str, np.ndarray], offsets: Offsets) -> None:
+    """Read a file's arrays, which lie at these offsets, into existing ones."""
+    try:
+        with path.open("rb") as raw:
+            for name, offset in offsets.items():
+                raw.seek(offset)
+                for part in paced(into[name]):
+                    rows = into[name][part]
+                    block = rows if rows.flags.c_contiguous else np.empty(rows.shape, rows.dtype)
+                    if raw.readinto(block.data) < block.nbytes:
+                        raise OSError("it is cut short")
+                    rows[:] = block
+    except OSError as error:
+        raise InputError(f"{path} is missing or damaged: {error}") from error
 
 
 def map_arrays(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
@@ -68,25 +85,12 @@ def _opened(path: Path) -> Iterator[h5py.File]:
             yield file
     except InputError:
         raise
-    except (
-        OSError,
-        ValueError,
-        KeyError,
-        RuntimeError,
-        TypeError,
-        AttributeError,
-        OverflowError,
-        MemoryError,
-    ) as error:
+    except _READ_ERRORS as error:
         raise InputError(f"{path} is missing or damaged: {error}") from error
 
 
-def _offsets(path: Path, arrays: Mapping[str, np.ndarray]) -> dict[str, int]:
-    with _opened(path) as file:
-        for name, array in arrays.items():
-            if (file[name].shape, file[name].dtype) != (array.shape, array.dtype):
-                raise InputError(f"{path} is damaged: {name} has the shape {file[name].shape}, not {array.shape}.")
-        return {name: file[name].id.get_offset() for name, array in arrays.items() if array.size}
+def _offsets_in(file: h5py.File, arrays: Mapping[str, np.ndarray]) -> Offsets:
+    return {name: file[name].id.get_offset() for name, array in arrays.items() if array.size}
 
 
 def _mapped(path: Path, dataset: h5py.Dataset) -> np.ndarray:

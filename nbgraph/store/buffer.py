@@ -1,4 +1,7 @@
-"""A few partitions in fixed slots, swapped behind the computation. It knows nothing of disks or devices."""
+"""A cache of partitions in a fixed number of slots, which prefetches and writes back while training goes on.
+
+The same `Buffer` lies between files and the host, and between the host and a GPU: only its `Mover` differs.
+"""
 
 import contextvars
 import threading
@@ -12,13 +15,17 @@ from nbgraph.tables import RESIDENT, Arrays, copy_arrays
 
 
 class Store(Protocol):
+    """Where partitions are kept while they are not in a buffer."""
+
     def read(self, part: int, into: Arrays) -> None: ...
 
     def write(self, part: int, arrays: Arrays) -> None: ...
 
 
 class MemoryStore(NamedTuple):
-    home: Callable[[int], Arrays]  # where each partition's rows are
+    """A store in the host's memory."""
+
+    home: Callable[[int], Arrays]  # returns a partition's arrays
 
     def read(self, part: int, into: Arrays) -> None:
         copy_arrays(self.home(part), into)
@@ -28,25 +35,27 @@ class MemoryStore(NamedTuple):
 
 
 class Move(Protocol):
+    """A copy of a partition that is under way."""
+
     def result(self) -> None:
-        """Wait until it is done."""
+        """Wait until the copy is done, and raise its error if it failed."""
 
 
 class Mover(Protocol):
-    """Starts moves. Each comes after those that were started earlier on the same slot or partition."""
+    """Starts copies between a buffer and its store. Copies of the same slot or partition run in order."""
 
     def read(self, part: int, into: Arrays) -> Move: ...
 
     def write(self, part: int, arrays: Arrays) -> Move: ...
 
     def await_before_use(self, move: Any) -> None:
-        """Make whatever is computed from now on come after this read."""
+        """Make sure that no later computation starts before this read is done."""
 
     def close(self) -> None: ...
 
 
 class Background:
-    """Moves to and from a store on one thread. After a failure every move fails, so no stale partition is read."""
+    """A mover that copies on one thread. After a failure every move fails, so no stale partition is read."""
 
     def __init__(self, store: Store | None) -> None:
         self._store: Any = store  # None where there are no partitions
@@ -76,9 +85,11 @@ class Background:
 
 @dataclass
 class Traffic:
+    """What a run's buffers have moved, for its report."""
+
     swaps: int = 0  # partitions that took another's slot
     bytes_moved: int = 0
-    waited: float = 0.0  # seconds
+    waited: float = 0.0  # seconds that training waited for reads
 
 
 @dataclass
@@ -86,27 +97,31 @@ class _Slot:
     first_row: int
     part: int | None = None
     dirty: bool = False
-    arrival: Move | None = None  # its last read
-    departure: Move | None = None  # its last write
+    last_read: Move | None = None
+    last_write: Move | None = None
 
 
 def buffer_rows(part_rows: Sequence[int], slots: int) -> int:
+    """Return the rows of a buffer with so many slots, given each part's number of rows."""
     return part_rows[RESIDENT] + slots * max(part_rows[1:], default=0)
 
 
 class Buffer:
-    """The resident part's rows and then each slot's, in `arrays`. A partition's rows in all of them move together."""
+    """Swaps partitions through `arrays`, each of which holds the resident rows and then each slot's."""
 
     def __init__(self, arrays: Arrays, part_rows: Sequence[int], slots: int, mover: Mover, traffic: Traffic) -> None:
         self._arrays, self._part_rows, self.mover, self._traffic = arrays, part_rows, mover, traffic
-        self._slots = [_Slot(buffer_rows(part_rows, number)) for number in range(slots)]  # the longest unused first
+        self._slots = [_Slot(buffer_rows(part_rows, number)) for number in range(slots)]  # least recently used first
         self._lock = threading.Lock()  # trainers share a buffer that holds every partition
 
     def rows_of(self, part: int, first_row: int) -> Arrays:
         return {name: array[first_row : first_row + self._part_rows[part]] for name, array in self._arrays.items()}
 
     def hold(self, parts: Collection[int], upcoming: Collection[int] = ()) -> dict[int, int]:
-        """Return each part's first row. Rows may be changed until the next call. Free slots fetch `upcoming`."""
+        """Load `parts`, prefetch `upcoming` into any free slots, and return each part's first row.
+
+        The caller may change the rows of `parts` until its next call.
+        """
         with self._lock:
             wanted = {*parts, *upcoming}
             held = [self._fetch(part, spare=upcoming, keep=parts) for part in parts]
@@ -115,14 +130,14 @@ class Buffer:
                     self._fetch(part, spare=(), keep=wanted)
             start = time.perf_counter()
             for slot in held:
-                self.mover.await_before_use(slot.arrival)
+                self.mover.await_before_use(slot.last_read)
                 slot.dirty = True
             self._traffic.waited += time.perf_counter() - start if held else 0
             self._slots.sort(key=lambda slot: slot.part in parts)
             return {RESIDENT: 0} | {part: slot.first_row for part, slot in zip(parts, held, strict=True)}
 
     def release(self, keep: Collection[int] = ()) -> list[Move]:
-        """Forget all other partitions. The store has them, and is left alone, once these moves are done."""
+        """Unload all partitions but `keep`. The store is up to date once the returned moves are done."""
         for slot in self._slots:
             if slot.part not in keep:
                 self._write_back(slot)
@@ -139,22 +154,23 @@ class Buffer:
         self.mover.close()
 
     def _moves(self) -> list[Move]:
-        return [move for slot in self._slots for move in (slot.departure, slot.arrival) if move]
+        return [move for slot in self._slots for move in (slot.last_write, slot.last_read) if move]
 
     def _fetch(self, part: int, spare: Collection[int], keep: Collection[int]) -> _Slot:
+        """Start loading a partition. It evicts none of `keep`, and one of `spare` only if it must."""
         for slot in self._slots:
             if slot.part == part:
                 return slot
         free = (slot for slot in self._slots if slot.part not in keep)
         slot = min(free, key=lambda slot: (slot.part in spare, slot.part is not None))
         self._write_back(slot)
-        self._traffic.swaps += slot.arrival is not None
-        slot.part, slot.arrival = part, self.mover.read(part, self._counted(slot, part))
+        self._traffic.swaps += slot.last_read is not None
+        slot.part, slot.last_read = part, self.mover.read(part, self._counted(slot, part))
         return slot
 
     def _write_back(self, slot: _Slot) -> None:
         if slot.dirty and slot.part is not None:
-            slot.dirty, slot.departure = False, self.mover.write(slot.part, self._counted(slot, slot.part))
+            slot.dirty, slot.last_write = False, self.mover.write(slot.part, self._counted(slot, slot.part))
 
     def _counted(self, slot: _Slot, part: int) -> Arrays:
         rows = self.rows_of(part, slot.first_row)
@@ -163,5 +179,6 @@ class Buffer:
 
 
 def finish(moves: Sequence[Move]) -> None:
+    """Wait for all the moves."""
     for move in moves:
         move.result()

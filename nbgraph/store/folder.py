@@ -1,6 +1,6 @@
 """Writing a model's folder. Renaming the manifest into place is the only commit point.
 
-Partitions as files in a model's folder: the store behind a buffer.
+A file is named ROLE.TOKEN.h5, where the role says what it holds, such as `vectors`, and the token is random.
 """
 
 import os
@@ -15,7 +15,7 @@ from pathlib import Path
 from nbgraph.errors import InputError, OutputError
 from nbgraph.graph import Graph
 from nbgraph.model import Embedding
-from nbgraph.store.arrays import map_arrays, overwrite_arrays, read_arrays, write_arrays
+from nbgraph.store.arrays import Offsets, find_offsets, map_arrays, overwrite_arrays, read_arrays, write_arrays
 from nbgraph.store.graph import write_graph
 from nbgraph.store.manifest import MANIFEST, Entry, Manifest, checksum, read_manifest
 from nbgraph.system.files import lock, naming_failures, remove_unless_mapped, rename, sync
@@ -27,38 +27,39 @@ _OUR_FILE = re.compile(r"(graph|vectors|index|shared|prepared|tables-\d+|manifes
 
 
 class ModelFolder:
-    """Entering takes the folder's lock, and refuses a place that cannot or must not be written. Files that no commit
-    names are removed on entering, at each commit and on leaving.
+    """A model's folder, open for writing, as a context manager.
+
+    Entering locks the folder, and refuses one that cannot or must not be written. Files that no commit names are
+    removed on entering, at each commit and on leaving.
     """
 
     def __init__(self, path: Path, force: bool = False, resume: bool = False) -> None:
         self.path, self._force, self._resume = path, force, resume
         self.manifest = Manifest()
-        self._linked: dict[str, int] = {}  # checksums
+        self._linked: dict[str, int] = {}  # the checksums of files linked from another model, by name
         self.spared: set[str] = set()  # files that the run still needs, though no commit names them
 
     def __enter__(self) -> "ModelFolder":
         with naming_failures(self.path):
-            for path in (
-                path for path in (self.path, *self.path.parents) if os.path.lexists(path) and not path.is_dir()
-            ):
-                raise OutputError(f"{path} is a file, and a model is a folder. Name another with -o.")
+            for path in self.path, *self.path.parents:
+                if os.path.lexists(path) and not path.is_dir():
+                    raise OutputError(f"{path} is a file, and a model is a folder. Name another with -o.")
             self._made_folders = [path for path in (self.path, *self.path.parents) if not path.exists()]
             self.path.mkdir(parents=True, exist_ok=True)
             self._unlock = lock(self.path / _LOCK, f"Another run is writing {self.path}. Wait for it, or name another.")
             try:
-                self._admit()
+                self._check_replaceable()
             except BaseException:
                 self._unlock()
                 raise
-            self._tidy()
+            self._remove_uncommitted()
         return self
 
     def __exit__(self, *error: object) -> None:
         with suppress(OSError, InputError):
-            # The disk says whether a commit happened, wherever an interrupt fell.
+            # An interrupt may have come in mid-commit, so only the disk knows which files are committed.
             self.manifest = read_manifest(self.path) if (self.path / MANIFEST).exists() else Manifest()
-            self._tidy()
+            self._remove_uncommitted()
         self._unlock()
         with suppress(OSError):
             for folder in self._made_folders:
@@ -74,7 +75,7 @@ class ModelFolder:
         return add_file(self.path, role, contents)
 
     def link(self, role: str, source: Path, crc: int) -> str:
-        """Add another model's committed file. Neither model will write to it, so they share it where they can."""
+        """Add another model's committed file, by a hard link if possible: neither model will write to it."""
         path = _new_path(self.path, role, "h5")
         with naming_failures(self.path):
             try:
@@ -85,31 +86,34 @@ class ModelFolder:
         return path.name
 
     def discard(self, name: str) -> None:
+        """Remove a file, unless a commit names it."""
         if name not in self.manifest.checksums:
             remove_unless_mapped(self.path / name)
 
     def commit(self, files: Mapping[str, str], state: Embedding, finished: bool, alone: bool = False) -> None:
-        """Make these files, described by `state`, the model or else the checkpoint. Unless it is to be `alone`, a
-        checkpoint leaves a finished model in place.
+        """Commit these files, by role, as the model if `finished` and else as the checkpoint.
+
+        `state` gives the options and the report. A checkpoint leaves an earlier model in place, unless `alone`.
         """
-        with naming_failures(self.path):
-            known = self.manifest.checksums
-            for name in set(files.values()) - known.keys():
-                sync(self.path / name)
-                known[name] = self._linked.get(name) or checksum(self.path / name)
-            layout = {name: own for name, own in asdict(state.tables.layout).items() if own} if state.tables else None
-            checksums = {name: known[name] for name in files.values()}
-            entry = Entry(dict(state.options), dict(state.report), dict(state.progress), layout, dict(files), checksums)
-            self._replace(Manifest(entry) if finished else Manifest(None if alone else self.manifest.model, entry))
+        layout = {name: own for name, own in asdict(state.tables.layout).items() if own} if state.tables else None
+        checksums = self._sync_and_checksum(files)
+        entry = Entry(dict(state.options), dict(state.report), dict(state.progress), layout, dict(files), checksums)
+        self._replace(Manifest(entry) if finished else Manifest(None if alone else self.manifest.model, entry))
 
     def attach(self, role: str, contents: Arrays) -> None:
         """Commit one more file of the finished model, in place of any that had the role."""
-        entry, name = self.manifest.current, self.add(role, contents)
+        files = self.manifest.current.files | {role: self.add(role, contents)}
+        entry = replace(self.manifest.current, files=files, checksums=self._sync_and_checksum(files))
+        self._replace(replace(self.manifest, model=entry))
+
+    def _sync_and_checksum(self, files: Mapping[str, str]) -> dict[str, int]:
+        """Flush to disk those files that are not yet committed, and return all their checksums by name."""
+        known = self.manifest.checksums
         with naming_failures(self.path):
-            sync(self.path / name)
-            files, known = entry.files | {role: name}, entry.checksums | {name: checksum(self.path / name)}
-            entry = replace(entry, files=files, checksums={each: known[each] for each in files.values()})
-            self._replace(replace(self.manifest, model=entry))
+            for name in set(files.values()) - known.keys():
+                sync(self.path / name)
+                known[name] = self._linked.get(name) or checksum(self.path / name)
+        return {name: known[name] for name in files.values()}
 
     def _replace(self, manifest: Manifest) -> None:
         with naming_failures(self.path):
@@ -120,15 +124,15 @@ class ModelFolder:
             rename(draft, self.path / MANIFEST)
             sync(self.path)
             self.manifest = manifest
-            self._tidy()
+            self._remove_uncommitted()
 
-    def _tidy(self) -> None:
+    def _remove_uncommitted(self) -> None:
         committed = self.manifest.checksums.keys() | self.spared
         for path in self.path.iterdir():
             if _OUR_FILE.fullmatch(path.name) and path.name not in committed:
                 remove_unless_mapped(path)
 
-    def _admit(self) -> None:
+    def _check_replaceable(self) -> None:
         if not (self.path / MANIFEST).exists():
             if not all(_OUR_FILE.fullmatch(path.name) or path.name == _LOCK for path in self.path.iterdir()):
                 raise OutputError(f"{self.path} is not empty and is not a model, so it is left alone. Name another.")
@@ -148,20 +152,17 @@ class ModelFolder:
 def check_spared(output: Path, inputs: Iterable[str | os.PathLike[str] | None]) -> None:
     """Refuse to write a file, even with --force, over a part of any model, or over one of the `inputs`."""
     for path in {output, output.resolve()}:
-        ours = path.name.lower() in (MANIFEST, _LOCK) or _OUR_FILE.fullmatch(path.name.lower())
-        if (
-            ours
-            and (path.parent / MANIFEST).exists()
-            and any(_OUR_FILE.fullmatch(f.name) for f in path.parent.iterdir())
-        ):
-            raise OutputError(f"{output} is a part of the model in {path.parent}. Name another file.")
+        name, folder = path.name.lower(), path.parent
+        is_ours = name in (MANIFEST, _LOCK) or _OUR_FILE.fullmatch(name)
+        if is_ours and (folder / MANIFEST).exists() and any(_OUR_FILE.fullmatch(f.name) for f in folder.iterdir()):
+            raise OutputError(f"{output} is a part of the model in {folder}. Name another file.")
     for each in filter(None, inputs):
         if output.exists() and os.path.exists(each) and output.samefile(each):  # noqa: PTH110 (which takes any name)
             raise OutputError(f"{output} is one of the files to read, or that the model was trained on. Name another.")
 
 
 def add_file(folder: Path, role: str, contents: Arrays | Graph) -> str:
-    """Write a new file. That needs no lock: the name is new, and nobody reads it until they are told of it."""
+    """Write a file under a new name, and return the name. It needs no lock, since no one else knows that name."""
     path = _new_path(folder, role, "h5")
     with naming_failures(folder):
         write_graph(path, contents) if isinstance(contents, Graph) else write_arrays(path, contents)
@@ -173,42 +174,55 @@ def _new_path(folder: Path, role: str, suffix: str) -> Path:
 
 
 class PartitionFiles:
-    """A sealed file is never written again: its partition's next write makes a new version."""
+    """The files of a run's partitions: the store behind the host's buffer.
+
+    A file is overwritten in place until it is sealed, by a commit or by being mapped. The next write then makes a new
+    file.
+    """
 
     def __init__(self, folder: ModelFolder, files: Mapping[str, str]) -> None:
         """Start from the `files` of an earlier commit, by role."""
         self._folder = folder
         roles = (role for role in files if role.startswith("tables-"))
         self._files = {part: files[role] for role in roles if (part := int(role.removeprefix("tables-"))) != RESIDENT}
-        self._unsealed: set[int] = set()
+        self._overwritable: set[int] = set()
+        self._offsets: dict[int, tuple[Path, Offsets]] = {}  # cached, since HDF5 is slow to open a file
 
     def read(self, part: int, into: Arrays) -> None:
-        read_arrays(self._folder.path / self._files[part], into)
+        path, offsets = self._locate(part, into)
+        read_arrays(path, into, offsets)
 
     def write(self, part: int, arrays: Arrays) -> None:
-        if part in self._unsealed:
+        if part in self._overwritable:
+            path, offsets = self._locate(part, arrays)
             with naming_failures(self._folder.path):
-                overwrite_arrays(self._folder.path / self._files[part], arrays)
+                overwrite_arrays(path, arrays, offsets)
             return
         if part in self._files:
             self._folder.discard(self._files.pop(part))
         self._files[part] = self._folder.add(f"tables-{part}", arrays)
-        self._unsealed.add(part)
+        self._overwritable.add(part)
 
     def names(self, parts: Iterable[int]) -> dict[int, str]:
         return {part: self._files[part] for part in parts}
 
     def adopt(self, part: int, name: str) -> None:
-        """Take over a partition's next version, which another process has written."""
+        """Use a file that another process has written as a partition's new version."""
         self._folder.discard(self._files[part])
         self._files[part] = name
 
     def seal(self) -> dict[str, str]:
         """Seal and return the current files, by role."""
-        self._unsealed.clear()
+        self._overwritable.clear()
         return {f"tables-{part}": name for part, name in sorted(self._files.items())}
 
     def mapped(self, part: int) -> Arrays:
-        """Map rows that stay as they are now, whatever is written later."""
-        self._unsealed.discard(part)
+        """Map a partition's file, and seal it so that later writes do not change the arrays."""
+        self._overwritable.discard(part)
         return map_arrays(self._folder.path / self._files[part])[0]
+
+    def _locate(self, part: int, arrays: Arrays) -> tuple[Path, Offsets]:
+        path = self._folder.path / self._files[part]
+        if part not in self._offsets or self._offsets[part][0] != path:
+            self._offsets[part] = path, find_offsets(path, arrays)
+        return self._offsets[part]

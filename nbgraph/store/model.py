@@ -1,7 +1,4 @@
-"""Opening and saving a whole model.
-
-Holding a model's files to their checksums: small ones when it is opened, and large ones when they are first used.
-"""
+"""Opening and saving a whole model. Small files are checksummed when it is opened, and large ones on first use."""
 
 import math
 import threading
@@ -22,7 +19,6 @@ from nbgraph.system.budget import drop, map_bytes
 from nbgraph.tables import Layout, Tables
 
 _QUICKLY_CHECKED = 16 << 20  # bytes; a larger file is not read through merely to be opened
-
 _BLOCK_BYTES = 8 << 20
 
 
@@ -38,7 +34,7 @@ def open_model(folder: Path, just_written: bool = False) -> Embedding:
 
 
 def open_entry(folder: Path, entry: Entry, checked_bytes: float | None) -> Embedding:
-    """Open an entry, and check up to so many bytes of its files now, and the rest on use. With None, check none."""
+    """Open a model or a checkpoint. Checksum `checked_bytes` of it now and the rest on use; with None, nothing."""
     try:
         unchecked = None if checked_bytes is None else Unchecked(folder, entry, checked_bytes)
         arrays = {role: map_arrays(folder / name)[0] for role, name in entry.files.items() if role != "graph"}
@@ -62,7 +58,7 @@ def open_entry(folder: Path, entry: Entry, checked_bytes: float | None) -> Embed
 
 
 def verify_model(folder: Path) -> list[str]:
-    """Hold all the files to their checksums, a checkpoint's too, and return their names."""
+    """Verify the checksums of all the files, a checkpoint's too, and return the files' names."""
     manifest = read_manifest(folder)
     for entry in filter(None, (manifest.model, manifest.checkpoint)):
         check_files(open_entry(folder, entry, math.inf))
@@ -95,24 +91,28 @@ def write_model(model: Embedding, folder: ModelFolder, added: Mapping[str, str])
 
 
 class Unchecked:
-    """The files that are yet to be checked. They are mapped, since a later run may remove their names."""
+    """The files of an open model whose checksums are not yet verified.
+
+    They are mapped at once, since a later run may delete them.
+    """
 
     def __init__(self, folder: Path, entry: Entry, checked_bytes: float) -> None:
-        """Check the files, smallest first, until `checked_bytes` have been read. An index can be made again, and so
-        does not keep its model from opening.
+        """Verify files, smallest first, up to `checked_bytes` in all.
+
+        The search index always waits: it can be rebuilt, so damage to it must not keep the model from opening.
         """
         self._waiting, self._lock = dict[str, tuple[Path, int, mmap]](), threading.Lock()
-        for size, role, name in sorted(
-            ((folder / name).stat().st_size, role, name) for role, name in entry.files.items()
-        ):
+        by_size = sorted(((folder / name).stat().st_size, role, name) for role, name in entry.files.items())
+        for size, role, name in by_size:
             checked_bytes -= size
             if checked_bytes < 0 or role == "index":
                 with (folder / name).open("rb") as file:
                     self._waiting[role] = folder / name, entry.checksums[name], map_bytes(file, size, 0, shared=False)
             elif checksum(folder / name) != entry.checksums[name]:
-                raise damaged(folder / name)
+                raise _damaged(folder / name)
 
     def __call__(self, *roles: str) -> None:
+        """Verify the waiting files whose roles start with any of these words, or all if none is given."""
         if not self._waiting:
             return
         with self._lock:
@@ -123,7 +123,7 @@ class Unchecked:
                     crc = zlib.crc32(memoryview(pages)[start : start + _BLOCK_BYTES], crc)
                     drop(pages)
                 if crc != expected:
-                    raise damaged(path)
+                    raise _damaged(path)
                 del self._waiting[role]
 
     def forget(self, role: str) -> None:
@@ -131,6 +131,6 @@ class Unchecked:
             self._waiting.pop(role, None)
 
 
-def damaged(path: Path) -> InputError:
+def _damaged(path: Path) -> InputError:
     cure = "Make it again with `nbgraph index`." if path.name.startswith("index.") else "Restore it from a copy."
     return InputError(f"{path} is damaged: its bytes have changed since it was written. {cure}")

@@ -1,1 +1,1 @@
-"""What depends on the operating system: memory, cores, locks and durable files."""
+"""The process and its machine: the memory budget, threads, standard streams, locks and durable files."""

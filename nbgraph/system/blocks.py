@@ -1,4 +1,4 @@
-"""Going through large arrays a block at a time, in bounded memory."""
+"""Helpers for large arrays: going through them a block at a time in bounded memory, and ragged lists of nodes."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -11,14 +11,15 @@ _WINDOW_BYTES = 8 << 20
 
 
 class Spans(NamedTuple):
-    """Some nodes for each line, with a value for each if there are any. Lines may share them."""
+    """Ragged lists of nodes, like a CSR matrix's rows, except that lists may overlap or come in any order."""
 
-    bounds: np.ndarray  # int64 by line: where its nodes start and stop
+    bounds: np.ndarray  # int64, a pair for each list: where it starts and stops in `nodes`
     nodes: np.ndarray  # int32
-    values: np.ndarray = np.empty(0, np.float32)
+    values: np.ndarray = np.empty(0, np.float32)  # one for each of `nodes`, or none
 
     @classmethod
     def between(cls, offsets: np.ndarray, *arrays: np.ndarray) -> "Spans":
+        """Make lists from CSR offsets, the nodes, and any values."""
         bounds = np.empty((len(offsets) - 1, 2), np.int64)
         bounds[:, 0], bounds[:, 1] = offsets[:-1], offsets[1:]
         return cls(bounds, *arrays)
@@ -31,26 +32,26 @@ class Spans(NamedTuple):
         return Spans(self.bounds[lines], self.nodes, self.values)
 
     def flat(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return the line of each node, and the node."""
+        """Return two arrays over all the lists' entries: the number of the list, and the node."""
         lines, places = spanned(*self.bounds.T)
         return lines, self.nodes[places]
 
 
 def blocks(array: np.ndarray, elements: int = 1 << 19) -> list[slice]:
-    """Cut the rows into runs of about so many elements, which bound temporaries and stay in the cache."""
+    """Return slices of the rows with about so many elements each, so that temporaries stay small and in the cache."""
     step = max(1, elements * len(array) // max(1, array.size))
     return [slice(start, start + step) for start in range(0, len(array), step)]
 
 
 def paced(array: np.ndarray, elements: int = 1 << 19) -> Iterator[slice]:
-    """Yield `blocks`, with mapped pages handed back between them."""
+    """Yield the slices of `blocks`, releasing mapped pages between them so that the memory budget is kept."""
     for part in blocks(array, elements):
         yield part
         hand_back()
 
 
 def gather(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Return `array[rows]`, a window of its file at a time: touching one row maps from 64 kB to 2 MB around it."""
+    """Return `array[rows]`. A large mapped array is read a window at a time, since each row maps up to 2 MB."""
     if not outgrows_pages(array) or not len(rows):
         return array[rows]
     gathered = np.empty((len(rows), *array.shape[1:]), array.dtype)
@@ -60,7 +61,10 @@ def gather(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
 
 
 def windows(array: np.ndarray, rows: np.ndarray) -> Iterator[np.ndarray]:
-    """Yield the positions among some rows of those in each window of the array's file; or all, if it has none."""
+    """Yield positions in `rows`, grouped by the 8 MB window of a large mapped array that they index.
+
+    Pages are released between groups. For any other array, there is one group.
+    """
     size = max(1, _WINDOW_BYTES // array[:1].nbytes) if outgrows_pages(array) else len(array)
     for chosen in groups((rows // size).astype(np.int16)):  # which NumPy sorts by radix
         yield chosen
@@ -68,7 +72,7 @@ def windows(array: np.ndarray, rows: np.ndarray) -> Iterator[np.ndarray]:
 
 
 def spanned(starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return each number from a start up to its stop: which span it is in, and itself."""
+    """Concatenate the ranges from `starts` to `stops`. Returns each element's range, and the elements."""
     sizes = stops - starts
     spans = np.repeat(np.arange(len(sizes)), sizes)
     return spans, np.arange(len(spans)) + (stops - np.cumsum(sizes))[spans]
@@ -82,17 +86,18 @@ def normalize(rows: np.ndarray) -> None:
 
 
 def runs(count: int, step: int) -> list[slice]:
+    """Cut `range(count)` into slices of `step`."""
     return [slice(start, min(start + step, count)) for start in range(0, count, step)]
 
 
 def groups(keys: np.ndarray) -> Iterator[np.ndarray]:
-    """Yield each distinct key's positions, in ascending order."""
+    """Yield the positions of each distinct key, from the lowest key to the highest."""
     order = np.argsort(keys, kind="stable")
     return iter(np.split(order, np.flatnonzero(np.diff(keys[order])) + 1) if len(keys) else ())
 
 
 def positions_in(ascending: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return which values are among some distinct whole numbers, and where those are."""
+    """Look values up among distinct ascending integers. Returns a mask of those found, and their positions."""
     if not len(values) or ascending[-1] - ascending[0] == len(ascending) - 1:
         positions = values.astype(np.int64) - (ascending[0] if len(values) else 0)
         present = (positions >= 0) & (positions < len(ascending))

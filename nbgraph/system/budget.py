@@ -1,8 +1,8 @@
-"""Keeping to --memory. An array too large for it lives in a file, and mapped pages are handed back as they pile up.
+"""The memory budget, which --memory sets, and the memory mapping that keeps to it.
 
-So code that goes through an array a block at a time runs in bounded memory, wherever the array is.
-
-Mapping files into memory, and handing their pages back.
+An array too large for the budget is mapped from a file. Mapped pages count as resident memory once touched, so they are
+released (`hand_back`) whenever too many have gathered. Code that goes through an array a block at a time then runs in
+bounded memory, wherever the array is.
 """
 
 import ctypes
@@ -29,13 +29,13 @@ from nbgraph.errors import OptionError, OutputError
 from nbgraph.system.files import reserve
 from nbgraph.system.machine import size_text, usable_memory
 
-MAPPED_BYTES = 24 << 20  # of files' pages, kept before they are handed back
+MAPPED_BYTES = 24 << 20  # of mapped pages that may stay resident before all are released
 _PROGRAM_BYTES = 300e6  # Python, NumPy and the compiler, which --memory does not cover
-_LOOK_SECONDS = 0.004
+_LOOK_SECONDS = 0.004  # between checks of the mapped pages
 
-DONT_NEED: int = getattr(mmap, "MADV_DONTNEED", 0)  # the advice that hands pages back; 0 where there is none
-_FIXED = 0x10  # on Linux, macOS and the BSDs
-# Without it Linux refuses a private mapping larger than the memory. Python names it only from 3.13 on.
+DONT_NEED: int = getattr(mmap, "MADV_DONTNEED", 0)  # the advice that releases pages; 0 where there is none
+_FIXED = 0x10  # MAP_FIXED on Linux, macOS and the BSDs, which Python does not name
+# Without MAP_NORESERVE, Linux refuses a private mapping larger than the memory. Python names it only from 3.13 on.
 _NO_RESERVE = 0x4000 if sys.platform == "linux" else 0
 _STATUS = "/proc/self/statm"
 
@@ -45,12 +45,12 @@ class _Budget:
     size: float
     folder: Path | None
     mapped_bytes: float
-    floor: int  # the mapped bytes that cannot be handed back: libraries
+    floor: int  # mapped bytes that cannot be released, such as shared libraries
     mappings: weakref.WeakSet[mmap.mmap] = field(default_factory=weakref.WeakSet)
     lock: threading.Lock = field(default_factory=threading.Lock)
 
     def hand_back(self) -> None:
-        """Hand back pages that have piled up. They stay in the system's cache, so touching one again is cheap."""
+        """Release all mapped pages if there are too many. They stay in the page cache, so reuse is cheap."""
         if self.mappings and mapped_now() > self.floor + self.mapped_bytes:
             with self.lock:
                 for pages in self.mappings:
@@ -72,10 +72,11 @@ def parse_size(text: str, flag: str = "--memory") -> int:
 
 @contextmanager
 def limited(memory: str | None, folder: Path | None = None, mapped_share: float = 0) -> Iterator[None]:
-    """Keep to `memory`, or with None to most of what the process may use. Large arrays go in `folder`.
+    """Set the budget for a block: `memory`, or with None most of what there is. Scratch files go in `folder`.
 
-    A file mapped in here loses any change made to its private copy until the block ends. Its pages are kept up to
-    MAPPED_BYTES or `mapped_share` of the budget. Other threads see the budget only in a copy of this one's context.
+    Up to MAPPED_BYTES or `mapped_share` of the budget may be mapped pages. Releasing them loses any change to a private
+    mapping that was made inside the block. Other threads see the budget only if they run in a copy of this one's
+    context.
     """
     usable = max(0.8 * (usable_memory() - _PROGRAM_BYTES), usable_memory() / 4)
     size = usable if memory is None else min(parse_size(memory), usable_memory())
@@ -92,19 +93,19 @@ def limited(memory: str | None, folder: Path | None = None, mapped_share: float 
 
 
 def allowed() -> float:
-    """Return the budget in bytes."""
+    """Return the budget in bytes, or infinity outside `limited`."""
     budget = _current.get()
     return budget.size if budget else math.inf
 
 
 def affordable() -> float:
-    """Return the budget in bytes or, with none, the machine's memory: for what is kept only to save time."""
+    """Return the budget in bytes, or the machine's memory outside `limited`. Caches are sized by it."""
     budget = _current.get()
     return budget.size if budget else _machine_bytes()
 
 
 def check_resident(parts: dict[str, int], cure: str = "Raise --memory") -> None:
-    """Refuse work if what it must keep in memory, by name, is more than the budget."""
+    """Raise if these bytes, keyed by what they hold, exceed the budget. `cure` ends the message."""
     if sum(parts.values()) > allowed():
         largest = sorted(parts.items(), key=lambda part: -part[1])
         raise OptionError(
@@ -129,7 +130,7 @@ def scratch_file() -> IO[bytes]:
 
 @contextmanager
 def scratch_failures() -> Iterator[None]:
-    """Say where a scratch file that fails was and what it was for, since it has no name."""
+    """Turn an OSError into one that names the scratch folder, since a scratch file has no name."""
     try:
         yield
     except OSError as error:
@@ -162,13 +163,13 @@ def _is_mapped(array: Any) -> bool:
 
 
 def outgrows_pages(array: np.ndarray) -> bool:
-    """Say whether reading all over an array would map more pages than may be kept."""
+    """Say whether an array is mapped from a file, and larger than the pages that may stay resident."""
     budget = _current.get()
     return budget is not None and array.nbytes > budget.mapped_bytes and _is_mapped(array)
 
 
 def hand_back() -> None:
-    """Hand mapped pages back now if they have piled up. A fast loop outruns the thread that otherwise does."""
+    """Release mapped pages if there are too many. A background thread does so too, but a fast loop outruns it."""
     if budget := _current.get():
         budget.hand_back()
 
@@ -202,13 +203,13 @@ def _mmap() -> Any:
 
 
 def drop(pages: mmap.mmap) -> None:
-    """Hand a file's pages back, and so lose any changes to a private copy."""
+    """Release a mapping's pages, which loses any changes to a private mapping."""
     if DONT_NEED:
         pages.madvise(DONT_NEED)
 
 
 def mapped_now() -> int:
-    """Return the resident bytes of mapped files. Only Linux says."""
+    """Return the resident bytes of mapped files on Linux, and 0 elsewhere."""
     try:
         with open(_STATUS, "rb", 0) as status:  # noqa: PTH123
             return int(status.read(200).split()[2]) * mmap.PAGESIZE

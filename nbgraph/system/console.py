@@ -1,4 +1,4 @@
-"""Notes on standard error. The library logs them to the `nbgraph` logger, which shows nothing unless asked."""
+"""The library's logger, which is silent unless asked, and standard streams that survive closed pipes."""
 
 import errno
 import logging
@@ -24,7 +24,7 @@ log.addFilter(_make_printable)
 
 
 class Messages:
-    """A stream that drops what cannot be written: a closed pipe or a full disk must not stop a run."""
+    """Wraps a stream and drops what cannot be written, since a closed pipe or a full disk must not stop a run."""
 
     def __init__(self, stream: TextIO | None) -> None:
         self._stream = stream
@@ -48,13 +48,13 @@ class Messages:
 
 
 class Results(Messages):
-    """A command's standard output. Once its reader has had enough, the command ends quietly."""
+    """Wraps standard output. A closed pipe ends the command quietly, and any other failure is an error."""
 
     def _attempt(self, action: str, *arguments: Any) -> None:
         try:
             getattr(self._stream, action)(*arguments)
         except OSError as error:
-            _discard(1, os.O_WRONLY)  # or Python would try again as it exits
+            _redirect_to_null(1, os.O_WRONLY)  # or Python would try again as it exits
             if error.errno in _READER_GONE:
                 raise SystemExit(0) from None
             cause = "it is closed" if error.errno == errno.EBADF else error.strerror
@@ -62,17 +62,21 @@ class Results(Messages):
 
 
 def guard_standard_streams() -> None:
-    """Make the streams fail as a command's should. The number of a closed one must not go to a model's file."""
+    """Wrap stdout in `Results` and stderr in `Messages`.
+
+    A closed standard descriptor is first opened on the null device, or a model's file could get its number and be
+    written over.
+    """
     for number, name, flags in (0, "stdin", os.O_RDONLY), (1, "stdout", os.O_RDONLY), (2, "stderr", os.O_WRONLY):
         if getattr(sys, name) is None:
-            _discard(number, flags)
+            _redirect_to_null(number, flags)
             setattr(sys, name, os.fdopen(number, "w" if number else "r", encoding="utf-8"))
-    piped_on_windows = os.name == "nt" and "PYTHONIOENCODING" not in os.environ  # where the default lacks most letters
+    piped_on_windows = os.name == "nt" and "PYTHONIOENCODING" not in os.environ  # whose code page lacks most letters
     sys.stdout.reconfigure(encoding="utf-8" if piped_on_windows else None, errors="backslashreplace")  # type: ignore[union-attr]
     sys.stdout, sys.stderr = Results(sys.stdout), Messages(sys.stderr)
 
 
-def _discard(number: int, flags: int) -> None:
+def _redirect_to_null(number: int, flags: int) -> None:
     if (null := os.open(os.devnull, flags)) != number:
         os.dup2(null, number)
         os.close(null)
@@ -85,6 +89,7 @@ class _StandardError(logging.Handler):
 
 @contextmanager
 def showing_notes() -> Iterator[None]:
+    """Print the library's log on standard error, for the length of a block."""
     if any(isinstance(handler, _StandardError) for handler in log.handlers):
         yield
         return

@@ -1,4 +1,4 @@
-"""Files and folders that appear whole or not at all, and locks on them."""
+"""Writing files and folders atomically and durably, and locking them."""
 
 import errno
 import os
@@ -80,7 +80,7 @@ def whole_folder(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def naming_failures(path: Path) -> Iterator[None]:
-    """Report a full disk and the like under the name that the user gave."""
+    """Turn an OSError, such as a full disk, into an OutputError about `path`, the name that the user gave."""
     try:
         yield
     except NbgraphError:
@@ -90,7 +90,7 @@ def naming_failures(path: Path) -> Iterator[None]:
 
 
 def sync(path: Path) -> None:
-    """Wait until a file, or a folder's list of names, is on the disk; if its file system can tell."""
+    """Flush a file, or a folder's entries, to the disk, if the file system supports that."""
     try:
         descriptor = os.open(path, os.O_RDWR if _ON_WINDOWS else os.O_RDONLY)
         try:
@@ -103,7 +103,7 @@ def sync(path: Path) -> None:
 
 
 def rename(draft: Path, path: Path) -> None:
-    """Put a file in another's place. Windows refuses for the moment that a reader has that one open."""
+    """Rename `draft` over `path`. On Windows that fails while a reader has the file open, so it is retried."""
     for pause in _PAUSES if _ON_WINDOWS else ():
         with suppress(PermissionError):
             draft.replace(path)
@@ -119,7 +119,7 @@ def remove_unless_mapped(path: Path) -> None:
 
 
 def reserve(file: IO[bytes], size: int) -> None:
-    """Fill a new file with zeros, and take their place on the disk if its file system can."""
+    """Extend a new file with zeros, and allocate their disk space if the file system can."""
     file.truncate(size)
     try:
         if hasattr(os, "posix_fallocate"):
@@ -130,8 +130,9 @@ def reserve(file: IO[bytes], size: int) -> None:
 
 
 def lock(path: Path, refusal: str) -> Callable[[], None]:
-    """Lock a file, or raise the `refusal` if another holds it. Returns the function that unlocks and removes it.
-    The system releases the lock when its process dies, however it dies.
+    """Lock a file, or raise an OutputError with the message `refusal`. Returns a function that unlocks and removes it.
+
+    The system releases the lock when the process dies, however it dies.
     """
     while not _try_lock(held := path.open("ab"), refusal):
         held.close()  # its last holder removed it just as we opened it
@@ -147,8 +148,8 @@ def lock(path: Path, refusal: str) -> Callable[[], None]:
 
 
 def _try_lock(file: IO[bytes], refusal: str) -> bool:
-    """Lock a file, and say whether it still has its name."""
-    from filelock import lock_descriptor  # which readers of a model need not wait for
+    """Lock an open file, and say whether it still exists in its folder."""
+    from filelock import lock_descriptor  # slow to import, and only writers need it
 
     try:
         if not lock_descriptor(file.fileno(), blocking=False):

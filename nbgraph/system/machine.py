@@ -1,7 +1,4 @@
-"""What this process may use, inside a container or a batch job too.
-
-The ways in which a process is told to stop.
-"""
+"""The cores and memory that this process may use, within any container's limits, and the signals that stop it."""
 
 import ctypes
 import math
@@ -14,7 +11,7 @@ from pathlib import Path
 _CGROUPS = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
 
-HANG_UP: int | None = getattr(signal, "SIGHUP", None)  # its terminal is gone
+HANG_UP: int | None = getattr(signal, "SIGHUP", None)  # sent when the terminal closes; Windows has none
 STOPS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK") if hasattr(signal, name)]
 
 
@@ -36,7 +33,7 @@ def usable_memory() -> float:
 
 
 def _physical_memory() -> int:
-    if hasattr(os, "sysconf"):  # and psutil's import is spared, which a short run would notice
+    if hasattr(os, "sysconf"):  # avoids importing psutil, which would slow a short run
         return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     import psutil
 
@@ -44,6 +41,7 @@ def _physical_memory() -> int:
 
 
 def has_library(posix_name: str, windows_name: str) -> bool:
+    """Say whether a shared library can be loaded."""
     try:
         ctypes.CDLL(windows_name if os.name == "nt" else posix_name)
     except OSError:
@@ -60,12 +58,16 @@ def cpu_name() -> str:
 
 
 def size_text(size: float) -> str:
+    """Format bytes for a message, as in "1.5 GB"."""
     power = min(4, int(math.log10(max(size, 1))) // 3)
     return f"{size / 1000**power:,.{1 if power else 0}f} {('bytes', 'kB', 'MB', 'GB', 'TB')[power]}"
 
 
 def _cgroup_limits(controller: str, *files: str) -> list[list[int]]:
-    """Read these files' numbers, for each group above this process that sets them. Version 2's controller is ""."""
+    """Read the numbers in these files, for this process's cgroup and each ancestor that sets them.
+
+    In cgroups version 2, the controller is "".
+    """
     limits = []
     for line in _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else []:
         _, controllers, group = line.split(":", 2)
@@ -78,6 +80,6 @@ def _cgroup_limits(controller: str, *files: str) -> list[list[int]]:
 
 
 def leave_process_group() -> None:
-    """Stop hearing the terminal's signals, on a system where a process can."""
+    """Start a new process group where that is possible, so that the terminal's Ctrl-C is not received."""
     if hasattr(os, "setpgrp"):
         os.setpgrp()

@@ -1,4 +1,4 @@
-"""Threads that share one computation."""
+"""Running one computation on several threads."""
 
 import threading
 from collections.abc import Callable, Iterable
@@ -16,13 +16,13 @@ Result = TypeVar("Result")
 
 
 class Parallel:
-    """Its threads end when it is dropped."""
+    """A thread pool that works within the caller's memory budget. Its threads end when it is garbage collected."""
 
     def __init__(self, threads: int) -> None:
         self._pool = ThreadPoolExecutor(threads) if threads > 1 else None
 
     def map(self, work: Callable[[Task], Result], tasks: Iterable[Task]) -> list[Result]:
-        """Return the tasks' results in order. Each keeps to the caller's budget."""
+        """Call `work` on each task, and return the results in order."""
 
         def run(task: Task) -> Result:
             result = work(task)
@@ -35,7 +35,7 @@ class Parallel:
 
 
 def cache_by_thread(make: Callable[..., Result]) -> Callable[..., Result]:
-    """Return a function that makes each thread one result of its own for any arguments."""
+    """Cache a function's results for each thread separately, as for scratch arrays."""
     local = threading.local()
 
     def own(*arguments: object) -> Result:
@@ -47,8 +47,10 @@ def cache_by_thread(make: Callable[..., Result]) -> Callable[..., Result]:
 
 
 def one_thread() -> Any:
-    """Hold BLAS to one thread, as a context. Some builds keep that count for each thread and some for the process,
-    where only the first thread to ask is heeded. So both a worker and whoever starts workers must ask.
+    """Return a context manager that limits BLAS to one thread.
+
+    Some builds keep that limit for each thread, and others for the process. So both a worker thread and the thread that
+    starts it must enter one.
     """
     return _blas().limit(limits=1)
 

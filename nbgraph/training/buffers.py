@@ -1,4 +1,4 @@
-"""The rows that one trainer has at hand: a buffer on the host, one on its device, or one behind the other."""
+"""The buffers that hold a trainer's table rows: one in host memory, and for a GPU a second that is filled from it."""
 
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
@@ -13,6 +13,8 @@ from nbgraph.training.schedule import Stage
 
 
 class TableBuffer(NamedTuple):
+    """Tables with room for the resident rows and some slots, and the `Buffer` that swaps partitions into those."""
+
     tables: dict[str, Rows]
     buffer: Buffer
     slots: int
@@ -22,20 +24,23 @@ class TableBuffer(NamedTuple):
 
 
 class BufferFactory:
-    """Allocates buffers, each for an objective's resident rows and some slots."""
+    """Allocates buffers of the shape that an objective's tables have."""
 
     def __init__(self, objective: Objective, options: Options, traffic: Traffic) -> None:
-        self.widths, self.optimizer = objective.widths, OPTIMIZERS[objective.table_optimizer(options.optimizer)]
-        self.part_rows, self.traffic = objective.layout(options.partitions).part_rows, traffic
+        self.widths, self.traffic = objective.widths, traffic
+        self.optimizer = OPTIMIZERS[objective.table_optimizer(options.optimizer)]
+        self.part_rows = objective.layout(options.partitions).part_rows
         self._dtype = objective.table_dtype(options.precision)
 
     def over_files(self, zeros: Callable[..., Any], slots: int, store: Store | None) -> TableBuffer:
+        """Allocate, with `zeros`, a host buffer that swaps partitions with files."""
         tables, mover = self._tables(zeros, slots), Background(store)
         return TableBuffer(tables, Buffer(as_stored(tables), self.part_rows, slots, mover, self.traffic), slots)
 
     def over_memory(self, device: Device, slots: int, home: Callable[[int], Arrays]) -> TableBuffer:
+        """Allocate a device's buffer, which swaps each partition with the host arrays that `home` gives."""
         tables, mover = self._tables(device.zeros, slots), device.mover(home)
-        return TableBuffer(tables, Buffer(_whole(tables), self.part_rows, slots, mover, self.traffic), slots)
+        return TableBuffer(tables, Buffer(_with_padding(tables), self.part_rows, slots, mover, self.traffic), slots)
 
     def _tables(self, zeros: Callable[..., Any], slots: int) -> dict[str, Rows]:
         rows = buffer_rows(self.part_rows, slots)
@@ -45,45 +50,49 @@ class BufferFactory:
 
 
 class TrainerRows:
-    """The device works on the `host` buffer itself, unless it is given `slots` of its own. A host buffer that
-    `keeps_all` the partitions may be behind several trainers.
+    """The table rows that one trainer has loaded.
+
+    With `slots`, the device gets a buffer of its own, filled from the `host` buffer. With None, it trains the host
+    buffer in place. If `host_has_all`, that buffer holds every partition, and several trainers may share it.
     """
 
     def __init__(
-        self, buffers: BufferFactory, host: TableBuffer, device: Device, slots: int | None, keeps_all: bool
+        self, buffers: BufferFactory, host: TableBuffer, device: Device, slots: int | None, host_has_all: bool
     ) -> None:
         self.device, self._part_rows, self._host = device, buffers.part_rows, host
-        self._own = None if slots is None else buffers.over_memory(device, slots, self._home)
-        self._has_all = keeps_all
+        self._on_device = None if slots is None else buffers.over_memory(device, slots, self._host_rows)
+        self._host_has_all = host_has_all
         self._first_rows = {RESIDENT: 0}  # on the host
-        self.working = self._own or host
+        self.working = self._on_device or host
 
     def hold(self, stage: Stage) -> dict[int, int]:
-        on_host = tuple(range(1, len(self._part_rows))) if self._has_all else stage.on_host
-        if self._own and self._first_rows.keys() - {RESIDENT, *on_host}:
-            finish(self._own.buffer.release(on_host))
-        self._first_rows = self._host.buffer.hold(on_host, () if self._has_all else stage.next_on_host)
-        if not self._own:
+        """Load a stage's partitions and prefetch the next ones. Returns each part's first row in `working`."""
+        on_host = tuple(range(1, len(self._part_rows))) if self._host_has_all else stage.on_host
+        if self._on_device and self._first_rows.keys() - {RESIDENT, *on_host}:
+            finish(self._on_device.buffer.release(on_host))
+        self._first_rows = self._host.buffer.hold(on_host, () if self._host_has_all else stage.next_on_host)
+        if not self._on_device:
             return {part: self._first_rows[part] for part in (RESIDENT, *stage.parts)}
-        return self._own.buffer.hold(stage.parts, [part for part in stage.next_parts if part in on_host])
+        return self._on_device.buffer.hold(stage.parts, [part for part in stage.next_parts if part in on_host])
 
     def release(self, keep: Collection[int]) -> list[Move]:
-        """Give up all other partitions, which another trainer may take once these moves are done."""
-        moves = self._own.buffer.release(keep) if self._own else []
-        if self._has_all:
+        """Write back all partitions but `keep`. Other trainers may load them once the moves are done."""
+        moves = self._on_device.buffer.release(keep) if self._on_device else []
+        if self._host_has_all:
             return moves
         finish(moves)
         return self._host.buffer.release(keep)
 
     def fetch_resident(self) -> None:
-        if self._own:
-            buffer = self._own.buffer
+        """Copy the resident rows from the host to the device."""
+        if self._on_device:
+            buffer = self._on_device.buffer
             buffer.mover.await_before_use(buffer.mover.read(RESIDENT, buffer.rows_of(RESIDENT, 0)))
 
     def store_all(self) -> None:
-        """Bring the host's buffer up to date."""
-        if self._own:
-            buffer = self._own.buffer
+        """Copy all the device's changed rows back to the host's buffer."""
+        if self._on_device:
+            buffer = self._on_device.buffer
             resident = buffer.mover.write(RESIDENT, buffer.rows_of(RESIDENT, 0))
             buffer.flush()
             resident.result()
@@ -92,15 +101,16 @@ class TrainerRows:
         self.working.buffer.close()
         self._host.buffer.close()
 
-    def _home(self, part: int) -> Arrays:
-        return _whole(self._host.rows(self._first_rows[part], self._part_rows[part]))
+    def _host_rows(self, part: int) -> Arrays:
+        return _with_padding(self._host.rows(self._first_rows[part], self._part_rows[part]))
 
 
 def as_stored(tables: Mapping[str, Rows]) -> Arrays:
+    """Return the tables and their optimiser state as files hold them: by name, and without padding."""
     return {key: array for name, table in tables.items() for key, array in stored(name, table).items()}
 
 
-def _whole(tables: Mapping[str, Rows]) -> Arrays:
-    """Return the arrays with their padding, so that each is contiguous."""
+def _with_padding(tables: Mapping[str, Rows]) -> Arrays:
+    """Return the tables and their optimiser state by name, with the padding that keeps each contiguous."""
     values = {name: rows.values for name, rows in tables.items()}
     return values | {name + STATE: rows.state for name, rows in tables.items()}

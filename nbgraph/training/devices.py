@@ -1,7 +1,4 @@
-"""Which devices train.
-
-A quick check that a GPU's kernels give what the CPU's do, before `--device auto` trusts them with a run.
-"""
+"""Choosing the devices that train. `--device auto` uses a GPU only after checking its kernels against the CPU's."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -27,13 +24,13 @@ from nbgraph.training.state import RunState
 
 _DIM = 20
 _RATE = 2.0**-12  # so small that the order of the steps does not matter
-_DAMPING = 2.0**10  # the root of Adagrad's first state, beside which one epoch's gradients are nothing
+_DAMPING = 2.0**10  # its square is Adagrad's initial state, so large that one epoch's gradients do not change it
 _NODES, _EDGES = 40, 120
-_TOLERANCE = 0.05  # of the largest change; tensor cores round, and a few hinges may fall the other way
+_TOLERANCE = 0.05  # of the largest change; tensor cores round, and that may tip a few hinge losses over their margin
 
 
 def choose_devices(family: Method, options: Options) -> list[Device]:
-    """Open a device for each trainer. A GPU that was asked for must work; `auto` passes over one that does not."""
+    """Open a device for each trainer. A GPU that was asked for must work; `auto` falls back to the CPU."""
     if numbers := gpu_numbers(options.device):
         return [gpus.open_gpu(number, options.device_memory) for number in numbers]
     if options.device == "auto" and (gpus.has_driver() or options.device_memory):
@@ -49,19 +46,21 @@ def choose_devices(family: Method, options: Options) -> list[Device]:
 
 
 def fall_back(options: Options, error: DeviceError) -> None:
-    """Say why the CPU trains after all, or raise if a GPU was asked for."""
+    """Log why the CPU trains in place of the GPU, or raise the error if a GPU was asked for."""
     if options.device != "auto" or options.device_memory:
         raise error
     log.warning("Using the CPU, not the GPU. %s", error)
 
 
 def check_against_cpu(gpu: Device, family: Method, options: Options) -> None:
-    """Train an epoch of the same kind of model on a tiny graph, from the same rows and with the same draws, on both.
+    """Raise DeviceError unless the GPU and the CPU agree on one epoch of this method on a tiny graph.
 
-    Adaptive optimisers sum their pushes before a step, and no two devices sum the same ones. So that epoch is damped
-    until Adagrad is linear, and the optimiser that the run will use then takes a few steps by itself.
+    Both start from the same parameters and draw the same random numbers. Adaptive optimisers sum gradients before a
+    step, and devices group those sums differently. So the epoch uses SGD, or Adagrad damped until it is linear, and the
+    run's real optimiser is compared separately.
     """
-    is_summed, stepping = OPTIMIZERS[options.optimizer] != SGD, (OPTIMIZERS[options.optimizer], options.precision)
+    optimizer, precision = OPTIMIZERS[options.optimizer], options.precision
+    is_summed = optimizer != SGD
     small = {"method": options.method, "dim": _DIM, "epochs": 1, "seed": 0, "threads": 1, "negatives": 4}
     small |= {"optimizer": "adagrad", "lr": _RATE * _DAMPING} if is_summed else {"optimizer": "sgd", "lr": _RATE}
     small |= {"lr_floor": 1.0, **family.check_options(options)}
@@ -71,9 +70,14 @@ def check_against_cpu(gpu: Device, family: Method, options: Options) -> None:
     graph = Graph.from_edges(sources, targets, 1 + relations, relations, types=types if "metapath" in small else None)
     features = np.random.default_rng(0).random((graph.node_count, _DIM), np.float32)
     graph = replace(graph, features=Features(features, _DIM, np.ones(len(features), bool)))
-    expected = _changes(Plan.in_memory(family, graph, options, Cpu())) | _steps(Cpu(), *stepping)
+
+    def results(device: Device) -> dict[str, np.ndarray]:
+        plan = Plan.in_memory(family, graph, options, device)
+        return _epoch_changes(plan) | _optimizer_changes(device, optimizer, precision)
+
+    expected = results(Cpu())
     try:
-        found = _changes(Plan.in_memory(family, graph, options, gpu)) | _steps(gpu, *stepping)
+        found = results(gpu)
     except Exception as error:  # CuPy raises many kinds, with no common base
         raise DeviceError(f"Its kernels failed a check: {error}") from error
     for name, values in expected.items():
@@ -81,7 +85,7 @@ def check_against_cpu(gpu: Device, family: Method, options: Options) -> None:
             raise DeviceError(f"Its kernels failed a check: they disagree with the CPU's on {name}.")
 
 
-def _changes(plan: Plan) -> dict[str, np.ndarray]:
+def _epoch_changes(plan: Plan) -> dict[str, np.ndarray]:
     state, before = RunState(), dict[str, np.ndarray]()
     tables, shared, _ = run_epochs(plan, state, _RandomStart(before, plan.options.dim))
     after = {**shared, **tables.parts[RESIDENT]}
@@ -90,18 +94,18 @@ def _changes(plan: Plan) -> dict[str, np.ndarray]:
     return {"the loss": np.array(state.by_epoch[0]["loss"]), **changes, **finishing}
 
 
-def _steps(device: Device, optimizer: int, precision: str) -> dict[str, np.ndarray]:
+def _optimizer_changes(device: Device, optimizer: int, precision: str) -> dict[str, np.ndarray]:
     rows, steps = new_rows(_NODES, _DIM, optimizer, device.zeros, DTYPES[precision]), device.Steps()
     first = np.zeros(rows.values.shape, np.float32)
     first[:, :_DIM] = np.random.default_rng(2).normal(size=(_NODES, _DIM))
     device.copy(rows.values, converted(first, DTYPES[precision]))
-    for weight in 0.5, -1.0, 0.1, 0.1:  # unlike, so that what an optimiser remembers matters
+    for weight in 0.5, -1.0, 0.1, 0.1:  # they differ, so that the optimiser's state affects the result
         steps.decay(rows, weight, 0.5)
     return {"the optimiser's steps": widened(device.get(rows.values)) - first}
 
 
 class _RandomStart(Start):
-    """Makes every parameter large enough to have a gradient, and notes its value in `before`."""
+    """Random initial values, large enough that every parameter gets a gradient. Copies go into `before`."""
 
     def __init__(self, before: dict[str, np.ndarray], dim: int) -> None:
         self._before, self._dim, self._random = before, dim, np.random.default_rng(1)

@@ -1,6 +1,6 @@
-"""The training loop. It knows stages, work items and the learning rate, and nothing of any model, store or device.
+"""The training loop, which schedules stages and work items and sets the learning rate, for any method and device.
 
-The one driver of training: for a new model, a resumed one, `--init`, `infer`, and the check of a GPU.
+All training goes through `run_epochs`: new and resumed runs, `--init`, `infer`, and the check of a GPU.
 """
 
 import math
@@ -26,203 +26,19 @@ from nbgraph.training.progress import Progress, describe, no_progress
 from nbgraph.training.schedule import Bucket, Stage
 from nbgraph.training.state import RunState
 from nbgraph.training.trainers import LocalTrainers, StageQueue, Tick, Trainer, TrainerPool, run_all, work_through
-from nbgraph.training.validation import Validation
+from nbgraph.training.validation import Validation, kept_epoch, out_of_patience
 
-_FEWEST_RATES = 200  # in a run, on a device that takes many items at one rate
+_FEWEST_RATES = 200  # distinct learning rates in a run, even on a device that trains many items in one call
 
 _Work = Callable[[Trainer, Worker, range], object]
 
 
-def rate_share(options: Options, done: float) -> float:
-    """Return the share of --lr to use when this share of the run is done."""
-    return (1 - done * (1 - options.lr_floor)) * (done / options.warmup if done < options.warmup else 1)
-
-
-@dataclass
-class Loop:
-    plan: Plan
-    workload: Workload
-    pool: TrainerPool
-    parameters: Parameters
-    state: RunState
-    checkpoints: Checkpoints
-    validation: Validation | None
-    progress: Progress
-    _lock: threading.Lock = field(default_factory=threading.Lock)
-    _stop: threading.Event = field(default_factory=threading.Event)
-    _begun: dict[int, float] = field(default_factory=dict)  # by unfinished stage: how many buckets' worth is done
-    _filled: tuple[tuple[int, int], Container[Bucket] | None] = (-1, -1), None  # an epoch and a sweep, and its buckets
-
-    def run(self) -> None:
-        options, state = self.plan.options, self.state
-        shape = options.partitions, options.slots, options.sweeps
-        epochs = schedule.epochs(*shape, options.bucket_order, options.seed, options.device_slots)
-        for self._stages in islice(epochs, state.epoch, options.epochs):
-            if self.validation and self.validation.out_of_patience:
-                log.info("Stopping early, and keeping epoch %d.", self.validation.kept_epoch + 1)
-                return
-            with state.phase("prepare"):
-                self.workload.index_of(state.epoch)
-            state.marks = state.marks or [Tally()] * self.plan.objective.marks
-            self._finished = sum(len(stage.buckets) for at, stage in enumerate(self._stages) if state.has_finished(at))
-            is_prepared = False
-            while state.stage < len(self._stages):
-                sweep = self._stages[state.stage].sweep
-                self._deal(self.workload.deal_of(state.epoch, sweep))
-                with self._surviving_cluster(), timing_compilation(partial(state.move_seconds, "train", "compile")):
-                    is_prepared = is_prepared or self._prepare_again()
-                    self._train_on()
-                if state.stage == len(self._stages) or self._stages[state.stage].sweep != sweep:
-                    self.parameters.sample_for_average(self.pool.store)
-                elif self.checkpoints.due():
-                    self.checkpoints.commit()
-            self._end_epoch()
-
-    def _deal(self, deal: int) -> None:
-        if deal != self.state.deal:
-            self.pool.release()
-            self.parameters.deal_again(deal)
-
-    @contextmanager
-    def _surviving_cluster(self) -> Iterator[None]:
-        """Save what is done if a cluster fails, and go on if it only lacks workers."""
-        try:
-            yield
-        except ClusterError as error:
-            self.checkpoints.commit()
-            if not isinstance(error, WorkersGoneError):
-                raise
-            log.warning("%s%s", error, " Saved a checkpoint." * self.checkpoints.are_kept)
-            self._stop.clear()
-            self.pool.wait_for_trainers()
-
-    def _train_on(self) -> None:
-        """Train until a stage or a sweep is done, or there is a reason to pause. Every trainer is then at rest."""
-        trainers, first = self.pool.trainers(), self.state.stage
-        stage = self._stages[first]
-        if len(trainers) == 1 or not (stage.buckets and stage.parts):
-            self._train(trainers, first, self._fetching_what_follows(first), self.progress.show)
-            return
-        stages, is_done = islice(enumerate(self._stages), first, None), self.state.has_finished
-        left = {at: each for at, each in stages if each.sweep == stage.sweep and not is_done(at)}
-        queue = StageQueue({at: left[at] for at in left if is_done(at - 1) or not self._is_empty(at)}, self._pauses)
-        jobs = [partial(queue.follow, trainer, partial(self._train, [trainer])) for trainer in trainers]
-        run_all(jobs, self._stop, self.progress.show)
-
-    def _is_empty(self, at: int) -> bool:
-        stage = self._stages[at]
-        if not (stage.buckets and stage.parts):
-            return False
-        if self._filled[0] != (sweep := (self.state.epoch, stage.sweep)):
-            self._filled = sweep, self.workload.filled_buckets(*sweep)
-        return self._filled[1] is not None and not any(bucket in self._filled[1] for bucket in stage.buckets)
-
-    def _with_empty_ones(self, at: int) -> range:
-        """Return a stage and the empty ones after it, which end when it does and are never fetched."""
-        return range(
-            at, next((each for each in range(at + 1, len(self._stages)) if not self._is_empty(each)), len(self._stages))
-        )
-
-    def _fetching_what_follows(self, at: int) -> Stage:
-        stage = self._stages[at]
-        if not stage.buckets:  # what follows an opening is not known until it is done
-            return stage
-        last = self._stages[self._with_empty_ones(at)[-1]]
-        return stage._replace(next_parts=last.next_parts, next_on_host=last.next_on_host)
-
-    def _pauses(self) -> bool:
-        return self._stop.is_set() or self.checkpoints.due() or self.pool.has_changed()
-
-    def _train(self, trainers: Sequence[Trainer], at: int, stage: Stage, tick: Tick = lambda: None) -> None:
-        state, items = self.state, self.workload.count_items(self.state.epoch, stage)
-        with self._lock:
-            left = range(state.next_item(at), items)
-        took_part, failed = {trainers[0]} if len(trainers) == 1 else set(), list[int]()
-
-        def work(trainer: Trainer, worker: Worker, some: range) -> None:
-            took_part.add(trainer)
-            try:
-                self._train_items(worker, at, len(stage.buckets) / items, some)
-            except ClusterError:
-                with self._lock:
-                    failed.append(some.start)
-                    state.record(at, min(failed), finished=False)  # any later items that got done are done again
-                raise
-
-        stopped_at = self._work_through(trainers, stage, left, work, self._pauses, tick)
-        with self._lock:
-            if stopped_at < items:
-                state.record(at, stopped_at, finished=False)
-                return
-            self._begun.pop(at, 0)
-            for each in filterfalse(state.has_finished, self._with_empty_ones(at)):
-                state.record(each, 0, finished=True)
-                self._finished += (buckets := len(self._stages[each].buckets))
-                state.count_buckets(
-                    [trainer.number for trainer in (took_part if each == at else trainers[:1])], buckets
-                )
-
-    def _work_through(
-        self, trainers: Sequence[Trainer], stage: Stage, items: range, work: _Work, *pause_and_tick: Callable
-    ) -> int:
-        for trainer in trainers:
-            trainer.begin(self.state.epoch, stage if len(trainers) == 1 else stage.without_parts(), items.stop)
-        most_share = min(self.plan.options.epochs / _FEWEST_RATES, 1 / self.plan.objective.marks)
-        smooth = items.stop * most_share / stage.share if stage.share else items.stop
-        at_once = trainers[0].items_at_once(max(1, int(min(smooth, items.stop / len(trainers)))))
-        workers = [partial(work, trainer, worker) for trainer in trainers for worker in trainer.workers]
-        stopped_at = work_through(workers, items, at_once, *pause_and_tick)
-        for trainer in trainers:
-            trainer.rest()
-        return stopped_at
-
-    def _train_items(self, worker: Worker, at: int, item_buckets: float, items: range) -> None:
-        """Train some items, at a rate that follows the work of all the trainers."""
-        options, state = self.plan.options, self.state
-        with self._lock:
-            own = (items.start + items.stop) / 2 * item_buckets
-            self._begun[at] = max(self._begun.get(at, 0), own)
-            middle = self._share_of_epoch({**self._begun, at: own})  # a later item may have overtaken this one
-        tally = worker(items, rate_share(options, (state.epoch + middle) / options.epochs))
-        if not math.isfinite(tally.loss):
-            raise diverged(options)
-        with self._lock:
-            self._begun[at] = max(self._begun[at], items.stop * item_buckets)
-            state.marks[int(middle * len(state.marks))] += tally
-            self.progress.add((state.epoch + self._share_of_epoch(self._begun)) / options.epochs, tally)
-        self.checkpoints.note_work()
-
-    def _share_of_epoch(self, begun: dict[int, float]) -> float:
-        return (self._finished + sum(begun.values())) / (self.plan.options.sweeps * self.plan.options.partitions**2)
-
-    def _prepare_again(self) -> bool:
-        """Make again what a sweep's opening had prepared, if the run resumes inside that sweep."""
-        state, stages = self.state, self._stages
-        opening = next(stage for stage in stages if stage.sweep == stages[state.stage].sweep)
-        items = state.item if opening is stages[state.stage] else self.workload.count_items(state.epoch, opening)
-        if items:
-            opening = opening.without_parts()
-            self._work_through(self.pool.trainers(), opening, range(items), lambda _, worker, some: worker(some, 0.0))
-        return True
-
-    def _end_epoch(self) -> None:
-        state = self.state
-        figures = self.plan.objective.describe(sum(state.marks, Tally()))
-        if self.validation:
-            with state.phase("validate"):
-                figures["holdout_mrr"] = self.validation.measure()
-        self.progress.end_epoch(state.epoch, self.plan.options.epochs, figures)
-        state.by_epoch.append(figures)
-        state.curve += [mark.mean_loss for mark in state.marks if mark.weight]
-        state.epoch, state.stage, state.marks = state.epoch + 1, 0, []
-        if self.parameters.swaps_with_files and state.epoch < self.plan.options.epochs:
-            self.checkpoints.commit()
-
-
 class Outcome(NamedTuple):
+    """The parameters at the end of training."""
+
     tables: Tables
     shared: Arrays
-    best: Arrays  # the finished arrays of the best epoch, under --patience
+    best: Arrays  # under --patience, the final vectors and other outputs of the best epoch
 
 
 def run_epochs(
@@ -233,14 +49,21 @@ def run_epochs(
     trainers_for: Callable[[Workload, Parameters], TrainerPool] | None = None,
     progress: Callable[[], AbstractContextManager[Progress]] = no_progress,
 ) -> Outcome:
-    """Train from a `start` or from the output's checkpoint, on this process's devices unless given other trainers."""
-    options, kept = plan.options, output if output and output.kept else None
+    """Train all the epochs, from `start` or from the checkpoint in `output`, and return the parameters.
+
+    This process's devices train, unless `trainers_for` makes another pool. Checkpoints are saved if `output` is kept.
+    """
+    options = plan.options
+    kept = output if output and output.kept else None
     with ExitStack() as stack:
         with state.phase("prepare"):
             earlier = output.open_earlier() if output else None
             workload = plan.objective.workload(plan.layout, options.sweeps)
             parameters = stack.enter_context(closing(Parameters(plan, output.partitions if output else None, state)))
-            parameters.restore(earlier) if earlier else parameters.initialize(start or Start())
+            if earlier:
+                parameters.restore(earlier)
+            else:
+                parameters.initialize(start or Start())
             if trainers_for:
                 trainers = trainers_for(workload, parameters)
             else:
@@ -258,13 +81,202 @@ def run_epochs(
         def save(folder: RunFolder) -> None:
             with state.phase("save"):
                 tables, shared = snapshot()
-                described = partial(describe, plan, state, False)
-                folder.save_checkpoint(plan.graph, described, tables.parts[RESIDENT], shared, best())
+                folder.save_checkpoint(describe(plan, state, finished=False), tables.parts[RESIDENT], shared, best())
 
         checkpoints = Checkpoints(partial(save, kept) if kept else None, options.checkpoint_every)
         with checkpoints.catching_signals():
             with state.phase("train"), progress() as shown:
                 Loop(plan, workload, trainers, parameters, state, checkpoints, validation, shown).run()
             checkpoints.commit()
-        # A kept run's tables are read back from their files, and so leave their memory to the vectors.
+        # A kept run's tables are mapped from their files, which frees memory for the final vectors.
         return Outcome(*(kept.open_checkpoint() if kept else snapshot()), best())
+
+
+def rate_share(options: Options, done: float) -> float:
+    """Return the multiple of --lr to use when the share `done` of the run is over: warm-up, then linear decay."""
+    return (1 - done * (1 - options.lr_floor)) * (done / options.warmup if done < options.warmup else 1)
+
+
+@dataclass
+class Loop:
+    """Hands each epoch's stages to the trainers, and records in `state` what is done. `at` is a stage's index."""
+
+    plan: Plan
+    workload: Workload
+    pool: TrainerPool
+    parameters: Parameters
+    state: RunState
+    checkpoints: Checkpoints
+    validation: Validation | None
+    progress: Progress
+    _lock: threading.Lock = field(default_factory=threading.Lock)
+    _stop: threading.Event = field(default_factory=threading.Event)
+    _begun: dict[int, float] = field(default_factory=dict)  # the progress of each unfinished stage, in buckets
+    _filled: tuple[tuple[int, int], Container[Bucket] | None] = (-1, -1), None  # caches one sweep's non-empty buckets
+
+    def run(self) -> None:
+        options, state = self.plan.options, self.state
+        counts = options.partitions, options.slots, options.sweeps
+        epochs = schedule.epochs(*counts, options.bucket_order, options.seed, options.device_slots)
+        for self._stages in islice(epochs, state.epoch, options.epochs):
+            if self.validation and out_of_patience(state.holdout, options):
+                log.info("Stopping early, and keeping epoch %d.", kept_epoch(state.holdout, options) + 1)
+                return
+            with state.phase("prepare"):
+                self.workload.index_of(state.epoch)
+            state.marks = state.marks or [Tally()] * self.plan.objective.marks
+            finished = (stage for at, stage in enumerate(self._stages) if state.has_finished(at))
+            self._finished_buckets = sum(len(stage.buckets) for stage in finished)
+            is_prepared = False
+            while state.stage < len(self._stages):
+                sweep = self._stages[state.stage].sweep
+                if (deal := self.workload.deal_of(state.epoch, sweep)) != state.deal:
+                    self.pool.release()
+                    self.parameters.repartition(deal)
+                with self._surviving_cluster(), timing_compilation(partial(state.move_seconds, "train", "compile")):
+                    if not is_prepared:
+                        self._repeat_preparation()
+                        is_prepared = True
+                    self._train_until_pause()
+                if state.stage == len(self._stages) or self._stages[state.stage].sweep != sweep:
+                    self.parameters.sample_for_average(self.pool.store)
+                elif self.checkpoints.due():
+                    self.checkpoints.commit()
+            self._end_epoch()
+
+    @contextmanager
+    def _surviving_cluster(self) -> Iterator[None]:
+        """Save a checkpoint if the cluster fails. If it has merely lost all its workers, wait for new ones."""
+        try:
+            yield
+        except ClusterError as error:
+            self.checkpoints.commit()
+            if not isinstance(error, WorkersGoneError):
+                raise
+            log.warning("%s%s", error, " Saved a checkpoint." * self.checkpoints.are_kept)
+            self._stop.clear()
+            self.pool.wait_for_trainers()
+
+    def _train_until_pause(self) -> None:
+        """Train one stage, or with several trainers the rest of the sweep. All have stopped on return."""
+        trainers, first = self.pool.trainers(), self.state.stage
+        stage = self._stages[first]
+        if len(trainers) == 1 or not (stage.buckets and stage.parts):
+            self._train_stage(trainers, first, self._with_prefetch(first), self.progress.show)
+            return
+        stages, is_done = islice(enumerate(self._stages), first, None), self.state.has_finished
+        left = {at: each for at, each in stages if each.sweep == stage.sweep and not is_done(at)}
+        # An empty stage ends with the one before it, so it is queued only if that one is already done.
+        waiting = {at: left[at] for at in left if is_done(at - 1) or not self._is_empty(at)}
+        queue = StageQueue(waiting, self._should_pause)
+        jobs = [partial(queue.follow, trainer, partial(self._train_stage, [trainer])) for trainer in trainers]
+        run_all(jobs, self._stop, self.progress.show)
+
+    def _is_empty(self, at: int) -> bool:
+        stage = self._stages[at]
+        if not (stage.buckets and stage.parts):
+            return False
+        if self._filled[0] != (sweep := (self.state.epoch, stage.sweep)):
+            self._filled = sweep, self.workload.filled_buckets(*sweep)
+        return self._filled[1] is not None and not any(bucket in self._filled[1] for bucket in stage.buckets)
+
+    def _with_empty_followers(self, at: int) -> range:
+        """Return a stage and the empty stages after it, which count as done with it and are never loaded."""
+        end = len(self._stages)
+        return range(at, next(filterfalse(self._is_empty, range(at + 1, end)), end))
+
+    def _with_prefetch(self, at: int) -> Stage:
+        """Return a stage, set to prefetch the partitions of the next stage that is not empty."""
+        stage = self._stages[at]
+        if not stage.buckets:  # which stages are empty is not known until the sweep is prepared
+            return stage
+        last = self._stages[self._with_empty_followers(at)[-1]]
+        return stage._replace(next_parts=last.next_parts, next_on_host=last.next_on_host)
+
+    def _should_pause(self) -> bool:
+        return self._stop.is_set() or self.checkpoints.due() or self.pool.has_changed()
+
+    def _train_stage(self, trainers: Sequence[Trainer], at: int, stage: Stage, tick: Tick = lambda: None) -> None:
+        state, items = self.state, self.workload.count_items(self.state.epoch, stage)
+        with self._lock:
+            left = range(state.next_item(at), items)
+        took_part = {trainers[0]} if len(trainers) == 1 else set()
+        failed: list[int] = []
+
+        def work(trainer: Trainer, worker: Worker, some: range) -> None:
+            took_part.add(trainer)
+            try:
+                self._train_items(worker, at, len(stage.buckets) / items, some)
+            except ClusterError:
+                with self._lock:
+                    failed.append(some.start)
+                    state.record(at, min(failed), finished=False)  # any later items that got done are done again
+                raise
+
+        stopped_at = self._run_items(trainers, stage, left, work, self._should_pause, tick)
+        with self._lock:
+            if stopped_at < items:
+                state.record(at, stopped_at, finished=False)
+                return
+            self._begun.pop(at, 0)
+            for each in filterfalse(state.has_finished, self._with_empty_followers(at)):
+                state.record(each, 0, finished=True)
+                self._finished_buckets += (buckets := len(self._stages[each].buckets))
+                credited = took_part if each == at else trainers[:1]
+                state.count_buckets([trainer.number for trainer in credited], buckets)
+
+    def _run_items(
+        self, trainers: Sequence[Trainer], stage: Stage, items: range, work: _Work, *pause_and_tick: Callable
+    ) -> int:
+        """Run a stage's items on the trainers' workers, and return the first item that was not run."""
+        for trainer in trainers:
+            trainer.begin(self.state.epoch, stage if len(trainers) == 1 else stage.without_parts(), items.stop)
+        most_share = min(self.plan.options.epochs / _FEWEST_RATES, 1 / self.plan.objective.marks)
+        smooth = items.stop * most_share / stage.share if stage.share else items.stop
+        at_once = trainers[0].items_at_once(max(1, int(min(smooth, items.stop / len(trainers)))))
+        workers = [partial(work, trainer, worker) for trainer in trainers for worker in trainer.workers]
+        stopped_at = work_through(workers, items, at_once, *pause_and_tick)
+        for trainer in trainers:
+            trainer.rest()
+        return stopped_at
+
+    def _train_items(self, worker: Worker, at: int, item_buckets: float, items: range) -> None:
+        """Train some items, each worth `item_buckets` of a bucket. The rate decays with all trainers' progress."""
+        options, state = self.plan.options, self.state
+        with self._lock:
+            own = (items.start + items.stop) / 2 * item_buckets
+            self._begun[at] = max(self._begun.get(at, 0), own)
+            middle = self._share_of_epoch({**self._begun, at: own})  # a later item may have overtaken this one
+        tally = worker(items, rate_share(options, (state.epoch + middle) / options.epochs))
+        if not math.isfinite(tally.loss):
+            raise diverged(options)
+        with self._lock:
+            self._begun[at] = max(self._begun[at], items.stop * item_buckets)
+            state.marks[int(middle * len(state.marks))] += tally
+            self.progress.add((state.epoch + self._share_of_epoch(self._begun)) / options.epochs, tally)
+        self.checkpoints.note_work()
+
+    def _share_of_epoch(self, begun: dict[int, float]) -> float:
+        options = self.plan.options
+        return (self._finished_buckets + sum(begun.values())) / (options.sweeps * options.partitions**2)
+
+    def _repeat_preparation(self) -> None:
+        """On resuming inside a sweep, run its preparation stage again, since checkpoints do not hold its results."""
+        state, current = self.state, self._stages[self.state.stage]
+        first = next(stage for stage in self._stages if stage.sweep == current.sweep)
+        if items := state.item if first is current else self.workload.count_items(state.epoch, first):
+            trainers = self.pool.trainers()
+            self._run_items(trainers, first.without_parts(), range(items), lambda _, worker, some: worker(some, 0.0))
+
+    def _end_epoch(self) -> None:
+        state = self.state
+        figures = self.plan.objective.describe(sum(state.marks, Tally()))
+        if self.validation:
+            with state.phase("validate"):
+                figures["holdout_mrr"] = self.validation.measure()
+        self.progress.end_epoch(state.epoch, self.plan.options.epochs, figures)
+        state.by_epoch.append(figures)
+        state.curve += [mark.mean_loss for mark in state.marks if mark.weight]
+        state.epoch, state.stage, state.marks = state.epoch + 1, 0, []
+        if self.parameters.swaps_with_files and state.epoch < self.plan.options.epochs:
+            self.checkpoints.commit()

@@ -1,4 +1,8 @@
-"""What training asks of a method."""
+"""The interfaces that a method implements in order to be trained. The package's docstring defines the terms.
+
+An `Objective` describes the parameters. It makes a `Workload`, which indexes the graph on the host. That makes a
+`Learner` for each device, which makes a `Worker` function for each thread.
+"""
 
 import math
 from abc import ABC, abstractmethod
@@ -16,23 +20,23 @@ from nbgraph.search.scorer import Scorer
 from nbgraph.tables import DTYPES, Arrays, Layout
 from nbgraph.training.schedule import Bucket, Stage
 
-SAMPLES_SHARE = 1 / 8  # of the memory budget, for an epoch's edges or pairs; more than that wait on the disk
-ADJACENCY = "the adjacency"  # among what an objective needs; a GPU may have to pin a second copy
+SAMPLES_SHARE = 1 / 8  # of the memory budget, for an epoch's edges or pairs; if larger, they are kept on the disk
+ADJACENCY = "the adjacency"  # its key in `Needs.resident`; a GPU run may need a second, pinned copy on the host
 
 
 class Needs(NamedTuple):
-    """What an objective will take, known before anything large is allocated."""
+    """The memory and time that training will take, estimated before anything large is allocated."""
 
-    shared_parameters: int
-    resident: dict[str, int]  # bytes besides the tables, by what they hold
+    shared_parameters: int  # their count, for the log
+    resident: dict[str, int]  # bytes that stay in memory besides the tables, keyed by a label for messages
     sample_bytes: int  # of the edges or pairs that an epoch goes through
     seconds: float  # of one core for an epoch, by a rough count of its arithmetic
-    thread_bytes: int = 0  # that each CPU thread works in. A GPU works in its own memory
+    thread_bytes: int = 0  # of scratch memory for each CPU thread
 
 
 @dataclass(frozen=True)
 class Tally:
-    """What some work items add up to."""
+    """Sums of the loss and other statistics over some work items."""
 
     samples: int = 0  # walk steps or edges
     loss: float = 0.0
@@ -48,81 +52,84 @@ class Tally:
         return self.loss / self.weight if self.weight else 0.0
 
 
-Worker = Callable[[range, float], Tally]  # trains some items of the current stage at a share of the learning rate
+Worker = Callable[[range, float], Tally]  # trains these work items of the current stage, at this multiple of --lr
 
 
 class Stepper(Protocol):
-    """One worker's way to change the shared parameters, which it knows by name."""
+    """Applies one worker's gradients to the shared parameters. Every mapping is keyed by the parameter's name."""
 
-    sums: Mapping[str, Any]  # where its kernels add their pushes
+    sums: Mapping[str, Any]  # the accumulators to which the worker's kernels add gradients
 
     def step(self, rates: Mapping[str, float], batches: int) -> None:
-        """Note that so many more batches have been summed. They are applied now, or after some more."""
+        """Report that more batches were added to `sums`. The optimiser applies them now, or after some more."""
 
     def decay(self, weight: float, rates: Mapping[str, float]) -> float:
         """Apply weight decay, and return the penalty."""
 
 
 class Shared(Protocol):
-    """The parameters that every bucket touches, as one device reads them.
+    """The shared parameters, as one device sees them.
 
-    Under a table's name are those of its first rows that other trainers use too, and that kernels must not step.
+    `rows` also has an entry for each table, with the leading rows that other trainers use too. Kernels must send the
+    gradients of those rows to a `Stepper`, and not update them in place.
     """
 
     rows: Mapping[str, Rows]
 
     def stepper(self, most_rows: int) -> Stepper:
-        """Make a stepper for a worker that pushes at most so many rows of each, tables aside, between two steps."""
+        """Make a worker's stepper. Between two steps it may touch `most_rows` of each shared parameter."""
 
 
 class Learner(Protocol):
-    """A workload on one device."""
+    """Trains a workload's items on one device."""
 
     def begin(self, epoch: int, stage: Stage, first_rows: Mapping[int, int]) -> None:
-        """Get ready for a stage. `first_rows` says where each of its parts now lies in the tables."""
+        """Get ready for a stage. `first_rows` gives the row of the tables at which each loaded part starts."""
 
     def new_worker(self) -> Worker:
-        """Make the function that one thread calls."""
+        """Make the function that one thread calls to train work items."""
 
 
 class Workload(ABC):
-    """A graph, indexed for training. It lives on the host, and its work items do not depend on the device."""
+    """A graph indexed for training, and cut into work items. It lives on the host, and suits any device."""
 
-    items_in_turn = False  # each item needs the last one done, and shares its own work among the threads
+    items_in_turn = False  # if True, items run one after another, and each spreads its work over the threads
 
     @abstractmethod
     def count_items(self, epoch: int, stage: Stage) -> int:
-        """Cut a stage into work items, each short enough for Ctrl-C and a progress bar."""
+        """Return a stage's number of work items. Each must be short enough for Ctrl-C and a progress bar."""
 
     def filled_buckets(self, epoch: int, sweep: int) -> Container[Bucket] | None:
-        """Return the buckets that have any work in a sweep whose opening is done, if some may have none."""
+        """Return a prepared sweep's buckets that have samples, so that others are skipped; None means all."""
         return None
 
     @abstractmethod
     def learner(self, device: Device, tables: Mapping[str, Rows], shared: Shared) -> Learner:
-        """Put the workload on a device, whose buffer holds the `tables`."""
+        """Make the learner for a device, on which the `tables` hold the loaded parts."""
 
     def deal_of(self, epoch: int, sweep: int) -> int:
-        """Return which deal of the nodes into partitions a sweep has."""
+        """Return the sweep's `Layout.deal`: the seed of the assignment of nodes to partitions."""
         return 0
 
     def index_of(self, epoch: int) -> Arrays:
-        """Make and return any index for an epoch that other processes can adopt; the same object while it holds."""
+        """Build any index that an epoch needs, and return its arrays: the same object until they change."""
         return {}
 
     def adopt_index(self, epoch: int, arrays: Arrays) -> None:
+        """On a cluster's worker, use the arrays that `index_of` returned on the driver."""
         raise NotImplementedError
 
     def prepared(self, items: range) -> Arrays:
-        """Return what some items of a sweep's opening made, for another process to `adopt`."""
+        """Return the arrays that these items of a sweep's preparation stage made, to send to other processes."""
         raise NotImplementedError
 
     def adopt(self, items: range, arrays: Arrays) -> None:
+        """Use the arrays that `prepared` returned in another process, as if these items had run here."""
         raise NotImplementedError
 
 
 class Objective(ABC):
-    """What is learned: the parameters' shapes, their first values, and the cost. It holds nothing large."""
+    """A method's parameters for one graph: their shapes, initial values and costs. It holds no large array."""
 
     graph: Graph
     unit: str = "samples"  # what progress counts
@@ -130,20 +137,22 @@ class Objective(ABC):
     max_norm: float = 0.0  # the longest that a table's row may grow, or 0 for no limit
     widths: Mapping[str, int] = {}  # the floats in a row of each table
     shared_shapes: Mapping[str, tuple[int, int]] = {}  # the rows and floats of the parameters that belong to no node
-    partitions_tables = True  # or else it goes through them a block at a time, and they may lie in a file
-    tables_in_memory = True
+    partitions_tables = True  # if False, the method never swaps partitions, and reads its tables in blocks
+    tables_in_memory = True  # if False, the tables are mapped from a scratch file
     work_bytes = 0  # that a GPU must hold besides the parameters
-    damps_weights = False  # so that a few heavy edges cannot drown the rest
+    damps_weights = False  # True if it compresses edge weights, so that a few heavy edges need no warning
     untrained_loss = math.inf  # the mean loss of a model that scores all edges alike
 
     @abstractmethod
-    def needs(self, partitions: int) -> Needs: ...
+    def needs(self, partitions: int) -> Needs:
+        """Estimate the memory and time of training with so many partitions."""
 
     @abstractmethod
     def workload(self, layout: Layout, sweeps: int) -> Workload:
-        """Index the graph."""
+        """Index the graph for training with this layout and number of sweeps an epoch."""
 
     def layout(self, partitions: int) -> Layout:
+        """Return the assignment of the nodes' rows to so many partitions."""
         return Layout(partitions, [self.graph.node_count], [partitions == 1])
 
     def table_optimizer(self, optimizer: str) -> str:
@@ -151,12 +160,14 @@ class Objective(ABC):
         return optimizer
 
     def table_dtype(self, precision: str) -> Any:
-        """Return how the tables are kept, given the precision that was asked for."""
+        """Return the tables' dtype, given the precision that was asked for."""
         return DTYPES[precision] if self.partitions_tables else np.float32
 
     def sweeps(self, partitions: int, affordable: float, stage_share: float) -> int:
-        """Choose the sweeps of an epoch, given that `affordable` of them would take as long to swap as to train,
-        and that the largest stage holds `stage_share` of a sweep.
+        """Choose the number of sweeps in an epoch.
+
+        With `affordable` sweeps, swapping would take as long as training. `stage_share` is the largest stage's share of
+        a sweep's buckets.
         """
         return 1
 
@@ -172,9 +183,9 @@ class Objective(ABC):
 
 
 class Start:
-    """First values for the parameters, which replace those that the objective gives them."""
+    """Initial values that override the objective's own, as for a warm start from another model."""
 
-    anchors: Arrays = {}  # that the run must carry to its finish; their names begin with ANCHOR
+    anchors: Arrays = {}  # arrays kept unchanged in checkpoints for `finish` to use; their names begin with ANCHOR
 
     def fill(self, tables: Mapping[str, Rows], part: int) -> None:
         """Overwrite some of a part's rows."""
@@ -183,7 +194,7 @@ class Start:
         """Overwrite some of the shared parameters."""
 
     def close(self) -> None:
-        """Let go of what it holds, which may be a whole model."""
+        """Drop all attributes once the values are copied, since they may keep a whole model in memory."""
         vars(self).clear()
 
 

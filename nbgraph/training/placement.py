@@ -1,4 +1,4 @@
-"""From the memory budgets to the number of partitions, slots and sweeps."""
+"""Choosing the numbers of partitions, slots and sweeps, so that a run fits the host's and the GPUs' memory."""
 
 import math
 from collections.abc import Iterator
@@ -21,17 +21,17 @@ from nbgraph.training.schedule import nested_order
 
 # With c slots a sweep moves bytes in proportion to c / (c - 2): a fourth saves a third, and more save little.
 _FEWEST_SLOTS, _GOOD_SLOTS = 3, 4
-# Nominal, like the objectives' seconds: the schedule never depends on a clock.
+# Speeds are assumed and not measured, so that the same options always give the same schedule.
 _DISK_BYTES_A_SECOND, _BUS_BYTES_A_SECOND, _CORES_A_GPU = 1.5e9, 2e10, 200
 _SECONDS_A_TASK = 0.05  # on Dask, besides moving its partitions
-_SAMPLES_A_SPAN = 6  # of the average, where a sweep costs no swaps
+_SAMPLES_A_SPAN = 6  # samples of the parameters in each --average-span, if sweeps cost no swaps
 
 
 class Placement(NamedTuple):
-    """What the host's memory holds."""
+    """How a run uses the host's memory."""
 
-    common_slots: int = 0  # of the buffer that all trainers go through; with 0, each has its own
-    table_bytes: int = 0
+    common_slots: int = 0  # of the host buffer that trainers share; with 0, each trainer has its own
+    table_bytes: int = 0  # of all partitions, loaded or not
     buffer_bytes: int = 0
     other_bytes: int = 0
 
@@ -41,7 +41,7 @@ class Placement(NamedTuple):
 
 
 def place(objective: Objective, options: Options, gpu_bytes: float | None, resumed: bool) -> tuple[Options, Placement]:
-    """Settle the partitions, slots and sweeps. `gpu_bytes` is what parameters may take of each GPU, if those train."""
+    """Fill in the options' partitions, slots and sweeps. `gpu_bytes` is each GPU's room for parameters, or None."""
     sizes = _Sizes(objective, options, gpu_bytes)
     choices = list(_choices(options, has_tables=bool(objective.widths) and objective.partitions_tables))
     partitions, slots = next((choice for choice in choices if sizes.fit(*choice)), choices[-1])
@@ -53,8 +53,8 @@ def place(objective: Objective, options: Options, gpu_bytes: float | None, resum
     if sizes.trainers > 1 or options.cluster:
         common = partitions * (partitions > 1 and not options.cluster and sizes.fit_host(partitions, on_host, True))
 
-    nests = nested_order(options.bucket_order, partitions, on_host, on_gpu, np.random.default_rng(0))
-    visits = [visit for nest in nests for visit in nest]
+    groups = nested_order(options.bucket_order, partitions, on_host, on_gpu, np.random.default_rng(0))
+    visits = [visit for group in groups for visit in group]
     widest = max(len({part for bucket in visit for part in bucket}) for visit in visits)
     if 1 < partitions < widest * options.trainers:
         warning = (
@@ -62,9 +62,10 @@ def place(objective: Objective, options: Options, gpu_bytes: float | None, resum
             "A run that starts with --slots 3 has room for %d."
         )
         log.warning(warning, partitions // widest, widest, partitions, partitions // 2)
-    swap_bytes, seconds = 2 * len(visits) * sizes.tables / partitions, objective.needs(partitions).seconds
+    swap_bytes = 2 * len(visits) * sizes.tables / partitions
+    seconds = objective.needs(partitions).seconds
     speed = _DISK_BYTES_A_SECOND if common < partitions or not gpu_bytes else _BUS_BYTES_A_SECOND
-    affordable = math.inf
+    affordable = math.inf  # the sweeps an epoch at which swapping would take as long as training
     if (min(on_gpu, on_host) < partitions or options.cluster) and swap_bytes:
         tasks = len(visits) * bool(options.cluster)
         affordable = seconds / (_CORES_A_GPU if gpu_bytes else 1) / (swap_bytes / speed + tasks * _SECONDS_A_TASK)
@@ -78,7 +79,7 @@ def place(objective: Objective, options: Options, gpu_bytes: float | None, resum
 
 
 def _choices(options: Options, has_tables: bool) -> Iterator[tuple[int, int]]:
-    """Yield partitions and slots, in order of preference."""
+    """Yield the pairs of partitions and slots that the options allow, in order of preference."""
     for flag, slots in [("--slots", options.slots), ("--device-slots", options.device_slots)]:
         if slots and (options.partitions or 0) < slots:
             raise OptionError(f"{flag} {slots} needs --partitions of at least as many.")
@@ -106,6 +107,8 @@ def _choices(options: Options, has_tables: bool) -> Iterator[tuple[int, int]]:
 
 @dataclass
 class _Sizes:
+    """Estimates a run's memory for any numbers of partitions and slots."""
+
     objective: Objective
     options: Options
     gpu_bytes: float | None
@@ -123,7 +126,7 @@ class _Sizes:
         return buffer_rows(self.objective.layout(partitions).part_rows, slots) * self._row_bytes
 
     def _shared(self, partitions: int) -> int:
-        """Count the bytes of a trainer's shared parameters and, beside other trainers, its sums for resident rows."""
+        """Count the bytes of a trainer's shared parameters, plus its gradient sums if it is one of several."""
         copy = sum(rows * self._bytes_of(floats) for rows, floats in self.objective.shared_shapes.values())
         workers = self.options.threads if self.gpu_bytes is None else 1
         return copy + self._buffer(partitions, 0) * workers * (self.trainers > 1)
@@ -132,7 +135,7 @@ class _Sizes:
         return self._buffer(partitions, slots) + 2 * self._shared(partitions) + self.objective.work_bytes
 
     def on_host(self, partitions: int, slots: int, pooled: bool = False) -> dict[str, int]:
-        """Count the host's bytes, by use. If `pooled`, every partition is in memory behind the trainers' own slots."""
+        """Count the host's bytes, by use. If `pooled`, the trainers share one buffer that holds all partitions."""
         graph, options = self.objective.graph, self.options
         needs, nodes = self.objective.needs(partitions), graph.nodes
         buffers = self.trainers * self._buffer(partitions, slots) * (not (pooled and self.gpu_bytes))
@@ -165,6 +168,7 @@ class _Sizes:
         return self.fit_gpu(partitions, slots) and self.fit_host(partitions, self.options.slots or slots)
 
     def check(self, partitions: int, slots: int, resumed: bool) -> None:
+        """Raise an error that says what to change, unless this choice fits."""
         options = self.options
         if self.gpu_bytes is not None and not self.fit_gpu(partitions, slots):
             cure = "raise --partitions, or lower --dim" if self.objective.partitions_tables else "or lower --dim"
@@ -178,7 +182,7 @@ class _Sizes:
         check_resident(self.on_host(partitions, options.slots or slots), cure)
 
     def most_slots(self, partitions: int, on_gpu: int, on_host: int) -> tuple[int, int]:
-        """Grow slots that were not given into a budget that was, and behind a GPU into all the host's memory."""
+        """Raise the slots that the user did not set, as far as an explicit budget or a GPU's host has room."""
         options, has_gpu = self.options, self.gpu_bytes is not None
         if not options.slots and (has_gpu or options.memory):
             while on_host < partitions and self.fit_host(partitions, on_host + 1):

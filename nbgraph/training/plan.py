@@ -1,4 +1,4 @@
-"""What a run is going to do, settled once before it starts."""
+"""The decisions that are made once, before a training run starts."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -18,20 +18,21 @@ from nbgraph.training.placement import Placement
 
 @dataclass(frozen=True, eq=False)
 class Plan:
+    """What a run trains, with which options, on which devices and in how much memory."""
+
     family: Method
     graph: Graph  # the edges to train on
-    options: Options  # with partitions, slots and sweeps settled
+    options: Options  # with partitions, slots and sweeps filled in
     objective: Objective
     devices: tuple[Device, ...]  # one for each trainer; a cluster's driver has none
     placement: Placement
     held_out: Graph | None = None  # the edges to validate on
-    watch: Callable[[float, float], None] | None = (
-        None  # is told the share of the epochs done, and the MRR; it may raise
-    )
+    # Called after each validation with the share of the epochs done and the MRR. It may raise to end the run.
+    watch: Callable[[float, float], None] | None = None
 
     @classmethod
     def in_memory(cls, family: Method, graph: Graph, options: Options, device: Device) -> "Plan":
-        """Plan a run that is known to fit on one device as it is."""
+        """Plan a run with no partitions, whose parameters the caller knows to fit on one device."""
         options = replace(options, partitions=1, sweeps=1)
         return cls(family, graph, options, family.objective(graph, options), (device,), Placement())
 
@@ -41,7 +42,7 @@ class Plan:
 
     @property
     def device(self) -> Device:
-        """The device that validates and finishes."""
+        """The device that validates, and that computes the final vectors."""
         return self.devices[0] if self.devices else Cpu()
 
     @property
@@ -50,5 +51,5 @@ class Plan:
         return f"cuda:{','.join(gpus)}" if gpus else "cpu"
 
     def finish(self, tables: Tables, shared: Arrays, memory: float) -> dict[str, np.ndarray]:
-        """Make a model's arrays from these parameters, or from their averages, in about so many bytes."""
+        """Compute the final vectors and other outputs from the parameters, or their averages, in `memory` bytes."""
         return self.family.finish(Trained(self.graph, self.options, *averaged(tables, shared)), memory, self.device)

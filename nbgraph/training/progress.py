@@ -1,7 +1,4 @@
-"""Rate, loss and time left: a bar on a terminal, plain lines elsewhere.
-
-What a run says of itself: its plan at the start, and its report at each commit.
-"""
+"""What a run reports: its plan at the start, its progress as it trains, and the summary stored with its model."""
 
 import math
 import sys
@@ -28,7 +25,10 @@ _LINE_SECONDS = 2.0  # between plain lines at first; a long run spaces them out
 
 
 class Progress:
-    """Workers `add` to it, and the main thread calls `show`."""
+    """Shows speed, loss and time left, as a bar if there is `draw` and else as log lines.
+
+    Worker threads call `add`, and the main thread calls `show`.
+    """
 
     def __init__(self, unit: str, draw: Callable[[float, str], None] | None, say: Callable = log.info) -> None:
         self._unit, self._draw, self._say = unit, draw, say
@@ -38,13 +38,14 @@ class Progress:
         self._began = self._said = math.inf
 
     def add(self, share: float, tally: Tally) -> None:
-        """Add some work, after which this `share` of the run is done."""
+        """Record some finished work, which brings the run to this `share` of its length."""
         if self._began == math.inf:  # the first item may have been compiling, so rates start after it
             self._began = self._said = time.monotonic()
             self._first_share, self._first_samples = share, tally.samples
         self._share, self._total = max(share, self._share), self._total + tally
 
     def show(self, last: bool = False) -> None:
+        """Update the display, unless that was done too recently and this is not the `last` time."""
         now, total = time.monotonic(), self._total
         elapsed, weight = now - self._began, total.weight - self._shown.weight
         pause = 0.2 if self._draw else max(_LINE_SECONDS, min(60, elapsed / 10))
@@ -67,6 +68,7 @@ class Progress:
 
 @contextmanager
 def showing_progress(unit: str, verbose: bool) -> Iterator[Progress]:
+    """Yield a Progress that draws a bar on a terminal, and logs lines elsewhere."""
     if not (verbose and sys.stderr and sys.stderr.isatty()):
         yield Progress(unit, None)
         return
@@ -85,6 +87,7 @@ def no_progress() -> AbstractContextManager[Progress]:
 
 
 def announce(plan: Plan) -> None:
+    """Log what is about to be trained, where, and in how much memory."""
     options, placement, objective = plan.options, plan.placement, plan.objective
     rows, shared = plan.graph.node_count, objective.needs(options.partitions).shared_parameters
     parameters = rows * sum(objective.widths.values()) + shared
@@ -109,7 +112,7 @@ def _where(plan: Plan) -> str:
 
 
 def describe(plan: Plan, state: RunState, finished: bool) -> Embedding:
-    """Return the model as its manifest describes it, with no arrays yet."""
+    """Return the run's options, report and state for the manifest, as a model that has no arrays yet."""
     options, graph = plan.options, plan.graph
     report: dict[str, Any] = {
         **summary(graph),

@@ -1,8 +1,5 @@
-"""Making a plan: the edges to hold out, the devices, and where the rows go.
-
-Carrying out a plan: train, finish the vectors, and store them.
-
-Signs that a run's vectors are of no use, though nothing has failed.
+"""A whole training run: `plan_run` decides how it will go, and `carry_out` trains, computes the vectors and stores
+them.
 """
 
 import gc
@@ -34,15 +31,15 @@ from nbgraph.training.plan import Plan
 from nbgraph.training.progress import announce, describe, showing_progress
 from nbgraph.training.state import RunState
 
-_WORTH_COLLECTING = 30e6  # bytes: a collection takes longer than a small run does
-
-_FEW, _MOST_FEW, _NEARLY_ALL = 0.01, 10_000, 0.9  # a share of the edges, and a number; a share of their weight
-_FEWEST_EDGES = 5  # among which one can be called few
+_WORTH_COLLECTING = 30e6  # bytes; below it, garbage collection would take longer than the run
+# Warn if the heaviest 1% of the edges, or at most 10,000, have 90% of the weight; in a graph of 5 edges or more.
+_FEW, _MOST_FEW, _NEARLY_ALL, _FEWEST_EDGES = 0.01, 10_000, 0.9, 5
 
 
 def plan_run(family: Method, graph: Graph, options: Options, state: RunState, valid: Graph | None = None) -> Plan:
-    """Plan a run, or refuse one that cannot work. One that is resumed keeps the slots and the holdout that it had."""
-    total, held_out, resumed = graph.edge_count, valid, bool(state.buckets or state.marks)
+    """Choose the held-out edges, devices and partitions, or raise. A resumed run gets the same ones as before."""
+    total, held_out = graph.edge_count, valid
+    resumed = bool(state.buckets or state.marks)
     if options.holdout:
         facts = Facts.of(graph, options.LEARNS_RELATIONS, inverses=state.asked is not None)
         graph, held_out = split_edges(graph, options.holdout, options.seed, facts)
@@ -55,8 +52,8 @@ def plan_run(family: Method, graph: Graph, options: Options, state: RunState, va
         gpu_bytes = min((device.table_bytes for device in devices if not device.on_host), default=None)
         if options.cluster and options.device_memory:
             gpu_bytes = parse_size(options.device_memory, "--device-memory") / 2
-        settled, placement = place(objective, options, gpu_bytes, resumed)
-        return Plan(family, graph, settled, objective, devices, placement, held_out)
+        placed, placement = place(objective, options, gpu_bytes, resumed)
+        return Plan(family, graph, placed, objective, devices, placement, held_out)
 
     devices = [] if options.cluster else choose_devices(family, options)
     try:
@@ -78,10 +75,10 @@ def _without_empty_partitions(options: Options, nodes: int) -> Options:
 def carry_out(
     plan: Plan, state: RunState, start: Start | None, output: RunFolder, client: Any, verbose: bool
 ) -> Embedding:
-    """Train, finish and store a model. `client` is Dask's, if a cluster trains."""
+    """Train, compute the final vectors, and store the model if it is kept. `client` is Dask's, or None."""
     _check_disk(plan, output)
     announce(plan)
-    warn_of_heavy_edges(plan)
+    _warn_of_heavy_edges(plan)
     with state.phase("prepare"):
         cluster = Cluster(client, plan, output, state) if client else None
     progress = partial(showing_progress, plan.objective.unit, verbose)
@@ -94,16 +91,16 @@ def carry_out(
         arrays = dict(best or plan.finish(tables, shared, plan.placement.spare_bytes + freed))
     if output.kept:
         with state.phase("save"):
-            output.save_model(partial(describe, plan, state, True), arrays)
+            output.save_model(describe(plan, state, finished=True), arrays)
     elif plan.options.partitions > 1:
-        tables = _apart_from_files(tables)
+        tables = _copied_from_files(tables)
         gc.collect()
-    warn_of_no_gain(plan, state)
+    _warn_of_no_gain(plan, state)
     vectors = arrays.pop("vectors")
-    return replace(describe(plan, state, True), vectors=vectors, tables=tables, shared={**shared, **arrays})
+    return replace(describe(plan, state, finished=True), vectors=vectors, tables=tables, shared={**shared, **arrays})
 
 
-def _apart_from_files(tables: Tables) -> Tables:
+def _copied_from_files(tables: Tables) -> Tables:
     """Copy the partitions out of a folder that is to be removed. NFS and Windows keep any file that is mapped."""
     parts, share = [tables.parts[RESIDENT]], 1 / 128 / len(tables.parts)
     for part in tables.parts[1:]:
@@ -119,7 +116,7 @@ def _check_disk(plan: Plan, output: RunFolder) -> None:
         output.folder.check_space(versions * plan.placement.table_bytes + 4 * plan.graph.node_count * options.dim)
 
 
-def warn_of_heavy_edges(plan: Plan) -> None:
+def _warn_of_heavy_edges(plan: Plan) -> None:
     weights = plan.graph.weights
     if weights is None or len(weights) < _FEWEST_EDGES or plan.objective.damps_weights:
         return
@@ -136,8 +133,11 @@ def warn_of_heavy_edges(plan: Plan) -> None:
         )
 
 
-def warn_of_no_gain(plan: Plan, state: RunState) -> None:
-    """Compare with chance too: a rate that is far too high has done its harm before the first loss is known."""
+def _warn_of_no_gain(plan: Plan, state: RunState) -> None:
+    """Warn if the last loss is no lower than the first, or than an untrained model's.
+
+    Both are needed, since a rate that is far too high has done its harm before the first loss is measured.
+    """
     if not state.curve:
         return
     began = min(plan.objective.untrained_loss, state.curve[0] if len(state.curve) > 1 and not state.init else np.inf)

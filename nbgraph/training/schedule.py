@@ -1,6 +1,6 @@
-"""The order of the buckets. Bucket (i, j) holds the edges, or the pairs, from partition i to partition j.
+"""The order in which buckets are trained, chosen so that few partitions are swapped.
 
-An epoch is some sweeps, each of which visits every bucket once and trains its share of it.
+Bucket (i, j) holds the edges, or the pairs, from partition i to partition j. Each sweep visits every bucket once.
 """
 
 from collections.abc import Iterator
@@ -13,26 +13,26 @@ from nbgraph.tables import RESIDENT
 
 Bucket = tuple[int, int]
 Visits = list[list[Bucket]]  # each is some buckets that are trained together
-_GROUPS_HELD = 3  # two in use, and the next arriving
+_GROUPS_HELD = 3  # groups of partitions in the host's memory: two in use, and one being prefetched
 
 
 class Stage(NamedTuple):
-    """Buckets that are trained together. A sweep opens with a stage that has none, in which to prepare its work."""
+    """Buckets that are trained together. A sweep's first stage has none: it prepares the sweep's samples."""
 
     sweep: int
-    parts: tuple[int, ...]  # the partitions to hold
+    parts: tuple[int, ...]  # the partitions to load
     buckets: tuple[Bucket, ...]
     share: float  # of the epoch
-    next_parts: tuple[int, ...] = ()  # to fetch meanwhile
+    next_parts: tuple[int, ...] = ()  # to prefetch for the next stage
     on_host: tuple[int, ...] = ()  # the partitions to have in the host's memory, of which a GPU holds `parts`
     next_on_host: tuple[int, ...] = ()
 
     def without_parts(self) -> "Stage":
-        """Return the stage for trainers that share its work items, and so may hold no partition."""
+        """Return a copy that loads no partition, for trainers that divide the stage's items among them."""
         return Stage(self.sweep, (), self.buckets, self.share)
 
     def sweep_items(self, items: int, sweeps: int) -> range:
-        """Return its sweep's part of an epoch's work items."""
+        """Return which of an epoch's `items` belong to this stage's sweep."""
         return range(self.sweep * items // sweeps, (self.sweep + 1) * items // sweeps)
 
 
@@ -65,10 +65,10 @@ def epochs(
 def nested_order(
     order: str, partitions: int, slots: int, device_slots: int, random: np.random.Generator
 ) -> list[Visits]:
-    """Return a sweep's visits, in runs whose partitions are in the host's memory together.
+    """Return a sweep's visits, in lists whose partitions are in the host's memory together.
 
-    If the host has more slots than the device, the disk swaps groups of partitions as if each were one, and each
-    bucket of groups is split into buckets that fit the device.
+    If the host has more slots than the device, there are two levels: groups of partitions are swapped with the disk as
+    if each were one partition, and each bucket of groups is split into buckets that fit the device.
     """
     if device_slots >= slots:
         return [[visit] for visit in sweep_order(order, partitions, slots, random)]
@@ -86,7 +86,7 @@ def nested_order(
 
 
 def sweep_order(order: str, partitions: int, slots: int, random: np.random.Generator) -> Visits:
-    """Return groups of buckets, over partitions numbered from 1."""
+    """Return one sweep's visits in the given --bucket-order, over partitions numbered from 1."""
     everyone = range(1, partitions + 1)
     if order == "beta":
         return _beta(partitions, partitions if slots >= partitions else max(2, slots - 1))
@@ -103,16 +103,16 @@ def sweep_order(order: str, partitions: int, slots: int, random: np.random.Gener
 
 
 def _beta(partitions: int, held: int) -> Visits:
-    """Order the buckets after Marius (Mohoney et al., OSDI 2021): keep all the held partitions but one, pass every
-    other through the last place, then retire the kept ones. One slot more than `held` lets the next partition arrive
-    meanwhile.
+    """Return the BETA order of Marius (Mohoney et al., OSDI 2021), for `held` partitions loaded at once.
+
+    Keep all but one of them loaded, cycle every other partition through the last slot, and then replace the kept ones.
     """
     waiting, visits, seen = list(range(1, partitions + 1)), list[list[Bucket]](), set[Bucket]()
     while waiting:
         kept, waiting = waiting[: held - 1], waiting[held - 1 :]
-        # The new kept ones arrive one at a time, beside the last to pass through, who is first among them.
-        arrivals = [kept[:size] for size in range(2, len(kept) + 1)] if visits else []
-        for together in [*arrivals, *([*kept, other] for other in waiting), kept]:
+        # The next kept partitions load one at a time. The first of them is still loaded from the last cycle.
+        loading = [kept[:size] for size in range(2, len(kept) + 1)] if visits else []
+        for together in [*loading, *([*kept, other] for other in waiting), kept]:
             if fresh := [bucket for bucket in product(together, together) if bucket not in seen]:
                 visits.append(fresh)
                 seen.update(fresh)
@@ -137,6 +137,7 @@ def _chained(buckets: list[Bucket]) -> list[Bucket]:
 
 
 def _relabelled(visits: Visits, last: list[Bucket], partitions: int, random: np.random.Generator) -> Visits:
+    """Renumber the partitions at random, except that those of the `last` visit are used first."""
     shuffled = (1 + random.permutation(partitions)).tolist()
     labels = sorted(shuffled, key=lambda part: part not in _parts(last))
     in_order_of_use = dict.fromkeys(part for buckets in visits for part in _parts(buckets))

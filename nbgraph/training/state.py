@@ -18,28 +18,30 @@ from nbgraph.system.blocks import paced
 from nbgraph.training.objective import Tally
 
 _FINISHED = -1  # as a stage's next item
-_NEEDED = "edges", "epoch", "stage", "item", "by_epoch", "holdout", "averaged"  # no default can stand for these
+_NEEDED = "edges", "epoch", "stage", "item", "by_epoch", "holdout", "averaged"  # keys that a manifest must have
 
 
 @dataclass
 class RunState:
+    """A run's position, losses and counters. Its fields are the keys of `progress` in the manifest."""
+
     edges: str = ""  # a hash of the graph
     epoch: int = 0  # these three name the next work item
     stage: int = 0
     item: int = 0
     ahead: dict[str, int] = field(default_factory=dict)  # the next item of any later stage that has been begun
-    marks: list[Tally] = field(default_factory=list)  # over equal stretches of the current epoch
-    curve: list[float] = field(default_factory=list)  # the mean loss at earlier epochs' marks
+    marks: list[Tally] = field(default_factory=list)  # the loss over equal stretches of the current epoch
+    curve: list[float] = field(default_factory=list)  # the mean loss of each such stretch of the earlier epochs
     by_epoch: list[dict[str, float]] = field(default_factory=list)
-    holdout: list[dict[str, float]] = field(default_factory=list)  # the figures after each epoch
-    averaged: int = 0  # samples of the parameters
-    deal: int = 0  # of the nodes into partitions
-    buckets: int = 0
-    by_trainer: list[int] = field(default_factory=list)  # the same
+    holdout: list[dict[str, float]] = field(default_factory=list)  # the validation metrics after each epoch
+    averaged: int = 0  # how many samples the parameters' averages hold
+    deal: int = 0  # the current `Layout.deal`
+    buckets: int = 0  # trained so far
+    by_trainer: list[int] = field(default_factory=list)  # buckets that each trainer has trained
     traffic: Traffic = field(default_factory=Traffic)
     seconds: dict[str, float] = field(default_factory=dict)
     init: dict[str, int] = field(default_factory=dict)  # how many nodes it took from a model, if it began from one
-    asked: dict[str, Any] | None = None  # the options that were chosen; None if an earlier release began the run
+    asked: dict[str, Any] | None = None  # the options that the user chose; None if a checkpoint lacks them
 
     @classmethod
     def from_entry(cls, entry: Entry | None) -> "RunState":
@@ -66,6 +68,7 @@ class RunState:
         return stage < self.stage or self.next_item(stage) == _FINISHED
 
     def record(self, stage: int, next_item: int, finished: bool) -> None:
+        """Record a stage's progress, and advance `stage` and `item` to the first stage that is unfinished."""
         self.ahead |= {str(self.stage): self.item, str(stage): _FINISHED if finished else next_item}
         while (item := self.ahead.pop(str(self.stage), 0)) == _FINISHED:
             self.stage += 1
@@ -80,7 +83,7 @@ class RunState:
 
     @contextmanager
     def phase(self, name: str) -> Iterator[None]:
-        """Add the time to a phase's, less that of any phase inside it."""
+        """Add the block's duration to `seconds[name]`, less that of any phase nested in it."""
         self._charge()
         self._phases.append(name)
         try:
@@ -90,6 +93,7 @@ class RunState:
             self._phases.pop()
 
     def move_seconds(self, source: str, target: str, seconds: float) -> None:
+        """Count some seconds of the phase `source` under `target` instead."""
         self._charge()
         self.seconds[source] -= seconds
         self.seconds[target] = self.seconds.get(target, 0) + seconds

@@ -1,17 +1,16 @@
-"""Threads that take work items in order and update the same rows with no lock (Hogwild).
+"""Trainers, and the threads that run them.
 
-A taker of buckets: a device, the rows that it holds, and its workers.
-
-Handing a sweep's stages to several trainers, so that no two ever have the same partition.
+A trainer's worker threads take work items in order, and update the same rows with no lock (Hogwild). Several trainers
+take stages from a `StageQueue`, which never lets two of them load the same partition.
 """
 
 import threading
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from functools import partial
-from typing import Protocol
 
 from nbgraph.store.buffer import Move, finish
 from nbgraph.system.parallel import one_thread
@@ -22,17 +21,16 @@ from nbgraph.training.plan import Plan
 from nbgraph.training.schedule import Stage
 from nbgraph.training.shards import InPlace, Replica, ShardedRows
 
-_TICK = 0.1  # seconds between looks at the threads
+_TICK_SECONDS = 0.1
+_POLL_SECONDS = 0.05  # how often an idle trainer checks whether to pause
 
-Tick = Callable[[], None]  # what the main thread does at each look
+Tick = Callable[[], None]  # the main thread calls it every _TICK_SECONDS while it waits for other threads
 _Pause = Callable[[], bool]
 _Job = Callable[[range], object]
 
-_LOOK_SECONDS = 0.05  # how often an idle trainer asks whether to pause
-
 
 def run_all(jobs: Sequence[Callable[[], None]], stop: threading.Event, tick: Tick) -> None:
-    """Run each job on a thread. The first error sets `stop`, which they must heed, and is raised once they end."""
+    """Run each job on a thread. The first error sets `stop`, which jobs must check, and is raised once they end."""
     errors: list[BaseException] = []
 
     def run(job: Callable[[], None]) -> None:
@@ -49,7 +47,7 @@ def run_all(jobs: Sequence[Callable[[], None]], stop: threading.Event, tick: Tic
                 thread.start()
             for thread in threads:
                 while thread.is_alive():
-                    thread.join(_TICK)
+                    thread.join(_TICK_SECONDS)
                     tick()
     except BaseException:
         stop.set()  # each thread ends with its item; one that is compiling is not awaited
@@ -61,7 +59,10 @@ def run_all(jobs: Sequence[Callable[[], None]], stop: threading.Event, tick: Tic
 def work_through(
     workers: Sequence[_Job], items: range, at_once: int, pause: _Pause = lambda: False, tick: Tick = lambda: None
 ) -> int:
-    """Run items until they are done or `pause` says so. Returns the first that was not run; all before it were."""
+    """Have a thread for each worker run the items in order, `at_once` to a call, until none is left or `pause()`.
+
+    Returns the first item that was not run. All before it were.
+    """
     lock, waiting, stop = threading.Lock(), iter(items[::at_once]), threading.Event()
 
     def take() -> int | None:
@@ -76,40 +77,52 @@ def work_through(
     return next(waiting, items.stop)
 
 
-class Trainer(Protocol):
-    number: int  # under which the work that it has just done is counted
-    slots: int  # partitions that it can hold, those that it fetches ahead included
+class Trainer(ABC):
+    """A device or a Dask worker, which trains one stage at a time."""
+
+    number: int  # its index in the report's `buckets_by_trainer`
+    slots = 0  # how many partitions it can keep loaded, prefetched ones included
     workers: Sequence[Worker]
 
-    def begin(self, epoch: int, stage: Stage, items: int) -> None: ...
+    @abstractmethod
+    def begin(self, epoch: int, stage: Stage, items: int) -> None:
+        """Load the partitions of a stage that has so many work items."""
 
+    @abstractmethod
     def items_at_once(self, smooth: int) -> int:
-        """Return how many items a worker takes, given that the rate falls smoothly with no more than `smooth`."""
+        """Return how many items a worker takes in one call. With over `smooth`, the rate would decay in large steps."""
 
     def rest(self) -> None:
-        """Note that its workers have stopped."""
+        """Apply any gradients that are pending. Called once its workers have stopped."""
 
     def release(self, keep: Collection[int]) -> Sequence[Move]:
-        """Give up all other partitions, which another trainer may take once these moves are done."""
+        """Write back all partitions but `keep`. Other trainers may load them once the moves are done."""
+        return []
 
 
-class TrainerPool(Protocol):
+class TrainerPool(ABC):
+    """The trainers of a run. Those of a cluster may join and leave."""
+
+    @abstractmethod
     def trainers(self) -> Sequence[Trainer]: ...
 
     def has_changed(self) -> bool:
-        """Say whether `trainers` would now give others."""
+        """Say whether trainers have joined or left since the last call of `trainers`."""
+        return False
 
     def wait_for_trainers(self) -> None:
-        """Wait until there is one again, after a WorkersGoneError."""
+        """After a WorkersGoneError, wait until there is a trainer again."""
 
     def store(self) -> None:
-        """Bring the host's parameters up to date. The trainers must be at rest."""
+        """Copy to the host any parameters that only the trainers have. They must have stopped."""
 
     def release(self) -> None:
-        """Have the trainers, at rest, give up every partition."""
+        """Write back and unload any partitions that the trainers hold. They must have stopped."""
 
 
-class LocalTrainer:
+class LocalTrainer(Trainer):
+    """A trainer in this process: a device, the rows that it has loaded, and its worker threads."""
+
     def __init__(
         self, number: int, workload: Workload, rows: TrainerRows, shared: InPlace | Replica, threads: int
     ) -> None:
@@ -121,12 +134,12 @@ class LocalTrainer:
         self.workers: Sequence[Worker] = [self._learner.new_worker() for _ in range(workers)]
 
     def load(self) -> None:
-        """Bring the resident and the shared rows to the device. For a trainer that works alone, as is `store`."""
+        """Copy the resident rows and shared parameters to the device. Only for a run's sole trainer."""
         self.rows.fetch_resident()
         self.shared.fetch()
 
     def store(self) -> None:
-        """Bring the host up to date."""
+        """Copy the device's rows and shared parameters to the host. Only for a run's sole trainer."""
         self.rows.store_all()
         self.shared.store()
 
@@ -148,7 +161,7 @@ class LocalTrainer:
         return self.rows.release(keep)
 
 
-class LocalTrainers:
+class LocalTrainers(TrainerPool):
     """This process's trainers, one for each device."""
 
     def __init__(self, plan: Plan, workload: Workload, parameters: Parameters) -> None:
@@ -163,8 +176,8 @@ class LocalTrainers:
                 host = parameters.buffers.over_files(device.host_zeros, options.slots or 0, parameters.files)
             works_on_host = device.on_host and (count == 1 or host is not common)
             slots = None if works_on_host else options.device_slots or options.slots or 0
-            keeps_all = not works_on_host and host is common and common.slots == len(plan.layout.part_rows) - 1
-            rows = TrainerRows(parameters.buffers, host, device, slots, keeps_all)
+            host_has_all = not works_on_host and host is common and common.slots == len(plan.layout.part_rows) - 1
+            rows = TrainerRows(parameters.buffers, host, device, slots, host_has_all)
             shared: InPlace | Replica
             if count == 1:
                 shared = InPlace(device, parameters.shared, rows.working.tables)
@@ -177,14 +190,8 @@ class LocalTrainers:
     def trainers(self) -> Sequence[LocalTrainer]:
         return self._trainers
 
-    def has_changed(self) -> bool:
-        return False
-
-    def wait_for_trainers(self) -> None:
-        pass
-
     def store(self) -> None:
-        if len(self._trainers) == 1:  # several have handed everything back whenever they are at rest
+        if len(self._trainers) == 1:  # several trainers write everything back whenever they stop
             self._trainers[0].store()
 
     def release(self) -> None:
@@ -197,16 +204,20 @@ class LocalTrainers:
 
 
 class StageQueue:
-    """A trainer locks a partition from its prefetch until it is written back. One that waits holds nothing."""
+    """Hands a sweep's stages to several trainers, so that no two have the same partition.
+
+    A partition is locked from its prefetch until it is written back. A trainer that waits holds no lock, so none
+    deadlocks.
+    """
 
     def __init__(self, stages: Mapping[int, Stage], pause: Callable[[], bool]) -> None:
         self._stages, self._waiting, self._pause = stages, dict(stages), pause
-        self._loads = Counter(part for stage in stages.values() for part in stage.parts)  # of the waiting stages
+        self._stages_left = Counter(part for stage in stages.values() for part in stage.parts)  # by partition
         self._locked: set[int] = set()
         self._idle, self._changed = 0, threading.Condition()
 
     def follow(self, trainer: Trainer, train: Callable[[int, Stage], None]) -> None:
-        """Train stages until none is waiting or it is time to pause. All partitions are handed back by then."""
+        """Have one trainer `train` stages until none is left or a pause is due. It holds no partition on return."""
         mine: set[int] = set()
         with ThreadPoolExecutor(1) as unlocker:
             unlocks = []
@@ -232,7 +243,7 @@ class StageQueue:
                     if (current := self._wait_for(mine, trainer.slots, pause)) is None:
                         break
                 stage = self._stages[current]
-                # To lock a partition ahead is not worth it while another trainer could use it now.
+                # Prefetching locks partitions, which is wasteful while an idle trainer could use them now.
                 following = None if self._idle else self._take(mine, stage.parts, trainer.slots)
                 keep_only(current, following)
                 ahead = () if following is None else self._stages[following].parts
@@ -242,13 +253,15 @@ class StageQueue:
             unlock.result()
 
     def _take(self, mine: set[int], beside: Collection[int], slots: int) -> int | None:
-        """Take the stage that needs the fewest partitions fetched; then that whose partitions have most left to do, so
-        that the last stages do not all wait for one.
+        """Take a stage whose partitions are free and fit in `slots` with those `beside`, and lock them; or None.
+
+        Prefer one that loads the fewest partitions. Among those, prefer partitions with the most stages left, so that
+        the sweep's last stages do not all wait for the same one.
         """
         with self._changed:
             others = self._locked - mine
             choices = [
-                (len(set(stage.parts) - mine), -sum(map(self._loads.__getitem__, stage.parts)), number)
+                (len(set(stage.parts) - mine), -sum(map(self._stages_left.__getitem__, stage.parts)), number)
                 for number, stage in self._waiting.items()
                 if others.isdisjoint(stage.parts) and (not beside or len({*beside, *stage.parts}) <= slots)
             ]
@@ -256,7 +269,7 @@ class StageQueue:
                 return None
             number = min(choices)[-1]
             parts = self._waiting.pop(number).parts
-            self._loads.subtract(parts)
+            self._stages_left.subtract(parts)
             self._locked.update(parts)
             mine.update(parts)
             self._changed.notify_all()
@@ -267,7 +280,7 @@ class StageQueue:
             self._idle += 1
             number = None
             while self._waiting and not pause() and (number := self._take(mine, (), slots)) is None:
-                self._changed.wait(_LOOK_SECONDS)
+                self._changed.wait(_POLL_SECONDS)
             self._idle -= 1
             return number
 

@@ -21,7 +21,7 @@ Results = list[dict[str, float]]  # the figures after each epoch
 
 
 class Validation:
-    """Adds each epoch's figures to `results`. `snapshot` gives the parameters as they now are."""
+    """Ranks held-out edges and appends the metrics to `results`. `snapshot` returns the current parameters."""
 
     def __init__(
         self, plan: Plan, snapshot: Callable[[], tuple[Tables, Arrays]], results: Results, earlier: Embedding | None
@@ -30,28 +30,21 @@ class Validation:
         self._plan, self._held, self._snapshot, self._results = plan, plan.held_out, snapshot, results
         count = min(self._held.edge_count, _MOST_EDGES, max(200, _MOST_SCORES // plan.graph.node_count))
         chosen = np.random.default_rng(plan.options.seed).choice(self._held.edge_count, count, replace=False)
-        self._sample, self._screen = select_edges(self._held, np.sort(chosen)), screen_of(plan.device)
+        self._sample = select_edges(self._held, np.sort(chosen))
+        self._screen = screen_of(plan.device)
         self.best: Arrays = {}  # kept only for --patience
         if earlier and earlier.vectors.size and plan.options.patience:
             outputs = {name: earlier.shared[name] for name in plan.family.outputs if name in earlier.shared}
             self.best = {"vectors": earlier.vectors, **outputs}
 
-    @property
-    def kept_epoch(self) -> int:
-        return kept_epoch(self._results, self._plan.options)
-
-    @property
-    def out_of_patience(self) -> bool:
-        return out_of_patience(self._results, self._plan.options)
-
     def measure(self) -> float:
-        """Finish the vectors, and return their filtered MRR."""
+        """Compute the vectors as if training ended now, and return their filtered MRR on the held-out edges."""
         plan = self._plan
         arrays = plan.finish(*self._snapshot(), max(plan.placement.spare_bytes / 2, allowed() / 32))
         model = Embedding(plan.graph, arrays["vectors"], applicable(plan.options), {}, shared=arrays)
         figures = rank_edges(plan.family.scorer(model), self._sample, [plan.graph, self._held], screen=self._screen)
         self._results.append({"edges": self._held.edge_count, "epoch": len(self._results) + 1, **figures})
-        if self._plan.options.patience and self.kept_epoch == len(self._results) - 1:
+        if plan.options.patience and kept_epoch(self._results, plan.options) == len(self._results) - 1:
             self.best = arrays
         if plan.watch:
             plan.watch(len(self._results) / plan.options.epochs, figures["mrr"])
@@ -59,8 +52,10 @@ class Validation:
 
 
 def kept_epoch(results: Results, options: Options) -> int:
+    """Return the epoch, from 0, whose vectors the model keeps: the best under --patience, or else the last."""
     return int(np.argmax([result["mrr"] for result in results])) if options.patience else len(results) - 1
 
 
 def out_of_patience(results: Results, options: Options) -> bool:
+    """Say whether --patience epochs have passed since the best one."""
     return bool(results) and 0 < options.patience <= len(results) - 1 - kept_epoch(results, options)

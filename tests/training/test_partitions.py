@@ -16,9 +16,10 @@ from helpers.graphs import CLANS, communities, purity, right_clan, write_edges
 from nbgraph import Graph, NbgraphError
 from nbgraph.options.training import BUCKET_ORDERS
 from nbgraph.store.buffer import Background, Buffer, Traffic, buffer_rows
+from nbgraph.store.folder import ModelFolder, PartitionFiles
 from nbgraph.tables import Layout, Tables
 from nbgraph.training import schedule
-from nbgraph.training.parameters import deal_again
+from nbgraph.training.parameters import repartition_rows
 
 
 @st.composite
@@ -127,6 +128,18 @@ def test_a_failed_write_is_not_read_back():
         buffer.hold((2, 4, 3))
 
 
+@pytest.mark.parametrize("damage", [lambda path: path.write_bytes(path.read_bytes()[:-4]), lambda path: path.unlink()])
+def test_a_partition_s_file_that_is_damaged_in_mid_run_is_refused(tmp_path, damage):
+    rows = {"rows": np.ones((4, 4), np.float32)}
+    with ModelFolder(tmp_path) as folder:
+        files = PartitionFiles(folder, {})
+        files.write(1, rows)
+        files.read(1, rows)
+        damage(tmp_path / files.names([1])[1])
+        with pytest.raises(NbgraphError, match="missing or damaged"):
+            files.read(1, rows)
+
+
 WALKS = {"dim": 16, "walks": 40, "walk_length": 30, "refine": 0, "seed": 0, "threads": 1}
 
 
@@ -202,7 +215,7 @@ def test_a_new_deal_keeps_each_node_s_row(partitions, sizes, deal, before):
         np.concatenate([old.nodes_at(kind, part, np.arange(count)) for kind, count in enumerate(counts)])[:, None]
         for part, counts in enumerate(old.counts)
     ]
-    deal_again(old, new, parts[1:], parts[1:])
+    repartition_rows(old, new, parts[1:], parts[1:])
     Tables(new, [{"rows": part} for part in parts]).gather("rows", out := np.empty((sum(sizes), 1), int))
     assert out.ravel().tolist() == list(range(sum(sizes)))
 

@@ -1,7 +1,4 @@
-"""Reaching a Dask cluster, and making sure that its workers can take part.
-
-Calling a function on a cluster whose workers come and go, and whose scheduler may lack nbgraph.
-"""
+"""Connecting to a Dask cluster, checking its workers, and making calls that survive the loss of a worker."""
 
 import logging
 import math
@@ -22,17 +19,34 @@ from nbgraph.system.console import log
 from nbgraph.system.machine import leave_process_group
 
 _ANY_PORT = "127.0.0.1:0"
-_CONNECT_SECONDS, _LOOK_SECONDS = 15, 0.1
+_CONNECT_SECONDS = 15
+_WAIT_SECONDS = 0.1  # between checks while waiting for workers to join
+POLL_SECONDS = 0.5  # between checks of the cluster's workers while training
+_MOST_LOSSES = 8  # workers that one call may lose before the run fails
 # Dask closes a worker for good if it is away 15 s after it was lost, though it may only be slow to restart.
 AWAIT_LOST_WORKERS = {"distributed.deploy.lost-worker-timeout": "1 day"}
 
-LOOK_SECONDS = 0.5  # between looks at who is in the cluster
-_MOST_LOSSES = 8  # of workers, by one call
+
+@contextmanager
+def joined(asked: dict[str, Any], client: Any) -> Iterator[Any]:
+    """Yield a client for the cluster in the options `asked`, or None if they name none.
+
+    Unless `asked` has `trainers` and `threads`, they are set in it from a remote cluster's workers.
+    """
+    if "cluster" not in asked:
+        yield None
+        return
+    wanted = asked.get("trainers", max(1, len(gpu_numbers(asked.get("device", "auto")))))
+    with connected(asked["cluster"], wanted, client) as client:
+        if asked["cluster"] != "local" and (threads := client.nthreads().values()):
+            asked.setdefault("trainers", max(1, min(len(threads), asked.get("partitions", 256) // 2)))
+            asked.setdefault("threads", min(threads))
+        yield client
 
 
 @contextmanager
 def connected(address: str, trainers: int, client: Any = None) -> Iterator[Any]:
-    """Yield a client with at least so many workers. Only a client or a cluster that is made here is closed."""
+    """Yield a Dask client with at least `trainers` workers. A client or cluster that the caller gave stays open."""
     distributed = require("distributed", "distributed", "--cluster")
     with ExitStack() as stack:
         try:
@@ -46,10 +60,8 @@ def connected(address: str, trainers: int, client: Any = None) -> Iterator[Any]:
                 client = stack.enter_context(distributed.Client(address, set_as_default=False))
                 client.run(leave_process_group)  # Ctrl-C is for the driver, which lets the tasks end and then saves
             elif not isinstance(client, distributed.Client):
-                client = distributed.Client(
-                    address if client is None else client, timeout=_CONNECT_SECONDS, set_as_default=False
-                )
-                stack.enter_context(client)
+                target = address if client is None else client
+                client = stack.enter_context(distributed.Client(target, timeout=_CONNECT_SECONDS, set_as_default=False))
         except (OSError, ValueError, RuntimeError) as error:
             cure = "Check that `dask scheduler` runs there, and the address that it printed"
             if address == "local":
@@ -62,14 +74,14 @@ def connected(address: str, trainers: int, client: Any = None) -> Iterator[Any]:
 
 
 def wait_for_workers(client: Any, count: int, seconds: float) -> bool:
-    """Say whether so many workers came in time. Some idle tasks wait too, since those make a cluster scale up."""
+    """Wait for `count` workers, and say whether they came. Dummy tasks make an adaptive cluster scale up."""
     deadline, waiting = time.monotonic() + seconds, list[Any]()
     while len(workers_of(client)) < count:
         if time.monotonic() > deadline:
             return False
         if all(each.done() for each in waiting):
             waiting = [client.submit(int, pure=False) for _ in range(count)]
-        time.sleep(_LOOK_SECONDS)
+        time.sleep(_WAIT_SECONDS)
     return True
 
 
@@ -79,11 +91,11 @@ def workers_of(client: Any) -> list[str]:
     return sorted(client.nthreads())
 
 
-def vet(client: Any, workers: Sequence[str], file: Path) -> None:
-    """Refuse workers that have another nbgraph, or cannot see this file and write beside it."""
+def check_workers(client: Any, workers: Sequence[str], file: Path) -> None:
+    """Raise unless the workers have the same nbgraph source, can see this file, and can write in its folder."""
 
-    def look(path: str) -> tuple[str, bool]:
-        """Describe this machine. It is nested, so that it is sent whole and runs whatever the worker has installed."""
+    def inspect_worker(path: str) -> tuple[str, bool]:
+        """Return the version, and whether the file is shared. Nested, so that it runs without nbgraph."""
         import hashlib
         import importlib.util
         import os
@@ -97,8 +109,8 @@ def vet(client: Any, workers: Sequence[str], file: Path) -> None:
         digest = hashlib.sha256(b"".join(each.read_bytes() for each in sources if each.parent.name != "cli"))
         return f"nbgraph {package.__version__} ({digest.hexdigest()[:8]})", shared
 
-    own, _ = look(str(file))
-    for worker, answer in client.run(look, str(file), workers=list(workers), on_error="return").items():
+    own, _ = inspect_worker(str(file))
+    for worker, answer in client.run(inspect_worker, str(file), workers=list(workers), on_error="return").items():
         if isinstance(answer, OSError):
             continue  # it has just left
         if isinstance(answer, BaseException):
@@ -108,20 +120,6 @@ def vet(client: Any, workers: Sequence[str], file: Path) -> None:
         if not answer[1]:
             cause = f"The worker {worker} cannot see {file.parent}, or cannot write there."
             raise ClusterError(f"{cause} Name an output (-o) in a folder that every machine mounts at the same path.")
-
-
-@contextmanager
-def joined(asked: dict[str, Any], client: Any) -> Iterator[Any]:
-    """Connect to any cluster that is asked for. Its workers settle the trainers and threads that were not given."""
-    if "cluster" not in asked:
-        yield None
-        return
-    wanted = asked.get("trainers", max(1, len(gpu_numbers(asked.get("device", "auto")))))
-    with connected(asked["cluster"], wanted, client) as client:
-        if asked["cluster"] != "local" and (threads := client.nthreads().values()):
-            asked.setdefault("trainers", max(1, min(len(threads), asked.get("partitions", 256) // 2)))
-            asked.setdefault("threads", min(threads))
-        yield client
 
 
 class Call:
@@ -136,11 +134,11 @@ class Call:
         self._send(worker)
 
     def result(self, present: Callable[[], list[str]]) -> Any:
-        """Wait for what it returns. `present` gives the cluster's workers."""
+        """Wait for the function's result, resending it if its worker is lost. `present` lists the workers."""
         from distributed import KilledWorker
 
         for _ in range(_MOST_LOSSES):
-            while not wait([self._outcome], LOOK_SECONDS).done and self._worker in present():
+            while not wait([self._outcome], POLL_SECONDS).done and self._worker in present():
                 pass
             with suppress(CancelledError, KilledWorker):
                 if self._outcome.done():
@@ -156,11 +154,11 @@ class Call:
 
     def _send(self, worker: str) -> None:
         def call(pickled: bytes) -> bytes:
-            """It is nested, and so is sent whole. The scheduler unpickles it, but sees only bytes of nbgraph's."""
+            """Run the pickled function. Nested, so that a scheduler without nbgraph can unpickle the task."""
             return pickle.dumps(pickle.loads(pickled)(), pickle.HIGHEST_PROTOCOL)
 
-        near, outcome = {"workers": [worker], "allow_other_workers": True}, Future[bytes]()
-        task = self._client.submit(call, self._pickled, key=f"nbgraph-{secrets.token_hex(8)}", **near)
+        key, outcome = f"nbgraph-{secrets.token_hex(8)}", Future[bytes]()
+        task = self._client.submit(call, self._pickled, key=key, workers=[worker], allow_other_workers=True)
         self._worker, self._task, self._outcome = worker, task, outcome
 
         def fetch() -> None:

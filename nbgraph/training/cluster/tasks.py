@@ -1,5 +1,7 @@
-"""What a Dask worker runs. A task reads partitions from named files and writes new ones, and changes nothing else:
-only the driver makes its result count, so it may be run again, or twice.
+"""What a Dask worker runs.
+
+A task reads partitions from files and writes new files. Nothing counts until the driver accepts its result, so a task
+can safely run twice.
 """
 
 import threading
@@ -17,7 +19,7 @@ from nbgraph.backends.device import Device
 from nbgraph.errors import DeviceError
 from nbgraph.options.config import gpu_numbers
 from nbgraph.options.training import Options
-from nbgraph.store.arrays import map_arrays, read_arrays
+from nbgraph.store.arrays import find_offsets, map_arrays, read_arrays
 from nbgraph.store.buffer import Traffic, finish
 from nbgraph.store.folder import add_file
 from nbgraph.store.graph import open_graph
@@ -32,33 +34,39 @@ from nbgraph.training.trainers import LocalTrainer, work_through
 
 
 class Job(NamedTuple):
-    token: str  # of this run
+    """What all the tasks of a run have in common."""
+
+    token: str  # identifies the run
     folder: Path
-    graph: str  # its file there
+    graph: str  # the name of the graph's file in the folder
     family: Method
     options: Options
 
 
 class Task(NamedTuple):
+    """Some work items of one stage, with the parameters to train them on."""
+
     epoch: int
     stage: Stage
     items: range
     rate_share: float
     files: Mapping[int, str]  # by partition
-    prepared: Mapping[str, range]  # the files that the sweep's opening made, with their items
+    prepared: Mapping[str, range]  # the files that the sweep's preparation wrote, with their items
     shared: Mapping[str, Rows]
-    index_file: str | None = None  # the driver's index
+    index_file: str | None = None  # holds what `Workload.index_of` returned on the driver
 
 
 class Change(NamedTuple):
     """The rows of a shared parameter that a task moved."""
 
     rows: np.ndarray
-    moves: np.ndarray
-    state: np.ndarray  # as it ended
+    moves: np.ndarray  # new values minus old
+    state: np.ndarray  # the optimiser's, at the end of the task
 
 
 class Result(NamedTuple):
+    """What a task sends back. `files` and `prepared` name the files that it wrote."""
+
     tally: Tally
     files: Mapping[int, str]
     prepared: str | None
@@ -70,13 +78,14 @@ class Result(NamedTuple):
 
 @dataclass
 class _Files:
-    """A store that never writes a file that anyone else knows of."""
+    """A task's partition files. Each write makes a new file, so it cannot harm one that others read."""
 
     folder: Path
     names: dict[int, str]
 
     def read(self, part: int, into: Arrays) -> None:
-        read_arrays(self.folder / self.names[part], into)
+        path = self.folder / self.names[part]
+        read_arrays(path, into, find_offsets(path, into))
 
     def write(self, part: int, arrays: Arrays) -> None:
         self.names[part] = add_file(self.folder, f"tables-{part}", arrays)
@@ -92,22 +101,24 @@ class _WorkerState:
         self._workload = objective.workload(objective.layout(options.partitions), options.sweeps)
         gpus = gpu_numbers(options.device)
         own = replace(options, device=f"cuda:{gpus[number % len(gpus)]}") if gpus else options
+        if options.cluster != "local":
+            own = replace(own, trainers=1)
         try:
-            self._equip(choose_devices(job.family, own if options.cluster == "local" else replace(own, trainers=1))[0])
+            self._make_trainer(choose_devices(job.family, own)[0])
         except DeviceError as error:
             fall_back(options, error)
-            self._equip(Cpu())
+            self._make_trainer(Cpu())
         self._adopted: Mapping[str, range] = {}
         self._index: str | None = None
 
-    def _equip(self, device: Device) -> None:
+    def _make_trainer(self, device: Device) -> None:
         options, objective = self._options, self._objective
         layout, optimizer = objective.layout(options.partitions), OPTIMIZERS[options.optimizer]
         slots = options.slots or 0
-        slots = options.device_slots or slots - (2 < slots < options.partitions)  # none is needed to fetch ahead
+        slots = options.device_slots or slots - (2 < slots < options.partitions)  # no slot is needed to prefetch
         buffers = BufferFactory(objective, options, self._traffic)
         host = buffers.over_files(device.host_zeros, slots, self._files)
-        rows = TrainerRows(buffers, host, device, None if device.on_host else slots, keeps_all=False)
+        rows = TrainerRows(buffers, host, device, None if device.on_host else slots, host_has_all=False)
         masters = {name: new_rows(*shape, optimizer) for name, shape in objective.shared_shapes.items()}
         self._device, self._shared = device, {**masters, **host.rows(0, layout.part_rows[RESIDENT])}
         shared = InPlace(device, masters, rows.working.tables)
@@ -136,8 +147,8 @@ class _WorkerState:
         finish(trainer.release(()))
         prepared = None if task.stage.buckets else add_file(files.folder, "prepared", workload.prepared(task.items))
         changes = {name: _change(task.shared[name], rows) for name, rows in self._shared.items()}
-        facts = self._traffic.bytes_moved, worker, self._device.name
-        return Result(sum(tallies, Tally()), dict(files.names), prepared, changes, *facts)
+        tally = sum(tallies, Tally())
+        return Result(tally, dict(files.names), prepared, changes, self._traffic.bytes_moved, worker, self._device.name)
 
 
 def _change(before: Rows, after: Rows) -> Change:
@@ -151,7 +162,7 @@ _locks: dict[str, threading.Lock] = {}
 
 
 def run_task(job: Job, task: Task | None) -> Result | None:
-    """Run a task on this worker or, given none, only get ready."""
+    """Run a task on this worker. With None, only index the graph and allocate the buffers."""
     from distributed import get_worker
 
     worker = get_worker()
@@ -166,6 +177,7 @@ def run_task(job: Job, task: Task | None) -> Result | None:
 
 
 def forget(token: str) -> None:
+    """Free what this process's workers keep for a run that has ended."""
     for worker, state in _states.copy().items():
         if state.token == token:
             _states.pop(worker, None)
