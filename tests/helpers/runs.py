@@ -7,7 +7,6 @@ from pathlib import Path
 
 import nbgraph
 from nbgraph.store import arrays, folder
-from nbgraph.store import folder as partitions
 from nbgraph.store.manifest import read_manifest
 from nbgraph.training import checkpoints
 
@@ -38,7 +37,8 @@ def assert_tidy(path):
 def fail_at(monkeypatch, step, failure):
     """Make the disk operation of that number fail, be it a write, a sync, the rename or a removal."""
     steps = iter(range(10**9))
-    places = [(arrays, "overwrite_arrays"), (folder, "sync"), (Path, "write_text"), (Path, "replace"), (Path, "unlink")]
+    places = [(arrays, "overwrite_arrays"), (folder, "overwrite_arrays"), (folder, "sync")]
+    places += [(Path, "write_text"), (Path, "replace"), (Path, "unlink")]
 
     def failing(real):
         def operation(*arguments, **more):
@@ -48,7 +48,7 @@ def fail_at(monkeypatch, step, failure):
 
         return operation
 
-    for owner, name in [*places, (partitions, "overwrite_arrays")]:
+    for owner, name in places:
         monkeypatch.setattr(owner, name, failing(getattr(owner, name)))
     return steps
 

@@ -64,8 +64,7 @@ def test_edges_are_read_split_and_stored_within_the_budget(tmp_path):
 from pathlib import Path
 from nbgraph import read_graph
 from nbgraph.system.budget import limited
-from nbgraph.evaluation.facts import Facts
-from nbgraph.evaluation.holdout import split_edges
+from nbgraph.metrics.holdout import Facts, split_edges
 from nbgraph.store.graph import check_edges, write_graph
 read_graph("few.txt", weight_column=3)
 """

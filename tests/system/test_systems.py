@@ -37,7 +37,7 @@ def shell(tmp_path):
 @on_linux
 @pytest.mark.parametrize("redirection", ["2>&1 | head -1", "2>/dev/full", "2>&-"])
 def test_messages_that_cannot_be_written_stop_no_run(shell, tmp_path, redirection):
-    assert shell(f"nbgraph train edges.tsv -o model --epochs 3 --device cpu {redirection}").returncode == 0
+    assert shell(f"nbgraph train edges.tsv -o model --dim 8 --epochs 3 --device cpu {redirection}").returncode == 0
     assert nbgraph.load(tmp_path / "model").report["finished"]
 
 
@@ -65,7 +65,7 @@ def test_the_library_prints_nothing():
 @pytest.mark.parametrize("ignored", [False, True])
 def test_a_hang_up_checkpoints_unless_it_is_ignored(tmp_path, ignored):
     edges, epochs = write_edges(tmp_path / "edges.tsv", communities()), 40 if ignored else 10_000
-    command = [*COMMAND, "train", edges, "-o", tmp_path / "model", "--epochs", str(epochs), "--device", "cpu"]
+    command = [*COMMAND, "train", edges, "-o", tmp_path / "model", f"--epochs={epochs}", "--dim=16", "--device=cpu"]
     as_nohup = partial(signal.signal, signal.SIGHUP, signal.SIG_IGN if ignored else signal.SIG_DFL)
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=as_nohup) as run:
         next(line for line in run.stderr if line.startswith("Epoch 2"))

@@ -1,6 +1,8 @@
 """Training on Dask, with real processes on loopback."""
 
+import asyncio
 import json
+import multiprocessing.forkserver
 import os
 import signal
 import subprocess
@@ -12,7 +14,7 @@ import dask
 import numpy as np
 import psutil
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, Nanny
 
 import nbgraph
 from helpers.environment import COMMAND, EMULATOR, ON_HARDWARE
@@ -20,23 +22,13 @@ from helpers.graphs import CLANS, NOISY_FEATURES, communities, purity, right_cla
 from helpers.runs import assert_tidy
 from nbgraph import NbgraphError
 from nbgraph.backends.cpu.optimizers import OPTIMIZERS, new_rows
-from nbgraph.training.cluster import connection as connecting
-from nbgraph.training.cluster import driver as cluster
-from nbgraph.training.cluster import tasks
+from nbgraph.training.cluster import connection, driver, tasks
 
 pytestmark = pytest.mark.xdist_group("cluster")
 
 EDGES = {"dim": 16, "epochs": 5, "partitions": 4, "sweeps": 1, "seed": 0, "device": "cpu"}
-WALKS = {
-    "dim": 16,
-    "walks": 40,
-    "walk_length": 30,
-    "refine": 0,
-    "partitions": 4,
-    "sweeps": 4,
-    "seed": 0,
-    "device": "cpu",
-}
+WALKS = {"dim": 16, "walks": 40, "walk_length": 30, "refine": 0, "partitions": 4, "sweeps": 4, "seed": 0}
+WALKS |= {"device": "cpu"}
 
 
 @pytest.fixture(scope="module")
@@ -45,15 +37,20 @@ def workers():
         nbgraph.train(graph, **options)  # so that the workers find the kernels compiled
     local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
     environment = {} if ON_HARDWARE else {"PYTHONPATH": str(EMULATOR)}
+    # The tests start many workers. Forked from a server that has done the imports, each is ready in a moment.
+    multiprocessing.set_forkserver_preload(["distributed", tasks.__name__, "nbgraph.methods.edges.objective"])
+    multiprocessing.forkserver.ensure_running()
     with (
-        dask.config.set(connecting.AWAIT_LOST_WORKERS),
+        dask.config.set(connection.AWAIT_LOST_WORKERS | {"distributed.worker.multiprocessing-method": "forkserver"}),
         LocalCluster(n_workers=2, threads_per_worker=1, env=environment, **local) as started,
     ):
         yield started
 
 
 @pytest.fixture
-def client(workers):
+def client(workers, monkeypatch):
+    for module in connection, driver:
+        monkeypatch.setattr(module, "POLL_SECONDS", 0.1)
     workers.scale(2)
     with Client(workers, set_as_default=False) as client:
         client.wait_for_workers(2)
@@ -62,8 +59,8 @@ def client(workers):
 
 def after_task(monkeypatch, number, action):
     """Run an action on the driver once it has committed so many tasks."""
-    commit, count = cluster.Cluster._commit, iter(range(1, 10**9))
-    monkeypatch.setattr(cluster.Cluster, "_commit", lambda *given: (commit(*given), next(count) == number and action()))
+    commit, count = driver.Cluster._commit, iter(range(1, 10**9))
+    monkeypatch.setattr(driver.Cluster, "_commit", lambda *given: (commit(*given), next(count) == number and action()))
 
 
 def assert_each_bucket_once(model):
@@ -110,14 +107,14 @@ def test_workers_train_on_their_gpus(client, cuda):
 
 
 def test_a_task_that_runs_twice_counts_once(client, monkeypatch, tmp_path):
-    def twice(self, task, worker, submit=cluster.Cluster._submit):
+    def twice(self, task, worker, submit=driver.Cluster._submit):
         submit(self, task, worker).result(self._workers)
         return submit(self, task, worker)
 
     one = client.scheduler_info()["workers"].popitem()[0]
     monkeypatch.setattr(client, "nthreads", lambda: {one: 1})
     once = nbgraph.train(CLANS, cluster=client, **EDGES | {"epochs": 2})
-    monkeypatch.setattr(cluster.Cluster, "_submit", twice)
+    monkeypatch.setattr(driver.Cluster, "_submit", twice)
     assert np.array_equal(
         nbgraph.train(CLANS, output=tmp_path, cluster=client, **EDGES | {"epochs": 2}).vectors, once.vectors
     )
@@ -140,7 +137,7 @@ def test_a_worker_that_joins_late_gets_work(workers, client, monkeypatch):
     workers.scale(1)
     while len(client.nthreads()) > 1:
         time.sleep(0.05)
-    after_task(monkeypatch, 3, lambda: (workers.scale(2), client.wait_for_workers(2), time.sleep(cluster.LOOK_SECONDS)))
+    after_task(monkeypatch, 3, lambda: (workers.scale(2), client.wait_for_workers(2), time.sleep(driver.POLL_SECONDS)))
     model = nbgraph.train(CLANS, cluster=client, **EDGES)
     assert_each_bucket_once(model)
     assert len(model.report["buckets_by_trainer"]) == 2
@@ -152,6 +149,13 @@ def test_a_run_outlives_all_its_workers(client, monkeypatch, tmp_path, caplog, m
     def die_at_the_next_task():
         tasks._Files.write = lambda *given: os.kill(os.getpid(), signal.SIGKILL)
 
+    async def start_once_missed(nanny, instantiate=Nanny.instantiate):
+        deadline = time.monotonic() + 60
+        while "no workers" not in caplog.text and time.monotonic() < deadline:
+            await asyncio.sleep(0.02)
+        return await instantiate(nanny)
+
+    monkeypatch.setattr(Nanny, "instantiate", start_once_missed)  # or one might be back before the other is gone
     restart = threading.Thread(target=client.restart)
     after_task(monkeypatch, 3, restart.start if mishap == "restart" else lambda: client.run(die_at_the_next_task))
     before = set(client.nthreads())
@@ -166,7 +170,7 @@ def test_a_cluster_that_stays_empty_leaves_a_checkpoint(workers, client, monkeyp
     def wait(*given):
         if ending is SystemExit:
             os.kill(os.getpid(), signal.SIGTERM)
-        return connecting.wait_for_workers(*given)
+        return connection.wait_for_workers(*given)
 
     def leave():
         workers.scale(0)
@@ -174,8 +178,8 @@ def test_a_cluster_that_stays_empty_leaves_a_checkpoint(workers, client, monkeyp
             time.sleep(0.05)
 
     with monkeypatch.context() as patch:
-        patch.setattr(cluster, "_PATIENCE_SECONDS", 0.3)
-        patch.setattr(cluster, "wait_for_workers", wait)
+        patch.setattr(driver, "_PATIENCE_SECONDS", 0.3)
+        patch.setattr(driver, "wait_for_workers", wait)
         after_task(patch, 3, leave)
         with pytest.raises(ending, match=r"143|no workers for.*--resume"):
             nbgraph.train(CLANS, output=tmp_path, cluster=workers, **EDGES)
@@ -216,7 +220,7 @@ def test_a_folder_that_the_workers_cannot_see_is_refused(client, tmp_path, monke
     (tmp_path / "graph.h5").touch()
     monkeypatch.chdir(tmp_path)  # a path that means something only to this process
     with pytest.raises(NbgraphError, match="cannot see"):
-        connecting.vet(client, list(client.nthreads()), (tmp_path / "graph.h5").relative_to(tmp_path))
+        connection.check_workers(client, list(client.nthreads()), (tmp_path / "graph.h5").relative_to(tmp_path))
 
 
 @pytest.mark.parametrize("address", ["pigeon://127.0.0.1:1", "127.0.0.1:port"])
@@ -249,12 +253,12 @@ def test_a_local_cluster_keeps_to_loopback_and_a_killed_driver_resumes(workers, 
 
 
 def test_a_local_worker_may_be_slow_to_restart():
-    with dask.config.set({"distributed.deploy.lost-worker-timeout": "0s"}), connecting.connected("local", 1) as client:
+    with dask.config.set({"distributed.deploy.lost-worker-timeout": "0s"}), connection.connected("local", 1) as client:
         (lost,) = client.nthreads()
         os.kill(client.run(os.getpid)[lost], signal.SIGKILL)
         while lost in client.nthreads():
             time.sleep(0.05)
-        assert connecting.wait_for_workers(client, 1, seconds=45)
+        assert connection.wait_for_workers(client, 1, seconds=45)
 
 
 def test_moves_made_side_by_side_do_not_overshoot():
@@ -262,6 +266,6 @@ def test_moves_made_side_by_side_do_not_overshoot():
     for _ in range(20):  # four tasks each move the row from where they found it all the way to 1
         change = tasks.Change(chosen, 1 - rows.values[chosen], np.ones((1, 1), np.float32))
         for missed in range(4):
-            cluster.merge(rows, change, np.array([max(missed, 3 - missed)]))
+            driver.merge(rows, change, np.array([max(missed, 3 - missed)]))
     assert rows.values[1, 0] == pytest.approx(1)
     assert rows.values[0, 0] == 0

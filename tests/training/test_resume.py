@@ -120,8 +120,28 @@ def test_resume_checks_every_file(tmp_path, monkeypatch):
         nbgraph.train(CLANS, output=tmp_path, resume=True, epochs=4)
 
 
-@pytest.mark.parametrize("kill", [True, False])
-def test_a_kill_or_a_full_disk_at_any_step_leaves_the_last_checkpoint_whole(tmp_path, monkeypatch, kill):
+def train_until_killed(monkeypatch, step, path, options):
+    if not (child := os.fork()):
+        try:
+            fail_at(monkeypatch, step, lambda: os.kill(os.getpid(), signal.SIGKILL))
+            nbgraph.train(CLANS, output=path, **options)
+        finally:
+            os._exit(1)
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == -signal.SIGKILL
+
+
+def train_until_the_disk_is_full(monkeypatch, step, path, options):
+    with monkeypatch.context() as patch:
+        fail_at(patch, step, fill_the_disk)
+        try:
+            nbgraph.train(CLANS, output=path, **options)
+        except NbgraphError as error:
+            if "No space left" not in str(error):
+                raise
+
+
+@pytest.mark.parametrize("train_and_fail", [train_until_killed, train_until_the_disk_is_full])
+def test_a_kill_or_a_full_disk_at_any_step_leaves_the_last_checkpoint_whole(tmp_path, monkeypatch, train_and_fail):
     options = EDGES | {"partitions": 3, "slots": 2, "sweeps": 1, "epochs": 2, "batch_size": 160}
     with monkeypatch.context() as patch:
         steps = fail_at(patch, -1, None)
@@ -129,17 +149,7 @@ def test_a_kill_or_a_full_disk_at_any_step_leaves_the_last_checkpoint_whole(tmp_
     epochs_kept = []
     for step in range(next(steps)):
         path = tmp_path / str(step)
-        if not (child := os.fork()):
-            status = 1
-            try:
-                fail_at(monkeypatch, step, (lambda: os.kill(os.getpid(), signal.SIGKILL)) if kill else fill_the_disk)
-                nbgraph.train(CLANS, output=path, **options)
-                status = 0
-            except NbgraphError as error:
-                status = 2 if "No space left" in str(error) else 1
-            finally:
-                os._exit(status)
-        assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) in ([-signal.SIGKILL] if kill else [0, 2])
+        train_and_fail(monkeypatch, step, path, options)
         committed = (path / "manifest.json").exists()
         epochs_kept.append(len(nbgraph.load(path).report["loss"]) if committed else 0)
         assert np.array_equal(nbgraph.train(CLANS, output=path, resume=True, **options).vectors, unbroken.vectors)
@@ -151,7 +161,7 @@ def test_a_kill_or_a_full_disk_at_any_step_leaves_the_last_checkpoint_whole(tmp_
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_leaves_a_checkpoint(cli, tmp_path, number):
     edges = write_edges(tmp_path / "edges.tsv", GRAPH)
-    arguments = [*COMMAND, "train", edges, "-o", tmp_path / "model", "--epochs", "100000", "--resume"]
+    arguments = [*COMMAND, "train", edges, "-o", tmp_path / "model", "--dim", "8", "--epochs", "100000", "--resume"]
     with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True) as process:
         next(line for line in process.stderr if line.startswith("Epoch 2"))
         process.send_signal(number)
