@@ -1,5 +1,6 @@
 import itertools
 import json
+import os
 import subprocess
 import sys
 import threading
@@ -128,7 +129,7 @@ def test_a_failed_write_is_not_read_back():
         buffer.hold((2, 4, 3))
 
 
-@pytest.mark.parametrize("damage", [lambda path: path.write_bytes(path.read_bytes()[:-4]), lambda path: path.unlink()])
+@pytest.mark.parametrize("damage", [lambda path: os.truncate(path, 100), lambda path: path.unlink()])
 def test_a_partition_s_file_that_is_damaged_in_mid_run_is_refused(tmp_path, damage):
     rows = {"rows": np.ones((4, 4), np.float32)}
     with ModelFolder(tmp_path) as folder:
