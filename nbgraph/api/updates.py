@@ -1,4 +1,4 @@
-"""What `infer` and `update` call, at the shell and on a Model."""
+"""Adding edges to a trained model. `infer` is `update` with the old nodes' vectors held still."""
 
 import time
 from collections.abc import Mapping
@@ -23,13 +23,13 @@ from nbgraph.system.console import log
 from nbgraph.updating.fold_in import touched_nodes
 from nbgraph.updating.merge import Arrivals, Merged, extended, merge
 
-_SHOWN = 5  # unreached nodes, in a note
+_SHOWN = 5  # nodes that a warning names
 
 
 def infer(model: Embedding, edges: Any, given: Mapping[str, Any], job: str) -> Embedding:
-    """Add edges to a model. The job is "infer", which leaves old vectors as they are, or "update"."""
+    """Return a model with more edges, and vectors for their new nodes. If `job` is "update", old nodes move too."""
     options = checked({**declared(ReadingOptions), **infer_options()}, {**given, "features": None})
-    if given.get("features") is not None:  # which may be an array
+    if given.get("features") is not None:  # not checked above, since it may be an array
         options["features"] = given["features"]
     reading = {name: options.pop(name) for name in declared(ReadingOptions) if name in options}
     family = family_of(model.options["method"])
@@ -49,9 +49,8 @@ def infer(model: Embedding, edges: Any, given: Mapping[str, Any], job: str) -> E
         if old := model.graph.features:
             from nbgraph.io.nodes.features import extended_features  # imports numba
 
-            features = extended_features(
-                old, merged.graph, merged.old_rows, options.get("features"), options.get("id_column")
-            )
+            source, id_column = options.get("features"), options.get("id_column")
+            features = extended_features(old, merged.graph, merged.old_rows, source, id_column)
             merged = merged._replace(graph=replace(merged.graph, features=features))
         arrivals = Arrivals.of(model, merged)
         reached = family.infer(arrivals, options) if len(arrivals.new) or arrivals.new_relations else np.empty(0, bool)
@@ -64,7 +63,7 @@ def infer(model: Embedding, edges: Any, given: Mapping[str, Any], job: str) -> E
 
 
 def _move(family: Family[Any], arrivals: Arrivals, merged: Merged, options: Mapping[str, Any]) -> dict[str, int]:
-    """Move the old nodes that have gained edges, and return what an update adds to the counts."""
+    """Move the old nodes that have gained edges, and return the counts that only an update reports."""
     model, graph = arrivals.model, arrivals.graph
     if 2 * merged.held > (added := graph.edge_count - model.graph.edge_count):
         note = "The model already had %s of these %s edges, which now count twice. To add only the others, use `infer`."
@@ -86,6 +85,7 @@ def _note(model: Embedding, edges: Graph, counts: Mapping[str, Any]) -> None:
 
 
 def check_usable(model: Embedding) -> None:
+    """Refuse a model whose training is unfinished, or whose edges are damaged."""
     if not model.report.get("finished", True):
         raise InputError("The model is a checkpoint of an unfinished run. Finish it with `nbgraph train --resume`.")
     if model.graph.edge_count:

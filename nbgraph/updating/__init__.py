@@ -1,1 +1,1 @@
-"""A model and a graph that has changed: vectors for new nodes, and a start from which to train on."""
+"""Adding edges to a trained model: vectors for new nodes, and the first parameters of a run with --init."""

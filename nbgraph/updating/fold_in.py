@@ -1,9 +1,10 @@
-"""Where a node's vector would lie, judging by its neighbours'. A linear map is fitted for that on the known nodes.
+"""Fold-in: a node's vector computed from its neighbours' vectors, with no training.
 
-Vectors for new nodes, and new vectors for old nodes that have gained edges, from their neighbours' alone.
+The mean of the neighbours' vectors leans toward the directions that all nodes share. So it is put through a linear
+map, which is fitted on a sample of the trained nodes to predict each one's vector from the mean of its neighbours'.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -11,156 +12,87 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nbgraph.graph import Graph
-from nbgraph.model import inferred_rows
+from nbgraph.model import Embedding, inferred_rows
 from nbgraph.search.scorer import Scorer, row_by_row
-from nbgraph.system.blocks import gather, groups, normalize, paced
+from nbgraph.system.blocks import Spans, gather, groups, normalize, paced
 from nbgraph.system.budget import affordable, big_array
 from nbgraph.updating.merge import Arrivals
 from nbgraph.updating.neighbor_means import BYTES_AN_ARC, Arcs, Fetch, arcs_of, neighbor_means, spread
 
-_EXAMPLES_A_FLOAT = 48  # known nodes of a type to fit on, for each float of a vector
-_MOST_FLOATS, _MOST_ARCS = 1 << 22, 1 << 20  # of a type's examples
-_RIDGE = 0.01  # as a share of each column's variance. It pulls toward the plain mean, and harder if examples are few
+_SAMPLES_A_FLOAT, _PLAIN_SAMPLES_A_FLOAT = 48, 16  # nodes that a map is fitted on, for each float of a vector
+_MOST_FLOATS, _MOST_ARCS = 1 << 22, 1 << 20  # in one such sample
+_RIDGE = 0.01  # as a share of each column's variance. It pulls toward the plain mean, and harder if samples are few
+_POWER = 0.75  # on a node's ratio of new edges to old. Under 1, since a few new edges say more than their share
 
-_POWER = 0.75  # on the ratio of new edges to old. Under 1, since a few new edges say more than their share
 
-
-class Map(NamedTuple):
-    """From the direction of the mean of a node's neighbours to the node's own."""
+class FoldIn(NamedTuple):
+    """Predicts a node's vector: its direction from its neighbours' mean, and its length as length * degree**growth."""
 
     matrix: np.ndarray
     offset: np.ndarray
-
-    @classmethod
-    def fit(cls, means: np.ndarray, own: np.ndarray) -> "Map":
-        """Fit it to some examples, which are changed."""
-        identity = np.eye(dim := own.shape[1], dtype=np.float32)
-        if not len(own):
-            return cls(identity, np.zeros(dim, np.float32))
-        normalize(means)
-        normalize(own)
-        centre, gaps = means.mean(axis=0), own - means
-        means -= centre
-        scatter = (means.T @ means).astype(np.float64)
-        ridge = (_RIDGE + (dim / len(means)) ** 2) * scatter.diagonal() + 1e-6
-        change = np.linalg.solve(scatter + np.diag(ridge), means.T @ gaps).astype(np.float32)
-        return cls(identity + change, gaps.mean(axis=0) - centre @ change)
+    length: float
+    growth: float
+    kinds: np.ndarray  # the values of `Arcs.kinds` among the sampled nodes' arcs, the commonest first
 
     def directions(self, means: np.ndarray) -> np.ndarray:
         return units(units(means) @ self.matrix + self.offset)
 
-
-class Placer(NamedTuple):
-    """For the nodes of one type. A vector's length is `length` times its number of edges to the power of `growth`."""
-
-    map: Map
-    length: float
-    growth: float
-    kinds: np.ndarray  # of its nodes' arcs, the commonest first
-
     def vectors(self, means: np.ndarray, degrees: np.ndarray) -> np.ndarray:
-        return self.map.directions(means) * (self.length * degrees.clip(1)[:, None] ** self.growth).astype(np.float32)
-
-
-def units(rows: np.ndarray) -> np.ndarray:
-    normalize(rows := np.array(rows, np.float32))
-    return rows
-
-
-def damped(arcs: Arcs) -> Arcs:
-    """Keep a few heavy edges from being all that counts."""
-    return arcs._replace(weights=np.sqrt(arcs.weights))
-
-
-def mean_directions(scorer: Scorer, arcs: Arcs, fetch: Fetch) -> np.ndarray:
-    """Return the mean direction of each node's neighbours, each taken through its relation."""
-
-    def carry(vectors: np.ndarray, kinds: np.ndarray) -> np.ndarray:
-        return units(scorer.carried(vectors, kinds))
-
-    return neighbor_means(damped(arcs), fetch, scorer.model.vectors.shape[1], carry)
-
-
-def descend(scorer: Scorer, vectors: np.ndarray, means: np.ndarray, arcs: Arcs, types: np.ndarray) -> None:
-    """Turn the vectors of the arcs' nodes by a step down the model's softmax, if it has one. `types` are the arcs'
-    neighbours'. The map cannot see that many neighbours lie together, and so follows them too far. Further steps gain
-    nothing on held-out edges.
-    """
-    if not scorer.has_softmax:
-        return
-    weights = damped(arcs).weights
-    for part in paced(vectors, scorer.rows_at_once):
-        own = slice(*np.searchsorted(arcs.owners, [part.start, part.stop]))
-        owners, directions, push = arcs.owners[own] - part.start, units(vectors[part]), np.array(means[part])
-        shares = weights[own] / np.bincount(owners, weights[own])[owners]
-        for chosen in groups(types[own]):
-            lines, places = np.unique(owners[chosen], return_inverse=True)
-            expected = scorer.expected_neighbors(directions[lines], int(types[own][chosen[0]]))
-            push[lines] -= np.bincount(places, shares[chosen])[:, None] * expected
-        push -= directions * row_by_row(directions, push)[:, None]
-        vectors[part] = units(directions + push) * np.linalg.norm(vectors[part], axis=1, keepdims=True)
-
-
-def fit_placers(scorer: Scorer, types: Iterable[int]) -> dict[int, Placer]:
-    """Fit a placer for each type, in one pass over the model's edges."""
-    model, random = scorer.model, np.random.default_rng(0)
-    dim, ranges = model.vectors.shape[1], {each: model.nodes.type_ranges[each] for each in sorted(types)}
-    most_arcs = min(_MOST_ARCS, affordable() / 8 / BYTES_AN_ARC / len(ranges))
-    chosen = []
-    for rows in ranges.values():
-        wanted = min(_EXAMPLES_A_FLOAT * dim, _MOST_FLOATS // dim, most_arcs * len(rows) / (model.graph.edge_count + 1))
-        chosen.append(rows.start + random.choice(len(rows), min(len(rows), int(wanted) + 1), replace=False))
-    arcs = arcs_of(model.graph, np.setdiff1d(np.concatenate(chosen), inferred_rows(model)))
-    means = mean_directions(scorer, arcs, lambda rows: gather(model.vectors, rows))
-    own, degrees = gather(model.vectors, arcs.nodes), np.bincount(arcs.owners, minlength=len(arcs.nodes))
-    placers = {}
-    for type_id, rows in ranges.items():
-        mine = slice(*np.searchsorted(arcs.nodes, [rows.start, rows.stop]))
-        usable = mine.start + np.flatnonzero(means[mine].any(axis=1) & own[mine].any(axis=1))
-        kinds, counts = np.unique(
-            arcs.kinds[slice(*np.searchsorted(arcs.owners, [mine.start, mine.stop]))], return_counts=True
-        )
-        lengths = _fit_lengths(np.linalg.norm(own[usable], axis=1), degrees[usable])
-        placers[type_id] = Placer(Map.fit(means[usable], own[usable]), *lengths, kinds[np.argsort(-counts)])
-    return placers
-
-
-def _fit_lengths(lengths: np.ndarray, degrees: np.ndarray) -> tuple[float, float]:
-    if not len(lengths):
-        return 1.0, 0.0
-    x, y = np.log(degrees), np.log(lengths.astype(float))
-    growth = (x - x.mean()) @ y / (len(x) * x.var() + 1)
-    return float(np.exp(y.mean() - growth * x.mean())), float(growth)
-
-
-def by_type(scorer: Scorer, types: np.ndarray) -> Iterable[tuple[Placer, np.ndarray]]:
-    """Yield the placers of some nodes of these types, with the positions of a block of each one's nodes."""
-    placers = fit_placers(scorer, np.unique(types).tolist())
-    for chosen in groups(types):
-        for part in paced(chosen, scorer.rows_at_once):
-            yield placers[int(types[chosen[0]])], chosen[part]
+        return self.directions(means) * (self.length * degrees.clip(1)[:, None] ** self.growth).astype(np.float32)
 
 
 def place_new(scorer: Scorer, arrivals: Arrivals) -> np.ndarray:
-    """Fill in the new nodes' vectors, and return whether each was reached."""
+    """Fold in the new nodes, with a map for each type. Return whether a path joins each one to a known node."""
     _, graph, vectors, new, _ = arrivals
     arcs = arcs_of(graph, new)
-    means, reached = spread(damped(arcs), lambda rows: units(gather(vectors, rows)), vectors.shape[1])
-    degrees, placed = np.bincount(arcs.owners, minlength=len(new)), big_array(means.shape, np.float32)
-    for placer, some in by_type(scorer, _types(graph, new)):
-        placed[some] = placer.vectors(means[some], degrees[some]) * reached[some, None]
-    descend(scorer, placed, means, arcs, _types(graph, arcs.neighbors))
-    for part in paced(placed):
-        vectors[new[part]] = placed[part]
+    means, reached = spread(_damped(arcs), lambda rows: units(gather(vectors, rows)), vectors.shape[1])
+    degrees, folded = np.bincount(arcs.owners, minlength=len(new)), big_array(means.shape, np.float32)
+    for fold_in, some in _blocks_by_type(scorer, _types(graph, new)):
+        folded[some] = fold_in.vectors(means[some], degrees[some]) * reached[some, None]
+    descend(scorer, folded, means, arcs, _types(graph, arcs.neighbors))
+    for part in paced(folded):
+        vectors[new[part]] = folded[part]
     return reached
+
+
+def fold_in_plainly(arrivals: Arrivals, unit_length: bool) -> np.ndarray:
+    """Fold in the new nodes of a model that treats all types and relations alike: with one map, from the plain means.
+
+    The vectors get length 1, or else the median length. Return whether a path joins each node to a known one.
+    """
+    model, _, vectors, new, _ = arrivals
+    count, dim = model.vectors.shape
+    arcs = _sampled_arcs(model, {range(count): min(_PLAIN_SAMPLES_A_FLOAT * dim, _MOST_FLOATS // dim)})
+    means = neighbor_means(arcs, partial(gather, model.vectors), dim)
+    usable = means.any(axis=1)
+    own = gather(model.vectors, arcs.nodes[usable])
+    length = 1.0 if unit_length or not len(own) else float(np.median(np.linalg.norm(own, axis=1)))
+    fold_in = FoldIn(*_fit_map(means[usable], own), length, growth=0, kinds=np.empty(0, int))
+    means, reached = arrivals.neighbor_means()
+    for part in paced(means):
+        vectors[new[part]] = np.where(reached[part, None], fold_in.directions(means[part]) * length, 0)
+    return reached
+
+
+def fold_in_visitors(scorer: Scorer, fold_in: FoldIn, histories: Spans, relations: Iterable[int]) -> np.ndarray:
+    """Return vectors for sources that the model lacks, each of which has an edge to every node in its history.
+
+    Those edges are taken to be of whichever of the `relations` is commonest among the sources that the model has.
+    """
+    model, kinds = scorer.model, [2 * max(relation, 0) + 1 for relation in relations]
+    kind = next((each for each in fold_in.kinds.tolist() if each in kinds), kinds[0])
+    owners, nodes = histories.flat()
+    arcs = Arcs(np.arange(len(histories.bounds)), owners, nodes, np.ones(len(nodes)), np.full(len(nodes), kind))
+    means = mean_directions(scorer, arcs, partial(gather, model.vectors))
+    vectors = fold_in.vectors(means, np.diff(histories.bounds)[:, 0])
+    descend(scorer, vectors, means, arcs, _types(model.graph, nodes))
+    return vectors
 
 
 def touched_nodes(arrivals: Arrivals) -> np.ndarray:
     """Return the old nodes that have gained an edge to another node."""
-    edges, touched = (
-        _added_edges(arrivals.graph, arrivals.model.graph.edge_count),
-        np.zeros(len(arrivals.vectors), bool),
-    )
+    edges = _added_edges(arrivals)
+    touched = np.zeros(len(arrivals.vectors), bool)
     for part in paced(edges.sources):
         ends = np.stack([edges.sources[part], edges.targets[part]])
         touched[ends[:, ends[0] != ends[1]]] = True
@@ -169,36 +101,135 @@ def touched_nodes(arrivals: Arrivals) -> np.ndarray:
 
 
 def move_touched(scorer: Scorer, arrivals: Arrivals, touched: np.ndarray) -> None:
-    """Turn each of these old nodes toward where its new edges alone would put it, by their share of its edges."""
+    """Turn each of these old nodes' vectors toward the fold-in of its new edges, the further the more they are."""
     model, graph, vectors, *_ = arrivals
-    old = model.graph.edge_count
-    arcs = arcs_of(_added_edges(graph, old), touched)
+    arcs = arcs_of(_added_edges(arrivals), touched)
     means = mean_directions(scorer, arcs, partial(gather, vectors))
-    gained, had = np.bincount(arcs.owners, minlength=len(touched)), _degrees(graph, old)[touched]
-    for placer, some in by_type(scorer, _types(graph, touched)):
-        own, more, before = gather(vectors, touched[some]), gained[some, None], had[some, None].clip(1)
-        sure = np.linalg.norm(means[some], axis=1, keepdims=True)
-        pull = (more / before) ** _POWER * (sure > 0)
-        turned = units(units(own) + pull * placer.map.directions(means[some]))
-        vectors[touched[some]] = (
-            turned * np.linalg.norm(own, axis=1, keepdims=True) * (1 + more / before) ** placer.growth
-        )
+    had = np.zeros(graph.node_count, np.int64)
+    for column in graph.sources[: model.graph.edge_count], graph.targets[: model.graph.edge_count]:
+        for part in paced(column):
+            np.add.at(had, column[part], 1)
+    ratios = np.bincount(arcs.owners, minlength=len(touched)) / had[touched].clip(1)
+    for fold_in, some in _blocks_by_type(scorer, _types(graph, touched)):
+        own, ratio = gather(vectors, touched[some]), ratios[some, None]
+        pull = ratio**_POWER * (np.linalg.norm(means[some], axis=1, keepdims=True) > 0)
+        directions = units(units(own) + pull * fold_in.directions(means[some]))
+        vectors[touched[some]] = directions * np.linalg.norm(own, axis=1, keepdims=True) * (1 + ratio) ** fold_in.growth
 
 
-def _added_edges(graph: Graph, old: int) -> Graph:
-    """Return the edges after the first `old`."""
+def mean_directions(scorer: Scorer, arcs: Arcs, fetch: Fetch) -> np.ndarray:
+    """Return the weighted mean of each node's neighbours, as unit vectors after their edges' relations are applied."""
+
+    def carry(vectors: np.ndarray, kinds: np.ndarray) -> np.ndarray:
+        return units(scorer.carried(vectors, kinds))
+
+    return neighbor_means(_damped(arcs), fetch, scorer.model.vectors.shape[1], carry)
+
+
+def descend(scorer: Scorer, vectors: np.ndarray, means: np.ndarray, arcs: Arcs, types: np.ndarray) -> None:
+    """Turn folded-in vectors by one gradient step on the model's softmax loss, if it has one.
+
+    The linear map cannot see that many neighbours lie together, and so follows them too far. Further steps gain nothing
+    on held-out edges. `types` holds the type of each arc's neighbour.
+    """
+    if not scorer.has_softmax:
+        return
+    weights = _damped(arcs).weights
+    for part in paced(vectors, scorer.rows_at_once):
+        own = _positions(arcs.owners, part)
+        owners, directions, push = arcs.owners[own] - part.start, units(vectors[part]), np.array(means[part])
+        shares = weights[own] / np.bincount(owners, weights[own])[owners]
+        for chosen in groups(types[own]):
+            rows, places = np.unique(owners[chosen], return_inverse=True)
+            expected = scorer.expected_neighbors(directions[rows], int(types[own][chosen[0]]))
+            push[rows] -= np.bincount(places, shares[chosen])[:, None] * expected
+        push -= directions * row_by_row(directions, push)[:, None]
+        vectors[part] = units(directions + push) * np.linalg.norm(vectors[part], axis=1, keepdims=True)
+
+
+def fit_placers(scorer: Scorer, types: Iterable[int]) -> dict[int, FoldIn]:
+    """Fit a fold-in for each of these node types, in one pass over the model's edges."""
+    model = scorer.model
+    dim, ranges = model.vectors.shape[1], {each: model.nodes.type_ranges[each] for each in sorted(types)}
+    most_nodes = min(_SAMPLES_A_FLOAT * dim, _MOST_FLOATS // dim)
+    most_arcs, edges = min(_MOST_ARCS, affordable() / 8 / BYTES_AN_ARC / len(ranges)), model.graph.edge_count + 1
+    sizes = {rows: int(min(most_nodes, most_arcs * len(rows) / edges)) + 1 for rows in ranges.values()}
+    arcs = _sampled_arcs(model, sizes)
+    means = mean_directions(scorer, arcs, partial(gather, model.vectors))
+    own, degrees = gather(model.vectors, arcs.nodes), np.bincount(arcs.owners, minlength=len(arcs.nodes))
+    fitted = {}
+    for type_id, rows in ranges.items():
+        mine = _positions(arcs.nodes, rows)
+        usable = mine.start + np.flatnonzero(means[mine].any(axis=1) & own[mine].any(axis=1))
+        kinds, counts = np.unique(arcs.kinds[_positions(arcs.owners, mine)], return_counts=True)
+        length, growth = _fit_lengths(np.linalg.norm(own[usable], axis=1), degrees[usable])
+        fitted[type_id] = FoldIn(*_fit_map(means[usable], own[usable]), length, growth, kinds[np.argsort(-counts)])
+    return fitted
+
+
+def _sampled_arcs(model: Embedding, sizes: Mapping[range, int]) -> Arcs:
+    """Draw up to so many nodes from each range of rows, and return the arcs of those that were trained."""
+    choose = partial(np.random.default_rng(0).choice, replace=False)
+    chosen = [rows.start + choose(len(rows), min(len(rows), size)) for rows, size in sizes.items()]
+    return arcs_of(model.graph, np.setdiff1d(np.concatenate(chosen), inferred_rows(model)))
+
+
+def _fit_map(means: np.ndarray, own: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the matrix and offset of a ridge regression from the directions of `means` to those of `own`.
+
+    Both arguments are overwritten.
+    """
+    identity = np.eye(dim := own.shape[1], dtype=np.float32)
+    if not len(own):
+        return identity, np.zeros(dim, np.float32)
+    normalize(means)
+    normalize(own)
+    centre, gaps = means.mean(axis=0), own - means
+    means -= centre
+    scatter = (means.T @ means).astype(np.float64)
+    ridge = (_RIDGE + (dim / len(means)) ** 2) * scatter.diagonal() + 1e-6
+    change = np.linalg.solve(scatter + np.diag(ridge), means.T @ gaps).astype(np.float32)
+    return identity + change, gaps.mean(axis=0) - centre @ change
+
+
+def _fit_lengths(lengths: np.ndarray, degrees: np.ndarray) -> tuple[float, float]:
+    """Return the factor and the exponent of a power law from degrees to lengths."""
+    if not len(lengths):
+        return 1.0, 0.0
+    x, y = np.log(degrees), np.log(lengths.astype(float))
+    growth = (x - x.mean()) @ y / (len(x) * x.var() + 1)
+    return float(np.exp(y.mean() - growth * x.mean())), float(growth)
+
+
+def _blocks_by_type(scorer: Scorer, types: np.ndarray) -> Iterator[tuple[FoldIn, np.ndarray]]:
+    """Given some nodes' types, yield the positions of a block of nodes of one type, after that type's fold-in."""
+    fitted = fit_placers(scorer, np.unique(types).tolist())
+    for chosen in groups(types):
+        for part in paced(chosen, scorer.rows_at_once):
+            yield fitted[int(types[chosen[0]])], chosen[part]
+
+
+def units(rows: np.ndarray) -> np.ndarray:
+    """Return a float32 copy of the rows, each scaled to length 1."""
+    normalize(rows := np.array(rows, np.float32))
+    return rows
+
+
+def _damped(arcs: Arcs) -> Arcs:
+    """Take the square roots of the weights, so that a few heavy edges are not all that counts."""
+    return arcs._replace(weights=np.sqrt(arcs.weights))
+
+
+def _positions(ascending: np.ndarray, values: range | slice) -> slice:
+    return slice(*np.searchsorted(ascending, [values.start, values.stop]))
+
+
+def _added_edges(arrivals: Arrivals) -> Graph:
+    graph, old = arrivals.graph, arrivals.model.graph.edge_count
     columns: dict[str, Any] = {name: getattr(graph, name) for name in ("sources", "targets", "weights", "relations")}
     columns = {name: each if each is None else each[old:] for name, each in columns.items()}
     return replace(graph, **columns)
 
 
-def _degrees(graph: Graph, edges: int) -> np.ndarray:
-    degrees = np.zeros(graph.node_count, np.int64)
-    for column in graph.sources[:edges], graph.targets[:edges]:
-        for part in paced(column):
-            np.add.at(degrees, column[part], 1)
-    return degrees
-
-
 def _types(graph: Graph, rows: np.ndarray) -> np.ndarray:
-    return np.zeros(len(rows), int) if graph.nodes.type_ids is None else graph.nodes.type_ids[rows]
+    return np.zeros(len(rows), int) if graph.nodes.type_ids is None else gather(graph.nodes.type_ids, rows)

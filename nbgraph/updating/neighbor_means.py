@@ -1,4 +1,4 @@
-"""Giving nodes the mean of their neighbours' rows. It is NumPy, since loading a kernel would take longer."""
+"""Weighted means of the rows of nodes' neighbours. They are in NumPy, since loading a kernel would take longer."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -11,24 +11,25 @@ from nbgraph.system.budget import big_array, check_resident
 
 _LONGEST_RUN = 256  # arcs summed at once; a hub's are cut into such runs
 _FLOATS_AT_ONCE = 1 << 17
-BYTES_AN_ARC = 80  # at the most, while they are sorted or summed
-_PASSES = 2  # in which nodes that all lacked a row hear from each other
+BYTES_AN_ARC = 80  # the most that an arc takes while arcs are sorted or summed
+_PASSES = 2  # of averaging over the edges that join two new nodes
 
-Fetch = Callable[[np.ndarray], np.ndarray]  # a row for each of some nodes
-Carry = Callable[[np.ndarray, np.ndarray], np.ndarray]  # what rows become on their way over arcs of these kinds
+Fetch = Callable[[np.ndarray], np.ndarray]  # given nodes, returns their rows
+Carry = Callable[[np.ndarray, np.ndarray], np.ndarray]  # given rows and `Arcs.kinds`, applies the edges' relations
 
 
 class Arcs(NamedTuple):
-    """Some nodes' edges, whichever way they point, in order of their owners. Loops are left out."""
+    """Some nodes' edges, in and out, without loops. An arc is an edge as seen from one of those nodes, its owner."""
 
     nodes: np.ndarray  # ascending
-    owners: np.ndarray  # positions in `nodes`
+    owners: np.ndarray  # ascending positions in `nodes`. This and the following have a value for each arc
     neighbors: np.ndarray
     weights: np.ndarray
     kinds: np.ndarray  # twice the relation, plus 1 if the owner is the source
 
 
 def arcs_of(graph: Graph, nodes: np.ndarray) -> Arcs:
+    """Collect the arcs of some ascending nodes, in one pass over the graph's edges."""
     chosen = np.zeros(graph.node_count, bool)
     chosen[nodes] = True
     found, count = [], 0
@@ -49,7 +50,7 @@ def arcs_of(graph: Graph, nodes: np.ndarray) -> Arcs:
 
 
 def neighbor_means(arcs: Arcs, fetch: Fetch, floats: int, carry: Carry | None = None) -> np.ndarray:
-    """Return the weighted means of the neighbours' rows, for nodes whose neighbours all have one."""
+    """Return each node's weighted mean of its neighbours' rows. `fetch` must have a row for every neighbour."""
     means, everything = big_array((len(arcs.nodes), floats), np.float32), np.arange(len(arcs.owners))
 
     def values(some: np.ndarray) -> np.ndarray:
@@ -61,13 +62,14 @@ def neighbor_means(arcs: Arcs, fetch: Fetch, floats: int, carry: Carry | None = 
 
 
 def spread(arcs: Arcs, fetch: Fetch, floats: int, carry: Carry | None = None) -> tuple[np.ndarray, np.ndarray]:
-    """Return rows for the arcs' nodes, from those of all other nodes, and whether each was reached, or is zeros.
+    """Return neighbours' means for new nodes, which may be each other's neighbours. `fetch` has all other nodes' rows.
 
-    Rows go outward a hop at a time, so that a node at any distance gets one at full strength.
+    The means are filled in breadth first from the known nodes, so that they do not shrink with distance. The second
+    result says whether the search reached each node; one that it did not gets zeros.
     """
     count = len(arcs.nodes)
     places = np.searchsorted(arcs.nodes, arcs.neighbors).clip(max=count - 1)
-    is_inner = arcs.nodes[places] == arcs.neighbors
+    is_inner = arcs.nodes[places] == arcs.neighbors  # the arc joins two new nodes
     outer, inner = np.flatnonzero(~is_inner), np.flatnonzero(is_inner)
     first, rows = (big_array((count, floats), np.float32) for _ in range(2))
 
@@ -83,9 +85,9 @@ def spread(arcs: Arcs, fetch: Fetch, floats: int, carry: Carry | None = None) ->
     reached = np.bincount(arcs.owners[outer], minlength=count) > 0
     offsets, frontier = np.searchsorted(arcs.owners[inner], np.arange(count + 1)), np.flatnonzero(reached)
     while len(frontier):
-        frontier = places[inner[_runs(offsets, frontier)]]
+        frontier = places[inner[_arcs_at(offsets, frontier)]]
         frontier = np.unique(frontier[~reached[frontier]])
-        back = inner[_runs(offsets, frontier)]
+        back = inner[_arcs_at(offsets, frontier)]
         back = back[reached[places[back]]]
         _add_sums(rows, arcs, back, _shares(arcs, back), from_inside)
         reached[frontier] = True
@@ -101,7 +103,7 @@ def spread(arcs: Arcs, fetch: Fetch, floats: int, carry: Carry | None = None) ->
     return rows, reached
 
 
-def _runs(offsets: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+def _arcs_at(offsets: np.ndarray, chosen: np.ndarray) -> np.ndarray:
     return spanned(offsets[chosen], offsets[chosen + 1])[1]
 
 
@@ -113,7 +115,7 @@ def _shares(arcs: Arcs, chosen: np.ndarray) -> np.ndarray:
 
 
 def _add_sums(into: np.ndarray, arcs: Arcs, chosen: np.ndarray, shares: np.ndarray, values: Fetch) -> None:
-    """Add each owner's weighted sum. Runs of equal length are summed together, as a stack of matrix products."""
+    """Add each chosen arc's value, times its share, to its owner's row. Runs of one length make one batched product."""
     owners = arcs.owners[chosen]
     is_start = np.diff(owners, prepend=-1) != 0
     firsts = np.flatnonzero(is_start)
@@ -128,4 +130,4 @@ def _add_sums(into: np.ndarray, arcs: Arcs, chosen: np.ndarray, shares: np.ndarr
             if size < _LONGEST_RUN:
                 into[owners[alike[part]]] += sums
             else:
-                np.add.at(into, owners[alike[part]], sums)  # a hub has several
+                np.add.at(into, owners[alike[part]], sums)  # a hub has several runs

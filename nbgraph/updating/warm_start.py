@@ -1,7 +1,4 @@
-"""A run's first parameters, taken from a model by name.
-
-The options of a run that starts from a model.
-"""
+"""What a run with --init takes from the old model: its first parameters, matched by node name, and its options."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -19,37 +16,26 @@ from nbgraph.options.operators import operators_of
 from nbgraph.options.training import TABLES, Options
 from nbgraph.system.blocks import gather, groups, paced
 from nbgraph.system.console import log
-from nbgraph.tables import STATE, Tables, averaged, converted, widened
+from nbgraph.tables import STATE, averaged, converted, widened
 from nbgraph.training.objective import Start
 from nbgraph.training.plan import Plan
 from nbgraph.updating.neighbor_means import Arcs, Fetch, arcs_of, spread
 from nbgraph.updating.node_matching import matching_rows
 
-# Of Adagrad's sums. Without them the first step would wipe a row out; with all, the rate would dwindle over the runs.
+# The share of Adagrad's old sums of squared gradients that a run starts with. With none, the first step would wipe a
+# row out; with all, the rate would dwindle from run to run.
 SUMS_KEPT = 0.5
-_MANY_DROPPED = 0.1  # of the old nodes
-_SAMPLED = 1000  # of them, to tell what a low one is
-
+_SAMPLED_SUMS = 1000  # from which the sum of a seldom trained row is estimated
+_MANY_DROPPED = 0.1  # the share of the old nodes whose loss earns a warning
 _WARMUP = 0.2
-_OWN = {
-    "features",
-    "id_column",
-    "valid",
-    "seed",
-    "threads",
-    "device",
-    "device_memory",
-    "device_slots",
-    "trainers",
-    "sync_every",
-    "cluster",
-}
-_OWN |= {"partitions", "slots", "sweeps", "bucket_order"}  # a run settles them for its own graph and machine
+# Options that are never inherited, since they describe one run's inputs, or suit only its graph and machine.
+_NOT_INHERITED = {"features", "id_column", "valid", "seed", "partitions", "slots", "sweeps", "bucket_order"}
+_NOT_INHERITED |= {"threads", "device", "device_memory", "device_slots", "trainers", "sync_every", "cluster"}
 
 
 class WarmStart(Start):
-    """Starts each node from its rows in the old tables. A node with none starts at its neighbours' mean or, if it
-    reaches none of the old nodes, at random.
+    """Starts each node from its rows in the old model's tables. A new node starts at its neighbours' mean or, if no
+    path joins it to an old node, at random. A family may override the next four methods.
     """
 
     def __init__(self, model: Embedding, plan: Plan) -> None:
@@ -85,15 +71,15 @@ class WarmStart(Start):
                 self._guesses[name], self._reached = self.guess(arcs, partial(self.known, name), floats)
 
     def lacking_rows(self) -> np.ndarray:
-        """Return the old model's nodes that have nothing to start from."""
+        """Return the old model's nodes that have no trained rows, and so count as new."""
         return inferred_rows(self.model)
 
     def known(self, name: str, nodes: np.ndarray) -> np.ndarray:
-        """Return a table's first rows for nodes that the old model has."""
+        """Return the starting rows of table `name` for some nodes of the new graph that the old model has too."""
         return self._from_table(name, self.old_rows[nodes])
 
     def guess(self, arcs: Arcs, known: Fetch, floats: int) -> tuple[np.ndarray, np.ndarray]:
-        """Return rows for the other nodes, and whether each was reached."""
+        """Return starting rows for the new nodes, which own the arcs, and whether a path joins each to an old node."""
         return spread(arcs, known, floats)
 
     def for_kernels(self, rows: np.ndarray, type_id: int) -> np.ndarray:
@@ -113,7 +99,7 @@ class WarmStart(Start):
                         state[block][filled] = self._sums(name, self.old_rows[nodes[filled]])
 
     def _first_rows(self, name: str, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return which of the nodes have a first row, and those rows."""
+        """Return which of the nodes have a starting row, known or guessed, and those rows."""
         known = self.old_rows[nodes] != UNKNOWN
         places, filled = np.searchsorted(self._new, nodes[~known]), known.copy()
         filled[~known] = self._reached[places]
@@ -125,11 +111,11 @@ class WarmStart(Start):
         return filled, rows[filled]
 
     def _sums(self, name: str, old_rows: np.ndarray) -> Any:
-        """Return Adagrad's first sums. A row that has none gets those of a little-used one."""
+        """Return Adagrad's starting sums. A new row gets that of a seldom trained one."""
         if not self._tables or self.model.options["optimizer"] != "adagrad":
             return 0
         if name not in self._low_sums:
-            step = len(self.model.vectors) // _SAMPLED + 1
+            step = len(self.model.vectors) // _SAMPLED_SUMS + 1
             some = np.concatenate([part[name + STATE][::step].copy() for part in self._tables.parts])
             self._low_sums[name] = float(np.quantile(some, 0.1))
         sums = np.full((len(old_rows), 1), self._low_sums[name], np.float32)
@@ -138,26 +124,22 @@ class WarmStart(Start):
         return SUMS_KEPT * sums
 
     def _from_table(self, name: str, old_rows: np.ndarray) -> np.ndarray:
+        """Read some nodes' rows from an old table, which has none for the nodes that were added after training."""
         assert self._tables
-        return _rows_at(self._tables, name, old_rows - np.searchsorted(inferred_rows(self.model), old_rows))
-
-
-def _rows_at(tables: Tables, name: str, nodes: np.ndarray) -> np.ndarray:
-    types, parts, places = tables.layout.locate(nodes)
-    places = places + tables.layout.starts[parts, types]
-    if len(tables.parts) == 1:
-        return widened(gather(tables.parts[0][name], places))
-    rows = np.empty((len(nodes), tables.parts[1][name].shape[1]), np.float32)
-    for chosen in groups(parts):
-        rows[chosen] = widened(gather(tables.parts[parts[chosen[0]]][name], places[chosen]))
-    return rows
+        layout, parts = self._tables.layout, [part[name] for part in self._tables.parts]
+        types, numbers, places = layout.locate(old_rows - np.searchsorted(inferred_rows(self.model), old_rows))
+        places = places + layout.starts[numbers, types]
+        rows = np.empty((len(old_rows), parts[-1].shape[1]), np.float32)
+        for chosen in groups(numbers):
+            rows[chosen] = widened(gather(parts[numbers[chosen[0]]], places[chosen]))
+        return rows
 
 
 def inherited_options(model: Embedding, kind: type[Options], given: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the options chosen for the model, under those that are `given`. What was left to a default is so again,
-    since defaults follow the graph's size and each other. The tables are left to `inherited_tables`.
+    """Return the `given` options, and any others that the user chose for the old model. Its defaults are not kept,
+    since they depend on the graph's size and on other options. `inherited_tables` adds relations and entities.
     """
-    had = {**model.report.get("trained_with", {}), **model.options}
+    had = _old_options(model)
     method = given.get("method", had["method"])
     if not kind.can_start_from(method, had["method"]):
         raise _mismatch("--method", had["method"], method)
@@ -168,23 +150,27 @@ def inherited_options(model: Embedding, kind: type[Options], given: Mapping[str,
     kept = {
         name: had[name]
         for name, option in declared(kind).items()
-        if name in had.keys() - _OWN - stale and option.applies_to(method)
+        if name in had.keys() - _NOT_INHERITED - stale and option.applies_to(method)
         if name in ("method", *kind.ROW_OPTIONS) or _was_chosen(model, kind, had, name)
     }
     return kept | dict(given)
 
 
 def with_warmup(model: Embedding, kind: type[Options], options: dict[str, Any]) -> dict[str, Any]:
-    """Adagrad's first step on a row is the whole rate, however good the row, unless it has sums to go on from."""
-    had = {**model.report.get("trained_with", {}), **model.options}
+    """Add a warm-up if Adagrad has no old sums, since its first step on a row is then the whole learning rate."""
     optimizer = options.get("optimizer", kind.defaults(options, 1, 1)["optimizer"])
-    if optimizer == "adagrad" and not (model.tables and had["optimizer"] == optimizer):
+    if optimizer == "adagrad" and not (model.tables and _old_options(model)["optimizer"] == optimizer):
         options.setdefault("warmup", _WARMUP)
     return options
 
 
+def _old_options(model: Embedding) -> dict[str, Any]:
+    """Return the model's options. One that was imported from another tool keeps some of them in its report."""
+    return {**model.report.get("trained_with", {}), **model.options}
+
+
 def _outdated(had: Mapping[str, Any], given: Mapping[str, Any]) -> set[str]:
-    """Return the options that no longer suit, now that others have changed."""
+    """Return the old options that were chosen to go with others, which are now given different values."""
     changed = {name: value for name, value in given.items() if value != had.get(name)}
     reasons = {
         ("lr", "relation_lr"): "optimizer" in changed,
@@ -198,7 +184,7 @@ def _outdated(had: Mapping[str, Any], given: Mapping[str, Any]) -> set[str]:
 
 
 def _was_chosen(model: Embedding, kind: type[Options], had: Mapping[str, Any], name: str) -> bool:
-    """Say whether an option was asked for. Of a model that does not record that, whether it is not the default."""
+    """Say whether the user chose an option. An early or imported model does not record that: compare with defaults."""
     if "asked" in model.report:
         return name in model.report["asked"]
     if name == "average_span":
@@ -210,7 +196,7 @@ def _was_chosen(model: Embedding, kind: type[Options], had: Mapping[str, Any], n
 
 
 def inherited_tables(model: Embedding, graph: Graph, given: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the relations and entities: the model's that the graph still has, under any that are given."""
+    """Return the config's relations and entities: the model's that the graph still has, updated by any `given`."""
     old = {table: model.options.get(table, {}) for table in TABLES}
     new = {table: given.get(table, {}) for table in TABLES}
     relations = _overlaid(old["relations"], new["relations"], graph.relation_names)

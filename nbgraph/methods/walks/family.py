@@ -1,4 +1,4 @@
-"""The family of walk models."""
+"""The family of walk models: how their trained tables become vectors, and how new nodes get theirs."""
 
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
@@ -8,13 +8,14 @@ import numpy as np
 from nbgraph.backends.cpu.memory import LINE, LINE_BYTES, padded
 from nbgraph.graph import Graph, with_relation_weights
 from nbgraph.methods.family import Family, new_vectors
-from nbgraph.methods.walks.fold_in import align, infer_from_neighbors
 from nbgraph.methods.walks.options import WalkOptions
 from nbgraph.model import Embedding, Trained
-from nbgraph.system.blocks import normalize
-from nbgraph.system.budget import in_memory
+from nbgraph.nodes import UNKNOWN
+from nbgraph.system.blocks import gather, normalize, paced
+from nbgraph.system.budget import allowed, in_memory
 from nbgraph.system.machine import usable_cores
-from nbgraph.tables import Arrays, Tables
+from nbgraph.tables import ANCHOR, Arrays, Tables
+from nbgraph.updating.fold_in import fold_in_plainly
 from nbgraph.updating.merge import Arrivals
 
 if TYPE_CHECKING:
@@ -22,6 +23,10 @@ if TYPE_CHECKING:
     from nbgraph.training.objective import Objective
     from nbgraph.training.plan import Plan
     from nbgraph.updating.warm_start import WarmStart
+
+# Anchors are a sample of an --init model's nodes, with their old vectors. `align` rotates the new ones to fit them.
+_ANCHOR_ROWS, _ANCHOR_VECTORS = ANCHOR + "rows", ANCHOR + "vectors"
+_ANCHORS_A_FLOAT, _MOST_ANCHOR_BYTES = 64, 64e6
 
 
 class WalkFamily(Family[WalkOptions]):
@@ -56,12 +61,16 @@ class WalkFamily(Family[WalkOptions]):
 
     def infer(self, arrivals: Arrivals, given: Mapping[str, Any]) -> np.ndarray:
         weighted = with_relation_weights(arrivals.graph, arrivals.model.options.get("relations", {}))
-        return infer_from_neighbors(arrivals._replace(graph=weighted))
+        return fold_in_plainly(arrivals._replace(graph=weighted), arrivals.model.options.get("normalize", True))
 
     def start(self, model: Embedding, plan: "Plan") -> "WarmStart":
-        from nbgraph.methods.walks.objective import WalkStart
-
-        return WalkStart(model, plan)
+        start = super().start(model, plan)
+        dim, known = plan.options.dim, np.flatnonzero(start.old_rows != UNKNOWN)
+        affordable = int(min(allowed() / 32, _MOST_ANCHOR_BYTES)) // (4 * dim)
+        count = min(len(known), _ANCHORS_A_FLOAT * dim, max(dim, affordable))
+        rows = np.sort(np.random.default_rng(plan.options.seed).choice(known, count, replace=False))
+        start.anchors = {_ANCHOR_ROWS: rows, _ANCHOR_VECTORS: gather(model.vectors, start.old_rows[rows])}
+        return start
 
     def walks(self, graph: Graph, options: WalkOptions) -> Iterator[list[int]]:
         from nbgraph.methods.walks.walks import Walks
@@ -81,7 +90,21 @@ class WalkFamily(Family[WalkOptions]):
         return {"refinement": vectors @ vectors.T}
 
 
+def align(vectors: np.ndarray, shared: Arrays) -> None:
+    """Rotate the vectors in place to fit any anchors (orthogonal Procrustes): each refinement ends on new axes."""
+    if not len(shared.get(_ANCHOR_ROWS, ())):
+        return
+    now, before = gather(vectors, shared[_ANCHOR_ROWS]), np.array(shared[_ANCHOR_VECTORS])
+    normalize(now)
+    normalize(before)
+    left, _, right = np.linalg.svd((now.T @ before).astype(np.float64))
+    rotation = (left @ right).astype(np.float32)
+    for part in paced(vectors):
+        vectors[part] = vectors[part] @ rotation
+
+
 def _join_orders(tables: Tables, vectors: np.ndarray) -> None:
+    """Copy the trained table into `vectors`, or LINE's two tables side by side."""
     names = [name for name in ("first_order", "vertex") if name in tables.parts[0]]
     halves = np.split(vectors, [tables.parts[0][names[0]].shape[1]], axis=1)
     for name, half in zip(names, halves, strict=False):

@@ -1,3 +1,5 @@
+"""Fold-in: vectors for new nodes from their neighbours'."""
+
 import numpy as np
 from scipy.special import logsumexp
 
@@ -9,7 +11,7 @@ from nbgraph.updating.fold_in import descend, mean_directions, units
 from nbgraph.updating.neighbor_means import Arcs
 
 
-def test_a_placed_vector_takes_one_step_down_the_softmax():
+def test_a_folded_in_vector_takes_one_step_down_the_softmax():
     """Against finite differences, for nodes whose neighbours are of two types."""
     model = make_model(Graph.from_edges(range(9), [0, 1, 2, 3, 4, 5, 0, 1, 2], bipartite=True), method="deepwalk")
     model.options["temperature"] = 0.3
