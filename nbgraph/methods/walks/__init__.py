@@ -1,1 +1,1 @@
-"""DeepWalk, node2vec and LINE: skip-gram over random walks."""
+"""DeepWalk, node2vec, metapath2vec and LINE: skip-gram over random walks."""

@@ -1,12 +1,6 @@
-"""Random walks on a GPU.
+"""The launchers of walk models' CUDA kernels.
 
-Launching the kernels that keep a window of rows on the chip (window.cuh).
-
-Skip-gram on a GPU: a warp to a walk.
-
-Skip-gram across partitions on a GPU. The pool of pairs is there too if it fits, and else on the host.
-
-The steps of refinement, on rows that stay on the GPU from the first to the last.
+A class that is named like one in cpu/ has the same methods, which are described there.
 """
 
 from collections import namedtuple
@@ -29,44 +23,41 @@ from nbgraph.backends.cuda.transfers import Staging
 from nbgraph.features import Sparse
 from nbgraph.methods.walks.cpu.skipgram import TILE, Settings
 from nbgraph.methods.walks.cpu.walks import Bias, WalkIndex
+from nbgraph.system.blocks import runs
 from nbgraph.tables import Layout
 
-_ENOUGH_BLOCKS = 12  # on a processor, to hide the waits for rows
+_ENOUGH_BLOCKS = 12  # on a multiprocessor, to hide the waits for rows
+_STRETCH = 64  # pairs that a warp takes at a time
+_MOST_PAIRS = 1 << 20  # in a staging buffer
+_RUN = 128  # rows of a column that one thread sums
+_BLOCK_ROWS = 1 << 15  # rows whose scatter matrix is summed in float32
 
 # The kernels declare these structs, and the types of their fields.
 _Tables = namedtuple("_Tables", "vertex context vertex_sums context_sums")
 _OffChip = namedtuple("_OffChip", "others windows")
-
-_WalkJob = namedtuple("_WalkJob", "walks negatives first last reach_key rate totals")  # as the kernels declare it
-
-_STRETCH = 64  # pairs that a warp takes at a time
-_MOST_PAIRS = 1 << 20  # in a staging buffer
-
-# The kernels declare these structs, and the types of their fields.
 _Layout = namedtuple("_Layout", "nodes partitions")
+_WalkJob = namedtuple("_WalkJob", "walks negatives first last reach_key rate totals")
 _PairJob = namedtuple("_PairJob", "pairs noise first last stretch contexts negative_key chance_key rate loss")
-
-_RUN = 128  # rows for a thread
-_BLOCK_ROWS = 1 << 15  # whose scatter is summed in float32
 
 
 class Walker:
     def __init__(self, context: Context, index: WalkIndex) -> None:
-        plain = index.starts, index.bias or Bias(1, 1, False), index.bias is not None
-        self._index = index.graph, index.steps, *(plain if index.metapaths is None else (index.metapaths, index.lists))
-        name = "make_walks" if index.metapaths is None else "make_walks_by_types"
-        self._context, self._kernel = context, Kernel(context, "walks", name)
+        metapaths = np.empty((0, 1), np.int64) if index.metapaths is None else index.metapaths
+        self._index = index._replace(bias=index.bias or Bias(1, 1, False), metapaths=metapaths)
+        self._biased = index.bias is not None
+        self._context, self._kernel = context, Kernel(context, "walks", "make_walks")
         self._visited = context.zeros(1, dtype=np.float64)
 
     def fill(self, walks: Any, first: int, key: int) -> int:
         keys = subkey(key, 0), subkey(key, 1)
-        self._kernel.by_thread(len(walks), *self._index, walks, first, *keys, self._visited)
+        self._kernel.by_thread(len(walks), *self._index, self._biased, walks, first, *keys, self._visited)
         return int(self._context.take(self._visited)[0])
 
 
 class Windows:
-    """At most `concurrency` warps are at work at once. `steps` are those of a warp's task, and those of a batch. If the
-    optimiser sums pushes, they are applied after each `launch_steps`: as many whole batches as are in flight together.
+    """Launches a skip-gram kernel in which each warp keeps a window of `slots` rows in shared memory (window.cuh).
+
+    At most `concurrency` warps work at once. `steps` holds the number of steps in a warp's task, and in a batch.
     """
 
     def __init__(
@@ -74,26 +65,30 @@ class Windows:
     ) -> None:
         context, (warp_steps, batch_steps) = kernel.context, steps
         self._kernel, self._settings, self._slots, self._steps = kernel, settings, slots, Steps(context)
-        width, self.summed = padded(table.floats), table.optimizer != SGD
+        width, self._summed = padded(table.floats), table.optimizer != SGD
         on_chip, *off_chip = self._place(kernel, padded((1 + slots) * width + 5 * slots), slots * width)
         self._shared_bytes = 4 * on_chip
-        rows_a_warp = [self.summed * warp_steps * rows for rows in (1, 2 + settings.negatives)]
+        rows_a_warp = [self._summed * warp_steps * rows for rows in (1, 2 + settings.negatives)]
         affordable = context.work_bytes / 4 / max(1, 4 * (sum(off_chip) + 2 * width * sum(rows_a_warp)))
         resident = context.properties["multiProcessorCount"] * kernel.resident_blocks(LANES, self._shared_bytes)
         self._warps = max(1, int(min(concurrency, affordable, resident)))
         self._off_chip = _OffChip(*(context.zeros(self._warps * bool(floats), floats) for floats in off_chip))
-        self.launch_steps = max(1, self._warps * warp_steps // batch_steps) * batch_steps
-        self._sums = [self._steps.new_sums(table, -(-self.launch_steps // warp_steps) * rows) for rows in rows_a_warp]
+        self._launch_steps = max(1, self._warps * warp_steps // batch_steps) * batch_steps
+        self._sums = [self._steps.new_sums(table, -(-self._launch_steps // warp_steps) * rows) for rows in rows_a_warp]
 
     def _place(self, kernel: Kernel, current: int, other: int) -> tuple[int, int, int]:
-        """Share out the floats of a window's two halves: on the chip, in `OffChip.others`, and in `OffChip.windows`.
+        """Return how many of a window's floats go in shared memory, in `OffChip.others`, and in `OffChip.windows`.
 
-        Plain SGD reads the other half only when a row leaves, so that half makes way for more warps. Sums of pushes
-        are written at every step, and stay if they can.
+        Plain SGD reads `Window.other` only when a row leaves the window, so that half makes way for more warps. The
+        other optimisers write sums there at every step, so it stays in shared memory if it can.
         """
-        if kernel.resident_blocks(LANES, 4 * (current + other)) >= (1 if self.summed else _ENOUGH_BLOCKS):
+        if kernel.resident_blocks(LANES, 4 * (current + other)) >= (1 if self._summed else _ENOUGH_BLOCKS):
             return current + other, 0, 0
         return (current, other, 0) if kernel.resident_blocks(LANES, 4 * current) else (0, 0, current + other)
+
+    def launches(self, count: int, steps_each: int) -> list[slice]:
+        """Cut walks or pairs into launches. Summed pushes are applied after each, so it is a few whole batches."""
+        return runs(count, self._launch_steps // steps_each if self._summed else count)
 
     def train(self, vertex: Rows, context: Rows, job: Any, tasks: int) -> None:
         arguments = _Tables(vertex, context, *self._sums), self._settings, job, self._slots, self._off_chip
@@ -110,22 +105,15 @@ class SkipGramTrainer:
         slots = settings.negatives + 2 * min(settings.window, length - 1) + 1
         kernel, self._draw = (Kernel(gpu, "skipgram", name) for name in ("train_walks", "draw_negatives"))
         self._windows = Windows(kernel, vertex, settings, slots, concurrency, (length, self._batch * length))
-        draws = (self._batch * length // TILE + 2) * settings.negatives  # the last tile's are only prefetched
-        self._negatives = gpu.zeros(0, draws, dtype=np.int32)
-        self._totals = gpu.zeros(2, dtype=np.float64)
+        self._draws = (self._batch * length // TILE + 2) * settings.negatives  # the last tile's are only prefetched
+        self._scratch, self._totals = Scratch(gpu), gpu.zeros(2, dtype=np.float64)
 
     def train(self, walks: Any, key: int, rate: float) -> None:
-        batches = -(-len(walks) // self._batch)
-        if batches > len(self._negatives):
-            self._negatives = self._context.zeros(batches, self._negatives.shape[1], dtype=np.int32)
-        negatives = self._negatives[:batches]
+        negatives = self._scratch("negatives", -(-len(walks) // self._batch), self._draws, dtype=np.int32)
         self._draw.by_thread(negatives.size, walks, self._noise, self._batch, subkey(key, 0), negatives)
-        at_once = self._windows.launch_steps // walks.shape[1] if self._windows.summed else len(walks)
-        for first in range(0, len(walks), at_once):
-            job = _WalkJob(
-                walks, negatives, first, min(first + at_once, len(walks)), subkey(key, 1), rate, self._totals
-            )
-            self._windows.train(*self._tables, job, job.last - first)
+        for part in self._windows.launches(*walks.shape):
+            job = _WalkJob(walks, negatives, part.start, part.stop, subkey(key, 1), rate, self._totals)
+            self._windows.train(*self._tables, job, job.last - job.first)
 
     def take_totals(self) -> list[float]:
         return self._context.take(self._totals)
@@ -146,7 +134,7 @@ class PairSorter:
             self._context.copy(segment[: each[-1]], pairs[stop - int(each[-1]) : stop])
 
     def count(self, walks: Any, keys: Sequence[int]) -> np.ndarray:
-        """Return, for each key's walks, where each bucket's pairs would begin, and where the last would end."""
+        """Count each work item's pairs by bucket, and return the offsets at which its buckets start and stop."""
         on_device = self._scratch.upload("keys", np.array(keys, np.int64))
         self._given = walks, self._item_walks, on_device, self._layout, self._settings
         cursors = self._scratch("cursors", len(keys), self._layout.partitions**2, dtype=np.uint64)
@@ -155,13 +143,13 @@ class PairSorter:
         return np.pad(np.cumsum(self._context.get(cursors), axis=1, dtype=np.int64), [(0, 0), (1, 0)])
 
     def write(self, offsets: np.ndarray, pairs: Any) -> None:
-        """Write the pairs that were last counted, at these offsets."""
+        """Write the pairs of the last call to `count`, at these offsets."""
         cursors = self._scratch.upload("cursors", offsets[:, :-1].astype(np.uint64))
         self._kernel.by_thread(self._given[0].size, *self._given, cursors, pairs)
 
 
 class PairPool:
-    """The segments of methods/walks/pair_pool.py, in the GPU's memory. Only their offsets go to the host."""
+    """The segments of a `pair_pool.Pool`, in the GPU's memory. Only their offsets go to the host."""
 
     def __init__(self, context: Context, segments: int, pairs: int, buckets: int) -> None:
         self._context, self._segment_pairs, self._scratch = context, pairs, Scratch(context)
@@ -178,7 +166,7 @@ class PairPool:
         return offsets
 
     def take(self, bucket: int, segments: range, count: int) -> Any:
-        """Return a bucket's `count` pairs from some segments, in an array that the next call takes over."""
+        """Return a bucket's `count` pairs from some segments, in an array that the next call overwrites."""
         out = self._scratch("joined", count, 2, dtype=np.int32)
         self._join.by_warp(len(segments), self._pairs, self._offsets[segments.start : segments.stop], bucket, out)
         return out
@@ -203,9 +191,8 @@ class PairTrainer:
         for number, start in enumerate(range(0, len(pairs), self._buffer_pairs)):
             keys = subkey(key, 2 * number), subkey(key, 2 * number + 1)
             with self._on_device(pairs[start : start + self._buffer_pairs]) as (some,):
-                at_once = self._windows.launch_steps if self._windows.summed else len(some)
-                for first in range(0, len(some), at_once):
-                    last = min(first + at_once, len(some))
+                for part in self._windows.launches(len(some), 1):
+                    first, last = part.start, part.stop
                     job = _PairJob(some, noise, first, last, self._stretch, self._contexts, *keys, rate, self._loss)
                     self._windows.train(vertex, context, job, -(-(last - first) // self._stretch))
 
@@ -235,9 +222,8 @@ class Refiner:
 
     def mix(self, factors: np.ndarray | None) -> np.ndarray:
         if factors is not None:
-            self._kernel("scale_rows").by_warp(
-                len(self._rows), self._rows, self._context.upload(factors, self._lengths)
-            )
+            on_device = self._context.upload(factors, self._lengths)
+            self._kernel("scale_rows").by_warp(len(self._rows), self._rows, on_device)
         SparseProducts(self._context).spmm(self._matrix, self._rows, self._spare, self._mean)
         self._rows, self._spare = self._spare, self._rows
         self._normalize()
@@ -277,6 +263,6 @@ def pair_pool_on(gpu: Any, segments: int, pairs: int, buckets: int) -> PairPool 
 
 
 def refiner_on(gpu: Any, padded_rows: np.ndarray, dim: int, graph: Adjacency, own_weight: float) -> Any:
-    """Return the steps of refinement on the GPU's own copy of the rows, or None if they do not fit twice."""
+    """Return a refiner that works on a copy of the rows in the GPU's memory, or None if they do not fit twice."""
     fits = gpu.can_allocate(2 * padded_rows.nbytes + 12 * len(padded_rows) + 16 * padded_rows.shape[1] ** 2)
     return Refiner(gpu, padded_rows, dim, graph, own_weight) if fits else None

@@ -10,7 +10,7 @@ from nbgraph.options.training import RELATION_WEIGHT, Options, Rules, around
 _RATES = {"sgd": 0.015, "sgd-mean": 0.05, "adagrad": 0.1, "adam": 0.01}
 _FAST_STEPS, _MOST_FAST_WALKS = 3e5, 10  # a small graph can afford more than one walk from each node
 _MOST_FAST_STEPS, _SHORTEST_FAST_WALK = 2e7, 20  # on a large one, refinement makes up for shorter walks
-_QUIETER = {"negatives": 12, "negative_weight": 0.6, "context_weight": "distance"}
+_LESS_NOISE = {"negatives": 12, "negative_weight": 0.6, "context_weight": "distance"}
 _RATE_A_DEGREE, _HIGHEST_RATE = 0.00125, 0.04  # a dense graph has more to learn from as many steps
 BY_TYPES = "metapath2vec"
 _WINDOWED = ("deepwalk", "node2vec", BY_TYPES)
@@ -51,26 +51,19 @@ class WalkOptions(Options):
     @classmethod
     def defaults(cls, given: Mapping[str, Any], nodes: int, edges: int) -> dict[str, Any]:
         lr, batch_size = _RATES[given.get("optimizer", "sgd")], 640 if given["method"] == "line" else 16
-        usual: dict[str, Any] = {
-            "dim": 128,
-            "epochs": 1,
-            "optimizer": "sgd",
-            "lr": lr,
-            "lr_floor": 0.004,
-            "negatives": 5,
-        }
+        usual: dict[str, Any] = {"dim": 128, "epochs": 1, "optimizer": "sgd", "lr": lr, "lr_floor": 0.004}
         fast_walks, rounds = round(_FAST_STEPS / 80 / nodes), max(8, min(edges // nodes, 32))
         presets: dict[str, dict[str, Any]] = {
             "fast": {"walks": max(1, min(fast_walks, _MOST_FAST_WALKS)), "lr": round(lr * 5 / 3, 6), "refine": 16}
             | {"walk_length": max(_SHORTEST_FAST_WALK, min(round(_MOST_FAST_STEPS / nodes), 80))},
             "best": {"dim": 256, "walks": 40, "window": 20, "lr": round(lr / 3, 6), "refine": rounds},
         }
-        usual |= {"batch_size": batch_size, **presets.get(given.get("preset", ""), {})}
-        # With no refinement to remove the noise of shared negatives and reaches, less must be made.
-        is_usual = given.get("optimizer", "sgd") == "sgd" and not given.keys() & _QUIETER.keys()
+        usual |= {"negatives": 5, "batch_size": batch_size, **presets.get(given.get("preset", ""), {})}
+        # Sharing negatives and window sizes among steps adds noise. With no refinement to remove it, make less.
+        is_usual = given.get("optimizer", "sgd") == "sgd" and not given.keys() & _LESS_NOISE.keys()
         if given.get("refine") == 0 and given["method"] in _WINDOWED and is_usual:
             dense = min(_RATE_A_DEGREE * edges / nodes, _HIGHEST_RATE) * (given.get("preset") != "best")
-            usual |= {**_QUIETER, "lr": round(max(usual["lr"], dense), 4)}
+            usual |= {**_LESS_NOISE, "lr": round(max(usual["lr"], dense), 4)}
         return usual
 
     @classmethod
@@ -79,13 +72,14 @@ class WalkOptions(Options):
 
     def search_space(self) -> dict[str, list[Any]]:
         biases = [0.25, 0.5, 1.0, 2.0, 4.0]
-        space = {
+        return {
             "lr": around(self.lr, 1 / 4, 1 / 2, 2, 4),
             "walks": around(self.walks, 1 / 2, 2),
             "p": biases,
             "q": biases,
+            "window": around(self.window, 0.4, 2, 4),
+            "refine": sorted({0, 2, 4, 8, 16, 32, self.refine}),
         }
-        return space | {"window": around(self.window, 0.4, 2, 4), "refine": sorted({0, 2, 4, 8, 16, 32, self.refine})}
 
     def conflicts(self) -> Rules:
         yield self.negatives in (0, "all"), f"{self.method} needs a number of --negatives, at least 1."

@@ -1,4 +1,4 @@
-"""The (centre, context) pairs of one sweep's walks, by bucket."""
+"""The (centre, context) pairs of one sweep's walks, sorted by bucket: the partitions of the two nodes."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -11,16 +11,18 @@ from nbgraph.tables import Arrays
 from nbgraph.training.schedule import Bucket
 
 _FEWEST_PORTIONS = 16  # in a stage, so that threads finish together and its buckets take turns
-_FEWEST_PAIRS = 2000
+_FEWEST_PAIRS = 2000  # in a portion
 
 
 class Portion(NamedTuple):
+    """A work item of training: one bucket's pairs in some of the pool's segments."""
+
     bucket: Bucket
     segments: range
 
 
 class Pool:
-    """Each work item sorts its pairs into a segment of its own, so threads need no lock and no order."""
+    """Holds the pairs in segments, one for each work item of walks, so that threads fill it with no lock."""
 
     def __init__(self, segments: np.ndarray, partitions: int, most_pairs: int) -> None:
         self._storage, self._segments, self._partitions = segments, list(segments), partitions
@@ -36,7 +38,7 @@ class Pool:
             self._on_device = pair_pool_on(device, len(self._storage), self._storage.shape[1], self._partitions**2)
 
     def fill(self, sorter: PairSorter, walks: Any, keys: Sequence[int], numbers: range) -> None:
-        """Sort each key's walks into a segment."""
+        """Sort the pairs of some work items, each with a random key, into the segments with these numbers."""
         if self._on_device:
             self._offsets[numbers, :-1] = self._on_device.sort(sorter, walks, keys, numbers)
             return
@@ -45,6 +47,7 @@ class Pool:
         sorter.sort(walks, keys, [(self._segments[number], self._offsets[number]) for number in numbers])
 
     def contents(self, numbers: range) -> Arrays:
+        """Return what some segments hold, for the pool of another process to `adopt`."""
         pairs = [self._segments[number][: self._offsets[number, -2]] for number in numbers]
         return {"pairs": np.concatenate(pairs), "offsets": self._offsets[numbers]}
 
@@ -54,7 +57,7 @@ class Pool:
         self._segments[numbers.start : numbers.stop] = np.split(contents["pairs"], stops[:-1])
 
     def portions(self, buckets: Sequence[Bucket], filled: int) -> list[Portion]:
-        """Make work items for some buckets, from the segments that are filled."""
+        """Cut some buckets' pairs in the first `filled` segments into work items."""
         pairs = sum(int(np.diff(self._bounds(bucket)[:filled]).sum()) for bucket in buckets)
         wanted = max(_FEWEST_PAIRS, min(self._most_pairs, pairs // _FEWEST_PORTIONS))
         step = max(1, wanted * filled * len(buckets) // max(pairs, 1))
@@ -66,8 +69,8 @@ class Pool:
         return {(number // self._partitions + 1, number % self._partitions + 1) for number in numbers}
 
     def joined(self, portions: Sequence[Portion], first: int, most_pairs: int) -> list[tuple[int, Portion]]:
-        """Join the portions of a bucket while they are small, so that a GPU's launches are not. They are consecutive,
-        and numbered from `first`; each that is returned has the number of its first part.
+        """Merge consecutive portions of each bucket, up to `most_pairs`, so that a GPU's launches are large. The given
+        portions are numbered from `first`, and each result comes with the number of the first that went into it.
         """
         found, last = list[tuple[int, Portion]](), dict[Bucket, int]()
         for number, portion in enumerate(portions, first):
@@ -81,6 +84,7 @@ class Pool:
         return found
 
     def take(self, portion: Portion) -> Any:
+        """Return a portion's pairs in one array."""
         if self._on_device:
             return self._on_device.take(self._number(portion.bucket), portion.segments, self._count(portion))
         bounds = self._bounds(portion.bucket)

@@ -1,4 +1,4 @@
-// Skip-gram across partitions, as in methods/walks/cpu/pairs.py.
+// Skip-gram across partitions, as in cpu/pairs.py.
 #include "window.cuh"
 
 constexpr int AHEAD = 4;  // pairs between prefetching their rows and using them
@@ -8,17 +8,17 @@ struct Layout {
     int partitions;
 };
 
-// A node's partition, counted from 0, as tables.py deals them. Its row there is node / partitions.
-INLINE int partition_of(const Layout& deal, int node) {
-    const unsigned round = node / deal.partitions;
-    const bool is_full = round < unsigned(deal.nodes / deal.partitions);
-    const uint64 shift = is_full ? uint64(round * 0x9E3779B1u) * deal.partitions >> 32 : 0;
-    return int((node + shift) % deal.partitions);
+// A node's partition, counted from 0, as Layout in tables.py assigns it. Its row there is node / partitions.
+INLINE int partition_of(const Layout& layout, int node) {
+    const unsigned round = node / layout.partitions;
+    const bool is_full = round < unsigned(layout.nodes / layout.partitions);
+    const uint64 shift = is_full ? uint64(round * 0x9E3779B1u) * layout.partitions >> 32 : 0;
+    return int((node + shift) % layout.partitions);
 }
 
-// Each key sorts `item_walks` walks, and has a row of `cursors`, by bucket. If `pairs` is empty, they are counted.
+// A work item has `item_walks` walks, a key, and a cursor for each bucket. If `pairs` is empty, pairs are only counted.
 extern "C" __global__ void sort_pairs(
-    Array<int> walks, int item_walks, Array<int64> keys, Layout deal, Settings settings, Array<uint64> cursors,
+    Array<int> walks, int item_walks, Array<int64> keys, Layout layout, Settings settings, Array<uint64> cursors,
     Array<int> pairs
 ) {
     const int length = int(walks.width);
@@ -29,14 +29,13 @@ extern "C" __global__ void sort_pairs(
         const uint64 random = bits(keys[item], step - item * item_walks * length);
         int2 span = window_around(place, length, settings, random);
         if (settings.one_side) (random & 1 ? span.y : span.x) = place;
-        uint64* from_here = cursors.row(item) + partition_of(deal, walk[place]) * deal.partitions;
+        uint64* from_here = cursors.row(item) + partition_of(layout, walk[place]) * layout.partitions;
         for (int other = span.x; other < span.y && walk[other] != STOPPED; other++) {
             if (other == place) continue;
-            const uint64 at = atomicAdd(from_here + partition_of(deal, walk[other]), 1ull);
+            const uint64 at = atomicAdd(from_here + partition_of(layout, walk[other]), 1ull);
             if (pairs.length) {
-                *reinterpret_cast<int2*>(pairs.row(at)) = {
-                    walk[place] / deal.partitions, walk[other] / deal.partitions
-                };
+                const int2 rows = {walk[place] / layout.partitions, walk[other] / layout.partitions};
+                *reinterpret_cast<int2*>(pairs.row(at)) = rows;
             }
         }
     }
@@ -83,17 +82,17 @@ INLINE void train_on_pairs(const Tables& tables, const Settings& settings, const
                 const int end = lane() / 8;
                 prefetch_row(end ? tables.context.values : tables.vertex.values, job.pairs.row(at + AHEAD)[end]);
             }
-            window.seat(0, job.pairs.row(at)[1]);
+            window.load(0, job.pairs.row(at)[1]);
             const int64 tile = at - at % TILE;
-            const bool meets = float(uniform(bits(job.chance_key, tile))) * job.contexts < 1;
-            for (int slot = 0; slot < each && meets && (at == tile || at == first); slot++) {
+            const bool has_negatives = float(uniform(bits(job.chance_key, tile))) * job.contexts < 1;
+            for (int slot = 0; slot < each && has_negatives && (at == tile || at == first); slot++) {
                 const uint64 random = bits(bits(job.negative_key, tile), slot);
-                window.seat(1 + slot, job.noise.length ? int(draw(job.noise, 0, job.noise.length, random))
+                window.load(1 + slot, job.noise.length ? int(draw(job.noise, 0, job.noise.length, random))
                                                        : job.pairs.row(below(random, job.pairs.length))[1]);
             }
-            window.learn(job.pairs.row(at)[0], meets ? slots : 1, settings.laplacian, job.rate);
+            window.learn(job.pairs.row(at)[0], has_negatives ? slots : 1, settings.laplacian, job.rate);
         }
-        window.leave();
+        window.flush();
         loss += window.loss, window.loss = 0;
     }
     report(job.loss.data, loss);

@@ -1,6 +1,6 @@
-"""Compiling a walk model's later kernels in a second process, while the first run compiles its trainer.
+"""Shortens the first run by compiling the walk and refinement kernels in a second process, beside the trainer's.
 
-The two meet only in the kernel cache. If the second is late or fails, the run compiles those kernels itself.
+The processes share only the kernel cache. If the second is late or fails, the run compiles those kernels itself.
 """
 
 import subprocess
@@ -22,6 +22,7 @@ from nbgraph.system.machine import usable_cores
 
 @cache
 def start_compiling() -> None:
+    """Start the second process, if there is a core for it and the kernels are not yet cached."""
     if usable_cores() > 1 and not getattr(sys, "frozen", False) and awaits_compiling(Path(refinement.__file__)):
         with suppress(OSError):
             quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
@@ -30,7 +31,7 @@ def start_compiling() -> None:
 
 
 def _run_kernels() -> None:
-    """Run them on two joined nodes, in the order in which a run needs them."""
+    """Call the kernels on a graph of one edge, in the order in which a run needs them."""
     graph = Adjacency(np.arange(3), np.array([1, 0], np.int32), np.empty(0, np.float32), np.ones(2), np.ones(2))
     Walker(index_walks(graph, False)).fill(np.empty((1, 2), np.int32), 0, 0)
     refiner = refinement.Refiner(np.eye(2, LINE, dtype=np.float32), LINE, graph, 1.0, None, 1)

@@ -1,4 +1,4 @@
-"""Refinement: average each vector with its neighbours', and undo the collapse that averaging brings."""
+"""Refinement: rounds of averaging each vector with its neighbours', and whitening so that they do not collapse."""
 
 import numpy as np
 
@@ -9,19 +9,19 @@ from nbgraph.system.budget import in_memory
 from nbgraph.system.console import log
 from nbgraph.system.parallel import one_thread
 
-# At exactly 1, the nodes of a clique would all become one vector.
+# A node's own vector counts as so many neighbours. At exactly 1, the nodes of a clique would all become one vector.
 _OWN_WEIGHT = 1.1
 _WHITENING = -0.15  # the power of its variance by which an axis is scaled; -0.5 would leave them all alike
 _SMALLEST_VARIANCE = 1e-6  # as a share of the largest; an axis below it holds only rounding errors
-# A hub's vector is the surest, so in some first rounds a node counts by its degree. Plain ones must follow.
+# A hub's vector is the best trained, so the first rounds weigh neighbours by degree. Unweighted rounds must follow.
 _MOST_HUB_ROUNDS = _FEWEST_PLAIN_ROUNDS = 8
-_MOST_SCATTER_FLOATS = 1 << 24  # that threads hold at once
+_MOST_SCATTER_FLOATS = 1 << 24  # in the covariance matrices that the threads hold at once
 
 
 def refine(
     padded_rows: np.ndarray, dim: int, graph: Adjacency, rounds: int, device: Device, lines: int | None, threads: int
 ) -> None:
-    """Refine the rows in place. Of rows in a file, the host copies so many cache `lines` of each at once."""
+    """Refine the rows in place. If they lie in a file, the CPU copies `lines` cache lines of every row at a time."""
     rows = None
     if not device.on_host and in_memory(graph.neighbors):
         from nbgraph.methods.walks.cuda import refiner_on

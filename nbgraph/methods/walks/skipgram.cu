@@ -1,8 +1,8 @@
-// Skip-gram with the windows and negatives of methods/walks/cpu/skipgram.py. A warp slides along a walk, so each step brings in
+// Skip-gram with the windows and negatives of cpu/skipgram.py. A warp slides along a walk, so each step loads
 // only its centre, one context, and once in a tile its negatives.
 #include "window.cuh"
 
-// A row of `negatives` serves a batch. Its tile number t uses those from t * negatives on.
+// Each batch has a row of `negatives`, in which tile t has those from t * settings.negatives on.
 extern "C" __global__ void draw_negatives(
     Array<int> walks, Array<unsigned> noise, int batch_size, int64 key, Array<int> negatives
 ) {
@@ -37,8 +37,8 @@ INLINE void train_on_walks(const Tables& tables, const Settings& settings, const
         EACH_LANE(place, length) live += walk[place] != STOPPED;
         live = warp_sum(live);
         const int64 first_step = number % settings.batch_size * length;
-        int64 seated_tile = -1;
-        int seated = 0, next_context = 0;
+        int64 loaded_tile = -1;
+        int loaded = 0, next_context = 0;
         float weight_seen = 0;
         for (int place = 0; place < live; place++) {
             const int64 tile = (first_step + place) / TILE;
@@ -47,25 +47,25 @@ INLINE void train_on_walks(const Tables& tables, const Settings& settings, const
             const int2 span = window_around(place, live, settings, random);
             const int contexts = span.y - span.x - 1, before = place - span.x, after = contexts - before;
             if (contexts == 0) continue;
-            for (; seated < min(place + reach + 1, live); seated++) {
-                window.seat(each + next_context, walk[seated]);
+            for (; loaded < min(place + reach + 1, live); loaded++) {
+                window.load(each + next_context, walk[loaded]);
                 if (++next_context == ring) next_context = 0;
             }
-            for (int slot = 0; slot < each && tile != seated_tile; slot++) {
-                window.seat(slot, negatives[tile * each + slot]);
+            for (int slot = 0; slot < each && tile != loaded_tile; slot++) {
+                window.load(slot, negatives[tile * each + slot]);
             }
-            seated_tile = tile;
+            loaded_tile = tile;
             if (place + 1 < live) {
                 const int* upcoming = negatives + (tile + 1) * each;
                 for (int i = lane() / 8; i < 2 + share; i += 4) {
                     const int node = i > 1 ? upcoming[min(member * share + i - 2, each - 1)]
-                                           : walk[i ? min(seated, live - 1) : place + 1];
+                                           : walk[i ? min(loaded, live - 1) : place + 1];
                     prefetch_row(i ? tables.context.values : tables.vertex.values, node);
                 }
             }
             const float weight = contexts - settings.fade / 2 * (before * (before - 1.f) + after * (after - 1.f));
             EACH_LANE(i, each + contexts) {
-                const int other = span.x + i - each + (i - each >= before), slot = next_context - (seated - other);
+                const int other = span.x + i - each + (i - each >= before), slot = next_context - (loaded - other);
                 window.slots[i] = i < each ? i : each + (slot < 0 ? slot + ring : slot);
                 window.weights[i] = i < each ? -weight * settings.negative_weight
                                              : 1 - settings.fade * (max(other - place, place - other) - 1);
@@ -73,7 +73,7 @@ INLINE void train_on_walks(const Tables& tables, const Settings& settings, const
             window.learn(walk[place], each + contexts, settings.laplacian, job.rate);
             weight_seen += weight;
         }
-        window.leave();
+        window.flush();
         loss += window.loss, pairs += weight_seen, window.loss = 0;
     }
     report(&job.totals[0], loss);

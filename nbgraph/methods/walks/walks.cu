@@ -1,8 +1,9 @@
-// A thread makes a walk, with the draws of methods/walks/cpu/walks.py: both devices make the same walks from a key.
+// Random walks, one to a thread. The draws are those of cpu/walks.py, which explains them, so the walks are the same.
 #include "adjacency.cuh"
 #include "random.cuh"
 
 constexpr int STOPPED = -1;
+enum MetapathColumn { FIRST_START, STARTS, PERIOD, FIRST_LIST };
 
 struct Bias {
     double back;
@@ -63,51 +64,31 @@ INLINE int biased_step(
     return scanned_step(graph, bias, previous, here, bits(key, 0));
 }
 
+// `metapaths` is empty for walks that follow none.
 extern "C" __global__ void make_walks(
-    Adjacency graph, Array<unsigned> steps, Array<unsigned> starts, Bias bias, bool biased,
-    Array<int> walks, int64 first, int64 start_key, int64 step_key, Array<double> visited
+    Adjacency graph, Array<unsigned> steps, Array<unsigned> starts, Bias bias, Array<int64> metapaths, int64 lists,
+    bool biased, Array<int> walks, int64 first, int64 start_key, int64 step_key, Array<double> visited
 ) {
-    const int64 nodes = graph.totals.length, length = walks.width;
-    int64 count = 0;
+    const int64 length = walks.width;
+    int64 count = 0, nodes = metapaths.length ? 0 : graph.totals.length;  // from which walks start
+    for (int path = 0; path < metapaths.length; path++) nodes += metapaths.row(path)[STARTS];
     EACH_THREAD(walk, walks.length) {
-        const int64 number = first + walk;
-        int previous = STOPPED;
-        int here = int(starts.length ? draw(starts, 0, nodes, bits(start_key, number))
-                                     : shuffled(number % nodes, nodes, bits(start_key, number / nodes)));
+        const int64 number = first + walk, *path = metapaths.data;
+        int64 start = starts.length ? draw(starts, 0, nodes, bits(start_key, number))
+                                    : shuffled(number % nodes, nodes, bits(start_key, number / nodes));
+        for (; metapaths.length && start >= path[STARTS]; path += metapaths.width) start -= path[STARTS];
+        int previous = STOPPED, here = int(metapaths.length ? path[FIRST_START] + start : start);
         for (int64 step = 1; step <= length; step++) {
             walks.row(walk)[step - 1] = here;
             count += here != STOPPED;
+            const int64 row = metapaths.length ? here * lists + path[FIRST_LIST + (step - 1) % path[PERIOD]] : here;
             int next = STOPPED;
-            if (step < length && here != STOPPED && degree_of(graph, here)) {
+            if (step < length && here != STOPPED && degree_of(graph, row)) {
                 const uint64 random = bits(step_key, number * length + step);
                 next = biased && step > 1 ? biased_step(graph, steps, bias, previous, here, random)
-                                          : plain_step(graph, steps, here, random);
+                                          : plain_step(graph, steps, row, random);
             }
             previous = here, here = next;
-        }
-    }
-    report(visited.data, double(count));
-}
-
-enum MetapathColumn { FIRST_START, STARTS, PERIOD, FIRST_LIST };
-
-extern "C" __global__ void make_walks_by_types(
-    Adjacency graph, Array<unsigned> steps, Array<int64> metapaths, int64 lists,
-    Array<int> walks, int64 first, int64 start_key, int64 step_key, Array<double> visited
-) {
-    int64 count = 0, starts = 0;
-    for (int path = 0; path < metapaths.length; path++) starts += metapaths.row(path)[STARTS];
-    EACH_THREAD(walk, walks.length) {
-        const int64 number = first + walk, *path = metapaths.data;
-        int64 start = shuffled(number % starts, starts, bits(start_key, number / starts));
-        for (; start >= path[STARTS]; path += metapaths.width) start -= path[STARTS];
-        int here = int(path[FIRST_START] + start);
-        for (int64 step = 1; step <= walks.width; step++) {
-            walks.row(walk)[step - 1] = here;
-            if (here == STOPPED) continue;
-            const int64 row = here * lists + path[FIRST_LIST + (step - 1) % path[PERIOD]];
-            count++;
-            here = degree_of(graph, row) ? plain_step(graph, steps, row, bits(step_key, number * walks.width + step)) : STOPPED;
         }
     }
     report(visited.data, double(count));

@@ -1,4 +1,5 @@
-// One step of skip-gram, with the rows of its window held on the chip. A block is one warp.
+// One step of skip-gram, with the rows of its window held in shared memory. A block is one warp.
+// cpu/skipgram.py defines the terms.
 //
 // A row is read from memory once, when it takes a slot, and its change is added back once, when it leaves. Adding
 // rather than storing keeps what other warps did meanwhile, and what this one did in another slot of the same node.
@@ -26,29 +27,29 @@ struct Tables {
     Sums context_sums;
 };
 
-// The places in a walk from which this one takes its contexts: from x up to y.
+// Where in a walk the window around this place starts (x) and stops (y).
 INLINE int2 window_around(int place, int length, const Settings& settings, uint64 random) {
     const int reach = settings.shrink_window ? 1 + int(below(random, settings.window)) : settings.window;
     return {settings.look_back ? max(place - reach, 0) : place, min(place + reach + 1, length)};
 }
 
-// window.py sizes the memory to match. A lane touches only its own quads of a row, so rows need no barrier.
+// `Windows` in cuda.py allocates to match. A lane touches only its own float4s of a row, so rows need no barrier.
 struct Window {
     const Tables& tables;
-    const int count, slot_count;  // quads in a row; slots
+    const int count, slot_count;  // float4s in a row; slots in the window
     const bool summed;
     float4* const centre;
     float4* const current;  // by slot: the row as it is now
     int* const nodes;  // by slot
     int* const uses;
-    int* const slots;  // these three are by the rows in this step
+    int* const slots;  // this and the next two have an entry for each row that this step uses
     float* const weights;  // negative for negatives
     float* const factors;
     // By slot: the row as it was read, which is needed only when it leaves; or, if pushes are summed, their sum.
     float4* const other;
     float loss = 0;  // this lane's share
 
-    // `other` follows the rest, unless it is given a place `apart`.
+    // `other` lies at the end of the workspace, unless `apart` gives it another place.
     INLINE Window(const Tables& tables, float4* workspace, float4* apart, int slot_count)
         : tables(tables), count(quad_count(tables.vertex.values)), slot_count(slot_count),
           summed(tables.vertex.optimizer != SGD), centre(workspace), current(centre + count),
@@ -61,8 +62,8 @@ struct Window {
 
     INLINE float4* row(float4* plane, int slot) const { return plane + int64(slot) * count; }
 
-    // Gives a slot to a node, or to nobody. Between two calls for one slot the warp must pass a barrier.
-    INLINE void seat(int slot, int node) {
+    // Writes back the slot's change, and loads a node's row (none for STOPPED). Two calls for a slot need a barrier.
+    INLINE void load(int slot, int node) {
         float4 *now = row(current, slot), *kept = row(other, slot);
         const int used = uses[slot], leaving = nodes[slot];
         float4* const sum = used && summed ? sum_for(tables.context_sums, leaving, used) : nullptr;
@@ -78,8 +79,8 @@ struct Window {
         if (lane() == 0) nodes[slot] = node, uses[slot] = 0;
     }
 
-    INLINE void leave() {
-        for (int slot = 0; slot < slot_count; slot++) seat(slot, STOPPED);
+    INLINE void flush() {
+        for (int slot = 0; slot < slot_count; slot++) load(slot, STOPPED);
         __syncwarp();
     }
 
@@ -131,7 +132,7 @@ struct Window {
     }
 };
 
-// What does not fit the chip has a row in memory for each block: `other` alone, or else the whole window.
+// What does not fit in shared memory has a row in global memory for each block: `other` alone, or else the whole window.
 struct OffChip {
     Array<float> others;
     Array<float> windows;

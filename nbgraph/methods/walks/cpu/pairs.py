@@ -1,7 +1,7 @@
 """Skip-gram across partitions: walks are sorted into buckets of (centre, context) pairs, and a bucket is trained.
 
-A window's contexts end up in different buckets. So that negatives cost what they do in a whole window, only some
-tiles of pairs meet any, and those weigh as much as a window's.
+A window's contexts end up in different buckets. So that negatives cost what they do in a whole window, only a random
+share of the tiles (runs of four pairs) get negatives, and each of those weighs as much as it would for a whole window.
 """
 
 from collections.abc import Sequence
@@ -14,18 +14,8 @@ from nbgraph.backends.cpu.optimizers import Rows, Sums, apply_sums, row_address
 from nbgraph.backends.cpu.random import below, bits, draw, subkey, uniform
 from nbgraph.backends.cpu.simd import four, where_positive
 from nbgraph.backends.cpu.vector_math import prefetch_row
-from nbgraph.methods.walks.cpu.skipgram import (
-    TILE,
-    Settings,
-    Window,
-    add_centre,
-    add_row,
-    learn,
-    new_window,
-    reach_of,
-    sums_for_batch,
-    window_around,
-)
+from nbgraph.methods.walks.cpu import skipgram
+from nbgraph.methods.walks.cpu.skipgram import TILE, Settings, Window, add_centre, add_row, reach_of, window_around
 from nbgraph.methods.walks.cpu.walks import STOPPED
 from nbgraph.tables import Layout
 
@@ -33,11 +23,13 @@ _AHEAD = 2 * TILE  # pairs between prefetching their rows and using them
 
 
 class PairSorter:
+    """Turns walks into pairs of rows, sorted by bucket. A work item has `item_walks` walks."""
+
     def __init__(self, layout: Layout, settings: Settings, item_walks: int) -> None:
         self._layout, self._settings, self._item_walks = layout, settings, item_walks
 
     def sort(self, walks: np.ndarray, keys: Sequence[int], segments: Sequence[tuple[np.ndarray, np.ndarray]]) -> None:
-        """Sort each key's `item_walks` of the walks into its segment: an array for pairs, and one for their offsets."""
+        """Sort each work item's walks, with its random key, into its segment: an array of pairs and their offsets."""
         for number, (key, segment) in enumerate(zip(keys, segments, strict=True)):
             some = walks[number * self._item_walks :][: self._item_walks]
             _, parts, rows = self._layout.locate(some)
@@ -49,7 +41,7 @@ class PairSorter:
 def _sort_pairs(
     parts: Ints, rows: Ints, partitions: int, settings: Settings, key: int, pairs: Ints, offsets: Ints
 ) -> None:
-    """Sort some walks' pairs by bucket. A step is a partition from 1, or 0 after a dead end, and a row in it.
+    """Counting-sort walks' pairs by bucket. Each step has a partition (from 1; 0 after a dead end) and a row in it.
 
     Bucket (i, j) is number b = (i - 1) * partitions + j - 1, and lies in `pairs` from offsets[b] to offsets[b + 1].
     `offsets` has two more places than there are buckets.
@@ -79,30 +71,19 @@ def _sort_pairs(
 
 
 class PairTrainer(KeepsTotals):
-    """One thread's trainer of pairs. `contexts` is the mean number in a window, and a batch has `batch_pairs`."""
+    """Trains on pairs, for one thread. `contexts` is the mean number of contexts in a window."""
 
     def __init__(self, table: Rows, settings: Settings, contexts: float, batch_pairs: int, concurrency: int) -> None:
         self._settings, self._contexts, self._batch_pairs = settings, contexts, batch_pairs
         self._totals = [0.0]  # the loss
-        self._window = new_window(TILE + settings.negatives, 2 * TILE, table)
-        self._sums = sums_for_batch(table, batch_pairs, 1 + settings.negatives)
+        self._window = skipgram.new_window(TILE + settings.negatives, 2 * TILE, table)
+        self._sums = skipgram.sums_for_batch(table, batch_pairs, 1 + settings.negatives)
 
     def train(self, pairs: np.ndarray, vertex: Rows, context: Rows, noise: np.ndarray, key: int, rate: float) -> None:
         """Train on some pairs. `noise` is an alias table over the context's rows, or empty to draw from the pairs."""
         state = self._settings, self._window, self._sums, self._contexts, self._batch_pairs
-        self._add(
-            _train(
-                pairs,
-                vertex,
-                context,
-                noise,
-                *state,
-                self._settings.laplacian or None,
-                subkey(key, 0),
-                subkey(key, 1),
-                rate,
-            )
-        )
+        laplacian = self._settings.laplacian or None
+        self._add(_train(pairs, vertex, context, noise, *state, laplacian, subkey(key, 0), subkey(key, 1), rate))
 
 
 @kernel
@@ -138,13 +119,13 @@ def _train(
                 filled += 1
             weight = -settings.negative_weight * (contexts if contexts > 1 else 1)
             weights = where_positive(four(0, -1, -2, -3) + (last - start), weight, 0.0)
-            for slot in range(_meetings(settings, contexts, chance_key, start)):
+            for slot in range(_negative_count(settings, contexts, chance_key, start)):
                 add_row(window, filled, context, _negative(pairs, noise, negative_key, start, slot), weights, sums)
                 filled += 1
-            for slot in range(_meetings(settings, contexts, chance_key, start + _AHEAD)):
+            for slot in range(_negative_count(settings, contexts, chance_key, start + _AHEAD)):
                 negative = _negative(pairs, noise, negative_key, start + _AHEAD, slot)
                 prefetch_row(row_address(context.values, negative), size)
-            loss += learn(window, filled, laplacian, sums, rate)
+            loss += skipgram.learn(window, filled, laplacian, sums, rate)
         if sums is not None:
             apply_sums(sums[0], vertex, rate)
             apply_sums(sums[1], context, rate)
@@ -152,7 +133,7 @@ def _train(
 
 
 @helper
-def _meetings(settings: Settings, contexts: float, key: int, start: int) -> int:
+def _negative_count(settings: Settings, contexts: float, key: int, start: int) -> int:
     """Return how many negatives the tile that begins at this pair has."""
     return settings.negatives if uniform(bits(key, start)) * contexts < 1 else 0
 

@@ -1,8 +1,8 @@
 """The rounds of refinement, in place, with threads that each take a block of rows.
 
-Memory sets the pace, so a round goes through the rows once, and keeps them as unit vectors in int16. A row of float32
-has room for two of those: the last round's, which its neighbours read, and the next. Centring and whitening are linear,
-so they are put off until the next round has taken its means, while a block is in the cache.
+Memory bandwidth is the limit, so a round goes through the rows once, and keeps them as unit vectors in int16. A row of
+float32 has room for two of those: the last round's, which its neighbours read, and the next. Centring and whitening are
+linear, so they are put off until the next round has taken its means, while a block is in the cache.
 """
 
 import math
@@ -25,17 +25,21 @@ from nbgraph.system.budget import hand_back
 from nbgraph.system.parallel import Parallel, cache_by_thread, one_thread
 from nbgraph.tables import copy_arrays
 
-_ONE = 32767  # in int16
+_ONE = 32767  # what stands for 1.0 in int16
 _INT16 = np.empty(0, np.int16)
 _BLOCK_FLOATS, _BLOCK_ARCS = 1 << 17, 1 << 18
-_SAMPLED_ROWS = 1 << 16  # at least, for the mean and the covariance
-_MOST_SUMMED = 1 << 20  # numbers in all the runs' covariances
-_AHEAD = 16  # arcs
+_SAMPLED_ROWS = 1 << 16  # the fewest from which the mean and the covariance are estimated
+_MOST_SUMMED = 1 << 20  # numbers in the partial covariances that threads return
+_AHEAD = 16  # arcs between prefetching a row and using it
 _WIDE = 8 * LANES  # floats of a sum that stay in registers
 
 
 class Refiner:
-    """Rows in a file cannot be read all over. A strip of their columns, so many cache `lines` wide, is copied."""
+    """The steps of refinement: `begin`, then `mix` and `transform` in each round, then `finish`.
+
+    Rows in a file are slow to read at random. So with `lines`, a strip of columns that many cache lines wide is copied
+    into memory and averaged, and then the next.
+    """
 
     def __init__(
         self, padded_rows: np.ndarray, dim: int, graph: Adjacency, own_weight: float, lines: int | None, threads: int
@@ -47,13 +51,13 @@ class Refiner:
         parts = blocks(padded_rows, max(_BLOCK_FLOATS, width * width // 4))
         cuts = {*(part.start for part in parts), *(last for _, last in node_slices(graph.offsets, _BLOCK_ARCS))}
         self._blocks = [slice(*bounds) for bounds in pairwise(sorted(cuts))]
-        self._runs = np.array_split(
-            np.arange(len(self._blocks)), min(len(self._blocks), 1 + _MOST_SUMMED // width**2, 64)
-        )
+        run_count = min(len(self._blocks), 1 + _MOST_SUMMED // width**2, 64)
+        self._runs = np.array_split(np.arange(len(self._blocks)), run_count)
         self._scratch = cache_by_thread(lambda: zeros(2, min(count, parts[0].stop), width))
-        self._mean, self._matrix = np.zeros(width, np.float32), np.eye(width, dtype=np.float32)  # that are put off
+        self._mean, self._matrix = np.zeros(width, np.float32), np.eye(width, dtype=np.float32)  # yet to be applied
 
     def begin(self) -> None:
+        """Centre the rows, and store them as unit vectors in int16."""
         rows = self._rows
         mean = self._sum(lambda part: rows[part].sum(axis=0)) / len(rows) * (len(rows) > 1)
 
@@ -64,8 +68,9 @@ class Refiner:
         self._sum(narrow)
 
     def mix(self, factors: np.ndarray | None) -> np.ndarray:
-        """Replace each row by a weighted mean of its neighbours and itself, normalised and centred. It counts as
-        `own_weight` of them, and each also counts by any `factors`. Returns the covariance.
+        """Replace each row by a normalised, centred mean of its neighbours and itself, and return the covariance.
+
+        A row's own weight is that of `own_weight` neighbours. Any `factors`, one for each node, multiply the weights.
         """
         factors = np.empty(0, np.float32) if factors is None else factors
         self._mix_strips(factors)
@@ -90,9 +95,11 @@ class Refiner:
         return (moments[:-1] - np.outer(mean, mean))[: self._dim, : self._dim]
 
     def transform(self, matrix: np.ndarray) -> None:
+        """Have the rows multiplied by a matrix when they are next read."""
         self._matrix[: self._dim, : self._dim] = matrix
 
     def finish(self) -> None:
+        """Store the rows as float32 again."""
         matrix, shift = self._matrix / _ONE, self._mean @ self._matrix
 
         def widen(part: slice) -> None:
@@ -124,6 +131,8 @@ class Refiner:
         _take_means(matrix, own, factors, part.start, source.ctypes.data, source.strides[0], out)
 
     def _sum(self, term: Callable[[slice], Any]) -> Any:
+        """Call `term` on every block of rows, and add up its results in an order that the threads do not affect."""
+
         def add_up(run: np.ndarray) -> Any:
             total = np.zeros(())
             with one_thread():
@@ -136,6 +145,8 @@ class Refiner:
 
 
 def _summing(lanes: int) -> Any:
+    """Compile the weighted mean of a row and its neighbours, over a strip of `lanes` columns."""
+
     @helper
     def add_up(matrix: Sparse, row: int, factors: Floats, first: int, stride: int, own: Any, total: float) -> Any:
         sums = read(_INT16, own, 0, lanes) * float32(total)
@@ -156,7 +167,7 @@ _add_up_wide, _add_up_line = _summing(_WIDE), _summing(LINE)
 
 @kernel
 def _take_means(matrix: Sparse, own: Floats, factors: Floats, first: int, rows: int, stride: int, out: Floats) -> None:
-    """Average the int16 rows at an address. The matrix's own are those from `first` on."""
+    """Write the means for the nodes from `first` on, whose arcs `matrix` holds. `rows` is the int16 rows' address."""
     size = out.strides[0]
     for row in range(len(out)):
         weight = (own[row] if own[row] > 0 else 1.0) * (factors[first + row] if len(factors) else 1.0)

@@ -1,14 +1,12 @@
-"""Four steps of skip-gram at once: a tile of centres against the rows of their windows.
+"""Skip-gram with negative sampling.
 
-Each row is loaded and stored once for the whole tile, so the arithmetic sets the pace. Weights come as a vector with a
-lane for each centre, and are 0 where a row is not in its window. A `push` is a negated gradient.
+A step trains one node of a walk, the centre, against the contexts in its window and against negatives that the whole
+window shares. A negative's term does not depend on the context, so it is computed once and weighted by the number of
+contexts: a window of c contexts with k negatives each costs c + k products, not c * (1 + k).
 
-Skip-gram with negative sampling.
-
-A step trains one node of a walk against the contexts in its window and against negatives that the whole window
-shares. A negative's term does not depend on the context, so it is computed once and weighted by the number of
-contexts: a window of c contexts with k negatives each costs c + k products, not c * (1 + k). A tile of four steps in a
-row has the same negatives and the same reach, so that their windows are nearly the same rows.
+A tile is four steps in a row with the same negatives and the same reach (the window's radius). Their windows are nearly
+the same rows, so each row is loaded and stored once for the whole tile. A row's weights are a SIMD vector with a lane
+for each centre, which is 0 if the row is not in that centre's window. A push is a negated gradient.
 """
 
 import math
@@ -21,31 +19,19 @@ from nbgraph.backends.cpu.jit import Floats, Ints, float32, helper, int64, kerne
 from nbgraph.backends.cpu.memory import LINE, LINE_BYTES, KeepsTotals, padded, zeros
 from nbgraph.backends.cpu.optimizers import SGD, Rows, Sums, apply_sums, new_sums, row_address, sum_for
 from nbgraph.backends.cpu.random import below, bits, draw, subkey
-from nbgraph.backends.cpu.simd import (
-    LANES,
-    address_of,
-    fma,
-    four,
-    load,
-    load_address,
-    load_one,
-    magnitude,
-    splat,
-    store,
-    total,
-    where_positive,
-)
+from nbgraph.backends.cpu.simd import LANES, address_of, fma, load, load_address, load_one, splat, store, total
 from nbgraph.backends.cpu.vector_math import copy_scaled, dot, read, sigmoid_and_softplus, write
 from nbgraph.methods.walks.cpu.walks import STOPPED
 
 TILE = 4  # steps that share their negatives and their reach
 _SLOT_BYTES = 4 * TILE  # of weights or factors
 _LONGEST_STEP = 0.4  # as the norm of a tile's factors; the default rate and window stay under it
-
 _AHEAD = 1  # tiles between prefetching a row and using it
 
 
 class Settings(NamedTuple):
+    """The options that the kernels read. window.cuh declares the same fields."""
+
     window: int
     shrink_window: bool  # each step draws its reach from 1 to `window`, as word2vec does
     fade: float  # a context at distance d weighs 1 - fade * (d - 1)
@@ -54,33 +40,31 @@ class Settings(NamedTuple):
     negative_weight: float
     laplacian: float
     batch_size: int  # in walks
-    one_side: bool = False  # a step's pairs are those before it or those after, at random
+    one_side: bool = False  # when pairs are sorted, a step keeps only its earlier or its later contexts, at random
 
 
 class Window(NamedTuple):
-    """Addresses are int64. The first TILE slots hold the centres, and the rest the rows that those are scored with."""
+    """One thread's workspace for a tile. Its first TILE slots hold the centres, the rest contexts and negatives."""
 
-    rows: np.ndarray  # addresses
+    rows: np.ndarray  # int64: the address of each slot's row
     targets: np.ndarray  # addresses at which their pushes are added, if not to the rows themselves
     weights: np.ndarray  # float32, TILE to a slot; negative for negatives. The centres' slots are free for scratch
     factors: np.ndarray  # likewise: first the scores, then the size of each push
     upcoming: np.ndarray  # addresses of rows to prefetch meanwhile
-    nobody: (
-        np.ndarray
-    )  # zeros like the tables', for a place in the tile that is empty; as many bytes as a row of float32
-    like_targets: np.ndarray  # empty
+    zero_row: np.ndarray  # stands in for a missing centre. It has the tables' dtype, and a float32 row's bytes
+    like_targets: np.ndarray  # empty, with the dtype of the rows at `targets`
 
 
 def new_window(most_rows: int, upcoming: int, table: Rows) -> Window:
     slots = TILE + most_rows + LINE
     rows, targets, ahead = (zeros(size, dtype=np.int64) for size in (slots, slots, upcoming))
-    nobody = zeros(padded(table.floats)).view(table.values.dtype)
+    zero_row = zeros(padded(table.floats)).view(table.values.dtype)
     like = np.empty(0, table.values.dtype if table.optimizer == SGD else np.float32)
-    return Window(rows, targets, zeros(slots, TILE), zeros(slots, TILE), ahead, nobody, like)
+    return Window(rows, targets, zeros(slots, TILE), zeros(slots, TILE), ahead, zero_row, like)
 
 
 def sums_for_batch(table: Rows, steps: int, rows_a_step: int) -> tuple[Sums, ...] | None:
-    """Make sums for the centres and for their windows. Plain SGD needs none: it adds each push to its row at once."""
+    """Allocate a batch's sums of pushes, for centres and for contexts. Plain SGD adds each to its row at once."""
     if table.optimizer == SGD:
         return None
     return tuple(new_sums(min(rows, len(table.values)), table.floats) for rows in (steps, steps * rows_a_step))
@@ -88,25 +72,27 @@ def sums_for_batch(table: Rows, steps: int, rows_a_step: int) -> tuple[Sums, ...
 
 @helper
 def add_centre(window: Window, slot: int, vertex: Rows, node: int, is_there: bool, sums: Any) -> None:
-    window.rows[slot] = row_address(vertex.values, node) if is_there else address_of(window.nobody)
+    """Put a centre in a slot of the window, or zeros if the tile has none there."""
+    window.rows[slot] = row_address(vertex.values, node) if is_there else address_of(window.zero_row)
     if sums is not None:
         window.targets[slot] = sum_for(sums[0], node) if is_there else window.rows[slot]
 
 
 @helper
 def add_row(window: Window, slot: int, context: Rows, node: int, weights: Any, sums: Any) -> None:
+    """Put a context or a negative in a slot of the window, with its weight for each centre."""
     window.rows[slot] = row_address(context.values, node)
     store(row_address(window.weights, slot), weights)
     if sums is not None:
-        window.targets[slot] = address_of(window.nobody)
-        for _ in range(int64(total(where_positive(simd.magnitude(weights), 1.0, 0.0)))):  # each centre is one use
+        window.targets[slot] = address_of(window.zero_row)
+        for _ in range(int64(total(simd.where_positive(simd.magnitude(weights), 1.0, 0.0)))):  # each centre is one use
             window.targets[slot] = sum_for(sums[1], node)
 
 
 @helper
 def learn(window: Window, filled: int, laplacian: float | None, sums: Any, rate: float) -> float:
-    """Train the tile, and return the loss. With None for a term, numba does not compile it."""
-    size, like = window.nobody.nbytes, window.like_targets
+    """Train the tile in the first `filled` slots, and return its loss. Numba drops the code for an argument of None."""
+    size, like = window.zero_row.nbytes, window.like_targets
     if sums is None:
         targets, scale = window.rows, rate
     else:
@@ -118,7 +104,7 @@ def learn(window: Window, filled: int, laplacian: float | None, sums: Any, rate:
     for line in range(0, size, LINE_BYTES):
         for upcoming in range(fetched, len(window.upcoming)):  # spread out, since the CPU drops a burst of them
             simd.keep_rolled()
-            simd.prefetch(window.upcoming[np.uint64(upcoming)] + line * window.nobody.itemsize // 4)
+            simd.prefetch(window.upcoming[np.uint64(upcoming)] + line * window.zero_row.itemsize // 4)
         _push(window, address_of(targets), like, filled, line, sums)
     if laplacian is not None:
         loss += _pull_together(window, targets, like, filled, size, laplacian, scale)
@@ -127,8 +113,8 @@ def learn(window: Window, filled: int, laplacian: float | None, sums: Any, rate:
 
 @helper
 def _score(window: Window, filled: int, size: int) -> int:
-    """Score two rows at a time, which share each load of the centres. Returns how many rows it prefetched."""
-    rows, like, fetched = address_of(window.rows), window.nobody, 0
+    """Score each row with the centres, two rows for each load of those. Return how many rows were prefetched."""
+    rows, like, fetched = address_of(window.rows), window.zero_row, 0
     centre_a, centre_b, centre_c, centre_d = _tile(rows)
     window.rows[filled] = centre_a
     for slot in range(TILE, filled, 2):
@@ -168,7 +154,7 @@ def _weigh(window: Window, filled: int, rate: float) -> float:
     loss = splat(0, LINE)
     for at in range(TILE * _SLOT_BYTES, filled * _SLOT_BYTES, LINE_BYTES):
         weight, score = load(weights + at, LINE), load(factors + at, LINE)
-        slope, miss = sigmoid_and_softplus(where_positive(weight, -score, score))
+        slope, miss = sigmoid_and_softplus(simd.where_positive(weight, -score, score))
         store(factors + at, slope * (weight * rate))
         loss = fma(miss, simd.magnitude(weight), loss)
     return total(loss)
@@ -176,8 +162,8 @@ def _weigh(window: Window, filled: int, rate: float) -> float:
 
 @helper
 def _damp(window: Window, filled: int) -> None:
-    """Shorten a tile's steps, at most to the length of one. Taken in turn, each would see the last one's effect; taken
-    at once, long ones overshoot and diverge.
+    """Scale down a tile's pushes if they are large, by at most a factor of TILE. Steps taken at once do not see
+    each other's effect, so long ones would overshoot and diverge.
     """
     factors, size = row_address(window.factors, TILE), (filled - TILE) * _SLOT_BYTES
     squares = dot(factors, factors, size)
@@ -188,8 +174,8 @@ def _damp(window: Window, filled: int) -> None:
 
 @helper
 def _push(window: Window, targets: int, like: Any, filled: int, at: int, sums: Any) -> None:
-    """Add the centres to each row and each row to the centres, by their factors, in one line of the rows."""
-    rows, factors, table = address_of(window.rows), address_of(window.factors), window.nobody
+    """Add the centres to each row and each row to the centres, by their factors, in the cache line at offset `at`."""
+    rows, factors, table = address_of(window.rows), address_of(window.factors), window.zero_row
     centre_a, centre_b, centre_c, centre_d = _tile(rows)
     held_a, held_b = read(table, centre_a, at, LINE), read(table, centre_b, at, LINE)
     held_c, held_d = read(table, centre_c, at, LINE), read(table, centre_d, at, LINE)
@@ -216,7 +202,7 @@ def _pull_together(
     window: Window, targets: Ints, like: Any, filled: int, size: int, laplacian: float, rate: float
 ) -> float:
     """Apply the Laplacian term: half the squared distance from each centre to each of its contexts."""
-    loss, table = splat(0, LINE), window.nobody
+    loss, table = splat(0, LINE), window.zero_row
     for centre in range(TILE):
         for slot in range(TILE, filled):
             weight = laplacian * window.weights[slot, centre]
@@ -229,7 +215,7 @@ def _pull_together(
 
 
 class SkipGramTrainer(KeepsTotals):
-    """One thread's trainer. `noise` is an alias table over the nodes; if it is empty, negatives come from the batch.
+    """Trains on walks, for one thread. `noise` is an alias table of negatives, or empty to draw them from the batch.
 
     `concurrency` is the most walks that may be trained on at once, which matters only on a GPU.
     """
@@ -302,8 +288,8 @@ def _node(walks: Ints, step: int) -> int:
 def _add_contexts(
     window: Window, walks: Ints, step: int, place: int, last: int, reach: int, rows: Rows, settings: Settings, sums: Any
 ) -> tuple[int, Any, int]:
-    """Add the contexts of the tile that begins at this step of all the walks, which is at this place in its own. It may
-    run on into the next walk. Returns the slots now filled, each centre's total weight, and the next tile's place.
+    """Put in the window the contexts of the tile that begins at `walks.flat[step]`, `place` steps into its walk.
+    A tile may span walks. Return the number of filled slots, each centre's total weight, and the next tile's place.
     """
     length, lowest, highest = walks.shape[1], TILE, 0
     for member in range(TILE):
@@ -320,9 +306,9 @@ def _add_contexts(
         node = _node(walks, step + other)
         if node != STOPPED:
             here = splat(other, TILE)
-            distances = magnitude(here - four(0, 1, 2, 3))
-            weights = where_positive(distances, fma(distances - 1, float32(-settings.fade), 1.0), 0.0)
-            weights = where_positive((here - before) * (beyond - here), weights, 0.0)
+            distances = simd.magnitude(here - simd.four(0, 1, 2, 3))
+            weights = simd.where_positive(distances, fma(distances - 1, float32(-settings.fade), 1.0), 0.0)
+            weights = simd.where_positive((here - before) * (beyond - here), weights, 0.0)
             add_row(window, filled, rows, node, weights, sums)
             filled, sum_of_weights = filled + 1, sum_of_weights + weights
     return filled, sum_of_weights, place
@@ -335,14 +321,14 @@ def reach_of(settings: Settings, random: int) -> int:
 
 @helper
 def window_around(place: int, length: int, settings: Settings, reach: int) -> tuple[int, int]:
-    """Return the places in a walk from which this one takes its contexts."""
+    """Return where in a walk the window around this place starts and stops."""
     start = place - reach if settings.look_back else place
     return start if start > 0 else 0, place + reach + 1 if place + reach < length else length
 
 
 @helper
 def _draw_negatives(walks: Ints, first: int, last: int, noise: Ints, negatives: Ints, key: int) -> None:
-    """Draw a row of negatives for each tile of a batch, unless all its walks have stopped."""
+    """Draw a row of negatives for each tile of a batch, except for tiles that lie after a dead end."""
     each = negatives.shape[1]
     for tile in range((last - first + TILE - 1) // TILE):
         start = first + tile * TILE
@@ -367,7 +353,7 @@ def _draw_negatives(walks: Ints, first: int, last: int, noise: Ints, negatives: 
 def _look_ahead(
     walks: Ints, start: int, vertex: Floats, context: Floats, negatives: Ints, tile: int, reach: int, upcoming: Ints
 ) -> None:
-    """Note the rows that are new to a tile a little ahead."""
+    """Note in `upcoming` the rows that the next tile will bring into the window, to be prefetched."""
     ahead = start + _AHEAD * TILE
     for member in range(TILE if ahead + TILE + reach <= walks.size else 0):
         upcoming[member] = row_address(vertex, _node(walks, ahead + member))

@@ -1,9 +1,7 @@
-"""Random walks. Walk number `w` of a key is the same whichever call or thread makes it.
+"""Random walks: plain, node2vec's, and along metapaths. A walk depends only on its number and the random key.
 
-Walks over an adjacency in a file. Very many take a step together, so that the file is read in order.
-
-They are the walks of walks.py, except that node2vec's have only the same distribution: its step needs the neighbours
-of two nodes, and here takes a turn at each.
+`Walker` needs the adjacency in memory. `StoredWalker` reads it from a file, and makes the same walks, except that
+node2vec's have only the same distribution.
 """
 
 import threading
@@ -19,37 +17,36 @@ from nbgraph.system.blocks import windows
 
 STOPPED = -1  # fills a walk after a dead end
 _TOGETHER = 32  # walks that step in turn, so that their cache misses overlap
+FIRST_START, STARTS, PERIOD, FIRST_LIST = range(4)  # the columns of `WalkIndex.metapaths`
 
-MOST_BIAS = 16  # of q or 1 / q, which is about how many turns a step may take
+MOST_BIAS = 16  # of q or 1 / q for a StoredWalker, since a step may take about that many passes over the file
 _DONE = -1
-_MOST_TRIALS = 2000  # only an extreme p beside extreme weights comes near
-_BYTES_A_WALK = 64  # besides its nodes
+_MOST_TRIALS = 2000  # of rejection sampling; only an extreme p beside extreme weights comes near
+_BYTES_A_WALK = 64  # that a StoredWalker needs besides the walk's nodes
 
 
 class Bias(NamedTuple):
-    """node2vec's factors on an edge's weight, by where it leads from the previous node; a neighbour's is 1."""
+    """node2vec's factors on an edge's weight. An edge to a neighbour of the previous node has the factor 1."""
 
-    back: float
-    away: float
+    back: float  # 1 / p, to the previous node
+    away: float  # 1 / q, to any other
     returns_evenly: bool  # every arc has a reverse, and all weigh the same
 
 
 class WalkIndex(NamedTuple):
+    """A graph indexed for walking. With metapaths, each node has `lists` rows in it: one for each next node type."""
+
     graph: Adjacency
-    steps: np.ndarray  # each node's alias table, or empty if its arcs weigh the same
-    starts: np.ndarray  # one over the nodes, or empty to start once from every node, in a fresh order, and then again
+    steps: np.ndarray  # each row's alias table, or empty if all arcs weigh the same
+    starts: np.ndarray  # an alias table of first nodes; or empty, to start from every node in turn, in a random order
     bias: Bias | None
-    # int64, a row a metapath: the first node that it starts from, how many do, its steps, and each step's list. A node
-    # then has so many `lists` in the graph, one for each type that may follow its own.
+    # int64, a row for each metapath: its first starting node, their number, its number of steps, and each step's list.
     metapaths: np.ndarray | None = None
     lists: int = 1
 
 
-FIRST_START, STARTS, PERIOD, FIRST_LIST = range(4)  # a metapath's columns
-
-
 def index_walks(graph: Adjacency, directed: bool, p: float = 1, q: float = 1, by_weight: bool = False) -> WalkIndex:
-    """Index a graph for walking. LINE draws its edges `by_weight`."""
+    """Index a graph for walking. With `by_weight`, as for LINE, walks start from nodes by weighted degree."""
     strengths = graph.totals * (graph.heaviest / graph.heaviest.max()) if by_weight else None
     starts = np.empty((0, 2), np.uint32) if strengths is None else alias_tables(strengths.astype(np.float32))
     bias = None if p == q == 1 else Bias(1 / p, 1 / q, not directed and not len(graph.weights))
@@ -57,49 +54,24 @@ def index_walks(graph: Adjacency, directed: bool, p: float = 1, q: float = 1, by
 
 
 class Walker:
+    """Makes walks over an adjacency in memory."""
+
     def __init__(self, index: WalkIndex) -> None:
         self._index = index
 
     def fill(self, walks: np.ndarray, first: int, key: int) -> int:
-        """Write the walks numbered from `first` into the rows of an int32 array. Returns the nodes visited."""
-        index, keys = self._index, (subkey(key, 0), subkey(key, 1))
-        if index.metapaths is not None:
-            return _walk_by_types(index.graph, index.steps, index.metapaths, index.lists, walks, first, *keys)
-        return _walk(*index[:4], walks, first, *keys)
+        """Write the walks numbered from `first` into the rows of an int32 array. Return how many nodes they visit."""
+        return _walk(self._index, self._index.metapaths, self._index.bias, walks, first, subkey(key, 0), subkey(key, 1))
 
 
-@helper
-def start_of(starts: Ints, nodes: int, walk: int, key: int) -> int:
-    if len(starts):
-        return draw(starts, 0, nodes, bits(key, walk))
-    return shuffled(walk % nodes, nodes, bits(key, walk // nodes))
-
-
-@helper
-def start_by_types(metapaths: Ints, walk: int, key: int) -> tuple[int, int]:
-    """Return a walk's first node, and its metapath."""
-    starts = 0
-    for path in range(len(metapaths)):
-        starts += metapaths[path, STARTS]
-    start, path = shuffled(walk % starts, starts, bits(key, walk // starts)), 0
-    while start >= metapaths[path, STARTS]:
-        start, path = start - metapaths[path, STARTS], path + 1
-    return metapaths[path, FIRST_START] + start, path
-
-
-@helper
-def list_at(metapaths: Ints, lists: int, path: int, here: int, step: int) -> int:
-    """Return the list of neighbours from which a step is drawn."""
-    return here * lists + metapaths[path, FIRST_LIST + (step - 1) % metapaths[path, PERIOD]]
-
-
+# The kernels take `metapaths` and `bias` beside the index, because numba drops the code for an argument that is None.
 @kernel
 def _walk(
-    graph: Adjacency, steps: Ints, starts: Ints, bias: Bias | None, walks: Ints, first: int, start_key: int, key: int
+    index: WalkIndex, metapaths: Ints | None, bias: Bias | None, walks: Ints, first: int, start_key: int, key: int
 ) -> int:
-    count, length = walks.shape
-    for walk in range(count):
-        walks[walk, 0] = start_of(starts, len(graph.totals), first + walk, start_key)
+    graph, steps, (count, length) = index.graph, index.steps, walks.shape
+    for walk in range(count):  # until a walk's last step, its last place holds the number of its metapath
+        walks[walk, length - 1], walks[walk, 0] = _start(index, metapaths, first + walk, start_key)
     visited = count
     for group in range(0, count, _TOGETHER):
         last = group + _TOGETHER if group + _TOGETHER < count else count
@@ -107,17 +79,21 @@ def _walk(
             biased = bias is not None and step > 1
             for walk in range(group, last):
                 here = int64(walks[np.uint64(walk), step - 1])
-                if here == STOPPED or graph.offsets[np.uint64(here)] == graph.offsets[np.uint64(here + 1)]:
+                row = _row(index, metapaths, int64(walks[np.uint64(walk), length - 1]), here, step)
+                if here == STOPPED or graph.offsets[np.uint64(row)] == graph.offsets[np.uint64(row + 1)]:
                     walks[np.uint64(walk), step] = STOPPED
                     continue
                 visited += 1
                 random = bits(key, (first + walk) * length + step)
                 if bias is not None and biased:  # the first test lets numba drop the branch
                     walks[walk, step] = _biased_step(graph, steps, bias, int64(walks[walk, step - 2]), here, random)
-                else:  # only chosen for now, so that the neighbour is on its way while the others choose
+                elif metapaths is not None:
+                    walks[walk, step] = there = neighbor_at(graph, row, choose_arc(graph, steps, row, random))
+                    prefetch_to_read(address_of(graph.offsets) + 8 * there * index.lists)
+                else:  # note only the arc for now, so that its neighbour is prefetched while the other walks choose
                     walks[np.uint64(walk), step] = choice = choose_arc(graph, steps, here, random)
                     prefetch_to_read(address_of(graph.neighbors) + 4 * (graph.offsets[np.uint64(here)] + choice))
-            for walk in range(group, group if biased else last):
+            for walk in range(group, group if biased or metapaths is not None else last):
                 here, choice = int64(walks[np.uint64(walk), step - 1]), int64(walks[np.uint64(walk), step])
                 if choice != STOPPED:
                     walks[np.uint64(walk), step] = there = neighbor_at(graph, here, choice)
@@ -125,35 +101,35 @@ def _walk(
     return visited
 
 
-@kernel
-def _walk_by_types(
-    graph: Adjacency, steps: Ints, metapaths: Ints, lists: int, walks: Ints, first: int, start_key: int, key: int
-) -> int:
-    count, length = walks.shape
-    for walk in range(count):  # the last place holds the metapath until the last step
-        walks[walk, 0], walks[walk, length - 1] = start_by_types(metapaths, first + walk, start_key)
-    visited = count
-    for group in range(0, count, _TOGETHER):
-        for step in range(1, length):
-            for walk in range(group, group + _TOGETHER if group + _TOGETHER < count else count):
-                here, path = int64(walks[walk, step - 1]), int64(walks[walk, length - 1])
-                row = list_at(metapaths, lists, path, here, step)
-                if here == STOPPED or graph.offsets[row] == graph.offsets[row + 1]:
-                    walks[walk, step] = STOPPED
-                    continue
-                visited += 1
-                there = neighbor_at(
-                    graph, row, choose_arc(graph, steps, row, bits(key, (first + walk) * length + step))
-                )
-                walks[walk, step] = there
-                prefetch_to_read(address_of(graph.offsets) + 8 * there * lists)
-    return visited
+@helper
+def _start(index: WalkIndex, metapaths: Ints | None, walk: int, key: int) -> tuple[int, int]:
+    """Return the number of a walk's metapath, or 0 if there are none, and the walk's first node."""
+    if metapaths is None:
+        nodes = len(index.graph.totals)
+        if len(index.starts):
+            return 0, draw(index.starts, 0, nodes, bits(key, walk))
+        return 0, shuffled(walk % nodes, nodes, bits(key, walk // nodes))
+    starts = 0
+    for path in range(len(metapaths)):
+        starts += metapaths[path, STARTS]
+    start, path = shuffled(walk % starts, starts, bits(key, walk // starts)), 0
+    while start >= metapaths[path, STARTS]:
+        start, path = start - metapaths[path, STARTS], path + 1
+    return path, metapaths[path, FIRST_START] + start
+
+
+@helper
+def _row(index: WalkIndex, metapaths: Ints | None, path: int, here: int, step: int) -> int:
+    """Return the row of the adjacency from which a walk that is at node `here` draws this step."""
+    if metapaths is None:
+        return here
+    return here * index.lists + metapaths[path, FIRST_LIST + (step - 1) % metapaths[path, PERIOD]]
 
 
 @helper
 def _biased_step(graph: Adjacency, steps: Ints, bias: Bias, previous: int, here: int, key: int) -> int:
-    """Take a step by exact rejection sampling from three layers: the way back, what every other neighbour has, and the
-    extra that the favoured kind has. Only the last needs a search, and an extreme p wastes no draw.
+    """Take a node2vec step by exact rejection sampling, from the sum of three weights: the way `back`, the `base`
+    that every other neighbour has, and the `extra` of those that q favours. Only the last needs a search.
     """
     if bias.returns_evenly:
         back = bias.back
@@ -189,7 +165,7 @@ def _biased_step(graph: Adjacency, steps: Ints, bias: Bias, previous: int, here:
 
 @helper
 def _scanned_step(graph: Adjacency, bias: Bias, previous: int, here: int, key: int) -> int:
-    """Draw the same step by weighing every neighbour, for when rejection has already cost as much."""
+    """Take a node2vec step by weighing every neighbour, once rejection sampling has cost as much as that."""
     chosen, total = previous, 0.0
     for arc in range(graph.offsets[here], graph.offsets[here + 1]):
         candidate = int64(graph.neighbors[arc])
@@ -201,132 +177,108 @@ def _scanned_step(graph: Adjacency, bias: Bias, previous: int, here: int, key: i
     return chosen
 
 
-class _Progress(NamedTuple):
-    """By walk."""
+class _Batch(NamedTuple):
+    """Walks that step together, and each one's state. A turn is the work done for a walk in one pass of the file."""
 
+    first: int  # the number of the first walk
+    walks: Ints
     wanted: Ints  # int64: where in the file its next turn reads, or _DONE
     steps: Ints  # int32, as are the rest: how many nodes it has
-    paths: Ints  # its metapath
-    trials: Ints
+    paths: Ints  # the number of its metapath
+    trials: Ints  # of rejection sampling, in this step
     candidates: Ints  # a node that waits to be looked up among the previous one's neighbours, or STOPPED
 
 
 class StoredWalker:
-    """Makes the first `count` walks of a key in batches that take so many bytes, and keeps the last for all threads."""
+    """Makes walks over an adjacency in a file, of which an epoch has `count`. A batch that fills `memory` bytes steps
+    together, so that the file is read in order. The latest batch is kept, and all threads copy their walks from it.
+    """
 
     def __init__(self, index: WalkIndex, count: int, length: int, memory: float) -> None:
         self._index, self._count, self._lock = index, count, threading.Lock()
-        self._batch = np.empty((min(count, max(1, int(memory // (4 * length + _BYTES_A_WALK)))), length), np.int32)
+        self._walks = np.empty((min(count, max(1, int(memory // (4 * length + _BYTES_A_WALK)))), length), np.int32)
         self._made: tuple[int, int] | None = None
 
     def fill(self, walks: np.ndarray, first: int, key: int) -> int:
         done = 0
         with self._lock:
             while done < len(walks):
-                place = (first + done) % len(self._batch)
+                place = (first + done) % len(self._walks)
                 if self._made != (wanted := (first + done - place, key)):
                     self._made = None
                     self._make(*wanted)
                     self._made = wanted
-                some = self._batch[place : place + len(walks) - done]
+                some = self._walks[place : place + len(walks) - done]
                 walks[done : (done := done + len(some))] = some
         return int(np.count_nonzero(walks != STOPPED))
 
     def _make(self, first: int, key: int) -> None:
-        index, walks = self._index, self._batch[: self._count - first]
-        progress = _Progress(np.zeros(len(walks), np.int64), *np.zeros((4, len(walks)), np.int32))
-        walks[:] = progress.candidates[:] = STOPPED
-        given = index.graph, index.metapaths, index.lists, walks, progress, first
-        _begin(*given, index.starts, subkey(key, 0))
-        while len(going := np.flatnonzero(progress.wanted != _DONE)):
-            for chosen in windows(index.graph.neighbors, progress.wanted[going]):
-                _take_turns(*given, index.steps, index.bias, going[chosen], subkey(key, 1))
-
-
-@helper
-def _list_of(metapaths: Ints | None, lists: int, walks: Ints, progress: _Progress, walk: int) -> int:
-    step = int64(progress.steps[walk])
-    here = int64(walks[walk, step - 1])
-    if metapaths is None:
-        return here
-    return list_at(metapaths, lists, int64(progress.paths[walk]), here, step)
-
-
-@helper
-def _arrive(
-    graph: Adjacency, metapaths: Ints | None, lists: int, walks: Ints, progress: _Progress, walk: int, node: int
-) -> None:
-    walks[walk, progress.steps[walk]] = node
-    progress.steps[walk] += 1
-    progress.trials[walk] = 0
-    row = _list_of(metapaths, lists, walks, progress, walk)
-    goes_on = progress.steps[walk] < walks.shape[1] and graph.offsets[row] < graph.offsets[row + 1]
-    progress.wanted[walk] = graph.offsets[row] if goes_on else _DONE
+        index, walks = self._index, self._walks[: self._count - first]
+        batch = _Batch(first, walks, np.zeros(len(walks), np.int64), *np.zeros((4, len(walks)), np.int32))
+        walks[:] = batch.candidates[:] = STOPPED
+        _begin(index, index.metapaths, batch, subkey(key, 0))
+        while len(going := np.flatnonzero(batch.wanted != _DONE)):
+            for chosen in windows(index.graph.neighbors, batch.wanted[going]):
+                _take_turns(index, index.metapaths, index.bias, batch, going[chosen], subkey(key, 1))
 
 
 @kernel
-def _begin(
-    graph: Adjacency,
-    metapaths: Ints | None,
-    lists: int,
-    walks: Ints,
-    progress: _Progress,
-    first: int,
-    starts: Ints,
-    key: int,
-) -> None:
-    for walk in range(len(walks)):
-        if metapaths is None:
-            node = start_of(starts, len(graph.totals), first + walk, key)
-        else:
-            node, progress.paths[walk] = start_by_types(metapaths, first + walk, key)
-        _arrive(graph, metapaths, lists, walks, progress, walk, node)
+def _begin(index: WalkIndex, metapaths: Ints | None, batch: _Batch, key: int) -> None:
+    for walk in range(len(batch.walks)):
+        batch.paths[walk], node = _start(index, metapaths, batch.first + walk, key)
+        _append(index, metapaths, batch, walk, node)
 
 
 @kernel
 def _take_turns(
-    graph: Adjacency,
-    metapaths: Ints | None,
-    lists: int,
-    walks: Ints,
-    progress: _Progress,
-    first: int,
-    steps: Ints,
-    bias: Bias | None,
-    chosen: Ints,
-    key: int,
+    index: WalkIndex, metapaths: Ints | None, bias: Bias | None, batch: _Batch, chosen: Ints, key: int
 ) -> None:
+    graph, steps, walks = index.graph, index.steps, batch.walks
     for walk in chosen:
-        step, row = int64(progress.steps[walk]), _list_of(metapaths, lists, walks, progress, walk)
-        random = bits(key, (first + walk) * walks.shape[1] + step)
+        step = int64(batch.steps[walk])
+        row = _row(index, metapaths, int64(batch.paths[walk]), int64(walks[walk, step - 1]), step)
+        random = bits(key, (batch.first + walk) * walks.shape[1] + step)
         if bias is not None and step > 1:
-            there = _biased_turn(graph, steps, bias, progress, walk, int64(walks[walk, step - 2]), row, random)
+            there = _biased_turn(graph, steps, bias, batch, walk, int64(walks[walk, step - 2]), row, random)
         else:
             there = neighbor_at(graph, row, choose_arc(graph, steps, row, random))
         if there != STOPPED:
-            _arrive(graph, metapaths, lists, walks, progress, walk, there)
+            _append(index, metapaths, batch, walk, there)
+
+
+@helper
+def _append(index: WalkIndex, metapaths: Ints | None, batch: _Batch, walk: int, node: int) -> None:
+    """Add a node to a walk, and note where in the file its next step will read."""
+    batch.walks[walk, batch.steps[walk]] = node
+    batch.steps[walk] += 1
+    batch.trials[walk] = 0
+    row = _row(index, metapaths, int64(batch.paths[walk]), int64(node), int64(batch.steps[walk]))
+    goes_on = batch.steps[walk] < batch.walks.shape[1] and index.graph.offsets[row] < index.graph.offsets[row + 1]
+    batch.wanted[walk] = index.graph.offsets[row] if goes_on else _DONE
 
 
 @helper
 def _biased_turn(
-    graph: Adjacency, steps: Ints, bias: Bias, progress: _Progress, walk: int, previous: int, here: int, key: int
+    graph: Adjacency, steps: Ints, bias: Bias, batch: _Batch, walk: int, previous: int, here: int, key: int
 ) -> int:
-    """Propose a neighbour, or judge the one that waits. Returns the next node, or STOPPED until a later turn."""
-    candidate, highest = int64(progress.candidates[walk]), max(1.0, bias.away)
+    """Do half of a node2vec step, which needs two nodes' neighbours: propose one of this node's, or look the proposed
+    one up among the previous node's. Return the next node, or STOPPED if the step needs another turn.
+    """
+    candidate, highest = int64(batch.candidates[walk]), max(1.0, bias.away)
     if candidate != STOPPED:
-        progress.candidates[walk], progress.wanted[walk] = STOPPED, graph.offsets[here]
+        batch.candidates[walk], batch.wanted[walk] = STOPPED, graph.offsets[here]
         return candidate if (find_arc(graph, previous, candidate) >= 0) == (bias.away < 1) else STOPPED
     arc = find_arc(graph, here, previous)
     back = bias.back * weight_of(graph, arc) if arc >= 0 else 0.0
-    while progress.trials[walk] < _MOST_TRIALS:
-        trial = 3 * int64(progress.trials[walk])
-        progress.trials[walk] += 1
+    while batch.trials[walk] < _MOST_TRIALS:
+        trial = 3 * int64(batch.trials[walk])
+        batch.trials[walk] += 1
         if uniform(bits(key, trial)) * (back + highest * graph.totals[here]) < back:
             return previous
         candidate = neighbor_at(graph, here, choose_arc(graph, steps, here, bits(key, trial + 1)))
         if candidate != previous:
             if uniform(bits(key, trial + 2)) * highest < min(1.0, bias.away):
                 return candidate
-            progress.candidates[walk], progress.wanted[walk] = candidate, graph.offsets[previous]
+            batch.candidates[walk], batch.wanted[walk] = candidate, graph.offsets[previous]
             return STOPPED
     return neighbor_at(graph, here, choose_arc(graph, steps, here, key))
