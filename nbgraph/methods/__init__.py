@@ -1,1 +1,1 @@
-"""A folder for each family of methods. table.py lists them, and family.py says what each must offer."""
+"""A folder for each family of methods. table.py lists the families, and family.py defines their interface."""

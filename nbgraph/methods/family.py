@@ -1,4 +1,4 @@
-"""What a family of methods offers. Only `objective` has no default.
+"""The base class of a family: a group of methods that share their options and their code.
 
 Opening a model imports no numba, so a family imports the modules that hold kernels only in the members that use them.
 """
@@ -30,10 +30,12 @@ NODES = "nodes"  # the table whose rows are the vectors, in a family that has on
 
 
 class Family(ABC, Generic[OwnOptions]):
+    """All that the rest of nbgraph asks of a family. Only `objective` must be overridden."""
+
     outputs: tuple[str, ...] = ()  # the arrays that `finish` may give besides the vectors
     uses_features = False
-    weak_at_links = False  # so that `predict` and `eval` name a better method
-    infers_by_training = False  # so --epochs and --seed apply
+    weak_at_links = False  # if so, `predict` and `eval` suggest a better method
+    infers_by_training = False  # if so, `infer` and `update` take --epochs and --seed
     infers_on_gpu = False
 
     def prepare_graph(self, graph: Graph, options: OwnOptions) -> Graph:
@@ -41,14 +43,18 @@ class Family(ABC, Generic[OwnOptions]):
         return graph
 
     def settle(self, graph: Graph, options: OwnOptions, given: Mapping[str, Any]) -> OwnOptions:
-        """Fill in any defaults that depend on more of the graph than its size, around the options that were given."""
+        """Fill in the defaults that depend on more of the graph than its size. The `given` options are the user's."""
         return options
 
     @abstractmethod
-    def objective(self, graph: Graph, options: OwnOptions) -> "Objective": ...
+    def objective(self, graph: Graph, options: OwnOptions) -> "Objective":
+        """Return what training optimises on this graph."""
 
     def finish(self, trained: Trained[OwnOptions], memory: float, device: "Device | None") -> dict[str, np.ndarray]:
-        """Make the `vectors` and the outputs in about so many bytes. With no device, skip what only improves them."""
+        """Turn the trained tables into the model's `vectors` and `outputs`, using about `memory` bytes.
+
+        With no device, as for a checkpoint, skip the steps that only improve them.
+        """
         vectors = new_vectors(trained.graph.node_count, trained.options.dim, memory)
         trained.tables.gather(NODES, vectors)
         return {"vectors": vectors}
@@ -62,39 +68,39 @@ class Family(ABC, Generic[OwnOptions]):
         return []
 
     def infer(self, arrivals: Arrivals, given: Mapping[str, Any]) -> np.ndarray:
-        """Fill in the new nodes' vectors and learn any new relations. Returns whether each node was reached."""
+        """Fill in the new nodes' vectors, and learn new relations. Return whether a path joins each to an old node."""
         arrivals.vectors[arrivals.new], reached = arrivals.neighbor_means()
         return reached
 
     def move(self, arrivals: Arrivals, touched: np.ndarray, given: Mapping[str, Any]) -> np.ndarray:
-        """Change the vectors of old nodes that have gained edges, after `infer`. Returns those that it has moved."""
+        """After `infer`, adjust the vectors of the old nodes that have gained edges. Return the nodes that moved."""
         graph = replace(arrivals.model.graph, relation_names=arrivals.graph.relation_names)
         move_touched(self.scorer(replace(arrivals.model, graph=graph, shared=arrivals.shared)), arrivals, touched)
         return touched
 
     def reindex(self, model: Embedding) -> Arrays:
-        """Make again any outputs that describe the graph, which `infer` has just extended."""
+        """Recompute any `outputs` that describe the graph, after edges have been added to it."""
         return {}
 
     def start(self, model: Embedding, plan: "Plan") -> "WarmStart":
-        """Return the first parameters of a run that goes on from a model."""
+        """Return the starting parameters of a run that has this model as its --init."""
         from nbgraph.updating.warm_start import WarmStart
 
         return WarmStart(model, plan)
 
     def walks(self, graph: Graph, options: OwnOptions) -> Iterator[list[int]]:
-        """Yield the rows of each walk of the first epoch, in a family that takes --walks."""
+        """Yield the nodes of each walk of the first epoch. Only a family that takes --walks has any."""
         raise NotImplementedError
 
     def check_options(self, options: OwnOptions) -> dict[str, Any]:
-        """Return its own options for the tiny run that checks a GPU before it trains with these."""
+        """Return the family's options for the tiny trial run that checks a GPU before a run with these `options`."""
         return {}
 
     def check_finishing(self, graph: Graph, device: "Device") -> Arrays:
-        """Run any kernels that only `finish` uses, and return results that all devices should agree on."""
+        """To check a GPU, run the kernels that only `finish` uses. All devices must return the same."""
         return {}
 
 
 def new_vectors(count: int, floats: int, memory: float) -> np.ndarray:
-    """Allocate rows of zeros, in a scratch file if they take more than so many bytes."""
+    """Allocate rows of zeros, in a scratch file if they take more than `memory` bytes."""
     return big_array((count, floats), np.float32, share=1 if 4 * count * floats <= memory else 0)

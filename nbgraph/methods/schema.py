@@ -1,4 +1,4 @@
-"""Applying the tables of a config to a graph: the types of its nodes, and the direction of its relations."""
+"""Giving a graph the node types that a config's [relations] state, and the direction that its method assumes."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -16,17 +16,19 @@ _ENDS = ("source", "target")
 
 
 def as_trained(graph: Graph, method: str | None) -> Graph:
-    """To a model of relations, they have a direction, unless the user or the graph's source says otherwise."""
+    """Make the graph directed if the method learns its relations, unless the user or the input says otherwise."""
     if graph.relations is None or not options_of(method or FOR_RELATIONS).LEARNS_RELATIONS:
         return graph
     return replace(graph, directed=graph.reading.get("directed", not graph.folded))
 
 
 def states_types(relations: Mapping[str, Mapping[str, Any]]) -> bool:
+    """Say whether a config gives any relation the type of its source or its target."""
     return any(end in relation for relation in relations.values() for end in _ENDS)
 
 
 def with_schema(graph: Graph, options: Options) -> Graph:
+    """Return the graph with its direction and node types, and refuse a config that names what the graph lacks."""
     graph = as_trained(graph, options.method)
     if graph.relations is not None and not options.LEARNS_RELATIONS:
         log.info("%s treats all relations alike; --method %s learns them.", options.method, FOR_RELATIONS)

@@ -1,6 +1,6 @@
-"""The table of methods: the only file outside a family's folder that names it. `--help` reads it.
+"""The table of method families, the choice of a default method, and the checking of options against the table.
 
-Checking what a user asked for against the table of methods.
+`--help` reads this module, so it imports only the families' options, and no NumPy.
 """
 
 from collections.abc import Callable, Mapping
@@ -26,8 +26,10 @@ if TYPE_CHECKING:
 
 
 class Row(NamedTuple):
+    """One family of methods."""
+
     options: type[Options]
-    family: str  # where its class is, which is imported on use
+    family: str  # its class, as module:name, which is imported on first use
 
 
 FAMILIES = [
@@ -36,13 +38,14 @@ FAMILIES = [
     Row(SageOptions, "nbgraph.methods.sage.family:SageFamily"),
     Row(LightGcnOptions, "nbgraph.methods.lightgcn.family:LightGcnFamily"),
 ]
+# The default method for each kind of input.
 FOR_PLAIN_GRAPHS, FOR_RELATIONS, FOR_FEATURES, FOR_LINKS = "deepwalk", "complex", "sage", "lightgcn"
-IMPLIED_BY = {"features": FOR_FEATURES, "metapath": "metapath2vec"}  # an option, unless a method is named
+IMPLIED_BY = {"features": FOR_FEATURES, "metapath": "metapath2vec"}  # options that choose a method, if none is named
 # Every method declares these, but FOR_LINKS has no use for them.
 _NOT_FOR_LINKS = {"batch_size", "partitions", "slots", "sweeps", "bucket_order", "device_slots"}
 _NOT_FOR_LINKS |= {"trainers", "sync_every", "cluster"}
 
-# The help that compares methods.
+# Help texts that name methods. The options themselves are declared in options/.
 _HELP = {
     "method": f"Default: {FOR_PLAIN_GRAPHS}; {FOR_LINKS} if nodes have types; {FOR_RELATIONS} if edges have "
     f"relations; {FOR_FEATURES} with --features.",
@@ -66,7 +69,7 @@ def with_implied_method(given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def default_method(graph: "Graph", given: Mapping[str, Any]) -> str:
-    """Choose by the graph. With an option that FOR_LINKS does not take, one with types is trained as a plain one."""
+    """Choose a method for the graph. Typed nodes get FOR_LINKS, unless a `given` option does not apply to it."""
     if graph.relations is not None:
         return FOR_RELATIONS
     usable = declared(options_of(FOR_LINKS)).keys() - _NOT_FOR_LINKS
@@ -83,6 +86,7 @@ def family_of(method: str) -> "Family[Any]":
 
 
 def scorer_of(model: "Embedding", paths: bool = True) -> "Scorer":
+    """Return what scores a model's edges. Without `paths`, it uses the vectors alone."""
     scorer = family_of(model.options["method"]).scorer(model)
     return scorer if paths else scorer.without_paths()
 
@@ -100,6 +104,7 @@ def all_settings() -> dict[str, Option]:
 
 
 def infer_options() -> dict[str, Option]:
+    """Return the options of `infer` and `update`."""
     options = all_options()
     return {name: replace(options[name], help=help) for name, help in _INFER_HELP.items()}
 
@@ -121,7 +126,7 @@ def _row_of(method: str) -> Row:
 
 
 def split(given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Check the options, and part those for reading from those for training."""
+    """Check the options, and return those for reading the graph and those for training."""
     flat = {name: value for name, value in given.items() if name not in TABLES}
     options = checked({**declared(ReadingOptions), **all_options()}, flat)
     reading = {name: options.pop(name) for name in declared(ReadingOptions) if name in options}
@@ -129,7 +134,7 @@ def split(given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
 
 
 def resolve(given: Mapping[str, Any], nodes: int = 1, edges: int = 1) -> Options:
-    """Fill in the defaults around checked options that name a method. One that does not apply to it is an error."""
+    """Add the defaults to checked options, which must include the method. Refuse any that does not apply to it."""
     method, settings = given["method"], all_settings()
     used = {name: option for name, option in all_options().items() if name in given}
     for table in TABLES:
@@ -150,8 +155,7 @@ def _checked_table(table: str, given: Any) -> dict[str, dict[str, Any]]:
         for key in entry.keys() - known.keys():
             advice = f"it takes {', '.join(known)}.{suggest(key, known)}"
             raise OptionError(f"{table}.{name} has no setting {key!r}; {advice}")
-
-    def checked_entry(name: str, entry: Mapping[str, Any]) -> dict[str, Any]:
-        return {key: known[key].check(f"{table}.{name}.{key}", value) for key, value in entry.items()}
-
-    return {str(name): checked_entry(name, entry) for name, entry in given.items()}
+    return {
+        str(name): {key: known[key].check(f"{table}.{name}.{key}", value) for key, value in entry.items()}
+        for name, entry in given.items()
+    }

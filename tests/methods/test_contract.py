@@ -2,6 +2,7 @@
 
 import pickle
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pytest
@@ -40,6 +41,12 @@ def train(method, graph=GRAPH, **more):
     return nbgraph.train(suited(method, graph), **small(method, **more))
 
 
+@cache
+def trained(method, graph_is_old=False, **more):
+    """A model that several tests share, and so must not change."""
+    return train(method, OLD if graph_is_old else GRAPH, **more)
+
+
 def unsigned(method):
     """With factors that start negative, distmult cannot make a community's members score each other highest."""
     return {"relation_init": "identity"} if method == "distmult" else {}
@@ -52,7 +59,7 @@ def assert_finds_edges(model, share=0.75):
 
 
 def test_it_learns_and_a_seed_repeats_it(method):
-    model = train(method)
+    model = trained(method)
     assert model.vectors.shape == (120, 16)
     assert model.vectors.dtype == np.float32
     assert_finds_edges(model)
@@ -60,7 +67,7 @@ def test_it_learns_and_a_seed_repeats_it(method):
 
 
 def test_it_is_saved_loaded_and_pickled_whole(method, tmp_path):
-    model = train(method, epochs=2)
+    model = trained(method, epochs=2)
     model.save(tmp_path / "saved")
     stored = train(method, epochs=2, output=tmp_path / "trained")
     for other in (stored, nbgraph.load(tmp_path / "saved"), pickle.loads(pickle.dumps(stored))):
@@ -83,7 +90,7 @@ def test_it_resumes_to_the_same_bits(method, tmp_path, monkeypatch):
 
 
 def test_it_predicts_the_new_edges_that_score_best(method):
-    model = train(method, epochs=2)
+    model = trained(method, epochs=2)
     known = {7, *GRAPH.targets[GRAPH.sources == 7], *GRAPH.sources[GRAPH.targets == 7]}
     scores = dict(zip(model.names, model.score("7", model.names).tolist(), strict=True))
     best = sorted((name for name in scores if int(name) not in known), key=scores.get, reverse=True)[:5]
@@ -91,7 +98,7 @@ def test_it_predicts_the_new_edges_that_score_best(method):
 
 
 def test_it_infers_new_nodes_and_leaves_the_old(method):
-    old = train(method, OLD)
+    old = trained(method, graph_is_old=True)
     new = old.infer(NEW, **dict.fromkeys(small(method).keys() & {"features"}, FEATURES))
     assert np.array_equal(new[old.names], old.vectors)
     assert new.report["infer"]["inferred"] == 12
@@ -115,14 +122,14 @@ def test_it_serves_batches_vectors_and_an_index(method):
 
 def test_it_answers_visitors(method):
     histories = np.arange(40).reshape(10, 4).T  # each of one community
-    found = train(method, **unsigned(method)).recommend(histories=histories, k=10).names.astype(int)
+    found = trained(method, **unsigned(method)).recommend(histories=histories, k=10).names.astype(int)
     assert np.mean(found % 4 == np.arange(4)[:, None]) > 0.75
     assert found.min() >= 0
     assert not any(np.isin(*pair).any() for pair in zip(found, histories, strict=True))
 
 
 def test_it_updates_the_nodes_that_new_edges_touch(method):
-    old, others = train(method, **unsigned(method)), np.arange(1, 120, 4)
+    old, others = trained(method, **unsigned(method)), np.arange(1, 120, 4)
     new = old.update(Graph.from_edges(np.zeros(25, int), others[:25]))
     assert set(np.flatnonzero((new.vectors != old.vectors).any(axis=1))) == {0, *others[:25]}
     rest = np.setdiff1d(np.arange(1, 120), others[:25])  # the new neighbours move too, and overtake their like
@@ -131,7 +138,7 @@ def test_it_updates_the_nodes_that_new_edges_touch(method):
 
 
 def test_it_trains_on_from_a_model(method):
-    old = train(method, OLD)
+    old = trained(method, graph_is_old=True)
     warm, cold = (train(method, epochs=1, lr=old.options["lr"] / 1000, init=init) for init in (old, None))
     assert warm.report["init"].items() >= {"kept": 108, "new": 12, "dropped": 0}.items()
     assert warm.report["by_epoch"][0]["loss"] < 0.99 * cold.report["by_epoch"][0]["loss"]

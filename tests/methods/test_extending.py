@@ -93,9 +93,9 @@ from nbgraph.options.operators import OPERATORS, Operator
 
 OPERATORS["mirror"] = Operator(lambda x, v, m: v - x, lambda x, v, m: v - x, rate=0.3)
 
-from nbgraph.cpu import operators
-from nbgraph.cpu.jit import helper
-from nbgraph.cpu.vector_math import add_scaled, copy_scaled
+from nbgraph.methods.edges.cpu import operators
+from nbgraph.backends.cpu.jit import helper
+from nbgraph.backends.cpu.vector_math import add_scaled, copy_scaled
 
 @helper
 def forward(operator, relation, x, out, floats, size):
@@ -120,6 +120,7 @@ print(np.mean([model.score(node, nodes).argmax() == 39 - node for node in nodes]
 
 def test_a_toy_operator_trains_and_scores(tmp_path, monkeypatch):
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    monkeypatch.setenv("NUMBA_OPT", "0")  # the time goes to compiling, not to training
     done = subprocess.run([sys.executable, "-c", MIRROR], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-2000:]
     right, loss = map(float, done.stdout.split())
@@ -127,10 +128,10 @@ def test_a_toy_operator_trains_and_scores(tmp_path, monkeypatch):
     assert loss < 1
 
 
-def test_only_its_folder_the_table_the_kernels_and_the_converter_name_a_method():
+def test_only_its_folder_the_table_the_options_and_the_converter_name_a_method():
     names = set(table.all_options()["method"].words) - {"dot", "line", "complex"}  # these are plain words too
     named = re.compile(rf"\b({'|'.join(names)})\b|nbgraph\.methods\.(\w+)\.", re.IGNORECASE)
-    allowed = re.compile(r"nbgraph/(methods/(\w+/|table)|cpu|cuda|io/pbg)")
+    allowed = re.compile(r"nbgraph/(methods/(\w+/|table)|options/|io/pbg)")
     sources = [path for folder in ("nbgraph", "cli") for path in (ROOT / folder).rglob("*.py")]
     found = {
         (name, match[0])

@@ -34,14 +34,14 @@ settings = st.builds(
 
 
 class Step(NamedTuple):
-    team: int
+    tile: int
     centre: int
     contexts: list  # of (node, weight, place in the batch)
     negatives: list
     stands_for: float = 0  # so many contexts, in the negatives' weight
 
 
-def batches(walks, noise, settings, team_size=4):
+def batches(walks, noise, settings, tile_size=4):
     length = walks.shape[1]
     for first in range(0, len(walks), settings.batch_size):
         batch = walks[first : first + settings.batch_size]
@@ -57,7 +57,7 @@ def batches(walks, noise, settings, team_size=4):
         windows = []
         for walk, place in np.argwhere(batch != STOPPED).tolist():
             step = walk * length + place
-            random = twins.bits(twins.bits(KEY, 1), first * length + step - step % team_size)
+            random = twins.bits(twins.bits(KEY, 1), first * length + step - step % tile_size)
             reach = 1 + twins.below(random, settings.window) if settings.shrink_window else settings.window
             contexts = [
                 (node, 1 - settings.fade * (abs(other - place) - 1), walk * length + other)
@@ -66,21 +66,21 @@ def batches(walks, noise, settings, team_size=4):
             ]
             if settings.one_side:
                 contexts = [each for each in contexts if (each[2] < step) == random & 1]
-            negatives = [negative(step // team_size * settings.negatives + i) for i in range(settings.negatives)]
-            windows += [Step(step // team_size, batch[walk, place], contexts, negatives)] if contexts else []
+            negatives = [negative(step // tile_size * settings.negatives + i) for i in range(settings.negatives)]
+            windows += [Step(step // tile_size, batch[walk, place], contexts, negatives)] if contexts else []
         yield windows
 
 
 def twin(vertex, context, all_batches, settings, optimizer, rate):
-    """Plain SGD changes the rows a team at a time; the others sum a batch's pushes first."""
+    """Plain SGD changes the rows a tile at a time; the others sum a batch's pushes first."""
     steppers = twins.Optimizer(optimizer, vertex), twins.Optimizer(optimizer, context)
     for windows in all_batches:
         pushes = [np.zeros_like(vertex), np.zeros_like(context)]
         uses = [defaultdict(int), defaultdict(int)]
         (to_vertex, to_context), scale = ((vertex, context), rate) if optimizer == "sgd" else (pushes, 1)
-        for _, (*team,) in itertools.groupby(windows, lambda step: step.team):
-            held, terms = vertex[[step.centre for step in team]], []
-            for member, step in enumerate(team):
+        for _, (*tile,) in itertools.groupby(windows, lambda step: step.tile):
+            held, terms = vertex[[step.centre for step in tile]], []
+            for member, step in enumerate(tile):
                 against = (
                     -max(sum(weight for _, weight, _ in step.contexts), step.stands_for) * settings.negative_weight
                 )
@@ -96,10 +96,10 @@ def twin(vertex, context, all_batches, settings, optimizer, rate):
                     pushed[member] += damping * factor * values
                     to_context[node] += damping * factor * held[member]
                     uses[1][node] += 1
-            for step, push in zip(team, pushed, strict=True):
+            for step, push in zip(tile, pushed, strict=True):
                 to_vertex[step.centre] += push
                 uses[0][step.centre] += 1
-            for step in team:
+            for step in tile:
                 for node, weight, _ in step.contexts:
                     pull = scale * settings.laplacian * weight * (context[node] - vertex[step.centre])
                     to_vertex[step.centre] += pull
@@ -151,7 +151,7 @@ def check_pair_sorting(device, settings):
     _, parts, rows = layout.locate(np.arange(NODES))
     expected = [
         (step.centre, node)
-        for batch in batches(WALKS, NOISE, settings, team_size=1)
+        for batch in batches(WALKS, NOISE, settings, tile_size=1)
         for step in batch
         for node, _, _ in step.contexts
     ]
@@ -165,16 +165,16 @@ def check_pairs(device, optimizer, settings, from_batch=False):
     (vertex, slow_vertex), (context, slow_context) = (random_rows(device, 20, optimizer, seed) for seed in (1, 2))
     trainer = device.version_of(PairTrainer)(vertex, settings, 2.5, 16, 1)
 
-    def negative(team, slot):
-        random = twins.bits(twins.bits(twins.bits(KEY, 0), team), slot)
+    def negative(tile, slot):
+        random = twins.bits(twins.bits(twins.bits(KEY, 0), tile), slot)
         return pairs[twins.below(random, 42), 1] if from_batch else twins.draw(NOISE, random)
 
     all_batches = [[], [], []]
     for at, (centre, node) in enumerate(pairs.tolist()):
-        team = at - at % 4
-        meets = twins.bits(twins.bits(KEY, 1), team) % 2**53 / 2**53 < 1 / 2.5
-        negatives = [negative(team, slot) for slot in range(settings.negatives * meets)]
-        all_batches[at // 16].append(Step(team, centre, [(node, 1, at)], negatives, 2.5))
+        tile = at - at % 4
+        has_negatives = twins.bits(twins.bits(KEY, 1), tile) % 2**53 / 2**53 < 1 / 2.5
+        negatives = [negative(tile, slot) for slot in range(settings.negatives * has_negatives)]
+        all_batches[at // 16].append(Step(tile, centre, [(node, 1, at)], negatives, 2.5))
     trainer.train(pairs, vertex, context, device.put(NOISE[:0] if from_batch else NOISE), KEY, 3e-4)
     assert trainer.take_totals()[0] > 0
     before = slow_vertex.copy(), slow_context.copy()
