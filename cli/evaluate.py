@@ -1,4 +1,4 @@
-"""`nbgraph eval`"""
+"""The command that measures a model: eval."""
 
 from pathlib import Path
 from typing import Annotated, Any

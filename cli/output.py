@@ -1,4 +1,4 @@
-"""Results on standard output."""
+"""Printing results on standard output, or writing them to a table."""
 
 import json
 from collections.abc import Callable, Iterable, Mapping
@@ -33,7 +33,7 @@ def print_facts(facts: Mapping[str, Any], as_json: bool) -> None:
 def edge_output(
     path: Path | None, force: bool, exact_names: bool, as_json: bool, key: str
 ) -> Callable[[Iterable["Columns"]], None]:
-    """Return what writes batches of scored edges to a table, or else prints them. A bad path is refused at once."""
+    """Return a function that writes batches of scored edges to `path`, or prints them. A bad path is refused now."""
     if path is None:
         return partial(_print_json, key=key) if as_json else _print_lines
     from nbgraph.io.export.text import check_table, write_records

@@ -1,16 +1,7 @@
-"""`nbgraph predict`
-
-`nbgraph score`
-
-`nbgraph explain`
-
-`nbgraph similar`
-
-`nbgraph index`
-"""
+"""The commands that query a model: predict, score, explain, similar and index."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -29,10 +20,9 @@ from nbgraph.cli.flags import (
 )
 from nbgraph.cli.output import edge_output, one_field
 from nbgraph.errors import OptionError
-from nbgraph.tasks.query import RECALL, Question
+from nbgraph.tasks.query import RECALL, Query
 
 if TYPE_CHECKING:
-    from nbgraph.io.export.text import Columns
     from nbgraph.nodes import Nodes
     from nbgraph.tasks.explain import Explanation
 
@@ -93,7 +83,7 @@ def predict(
     as_json: Json = False,
 ) -> None:
     """List the likeliest new edges. A line has the source, any relation, the target and a score."""
-    from nbgraph.api.queries import Listing, listed_relations, with_known_edges
+    from nbgraph.api.queries import predicted_edges, predicted_relations
     from nbgraph.api.stored_models import opened
     from nbgraph.io.nodes.tables import read_names
 
@@ -112,30 +102,35 @@ def predict(
     write = edge_output(output, force, exact_names, as_json, "predictions")
     with opened(model, memory, output, [sources, among, exclude, *(filters or ())]) as loaded:
         if source and target:
-            pair = [name if name_type is None else (name_type, name) for name in source + target]
-            write(listed_relations(loaded, pair[0], pair[1], 10 if k is None else k))
+            pair = _typed(source + target, name_type)
+            write(predicted_relations(loaded, pair[0], pair[1], 10 if k is None else k))
             return
         listed, among_names, excluded = (
             None if path is None else read_names(path, loaded.nodes) for path in (sources, among, exclude)
         )
-        question = Question(top or (10 if k is None else k), "source" if target else "target", relation, node_type)
-        question = question._replace(among=among_names, exclude=excluded, distinct=distinct, unknown=unknown)
-        one_way = bool(history or top) or sources is not None
-        listing = Listing(
-            with_known_edges(loaded, filters) if filters else loaded,
-            question._replace(one_way=one_way, approximate=approximate, paths=paths, threads=threads, device=device),
+        query = Query(
+            nodes=None if history or every_source or top else _typed(source or target or listed or [], name_type),
+            histories=[_typed(history, name_type)] if history else None,
+            k=top or (10 if k is None else k),
+            overall=bool(top),
+            side="source" if target else "target",
+            relation=relation,
+            type=node_type,
+            among=among_names,
+            exclude=excluded,
+            distinct=distinct,
+            unknown=unknown,
+            approximate=approximate,
+            paths=paths,
+            threads=threads,
+            device=device,
         )
-        keys = [
-            name if name_type is None else (name_type, name) for name in source or target or history or listed or ()
-        ]
-        batches: Iterator[Columns]
-        if top:
-            batches = listing.of_graph()
-        elif history:
-            batches = listing.of_visitor(keys)
-        else:
-            batches = listing.of_nodes(None if every_source else keys, either_end=sources is None)
-        write(batches)
+        write(predicted_edges(loaded, query, filters))
+
+
+def _typed(names: Iterable[Any], type_name: str | None) -> list[Any]:
+    """Pair each name with the type that a flag gave it, if any did."""
+    return [name if type_name is None else (type_name, name) for name in names]
 
 
 @with_options(READING)
@@ -175,7 +170,7 @@ def explain(
     """List the paths of known edges that speak most for an edge, each with its share."""
     from nbgraph.api.stored_models import opened
 
-    ends = [name if kind is None else (kind, name) for name, kind in ((source, name_type), (target, target_type))]
+    ends = _typed([source], name_type) + _typed([target], target_type)
     with opened(model, memory) as loaded:
         found = loaded.explain(ends[0], ends[1], relation, k, paths=paths)
         nodes = loaded.nodes
@@ -219,19 +214,18 @@ def similar(
     as_json: Json = False,
 ) -> None:
     """List the nodes nearest to one, with their cosines. Given several, each line starts with the one it is for."""
-    from nbgraph.api.model import nearest_rows
     from nbgraph.api.stored_models import opened
 
-    keys, many = [name if name_type is None else (name_type, name) for name in names], len(names) > 1
+    keys, many = _typed(names, name_type), len(names) > 1
     with opened(model, memory) as loaded:
-        found = nearest_rows(loaded, keys if many else keys[0], k, node_type, unknown)
-        lists = [
-            (
-                _node(loaded.nodes, row, name),
-                [{**_node(loaded.nodes, other, ""), "score": cosine} for other, cosine in nearest],
-            )
-            for name, (row, nearest) in zip(names, found, strict=True)
-        ]
+        found = loaded._similar(Query(nodes=keys if many else keys[0], k=k, type=node_type, unknown=unknown))
+        lists = []
+        for name, anchor, rows, cosines in zip(names, found.anchors, found.rows, found.scores.tolist(), strict=True):
+            nearest = [
+                {**_node(loaded.nodes, row, ""), "score": cosine}
+                for row, cosine in zip(rows[rows >= 0], cosines, strict=False)
+            ]
+            lists.append((_node(loaded.nodes, anchor, name), nearest))
     if as_json:
         results = [{**node, "similar": nearest} for node, nearest in lists]
         print(json.dumps({"results": results} if many else results[0]))
@@ -242,6 +236,7 @@ def similar(
 
 
 def _node(nodes: "Nodes", row: int, unknown: str) -> dict[str, Any]:
+    """Return a node's name and any display name. A node that the model lacks is named `unknown`."""
     columns = {"name": nodes.names} | ({} if nodes.display_names is None else {"display_name": nodes.display_names})
     return {key: names[row] if row >= 0 else unknown * (key == "name") for key, names in columns.items()}
 

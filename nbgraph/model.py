@@ -1,4 +1,4 @@
-"""What training leaves, as plain data."""
+"""A trained model as plain data, which all the layers below the public `Model` work on."""
 
 import zlib
 from collections.abc import Callable, Mapping
@@ -23,7 +23,7 @@ UNREACHED = "unreached_nodes"  # those of them that are zeros until an edge link
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Embedding:
-    """A stored model's arrays are mapped from its files, so a row is read only when it is used."""
+    """A model's arrays and options. A stored model's are mapped from its files, so a row is read only when used."""
 
     graph: Graph  # the training edges
     vectors: np.ndarray  # float32, a row a node
@@ -51,7 +51,7 @@ class Embedding:
 
     @cached_property
     def display_names(self) -> list[str] | None:
-        """What `--nodes` called each row, or None if it called none anything."""
+        """The display name of each row, or None if no node has one."""
         return None if self.nodes.display_names is None else self.nodes.display_names.tolist()
 
     @property
@@ -68,7 +68,7 @@ class Embedding:
 
 
 class Trained(NamedTuple, Generic[OwnOptions]):
-    """What the epochs of a run have left, for its family to finish into vectors."""
+    """The parameters at the end of training, from which a family makes the final vectors."""
 
     graph: Graph
     options: OwnOptions
@@ -77,7 +77,7 @@ class Trained(NamedTuple, Generic[OwnOptions]):
 
 
 def check_files(model: Embedding, *roles: str) -> None:
-    """Hold a stored model's files to their checksums: those whose roles start with these words, or else all."""
+    """Verify the checksums of a stored model's files: those whose roles start with these words, or else all."""
     if model.unchecked:
         model.unchecked(*roles)
 
@@ -88,16 +88,18 @@ def learns_relations(model: Embedding) -> bool:
 
 
 def trained_on(model: Embedding) -> list[int]:
-    """Return the nodes and edges of the run behind a model, which settled its defaults."""
+    """Return the numbers of nodes and edges that a model was trained on, before any were added by inference."""
     sizes = [model.report.get("nodes", len(model.vectors)), model.report.get("edges", model.graph.edge_count)]
     return model.report.get("infer", {}).get("trained_on", sizes)
 
 
 def inferred_rows(model: Embedding) -> np.ndarray:
+    """Return the nodes that were added after training, and so have no row in the tables."""
     return model.shared.get(INFERRED, np.empty(0, np.int32))
 
 
 def unreached_rows(model: Embedding) -> np.ndarray:
+    """Return the added nodes that no path joins to a trained one. Their vectors are zeros."""
     return model.shared.get(UNREACHED, np.empty(0, np.int32))
 
 

@@ -1,7 +1,9 @@
-"""What `nbgraph eval` and `Model.evaluate` call."""
+"""Evaluating a model on held-out edges, labelled pairs or labelled nodes: `nbgraph eval` and `Model.evaluate`."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from dataclasses import replace
+from functools import partial
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -13,17 +15,19 @@ from nbgraph.io.tabular.reading import Extra
 from nbgraph.io.tabular.table import is_frame
 from nbgraph.methods.table import FOR_LINKS, family_of, scorer_of
 from nbgraph.metrics.classification import f1_scores, pair_figures, working_bytes
-from nbgraph.metrics.ranking import edge_scores, rank_edges
+from nbgraph.metrics.ranking import rank_edges
 from nbgraph.metrics.top_k import TrueLists, count_trained_on
-from nbgraph.model import Embedding
+from nbgraph.model import ANY_RELATION, Embedding
 from nbgraph.options.declarations import Option, checked, declared, flag
 from nbgraph.options.reading import ReadingOptions
+from nbgraph.search.candidates import KnownEnds
 from nbgraph.search.names import in_rows_of, relation_ids
-from nbgraph.search.scorer import Scorer, screen_on
+from nbgraph.search.scorer import Scorer, edge_scores, screen_on
 from nbgraph.system.blocks import gather
 from nbgraph.system.budget import check_resident
 from nbgraph.system.console import log
-from nbgraph.tasks.similar import K
+from nbgraph.tasks.query import COUNT, Query
+from nbgraph.tasks.served import Served
 
 _TOP = 20
 _TEXT, _SWITCH = Option(str, None, "", ""), Option(bool, None, "", "")
@@ -32,13 +36,13 @@ _OF_LABELS = dict.fromkeys(["type", "id_column", "label_column", "encoding"], _T
 _OF_LABELS |= {"train_share": Option(float, None, "", "", at_least=0, at_most=1)}
 _OF_EDGES = dict.fromkeys(["raw", "per_relation", "baselines", "paths"], _SWITCH) | _READING
 _OF_EDGES |= dict.fromkeys(["device", "filter", "relation"], _TEXT)
-_OF_EDGES |= {"k": K, "sample": K, "seed": Option(int, None, "", "", at_least=0)}
+_OF_EDGES |= {"k": COUNT, "sample": COUNT, "seed": Option(int, None, "", "", at_least=0)}
 _OF_PAIRS = {"label_column": _TEXT, "relation": _TEXT, "paths": _SWITCH, **_READING}
 _TRUTHS = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "-1": False, "false": False}
 
 
 def evaluate(model: Embedding, edges: Any, labels: Any, pairs: Any, options: Mapping[str, Any]) -> dict[str, Any]:
-    """Check the options, which are the command's, and evaluate."""
+    """Evaluate on whichever of the three is given, after checking that the options apply to it."""
     kinds = {"--edges": (edges, _OF_EDGES), "--labels": (labels, _OF_LABELS), "--pairs": (pairs, _OF_PAIRS)}
     if len(chosen := [own for source, own in kinds.values() if source is not None]) != 1:
         raise OptionError("Give either --labels FILE, --edges FILE or --pairs FILE.")
@@ -61,7 +65,7 @@ def evaluate_pairs(
     paths: bool = True,
     **reading: Any,
 ) -> dict[str, Any]:
-    """Judge the scores of edges that are labelled true or false. Those that the model cannot score are left out."""
+    """Measure how well scores tell edges labelled true from false. Those that the model cannot score are left out."""
     check_reading(model.graph, reading)
     labels = Extra("--label-column", label_column, "label")
     edges = in_rows_of(model, read_for(model, source, {"weight_column": "none", **reading}, True, labels))
@@ -79,11 +83,8 @@ def evaluate_pairs(
         raise InputError(f"--pairs needs both true and false edges among the model's nodes, and has {found}.")
     if counts["unseen"]:
         log.warning("Left out the edges with an unseen node or relation: %s.", f"{counts['unseen']:,}")
-    return (
-        pair_figures(scores[seen], truth[seen])
-        | counts
-        | {"trained_on": _trained_on(model, select_edges(edges, truth))}
-    )
+    counts["trained_on"] = _trained_on(model, select_edges(edges, truth))
+    return pair_figures(scores[seen], truth[seen]) | counts
 
 
 def _truth(labels: Extra) -> np.ndarray | None:
@@ -140,7 +141,7 @@ def evaluate_edges(
     relation: str | None = None,
     **reading: Any,
 ) -> dict[str, Any]:
-    """Rank a file's or a Graph's edges. Unless `raw`, they, the training edges and `filters` are no rivals."""
+    """Rank held-out edges. Unless `raw`, the rankings leave out those, the training edges and the `filters`."""
     if raw and filters:
         raise OptionError("--raw leaves nothing out, so --filter does not apply. Give one or the other.")
     if seed is not None and sample is None:
@@ -167,26 +168,41 @@ def evaluate_edges(
         scorer, edges, known, per_relation=per_relation, sample=sample, seed=seed or 0, by_side=True, screen=screen
     )
     if not result["ranked"]:
-        raise InputError(
-            f"Every edge of {path} has a node or a relation that the model has not seen. Check how its columns "
-            f"were read: the model's names look like {model.nodes.names[0]!r}."
-        )
+        refuse_unseen(model, path)
     if result["unseen"]:
         log.info("Edges with an unseen node or relation count as misses: %s.", f"{result['unseen']:,}")
     result |= {"filtered": not raw, "trained_on": _trained_on(model, edges)}
     if sample is None:
         lists, k = TrueLists(model, edges, as_read), k or _TOP
         known = known and [*known[: 1 + len(filters)], *seen_edges(model.graph)[1:]]  # as `predict` leaves out
-        result |= lists.figures(scorer, known or (), k, screen)
+        result |= lists.figures(partial(_predict, Served(scorer), Query(k=k, device=device)), known or (), k)
         if baselines:
-            from nbgraph.metrics.baselines import rules_for  # imports numba
+            from nbgraph.metrics.baselines import baselines_for  # imports numba
 
-            rules = rules_for(model, k).items()
-            result["baselines"] = {name: lists.figures(rule, known or (), k) for name, rule in rules}
+            result["baselines"] = {
+                name: lists.figures(partial(_predict, Served(baseline), Query(k=k)), known or (), k)
+                for name, baseline in baselines_for(model, k).items()
+            }
     return result
 
 
-def scorer_with_advice(model: Embedding, paths: bool) -> Scorer:
+def _predict(served: Served, query: Query, sources: np.ndarray, relation: int, known: KnownEnds) -> np.ndarray:
+    """Return the targets that `predict` would list for some sources."""
+    from nbgraph.tasks.recommend import recommend  # imports numba
+
+    name = None if relation == ANY_RELATION else served.model.graph.relation_names[relation]
+    return recommend(served, replace(query, rows=sources, relation=name), known).rows
+
+
+def refuse_unseen(model: Embedding, path: Any) -> NoReturn:
+    raise InputError(
+        f"Every edge of {path} has a node or a relation that the model has not seen. Check how its columns "
+        f"were read: the model's names look like {model.nodes.names[0]!r}."
+    )
+
+
+def scorer_with_advice(model: Embedding, paths: bool = True) -> Scorer:
+    """Return the model's scorer, and name a better method if its own is weak at predicting links."""
     if family_of(method := model.options["method"]).weak_at_links:
         log.info("--method %s is better at predicting links than %s is.", FOR_LINKS, method)
     return scorer_of(model, paths)

@@ -65,7 +65,7 @@ def _export_vectors(
         raise OptionError("--as writes nodes, so it does not go with --relations. Leave one out.")
 
     def make_rows() -> Rows:
-        from nbgraph.api.queries import every_vector  # imports numba
+        from nbgraph.tasks.vectors import every_vector
 
         served = Served(scorer_of(model, paths=False))
         chosen, vectors = every_vector(served, as_ == "queries", relation, options.get("type"))

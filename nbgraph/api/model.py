@@ -1,15 +1,11 @@
-"""A model that checks its files before their first use, and keeps what its answers share.
-
-`nbgraph.Model` and `nbgraph.load`. Neither imports numba.
-"""
+"""`nbgraph.Model` and `nbgraph.load`. Neither imports numba, so what needs it is imported on use."""
 
 import os
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import fields, replace
-from functools import cache
-from importlib import import_module
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -18,23 +14,23 @@ import numpy as np
 from nbgraph.errors import InputError, OptionError
 from nbgraph.graph import Graph
 from nbgraph.methods.table import family_of, options_of, scorer_of
-from nbgraph.metrics.ranking import edge_scores
 from nbgraph.model import Embedding, Trained, check_files, fingerprint
 from nbgraph.nodes import UNKNOWN
 from nbgraph.options.declarations import declared
 from nbgraph.search.names import edges_named, is_many, keys_in
-from nbgraph.search.scorer import SIDES
+from nbgraph.search.scorer import SIDES, Scorer, edge_scores
 from nbgraph.store.manifest import MANIFEST
 from nbgraph.store.model import Unchecked, open_model, save_model
 from nbgraph.system.budget import allowed, limited
 from nbgraph.system.console import log
 from nbgraph.tables import Arrays, averaged
-from nbgraph.tasks.query import RECALL, Question
+from nbgraph.tasks.query import RECALL, Query, Result
+from nbgraph.tasks.routes import Routes, listed_histories
 from nbgraph.tasks.served import Served
-from nbgraph.tasks.similar import nearest
+from nbgraph.tasks.similar import similar
+from nbgraph.tasks.vectors import every_vector, query_vectors
 
 if TYPE_CHECKING:
-    from nbgraph.api.queries import Recommendations
     from nbgraph.tasks.explain import Explanation
 
 _SAMPLED = 32  # floats that every question looks at
@@ -159,9 +155,7 @@ class Model(Watched):
             >>> [name for name, cosine in model.similar("Ada", k=1)]
             ['Bob']
         """
-        found = nearest_rows(self, node, k, type, unknown)
-        names = iter(self.nodes.names.some(np.array([row for _, own in found for row, _ in own], np.int64)))
-        lists = [[(next(names), cosine) for _, cosine in own] for _, own in found]
+        lists = _tuples(self._similar(Query(nodes=node, k=k, type=type, unknown=unknown)))
         return lists if is_many(self.nodes, node) else lists[0]
 
     def score(
@@ -202,7 +196,7 @@ class Model(Watched):
         unknown: str = "error",
         threads: int | None = None,
         device: str = "cpu",
-    ) -> "Recommendations":
+    ) -> Result:
         """Return the best new targets of each source, best first, as arrays with a row for each source.
 
         The result has `names`, `scores`, `rows` (places in `model.names`) and any `display_names`. Where fewer than `k`
@@ -228,9 +222,22 @@ class Model(Watched):
             >>> model.recommend(["Ada", "Bob"], k=2, exclude=["Eve"]).names.tolist()
             [['Di', ''], ['Di', '']]
         """
-        filters = relation, type, among, exclude, relation is None
-        question = Question(k, "target", *filters, True, approximate, paths, unknown, threads, device)
-        return _serving().recommend(self._served, sources, histories, question)
+        from nbgraph.tasks.recommend import recommend
+
+        anchors, many = self._anchors(sources, histories)
+        filters: dict[str, Any] = {"relation": relation, "type": type, "among": among, "exclude": exclude}
+        how: dict[str, Any] = {"approximate": approximate, "paths": paths, "threads": threads, "device": device}
+        query = Query(**anchors, **filters, **how, k=k, distinct=relation is None, unknown=unknown)
+        result = recommend(served := self._served, query)
+        if (spare := k - result.rows.shape[1]) > 0:
+            padded = partial(np.pad, pad_width=[(0, 0), (0, spare)], constant_values=UNKNOWN)
+            scores = padded(result.scores, constant_values=-np.inf)
+            result = served.result(result.anchors, padded(result.rows), scores, padded(result.relations))
+        return (
+            result
+            if many
+            else replace(result, **{name: own[0] for name, own in vars(result).items() if own is not None})
+        )
 
     def predict(
         self,
@@ -268,18 +275,27 @@ class Model(Watched):
             >>> sorted(name for name, score in model.predict(source="Ada"))
             ['Di', 'Eve']
         """
+        from nbgraph.tasks.recommend import recommend, relations_between
+
         if source is None and target is None:
             raise OptionError("Give either a source or a target, as in predict(source='Ada').")
         if source is not None and target is not None:
             if any(each is not None for each in (relation, type, among, exclude, filter)):
                 raise OptionError("A source and a target ask for their relations, which takes no filters.")
-            return _serving().relations_between(self._served, source, target, k)
-        served = self._served if filter is None else _serving().knowing(self._served, filter)
+            edges, scores = relations_between(self._served, source, target, k)
+            return list(zip(np.array(edges.relation_names, object)[edges.relations], scores.tolist(), strict=True))
         given, side = (source, "target") if target is None else (target, "source")
-        question = Question(
-            k, side, relation, type, among, exclude, distinct, False, approximate, paths, unknown, threads, device
-        )
-        return _serving().predict(served, given, question)
+        filters: dict[str, Any] = {"relation": relation, "type": type, "among": among, "exclude": exclude}
+        how: dict[str, Any] = {"approximate": approximate, "paths": paths, "threads": threads, "device": device}
+        query = Query(nodes=given, side=side, **filters, **how, k=k, distinct=distinct, unknown=unknown)
+        served = self._served
+        if filter is not None:
+            from nbgraph.api.queries import with_filter
+
+            served = with_filter(served, filter)
+        tries_several = len(Routes.of(served, query).relations) > 1
+        lists = _tuples(recommend(served, query), self.relation_names if tries_several else None)
+        return lists if is_many(self.nodes, given) else lists[0]
 
     def explain(
         self, source: Any, target: Any, relation: Any = None, k: int = 10, *, paths: bool = True
@@ -300,7 +316,9 @@ class Model(Watched):
             >>> [list(path) for path, share in model.explain("Ada", "Di", k=1)]
             [['Ada', 'Cy', 'Di']]
         """
-        return _serving().explain(self._served, source, target, relation, k, paths)
+        from nbgraph.tasks.explain import explain
+
+        return explain(self._served, source, target, relation, k, paths)
 
     def query_vectors(self, sources: Any = None, relation: Any = None, *, histories: Any = None) -> np.ndarray:
         """Return a vector for each source or visitor, to search a vector database with.
@@ -315,7 +333,9 @@ class Model(Watched):
             >>> (model.query_vectors(["Ada", "Bob"]) @ targets.T).shape
             (2, 5)
         """
-        return _serving().query_vectors(self._served, sources, histories, relation)
+        anchors, many = self._anchors(sources, histories)
+        vectors = query_vectors(self._served, Query(**anchors, relation=relation))
+        return vectors if many else vectors[0]
 
     def target_vectors(self, relation: Any = None, *, type: str | None = None) -> tuple[np.ndarray, np.ndarray]:
         """Return the names of all the nodes that can be a target, and their vectors, to put in a vector database.
@@ -329,7 +349,13 @@ class Model(Watched):
             >>> len(names), len(targets)
             (5, 5)
         """
-        return _serving().target_vectors(self._served, relation, type)
+        rows, vectors = every_vector(served := self._served, False, relation, type)
+        names = served.names(rows)
+        if len(self.nodes.type_names) > 1 and len(set(names)) < len(names):
+            raise OptionError(
+                "The targets are of several types, which share some names. Give the relation, or the type."
+            )
+        return names, vectors
 
     def index(self, *, recall: float = RECALL, relation: Any = None, threads: int | None = None) -> dict[str, Any]:
         """Give this model the index that `approximate` searches and `save` stores, and return a report on it. Needs
@@ -345,9 +371,16 @@ class Model(Watched):
             >>> sorted(model.recommend("Ada", k=2, approximate=True).names.tolist())
             ['Di', 'Eve']
         """
-        arrays, report = _serving().index(self._served, relation, recall, threads)
+        from nbgraph.search.index import build_index
+
+        if not 0 < recall <= 1:
+            raise OptionError(f"--recall must be above 0 and at most 1, not {recall!r}.")
+        served = self._served
+        searches = [served.search(served.scorer(paths=paths)) for paths in sorted({False, served.has_terms})]
+        relations = Routes.of(served, Query(relation=relation)).relations
+        arrays, parts = build_index(searches, relations, recall, served.threads(threads))
         self._set_index(arrays)
-        return report
+        return {"parts": parts, "bytes": sum(array.nbytes for array in arrays.values())}
 
     def evaluate(self, edges: Any = None, *, labels: Any = None, pairs: Any = None, **options: Any) -> dict[str, Any]:
         """Judge the model on one of three things, and return what `nbgraph eval --json` prints.
@@ -429,32 +462,32 @@ class Model(Watched):
         with _within(options, Path(path).parent):
             return export(self, Path(path), **options)
 
+    def _similar(self, query: Query) -> Result:
+        return similar(self._served if is_many(self.nodes, query.nodes) else Served(Scorer(self)), query)
 
-def nearest_rows(model: Model, node: Any, k: int, type_name: str | None, unknown: str) -> list[tuple[int, list[Any]]]:
-    """Return each node's row, with the rows and the cosines of those nearest to it."""
-    if unknown not in ("error", "empty"):
-        raise OptionError(f"unknown must be error or empty, not {unknown!r}.")
-    if is_many(nodes := model.nodes, node):
-        return _serving().nearest_rows(model._served, node, k, type_name, unknown)
-    if unknown == "empty" and node not in model:
-        return [(UNKNOWN, [])]
-    check_files(model, "vectors")
-    own = type_name is not None and not isinstance(node, tuple) and (type_name, node) in model
-    row, among = nodes.row(node, type_name if own else None), None
-    if type_name is not None or nodes.type_ids is not None:
-        among = nodes.rows_of_type(nodes.key(row)[0] if type_name is None else type_name)
-    return [(row, list(nearest(model._vectors, row, k, among)))]
+    def _anchors(self, sources: Any, histories: Any) -> tuple[dict[str, Any], bool]:
+        """Return the field of a Query that says whom it is for, and whether that is many nodes or visitors."""
+        if (sources is None) == (histories is None):
+            raise OptionError("Give either sources or histories, as in sources=['Ada'] or histories=[['tea', 'jam']].")
+        if histories is None:
+            return {"nodes": sources}, is_many(self.nodes, sources)
+        listed, many = listed_histories(self.nodes, histories)
+        return {"histories": listed}, many
+
+
+def _tuples(result: Result, relation_names: list[str] | None = None) -> list[list[Any]]:
+    """Return a list of (name, score) for each anchor. Given the relations' names, each edge's comes third."""
+    columns = [result.names, result.scores]
+    columns += [] if relation_names is None else [np.array(relation_names, object)[result.relations]]
+    sizes = np.count_nonzero(result.rows != UNKNOWN, axis=1).tolist()
+    by_anchor = zip(sizes, *(each.tolist() for each in columns), strict=True)
+    return [list(zip(*own, strict=True))[:size] for size, *own in by_anchor]
 
 
 def _within(options: dict[str, Any], folder: Path | None = None) -> AbstractContextManager[None]:
     """Take any memory budget out of the options, and keep to it."""
     memory = options.pop("memory", None)
     return limited(str(memory), folder) if memory else nullcontext()
-
-
-@cache
-def _serving() -> Any:
-    return import_module("nbgraph.api.queries")  # which imports numba
 
 
 def as_model(embedding: Embedding) -> Model:

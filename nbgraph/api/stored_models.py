@@ -1,4 +1,4 @@
-"""A stored model under --memory, for the commands that use one."""
+"""Opening a stored model within a memory budget, and changing it under its lock, for the commands."""
 
 import os
 import time

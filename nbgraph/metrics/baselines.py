@@ -1,6 +1,6 @@
-"""Rules that need no training, against which a model's figures are read. Neither heeds weights or relations."""
+"""Scorers that need no training, to compare a model's figures with. Neither uses weights."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -8,57 +8,63 @@ import numpy as np
 from nbgraph.backends.cpu.links import IN, OUT, degrees_of, links_of
 from nbgraph.model import Embedding
 from nbgraph.ranker.path_counts import HOPS, KINDS, PathCounter, Paths
-from nbgraph.ranker.ranker import PathScorer, passes
+from nbgraph.ranker.paths import PathFeatures, passes
+from nbgraph.search.candidates import Queries
 from nbgraph.search.popularity import Popularity
-from nbgraph.search.scorer import Scorer
+from nbgraph.search.scorer import Scorer, TermScorer
 from nbgraph.system.blocks import Spans
 from nbgraph.system.parallel import Parallel
 
-_TIE_BREAK = 1e-12  # of popularity, among targets that no path reaches
+_TIE_BREAK = 1e-12  # the weight of popularity, which orders the targets that no path reaches
 _JITTER = 1e-9
 _MOST_ARCS = 1 << 20  # in a hop
 
 
-def rules_for(model: Embedding, k: int) -> dict[str, Scorer]:
-    """Return the rules by name, each good for the best `k` targets by the edges that the model holds."""
+def baselines_for(model: Embedding, k: int) -> dict[str, Scorer]:
+    """Return the baselines by name. They use the model's training edges, and serve to list the best `k` targets."""
     links = links_of(model.graph)._replace(weights=np.empty(0, np.float32))
     degrees = degrees_of(links, model.graph.directed, Parallel(1))
-    return {"popularity": Popularity(model), "paths": _Rule(model, links=links, degrees=degrees, k=k)}
+    within = _PlainPaths(model, "target", links, np.maximum(degrees[OUT], 1), "ff", k)
+    between = _PlainPaths(model, "target", links, degrees[0], "---", k)
+    paths = _PathCounts(model, within_a_type=within, between_types=between, popularity=degrees[IN])
+    return {"popularity": Popularity(model), "paths": paths}
+
+
+@dataclass(frozen=True, eq=False)
+class _PlainPaths(PathFeatures):
+    """The paths along one route, each divided by the degrees of its inner nodes."""
+
+    route: str
+    k: int
+
+    def counter(self) -> PathCounter:
+        ones, zeros = np.ones((2, KINDS), np.float32), np.zeros(KINDS, np.float32)
+        paths = Paths(passes([self.route] * KINDS, self.side), ones, ones, zeros, _MOST_ARCS, 16 * self.k + 256)
+        return PathCounter(self.links, self.degrees, paths)
+
+    @cached_property
+    def weights(self) -> np.ndarray:
+        """The weights that pick out the share of paths of the route's full length."""
+        return np.eye(2 * HOPS * KINDS, dtype=np.float32)[None, (len(self.route) - 1) * KINDS]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class _Rule(PathScorer):
-    """Counts paths, each inner node dividing by its degree: of two edges within a type, which is resource allocation,
-    and of three between types.
-    """
+class _PathCounts(TermScorer):
+    """Scores by paths of two edges within a type (the resource allocation index), and of three between types."""
 
-    degrees: np.ndarray
-    k: int
-    hops: int = 2
+    within_a_type: _PlainPaths
+    between_types: _PlainPaths
+    popularity: np.ndarray
 
     def anchors(self, rows: np.ndarray, relations: np.ndarray, vectors: np.ndarray | None = None) -> np.ndarray:
         return np.full((len(rows), 1), _TIE_BREAK)
 
     def candidates(self, rows: np.ndarray, relations: np.ndarray | int) -> np.ndarray:
-        return self.degrees[IN, rows, None].astype(float)
+        return self.popularity[rows, None].astype(float)
 
-    def terms(self, anchors: np.ndarray, targets: range, histories: Spans | None = None) -> Spans:
-        terms = PathScorer.terms(self if int(anchors[0]) in targets else self._across_types, anchors, targets)
-        # Many targets tie. A hash parts them, so that the order of the file, which favours old nodes, does not.
-        keys = anchors[terms.flat()[0]].astype(np.int64) * len(self.model.nodes) + terms.nodes
+    def terms(self, queries: Queries, targets: range, histories: Spans | None = None) -> Spans:
+        paths = self.within_a_type if int(queries.anchors[0]) in targets else self.between_types
+        terms = paths.terms(queries, paths.weights, targets, None)
+        # Many targets tie. A hash orders them, so that the order of the file, which favours old nodes, does not.
+        keys = queries.anchors[terms.flat()[0]].astype(np.int64) * len(self.model.nodes) + terms.nodes
         return terms._replace(values=terms.values * (1 + _JITTER * (keys % 65521 * 40503 % 65521).astype("f")))
-
-    @cached_property
-    def _across_types(self) -> "_Rule":
-        return replace(self, hops=3)
-
-    def counter(self) -> PathCounter:
-        route, degrees = ("ff", np.maximum(self.degrees[OUT], 1)) if self.hops == 2 else ("---", self.degrees[0])
-        ones, ends = np.ones((2, KINDS), np.float32), np.zeros(KINDS, np.float32)
-        paths = Paths(passes([route] * KINDS, self.side), ones, ones, ends, _MOST_ARCS, 16 * self.k + 256)
-        return PathCounter(self.links, degrees, paths)
-
-    def weights_of_shares(self, anchor: int) -> np.ndarray:
-        weights = np.zeros((2, HOPS * KINDS), np.float32)
-        weights[0, (self.hops - 1) * KINDS] = 1
-        return weights

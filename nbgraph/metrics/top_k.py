@@ -1,25 +1,28 @@
 """Recall@k and NDCG@k: how many of a source's true targets are among the `k` that would be predicted for it."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from nbgraph.graph import Graph
-from nbgraph.metrics.ranking import is_seen, seen_part
 from nbgraph.model import ANY_RELATION, Embedding, learns_relations
 from nbgraph.nodes import UNKNOWN
-from nbgraph.search.candidates import KnownEnds, KnownLoad, Queries, alike, type_ids
-from nbgraph.search.scorer import Scorer
-from nbgraph.system.blocks import runs
-from nbgraph.system.machine import usable_cores
+from nbgraph.search.candidates import KnownEnds, KnownLoad, PairIndex, Queries, type_ids
+from nbgraph.search.names import is_seen, seen_part
+from nbgraph.system.blocks import groups, runs
+from nbgraph.system.budget import allowed
+
+_LISTED_AT_ONCE = 1 << 20
+
+# Given the rows of some sources, a relation and their known ends, it returns the rows of each one's best targets.
+Predict = Callable[[np.ndarray, int, KnownEnds], np.ndarray]
 
 
 class TrueLists:
     """The distinct targets of each source of a test file, and of each relation if the model tells them apart.
 
-    An undirected edge within one type counts for both its ends. `edges` are those `as_read`, in the model's rows: only
-    the former tell apart the nodes that the model lacks, which count as misses.
+    An undirected edge within one type counts for both its ends. `edges` are in the model's rows. `as_read` are the same
+    edges in the file's own rows, which tell apart the nodes that the model lacks. Those count as misses.
     """
 
     def __init__(self, model: Embedding, edges: Graph, as_read: Graph) -> None:
@@ -35,39 +38,38 @@ class TrueLists:
         distinct = np.unique(lists * as_read.node_count + their_names, return_index=True)[1]
         self._sizes = np.bincount(lists[distinct])
         distinct = distinct[seen[distinct] > 0]
-        self._truths = lists[distinct] * len(model.nodes) + targets[distinct]
+        self._truths = PairIndex.of(lists[distinct] * len(model.nodes) + targets[distinct], len(model.nodes))
         self._lists = np.unique(lists[distinct])  # those that can have a hit
         self._queries = Queries(anchors[firsts], relations[firsts]).take(self._lists)
 
-    def figures(self, scorer: Scorer, known: Sequence[Graph], k: int, screen: Any = None) -> dict[str, float]:
-        """Return the means over the lists. The edges of `known` are not predicted."""
-        from nbgraph.search.top_k import Search, Wanted, limits_of, queries_at_once  # imports numba
-
-        model, search = self._model, Search(scorer)
-        known = [seen_part(model, graph) for graph in known]
-        wanted = Wanted(min(k, len(model.nodes)), limits_of(model), usable_cores(), screen=screen)
+    def figures(self, predict: Predict, known: Sequence[Graph], k: int) -> dict[str, float]:
+        """Return the mean Recall@k and NDCG@k of a way to predict, which is told to leave out the `known` edges."""
+        model, queries = self._model, self._queries
         hits, gains = np.zeros((2, len(self._sizes)))
-        discounts, truths = 1 / np.log2(np.arange(min(k, max(wanted.k, self._sizes.max()))) + 2), np.sort(self._truths)
-        for part in KnownLoad(model, known, "target").parts(self._queries.anchors):
-            ends = KnownEnds(model, known, self._queries.take(part), "target")
-            for chosen, types in alike(scorer, self._queries.take(part)):
-                for some in (part[chosen[run]] for run in runs(len(chosen), queries_at_once(scorer, wanted.k))):
-                    queries, lists = self._queries.take(some), self._lists[some]
-                    nodes = search.best(queries, types, ends.spans(queries), wanted)[0]
-                    offered = lists[:, None] * len(model.nodes) + nodes
-                    is_hit = (nodes >= 0) & (truths[np.searchsorted(truths[:-1], offered)] == offered)
-                    hits[lists], gains[lists] = is_hit.sum(axis=1), is_hit @ discounts[: wanted.k]
+        discounts = 1 / np.log2(np.arange(min(k, max(len(model.nodes), self._sizes.max()))) + 2)
+        at_once = max(1, int(min(_LISTED_AT_ONCE, allowed() / 512)) // k)
+        for part, ends in KnownLoad(model, [seen_part(model, graph) for graph in known], "target").indexed(
+            queries.anchors
+        ):
+            for own in (part[chosen] for chosen in groups(queries.relations[part])):
+                for some in (own[run] for run in runs(len(own), at_once)):
+                    nodes, lists = (
+                        predict(queries.anchors[some], int(queries.relations[some[0]]), ends),
+                        self._lists[some],
+                    )
+                    is_hit = (nodes != UNKNOWN) & (self._truths.find(lists[:, None], nodes) >= 0)
+                    hits[lists], gains[lists] = is_hit.sum(axis=1), is_hit @ discounts[: nodes.shape[1]]
         ideal = np.cumsum(discounts)[np.minimum(self._sizes, k) - 1]
         return {f"recall_at_{k}": float(np.mean(hits / self._sizes)), f"ndcg_at_{k}": float(np.mean(gains / ideal))}
 
 
 def count_trained_on(model: Embedding, edges: Graph) -> int:
-    """Count the edges, in the model's rows, that are also among its own."""
+    """Count how many of some edges, which are in the model's rows, it was trained on."""
     edges, count = seen_part(model, edges), 0
     relations = np.full(edges.edge_count, ANY_RELATION) if edges.relations is None else edges.relations
-    for part in KnownLoad(model, [model.graph], "target").parts(edges.sources):
-        queries = Queries(edges.sources, relations).take(part)
-        count += int(KnownEnds(model, [model.graph], queries, "target").has(queries, edges.targets[part]).sum())
+    for part, ends in KnownLoad(model, [model.graph], "target").indexed(edges.sources):
+        rows = ends.rows(Queries(edges.sources, relations).take(part))
+        count += int(np.count_nonzero(ends.pairs.find(rows, edges.targets[part]) >= 0))
     return count
 
 

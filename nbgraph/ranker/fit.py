@@ -1,104 +1,137 @@
-"""Fitting the ranker's weights to edges that were hidden while the vectors trained."""
+"""Fitting the ranker's weights.
+
+A share of some nodes' edges is hidden while the vectors train. Each such node then gets a list of candidates, and the
+weights are those under which a softmax over its list best picks out the ends of its hidden edges.
+"""
 
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
 
-from nbgraph.backends.cpu.dense import matmul
-from nbgraph.backends.cpu.links import HIDDEN, Links, arc_array, keep_best, look_up
-from nbgraph.ranker.path_counts import HOPS, KINDS, path_features
-from nbgraph.ranker.ranker import FEATURES, Ranker, forward
-from nbgraph.search.scorer import SIDES, Extras
-from nbgraph.system.blocks import runs
-from nbgraph.system.budget import big_array, hand_back
-from nbgraph.system.parallel import Parallel, cache_by_thread, one_thread
+from nbgraph.backends.cpu.links import EITHER, HIDDEN, Links, arc_array, by_nodes, hide
+from nbgraph.graph import Graph
+from nbgraph.ranker.features import SHORTLIST, HiddenEdges, forward
+from nbgraph.ranker.ranker import FEATURES, Ranker, link_arrays
+from nbgraph.search.scorer import SIDES, THREAD_BYTES, Scorer, affordable_threads
+from nbgraph.system.blocks import paced, runs
+from nbgraph.system.budget import allowed, big_array, hand_back
+from nbgraph.system.parallel import Parallel, one_thread
 
-# The weights until they are fitted, and those that a graph with few edges stays near. One hop says nothing yet.
-PRIOR = np.concatenate([[1, 0.3, 0.2, 0.1], *(np.repeat([0, each, each], KINDS) for each in (0.1, 0.4))])
-_BEST, _RANDOM = 32, 96  # a source's candidates: the best by vectors, the best by paths, and some at random
-_LEADING_KIND = 2  # by which paths choose theirs
-_PENALTY, _LEAST_PENALTY = 1e-3, 0.25  # on a weight's squared distance from the prior: for each source, and in all
-_TILE, _SOURCES_A_TASK = (128, 2048), 16
+_HIDDEN_SHARE = 0.1  # of the edges of the nodes that the ranker is fitted on
+_RANDOM = 96  # candidates in a list that are drawn at random, besides each group's shortlist
+_LISTS_SHARE = 1 / 8  # of the budget; more lists wait in a file
+_ANCHORS_A_TASK = 16
+_PENALTY, _LEAST_PENALTY = 1e-3, 0.25  # on a weight's squared distance from the prior: for each list, and in all
 _MOST_STEPS, _CLOSE_ENOUGH = 30, 1e-3
-SOURCE_BYTES, LISTS_SHARE = 4 * FEATURES * (2 * _BEST + _RANDOM), 1 / 8  # of the budget; more wait in a file
 
 
 class Lists(NamedTuple):
-    """A line of candidates for each source."""
+    """What the weights are fitted to. Each array is by anchor and by candidate."""
 
     features: np.ndarray
-    allowed: np.ndarray  # whether each is new to the source, and not a repeat
-    truths: np.ndarray  # each one's share of the source's hidden edges
+    eligible: np.ndarray  # False for a known end, the anchor itself, and a second copy of a candidate
+    truths: np.ndarray  # each candidate's share of the anchor's hidden edges
 
 
-def fit_ranker(ranker: Ranker, asked: np.ndarray, kinds: list[tuple[range, range]], random: Generator) -> np.ndarray:
-    """Return the weights, by side and type, that best find the hidden edges of the ascending `asked` nodes."""
-    weights, types = np.empty(ranker.weights.shape, np.float32), ranker.model.nodes.type_ranges
-    for at, side in enumerate(SIDES[: 1 + ranker.model.graph.directed]):
-        for kind, rows in enumerate(types):
-            sources, facing = asked[(rows.start <= asked) & (asked < rows.stop)], replace(ranker, side=side)
-            found = [each for own, to in kinds if own == rows for each in lists_of(facing, sources, to, random)]
-            weights[at:, kind] = best_weights(found)
-    return weights
+def fitting_bytes(anchors: int) -> float:
+    """Return the memory that it takes to fit on so many anchors of a type."""
+    return min(anchors * 4 * FEATURES * (2 * SHORTLIST + _RANDOM), _LISTS_SHARE * allowed()) + THREAD_BYTES
 
 
-def lists_of(ranker: Ranker, sources: np.ndarray, targets: range, random: Generator) -> list[Lists]:
-    """Choose the sources' candidates with no regard to the hidden edges, which would bias the weights against whatever
-    chose the rest. A source none of whose hidden edges is among them is left out.
+class RankerFit:
+    """Hides some of a graph's links, and later fits a ranker to find them."""
+
+    def __init__(self, graph: Graph, links: Links, most_anchors: int, random: Generator, threads: int) -> None:
+        """Draw up to `most_anchors` nodes of each type to fit on."""
+        self._graph, self._links, self._threads = graph, links, threads
+        self._anchors = [
+            rows.start + np.sort(random.choice(len(rows), min(most_anchors, len(rows)), replace=False))
+            for rows in graph.nodes.type_ranges
+        ]
+
+    def hide(self, key: int) -> None:
+        """Mark a share of those nodes' edges as hidden, in the links' flags. The key seeds the choice."""
+        is_anchor = np.isin(np.arange(self._graph.node_count), np.concatenate(self._anchors))
+        by_nodes(self._links, Parallel(self._threads), hide, is_anchor, key, _HIDDEN_SHARE, self._graph.directed)
+
+    def show(self) -> None:
+        """Take all those marks away."""
+        for part in paced(self._links.flags):
+            self._links.flags[part] &= EITHER
+
+    def weights(self, by_vectors: Scorer, type_pairs: list[tuple[range, range]], random: Generator) -> np.ndarray:
+        """Fit the weights, for vectors that have not seen the hidden edges. `type_pairs` are those that edges join."""
+        types = self._graph.nodes.type_ranges
+        weights = np.zeros((len(SIDES), len(types), FEATURES), np.float32)
+        arrays = link_arrays(self._links, self._graph.directed, self._threads)
+        ranker = replace(Ranker.of(by_vectors, {**arrays, "ranker": weights}), threads=self._threads)
+        prior = np.concatenate([group.prior for group in ranker.groups])
+        for at, side in enumerate(SIDES[: 1 + self._graph.directed]):
+            for type_id, anchors in enumerate(self._anchors):
+                ends = (targets for rows, targets in type_pairs if rows == types[type_id])
+                hidden = (_hidden_edges(self._links, anchors, targets, forward(side)) for targets in ends)
+                lists = [some for each in hidden for some in _lists_of(ranker.facing(side), each, random)]
+                weights[at:, type_id] = best_weights(lists, prior)  # an undirected graph's serve both sides
+        return weights
+
+
+def _hidden_edges(links: Links, anchors: np.ndarray, targets: range, direction: int) -> HiddenEdges:
+    """Copy the anchors' arcs to the targets. They are looked up often, and the links may be in a file."""
+    spans, counts = [], np.zeros(len(anchors), int)
+    for start, stop in zip(links.offsets[anchors], links.offsets[anchors + 1], strict=True):
+        spans.append(slice(*start + np.searchsorted(links.neighbors[start:stop], [targets.start, targets.stop])))
+        hand_back()
+    offsets = np.cumsum([0, *(span.stop - span.start for span in spans)])
+    arcs = Links(offsets, arc_array(offsets[-1], np.int32), np.empty(0, np.float32), arc_array(offsets[-1], np.uint8))
+    for owner, span in enumerate(spans):
+        into = slice(*offsets[owner : owner + 2])
+        arcs.neighbors[into], arcs.flags[into] = links.neighbors[span], links.flags[span]
+        counts[owner] = np.count_nonzero(links.flags[span] & direction << HIDDEN)
+        hand_back()
+    owners = np.flatnonzero(counts)
+    return HiddenEdges(anchors[owners], counts[owners], targets, arcs, owners, direction)
+
+
+def _lists_of(ranker: Ranker, hidden: HiddenEdges, random: Generator) -> list[Lists]:
+    """List each anchor's candidates, with their features: each group's shortlist, and some nodes at random.
+
+    The hidden ends are not added, since that would bias the weights against whatever chose the rest. So an anchor is
+    left out if none of them is in its list.
     """
-    way, nodes, (links, hidden) = forward(ranker.side), len(ranker.model.nodes), _hidden_of(ranker, sources, targets)
-    owners = np.flatnonzero(hidden)  # the sources, as `links` numbers them
-    sources, hidden = sources[owners], hidden[owners]
-    if not len(sources):
+    if not (count := len(hidden.anchors)):
         return []
-    anchors = ranker.units(sources)[0].astype(np.float32)
-    drawn = random.integers(targets.start, targets.stop, (len(sources), _RANDOM))
-    by_vectors, counter = _best_by_vectors(ranker, links, owners, anchors, targets), cache_by_thread(ranker.counter)
-    buffer = big_array((len(sources), 2 * _BEST + _RANDOM, FEATURES), np.float32, LISTS_SHARE)
+    drawn = random.integers(hidden.targets.start, hidden.targets.stop, (count, _RANDOM))
+    shortlisters = [group.shortlister(hidden, ranker.threads) for group in ranker.groups]
+    shape = count, len(ranker.groups) * SHORTLIST + _RANDOM, ranker.weights.shape[-1]
+    buffer = big_array(shape, np.float32, _LISTS_SHARE)
 
     def listed(part: slice) -> Lists:
-        own = sources[part]
-        reached = counter().count(own, targets, way)
-        lines = np.repeat(np.arange(len(own)), np.diff(reached.offsets))
-        flags = _flags(links, owners[part][lines], reached.targets[:, None].astype(np.int64))
-        leads = np.where(_is_known(flags[:, 0], way), -1, reached.shares[:, :, _LEADING_KIND].sum(axis=1))
-        order = np.lexsort((-leads, lines))
-        places, by_paths = np.arange(len(lines)) - reached.offsets[lines], drawn[part, :_BEST].copy()
-        by_paths[lines[places < _BEST], places[places < _BEST]] = reached.targets[order[places < _BEST]]
-        candidates = np.sort(np.hstack([by_vectors[part], by_paths, drawn[part]]))
-        flags = _flags(links, owners[part], candidates)
-        allowed = ~_is_known(flags, way) & (np.diff(candidates, prepend=-1) > 0) & (candidates != own[:, None])
-        truths = (allowed & (flags & way > 0)) / hidden[part, None]
-        useful = truths.any(axis=1)
-        keys, candidates = (np.arange(len(own))[:, None] * nodes + candidates)[useful], candidates[useful]
-        found = Extras.of([(lines * nodes + reached.targets, np.arange(1, len(lines) + 1))], nodes)
-        shares = np.concatenate([np.zeros((1, HOPS, KINDS), np.float32), reached.shares])
-        shares = shares[found.at(keys // nodes, candidates).astype(int)]
-        units, own_features = (
-            each.reshape(*candidates.shape, each.shape[1]) for each in ranker.units(candidates.ravel())
-        )
-        cosines = np.einsum("ijk,ik->ij", units, anchors[part][useful].astype(float))[:, :, None]
-        features = np.concatenate(
-            [cosines, own_features, path_features(shares)], axis=2, out=buffer[part][: len(shares)]
-        )
-        return Lists(features, allowed[useful], truths[useful].astype(np.float32))
+        shortlists = [shortlister(part) for shortlister in shortlisters]
+        filled = [np.where(each.candidates < 0, drawn[part, :SHORTLIST], each.candidates) for each in shortlists]
+        candidates = np.sort(np.hstack([*filled, drawn[part]]))
+        is_known, is_hidden = hidden.look_up(part, candidates)
+        eligible = ~is_known & (np.diff(candidates, prepend=-1) > 0) & (candidates != hidden.anchors[part, None])
+        truths = (eligible & is_hidden) / hidden.counts[part, None]
+        useful = np.flatnonzero(truths.any(axis=1))
+        by_group = [each.features(useful, candidates[useful]) for each in shortlists]
+        features = np.concatenate(by_group, axis=2, out=buffer[part][: len(useful)])
+        return Lists(features, eligible[useful], truths[useful].astype(np.float32))
 
-    return Parallel(ranker.affordable_threads).map(listed, runs(len(sources), _SOURCES_A_TASK))
+    return Parallel(affordable_threads(ranker, ranker.threads)).map(listed, runs(count, _ANCHORS_A_TASK))
 
 
-def best_weights(pieces: list[Lists]) -> np.ndarray:
+def best_weights(pieces: list[Lists], prior: np.ndarray) -> np.ndarray:
     """Minimise `loss_of` by Newton's method, halving any step that does not help."""
-    weights, penalty = PRIOR, max(_LEAST_PENALTY, _PENALTY * sum(len(lists.features) for lists in pieces))
+    weights, penalty = prior, max(_LEAST_PENALTY, _PENALTY * sum(len(lists.features) for lists in pieces))
     with one_thread():
-        loss, gradient, hessian = loss_of(pieces, weights, penalty)
+        loss, gradient, hessian = loss_of(pieces, weights, prior, penalty)
         step = np.linalg.solve(hessian, gradient)
         for _ in range(_MOST_STEPS):
             if gradient @ step < _CLOSE_ENOUGH * penalty:
                 break
-            tried = loss_of(pieces, weights - step, penalty)
+            tried = loss_of(pieces, weights - step, prior, penalty)
             if tried[0] < loss:
                 weights, (loss, gradient, hessian) = weights - step, tried
                 step = np.linalg.solve(hessian, gradient)
@@ -107,13 +140,15 @@ def best_weights(pieces: list[Lists]) -> np.ndarray:
     return weights
 
 
-def loss_of(pieces: list[Lists], weights: np.ndarray, penalty: float) -> tuple[float, np.ndarray, np.ndarray]:
-    """Return the cross-entropy of a softmax over each line plus the penalty, with its gradient and its Hessian."""
-    away = weights - PRIOR
-    loss, gradient, hessian = penalty * away @ away, 2 * penalty * away, 2 * penalty * np.eye(FEATURES)
-    for features, allowed, truths in pieces:
-        flat, totals = features.reshape(-1, FEATURES), truths.sum(axis=1, keepdims=True)
-        scores = np.where(allowed, (flat @ weights.astype(flat.dtype)).reshape(allowed.shape), -1e4)
+def loss_of(
+    pieces: list[Lists], weights: np.ndarray, prior: np.ndarray, penalty: float
+) -> tuple[float, np.ndarray, np.ndarray]:
+    """Return the cross-entropy of a softmax over each list, plus a ridge penalty; and its gradient and Hessian."""
+    away = weights - prior
+    loss, gradient, hessian = penalty * away @ away, 2 * penalty * away, 2 * penalty * np.eye(len(prior))
+    for features, eligible, truths in pieces:
+        flat, totals = features.reshape(-1, len(prior)), truths.sum(axis=1, keepdims=True)
+        scores = np.where(eligible, (flat @ weights.astype(flat.dtype)).reshape(eligible.shape), -1e4)
         scores -= scores.max(axis=1, keepdims=True)
         chances = np.exp(np.maximum(scores, -40))
         chances /= (sums := chances.sum(axis=1, keepdims=True))
@@ -123,47 +158,3 @@ def loss_of(pieces: list[Lists], weights: np.ndarray, penalty: float) -> tuple[f
         hessian += flat.T @ (flat * expected) - means.T @ (means * totals)
         hand_back()
     return float(loss), gradient, hessian
-
-
-def _flags(links: Links, sources: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    look_up(links, sources, targets, flags := np.empty(targets.shape, np.uint8))
-    return flags
-
-
-def _is_known(flags: np.ndarray, way: int) -> np.ndarray:
-    return flags & ~(flags >> HIDDEN) & way > 0
-
-
-def _hidden_of(ranker: Ranker, sources: np.ndarray, targets: range) -> tuple[Links, np.ndarray]:
-    """Return the sources' own arcs to these targets, as if source i were node i, and how many each has hidden. They are
-    looked up often, and lie all over the links, which may be in a file.
-    """
-    offsets, neighbors, _, flags = ranker.links
-    spans, hidden = [], np.zeros(len(sources), int)
-    for start, stop in zip(offsets[sources], offsets[sources + 1], strict=True):
-        spans.append(slice(*start + np.searchsorted(neighbors[start:stop], [targets.start, targets.stop])))
-        hand_back()
-    ends = np.cumsum([0, *(span.stop - span.start for span in spans)])
-    own = Links(ends, arc_array(ends[-1], np.int32), np.empty(0, np.float32), arc_array(ends[-1], np.uint8))
-    for line, span in enumerate(spans):
-        into = slice(*ends[line : line + 2])
-        own.neighbors[into], own.flags[into] = neighbors[span], flags[span]
-        hidden[line] = np.count_nonzero(flags[span] & forward(ranker.side) << HIDDEN)
-        hand_back()
-    return own, hidden
-
-
-def _best_by_vectors(
-    ranker: Ranker, links: Links, sources: np.ndarray, anchors: np.ndarray, targets: range
-) -> np.ndarray:
-    best, at = np.full((len(sources), _BEST), -np.inf, np.float32), np.full((len(sources), _BEST), targets.start)
-
-    def offer(first: int, vectors: np.ndarray, part: slice) -> None:
-        matmul(anchors[part], vectors, scores := np.empty((len(at[part]), len(vectors)), np.float32), "right")
-        keep_best(links, sources[part], forward(ranker.side), scores, first, best[part], at[part])
-
-    parallel = Parallel(ranker.threads)
-    for first in targets[:: _TILE[1]]:
-        vectors = ranker.model.vectors[first : min(first + _TILE[1], targets.stop)]
-        parallel.map(partial(offer, first, vectors), runs(len(sources), _TILE[0]))
-    return at

@@ -1,4 +1,8 @@
-"""Counting the short paths from a node, in bounded work whatever hubs it touches."""
+"""CPU kernels that count the paths of up to three edges from a source, in bounded work whatever hubs it touches.
+
+Counts spread outward a hop at a time. Each hop follows a fixed number of arcs at most, from the nodes with the highest
+counts for their degree. Four kinds of path are counted side by side, one in each SIMD lane.
+"""
 
 import mmap
 from typing import Any, NamedTuple
@@ -16,28 +20,28 @@ from nbgraph.system.budget import DONT_NEED, allowed, outgrows_pages
 
 HOPS, KINDS = 3, 4  # the longest path, and the kinds of path that are counted side by side
 _BINS, _BIN_SHIFT = 1 << 12, 19  # of positive floats by their highest bits: 16 to an octave
-_SMALL_SHARE, _LOG_SCALE = 0.01, 0.25  # under which a share's logarithm levels off; what gives it a share's spread
+_SMALL_SHARE, _LOG_SCALE = 0.01, 0.25  # a share's log levels off under the first; the second scales it
 _LINKS_SHARE = 1 / 4  # of the budget, that the pages of links in a file may take
 _PAGE = mmap.PAGESIZE
 _madvise = types.ExternalFunction("madvise", types.intc(types.intp, types.intp, types.intc))
 
 
 class Paths(NamedTuple):
-    """What is counted. A path's count is the product of its arcs' weights and of a factor at each node.
+    """Which paths are counted. A path counts for the product of its arcs' weights and of a factor at each node.
 
-    The first kind decides which nodes are gone on from and which targets are kept, so it must pass wherever any does.
+    The first kind decides which nodes are expanded and which targets are kept, so it must allow all that any does.
     """
 
     passes: Floats  # by hop, an arc's flags, and kind: 1 if a path of that kind may take such an arc
-    powers: Floats  # by hop and kind: of the degree of the node that the hop reaches, as a divisor
-    contrasts: Floats  # the same: of all that has reached that node, once so divided
-    end_powers: Floats  # by kind: of the target's degree, as a divisor
+    powers: Floats  # by hop and kind: a node's count is divided by its degree to this power
+    contrasts: Floats  # by hop and kind: the quotient is raised to this power, which favours near nodes
+    end_powers: Floats  # by kind: a target's count is divided by its degree to this power
     most_arcs: int  # to follow in a hop
     most_ends: int  # new targets to keep for a source, and as many known ones
 
 
 class Reached(NamedTuple):
-    """Source i's targets lie from offsets[i] to offsets[i + 1], in no order."""
+    """The targets that paths reach. Source i's lie from offsets[i] to offsets[i + 1], in no order."""
 
     offsets: Ints  # int64
     targets: Ints  # int32
@@ -45,17 +49,17 @@ class Reached(NamedTuple):
 
 
 class Trace(NamedTuple):
-    """What one count left. A node that it did not reach has place 0, at which all is zero."""
+    """The counts at every node on the way from one source. A node that no path reached has place 0, and zeros."""
 
     places: Ints  # by node
-    counts: Floats  # by hop, place and kind: what reached the node
-    carried: Floats  # the same: what went on along each of its arcs, if it was gone on from
+    counts: Floats  # by hop, place and kind: of the paths that reached the node
+    carried: Floats  # by hop, place and kind: what the node passed along each of its arcs, if it was expanded
 
 
 class _Sources(NamedTuple):
     nodes: Ints
     arcs: Links
-    owners: Ints  # what `arcs` calls each source
+    owners: Ints  # each source's number in `arcs`
     traced: bool = False
 
 
@@ -63,15 +67,15 @@ class _Workspace(NamedTuple):
     places: Ints  # int32 by node: its place among those reached, from 1; all zero between sources
     nodes: Ints  # int32 by place
     counts: Floats  # by hop, place and kind
-    keys: Floats  # by place: what it is chosen by
+    keys: Floats  # by place: the node's priority
     bins: Ints
     carried: Floats  # by hop, place and kind
     best: Floats  # by hop and kind
-    hands_back: Ints  # whether to, for the neighbours, the weights and the flags
+    hands_back: Ints  # whether to unmap the pages of the links' neighbours, weights and flags
 
 
 class PathCounter:
-    """One thread's state."""
+    """Counts paths, in a workspace of its own. One thread may use it at a time."""
 
     def __init__(self, links: Links, degrees: Floats, paths: Paths) -> None:
         # Besides the nodes' places there are 0, a visitor's, and one that `_follow` writes before it knows the need.
@@ -86,19 +90,20 @@ class PathCounter:
         self._most = min(len(degrees), 2 * paths.most_ends)
 
     def count(self, sources: Ints, targets: range, direction: int) -> Reached:
-        """Find the targets to which most paths lead from each source. One is known if an edge in this direction,
-        which is not hidden, joins them.
+        """Find the targets to which most paths lead from each source.
+
+        A target is *known* if an edge that is not hidden leads to it from the source in this direction, and else *new*.
         """
         sources = sources.astype(np.int32)
         return self._count(_Sources(sources, self._given[0], sources), targets, direction)
 
     def count_from(self, arcs: Links, targets: range, direction: int) -> Reached:
-        """Do the same for visitors, which are no nodes of the graph, and have these arcs into it."""
+        """Count from visitors: sources that are not in the graph, and have these arcs into it."""
         lines = np.arange(len(arcs.offsets) - 1, dtype=np.int32)
         return self._count(_Sources(np.full_like(lines, len(self._given[1])), arcs, lines), targets, direction)
 
     def trace(self, source: int, targets: range, direction: int) -> tuple[Reached, Trace]:
-        """Count from one source, and keep what passed each node. The counter is then of no further use."""
+        """Count from one source, and also return the counts on the way. The counter cannot be used again."""
         work, sources = self._workspace, np.array([source], np.int32)
         reached = self._count(_Sources(sources, self._given[0], sources, True), targets, direction)
         return reached, Trace(work.places, work.counts, work.carried)
@@ -112,13 +117,13 @@ class PathCounter:
 
 
 def path_features(shares: Floats) -> Floats:
-    """Return shares by hop and kind in a line, and then their logarithms."""
+    """Flatten each target's shares by hop and kind into one row, followed by their logarithms."""
     shares = shares.reshape(*shares.shape[:-2], HOPS * KINDS)
     return np.concatenate([shares, _LOG_SCALE * np.log1p(shares / _SMALL_SHARE)], axis=-1)
 
 
 def worth(shares: Floats, weights: Floats) -> Floats:
-    """Weigh each target's `path_features`, by a line of weights for the shares and one for their logarithms."""
+    """Return each target's weighted sum of `path_features`. `weights` has a row for shares and one for logs."""
     _weigh(shares.reshape(-1, HOPS * KINDS), weights.astype(np.float32), out := np.empty(len(shares), np.float32))
     return out
 
@@ -169,7 +174,7 @@ def _count_paths(
 def _follow(
     links: Links, paths: Paths, work: _Workspace, node: int, carried: Any, hop: int, step: int, reached: int
 ) -> int:
-    """Add what is carried from a node to every `step`th of its neighbours. Returns how many nodes are now reached."""
+    """Add `carried` to the counts of every `step`th neighbour of a node. Returns how many nodes are now reached."""
     counts, passes = row_address(work.counts, hop), row_address(paths.passes, hop)
     arc, stop = links.offsets[node], links.offsets[node + 1]
     while arc < stop:
@@ -187,7 +192,7 @@ def _follow(
 
 @helper
 def _hand_back(links: Links, work: _Workspace) -> None:
-    """Unmap a file's pages. Each node's arcs may map 2 MB, far faster than the budget's own thread hands them back."""
+    """Unmap the pages of links that are in a file. Each node's arcs may map 2 MB, too fast for the budget's thread."""
     _unmap(links.neighbors, work.hands_back[0])
     _unmap(links.weights, work.hands_back[1])
     _unmap(links.flags, work.hands_back[2])
@@ -209,7 +214,7 @@ def _bin(value: float) -> int:
 
 @helper
 def _lowest_bin(bins: Ints, most: int) -> tuple[int, int]:
-    """Empty a histogram. Returns the lowest bin that is needed to gather `most` from the top, and what it may add."""
+    """Take `most` from the top of a histogram, and clear it. Returns the last bin taken from, and how much of it."""
     lowest, spare = 0, 0
     for number in range(_BINS - 1, -1, -1):
         if most > 0:
@@ -221,7 +226,7 @@ def _lowest_bin(bins: Ints, most: int) -> tuple[int, int]:
 
 @helper
 def _spread(links: Links, degrees: Floats, paths: Paths, work: _Workspace, hop: int, reached: int) -> int:
-    """Go on from the nodes whose arcs each carry most, so far as the arcs allowed go. Hubs are the first left out."""
+    """Take one hop from the nodes with the highest counts for their degree, until `most_arcs` arcs are followed."""
     before = reached
     for place in range(2, before + 1):
         node, work.keys[place] = work.nodes[place], 0

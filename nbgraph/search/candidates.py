@@ -1,12 +1,13 @@
-"""Which types of node each relation joins. Untyped nodes are all of type 0.
+"""Which nodes may end an edge: those of the types that its relation joins, less those that known edges lead to.
 
-Which nodes may end an edge: those of the right type, less those that are known to end it.
+Nodes with no types are all of type 0.
 """
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
-from typing import NamedTuple
+from functools import cached_property, partial
+from itertools import product
+from typing import NamedTuple, Self
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -14,7 +15,6 @@ import numpy as np
 from nbgraph.graph import Graph
 from nbgraph.model import ANY_RELATION, Embedding, learns_relations
 from nbgraph.nodes import feature_type
-from nbgraph.search.scorer import Scorer
 from nbgraph.system.blocks import Spans, gather, groups, paced, positions_in, spanned
 from nbgraph.system.budget import affordable
 
@@ -23,10 +23,14 @@ Types = tuple[int, ...]  # ascending
 _BYTES_A_KNOWN_END = 24  # while they are being sorted
 _KNOWN_SHARE = 1 / 8  # of the budget
 _FEWEST_KNOWN = 1 << 20
+_QUICKLY_SORTED = 1 << 22  # known ends. More are all sorted only once a second query shows that it may pay
 
 
 class Kinds:
-    """The kinds of edge in a model. Where neither its config nor its edges tell, any two ordinary types will do."""
+    """The pairs of node types that each relation joins, by the model's config or else by its edges.
+
+    Where neither tells, a relation may join any two types, except those whose nodes are the features of others.
+    """
 
     def __init__(self, model: Embedding) -> None:
         entities, self._directed = model.options.get("entities", {}), model.graph.directed
@@ -39,7 +43,7 @@ class Kinds:
         self._reaches: dict[tuple[int, str, bool], Mapping[int, Types]] = {}
 
     def reach(self, relation: int, side: str, as_given: bool = False) -> Mapping[int, Types]:
-        """Return the candidates' types by the anchor's. An undirected edge leads both ways, unless `as_given`."""
+        """Map each type of anchor to its candidates' types. An undirected edge counts both ways unless `as_given`."""
         key = relation if relation in self._pairs else ANY_RELATION - 1, side, as_given or self._directed
         if key not in self._reaches:
             reach = defaultdict(list)
@@ -51,9 +55,9 @@ class Kinds:
         return self._reaches[key]
 
     def pairs(self, relation: int) -> list[tuple[int, int]]:
-        return [
-            (source, target) for source, targets in self.reach(relation, "target", True).items() for target in targets
-        ]
+        """Return the (source type, target type) pairs of a relation."""
+        reach = self.reach(relation, "target", as_given=True)
+        return [(source, target) for source, targets in reach.items() for target in targets]
 
     def sources(self, relation: int) -> Types:
         return tuple(self.reach(relation, "target", as_given=True))
@@ -66,7 +70,7 @@ _found: WeakKeyDictionary[Embedding, Kinds] = WeakKeyDictionary()
 
 
 def kinds_of(model: Embedding) -> Kinds:
-    """Return a model's kinds, which are found once, since that goes through its edges."""
+    """Return the types that a model's relations join. They are cached, since finding them reads all its edges."""
     return _found.get(model) or _found.setdefault(model, Kinds(model))
 
 
@@ -101,7 +105,7 @@ def _joined(model: Embedding) -> Iterator[tuple[int, int, int]]:
 
 
 class Queries(NamedTuple):
-    """Edges with one end left open."""
+    """Edges with one end unknown: the row of each known end, which is the anchor, and the relation."""
 
     anchors: np.ndarray
     relations: np.ndarray
@@ -111,116 +115,137 @@ class Queries(NamedTuple):
 
 
 def ends(graph: Graph, side: str) -> tuple[np.ndarray, np.ndarray]:
-    """Return each edge's anchor and candidate."""
+    """Return the edges' ends as (anchors, candidates), where the candidates are the ends that `side` names."""
     return (graph.sources, graph.targets) if side == "target" else (graph.targets, graph.sources)
 
 
-def alike(scorer: Scorer, queries: Queries) -> Iterator[tuple[np.ndarray, Types]]:
-    """Yield the positions of queries that can share a matrix product, and their candidates' types."""
-    kinds, count = kinds_of(scorer.model), len(scorer.model.nodes.type_names) or 1
-    keys = queries.relations.astype(np.int64) * count + type_ids(scorer.model, queries.anchors)
-    keys, places = np.unique(keys, return_inverse=True)
-    shared = [(kinds.reach(key // count, scorer.side).get(key % count, ()), key % count) for key in keys.tolist()]
-    numbers = {each: number for number, each in enumerate(dict.fromkeys(shared))}
-    for own in groups(np.array([numbers[each] for each in shared], int)[places]):
-        for chosen in groups(queries.relations[own] * scorer.moves_candidates):
-            yield own[chosen], shared[places[own[0]]][0]
-
-
 def rows_of(model: Embedding, types: Types) -> np.ndarray:
+    """Return the rows of all nodes of these types."""
     spans = [model.nodes.type_ranges[each] for each in types]
     return np.concatenate([np.empty(0, int), *(np.arange(span.start, span.stop) for span in spans)])
 
 
-class KnownEnds:
-    """The nodes that some graphs, in the model's rows, join to each of some queries; or given None, to any query.
+class PairIndex(NamedTuple):
+    """A sorted set of (row, node) pairs, perhaps with a value for each: a sparse matrix with a column for each node."""
 
-    A model that learns relations knows an edge under its own relation only, unless under `any_relation`.
+    keys: np.ndarray  # ascending: the row times `width`, plus the node. A last key, above all others, ends each search
+    width: int
+    values: np.ndarray
+
+    @classmethod
+    def of(cls, keys: np.ndarray, width: int, values: np.ndarray | None = None) -> Self:
+        """Index keys that are in any order. With values they must be distinct."""
+        keys = np.append(keys, np.iinfo(np.int64).max)
+        if values is None:
+            return cls(_distinct(keys), width, np.empty(0, np.float32))
+        order = np.argsort(keys, kind="stable")
+        return cls(keys[order], width, np.append(values, np.zeros(1, values.dtype))[order])
+
+    def find(self, rows: np.ndarray, nodes: np.ndarray) -> np.ndarray:
+        """Return the position of each pair among the keys, or -1 if it is absent."""
+        keys = rows.astype(np.int64) * self.width + nodes
+        places = np.searchsorted(self.keys, keys)
+        return np.where(self.keys[places] == keys, places, -1)
+
+    def values_at(self, rows: np.ndarray, nodes: np.ndarray) -> np.ndarray:
+        """Return the value of each pair, or 0 if it is absent."""
+        return self.values[self.find(rows, nodes)]
+
+    def within(self, rows: np.ndarray, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Find the pairs in the submatrix of some rows by some ascending nodes. Returns each pair's row and column in
+        that submatrix, and its position among the keys.
+        """
+        bases = rows.astype(np.int64) * self.width
+        owners, places = spanned(*(np.searchsorted(self.keys, bases + node) for node in (nodes[0], nodes[-1] + 1)))
+        present, columns = positions_in(nodes, self.keys[places] - bases[owners])
+        return owners[present], columns, places[present]
+
+
+class KnownEnds:
+    """An index of the nodes that known edges join to each query's anchor, for the anchors in the mask `asked`.
+
+    In a model that learns relations, an edge is known under its own relation only, unless `any_relation`.
     """
 
     def __init__(
-        self, model: Embedding, graphs: Sequence[Graph], queries: Queries | None, side: str, any_relation: bool = False
+        self, model: Embedding, graphs: Sequence[Graph], asked: np.ndarray, side: str, any_relation: bool
     ) -> None:
-        self._node_count = len(model.nodes)
         self._relation_count = len(model.graph.relation_names) * (learns_relations(model) and not any_relation)
-        sides = [side] if model.graph.directed else ["target", "source"]
-        self._asked = np.full(self._node_count, queries is None)
-        if queries is not None:
-            self._keys = np.unique(self._key(*queries))
-            self._asked[queries.anchors] = True
-        elif self._relation_count:
-            keys = (keys for graph in graphs for each in sides for keys, _ in self._edges_in(graph, each))
-            self._keys = _distinct(np.concatenate([np.zeros(1, np.int64), *keys]))
-        else:
-            self._keys = np.arange(self._node_count)
-        found = (pairs for graph in graphs for each in sides for pairs in self._pairs_in(graph, each))
-        self._pairs = _distinct(np.concatenate([np.empty(0, np.int64), *found]))
+
+        def edges() -> Iterator[tuple[Queries, np.ndarray]]:
+            for graph, each in product(graphs, [side] if model.graph.directed else ["target", "source"]):
+                anchors, others = ends(graph, each)
+                for part in paced(anchors):
+                    own = part.start + np.flatnonzero(asked[anchors[part]])
+                    yield (
+                        Queries(anchors[own], own * 0 if graph.relations is None else graph.relations[own]),
+                        others[own],
+                    )
+
+        none = np.empty(0, np.int64)
+        if self._relation_count:  # the queries are numbered first, since one with a node may not fit 64 bits
+            keys = (np.unique(self._key(queries)) for queries, _ in edges())
+            self._queries = PairIndex.of(np.concatenate([none, *keys]), self._relation_count)
+        keys = (self.rows(queries) * len(asked) + others for queries, others in edges())
+        self.pairs = PairIndex.of(np.concatenate([none, *keys]), len(asked))
+
+    def rows(self, queries: Queries) -> np.ndarray:
+        """Return each query's row in `pairs`. One that has no known end may get -1, which is an empty row."""
+        return self._queries.find(*queries) if self._relation_count else queries.anchors.astype(np.int64)
 
     def spans(self, queries: Queries) -> Spans:
         """Return each query's known ends, ascending."""
-        slots = self._keys[:-1].searchsorted(keys := self._key(*queries))
-        return Spans(self._by_key.bounds[slots] * (self._keys[slots] == keys)[:, None], self._by_key.nodes)
+        firsts = (self.rows(queries)[:, None] + (0, 1)) * self.pairs.width
+        return Spans(self.pairs.keys.searchsorted(firsts), self._nodes)
 
     @cached_property
-    def _by_key(self) -> Spans:
-        offsets = np.searchsorted(self._pairs, np.arange(len(self._keys) + 1) * self._node_count)
-        others = np.remainder(self._pairs, self._node_count, out=np.empty(len(self._pairs), np.int32), casting="unsafe")
-        return Spans.between(offsets, others)
+    def _nodes(self) -> np.ndarray:
+        keys = self.pairs.keys
+        return np.remainder(keys, self.pairs.width, out=np.empty(len(keys), np.int32), casting="unsafe")
 
-    def among(self, queries: Queries, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return where the known edges lie, once each, in the matrix of these queries by these ascending rows."""
-        bases = np.searchsorted(self._keys, self._key(*queries)) * self._node_count
-        starts, stops = (np.searchsorted(self._pairs, bases + row) for row in (rows[0], rows[-1] + 1))
-        lines, places = spanned(starts, stops)
-        present, columns = positions_in(rows, self._pairs[places] - bases[lines])
-        return lines[present], columns
-
-    def has(self, queries: Queries, candidates: np.ndarray) -> np.ndarray:
-        """Say whether each query's own candidate is known."""
-        return np.isin(np.searchsorted(self._keys, self._key(*queries)) * self._node_count + candidates, self._pairs)
-
-    def _key(self, anchors: np.ndarray, relations: np.ndarray) -> np.ndarray:
-        wide = anchors.astype(np.int64)
-        return wide * self._relation_count + relations if self._relation_count else wide
-
-    def _edges_in(self, graph: Graph, side: str) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Yield the keys and the other ends of the edges of the anchors that are asked about."""
-        anchors, others = ends(graph, side)
-        for part in paced(anchors):
-            edges = part.start + np.flatnonzero(self._asked[anchors[part]])
-            keys = self._key(anchors[edges], edges * 0 if graph.relations is None else graph.relations[edges])
-            yield keys, others[edges]
-
-    def _pairs_in(self, graph: Graph, side: str) -> Iterator[np.ndarray]:
-        for keys, others in self._edges_in(graph, side):
-            present, slots = positions_in(self._keys, keys)
-            yield slots * self._node_count + others[present]
+    def _key(self, queries: Queries) -> np.ndarray:
+        return queries.anchors.astype(np.int64) * self._relation_count + queries.relations
 
 
 class KnownLoad:
-    """Parts queries so that the KnownEnds of each part fit the budget. Each part costs a pass over the graphs."""
+    """The known edges of some graphs, which are in the model's rows. They are indexed within the memory budget."""
 
-    def __init__(self, model: Embedding, graphs: Sequence[Graph], side: str) -> None:
+    def __init__(self, model: Embedding, graphs: Sequence[Graph], side: str, any_relation: bool = False) -> None:
+        self._index = partial(KnownEnds, model, graphs, side=side, any_relation=any_relation)
+        self._node_count, self._was_asked = len(model.nodes), False
         self._most = max(_FEWEST_KNOWN, _KNOWN_SHARE * affordable() / _BYTES_A_KNOWN_END)
         columns = [column for graph in graphs for column in ends(graph, side)[: 1 if model.graph.directed else 2]]
-        self._degrees = None
-        self.ends = sum(map(len, columns))
-        if self.ends > self._most:
+        self._ends, self._degrees = sum(map(len, columns)), None
+        if self._ends > self._most:
             self._degrees = np.zeros(len(model.nodes), np.int64)
             for column in columns:
                 for part in paced(column):
                     np.add.at(self._degrees, column[part], 1)
 
-    @property
-    def all_fit(self) -> bool:
-        return self._degrees is None
+    def indexed(self, anchors: np.ndarray) -> Iterator[tuple[np.ndarray, KnownEnds]]:
+        """Yield positions among the anchors, as many at a time as the budget allows, with an index of their known ends.
+
+        Each index costs a pass over the graphs. So if one of all the nodes fits, it is kept for later calls.
+        """
+        was_asked, self._was_asked = self._was_asked, True
+        if self._degrees is None and (was_asked or self._ends <= _QUICKLY_SORTED):
+            yield np.arange(len(anchors)), self._whole
+            return
+        for part in self.parts(anchors):
+            asked = np.zeros(self._node_count, bool)
+            asked[anchors[part]] = True
+            yield part, self._index(asked)
 
     def parts(self, anchors: np.ndarray) -> list[np.ndarray]:
-        """Split the positions among the anchors into parts. The lowest anchors are in the first part."""
+        """Split the positions among the anchors into parts whose known ends fit the budget, lowest anchors first."""
         if self._degrees is None:
             return [np.arange(len(anchors))]
         distinct, places = np.unique(anchors, return_inverse=True)
         return list(groups((np.cumsum(self._degrees[distinct]) // self._most)[places]))
+
+    @cached_property
+    def _whole(self) -> KnownEnds:
+        return self._index(np.ones(self._node_count, bool))
 
 
 def _distinct(values: np.ndarray) -> np.ndarray:

@@ -1,9 +1,8 @@
-"""The best few of many scored nodes. Each is one int64 that sorts by score, and then with the lowest node first.
-
-A product of queries and candidates, fused with keeping each query's best.
+"""The CPU kernel of top-k search: a product of queries and candidates, fused with a heap of each query's best.
 
 Both are rounded to int16, which halves the bytes and doubles the products in an instruction. The rounding has a known
 bound, so such a product only rules candidates out. The few that are left are scored in full, and the result is exact.
+A heap's entry is one int64, which sorts by score and then puts the lowest node first.
 """
 
 from typing import NamedTuple
@@ -42,7 +41,7 @@ def node_of(entry: int) -> int:
 
 @helper
 def empty(heap: Ints, floor: float) -> None:
-    """Start a heap that takes no score under the floor. Its first entry is always its lowest."""
+    """Fill a min-heap with empty entries, so that it takes no score under the floor."""
     heap[:] = entry(floor, _NOBODY)
 
 
@@ -60,7 +59,7 @@ def replace_lowest(heap: Ints, size: int, new: int) -> None:
 
 @helper
 def sort(heap: Ints) -> None:
-    """Put the best first."""
+    """Sort a heap in place, best first."""
     for size in range(len(heap) - 1, 0, -1):
         last, heap[size] = heap[size], heap[0]
         replace_lowest(heap, size, last)
@@ -77,10 +76,13 @@ def unpack(heaps: Ints, nodes: Ints, scores: Floats) -> None:
 
 
 class Catalog(NamedTuple):
-    """Candidates that are consecutive nodes. An index puts them in lists, each of which begins a panel."""
+    """A run of consecutive nodes as candidates, rounded and packed in panels for the kernel.
+
+    An approximate index also clusters them into lists, each of which begins a new panel.
+    """
 
     first: int
-    lifted: Floats  # by node, from the first
+    lifted: Floats  # the lifted vectors, by node from the first
     nodes: Ints  # int32 by place; -1 in the spare ones
     panels: np.ndarray  # int16 by panel, pair of columns, place in the panel, and column of the pair
     scales: Floats  # by place: what one unit of its int16 is
@@ -90,20 +92,20 @@ class Catalog(NamedTuple):
 
 
 class Form(NamedTuple):
-    """How two lifted vectors give a score, if not by their inner product. See search/scorer.py."""
+    """How to score two lifted vectors exactly where the score is a distance. The default is an inner product."""
 
     apart: int = 0  # so many first columns are compared by their squared distance, for which the next two stand
     rooted: bool = False  # its root is taken, and two further columns then hold biases
 
 
 class Questions(NamedTuple):
-    """A line for each query."""
+    """A batch of queries as the kernel takes them. Each field has a row for each query."""
 
     lifted: Floats
-    anchors: Ints  # int32: a node that is no answer, or -1
-    known: Spans  # more such nodes, ascending
+    anchors: Ints  # int32: the query's own node, which is left out; or -1
+    known: Spans  # other nodes to leave out, ascending
     terms: Spans  # nodes whose scores gain a term
-    best: Ints  # int64: its heap of leaders
+    best: Ints  # int64: its heap of the best so far
 
     def take(self, lines: np.ndarray) -> "Questions":
         return Questions(
@@ -112,6 +114,8 @@ class Questions(NamedTuple):
 
 
 class Limits(NamedTuple):
+    """Which candidates a search considers."""
+
     barred: np.ndarray  # bool by node, or empty
     listed: Ints  # int32: the only nodes to score, or empty. All others must be barred
     probes: int  # the lists to look in, or 0 for all
@@ -125,7 +129,7 @@ class _Workspace(NamedTuple):
 
 
 def pack(first: int, lifted: Floats, nodes: Ints, form: Form, panels: np.ndarray, scales: Floats) -> Catalog:
-    """Fill the `panels` and `scales`, which are zeros, with these nodes in this order."""
+    """Make a catalog of these nodes in this order. `panels` and `scales` are arrays of zeros for it to fill."""
     no_lists = np.empty((0, 0), np.float32), np.empty(0, np.int64)
     catalog = Catalog(
         first, lifted, nodes, panels, scales, *no_lists, float(lifted[:, -1].max()) if form.rooted else 0.0
@@ -135,11 +139,12 @@ def pack(first: int, lifted: Floats, nodes: Ints, form: Form, panels: np.ndarray
 
 
 def screened_columns(width: int, form: Form) -> int:
+    """Return how many of the lifted columns the rounded product takes: all but the biases that follow a root."""
     return form.apart + 2 if form.rooted else width
 
 
 def search(catalog: Catalog, form: Form, limits: Limits, floor: float | None, questions: Questions) -> None:
-    """Offer a catalog to the questions' heaps. Given a `floor`, they start empty and take no lower score."""
+    """Add a catalog's best candidates to the queries' heaps. With a `floor`, those start empty and take no less."""
     lines = len(questions.best) + TILE
     numbers, rounded = np.empty((2, lines), np.float32), np.zeros((lines, catalog.panels.shape[1], 2), np.int16)
     work = _Workspace(rounded, numbers[0], numbers[1], np.empty(limits.probes, np.int64))
@@ -149,8 +154,10 @@ def search(catalog: Catalog, form: Form, limits: Limits, floor: float | None, qu
 def rescore(
     catalog: Catalog, form: Form, limits: Limits, floor: float | None, asked: Questions, lists: Ints, cuts: Floats
 ) -> np.ndarray:
-    """Offer each query its terms and a list of the catalog's rows. No other row has a float32 product above the query's
-    cut. Return the lines where, given that product's rounding, such a row might still be among the best.
+    """Score exactly each query's shortlist, and its nodes that have terms, and add them to its heap.
+
+    No row outside a shortlist has a float32 product above the query's cut. Returns the queries for which, given that
+    product's rounding, such a row might still be among the best.
     """
     floors, columns = np.empty(len(cuts), np.float32), screened_columns(asked.lifted.shape[1], form)
     _rescore(catalog, form, asked, limits.barred, np.nan if floor is None else floor, lists, floors)
@@ -162,7 +169,7 @@ def rescore(
 
 @routine
 def _round(row: Floats, columns: int, out: np.ndarray) -> float:
-    """Write a vector's first columns in pairs, and return their scale. One that is infinite rules nothing out."""
+    """Round a vector's first columns to pairs of int16, and return their scale, which may be infinite."""
     squares = 0.0
     for column in range(columns):
         squares += np.float64(row[np.uint64(column)]) ** 2
@@ -229,7 +236,7 @@ def _is_among(spans: Spans, line: int, node: int) -> bool:
 
 @routine
 def _offer(catalog: Catalog, form: Form, asked: Questions, barred: np.ndarray, line: int, node: int, term: int) -> None:
-    """Score a node in full, with the term at that place. Given -1, one that has a term is passed over."""
+    """Score a node exactly, and add it to a heap. `term` is the index of its term; with -1, skip it if it has one."""
     if node < 0 or node == asked.anchors[line] or (len(barred) and barred[np.uint64(node)]):
         return
     score, heap = _score(asked.lifted[line], catalog.lifted[node - catalog.first], form), asked.best[line]
@@ -317,7 +324,7 @@ def _find_lists(catalog: Catalog, query: Floats, nearest: Ints) -> None:
 
 @helper
 def _begin(catalog: Catalog, form: Form, asked: Questions, barred: np.ndarray, line: int, floor: float) -> None:
-    """Empty a line's heap, unless the floor is NaN, and offer it the nodes that have terms."""
+    """Empty a query's heap, unless the floor is NaN, and then score its nodes that have terms."""
     if not np.isnan(floor):
         empty(asked.best[line], floor)
     for term in range(asked.terms.bounds[line, 0], asked.terms.bounds[line, 1]):

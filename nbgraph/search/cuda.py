@@ -1,4 +1,4 @@
-"""Screening candidates on a GPU, in float32. The host settles what rounding leaves in doubt."""
+"""The first pass over the candidates on a GPU, in float32. The host scores again those too close to call."""
 
 import threading
 import weakref
@@ -14,7 +14,7 @@ from nbgraph.system.blocks import runs
 
 
 class Screen:
-    """What `evaluation.screening.Screen` does, and shortlists for a search. The host waits once for each."""
+    """The GPU's version of `metrics.ranking.Screen`, which also makes shortlists for a top-k search."""
 
     def __init__(self, context: Any) -> None:
         self._context, self._scratch, self._lock = context, Scratch(context), threading.Lock()
@@ -43,9 +43,11 @@ class Screen:
     def shortlists(
         self, queries: np.ndarray, candidates: np.ndarray, barred: np.ndarray, skipped: np.ndarray, length: int
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Return the rows of the candidates whose first columns have the highest products with each query, or -1; and
-        the product that no other exceeds. `barred` is a mask or empty, and `skipped` are ascending flat positions.
-        Any number of threads may ask at once.
+        """List for each query the `length` candidates with the highest inner products, with -1 in any spare place.
+
+        Also returns each list's lowest product, which no other candidate exceeds. Only as many columns count as the
+        queries have. `barred` is a mask of candidates to leave out, or empty, and `skipped` lists the ascending flat
+        positions of (query, candidate) pairs to leave out. It is thread-safe.
         """
         with self._lock:
             scratch, width, rows_of = self._scratch, len(candidates), self._kept(candidates)
@@ -68,8 +70,10 @@ class Screen:
         return scores
 
     def _kept(self, array: np.ndarray, chosen: Any = slice(None)) -> Callable[[str, slice], Any]:
-        """Return what gives a run of an array's chosen rows on the GPU. If there is room, they go up once, and stay for
-        as long as the array lives. If not, each run goes into the named scratch array.
+        """Return a function from a scratch array's name and a slice to that slice of `array[chosen]` on the GPU.
+
+        If there is room, the rows are uploaded once and kept for as long as the array lives. If not, each slice is
+        uploaded into the scratch array.
         """
         context, key = self._context, id(array)
         if key not in self._copies:

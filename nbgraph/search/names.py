@@ -1,4 +1,7 @@
-"""From the names in an edge to a model's rows. Where nodes have types, the relation says of which type a name is."""
+"""Finding a model's rows from the names that a user or a file gives.
+
+Where nodes have types, two of them may share a name, and the name's role in an edge says which is meant.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, cast
@@ -6,7 +9,7 @@ from typing import Any, cast
 import numpy as np
 
 from nbgraph.errors import InputError, UnknownNameError, suggest
-from nbgraph.graph import Graph
+from nbgraph.graph import Graph, edges_where
 from nbgraph.model import ANY_RELATION, Embedding, learns_relations
 from nbgraph.nodes import UNKNOWN, Nodes, column, name_strings
 from nbgraph.search.candidates import Types, kinds_of
@@ -15,6 +18,7 @@ from nbgraph.system.budget import big_array
 
 _EDGES_AT_ONCE = 1 << 17
 TypesOf = Callable[[int], Types]
+Key = str | tuple[str, str]  # a name, or a type and a name
 
 
 def relation_ids(model: Embedding, names: Sequence[str]) -> np.ndarray:
@@ -27,8 +31,10 @@ def relation_ids(model: Embedding, names: Sequence[str]) -> np.ndarray:
 
 
 def find_rows(nodes: Nodes, names: Sequence[str], types: Types, required: bool, by_either: bool = True) -> np.ndarray:
-    """Find the rows of names among some types. Unless `required`, an absent one is UNKNOWN. `by_either`, a name may be
-    a display name: that suits what a person asks, but in a file of edges the new film 300 is not the one so titled.
+    """Find the rows of names among the nodes of some types. An absent name is an error if `required`, or else UNKNOWN.
+
+    With `by_either`, display names match too. That suits what a person types, but not a file of edges, in which a new
+    film with the id 300 must not be taken for the film titled 300.
     """
     allowed = [nodes.type_names[each] for each in types if nodes.type_names]
     if len(allowed) == len(nodes.type_names) > 1 and nodes.twin is None:
@@ -52,7 +58,10 @@ def find_rows(nodes: Nodes, names: Sequence[str], types: Types, required: bool, 
 
 
 def in_rows_of(model: Embedding, graph: Graph) -> Graph:
-    """Return a file's edges in the form that `rank_edges` takes."""
+    """Renumber a graph's edges by the model's nodes and relations.
+
+    A node that the model lacks becomes UNKNOWN, and a relation that it lacks is numbered after its own.
+    """
     relation_names = tuple(dict.fromkeys(model.graph.relation_names + graph.relation_names))
     ids = {name: relation for relation, name in enumerate(relation_names)}
     new_ids = np.array([ids[name] for name in graph.relation_names], np.int32)
@@ -69,6 +78,21 @@ def in_rows_of(model: Embedding, graph: Graph) -> Graph:
     return Graph(model.nodes, sources, targets, None, relations, relation_names, model.graph.directed)
 
 
+def is_seen(model: Embedding, graph: Graph, part: slice) -> np.ndarray:
+    """Say whether the model has both nodes and the relation of each of some edges, which are in its rows."""
+    seen = (graph.sources[part] != UNKNOWN) & (graph.targets[part] != UNKNOWN)
+    if learns_relations(model):
+        seen &= np.asarray(graph.relations)[part] < len(model.graph.relation_names)
+    return seen
+
+
+def seen_part(model: Embedding, graph: Graph) -> Graph:
+    """Return the edges for which `is_seen` holds."""
+    if graph is model.graph or not graph.edge_count:
+        return graph  # it may be too large to copy
+    return edges_where(graph, lambda part: is_seen(model, graph, part))
+
+
 def _types_to_search(model: Embedding) -> tuple[TypesOf, TypesOf]:
     """Return the types in which to look for a relation's sources and for its targets. In a graph of many kinds of edge
     whose names are all distinct, that is every type: an edge may be the wrong way round, or impossible.
@@ -81,7 +105,7 @@ def _types_to_search(model: Embedding) -> tuple[TypesOf, TypesOf]:
 
 
 def _matching_rows(ours: Nodes, theirs: Nodes, ends: np.ndarray, types: TypesOf, ids: np.ndarray) -> np.ndarray:
-    """Find the ends' rows among the `types` of their `ids`, unless the file gives them the model's types."""
+    """Find our row for each of their `ends`: in the type that they give it, or else in `types` of its relation's id."""
     if theirs.type_ids is not None and set(theirs.type_names) <= set(ours.type_names):
         types, ids = lambda kind: (ours.type_id(theirs.type_names[kind]),), gather(theirs.type_ids, ends)
     rows = np.empty(len(ends), np.int32)
@@ -93,7 +117,7 @@ def _matching_rows(ours: Nodes, theirs: Nodes, ends: np.ndarray, types: TypesOf,
 
 
 def edges_named(model: Embedding, sources: Any, targets: Any, relations: Any, any_relation: bool = False) -> Graph:
-    """Make edges from arrays of names, of which a single name stands for all."""
+    """Make edges in the model's rows from arrays of names. In place of an array, one name serves for every edge."""
     by_relation = learns_relations(model) and not any_relation
     if relations is None and by_relation and len(model.graph.relation_names) > 1:
         example = model.graph.relation_names[0]
@@ -136,11 +160,8 @@ def _named_rows(nodes: Nodes, given: np.ndarray, label: str, types: TypesOf, rel
     return rows
 
 
-Key = str | tuple[str, str]  # a name, or a type and a name
-
-
 def is_many(nodes: Nodes, given: Any) -> bool:
-    """Say whether an argument lists nodes. A tuple may be one: a type and a name, or a name from NetworkX."""
+    """Say whether an argument is a collection of nodes. A tuple may be one node: (type, name), or a NetworkX name."""
     if not isinstance(given, tuple):
         return isinstance(given, Iterable) and not isinstance(given, str | bytes) and getattr(given, "ndim", 1) > 0
     if nodes.type_ids is None or len(given) != 2:
@@ -149,7 +170,7 @@ def is_many(nodes: Nodes, given: Any) -> bool:
 
 
 def keys_in(nodes: Nodes, given: Any, label: str) -> list[Key]:
-    """Return the nodes that an argument names, be they one or many."""
+    """Return the nodes that an argument names, one or many, as a list. `label` names the argument in errors."""
     is_typed = nodes.type_ids is not None
     if not is_many(nodes, given):
         return [(given[0], str(given[1])) if is_typed and _is_pair(given) else str(given)]
@@ -160,7 +181,7 @@ def keys_in(nodes: Nodes, given: Any, label: str) -> list[Key]:
 
 
 def find_keys(nodes: Nodes, keys: Sequence[Key], types: Types, required: bool) -> np.ndarray:
-    """Do as `find_rows`. A key that has a type is looked for in that."""
+    """Find the rows of names, as `find_rows` does. A (type, name) pair is looked up in its own type, not in `types`."""
     pairs = {at: key for at, key in enumerate(keys) if isinstance(key, tuple)}
     if not pairs:
         return find_rows(nodes, cast(Sequence[str], keys), types, required)

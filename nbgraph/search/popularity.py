@@ -1,4 +1,4 @@
-"""The score of an edge if nothing is known of its anchor."""
+"""Scoring by popularity, for a source of which nothing is known."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,7 +13,7 @@ from nbgraph.system.blocks import paced
 
 @dataclass(frozen=True, eq=False)
 class Popularity(Scorer):
-    """Counts the training edges that lead to a candidate: under the relation, in a model that learns relations."""
+    """Scores a candidate by how many training edges lead to it: those of the query's relation, if relations matter."""
 
     comparator: str = "dot"
 

@@ -1,4 +1,4 @@
-// What is done with a tile of scores, which has a line for each query: counting, and keeping the best.
+// Kernels over a tile of scores with a row for each query: counting those above a bound, and keeping the best.
 #include "array.cuh"
 
 #define LOWEST __int_as_float(0xFF800000)
@@ -11,7 +11,7 @@ extern "C" __global__ void skip_scores(Array<float> scores, Array<int64> skipped
     }
 }
 
-// A line's doubt lies between its two `bounds`. `found` counts the scores there, even past the space for their
+// Scores between a row's two `bounds` are too close to call. `found` counts them, even past the space for their
 // positions.
 extern "C" __global__ void count_ahead(
     Array<float> scores, Array<float> bounds, Array<int> ahead, Array<int> doubtful, Array<int> found
@@ -32,7 +32,7 @@ extern "C" __global__ void count_ahead(
     }
 }
 
-// Keeps each line's best columns so far, in no order. A list begins empty at column 0, and ends with the bits of its
+// Keeps each row's best columns so far, in no order. A list begins empty at column 0, and ends with the bits of its
 // lowest score, which no column that it lacks exceeds. A lane touches only its own places.
 extern "C" __global__ void keep_best(Array<float> scores, int first, Array<bool> barred, Array<float> best, Array<int> lists) {
     EACH_WARP(line, scores.length) {

@@ -1,24 +1,29 @@
-"""The score that a model gives an edge.
+"""The score that a model gives an edge, from the vectors of its two ends.
 
-Both ends are lifted into vectors whose inner product is the score, so that many scores are one matrix product. A
-few candidates of each anchor may get an extra term. The end that is held fixed is the anchor, the end that is ranked
-the candidate, and `side` names the candidate's end.
+A query holds one end of an edge fixed, the *anchor*, and ranks *candidates* for the other end, which `side` names.
+Both ends are first *lifted*: any relation is applied, and a few columns are added for distances and biases, so that
+the score is the inner product of the two lifted vectors, and many scores are one matrix product.
 """
 
-import sys
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
 from nbgraph.backends.gpus import open_gpu
 from nbgraph.errors import InputError, OptionError
-from nbgraph.model import Embedding
+from nbgraph.graph import Graph
+from nbgraph.model import ANY_RELATION, Embedding, learns_relations
 from nbgraph.options.config import gpu_numbers
-from nbgraph.system.blocks import Spans, gather, normalize, positions_in, runs, spanned
+from nbgraph.search.candidates import PairIndex, Queries, Types, are_possible, ends, kinds_of, type_ids
+from nbgraph.search.names import is_seen
+from nbgraph.system.blocks import Spans, gather, groups, normalize, runs
 from nbgraph.system.budget import affordable, allowed
+from nbgraph.system.machine import usable_cores
+from nbgraph.system.parallel import Parallel
 
 if TYPE_CHECKING:
     from nbgraph.backends.device import Device
@@ -26,10 +31,12 @@ if TYPE_CHECKING:
 SIDES = ("target", "source")  # in the order of a relation's parameters
 NODE_BYTES = 32  # while ranking: the index of names, lists of candidates, degrees
 _FEWEST_FLOATS, _MOST_FLOATS = 1 << 18, 1 << 21  # in a block of vectors
-
-Product = Callable[[np.ndarray, np.ndarray], np.ndarray]
 _SOFTMAX_FLOATS = 1 << 23  # of the nodes that a softmax is over; a larger type is sampled
 _SCORES_AT_ONCE = 1 << 21
+_QUERIES_A_TASK, _MOST_QUERIES = 32, 2048  # whose terms one thread finds at a time, and that are held at once
+THREAD_BYTES = 16e6  # of a thread that finds terms, besides 4 for each node
+
+Product = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 def each_with_each(anchors: np.ndarray, candidates: np.ndarray) -> np.ndarray:
@@ -40,133 +47,77 @@ def row_by_row(anchors: np.ndarray, candidates: np.ndarray) -> np.ndarray:
     return np.einsum("ij,ij->i", anchors, candidates)
 
 
-class Extras(NamedTuple):
-    """Terms that are added to the scores of a few edges."""
-
-    keys: np.ndarray  # ascending: an anchor times `nodes`, plus a candidate. The last is above any, and its value is 0
-    values: np.ndarray
-    nodes: int
-
-    @classmethod
-    def of(cls, pieces: Sequence[tuple[np.ndarray, np.ndarray]], nodes: int) -> Self:
-        last = np.array([nodes**2]), np.zeros(1, np.float32)
-        keys, values = map(np.concatenate, zip(*pieces, last, strict=True))
-        order = np.argsort(keys, kind="stable")  # quick, since each piece is in order
-        return cls(keys[order], values[order], nodes)
-
-    def at(self, anchors: np.ndarray, candidates: np.ndarray) -> np.ndarray:
-        places = np.searchsorted(self.keys, keys := anchors.astype(np.int64) * self.nodes + candidates)
-        return np.where(self.keys[places] == keys, self.values[places], 0)
-
-    def add_to(self, scores: np.ndarray, anchors: np.ndarray, candidates: np.ndarray) -> None:
-        """Add the terms to the matrix of some anchors by some ascending candidates."""
-        bases = anchors.astype(np.int64) * self.nodes
-        lines, places = spanned(
-            *(np.searchsorted(self.keys, bases + row) for row in (candidates[0], candidates[-1] + 1))
-        )
-        present, columns = positions_in(candidates, self.keys[places] - bases[lines])
-        scores[lines[present], columns] += self.values[places[present]]
+@np.errstate(over="ignore")
+def as_float32(values: np.ndarray) -> np.ndarray:
+    """Round to float32. A number beyond its range becomes infinite, with no warning."""
+    return values.astype(np.float32)
 
 
 @dataclass(frozen=True, eq=False)
 class Scorer:
-    """Compares two nodes' vectors. It works in float64, in which no product of a model's floats overflows."""
+    """Scores edges by their ends' vectors. It works in float64, in which no product of a model's floats overflows."""
 
     model: Embedding
     comparator: str = "cos"
-    bias: bool = False
+    bias: bool = False  # whether a vector's first float is added to the score instead of compared
     ranks_self: bool = False  # by cosine a node is its own nearest, which says nothing about the model
     side: str = "target"
-    has_terms: ClassVar[bool] = False  # whether `extras` and `terms` give any
-    has_softmax: ClassVar[bool] = False  # whether it has `expected_neighbors`
+
+    has_softmax: ClassVar[bool] = False
 
     def facing(self, side: str) -> Self:
+        """Return the same scorer for candidates at this end of an edge."""
         return replace(self, side=side)
 
     def without_paths(self) -> "Scorer":
-        """Return what scores by the vectors alone."""
+        """Return the scorer that uses the vectors alone."""
         return self
-
-    def extras(self, anchors: np.ndarray, candidates: np.ndarray) -> Extras | None:
-        """Return any extra terms of the edges from these anchors to these candidates, and perhaps of others."""
-        return None
-
-    def terms(self, anchors: np.ndarray, targets: range, histories: Spans | None = None) -> Spans | None:
-        """Return the same terms, in no order, for anchors of one type and the targets of one type. With `histories`,
-        each anchor stands for a visitor who has edges to those nodes.
-        """
-        return None
 
     @property
     def is_inner_product(self) -> bool:
-        """Whether the model's vectors, as they are, have inner products that are its scores, extra terms aside."""
+        """Whether the inner product of two of the model's vectors, as they are stored, is their score."""
         is_plain = self.comparator == "dot" or (self.comparator == "cos" and self.model.options.get("normalize", False))
         return is_plain and not self.bias
 
     @property
     def moves_candidates(self) -> bool:
-        """Whether relations act on the candidates, which then differ from relation to relation, or on the anchors."""
+        """Whether relations are applied to the candidates, which then differ by relation, and not to the anchors."""
         return False
 
+    @property
+    def rows_at_once(self) -> int:
+        """How many vectors to lift at a time, within the memory budget."""
+        floats = int(min(_MOST_FLOATS, max(_FEWEST_FLOATS, allowed() / 256)))
+        return max(1, floats // self.model.vectors.shape[1])
+
     def apply_relations(self, vectors: np.ndarray, relations: np.ndarray) -> None:
-        """Change each vector in place as its relation does. Here none does anything."""
+        """Apply each row's relation to it, in place. Without operators, as here, nothing changes."""
 
     def carried(self, vectors: np.ndarray, kinds: np.ndarray) -> np.ndarray:
-        """Return what neighbours' vectors say of a node's own, across edges of these kinds: twice the relation, plus 1
-        if the node is the source. They may be changed in place.
+        """Map neighbours' vectors through their edges' relations, to where they predict the node's own vector.
+
+        An edge's kind is twice its relation, plus 1 if the node is its source. The vectors may be changed in place.
         """
         return vectors
 
     def expected_neighbors(self, directions: np.ndarray, type_id: int) -> np.ndarray:
-        """Return the mean direction of a type's nodes, weighed by the chances that the model's loss gives them of being
-        joined to a node with each of these directions.
-        """
         raise NotImplementedError
 
-    @property
-    def most_threads(self) -> int:
-        """The threads for whose work the budget has space."""
-        return sys.maxsize
-
-    @property
-    def rows_at_once(self) -> int:
-        floats = int(min(_MOST_FLOATS, max(_FEWEST_FLOATS, allowed() / 256)))
-        return max(1, floats // self.model.vectors.shape[1])
-
     def anchors(self, rows: np.ndarray, relations: np.ndarray, vectors: np.ndarray | None = None) -> np.ndarray:
-        """Lift some nodes; or given `vectors`, visitors who have those and are of the same types."""
+        """Lift some nodes as anchors. Given `vectors`, lift those instead: `rows` then only tell their types."""
         return self._lifted(rows, relations, True, vectors)
 
     def candidates(self, rows: np.ndarray, relations: np.ndarray | int) -> np.ndarray:
+        """Lift some nodes as candidates."""
         return self._lifted(rows, np.broadcast_to(relations, len(rows)), is_anchor=False)
 
     def compare(self, anchors: np.ndarray, candidates: np.ndarray, product: Product) -> np.ndarray:
+        """Return the scores of lifted vectors, paired as `product` pairs them. Only l2 needs more than the product."""
         if self.comparator != "l2":
             return product(anchors, candidates)
         cut = -2 if self.bias else None
         scores = -np.sqrt(np.maximum(-product(anchors[:, :cut], candidates[:, :cut]), 0))
         return scores + product(anchors[:, -2:], candidates[:, -2:]) if self.bias else scores
-
-    def rounding(self, anchors: np.ndarray, candidates: np.ndarray) -> np.ndarray:
-        """Return, row by row, how far apart two ways of summing one score can be."""
-        error = 16 * anchors.shape[1] * np.finfo(float).eps * row_by_row(np.abs(anchors), np.abs(candidates))
-        if self.comparator != "l2":
-            return error
-        cut = -2 if self.bias else None
-        squared = -row_by_row(anchors[:, :cut], candidates[:, :cut])
-        return error + error / np.sqrt(np.maximum(squared, error) + np.finfo(float).tiny)
-
-    def score(self, anchors: np.ndarray, candidates: np.ndarray, relations: np.ndarray) -> np.ndarray:
-        """Score edges that are given as rows."""
-        scores = np.empty(len(anchors), np.float32)
-        order = np.argsort(anchors, kind="stable")  # so that an anchor's extra terms are found once
-        for part in (order[run] for run in runs(len(anchors), self.rows_at_once)):
-            ends = self.anchors(anchors[part], relations[part]), self.candidates(candidates[part], relations[part])
-            extras = self.extras(anchors[part], candidates[part])
-            scores[part] = self.compare(*ends, row_by_row) + (
-                extras.at(anchors[part], candidates[part]) if extras else 0
-            )
-        return scores
 
     def _lifted(
         self, rows: np.ndarray, relations: np.ndarray, is_anchor: bool, own: np.ndarray | None = None
@@ -193,30 +144,16 @@ class Scorer:
         return np.hstack(parts) if len(parts) > 1 else compared
 
 
-def screen_of(device: "Device") -> Any:
-    """Return a GPU's float32 pass of ranking and of search, or None for the CPU."""
-    if device.on_host:
-        return None
-    from nbgraph.search.cuda import Screen
-
-    return Screen(device)
-
-
-def screen_on(device: str) -> Any:
-    """Return the same for the device that --device names."""
-    if device == "cpu":
-        return None
-    if len(numbers := gpu_numbers(device)) != 1:
-        raise OptionError(f"To rank, --device must be cpu, or one GPU such as cuda or cuda:1, not {device!r}.")
-    return screen_of(open_gpu(numbers[0]))
-
-
 @dataclass(frozen=True, eq=False)
 class VectorScorer(Scorer):
+    """Scores by inner product, for vectors that were trained by a softmax over their cosines."""
+
     comparator: str = "dot"
+
     has_softmax: ClassVar[bool] = True
 
     def expected_neighbors(self, directions: np.ndarray, type_id: int) -> np.ndarray:
+        """For each unit vector, return the mean unit vector of a type's nodes, weighted by its softmax over them."""
         if type_id not in self._samples:
             self._samples[type_id] = self._sample(self.model.nodes.type_ranges[type_id])
         sample, expected = self._samples[type_id], np.zeros_like(directions)
@@ -235,3 +172,108 @@ class VectorScorer(Scorer):
         chosen = np.sort(np.random.default_rng(0).choice(len(rows), count, replace=False))
         normalize(sample := gather(self.model.vectors, rows.start + chosen))
         return sample
+
+
+@dataclass(frozen=True, eq=False)
+class TermScorer(Scorer, ABC):
+    """A scorer that adds a *term* to the scores of a few candidates of each query, such as those that paths reach."""
+
+    comparator: str = "dot"
+    threads: int = field(default_factory=usable_cores)
+
+    @abstractmethod
+    def terms(self, queries: Queries, targets: range, histories: Spans | None = None) -> Spans:
+        """Return each query's candidates among `targets` that get a term, in no order, with the terms.
+
+        The anchors are of one type. With `histories`, each stands for a visitor who has edges to those nodes.
+        """
+
+    @property
+    def rows_at_once(self) -> int:
+        return min(super().rows_at_once, _MOST_QUERIES)
+
+
+def alike(scorer: Scorer, queries: Queries) -> Iterator[tuple[np.ndarray, Types]]:
+    """Group the queries that have the same candidates. Yields each group's positions, and those candidates' types."""
+    kinds, count = kinds_of(scorer.model), len(scorer.model.nodes.type_names) or 1
+    keys = queries.relations.astype(np.int64) * count + type_ids(scorer.model, queries.anchors)
+    keys, places = np.unique(keys, return_inverse=True)
+    shared = [(kinds.reach(key // count, scorer.side).get(key % count, ()), key % count) for key in keys.tolist()]
+    numbers = {each: number for number, each in enumerate(dict.fromkeys(shared))}
+    for own in groups(np.array([numbers[each] for each in shared], int)[places]):
+        for chosen in groups(queries.relations[own] * scorer.moves_candidates):
+            yield own[chosen], shared[places[own[0]]][0]
+
+
+def affordable_threads(scorer: Scorer, threads: int) -> int:
+    """Return how many of these threads the memory budget has room for. Only those that find terms need much."""
+    if not isinstance(scorer, TermScorer):
+        return threads
+    return int(min(threads, 1 + allowed() / 8 / (THREAD_BYTES + 4 * len(scorer.model.nodes))))
+
+
+def index_terms(scorer: TermScorer, queries: Queries, candidates: np.ndarray) -> tuple[PairIndex, np.ndarray]:
+    """Index the terms of some queries for all nodes of these candidates' types. Also returns each query's row in the
+    index, which equal queries share.
+    """
+    model = scorer.model
+    relations = queries.relations if learns_relations(model) else np.full(len(queries.anchors), ANY_RELATION)
+    distinct, rows = np.unique([queries.anchors, relations], axis=1, return_inverse=True)
+    queries = Queries(*distinct)
+
+    def find(task: tuple[np.ndarray, range]) -> tuple[np.ndarray, np.ndarray]:
+        chosen, targets = task
+        terms = scorer.terms(queries.take(chosen), targets)
+        positions, nodes = terms.flat()
+        keys = chosen[positions] * len(model.nodes) + nodes
+        order = np.argsort(keys)  # here, on many threads, so that the last sort has only runs to merge
+        return keys[order], terms.values[order]
+
+    ranges = [model.nodes.type_ranges[each] for each in np.flatnonzero(np.bincount(type_ids(model, candidates)))]
+    parts = [own[part] for own in groups(type_ids(model, queries.anchors)) for part in runs(len(own), _QUERIES_A_TASK)]
+    found = Parallel(affordable_threads(scorer, scorer.threads)).map(find, [(p, r) for r in ranges for p in parts])
+    keys, values = map(np.concatenate, zip(*found, strict=True))
+    return PairIndex.of(keys, len(model.nodes), values), rows.ravel()
+
+
+def edge_scores(scorer: Scorer, edges: Graph, part: slice = slice(None)) -> np.ndarray:
+    """Score some edges that are given in the model's rows.
+
+    An edge scores NaN if the model lacks one of its nodes or its relation, and minus infinity if its relation never
+    joins nodes of its ends' types.
+    """
+    model = scorer.model
+    is_scored = is_seen(model, edges, part)
+    anchors, candidates = (column[part] for column in ends(edges, scorer.side))
+    relations = np.asarray(edges.relations)[part] if learns_relations(model) else np.full(len(anchors), ANY_RELATION)
+    scores, seen = np.full(len(anchors), np.nan, np.float32), np.flatnonzero(is_scored)
+    seen = seen[np.argsort(anchors[seen], kind="stable")]  # so that an anchor's terms are found once
+    for some in (seen[run] for run in runs(len(seen), scorer.rows_at_once)):
+        queries = Queries(anchors, relations).take(some)
+        found = scorer.compare(
+            scorer.anchors(*queries), scorer.candidates(candidates[some], relations[some]), row_by_row
+        )
+        if isinstance(scorer, TermScorer):
+            terms, rows = index_terms(scorer, queries, candidates[some])
+            found += terms.values_at(rows, candidates[some])
+        possible = are_possible(model, edges.sources[part][some], edges.targets[part][some], relations[some])
+        scores[some] = np.where(possible, found, -np.inf)
+    return scores
+
+
+def screen_of(device: "Device") -> Any:
+    """Return a GPU's float32 first pass over the candidates, for ranking and for searching; or None for the CPU."""
+    if device.on_host:
+        return None
+    from nbgraph.search.cuda import Screen
+
+    return Screen(device)
+
+
+def screen_on(name: str) -> Any:
+    """Open the device that --device names, and return its `screen_of`."""
+    if name == "cpu":
+        return None
+    if len(numbers := gpu_numbers(name)) != 1:
+        raise OptionError(f"To rank, --device must be cpu, or one GPU such as cuda or cuda:1, not {name!r}.")
+    return screen_of(open_gpu(numbers[0]))

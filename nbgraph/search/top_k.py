@@ -1,9 +1,4 @@
-"""A scorer's candidates in the form that the search kernel takes, kept between searches as far as memory allows.
-
-The best candidates of many queries.
-
-A search whose screening a GPU does. Its shortlists are scored in full on the host, so the result is the CPU's.
-"""
+"""The exact top-k search: the best candidates of many queries, on all the threads or with a GPU's help."""
 
 import math
 import threading
@@ -29,27 +24,27 @@ from nbgraph.search.cpu import (
     search,
     unpack,
 )
-from nbgraph.search.scorer import Scorer
+from nbgraph.search.scorer import Scorer, TermScorer, affordable_threads, as_float32
 from nbgraph.system.blocks import Spans, runs
 from nbgraph.system.budget import affordable, allowed, hand_back
 from nbgraph.system.parallel import Parallel
 
 _KEPT_SHARE = 1 / 4  # of the memory
-_BYTES_A_FLOAT = 6
+_BYTES_A_FLOAT = 6  # of a catalog: a float32 and an int16
 _COPIES, _FEWEST_BYTES = 2, 256e6  # to keep of all the vectors, where each relation has its own
-
-Allocate = Callable[[tuple[int, ...], type], np.ndarray]  # zeros
-
 _QUERIES_A_TASK = 24 * TILE  # which stay in the cache while all the candidates go by
 _QUERIES_A_LAUNCH = 4096
 _KEPT_AT_ONCE = 1 << 22
-_KEPT_BYTES = 80  # of an answer, while it is sorted
+_KEPT_BYTES = 80  # of a result, while it is sorted
 _LISTED_SHARE = 1 / 64  # of the nodes, under which scoring each in full is quicker than screening all
 NO_FLOOR = float(np.finfo(np.float32).min)
 EVERY_NODE = Limits(np.empty(0, bool), np.empty(0, np.int32), 0)
 
 _SPARE = 16  # in a shortlist, so that near ties seldom leave its last place in doubt
 _LONGEST = 1024  # since each newcomer to a list looks through all of it
+
+
+Allocate = Callable[[tuple[int, ...], type], np.ndarray]  # returns zeros of a shape and a dtype
 
 
 def form_of(scorer: Scorer) -> Form:
@@ -75,7 +70,7 @@ def packed(first: int, lifted: np.ndarray, nodes: np.ndarray, form: Form, alloca
 
 
 class Catalogs:
-    """Any number of threads may use it at once."""
+    """A thread-safe cache of a scorer's catalogs, by type and relation, within a share of the memory."""
 
     def __init__(self, scorer: Scorer) -> None:
         self._scorer, self.form, self._lock = scorer, form_of(scorer), threading.Lock()
@@ -89,7 +84,7 @@ class Catalogs:
         return type_id, relation if self._scorer.moves_candidates else ANY_RELATION
 
     def of(self, type_id: int, relation: int) -> Iterator[Catalog]:
-        """Yield a type's nodes: all together, or else a block at a time, made afresh."""
+        """Yield the catalog of a type's nodes; or if it is too large to keep, a new one for each block of them."""
         rows, key = self._scorer.model.nodes.type_ranges[type_id], self.key(type_id, relation)
         if key not in self._kept and rows:
             with self._lock:
@@ -111,7 +106,7 @@ def _aligned(shape: tuple[int, ...], dtype: type) -> np.ndarray:
 
 
 class Visitors(NamedTuple):
-    """Anchors that the model does not know. Each query's own anchor then only says of what type its visitor is."""
+    """Anchors that are not in the model, with the nodes that they have edges to. `Queries` then give only the type."""
 
     vectors: np.ndarray
     histories: Spans  # ascending
@@ -121,16 +116,21 @@ class Visitors(NamedTuple):
 
 
 class Wanted(NamedTuple):
+    """The settings of a search."""
+
     k: int
     limits: Limits = EVERY_NODE
     threads: int = 1
     floor: float = NO_FLOOR  # the lowest score that is of any use
-    lists: Callable[[tuple[int, int]], tuple[Catalog, int] | None] | None = None  # of an index, and the probes
-    screen: Any = None  # a GPU's
+    lists: Callable[[tuple[int, int]], tuple[Catalog, int] | None] | None = None  # an index's lists, and probes
+    screen: Any = None  # a GPU's first pass
 
 
 def limits_of(model: Embedding, among: np.ndarray | None = None, excluded: np.ndarray | None = None) -> Limits:
-    """Keep to some rows, and bar others. Unreached nodes are always barred: their zeros may outscore real vectors."""
+    """Limit a search to the rows `among`, less those `excluded`.
+
+    Nodes that inference could not reach are always left out, since their vectors of zeros may outscore real ones.
+    """
     unreached = unreached_rows(model)
     if among is None and excluded is None and not len(unreached):
         return EVERY_NODE
@@ -147,7 +147,7 @@ def queries_at_once(scorer: Scorer, k: int) -> int:
 
 
 class Search:
-    """Any number of threads may use it at once."""
+    """A thread-safe top-k search under one scorer."""
 
     def __init__(self, scorer: Scorer) -> None:
         self.scorer, self.catalogs = scorer, Catalogs(scorer)
@@ -155,22 +155,26 @@ class Search:
     def best(
         self, queries: Queries, types: Types, known: Spans, wanted: Wanted, visitors: Visitors | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Return each query's best nodes of these types that are not `known`, and their scores. Past the last are -1
-        and minus infinity. The anchors are of one type, and so are the relations if they move the candidates.
+        """Return each query's best nodes of these types that are not `known`, and their scores.
+
+        Spare places hold -1 and minus infinity. The anchors must be of one type. If relations are applied to the
+        candidates, the queries must also have one relation.
         """
         count, scorer = len(queries.anchors), self.scorer
-        threads = min(wanted.threads, scorer.most_threads) if count > TILE else 1
-        most, offer = (
-            (_QUERIES_A_LAUNCH, partial(search_on, wanted.screen)) if wanted.screen else (_QUERIES_A_TASK, search)
-        )
+        threads = affordable_threads(scorer, wanted.threads) if count > TILE else 1
+        most = _QUERIES_A_LAUNCH if wanted.screen else _QUERIES_A_TASK
+        offer = partial(_search_on, wanted.screen) if wanted.screen else search
         size = TILE * math.ceil(count / TILE / threads / math.ceil(count / threads / most))
         parallel, parts, heaps = Parallel(threads), runs(count, size), np.empty((count, wanted.k), np.int64)
         floor: float | None = wanted.floor
 
         def ask(rows: range, part: slice) -> Questions:
             (anchors, relations), own = queries.take(part), visitors and visitors.take(part)
-            lifted = _narrow(scorer.anchors(anchors, relations, own and own.vectors))
-            terms = scorer.terms(anchors, rows, own and own.histories) or Spans.none(len(anchors))
+            lifted = as_float32(scorer.anchors(anchors, relations, own and own.vectors))
+            if isinstance(scorer, TermScorer):
+                terms = scorer.terms(queries.take(part), rows, own and own.histories)
+            else:
+                terms = Spans.none(len(anchors))
             selves = np.full(len(anchors), -1, np.int32) if own else anchors.astype(np.int32)
             return Questions(lifted, selves, known.take(part), terms, heaps[part])
 
@@ -186,13 +190,8 @@ class Search:
             nodes[:], scores[:] = -1, -np.inf
         # The lists that an index looked in may have held too few.
         if wanted.lists and wanted.floor == NO_FLOOR and len(short := np.flatnonzero(nodes[:, -1] < 0)):
-            nodes[short], scores[short] = self.best(
-                queries.take(short),
-                types,
-                known.take(short),
-                wanted._replace(lists=None),
-                visitors and visitors.take(short),
-            )
+            exact, own = wanted._replace(lists=None), visitors and visitors.take(short)
+            nodes[short], scores[short] = self.best(queries.take(short), types, known.take(short), exact, own)
         return nodes, scores
 
     def _catalogs(self, type_id: int, relation: int, wanted: Wanted) -> Iterator[tuple[Catalog, Limits]]:
@@ -202,13 +201,10 @@ class Search:
             yield from ((catalog, wanted.limits) for catalog in self.catalogs.of(type_id, relation))
 
 
-@np.errstate(over="ignore")
-def _narrow(lifted: np.ndarray) -> np.ndarray:
-    return lifted.astype(np.float32)
-
-
-def search_on(screen: Any, catalog: Catalog, form: Form, limits: Limits, floor: float | None, asked: Questions) -> None:
-    """Do what `cpu.search.search` does."""
+def _search_on(
+    screen: Any, catalog: Catalog, form: Form, limits: Limits, floor: float | None, asked: Questions
+) -> None:
+    """Search a catalog by shortlists from a GPU. The host scores them exactly, so the result is the CPU's."""
     length, rows = asked.best.shape[1] + _SPARE, slice(catalog.first, catalog.first + len(catalog.lifted))
     if len(limits.listed) or length > _LONGEST:
         return search(catalog, form, limits, floor, asked)
@@ -221,7 +217,7 @@ def search_on(screen: Any, catalog: Catalog, form: Form, limits: Limits, floor: 
 
 
 def _skipped(asked: Questions, rows: slice) -> np.ndarray:
-    """Return the flat positions of the nodes that are no answers, or that are scored in full anyway."""
+    """Return the flat positions of the (query, node) pairs that are left out, or have terms and are scored anyway."""
     own = np.arange(len(asked.anchors)), asked.anchors
     lines, nodes = map(np.concatenate, zip(own, asked.known.flat(), asked.terms.flat(), strict=True))
     inside = (nodes >= rows.start) & (nodes < rows.stop)

@@ -1,26 +1,32 @@
-"""The paths of known edges that speak most for a new one."""
+"""Explaining a predicted edge by the paths of known edges between its ends."""
 
 from collections import defaultdict
 from collections.abc import Iterable
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from nbgraph.backends.cpu.links import EITHER, Links, links_of
+from nbgraph.errors import OptionError
 from nbgraph.graph import Graph
 from nbgraph.nodes import UNKNOWN
+from nbgraph.ranker.features import forward
 from nbgraph.ranker.path_counts import HOPS, KINDS, path_features
-from nbgraph.ranker.ranker import PathScorer, forward
+from nbgraph.ranker.paths import PathFeatures
+from nbgraph.ranker.ranker import Ranker
 from nbgraph.search.candidates import type_ids
+from nbgraph.search.names import edges_named
+from nbgraph.search.scorer import edge_scores
 from nbgraph.system.blocks import gather, paced, positions_in, spanned
+from nbgraph.tasks.query import COUNT
 from nbgraph.tasks.served import Served
 
 _MOST_ARCS = 1 << 22  # to look through for the middle edge of a path of three
 
 
 class Explanation(list[tuple[tuple[str, ...], float]]):
-    """Paths of names, each with its share of all that speaks for the edge, largest first."""
+    """A list of (the names along a path, that path's share of the support for the edge), largest first."""
 
     score: float
     worth: float | None  # what all such paths add to the score, or None if they are only evidence and add nothing
@@ -40,17 +46,23 @@ class _Paths(NamedTuple):
     weights: np.ndarray
 
 
-def explanation_of(served: Served, source: int, target: int, relation: int, k: int, paths: bool) -> Explanation:
-    model, scorer, found = served.model, served.scorer("target", paths), Explanation()
-    found.score = float(scorer.score(*(np.array([each]) for each in (source, target, relation)))[0])
-    whole = served.scorer()
-    links = whole.links if isinstance(whole, PathScorer) else served.once("links", lambda: links_of(model.graph))
-    parts = _parts_of_score(scorer, source, target) if isinstance(scorer, PathScorer) else []
+def explain(served: Served, source: Any, target: Any, relation: Any, k: int, paths: bool) -> Explanation:
+    """Find the `k` paths that add most to an edge's score; or where paths add nothing, the strongest evidence."""
+    model, found, k = served.model, Explanation(), COUNT.check("k", k)
+    edge = edges_named(model, source, target, relation)
+    if edge.edge_count != 1:
+        raise OptionError("Give one source and one target to explain.")
+    source, target = int(edge.sources[0]), int(edge.targets[0])
+    found.score = float(edge_scores(served.scorer(paths=paths), edge)[0])
+    parts, links = [], None
+    for group, weights in ranker.weighted_groups(edge.sources) if isinstance(ranker := served.scorer(), Ranker) else ():
+        if isinstance(group, PathFeatures):
+            parts, links = _parts_of_score(group, weights[0], source, target) if paths else [], group.links
     found.worth = sum(float(values.clip(0).sum()) for _, values in parts) or None
     if not found.worth:
-        parts = [
-            (own, _evidence(links, own)) for own in _between(links, source, target, _fewest_arcs_first(links, source))
-        ]
+        links = links or served.once("links", lambda: links_of(model.graph))
+        inner = _fewest_arcs_first(links, source)
+        parts = [(own, _evidence(links, own)) for own in _between(links, source, target, inner)]
     total = sum(float(values.clip(0).sum()) for _, values in parts)
     best = [(values[at], own.nodes[at]) for own, values in parts for at in np.argsort(-values, kind="stable")[:k]]
     best = sorted((each for each in best if each[0] > 0), key=lambda each: -each[0])[:k]
@@ -72,7 +84,7 @@ def _fewest_arcs_first(links: Links, source: int) -> np.ndarray:
 
 
 def _between(links: Links, source: int, target: int, inner: np.ndarray) -> list[_Paths]:
-    """Return the walks of one, two and three edges. The last go through these neighbours of the source."""
+    """Return the paths of one, two and three edges. Those of three start with one of the `inner` nodes."""
     first, last = (_arcs(links, np.array([end]))[1] for end in (source, target))
     near, far = links.neighbors[first], links.neighbors[last]
     if not len(near) or not len(far):
@@ -96,20 +108,22 @@ def _between(links: Links, source: int, target: int, inner: np.ndarray) -> list[
 
 
 def _evidence(links: Links, paths: _Paths) -> np.ndarray:
-    """Weigh each path, every inner node dividing by its neighbours. One that passes the target on its way gets 0."""
+    """Weigh each path by its edges' weights over its inner nodes' degrees. One that passes the target early gets 0."""
     inner = paths.nodes[:, 1:-1]
     counts = paths.weights.prod(axis=1) / (links.offsets[inner + 1] - links.offsets[inner]).prod(axis=1, dtype=float)
     return counts * (inner != paths.nodes[:, -1:]).all(axis=1)
 
 
-def _parts_of_score(scorer: PathScorer, source: int, target: int) -> list[tuple[_Paths, np.ndarray]]:
-    """Share out what each kind and length of path adds to the score, among its paths as they add to its count."""
-    links, counter = scorer.links, scorer.counter()
-    targets = scorer.model.nodes.type_ranges[type_ids(scorer.model, np.array([target]))[0]]
-    reached, (places, counts, carried) = counter.trace(source, targets, forward(scorer.side))
+def _parts_of_score(
+    group: PathFeatures, weights: np.ndarray, source: int, target: int
+) -> list[tuple[_Paths, np.ndarray]]:
+    """Return the paths with what each adds to the score: a feature's part is divided as they add to its count."""
+    links, counter = group.links, group.counter()
+    targets = group.model.nodes.type_ranges[type_ids(group.model, np.array([target]))[0]]
+    reached, (places, counts, carried) = counter.trace(source, targets, forward(group.side))
     if not len(shares := reached.shares[reached.targets == target]):
         return []
-    terms = (path_features(shares[0]) * scorer.weights_of_shares(source).ravel()).reshape(2, HOPS, KINDS).sum(axis=0)
+    terms = (path_features(shares[0]) * weights).reshape(2, HOPS, KINDS).sum(axis=0)
     near = links.neighbors[links.offsets[source] : links.offsets[source + 1]]
     found = []
     for hop, paths in enumerate(_between(links, source, target, near[carried[0, places[near], 0] > 0])):
@@ -126,6 +140,7 @@ def _share(parts: np.ndarray, wholes: np.ndarray) -> np.ndarray:
 
 
 def _edges_along(graph: Graph, paths: Iterable[list[int]]) -> list[list[tuple[str, str | None, str]]]:
+    """Return the graph's edges along each path of rows, as (source, relation, target)."""
     steps, names = [list(pairwise(path)) for path in paths], graph.nodes.names
     if not graph.directed and graph.relations is None:
         return [[(names[a], None, names[b]) for a, b in own] for own in steps]

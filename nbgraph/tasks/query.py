@@ -1,24 +1,55 @@
-"""What is asked of a prediction, whoever it is for.
+"""What a prediction asks and what it returns, at the shell, in Python and in `eval` alike.
 
-Lists of the best edges, a line for each anchor.
+`--help` reads this module, so it imports no NumPy.
 """
 
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from nbgraph.options.declarations import Option
+
+if TYPE_CHECKING:
+    import numpy as np
 
 RECALL = 0.97  # that an index aims for, so that it keeps 95% on queries that it was not tuned on
+COUNT = Option(int, None, "", "", at_least=1)  # checks k and threads
 
 
-class Question(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Query:
+    """A request for the best new edges of some nodes, the anchors. `Model.recommend` explains most fields."""
+
+    # The anchors: at most one of these. With none, they are all the nodes that can be one.
+    nodes: Any = None  # by name
+    rows: "np.ndarray | None" = None
+    histories: Any = None  # a list of names for each visitor
+
     k: int = 10
-    side: str = "target"
+    overall: bool = False  # list the best k edges of all the anchors together, and not of each
+    side: str = "target"  # the end of an edge to list
     relation: Any = None
-    type: str | None = None  # to offer
+    type: str | None = None
     among: Any = None
     exclude: Any = None
-    distinct: bool = False  # each node once, and none that any relation joins to the anchor
-    one_way: bool = False  # as in Routes
+    distinct: bool = False  # list each node once, and none that any relation already joins to the anchor
+    unknown: str = "error"
     approximate: bool = False
     paths: bool = True
-    unknown: str = "error"  # what a name that the model lacks gets
     threads: int | None = None
     device: str = "cpu"
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    """The best nodes of each anchor, best first, as arrays with a row for each. It unpacks as `names, scores`."""
+
+    names: "np.ndarray"  # of str; empty where fewer than k are left
+    scores: "np.ndarray"  # float32; minus infinity there
+    rows: "np.ndarray"  # int32, into the model's names, types and vectors; -1 there
+    display_names: "np.ndarray | None"  # if the model has any
+    relations: "np.ndarray"  # the number of each edge's relation, or -1 if none was asked about
+    anchors: "np.ndarray"  # the row of each anchor, or -1 if the model lacks it
+
+    def __iter__(self) -> Iterator["np.ndarray"]:
+        return iter((self.names, self.scores))

@@ -1,241 +1,236 @@
-"""The likeliest edges that a model has not seen.
+"""The likeliest edges that a model has not seen: of nodes, of visitors, or of the whole graph."""
 
-The likeliest new edges of the whole graph.
-"""
-
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from nbgraph.errors import InputError, OptionError
+from nbgraph.graph import Graph, select_edges
+from nbgraph.model import learns_relations
 from nbgraph.nodes import UNKNOWN
 from nbgraph.search.candidates import KnownEnds, Queries, rows_of, type_ids
-from nbgraph.search.names import Key, find_keys, keys_in
+from nbgraph.search.index import lists_to_probe, open_index
+from nbgraph.search.names import edges_named, find_keys, keys_in
 from nbgraph.search.popularity import Popularity
-from nbgraph.search.scorer import NODE_BYTES, screen_on
+from nbgraph.search.scorer import NODE_BYTES, edge_scores, screen_on
 from nbgraph.search.top_k import NO_FLOOR, Search, Visitors, Wanted, limits_of, queries_at_once
 from nbgraph.system.blocks import Spans, groups, runs
 from nbgraph.system.budget import check_resident
 from nbgraph.system.console import log
-from nbgraph.tasks.index import index_for
-from nbgraph.tasks.query import Question
-from nbgraph.tasks.routes import Route, routes_for
+from nbgraph.tasks.query import COUNT, Query, Result
+from nbgraph.tasks.routes import Routes
 from nbgraph.tasks.served import Served
-from nbgraph.tasks.similar import K
-from nbgraph.tasks.visitors import find_histories, visitor_vectors
+from nbgraph.tasks.vectors import visitor_vectors
 
-UNKNOWN_CHOICES = ("error", "empty", "popular")
-Asked = Callable[[Queries, int], tuple[Spans, Visitors | None]]  # given so many queries an anchor: their known ends
-
-_FIRST_ANCHORS = 16
+_UNKNOWN_CHOICES = ("error", "empty", "popular")
+_FIRST_ANCHORS = 16  # in the search for the best edges of the whole graph
 
 
-class Answers(NamedTuple):
-    """Best first; among equals, the lowest node and then the lowest relation."""
+def recommend(served: Served, query: Query, known: KnownEnds | None = None) -> Result:
+    """Answer a query. `known` is an index of the anchors' known ends, to use in place of the model's."""
+    return next(_Recommender(served, query, known).results(in_batches=False))
 
-    nodes: np.ndarray  # int32; UNKNOWN past the last
+
+def recommend_in_batches(served: Served, query: Query) -> Iterator[Result]:
+    """Answer a query in bounded memory, some anchors at a time. There is at least one result, perhaps with no rows."""
+    return _Recommender(served, query, None).results(in_batches=True)
+
+
+def relations_between(served: Served, source: Any, target: Any, k: int) -> tuple[Graph, np.ndarray]:
+    """Return the likeliest edges from one node to another, known or not, and their scores."""
+    model, count = served.model, len(served.model.graph.relation_names)
+    if not learns_relations(model):
+        raise OptionError("This model does not tell relations apart. Give either a source or a target, or use `score`.")
+    pair = edges_named(model, source, target, None, any_relation=True)
+    if pair.edge_count != 1:
+        raise OptionError("Give one source and one target, to rank the relations between them.")
+    edges = replace(select_edges(pair, np.zeros(count, int)), relations=np.arange(count, dtype=np.int32))
+    order = np.argsort(-(scores := edge_scores(served.scorer(), edges)), kind="stable")[: COUNT.check("k", k)]
+    order = order[scores[order] > -np.inf]
+    return select_edges(edges, order), scores[order]
+
+
+class _Best(NamedTuple):
+    """The best edges of each anchor, in a row. Ties go to the lowest node, and then to the lowest relation."""
+
+    nodes: np.ndarray  # int32; UNKNOWN in spare places
     scores: np.ndarray  # float32; minus infinity there
     relations: np.ndarray
 
     @classmethod
-    def empty(cls, lines: int, k: int) -> Self:
-        nodes, relations = (np.full((lines, k), UNKNOWN, np.int32) for _ in range(2))
-        return cls(nodes, np.full((lines, k), -np.inf, np.float32), relations)
+    def empty(cls, anchors: int, k: int) -> Self:
+        nodes, relations = (np.full((anchors, k), UNKNOWN, np.int32) for _ in range(2))
+        return cls(nodes, np.full((anchors, k), -np.inf, np.float32), relations)
 
-    def put(self, lines: np.ndarray | slice, some: "Answers") -> None:
+    @classmethod
+    def merged(cls, pieces: Sequence["_Best"], k: int, distinct: bool) -> Self:
+        """Keep each anchor's best `k` of several lists. If `distinct`, a node keeps only its best relation."""
+
+        def in_order(best: Self, *keys: np.ndarray) -> Self:
+            order = np.lexsort(keys)
+            return cls(*(np.take_along_axis(each, order, axis=1) for each in best))
+
+        every = cls(*map(np.hstack, zip(*pieces, strict=True)))
+        if distinct:
+            every = in_order(every, every.relations, -every.scores, every.nodes)
+            again = np.diff(every.nodes, prepend=UNKNOWN) == 0
+            every.nodes[again], every.scores[again] = UNKNOWN, -np.inf
+        return cls(*(each[:, :k] for each in in_order(every, every.relations, every.nodes, -every.scores)))
+
+    def put(self, anchors: np.ndarray | slice, some: "_Best") -> None:
         for mine, theirs in zip(self, some, strict=True):
-            mine[lines, : theirs.shape[1]] = theirs
-
-    def in_order(self, *keys: np.ndarray) -> "Answers":
-        """Sort each line, by the last key first."""
-        order = np.lexsort(keys)
-        return Answers(*(np.take_along_axis(each, order, axis=1) for each in self))
+            mine[anchors, : theirs.shape[1]] = theirs
 
 
-def merged(pieces: Sequence[Answers], k: int, distinct: bool) -> Answers:
-    """Keep the best `k` of each line's pieces, which are in any order. If `distinct`, a node keeps only its best."""
-    every = Answers(*map(np.hstack, zip(*pieces, strict=True)))
-    if distinct:
-        every = every.in_order(every.relations, -every.scores, every.nodes)
-        again = np.diff(every.nodes, prepend=UNKNOWN) == 0
-        every.nodes[again], every.scores[again] = UNKNOWN, -np.inf
-    return Answers(*(each[:, :k] for each in every.in_order(every.relations, every.nodes, -every.scores)))
+class _Recommender:
+    """Checks a query's options, and then finds the best edges of any batch of anchors under them."""
 
-
-class Predictor:
-    """Puts one question to any anchors."""
-
-    def __init__(self, served: Served, question: Question) -> None:
-        model, self._served, self._question = served.model, served, question
-        if question.unknown not in UNKNOWN_CHOICES:
-            raise OptionError(f"unknown must be one of {', '.join(UNKNOWN_CHOICES)}, not {question.unknown!r}.")
+    def __init__(self, served: Served, query: Query, known: KnownEnds | None) -> None:
+        model, self._served, self._query, self._known = served.model, served, query, known
+        if query.unknown not in _UNKNOWN_CHOICES:
+            raise OptionError(f"unknown must be one of {', '.join(_UNKNOWN_CHOICES)}, not {query.unknown!r}.")
         check_resident({"lists of the nodes": NODE_BYTES * len(model.nodes)})
-        self.routes = routes_for(served, question.side, question.relation, question.type, question.one_way)
-        self.k = min(K.check("k", question.k), len(model.nodes) * len(self.routes.relations))
-        self._search = served.search(served.scorer(question.side, question.paths))
-        limits = limits_of(model, self._rows("among", question.among), self._rows("exclude", question.exclude))
-        threads = served.cores if question.threads is None else K.check("threads", question.threads)
-        if question.approximate and question.device != "cpu":
+        self._routes = Routes.of(served, query)
+        self._k = min(COUNT.check("k", query.k), len(model.nodes) * len(self._routes.relations))
+        self._search = served.search(scorer := served.scorer(query.side, query.paths))
+        limits = limits_of(model, self._rows("among", query.among), self._rows("exclude", query.exclude))
+        if query.approximate and query.device != "cpu":
             raise OptionError("The index is searched on the CPU. Leave out --approximate or --device.")
-        screen = served.once(("screen", question.device), partial(screen_on, question.device))
-        self._wanted = Wanted(min(self.k, len(model.nodes)), limits, threads, screen=screen)
-        if question.approximate:
-            self._wanted = self._wanted._replace(lists=index_for(served, self._search.scorer, self._wanted))
+        screen = served.once(("screen", query.device), partial(screen_on, query.device))
+        self._wanted = Wanted(min(self._k, len(model.nodes)), limits, served.threads(query.threads), screen=screen)
+        if query.approximate:
+            index = served.once(("index", scorer), partial(open_index, scorer))
+            self._wanted = self._wanted._replace(lists=partial(lists_to_probe, index, self._wanted))
+
+    def results(self, in_batches: bool) -> Iterator[Result]:
+        served, query = self._served, self._query
+        if query.histories is not None:
+            best = self._of_histories(*self._routes.histories(query.histories, query.unknown == "error"))
+            yield served.result(np.full(len(best.nodes), UNKNOWN), *best)
+            return
+        if query.nodes is not None:
+            anchors = self._routes.anchors(query.nodes, required=query.unknown == "error")
+        else:
+            anchors = rows_of(served.model, self._routes.usual) if query.rows is None else query.rows
+        if query.overall:
+            anchors, best = self._overall(anchors)
+            yield served.result(anchors, *best)
+            return
+        for part in runs(len(anchors), self._anchors_at_once) if in_batches and len(anchors) else [slice(None)]:
+            yield served.result(anchors[part], *self._of_anchors(anchors[part]))
 
     @property
-    def anchors_at_once(self) -> int:
-        return max(1, queries_at_once(self._search.scorer, self._wanted.k) // len(self.routes.relations))
-
-    def find(self, keys: Sequence[Key], either_end: bool = False) -> np.ndarray:
-        rows = self.routes.anchors(keys, self._question.unknown == "error", either_end)
-        if self._question.unknown != "error" and len(absent := np.flatnonzero(rows == UNKNOWN)):
-            log.info("Names that the model lacks: %s, such as %r.", f"{len(absent):,}", keys[absent[0]])
-        return rows
-
-    def every_anchor(self) -> np.ndarray:
-        return rows_of(self._served.model, self.routes.usual)
-
-    def answer(self, anchors: np.ndarray, floor: float | None = None) -> Answers:
-        """Return the best edges of each anchor, which may be UNKNOWN. Given a `floor`, only scores from there up."""
-        blank, absent = self._served.are_blank(anchors), anchors == UNKNOWN
-        wanted = self._wanted if floor is None else self._wanted._replace(floor=floor)
-        if not (blank | absent).any():
-            return self._for_nodes(self._search, anchors, wanted)
-        answers, blank = Answers.empty(len(anchors), self.k), blank & ~absent
-        answers.put(~blank & ~absent, self._for_nodes(self._search, anchors[~blank & ~absent], wanted))
-        if floor is None and blank.any():
-            example = self._served.model.nodes.key(anchors[blank][0])
-            note = "Nothing was learned of %s of these nodes, such as %r. They get the popular ones, by edges."
-            log.warning(note, f"{np.count_nonzero(blank):,}", example)
-            answers.put(blank, self._for_nodes(*self._popular(anchors[blank])))
-        if self._question.unknown == "popular" and absent.any():
-            answers.put(absent, self._for_visitors(Spans.none(int(absent.sum())), popular=True))
-        return answers
-
-    def answer_visitors(self, histories: Sequence[Any]) -> Answers:
-        """Return the best edges of nodes that the model lacks, each of which has edges to those that it lists."""
-        served, unknown = self._served, self._question.unknown
-        spans, given = find_histories(
-            served.model, histories, self.routes.reached(self.routes.usual), unknown == "error"
-        )
-        if (placed := spans.bounds[:, 1] > spans.bounds[:, 0]).all():
-            return self._for_visitors(spans)
-        answers, popular = Answers.empty(len(placed), self.k), ~placed & ((given == 0) | (unknown == "popular"))
-        answers.put(placed, self._for_visitors(spans.take(placed)))
-        if popular.any():
-            log.info("Visitors with no known history get the popular nodes: %s.", f"{np.count_nonzero(popular):,}")
-            answers.put(popular, self._for_visitors(spans.take(popular), popular=True))
-        return answers
+    def _anchors_at_once(self) -> int:
+        return max(1, queries_at_once(self._search.scorer, self._wanted.k) // len(self._routes.relations))
 
     def _rows(self, label: str, given: Any) -> np.ndarray | None:
+        """Find the rows of the names of `among` or `exclude`. Those that cannot be offered are left out."""
         if given is None:
             return None
-        nodes, types = self._served.model.nodes, self.routes.reached(self.routes.usual)
+        nodes, types = self._served.model.nodes, self._routes.offered
         rows = find_keys(nodes, keys := keys_in(nodes, given, label), types, required=False)
         if len(absent := np.flatnonzero(rows == UNKNOWN)):
             if label == "among" and len(absent) == len(rows):
                 like = nodes.names[nodes.type_ranges[types[0]].start]
-                raise InputError(
-                    f"None of the names to choose among can be offered: they look like {keys[0]!r}, not {like!r}."
-                )
-            log.info(
-                "Names to %s that cannot be offered anyway: %s, such as %r.",
-                label.replace("among", "choose among"),
-                f"{len(absent):,}",
-                keys[absent[0]],
-            )
+                cause = "None of the names to choose among can be offered"
+                raise InputError(f"{cause}: they look like {keys[0]!r}, not {like!r}.")
+            note = "Names to %s that cannot be offered anyway: %s, such as %r."
+            log.info(note, label.replace("among", "choose among"), f"{len(absent):,}", keys[absent[0]])
         return rows[rows != UNKNOWN]
 
-    def _popular(self, anchors: np.ndarray) -> tuple[Search, np.ndarray, Wanted]:
-        served, side = self._served, self._question.side
+    def _overall(self, rows: np.ndarray) -> tuple[np.ndarray, _Best]:
+        """Return the best `k` edges of all these anchors together: each edge's anchor, and the rest in a row of one.
+
+        An undirected edge comes once, from the end that scores it higher.
+        """
+        query, start, floor, size = self._query, 0, NO_FLOOR, _FIRST_ANCHORS
+        anchors, best = np.empty(0, int), _Best(*(each.ravel() for each in _Best.empty(0, 1)))
+        while start < len(rows):  # the batches grow, since each raises the floor that spares the next its work
+            some = rows[start : start + min(size, self._anchors_at_once)]
+            found = self._of_anchors(some, floor)
+            owners, places = np.nonzero(found.nodes != UNKNOWN)
+            anchors = np.append(anchors, some[owners])
+            best = _Best(*(np.append(old, new[owners, places]) for old, new in zip(best, found, strict=True)))
+            order = np.lexsort((best.relations, best.nodes, anchors, -best.scores))
+            if not self._served.model.graph.directed:
+                relations = np.zeros_like(best.relations) if query.distinct else best.relations
+                edges = np.array([np.minimum(anchors, best.nodes), np.maximum(anchors, best.nodes), relations])
+                order = order[np.sort(np.unique(edges[:, order], axis=1, return_index=True)[1])]
+            anchors, best = anchors[order[: query.k]], _Best(*(each[order[: query.k]] for each in best))
+            floor = float(best.scores[-1]) if len(anchors) == query.k else floor
+            start, size = start + len(some), 4 * size
+        return anchors, _Best(*(each[:, None] for each in best))
+
+    def _of_anchors(self, anchors: np.ndarray, floor: float | None = None) -> _Best:
+        """Return the best edges of each anchor, which may be UNKNOWN. Given a `floor`, only scores from there up."""
+        absent = anchors == UNKNOWN
+        untrained = self._served.are_untrained(anchors) & ~absent
+        wanted, usual = self._wanted if floor is None else self._wanted._replace(floor=floor), ~(absent | untrained)
+        if usual.all():
+            return self._of_nodes(anchors, self._search, wanted)
+        best = _Best.empty(len(anchors), self._k)
+        best.put(usual, self._of_nodes(anchors[usual], self._search, wanted))
+        if floor is None and untrained.any():
+            note = "Nothing was learned of %s of these nodes, such as %r. They get the popular ones, by edges."
+            log.warning(note, f"{np.count_nonzero(untrained):,}", self._served.model.nodes.key(anchors[untrained][0]))
+            best.put(untrained, self._of_nodes(anchors[untrained], *self._by_popularity()))
+        if self._query.unknown == "popular" and absent.any():
+            best.put(absent, self._of_visitors(Spans.none(int(absent.sum())), popular=True))
+        return best
+
+    def _of_histories(self, histories: Spans, sizes: np.ndarray) -> _Best:
+        """Return the best edges of visitors, whose histories had so many names before unknown ones were left out."""
+        if (has_known := histories.bounds[:, 1] > histories.bounds[:, 0]).all():
+            return self._of_visitors(histories)
+        best = _Best.empty(len(sizes), self._k)
+        best.put(has_known, self._of_visitors(histories.take(has_known)))
+        if (popular := ~has_known & ((sizes == 0) | (self._query.unknown == "popular"))).any():
+            log.info("Visitors with no known history get the popular nodes: %s.", f"{np.count_nonzero(popular):,}")
+            best.put(popular, self._of_visitors(histories.take(popular), popular=True))
+        return best
+
+    def _by_popularity(self) -> tuple[Search, Wanted]:
+        served, side = self._served, self._query.side
         scorer = served.once(("popularity", side), lambda: Popularity(served.model, side=side))
-        return served.search(scorer), anchors, self._wanted._replace(floor=1, lists=None, screen=None)
+        return served.search(scorer), self._wanted._replace(floor=1, lists=None, screen=None)
 
-    def _for_nodes(self, search: Search, anchors: np.ndarray, wanted: Wanted) -> Answers:
-        if len(anchors) == 1:
-            return self._of_one_type(search, anchors, wanted)
-        answers = Answers.empty(len(anchors), self.k)
-        for chosen in groups(type_ids(self._served.model, anchors)):
-            for part in (chosen[run] for run in runs(len(chosen), self.anchors_at_once)):
-                answers.put(part, self._of_one_type(search, anchors[part], wanted))
-        return answers
+    def _of_nodes(self, anchors: np.ndarray, search: Search, wanted: Wanted) -> _Best:
+        served, query = self._served, self._query
+        best, types = _Best.empty(len(anchors), self._k), type_ids(served.model, anchors)
+        known = served.known_edges(query.side, query.distinct).indexed(anchors) if not self._known else None
+        for part, ends in known or [(np.arange(len(anchors)), self._known)]:
+            for own in [part] if len(part) == 1 else (part[chosen] for chosen in groups(types[part])):
+                for some in (own[run] for run in runs(len(own), self._anchors_at_once)):
+                    if (type_id := int(types[some[0]])) in self._routes.by_anchor:
+                        best.put(some, self._search_routes(anchors[some], type_id, ends, search, wanted))
+        return best
 
-    def _of_one_type(self, search: Search, anchors: np.ndarray, wanted: Wanted) -> Answers:
-        served, question = self._served, self._question
-        routes = self.routes.by_anchor[int(type_ids(served.model, anchors[:1])[0])]
+    def _of_visitors(self, histories: Spans, popular: bool = False) -> _Best:
+        served, best = self._served, _Best.empty(len(histories.bounds), self._k)
+        search, wanted = self._by_popularity() if popular else (self._search, self._wanted)
+        for part in runs(len(histories.bounds), self._anchors_at_once):
+            own, type_id = histories.take(part), self._routes.visitor_type(histories.flat()[1])
+            anchors = np.full(len(own.bounds), served.model.nodes.type_ranges[type_id].start)
+            vectors = np.empty((len(anchors), 0)) if popular else visitor_vectors(served, self._routes, type_id, own)
+            best.put(part, self._search_routes(anchors, type_id, Visitors(vectors, own), search, wanted))
+        return best
 
-        def every_query(some: np.ndarray) -> Queries:
-            return _queries(some, np.concatenate([relations for relations, _ in routes]))
-
-        answers = None
-        for part, known in served.known(anchors, every_query, question.side, question.distinct):
-            found = self._merged(search, routes, anchors[part], partial(_of_nodes, known), wanted)
-            if isinstance(part, slice):
-                return found
-            (answers := answers or Answers.empty(len(anchors), self.k)).put(part, found)
-        assert answers
-        return answers
-
-    def _for_visitors(self, histories: Spans, popular: bool = False) -> Answers:
-        served, answers = self._served, Answers.empty(len(histories.bounds), self.k)
-        for part in runs(len(histories.bounds), self.anchors_at_once):
-            own = histories.take(part)
-            kind = self.routes.visitor_type(histories.flat()[1])
-            anchors = np.full(len(own.bounds), served.model.nodes.type_ranges[kind].start)
-            search, anchors, wanted = self._popular(anchors) if popular else (self._search, anchors, self._wanted)
-            vectors = np.empty((len(anchors), 0)) if popular else visitor_vectors(served, self.routes, kind, own)
-            asked = partial(_of_visitors, Visitors(vectors, own))
-            answers.put(part, self._merged(search, self.routes.by_anchor[kind], anchors, asked, wanted))
-        return answers
-
-    def _merged(
-        self, search: Search, routes: list[Route], anchors: np.ndarray, asked: Asked, wanted: Wanted
-    ) -> Answers:
-        pieces = []
-        for relations, types in _apart(routes) if search.scorer.moves_candidates else routes:
-            queries = _queries(anchors, relations)
-            known, visitors = asked(queries, len(relations))
-            nodes, scores = search.best(queries, types, known, wanted, visitors)
-            arrays = nodes, scores, queries.relations.repeat(wanted.k)
-            pieces.append(Answers(*(each.reshape(len(anchors), -1) for each in arrays)))
-        return pieces[0] if len(self.routes.relations) == 1 else merged(pieces, self.k, self._question.distinct)
-
-
-def _queries(anchors: np.ndarray, relations: np.ndarray) -> Queries:
-    return Queries(anchors.repeat(len(relations)), relations[None].repeat(len(anchors), axis=0).ravel())
-
-
-def _of_nodes(known: KnownEnds, queries: Queries, each: int) -> tuple[Spans, None]:
-    return known.spans(queries), None
-
-
-def _of_visitors(visitors: Visitors, queries: Queries, each: int) -> tuple[Spans, Visitors]:
-    repeated = visitors.take(np.arange(len(queries.anchors)) // each)
-    return repeated.histories, repeated
-
-
-def _apart(routes: list[Route]) -> Iterator[Route]:
-    return ((relation, types) for relations, types in routes for relation in relations[:, None])
-
-
-def top_edges(predictor: Predictor, count: int, directed: bool, distinct: bool) -> tuple[np.ndarray, Answers]:
-    """Return the anchors of the best `count` edges, and for each a line of one. An undirected edge comes once,
-    from the end that scores it higher. The predictor's `k` must be `count` too.
-    """
-    rows, start, floor, size = predictor.every_anchor(), 0, NO_FLOOR, _FIRST_ANCHORS
-    anchors, best = np.empty(0, int), Answers(*(each.ravel() for each in Answers.empty(0, 1)))
-    while start < len(rows):  # the batches grow, since each raises the floor that spares the next its work
-        some = rows[start : start + min(size, predictor.anchors_at_once)]
-        start, size, answers = start + len(some), 4 * size, predictor.answer(some, floor)
-        lines, places = np.nonzero(answers.nodes != UNKNOWN)
-        anchors = np.append(anchors, some[lines])
-        best = Answers(*(np.append(old, new[lines, places]) for old, new in zip(best, answers, strict=True)))
-        order = np.lexsort((best.relations, best.nodes, anchors, -best.scores))
-        if not directed:
-            edges = np.minimum(anchors, best.nodes), np.maximum(anchors, best.nodes), best.relations * (not distinct)
-            order = order[np.sort(np.unique(np.array(edges)[:, order], axis=1, return_index=True)[1])]
-        anchors, best = anchors[order[:count]], Answers(*(each[order[:count]] for each in best))
-        floor = float(best.scores[-1]) if len(anchors) == count else floor
-    return anchors, Answers(*(each[:, None] for each in best))
+    def _search_routes(self, anchors: np.ndarray, type_id: int, known: Any, search: Search, wanted: Wanted) -> _Best:
+        """Search every relation for anchors of one type. `known` is their KnownEnds, or the Visitors that they are."""
+        routes, pieces = self._routes.by_anchor[type_id], []
+        if search.scorer.moves_candidates:  # each relation then has candidates of its own
+            routes = [(relation, types) for relations, types in routes for relation in relations[:, None]]
+        for relations, types in routes:
+            owners = np.arange(len(anchors)).repeat(len(relations))
+            queries = Queries(anchors[owners], relations[None].repeat(len(anchors), axis=0).ravel())
+            visitors = known.take(owners) if isinstance(known, Visitors) else None
+            found = search.best(
+                queries, types, visitors.histories if visitors else known.spans(queries), wanted, visitors
+            )
+            pieces.append(
+                _Best(*(each.reshape(len(anchors), -1) for each in (*found, queries.relations.repeat(wanted.k))))
+            )
+        return pieces[0] if len(self._routes.relations) == 1 else _Best.merged(pieces, self._k, self._query.distinct)

@@ -1,4 +1,4 @@
-"""Which nodes a question may be about, and what each may be offered, by their types."""
+"""The types of node that a query may be about and that each may be offered, and the rows of the names that it gives."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -8,83 +8,99 @@ import numpy as np
 
 from nbgraph.errors import InputError, OptionError, UnknownNameError
 from nbgraph.model import ANY_RELATION, Embedding, learns_relations
-from nbgraph.nodes import UNKNOWN
+from nbgraph.nodes import UNKNOWN, Nodes
 from nbgraph.search.candidates import Types, kinds_of, type_ids
-from nbgraph.search.names import Key, find_keys, relation_ids
+from nbgraph.search.names import find_keys, is_many, keys_in, relation_ids
+from nbgraph.system.blocks import Spans
 from nbgraph.system.console import log
+from nbgraph.tasks.query import Query
 from nbgraph.tasks.served import Served
 
 Route = tuple[np.ndarray, Types]  # some relations, and the types that they lead to
 
 
 class Routes:
-    """The ways from an anchor to one side of an edge: under a relation or, given None, under any.
+    """For each type of anchor, the relations to try and the types of node that they lead to.
 
-    An undirected edge may be asked for from either end. Its `usual` anchors are those that the edges had as they were
-    given. If `one_way`, such an anchor is offered only what it led to then.
+    The `usual` anchors are the types that stood at the anchor's end of the training edges, such as users in
+    `user,item` rows. A bare name is looked up among those, and they are offered what they led to there. An undirected
+    edge can also be asked about from its other end, by giving the node's type.
     """
 
-    def __init__(self, model: Embedding, side: str, relation: str | None, type_name: str | None, one_way: bool) -> None:
+    def __init__(self, model: Embedding, side: str, relation: str | None, type_name: str | None) -> None:
         self._model, self._side = model, side
         if relation is not None:
             self.relations = relation_ids(model, [relation]).tolist()
         else:
             self.relations = list(range(len(model.graph.relation_names))) if learns_relations(model) else [ANY_RELATION]
         wanted = None if type_name is None else model.nodes.type_id(type_name)
-        every, usual = (self._found(wanted, as_given) for as_given in (False, True))
-        if not every:
+        both_ways, as_given = self._found(wanted, as_given=False), self._found(wanted, as_given=True)
+        if not both_ways:
             raise OptionError(f"No {side} of {relation or 'an edge'} is of type {type_name}. Leave out --type.")
-        self.by_anchor = every | usual if one_way else every
-        self.usual: Types = tuple(sorted(usual or every))
+        self.by_anchor = both_ways | as_given
+        self.usual: Types = tuple(sorted(as_given or both_ways))
+        self.offered = self._reached(self.usual)  # the types that the usual anchors lead to
 
-    def reached(self, anchor_types: Sequence[int]) -> Types:
-        return tuple(sorted({each for own in anchor_types for _, types in self.by_anchor[own] for each in types}))
+    @classmethod
+    def of(cls, served: Served, query: Query) -> "Routes":
+        key = query.side, None if query.relation is None else str(query.relation), query.type
+        return served.once(key, lambda: cls(served.model, *key))
 
-    def anchors(self, keys: Sequence[Key], required: bool, either_end: bool) -> np.ndarray:
-        """Find the anchors' rows. A bare name is of a usual type or, failing that and with `either_end`, of another."""
+    def anchors(self, given: Any, required: bool) -> np.ndarray:
+        """Find the rows of one or many named anchors. An absent name is an error if `required`, or else UNKNOWN."""
         nodes = self._model.nodes
-        rows = find_keys(nodes, keys, self.usual, required=False)
+        rows = find_keys(nodes, keys := keys_in(nodes, given, "sources"), self.usual, required=False)
         if rows.min(initial=0) == UNKNOWN:
-            absent = np.flatnonzero(rows == UNKNOWN)
-            rows[absent] = self._elsewhere([keys[at] for at in absent.tolist()], required, either_end)
+            absent = [key for key, row in zip(keys, rows, strict=True) if row == UNKNOWN]
+            if required:
+                self._refuse(absent)
+            log.info("Names that the model lacks: %s, such as %r.", f"{len(absent):,}", absent[0])
         for key in keys:
             if isinstance(key, tuple) and nodes.type_id(key[0]) not in self.by_anchor:
                 fitting = self._spelt(sorted(self.by_anchor))
                 raise OptionError(f"{key[1]!r} is of type {key[0]}, but such an edge needs a node of type {fitting}.")
         return rows
 
+    def histories(self, given: Sequence[Any], required: bool) -> tuple[Spans, np.ndarray]:
+        """Return the distinct known nodes of each visitor's history, ascending, and how many names each had.
+
+        If `required`, a history that has names must have a known one.
+        """
+        nodes = self._model.nodes
+        listed = [keys_in(nodes, history, "history") for history in given]
+        keys, sizes = [key for own in listed for key in own], np.array(list(map(len, listed)), int)
+        rows, visitors = find_keys(nodes, keys, self.offered, required=False), np.arange(len(listed)).repeat(sizes)
+        visitors, known = np.divmod(np.unique((visitors * len(nodes) + rows)[rows != UNKNOWN]), len(nodes))
+        offsets = np.searchsorted(visitors, np.arange(len(listed) + 1))
+        if len(absent := np.flatnonzero(rows == UNKNOWN)):
+            for visitor in np.flatnonzero((sizes > 0) & (np.diff(offsets) == 0)) if required else ():
+                find_keys(nodes, listed[visitor], self.offered, required=True)  # which raises
+            note = "Left out of the histories %s names that the model lacks, such as %r."
+            log.warning(note, f"{len(absent):,}", keys[absent[0]])
+        return Spans.between(offsets, known.astype(np.int32)), sizes
+
     def visitor_type(self, history: np.ndarray) -> int:
-        """Return the type of an anchor that could have edges to all these nodes."""
+        """Return the one type of anchor that could have edges to all these nodes."""
         theirs = set(np.unique(type_ids(self._model, history)).tolist()) if self._model.nodes.type_names else {0}
-        fitting = [each for each in self.usual if len(self.usual) == 1 or theirs <= set(self.reached([each]))]
+        fitting = [each for each in self.usual if len(self.usual) == 1 or theirs <= set(self._reached([each]))]
         if len(fitting) != 1:
             cause = f"A visitor with this history could be a {self._spelt(fitting or self.usual)}."
             raise InputError(f"{cause} Give the relation, or the type to list.")
         return fitting[0]
 
-    def _elsewhere(self, keys: list[Key], required: bool, either_end: bool) -> np.ndarray:
+    def _refuse(self, absent: list[Any]) -> None:
+        """Raise the error for names that no usual anchor has, with advice if a node of another type has one."""
         nodes, others = self._model.nodes, tuple(sorted(self.by_anchor.keys() - set(self.usual)))
-        rows = np.full(len(keys), UNKNOWN, np.int32)
-        if others and (either_end or required):
-            rows = find_keys(nodes, keys, others, required=False)
-        if required:
-            find_keys(nodes, [key for key, row in zip(keys, rows, strict=True) if row == UNKNOWN], self.usual, True)
-        if len(found := rows[rows != UNKNOWN]):
-            type_name, name = nodes.key(found[0])[0], nodes.names[found[0]]
-            cause = f"There is no {self._spelt(self.usual)} named {name!r}"
-            if not either_end:
-                advice = f"To ask about that, say --name-type {type_name}, or ({type_name!r}, {name!r}) in Python."
-                raise UnknownNameError(f"{cause}, only a {type_name}. {advice}")
-            listed = self._spelt(self.reached([nodes.type_id(type_name)]))
-            more = f" So with {len(found) - 1:,} more." * (len(found) > 1)
-            log.warning(
-                "%s. Took the %s of that name instead, so those listed are of type %s.%s",
-                cause,
-                type_name,
-                listed,
-                more,
+        if others and (row := find_keys(nodes, absent[:1], others, required=False)[0]) != UNKNOWN:
+            type_name, name = nodes.key(row)[0], nodes.names[row]
+            raise UnknownNameError(
+                f"There is no {self._spelt(self.usual)} named {name!r}, only a {type_name}. "
+                f"To ask about that, say --name-type {type_name}, or ({type_name!r}, {name!r}) in Python."
             )
-        return rows
+        find_keys(nodes, absent, self.usual, required=True)
+
+    def _reached(self, anchor_types: Sequence[int]) -> Types:
+        return tuple(sorted({each for own in anchor_types for _, types in self.by_anchor[own] for each in types}))
 
     def _spelt(self, types: Sequence[int]) -> str:
         return " or ".join(self._model.nodes.type_names[each] for each in types)
@@ -98,6 +114,10 @@ class Routes:
         return {anchor: [(np.array(own), types) for types, own in by.items()] for anchor, by in relations.items()}
 
 
-def routes_for(served: Served, side: str, relation: Any, type_name: str | None, one_way: bool) -> Routes:
-    key = side, None if relation is None else str(relation), type_name, one_way
-    return served.once(key, lambda: Routes(served.model, *key))
+def listed_histories(nodes: Nodes, given: Any) -> tuple[Sequence[Any], bool]:
+    """Return a list of histories, and whether it was given as one. A plain list of names is a single history."""
+    listed = list(given) if is_many(nodes, given) else [given]
+    are_lists = {is_many(nodes, each) for each in listed}
+    if len(are_lists) > 1:
+        raise OptionError("histories mixes names with lists of names. Give a list for each visitor.")
+    return ([listed], False) if False in are_lists else (listed, True)

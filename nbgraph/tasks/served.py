@@ -1,52 +1,60 @@
-"""What a model's answers share. Each part is made when it is first needed, and then kept."""
+"""A model that is ready to answer queries, with a cache of what they share."""
 
+import copy
 import threading
-from collections.abc import Callable, Hashable, Iterator
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Callable, Hashable, Sequence
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 
-from nbgraph.graph import seen_edges
+from nbgraph.graph import Graph, seen_edges
 from nbgraph.model import Embedding
-from nbgraph.search.candidates import KnownEnds, KnownLoad, Queries
-from nbgraph.search.scorer import Scorer
+from nbgraph.nodes import UNKNOWN
+from nbgraph.search.candidates import KnownLoad
+from nbgraph.search.scorer import Scorer, TermScorer
 from nbgraph.system.blocks import gather, paced
 from nbgraph.system.machine import usable_cores
+from nbgraph.tasks.query import COUNT, Result
 
 if TYPE_CHECKING:
     from nbgraph.search.top_k import Search
 
-Part = TypeVar("Part")
-_QUICKLY_SORTED = 1 << 22  # known ends. More are sorted only once a second question shows that it may pay
+Cached = TypeVar("Cached")
 _MOST_NAMES = 1 << 17  # to keep as strings
 
 
 class Served:
-    """Any number of threads may use it at once. It takes the model's arrays never to change."""
+    """A model with its scorer, and a thread-safe cache of searches and indexes. Its arrays must not change."""
 
     def __init__(self, scorer: Scorer) -> None:
-        self.model, self._scorer, self.cores = scorer.model, scorer, usable_cores()
-        self._parts: dict[Hashable, Any] = {}
-        self._lock, self._was_asked = threading.RLock(), False
+        self.model, self._scorer, self._cores = scorer.model, scorer, usable_cores()
+        self.has_terms = isinstance(scorer, TermScorer)
+        self.known_graphs: Sequence[Graph] = seen_edges(self.model.graph)  # whose edges are never predicted
+        self._known: dict[Hashable, KnownLoad] = {}
+        self._cache: dict[Hashable, Any] = {}
+        self._lock, self._was_named = threading.RLock(), False
 
-    def once(self, key: Hashable, make: Callable[[], Part]) -> Part:
-        if key not in self._parts:
+    def knowing(self, graphs: Sequence[Graph]) -> Self:
+        """Return the same model, with the edges of these graphs known too. They are in its rows."""
+        other = copy.copy(self)
+        other.known_graphs, other._known = [*self.known_graphs, *graphs], {}
+        return other
+
+    def once(self, key: Hashable, make: Callable[[], Cached]) -> Cached:
+        """Return the value that is cached under a key, which `make` makes on first use."""
+        if key not in self._cache:
             with self._lock:
-                if key not in self._parts:
-                    self._parts[key] = make()
-        return self._parts[key]
+                if key not in self._cache:
+                    self._cache[key] = make()
+        return self._cache[key]
 
     def scorer(self, side: str = "target", paths: bool = True) -> Scorer:
-        def make() -> Scorer:
-            return (self._scorer if paths else self._scorer.without_paths()).facing(side)
-
-        return self.once(("scorer", side, self.counts_paths(paths)), make)
-
-    def counts_paths(self, wanted: bool = True) -> bool:
-        return wanted and self._scorer.has_terms
+        """Return the scorer for one end of an edge. Without `paths` it uses the vectors alone."""
+        whole = paths and self.has_terms
+        return self.once((side, whole), lambda: (self._scorer if whole else self._scorer.without_paths()).facing(side))
 
     def search(self, scorer: Scorer) -> "Search":
-        """Return the search for a scorer, which should itself be one that is kept."""
+        """Return the top-k search under a scorer. It is cached by the scorer's identity, so pass a cached one."""
 
         def make() -> "Search":
             from nbgraph.search.top_k import Search  # imports numba
@@ -55,39 +63,39 @@ class Served:
 
         return self.once(scorer, make)
 
-    def known(
-        self, anchors: np.ndarray, queries: Callable[[np.ndarray], Queries], side: str, any_relation: bool
-    ) -> Iterator[tuple[np.ndarray | slice, KnownEnds]]:
-        """Yield the positions of some of the anchors, with the ends that their queries are known to have."""
-        model, key = self.model, ("known", side if self.model.graph.directed else None, any_relation)
-        if key not in self._parts:
-            graphs, self._was_asked, was_asked = seen_edges(model.graph), True, self._was_asked
-            load = self.once(("load", side), lambda: KnownLoad(model, graphs, side))
-            if not (load.all_fit and (was_asked or load.ends <= _QUICKLY_SORTED)):
-                for part in load.parts(anchors):
-                    yield part, KnownEnds(model, graphs, queries(anchors[part]), side, any_relation)
-                return
-            self.once(key, lambda: KnownEnds(model, graphs, None, side, any_relation))
-        yield slice(None), self._parts[key]
+    def known_edges(self, side: str, any_relation: bool) -> KnownLoad:
+        key = side if self.model.graph.directed else None, any_relation
+        if key not in self._known:
+            self._known.setdefault(key, KnownLoad(self.model, self.known_graphs, side, any_relation))
+        return self._known[key]
 
-    def are_blank(self, rows: np.ndarray) -> np.ndarray:
-        """Say whether each node's vector says nothing: it is zeros, or as random as it began."""
-        blank = np.count_nonzero(gather(self.model.vectors, rows), axis=1) == 0
-        untrained = self.once("untrained", lambda: _untrained(self.model))
-        return blank if untrained is None else blank | untrained[rows]
+    def threads(self, asked: int | None) -> int:
+        return self._cores if asked is None else COUNT.check("threads", asked)
+
+    def are_untrained(self, rows: np.ndarray) -> np.ndarray:
+        """Say whether nothing was learned of each node: its vector is zeros, or still its random start."""
+        are_zeros = np.count_nonzero(gather(self.model.vectors, rows), axis=1) == 0
+        isolated = self.once("isolated", lambda: _isolated(self.model))
+        return are_zeros if isolated is None else are_zeros | isolated[rows]
 
     def names(self, rows: np.ndarray) -> np.ndarray:
-        """Return the names of an array of rows, as objects; for -1, an empty one."""
+        """Return the names of an array of rows, as an array of objects. UNKNOWN gets an empty name."""
         names = self.model.nodes.names
-        if len(names) <= _MOST_NAMES:
+        if len(names) <= _MOST_NAMES and (self._was_named or rows.size > 1000):  # one short answer needs no table
             return self.once("names", lambda: np.array([*names.tolist(), ""], object))[rows]
-        found = np.full(rows.shape, "", object)
-        found[rows >= 0] = names.some(rows[rows >= 0])
+        found, self._was_named = np.full(rows.shape, "", object), True
+        found[rows != UNKNOWN] = names.some(rows[rows != UNKNOWN])
         return found
 
+    def result(self, anchors: np.ndarray, rows: np.ndarray, scores: np.ndarray, relations: np.ndarray) -> Result:
+        """Make a result of the best rows of some anchors, by adding their names."""
+        nodes = self.model.nodes
+        shown = None if nodes.display_names is None else nodes.shown(rows)
+        return Result(self.names(rows), scores, rows, shown, relations, anchors)
 
-def _untrained(model: Embedding) -> np.ndarray | None:
-    """Return a mask of any nodes that had nothing to learn from: no edge, no features, and no earlier model."""
+
+def _isolated(model: Embedding) -> np.ndarray | None:
+    """Return a mask of the nodes that had no edge, features or earlier model to learn from; or None if all had."""
     graph = model.graph
     if model.tables is None or graph.features or model.options.get("entities") or "init" in model.report:
         return None

@@ -1,29 +1,65 @@
-"""Nearest nodes by cosine."""
+"""The nodes that are nearest to others by cosine."""
 
 import numpy as np
 
-from nbgraph.options.declarations import Option
-from nbgraph.system.blocks import paced
+from nbgraph.errors import OptionError
+from nbgraph.model import Embedding
+from nbgraph.nodes import UNKNOWN
+from nbgraph.search.candidates import Queries, type_ids
+from nbgraph.search.names import find_keys, is_many, keys_in
+from nbgraph.search.scorer import Scorer, row_by_row
+from nbgraph.system.blocks import Spans, groups, paced, runs
 from nbgraph.system.budget import check_resident
-
-K = Option(int, None, "", "", at_least=1)
-
-
-def best(scores: np.ndarray, k: int) -> np.ndarray:
-    """Find the `k` highest scores' positions, best first and earliest first among equals. -inf is never chosen."""
-    k = min(K.check("k", k), len(scores))
-    chosen = np.flatnonzero((scores >= np.partition(scores, -k)[-k]) & (scores > -np.inf))
-    return chosen[np.argsort(-scores[chosen], kind="stable")[:k]]
+from nbgraph.tasks.query import COUNT, Query, Result
+from nbgraph.tasks.served import Served
 
 
-def nearest(vectors: np.ndarray, row: int, k: int, among: np.ndarray | None = None) -> list[tuple[int, float]]:
-    """Return the rows closest to one, itself left out, with their cosines."""
-    check_resident({"the index of names and a cosine for each node": (20 if among is None else 32) * len(vectors)})
-    query = vectors[row] / (np.linalg.norm(vectors[row]) or 1)
-    cosines = np.empty(len(vectors), np.float32)
+def similar(served: Served, query: Query) -> Result:
+    """List the nearest other nodes of `query.type`, or else of each node's own type. Known edges are not left out."""
+    if query.unknown not in ("error", "empty"):
+        raise OptionError(f"unknown must be error or empty, not {query.unknown!r}.")
+    model, nodes = served.model, served.model.nodes
+    keys, listed = keys_in(nodes, query.nodes, "nodes"), None if query.type is None else nodes.type_id(query.type)
+    anchors = np.full(len(keys), UNKNOWN) if listed is None else find_keys(nodes, keys, (listed,), required=False)
+    absent, every_type = np.flatnonzero(anchors == UNKNOWN), tuple(range(len(nodes.type_names)))
+    anchors[absent] = find_keys(nodes, [keys[at] for at in absent], every_type, required=query.unknown == "error")
+    shape, known = (len(keys), min(COUNT.check("k", query.k), len(nodes))), np.flatnonzero(anchors != UNKNOWN)
+    rows, cosines = np.full(shape, UNKNOWN, np.int32), np.full(shape, -np.inf, np.float32)
+    for chosen in groups(types := type_ids(model, anchors[known])):
+        own, type_id = known[chosen], int(types[chosen[0]]) if listed is None else listed
+        if is_many(nodes, query.nodes):
+            _search(served, anchors, own, type_id, rows, cosines)
+        else:
+            best, values = _scan(model, anchors[0], nodes.type_ranges[type_id], shape[1])
+            rows[0, : len(best)], cosines[0, : len(best)] = best, values.clip(-1)
+    return served.result(anchors, rows, cosines.clip(max=1), np.full(shape, UNKNOWN))
+
+
+def _search(
+    served: Served, anchors: np.ndarray, chosen: np.ndarray, type_id: int, rows: np.ndarray, cosines: np.ndarray
+) -> None:
+    """Fill in the nearest rows and cosines of the chosen anchors, by the top-k search."""
+    from nbgraph.search.top_k import Wanted, queries_at_once  # imports numba
+
+    search = served.search(served.once("cosine", lambda: Scorer(served.model)))
+    wanted = Wanted(rows.shape[1], threads=served.threads(None))
+    for part in (chosen[run] for run in runs(len(chosen), queries_at_once(search.scorer, wanted.k))):
+        queries = Queries(anchors[part], np.zeros(len(part), int))
+        rows[part], cosines[part] = search.best(queries, (type_id,), Spans.none(len(part)), wanted)
+
+
+def _scan(model: Embedding, anchor: int, among: range, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return one anchor's nearest rows and cosines. One pass in NumPy ends before the top-k search could be loaded."""
+    per_node = 20 if model.nodes.type_ids is None else 32
+    check_resident({"the index of names and a cosine for each node": per_node * len(model.vectors)})
+    unit = model.vectors[anchor] / (np.linalg.norm(model.vectors[anchor]) or 1)
+    vectors, cosines = model.vectors[among.start : among.stop], np.empty(len(among), np.float32)
     for part in paced(vectors):
-        lengths = np.sqrt(np.einsum("ij,ij->i", vectors[part], vectors[part]))
-        cosines[part] = vectors[part] @ query / np.where(lengths > 0, lengths, 1)
-    cosines[row] = -np.inf
-    rows = best(cosines, k) if among is None else among[best(cosines[among], k)]
-    return list(zip(rows.tolist(), cosines[rows].clip(-1, 1).tolist(), strict=True))
+        lengths = np.sqrt(row_by_row(vectors[part], vectors[part]))
+        cosines[part] = vectors[part] @ unit / np.where(lengths > 0, lengths, 1)
+    if anchor in among:
+        cosines[anchor - among.start] = -np.inf
+    lowest = np.partition(cosines, -k)[-k] if k < len(cosines) else -np.inf
+    best = np.flatnonzero((cosines >= lowest) & (cosines > -np.inf))
+    best = best[np.argsort(-cosines[best], kind="stable")[:k]]
+    return among.start + best, cosines[best]

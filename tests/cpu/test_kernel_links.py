@@ -19,9 +19,10 @@ from nbgraph.backends.cpu.links import (
     look_up,
 )
 from nbgraph.methods.lightgcn.step import Chooser
-from nbgraph.ranker import ranker as scoring
+from nbgraph.ranker import paths
+from nbgraph.ranker.features import forward
 from nbgraph.ranker.path_counts import PathCounter, Paths, path_features, worth
-from nbgraph.ranker.ranker import forward, passes
+from nbgraph.ranker.paths import passes
 from nbgraph.system.budget import limited
 from nbgraph.system.parallel import Parallel
 
@@ -33,7 +34,7 @@ def flags_of(links):
 
 
 def counter(links, side="target", most_arcs=1000, most_ends=1000):
-    kinds = passes(scoring._ROUTES, side), scoring._POWERS, scoring._CONTRASTS, scoring._END_POWERS
+    kinds = passes(paths._ROUTES, side), paths._POWERS, paths._CONTRASTS, paths._END_POWERS
     return PathCounter(links, degrees_of(links, False, ONE)[0], Paths(*kinds, most_arcs, most_ends))
 
 

@@ -75,7 +75,7 @@ def test_a_bipartite_graph_is_asked_from_either_end():
     model = make_model(Graph.from_edges([1, 2, 3], [1, 7, 8], bipartite=True), method="deepwalk")
     assert offered(model, source=1) == ["7", "8"]
     assert offered(model, target=1) == offered(model, source=1, type="source") == ["2", "3"]
-    assert offered(model, source=7) == ["1", "3"]
+    assert offered(model, source=("target", 7)) == ["1", "3"]
 
 
 def test_features_are_never_offered():

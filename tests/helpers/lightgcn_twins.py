@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nbgraph.ranker import ranker as scoring
+from nbgraph.ranker import paths
 
 
 def dense_links(graph):
@@ -49,16 +49,16 @@ def path_shares(leads, weights, source, targets):
     steps = {"f": leads, "b": leads.T, "-": leads | leads.T}
     degrees, shares = np.where(weights.any(axis=1), weights.sum(axis=1), 1), np.zeros((len(leads), 3, 4))
     is_target = np.isin(np.arange(len(leads)), targets) & (np.arange(len(leads)) != source)
-    for kind, route in enumerate(scoring._ROUTES):
+    for kind, route in enumerate(paths._ROUTES):
         carried = np.eye(len(leads))[source]
         for hop, letter in enumerate(route):
             counts = carried @ (weights * steps[letter])
             counts[source] = 0
-            ends = counts * is_target / degrees ** scoring._END_POWERS[kind]
+            ends = counts * is_target / degrees ** paths._END_POWERS[kind]
             best = ends[~leads[source]].max()
             shares[:, hop, kind] = np.minimum(ends / best, 1) if best else 0
             if hop < 2:
-                carried = (counts / degrees ** scoring._POWERS[hop, kind]) ** scoring._CONTRASTS[hop, kind]
+                carried = (counts / degrees ** paths._POWERS[hop, kind]) ** paths._CONTRASTS[hop, kind]
     return shares
 
 

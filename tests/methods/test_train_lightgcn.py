@@ -17,7 +17,7 @@ from nbgraph.graph import select_edges
 from nbgraph.methods.table import scorer_of
 from nbgraph.metrics.ranking import rank_edges
 from nbgraph.ranker import fit as fitting
-from nbgraph.ranker.ranker import FEATURES
+from nbgraph.ranker.ranker import FEATURES, PRIOR
 
 PLAIN, QUICK = communities(60, 400), {"dim": 12, "epochs": 2, "seed": 0}
 SHOP = Graph.from_edges(PLAIN.sources, PLAIN.targets, bipartite=True)
@@ -67,10 +67,14 @@ def test_the_ranker_s_gradient_and_hessian_are_slopes():
     random = np.random.default_rng(0)
     allowed, weights = random.random((6, 9)) < 0.8, random.normal(size=FEATURES) / 4
     lists = fitting.Lists(random.normal(size=(6, 9, FEATURES)), allowed, allowed * (random.random((6, 9)) < 0.3) / 3)
-    _, gradient, hessian = fitting.loss_of([lists], weights, 0.5)
-    assert gradient == pytest.approx(slopes(lambda: fitting.loss_of([lists], weights, 0.5)[0], weights), abs=1e-6)
-    assert hessian[3] == pytest.approx(slopes(lambda: fitting.loss_of([lists], weights, 0.5)[1][3], weights), abs=1e-6)
-    assert np.abs(fitting.loss_of([lists], fitting.best_weights([lists]), 0.25)[1]).max() < 0.02
+    _, gradient, hessian = fitting.loss_of([lists], weights, PRIOR, 0.5)
+    assert gradient == pytest.approx(
+        slopes(lambda: fitting.loss_of([lists], weights, PRIOR, 0.5)[0], weights), abs=1e-6
+    )
+    assert hessian[3] == pytest.approx(
+        slopes(lambda: fitting.loss_of([lists], weights, PRIOR, 0.5)[1][3], weights), abs=1e-6
+    )
+    assert np.abs(fitting.loss_of([lists], fitting.best_weights([lists], PRIOR), PRIOR, 0.25)[1]).max() < 0.02
 
 
 def test_the_ranker_learns_that_edges_are_returned():
@@ -116,7 +120,7 @@ def test_infer_counts_the_new_edges_paths():
 
 def test_init_and_averages_keep_the_fitted_ranker():
     old = train(epochs=4)
-    assert np.abs(old.shared["ranker"] - fitting.PRIOR).max() > 0.05
+    assert np.abs(old.shared["ranker"] - PRIOR).max() > 0.05
     assert np.array_equal(train(init=old).shared["ranker"], old.shared["ranker"])
     averaged = train(epochs=4, average_parameters=True, average_span=4)
     assert averaged.shared["ranker"] == pytest.approx(

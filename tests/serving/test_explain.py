@@ -8,7 +8,7 @@ from hypothesis import given
 import nbgraph
 from helpers.graphs import communities, small_graphs
 from helpers.link_twins import listed, make_model, triples
-from nbgraph.ranker.ranker import DENSE
+from nbgraph.ranker.vectors import VectorFeatures
 
 
 @given(small_graphs())
@@ -33,7 +33,7 @@ def test_a_rankers_shares_are_parts_of_its_score(directed):
     weights = np.abs(model.shared["ranker"])  # so that no path counts against an edge
     model, blind = (
         replace(model, shared={**model.shared, "ranker": weights * (np.arange(weights.shape[-1]) < most)})
-        for most in (weights.shape[-1], DENSE)
+        for most in (weights.shape[-1], len(VectorFeatures.prior))
     )
     for target in model.recommend("7").names:
         found = model.explain("7", target, k=10_000)

@@ -90,7 +90,9 @@ def test_an_item_is_not_taken_for_a_user_in_silence(cli, tmp_path):
         model.recommend(30)
     assert model.recommend(30, unknown="empty").names[0] == ""
     assert sorted(model.recommend(("target", 30), k=2).names) == ["1", "3"]
-    assert "Took the target of that name" in cli("predict", tmp_path / "model", "--source", 30).stderr
+    assert "only a target" in cli("predict", tmp_path / "model", "--source", 30, expect=2).stderr
+    popular = cli("predict", tmp_path / "model", "--source", 30, "--unknown", "popular").stdout
+    assert [line.split("\t")[1] for line in popular.splitlines()] == ["10", "20", "30"]
 
 
 def test_a_seen_item_stays_seen_under_any_event_or_weight(cli, tmp_path):

@@ -1,7 +1,4 @@
-"""The family of LightGCN.
-
-LightGCN's vectors with no paths: their inner product, and the softmax that they were trained by.
-"""
+"""The family of LightGCN."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -30,7 +27,9 @@ class LightGcnFamily(Family[LightGcnOptions]):
     outputs = ("ranker", "link_offsets", "link_neighbors", "link_weights", "link_flags", "link_degrees")
 
     def settle(self, graph: Graph, options: LightGcnOptions, given: Mapping[str, Any]) -> LightGcnOptions:
-        """Choose the dropout. Within a type, an edge that is propagated over is too easy to predict."""
+        """Turn on edge dropout if most edges join nodes of one type, where an edge that is propagated over is too easy
+        to predict.
+        """
         if options.edge_dropout is not None:
             return options
         types, within = graph.nodes.type_ids, np.intp(0)
@@ -57,16 +56,16 @@ class LightGcnFamily(Family[LightGcnOptions]):
             return VectorScorer(model)
         from nbgraph.ranker.ranker import Ranker
 
-        return Ranker.of(model, model.shared)
+        return Ranker.of(VectorScorer(model), model.shared)
 
     def infer(self, arrivals: Arrivals, given: Mapping[str, Any]) -> np.ndarray:
         return place_new(VectorScorer(arrivals.model), arrivals)
 
     def reindex(self, model: Embedding) -> Arrays:
         from nbgraph.backends.cpu.links import links_of
-        from nbgraph.ranker.ranker import index_arrays
+        from nbgraph.ranker.ranker import link_arrays
 
-        return index_arrays(links_of(model.graph), model.graph.directed, 1) if model.options["paths"] else {}
+        return link_arrays(links_of(model.graph), model.graph.directed, 1) if model.options["paths"] else {}
 
     def start(self, model: Embedding, plan: "Plan") -> "WarmStart":
         from nbgraph.methods.lightgcn.objective import LightGcnStart

@@ -1,14 +1,11 @@
-"""LightGCN as training sees it. A work item is one step over the whole graph.
+"""Training LightGCN: its first rows, its steps, and the vectors that it ends with.
 
-The first steps do not see a few of the edges. The ranker is fitted to those, and the other steps see them all.
-
-The rows that training starts from: random ones, smoothed over the graph by a few rounds of power iteration.
-
-From trained rows to a model's arrays, and from a model to the first rows of another run.
+A work item is one step over the whole graph. A few edges are hidden from the first steps, so that the ranker can be
+fitted to them; the later steps see them all.
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -18,12 +15,9 @@ from nbgraph.backends.cpu.dense import matmul
 from nbgraph.backends.cpu.links import (
     ARC_BYTES,
     ARCS_AT_ONCE,
-    EITHER,
     Choice,
     Links,
     arc_bytes,
-    by_nodes,
-    hide,
     links_of,
 )
 from nbgraph.backends.cpu.memory import LINE_BYTES, padded
@@ -37,9 +31,9 @@ from nbgraph.methods.lightgcn.cpu import BATCH_BYTES, STRIP_SHARE, Propagator
 from nbgraph.methods.lightgcn.options import STEPS, LightGcnOptions
 from nbgraph.methods.lightgcn.step import Chooser, Edges, Workspace, host_zeros, push_rows, sum_of_hops
 from nbgraph.model import Embedding, Trained
-from nbgraph.ranker.fit import LISTS_SHARE, PRIOR, SOURCE_BYTES, fit_ranker
-from nbgraph.ranker.ranker import FEATURES, THREAD_BYTES, Ranker, index_arrays
-from nbgraph.search.scorer import SIDES
+from nbgraph.ranker.fit import RankerFit, fitting_bytes
+from nbgraph.ranker.ranker import FEATURES, PRIOR, link_arrays
+from nbgraph.search.scorer import SIDES, VectorScorer
 from nbgraph.system.blocks import paced, runs
 from nbgraph.system.budget import allowed
 from nbgraph.system.parallel import Parallel, one_thread
@@ -48,9 +42,10 @@ from nbgraph.training.objective import ADJACENCY, Needs, Objective, Shared, Tall
 from nbgraph.training.schedule import Stage
 from nbgraph.updating.warm_start import WarmStart
 
-FITTED = "fitted_ranker"  # a row for each side and type: the weights and then 1, or zeros. An average keeps that form
-_HIDDEN_SHARE = 0.1  # of the edges of the asked nodes
-_ASKED = {"fast": 1500, "default": 3000, "best": 6000}  # nodes of each type
+# The shared parameter that keeps the ranker through checkpoints. For each side and type it has the weights and then
+# a 1, or zeros until they are fitted. Dividing by that last number undoes any averaging over the steps.
+FITTED = "fitted_ranker"
+_FITTED_ON = {"fast": 1500, "default": 3000, "best": 6000}  # nodes of each type that the ranker is fitted on
 _FITTED_AFTER = 0.6  # of the steps
 _MATRICES_SHARE = 0.5  # of the budget; what does not fit lies in files
 _NODE_BYTES = 80  # of offsets, degrees and the like
@@ -63,6 +58,8 @@ _BLOCK, _BLOCKS_AT_ONCE = 2048, 64
 
 
 class LightGcn(Objective):
+    """Learns a row for each node, such that the rows' means over a few hops predict the edges."""
+
     damps_weights = True
     unit, marks, partitions_tables = "edges", STEPS, False
 
@@ -79,8 +76,7 @@ class LightGcn(Objective):
         options, nodes, arcs = self.options, self.graph.node_count, 2 * self.graph.edge_count
         strip = max(nodes * LINE_BYTES, min(self.work_bytes / 3, STRIP_SHARE * allowed()))
         largest = min(options.threads * int(options.negatives), nodes) * 4 * padded(options.dim)
-        lists = min(min(_ASKED[options.preset], nodes) * SOURCE_BYTES, LISTS_SHARE * allowed())
-        fitting = (lists + THREAD_BYTES) * options.paths
+        fitting = fitting_bytes(min(_FITTED_ON[options.preset], nodes)) if options.paths else 0
         resident = {
             ADJACENCY: arc_bytes(arcs, [1, 4, 4, 4, 4, 4, 4]) + _NODE_BYTES * nodes,
             "a step's matrices": self.work_bytes if self.work_in_memory else 0,
@@ -91,7 +87,9 @@ class LightGcn(Objective):
         return Needs(0, resident, 0, seconds)
 
     def workload(self, layout: Layout, sweeps: int) -> Workload:
-        self._workload = _Workload(self, links_of(self.graph), self._asked(), self._kinds(), sweeps)
+        links, random = links_of(self.graph), np.random.default_rng([self.options.seed, _ASKING])
+        fit = RankerFit(self.graph, links, _FITTED_ON[self.options.preset], random, self.options.threads)
+        self._workload = _Workload(self, links, fit, self._kinds(), sweeps)
         return self._workload
 
     def initialize(self, tables: Mapping[str, Rows], part: int) -> None:
@@ -101,12 +99,8 @@ class LightGcn(Objective):
         spare = host_zeros(self.work_in_memory, *rows.values.shape)
         smooth_rows(rows, matrix, spare, subkey(options.seed, _START), options.threads)
 
-    def _asked(self) -> np.ndarray:
-        random, most = np.random.default_rng([self.options.seed, _ASKING]), _ASKED[self.options.preset]
-        drawn = [rows.start + random.choice(len(rows), min(most, len(rows)), replace=False) for rows in self.types]
-        return np.sort(np.concatenate(drawn))
-
     def _kinds(self) -> list[tuple[range, range]]:
+        """Return the rows of each two types that edges join, in both orders."""
         graph, joined = self.graph, np.full((len(self.types),) * 2, len(self.types) == 1)
         starts = np.array([rows.stop for rows in self.types])
         for part in paced(graph.sources) if len(self.types) > 1 else ():
@@ -118,7 +112,7 @@ class LightGcn(Objective):
 class _Workload(Workload):
     objective: LightGcn
     links: Links
-    asked: np.ndarray  # the nodes that the ranker is fitted for
+    fit: RankerFit
     kinds: list[tuple[range, range]]
     sweeps: int
     items_in_turn = True
@@ -131,12 +125,9 @@ class _Workload(Workload):
 
     def hide(self, hidden: bool) -> None:
         """Hide the edges that the ranker is fitted to, or show them again."""
-        graph, options, flags = self.objective.graph, self.objective.options, self.links.flags
-        for part in paced(flags):
-            flags[part] &= EITHER
+        self.fit.show()
         if hidden:
-            mask, key = np.isin(np.arange(graph.node_count), self.asked), subkey(options.seed, _HIDING)
-            by_nodes(self.links, Parallel(options.threads), hide, mask, key, _HIDDEN_SHARE, graph.directed)
+            self.fit.hide(subkey(self.objective.options.seed, _HIDING))
 
 
 class _Learner:
@@ -198,23 +189,24 @@ class _Learner:
         graph, self._edges = workload.objective.graph, None
         known = self._choose(Choice(), True)
         sum_of_hops(self._kernels, known, options.hops, self._rows.values, work.spare, work.vectors)
-        arrays = index_arrays(workload.links, graph.directed, options.threads)
-        arrays["ranker"] = np.zeros((len(SIDES), len(workload.objective.types), FEATURES), np.float32)
-        ranker = replace(Ranker.of(Embedding(graph, device.get(work.vectors), {}, {}), arrays), threads=options.threads)
-        weights = fit_ranker(ranker, workload.asked, workload.kinds, np.random.default_rng([options.seed, _FITTING]))
+        by_vectors = VectorScorer(Embedding(graph, device.get(work.vectors), {}, {}))
+        weights = workload.fit.weights(by_vectors, workload.kinds, np.random.default_rng([options.seed, _FITTING]))
         device.copy(self._shared.rows[FITTED].values, fitted_rows(weights))
         self._hide(False)
 
 
 def fitted_rows(weights: np.ndarray) -> np.ndarray:
-    """Return the ranker's weights as the padded rows of FITTED."""
+    """Return the ranker's weights in the form that the shared parameter FITTED holds."""
     rows = np.zeros((weights.size // FEATURES, padded(FEATURES + 1)), np.float32)
     rows[:, :FEATURES], rows[:, FEATURES] = weights.reshape(-1, FEATURES), 1
     return rows
 
 
 def smooth_rows(rows: Rows, matrix: Sparse, spare: np.ndarray, key: int, threads: int) -> None:
-    """Multiply by I + M, and whiten. M alone would favour the directions in which the two ends of an edge differ."""
+    """Fill the first rows: random ones, multiplied by I + M and whitened a few times, as in power iteration.
+
+    M is the normalised adjacency. Alone, it would favour the directions in which the two ends of an edge differ.
+    """
     kernels, parallel, values, floats = Propagator(threads), Parallel(threads), rows.values, rows.floats
     blocks = runs(len(values), _BLOCK)
     for part in paced(values):
@@ -235,6 +227,7 @@ def smooth_rows(rows: Rows, matrix: Sparse, spare: np.ndarray, key: int, threads
 
 
 def finished(trained: Trained[LightGcnOptions], memory: float) -> dict[str, np.ndarray]:
+    """Propagate the trained rows into vectors, and return those with any arrays of the ranker."""
     graph, options, tables, shared = trained
     links, shape = links_of(graph), (graph.node_count, padded(options.dim))
     rows, spare, sums = (host_zeros(3 * 4 * shape[0] * shape[1] <= memory / 2, *shape) for _ in range(3))
@@ -247,12 +240,12 @@ def finished(trained: Trained[LightGcnOptions], memory: float) -> dict[str, np.n
         return {"vectors": sums[:, : options.dim]}
     weights, fitted = shared[FITTED][:, :FEATURES], shared[FITTED][:, FEATURES:]
     ranker = (weights / fitted if fitted.all() else np.broadcast_to(PRIOR, weights.shape)).astype(np.float32)
-    index = index_arrays(links, graph.directed, options.threads)
+    index = link_arrays(links, graph.directed, options.threads)
     return {"vectors": sums[:, : options.dim], "ranker": ranker.reshape(len(SIDES), -1, FEATURES), **index}
 
 
 class LightGcnStart(WarmStart):
-    """Keeps the old ranker too. The old rows have seen the edges that would be hidden, and would mislead a new one."""
+    """Starts from an older model, and keeps its ranker: its rows have seen the edges that a new fit would hide."""
 
     def fill_shared(self, shared: Mapping[str, Rows]) -> None:
         if FITTED in shared:

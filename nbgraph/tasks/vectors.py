@@ -1,51 +1,27 @@
-"""Nodes that a model has never seen, answered from their histories.
+"""The vectors of queries and of targets: a visitor's from its history, and any node's for a vector database.
 
-Vectors for another tool to search: a query's inner product with a target ranks as the model's score does.
+A query vector's inner products with the target vectors rank the targets as the model's vectors do.
 """
 
-from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from nbgraph.errors import OptionError
-from nbgraph.model import Embedding, unreached_rows
-from nbgraph.nodes import UNKNOWN
-from nbgraph.search.candidates import Types, rows_of, type_ids
-from nbgraph.search.names import find_keys, keys_in
-from nbgraph.search.scorer import Scorer
+from nbgraph.model import unreached_rows
+from nbgraph.search.candidates import rows_of, type_ids
 from nbgraph.system.blocks import Spans, gather, runs
 from nbgraph.system.budget import big_array, hand_back
-from nbgraph.system.console import log
+from nbgraph.tasks.query import Query
 from nbgraph.tasks.routes import Routes
 from nbgraph.tasks.served import Served
 from nbgraph.updating.fold_in import descend, fit_placers, mean_directions
 from nbgraph.updating.neighbor_means import Arcs
 
 
-def find_histories(
-    model: Embedding, histories: Sequence[Any], types: Types, required: bool
-) -> tuple[Spans, np.ndarray]:
-    """Return each history's distinct known nodes, ascending, and how many names it had. If `required`, a history that
-    has names must have a known one.
-    """
-    listed = [keys_in(model.nodes, history, "history") for history in histories]
-    keys, sizes = [key for own in listed for key in own], np.array(list(map(len, listed)), int)
-    rows, lines = find_keys(model.nodes, keys, types, required=False), np.arange(len(listed)).repeat(sizes)
-    lines, nodes = np.divmod(np.unique((lines * len(model.nodes) + rows)[rows != UNKNOWN]), len(model.nodes))
-    offsets = np.searchsorted(lines, np.arange(len(listed) + 1))
-    if len(absent := np.flatnonzero(rows == UNKNOWN)):
-        for line in np.flatnonzero((sizes > 0) & (np.diff(offsets) == 0)) if required else ():
-            find_keys(model.nodes, listed[line], types, required=True)  # which raises
-        log.warning(
-            "Left out of the histories %s names that the model lacks, such as %r.", f"{len(absent):,}", keys[absent[0]]
-        )
-    return Spans.between(offsets, nodes.astype(np.int32)), sizes
-
-
 def visitor_vectors(served: Served, routes: Routes, type_id: int, histories: Spans) -> np.ndarray:
-    """Place visitors of one type. Their edges are taken to be of the commonest relation that was asked about."""
+    """Fold in visitors of one type. Their edges are taken to have the commonest of the relations asked about."""
     model, scorer = served.model, served.scorer(paths=False)
     placer = served.once(("placer", type_id), lambda: fit_placers(scorer, [type_id])[type_id])
     asked = [2 * max(relation, 0) + 1 for own, _ in routes.by_anchor[type_id] for relation in own.tolist()]
@@ -58,14 +34,38 @@ def visitor_vectors(served: Served, routes: Routes, type_id: int, histories: Spa
     return vectors
 
 
-def reached_rows(scorer: Scorer, types: Types) -> np.ndarray:
-    return np.setdiff1d(rows_of(scorer.model, types), unreached_rows(scorer.model), assume_unique=True)
+def query_vectors(served: Served, query: Query) -> np.ndarray:
+    """Return a query vector for each of the query's nodes or visitors."""
+    routes = Routes.of(served, query)
+    if query.histories is None:
+        return _lifted(served, routes, routes.anchors(query.nodes, required=True), as_queries=True)
+    histories, sizes = routes.histories(query.histories, required=True)
+    if not sizes.all():
+        raise OptionError("An empty history has no vector. Offer that visitor the popular nodes.")
+    type_id = routes.visitor_type(histories.nodes)
+    rows = np.full(len(sizes), served.model.nodes.type_ranges[type_id].start)
+    return _lifted(served, routes, rows, True, visitor_vectors(served, routes, type_id, histories))
 
 
-def lifted(
-    scorer: Scorer, routes: Routes, rows: np.ndarray, as_queries: bool, vectors: np.ndarray | None = None
+def every_vector(
+    served: Served, as_queries: bool, relation: Any, type_name: str | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the rows of all the sources and their query vectors, or else those of all the targets."""
+    routes = Routes.of(served, Query(relation=relation, type=None if as_queries else type_name))
+    types = routes.usual if as_queries else routes.offered
+    if as_queries and type_name is not None:
+        types = (served.model.nodes.type_id(type_name),)
+        if types[0] not in routes.by_anchor:
+            raise OptionError(f"No source of {relation or 'an edge'} is of type {type_name}. Leave out --type.")
+    rows = np.setdiff1d(rows_of(served.model, types), unreached_rows(served.model), assume_unique=True)
+    return rows, _lifted(served, routes, rows, as_queries)
+
+
+def _lifted(
+    served: Served, routes: Routes, rows: np.ndarray, as_queries: bool, vectors: np.ndarray | None = None
 ) -> np.ndarray:
     """Return some nodes as queries or as targets, in float32. With `vectors`, the rows stand for visitors."""
+    scorer = served.scorer(paths=False)
     if scorer.comparator == "l2" and scorer.bias:
         cause = "No inner product ranks as a distance plus a bias does."
         raise OptionError(f"{cause} Train with --comparator squared_l2, or without --bias; or use `nbgraph index`.")

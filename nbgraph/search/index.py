@@ -1,11 +1,12 @@
-"""Searching only the lists of an index whose centres score best. docs/format.md has its arrays.
+"""An inverted-file index for approximate search. docs/format.md describes its arrays.
 
-Making an index: faiss's k-means puts the targets in lists, and some real queries tell how many to look in.
+faiss's k-means clusters the targets into lists, and a query *probes* only the lists whose centres score best. How many
+it probes is tuned on a sample of real queries.
 """
 
 import math
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,22 +14,20 @@ import numpy as np
 from nbgraph.errors import InputError, OptionError, require
 from nbgraph.graph import seen_edges
 from nbgraph.model import Embedding, check_files, fingerprint
-from nbgraph.search.candidates import KnownEnds, Queries, alike, kinds_of
+from nbgraph.search.candidates import KnownEnds, Queries, kinds_of
 from nbgraph.search.cpu import PANEL, Catalog
-from nbgraph.search.scorer import Scorer
+from nbgraph.search.scorer import Scorer, TermScorer, alike
 from nbgraph.search.top_k import Search, Wanted, lift, limits_of, packed
 from nbgraph.system.blocks import gather, groups, paced
 from nbgraph.system.budget import big_array, check_resident
-from nbgraph.tasks.routes import routes_for
-from nbgraph.tasks.served import Served
 
 VERSION = 1
-TUNED_FOR = 20  # the k for which an index knows how many lists to look in
+TUNED_FOR = 20  # the k for which an index is tuned
 _MOST_PROBED = 1 / 2  # of the lists; beyond that an exact search is as quick
 _ARRAYS = ("lifted", "nodes", "panels", "scales", "centres", "starts")
 
-Key = tuple[int, int]  # as Catalogs has it
-Lists = Mapping[Key, tuple[Catalog, int]]  # each with the number to look in
+Key = tuple[int, int]  # a type of target and a relation, as `Catalogs.key` gives them
+Lists = Mapping[Key, tuple[Catalog, int]]  # each with the number of lists to probe
 
 _QUERIES = 1000
 _LISTS = 2.0  # times the root of the targets
@@ -37,7 +36,7 @@ _EXAMPLES, _ROUNDS = 64, 10  # of k-means, for each list
 
 
 def stamp(model: Embedding) -> np.ndarray:
-    """Return what an index notes of the model that it was made for."""
+    """Return the sizes and checksums by which an index recognises the model that it was made for."""
     crc = zlib.crc32(np.ascontiguousarray(model.shared.get("relations", np.empty(0))).tobytes())
     return np.array([VERSION, *model.vectors.shape, model.graph.edge_count, fingerprint(model.vectors), crc])
 
@@ -51,38 +50,34 @@ def arrays_of(lists: Lists, paths: bool) -> dict[str, np.ndarray]:
     return arrays
 
 
-def index_for(served: Served, scorer: Scorer, wanted: Wanted) -> Callable[[Key], tuple[Catalog, int] | None]:
-    """Return what finds a catalog's lists, and how many to look in for as much as is wanted; or None if most."""
+def lists_to_probe(index: Lists, wanted: Wanted, key: Key) -> tuple[Catalog, int] | None:
+    """Return a catalog's lists and how many to probe for a search; or None if an exact search is as quick."""
+    if key not in index or len(wanted.limits.listed):
+        return None
+    (catalog, probes), barred = index[key], wanted.limits.barred
+    share = 1 - barred[catalog.first :][: len(catalog.lifted)].mean() if len(barred) else 1
+    # Squared, since a filter by category leaves nodes that lie together, and perhaps far from the query.
+    probes = math.ceil(probes * max(1, wanted.k / TUNED_FOR / max(share, 1e-9) ** 2))
+    return (catalog, probes) if probes <= _MOST_PROBED * len(catalog.centres) else None
+
+
+def open_index(scorer: Scorer) -> Lists:
+    """Return the part of a model's index that was made for this scorer, after checking that it is whole and fresh."""
+    model = scorer.model
     if scorer.side != "target":
         raise OptionError("The index lists targets, not sources. Leave out --approximate.")
-    lists, barred = served.once(("index", scorer), lambda: _opened(served, scorer)), wanted.limits.barred
-
-    def find(key: Key) -> tuple[Catalog, int] | None:
-        if key not in lists or len(wanted.limits.listed):
-            return None
-        catalog, probes = lists[key]
-        share = 1 - barred[catalog.first :][: len(catalog.lifted)].mean() if len(barred) else 1
-        # Squared, since a filter by category leaves nodes that lie together, and perhaps far from the query.
-        probes = math.ceil(probes * max(1, wanted.k / TUNED_FOR / max(share, 1e-9) ** 2))
-        return (catalog, probes) if probes <= _MOST_PROBED * len(catalog.centres) else None
-
-    return find
-
-
-def _opened(served: Served, scorer: Scorer) -> Lists:
-    if (arrays := served.model.search_index) is None:
+    if (arrays := model.search_index) is None:
         raise InputError("The model has no index. Make one with `nbgraph index`, or leave out --approximate.")
-    check_files(served.model, "index")
-    if not np.array_equal(arrays.get("stamp", ()), served.once("stamp", lambda: stamp(served.model))):
+    check_files(model, "index")
+    if not np.array_equal(arrays.get("stamp", ()), stamp(model)):
         raise InputError("The model has changed since its index was made. Make it again with `nbgraph index`.")
     lists = {}
     for stem in (name.removesuffix("numbers") for name in arrays if name.endswith(".numbers")):
         (paths, type_id, relation), (first, most_bias, probes) = map(int, stem.split(".")[:3]), arrays[stem + "numbers"]
-        catalog = Catalog(
-            first=int(first), most_bias=float(most_bias), **{name: arrays[stem + name] for name in _ARRAYS}
-        )
-        if paths == scorer.has_terms:
-            lists[type_id, relation] = _checked(catalog, len(served.model.nodes)), int(probes)
+        own = {name: arrays[stem + name] for name in _ARRAYS}
+        catalog = Catalog(first=int(first), most_bias=float(most_bias), **own)
+        if paths == isinstance(scorer, TermScorer):
+            lists[type_id, relation] = _checked(catalog, len(model.nodes)), int(probes)
     return lists
 
 
@@ -102,16 +97,15 @@ class _Tuned(NamedTuple):
 
 
 def build_index(
-    served: Served, relation: Any, recall: float, threads: int
+    searches: list[Search], relations: list[int], recall: float, threads: int
 ) -> tuple[dict[str, np.ndarray], list[dict[str, Any]]]:
-    """Return an index's arrays, and what each of its parts holds and finds."""
-    faiss, model = require("faiss", "faiss-cpu", "Making an index"), served.model
-    relations = routes_for(served, "target", relation, None, True).relations
-    if served.scorer().moves_candidates and len(relations) > 1:
+    """Index the targets of some relations, for each of a model's searches. Returns the arrays, and a report by part."""
+    faiss, model = require("faiss", "faiss-cpu", "Making an index"), searches[0].scorer.model
+    if searches[0].scorer.moves_candidates and len(relations) > 1:
         raise OptionError("In this model each relation has its own targets, so an index serves one. Give --relation.")
     arrays, parts = {"stamp": stamp(model)}, []
-    for paths in sorted({False, served.counts_paths()}):
-        search, lists = served.search(served.scorer("target", paths)), {}
+    for search in searches:
+        paths, lists = isinstance(search.scorer, TermScorer), {}
         for key, queries in _sampled_queries(search, relations):
             catalog = _clustered(faiss, search, key[0], queries)
             lists[key] = (tuned := _tuned(search, key, catalog, queries, recall, threads))[:2]
@@ -138,7 +132,7 @@ def _sampled_queries(search: Search, relations: list[int]) -> Iterator[tuple[Key
 
 
 def _clustered(faiss: Any, search: Search, type_id: int, queries: Queries) -> Catalog:
-    """Put together the targets that the queries score alike, which need not be those that lie near each other."""
+    """Cluster the targets by how alike the queries score them, which may differ from how near they lie."""
     scorer, width = search.scorer, search.catalogs.width
     rows = scorer.model.nodes.type_ranges[type_id]
     count = max(1, int(min(_LISTS * math.sqrt(len(rows)), len(rows) / _FEWEST_MEMBERS)))
@@ -158,18 +152,17 @@ def _clustered(faiss: Any, search: Search, type_id: int, queries: Queries) -> Ca
 
 
 def _tuned(search: Search, key: Key, catalog: Catalog, queries: Queries, recall: float, threads: int) -> _Tuned:
-    """Find the fewest lists in which the queries find this share of their best new targets."""
+    """Find the fewest probes with which the queries get this share of their best new targets."""
     model = search.scorer.model
-    known, wanted = (
-        KnownEnds(model, seen_edges(model.graph), queries, "target"),
+    is_asked, wanted = (
+        np.isin(np.arange(len(model.nodes)), queries.anchors),
         Wanted(TUNED_FOR, limits_of(model), threads),
     )
+    known = KnownEnds(model, seen_edges(model.graph), is_asked, "target", any_relation=False)
 
     def found(probes: int) -> np.ndarray:
-        nodes, limited = (
-            np.empty((len(queries.anchors), TUNED_FOR), int),
-            wanted._replace(lists=lambda _: (catalog, probes)),
-        )
+        nodes = np.empty((len(queries.anchors), TUNED_FOR), int)
+        limited = wanted._replace(lists=lambda _: (catalog, probes))
         for chosen, _ in alike(search.scorer, queries):
             some = queries.take(chosen)
             nodes[chosen] = search.best(some, key[:1], known.spans(some), limited)[0]
@@ -178,10 +171,7 @@ def _tuned(search: Search, key: Key, catalog: Catalog, queries: Queries, recall:
     exact, low, best = found(0), 0, _Tuned(catalog, len(catalog.centres), 1.0)
     while best.probes - low > max(1, low // 16):
         probes = min(max(1, 2 * low), (low + best.probes) // 2)
-        share = (
-            float((exact[:, :, None] == found(probes)[:, None]).any(axis=2)[exact >= 0].mean())
-            if (exact >= 0).any()
-            else 1.0
-        )
+        is_found = (exact[:, :, None] == found(probes)[:, None]).any(axis=2)[exact >= 0]
+        share = float(is_found.mean()) if len(is_found) else 1.0
         low, best = (probes, best) if share < recall else (low, _Tuned(catalog, probes, share))
     return best
