@@ -1,12 +1,13 @@
-"""From a list of edges to each node's sorted neighbours.
+"""Each node's sorted neighbours (an adjacency in CSR form): building it, in memory or in files, and reading it.
 
-An adjacency too large for the memory: it is built in scratch files, a run of nodes at a time.
+An *arc* is one entry in a node's list. An undirected edge is an arc at each of its ends.
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,28 +18,28 @@ from nbgraph.system.blocks import paced
 from nbgraph.system.budget import allowed, big_array, hand_back, in_memory
 from nbgraph.tables import copy_arrays
 
-_SLICE = 1 << 22  # arcs a call, so that Ctrl-C is heard
-
-STORED_SHARE = 1 / 4  # of the budget: to build one in, and then for the walks that cross it together
-_WHOLE_SHARE = 1 / 2  # that one may take to be built at once
-_BYTES_AN_ARC = (
-    16  # neighbours; and either the sort's second copy or, for repeated or weighted edges, weights and aliases
-)
-_SORTING_BYTES = 48  # an arc
+STORED_SHARE = 1 / 4  # of the memory budget: for building an adjacency in files, and then for walking over it
+_WHOLE_SHARE = 1 / 2  # of the budget, that an adjacency may take to be built in memory
+ARC_ARRAY_SHARE = 1 / 32  # of the budget, above which an array with an entry for each arc lies in a file
+_BYTES_AN_ARC = 16  # its neighbour, and either the counting sort's second copy or its weight and alias
+_SORTING_BYTES = 48  # for each arc of the range of nodes that is being sorted
+_SLICE = 1 << 22  # arcs in one call of a kernel, so that Ctrl-C is noticed
+_EDGES_AT_ONCE = 1 << 18
+_NODE_SHIFT, _NEIGHBOR_SHIFT = 33, 2  # of an arc's sort key, whose two lowest bits are flags
 
 
 class Adjacency(NamedTuple):
-    """A repeated edge is listed once, with its weights added."""
+    """A graph's arcs, by node. A repeated edge is listed once, with its weights added."""
 
     offsets: np.ndarray  # int64: node i's neighbours lie between offsets[i] and offsets[i + 1]
     neighbors: np.ndarray  # int32, ascending within a node
-    weights: np.ndarray  # float32, as shares of the node's heaviest; empty if those are all 1
-    totals: np.ndarray  # float64: each node's sum of those
+    weights: np.ndarray  # float32, each divided by its node's heaviest; empty if they would all be 1
+    totals: np.ndarray  # float64: the sum of each node's `weights`
     heaviest: np.ndarray  # float64: each node's heaviest weight, or 0
 
 
 def build_adjacency(graph: Graph, directed: bool) -> Adjacency:
-    """List each node's neighbours by two counting sorts, by target and then by source: linear however large a hub."""
+    """Build an adjacency in memory by two counting sorts, by target and then by source, in linear time."""
     by_target = _ByRow(graph.node_count, graph.weights is not None)
     by_source = _ByRow(graph.node_count, graph.weights is not None)
     arcs = [(graph.sources, graph.targets, False)] + ([] if directed else [(graph.targets, graph.sources, True)])
@@ -57,7 +58,7 @@ def build_adjacency(graph: Graph, directed: bool) -> Adjacency:
         targets, part = np.repeat(np.arange(first, last, dtype=np.int32), np.diff(bounds)), slice(bounds[0], bounds[-1])
         by_source.add(by_target.columns[part], targets, by_target.weights[part], False)
     del by_target
-    return merged(by_source.offsets[:-1], by_source.columns, by_source.weights)
+    return _merged(by_source.offsets[:-1], by_source.columns, by_source.weights)
 
 
 def incoming_adjacency(graph: Graph) -> Adjacency:
@@ -65,24 +66,11 @@ def incoming_adjacency(graph: Graph) -> Adjacency:
     return build_adjacency(replace(graph, sources=graph.targets, targets=graph.sources), graph.directed)
 
 
-def arc_aliases(graph: Adjacency) -> np.ndarray:
-    """Build each node's alias table over its arcs, or none if they weigh the same."""
-    aliases = big_array((len(graph.weights), 2), np.uint32, share=math.inf if in_memory(graph.weights) else 0)
-    for first, last in node_slices(graph.offsets, _SLICE // 16) if len(aliases) else ():
-        start, stop = graph.offsets[[first, last]]
-        aliases[start:stop] = alias_tables(graph.weights[start:stop], graph.offsets[first : last + 1] - start)
-        hand_back()
-    return aliases
-
-
-def node_slices(offsets: np.ndarray, arcs: int) -> list[tuple[int, int]]:
-    """Cut the nodes into runs, each with about so many arcs."""
-    cuts = sorted({0, *np.searchsorted(offsets, np.arange(arcs, offsets[-1], arcs)).tolist(), len(offsets) - 1})
-    return list(pairwise(cuts))
-
-
 class _ByRow:
-    """A counting sort. Counts start two places late, so that `offsets[:-1]` is right once every arc is added."""
+    """A counting sort of arcs by row: count them into `offsets[row + 2]`, `allocate`, and then `add` them.
+
+    Adding advances `offsets[row + 1]` from the row's start to its end, which leaves the CSR offsets in `offsets[:-1]`.
+    """
 
     def __init__(self, rows: int, weighted: bool) -> None:
         self.offsets = np.zeros(rows + 2, np.int64)
@@ -97,8 +85,8 @@ class _ByRow:
         _scatter(rows, columns, weights, skip_loops, self.offsets, self.columns, self.weights)
 
 
-def merged(offsets: np.ndarray, neighbors: np.ndarray, weights: np.ndarray) -> Adjacency:
-    """Make an adjacency of sorted arcs, in place."""
+def _merged(offsets: np.ndarray, neighbors: np.ndarray, weights: np.ndarray) -> Adjacency:
+    """Make an adjacency from sorted arcs by merging the repeated ones. It reuses the arrays that it is given."""
     nodes = len(offsets) - 1
     shares = weights if len(weights) else np.empty(len(neighbors), np.float32)
     graph = Adjacency(np.zeros(nodes + 1, np.int64), neighbors, shares, np.empty(nodes), np.empty(nodes))
@@ -152,14 +140,121 @@ def _merge_repeats(offsets: Ints, weights: Floats, merged: Adjacency, first: int
         merged.offsets[node + 1], merged.totals[node], merged.heaviest[node] = place, total, heaviest
 
 
-@helper
-def weight_of(graph: Adjacency, arc: int) -> float:
-    return graph.weights[arc] if len(graph.weights) else 1.0
+def arc_bytes(arcs: int) -> int:
+    """Return the memory that `adjacency_within_budget` takes for so many arcs, besides its arrays by node."""
+    whole = _BYTES_AN_ARC * arcs
+    return whole if whole <= _WHOLE_SHARE * allowed() else int(STORED_SHARE * allowed())
+
+
+def adjacency_within_budget(graph: Graph, directed: bool) -> Adjacency:
+    """Return what `build_adjacency` does, but build it in scratch files if it is too large for the memory budget."""
+    flags = (0,) if directed else (0, 0)
+    nodes, arcs = graph.node_count, graph.edge_count * len(flags)
+    if arc_bytes(arcs) == _BYTES_AN_ARC * arcs:
+        return build_adjacency(graph, directed)
+    neighbors, weights = (big_array((arcs,), dtype, share=0) for dtype in (np.int32, np.float32))
+    whole = Adjacency(np.zeros(nodes + 1, np.int64), neighbors, weights, np.empty(nodes), np.empty(nodes))
+    is_even, at_once = True, max(1, arc_bytes(arcs) // _SORTING_BYTES)
+    for first, last, keys, given in sorted_arcs(graph, flags, at_once, keep_loops=True):
+        own = _merged(*unpacked(keys, first, last), given)
+        start = whole.offsets[first]
+        whole.offsets[first : last + 1] = start + own.offsets
+        whole.totals[first:last], whole.heaviest[first:last] = own.totals, own.heaviest
+        neighbors[start : whole.offsets[last]] = own.neighbors
+        weights[start : whole.offsets[last]] = own.weights if len(own.weights) else 1
+        is_even &= not len(own.weights)
+    arcs = int(whole.offsets[-1])
+    stored = {"neighbors": neighbors[:arcs], "weights": np.empty(0, np.float32) if is_even else weights[:arcs]}
+    if arcs * (4 if is_even else _BYTES_AN_ARC) <= STORED_SHARE * allowed():  # without its repeats, it fits after all
+        copy_arrays(stored, stored := {name: np.empty(each.shape, each.dtype) for name, each in stored.items()})
+    return whole._replace(**stored)
+
+
+def sorted_arcs(
+    graph: Graph, flags: tuple[int, ...], at_once: int, keep_loops: bool
+) -> Iterator[tuple[int, int, np.ndarray, np.ndarray]]:
+    """Sort a graph's arcs in bounded memory: distribute them among ranges of nodes, and then sort each range.
+
+    Yields each range's first node, its end, and the keys and any weights of its arcs, of which there are about
+    `at_once`. A key packs an arc's node, neighbour and flags. Each edge gives an arc with `flags[0]`; and a reversed
+    one with `flags[1]`, if there is that and the edge is no loop.
+    """
+
+    def blocks() -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray, int]]:
+        for part in paced(graph.sources, min(at_once, _EDGES_AT_ONCE)):
+            nodes, neighbors = graph.sources[part], graph.targets[part]
+            for turn, flag in enumerate(flags):
+                kept = slice(None) if keep_loops and not turn else nodes != neighbors
+                weights = np.empty(0, np.float32) if graph.weights is None else graph.weights[part][kept]
+                yield nodes[kept], neighbors[kept], weights, flag
+                nodes, neighbors = neighbors, nodes
+
+    offsets = np.zeros(graph.node_count + 1, np.int64)
+    for nodes, *_ in blocks():
+        np.add.at(offsets[1:], nodes, 1)
+    ranges = node_slices(np.cumsum(offsets, out=offsets), at_once)
+    cuts = np.array([0, *(last for _, last in ranges)], np.uint64)
+    starts, filled = offsets[cuts], offsets[cuts]
+    del offsets
+    keys = arc_array(starts[-1], np.uint64)
+    weights = arc_array(0 if graph.weights is None else starts[-1], np.float32)
+    for nodes, neighbors, given, flag in blocks():
+        packed = nodes.astype(np.uint64) << _NODE_SHIFT | neighbors.astype(np.uint64) << _NEIGHBOR_SHIFT | flag
+        packed, given = _sorted(packed, given)
+        bounds = np.searchsorted(packed, cuts << _NODE_SHIFT)
+        for number in np.flatnonzero(np.diff(bounds)):
+            own, start = slice(bounds[number], bounds[number + 1]), filled[number]
+            filled[number] += own.stop - own.start
+            keys[start : filled[number]], weights[start : filled[number]] = packed[own], given[own]
+            hand_back()
+    for (first, last), (start, stop) in zip(ranges, pairwise(starts), strict=True):
+        yield first, last, *_sorted(keys[start:stop], weights[start:stop])
+        hand_back()
+
+
+def unpacked(keys: np.ndarray, first: int, last: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the CSR offsets and the neighbours of a range of nodes, given its keys from `sorted_arcs`."""
+    offsets = np.searchsorted(keys, np.arange(first, last + 1, dtype=np.uint64) << _NODE_SHIFT)
+    return offsets, (keys >> _NEIGHBOR_SHIFT & 2**31 - 1).astype(np.int32)
+
+
+def _sorted(keys: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    if not len(weights):
+        return np.sort(keys), np.empty(0, np.float32)
+    order = np.argsort(keys)
+    return keys[order], weights[order]
+
+
+def arc_array(count: int, kind: Any) -> np.ndarray:
+    """Allocate zeros with an entry for each arc, in a scratch file if they are large beside the memory budget."""
+    return big_array((count,), kind, ARC_ARRAY_SHARE)
+
+
+def node_slices(offsets: np.ndarray, arcs: int) -> list[tuple[int, int]]:
+    """Cut the nodes into ranges of about so many arcs. Returns each range's first node and its end."""
+    cuts = sorted({0, *np.searchsorted(offsets, np.arange(arcs, offsets[-1], arcs)).tolist(), len(offsets) - 1})
+    return list(pairwise(cuts))
+
+
+def arc_aliases(graph: Adjacency) -> np.ndarray:
+    """Build each node's alias table, for drawing its arcs by weight. It is empty if all arcs weigh the same."""
+    aliases = big_array((len(graph.weights), 2), np.uint32, share=math.inf if in_memory(graph.weights) else 0)
+    for first, last in node_slices(graph.offsets, _SLICE // 16) if len(aliases) else ():
+        start, stop = graph.offsets[[first, last]]
+        aliases[start:stop] = alias_tables(graph.weights[start:stop], graph.offsets[first : last + 1] - start)
+        hand_back()
+    return aliases
 
 
 @helper
-def find_arc(graph: Adjacency, source: int, target: int) -> int:
-    """Find the arc's position, or -1, by a binary search with no branch to mispredict."""
+def weight_of(graph: Any, arc: int) -> float:
+    """Return an arc's weight in an `Adjacency` or in `Links`."""
+    return graph.weights[np.uint64(arc)] if len(graph.weights) else float32(1)
+
+
+@helper
+def find_arc(graph: Any, source: int, target: int) -> int:
+    """Return an arc's position in an `Adjacency` or in `Links`, or -1. The binary search has no branches."""
     arc = graph.offsets[source]
     count = graph.offsets[source + 1] - arc
     if count == 0:
@@ -173,7 +268,7 @@ def find_arc(graph: Adjacency, source: int, target: int) -> int:
 
 @helper
 def choose_arc(graph: Adjacency, aliases: Ints, here: int, random: int) -> int:
-    """Draw one of a node's arcs, counted from its first: by weight, or evenly if there are no `aliases`."""
+    """Draw the number of one of node `here`'s arcs, from 0: by weight, or uniformly if `aliases` is empty."""
     start = graph.offsets[np.uint64(here)]
     degree = graph.offsets[np.uint64(here + 1)] - start
     return draw(aliases, start, degree, random) if len(aliases) else below(random, degree)
@@ -181,51 +276,5 @@ def choose_arc(graph: Adjacency, aliases: Ints, here: int, random: int) -> int:
 
 @helper
 def neighbor_at(graph: Adjacency, here: int, choice: int) -> int:
+    """Return the neighbour of node `here` that `choose_arc` chose."""
     return int64(graph.neighbors[np.uint64(graph.offsets[np.uint64(here)] + choice)])
-
-
-def arc_bytes(arcs: int) -> int:
-    """Return the memory that an adjacency takes, besides what it has for each node."""
-    whole = _BYTES_AN_ARC * arcs
-    return whole if whole <= _WHOLE_SHARE * allowed() else int(STORED_SHARE * allowed())
-
-
-def adjacency_within_budget(graph: Graph, directed: bool) -> Adjacency:
-    if arc_bytes(arcs := graph.edge_count * (2 - directed)) == _BYTES_AN_ARC * arcs:
-        return build_adjacency(graph, directed)
-    nodes, counts = graph.node_count, np.zeros(graph.node_count + 1, np.int64)
-    for ends in (graph.sources, graph.targets)[: 2 - directed]:
-        for part in paced(ends):
-            np.add.at(counts[1:], ends[part], 1)
-    runs = node_slices(np.cumsum(counts, out=counts), max(1, arc_bytes(arcs) // _SORTING_BYTES))
-    neighbors, weights = (big_array((arcs,), dtype, share=0) for dtype in (np.int32, np.float32))
-    whole, is_even = Adjacency(counts, neighbors, weights, np.empty(nodes), np.empty(nodes)), True
-    for first, last in runs:
-        own, start = _of_run(graph, directed, first, last), whole.offsets[first]
-        whole.offsets[first : last + 1] = start + own.offsets
-        whole.totals[first:last], whole.heaviest[first:last] = own.totals, own.heaviest
-        neighbors[start : whole.offsets[last]] = own.neighbors
-        weights[start : whole.offsets[last]] = own.weights if len(own.weights) else 1
-        is_even &= not len(own.weights)
-    arcs = int(whole.offsets[-1])
-    stored = {"neighbors": neighbors[:arcs], "weights": np.empty(0, np.float32) if is_even else weights[:arcs]}
-    if arcs * (4 if is_even else _BYTES_AN_ARC) <= STORED_SHARE * allowed():
-        copy_arrays(stored, stored := {name: np.empty(each.shape, each.dtype) for name, each in stored.items()})
-    return whole._replace(**stored)
-
-
-def _of_run(graph: Graph, directed: bool, first: int, last: int) -> Adjacency:
-    keys, weights = [], [np.empty(0, np.float32)]
-    ways = [(graph.sources, graph.targets), (graph.targets, graph.sources)][: 2 - directed]
-    for mirrored, (sources, targets) in enumerate(ways):
-        for part in paced(sources, 1 << 18):
-            chosen = part.start + np.flatnonzero((sources[part] - first).view(np.uint32) < last - first)
-            chosen = chosen[sources[chosen] != targets[chosen]] if mirrored else chosen
-            keys.append((sources[chosen] - first).astype(np.int64) << 32 | targets[chosen])
-            weights += [] if graph.weights is None else [graph.weights[chosen]]
-    arcs, shares = np.concatenate(keys), np.concatenate(weights)
-    del keys, weights
-    if len(shares):
-        shares = shares[np.argsort(arcs, kind="stable")]
-    arcs.sort()
-    return merged(np.searchsorted(arcs, np.arange(last - first + 1) << 32), arcs.astype(np.int32), shares)

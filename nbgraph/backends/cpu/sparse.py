@@ -1,7 +1,7 @@
-"""Products of a sparse matrix with padded rows (SpMM), and of pairs of rows at its entries (SDDMM).
+"""Sparse-dense matrix products (SpMM), dot products at a sparse matrix's entries (SDDMM), and their backward passes.
 
-A backward pass adds to the gradients of rows, which several entries share, and sets those of entries. None divides by
-a value, so zeros, repeats and empty rows need no care.
+Dense rows are padded to whole cache lines. A backward pass adds to the gradients of dense rows, and overwrites those of
+sparse entries. Nothing divides by an entry's value, so zeros, repeated entries and empty rows are all allowed.
 """
 
 from typing import Any, NamedTuple
@@ -16,35 +16,42 @@ from nbgraph.backends.cpu.simd import LANES, fma, load, splat, store
 from nbgraph.backends.cpu.vector_math import add_scaled, dot, prefetch_row_to_read
 from nbgraph.features import Sparse
 
-_AHEAD = 16  # entries
-_WIDE = max(LINE, min(8 * LANES, 64))  # floats of a sum that stay in registers
+_AHEAD = 8  # entries, by which rows are prefetched
+_WIDE, _HALF = max(LINE, 8 * LANES), max(LINE, 4 * LANES)  # floats of a sum that stay in registers
 _SMALLEST_TOTAL = 1e-30  # under it, a mean's reciprocal could overflow
 _NONE = np.empty(0, np.float32)
 
 
 class Mean(NamedTuple):
-    """Makes SpMM a weighted mean, in which row i also counts `dense[i]`, by `own[i]`.
+    """Makes each row of an SpMM a weighted mean, in which row i also includes `dense[i]` with the weight `own[i]`.
 
-    A row with no weight at all is `dense[i]`; or zeros, if `own` is empty.
+    A row whose weights add up to zero is `dense[i]`; or zeros, if `own` is empty.
     """
 
     own: np.ndarray = _NONE  # float32
 
 
-def spmm(matrix: Sparse, dense: np.ndarray, out: np.ndarray, mean: Mean | None = None, first: int = 0) -> None:
-    """Set out = matrix @ dense. For a mean, the matrix's own rows lie in `dense` from `first` on."""
-    _spmm(matrix, dense, first, out.ctypes.data, out.strides[0], *_mode(mean))
+def spmm(matrix: Sparse, dense: Floats, out: Floats, mean: Mean | None = None) -> None:
+    """Set out = matrix @ dense, or the weighted means that `mean` describes."""
+    base = 0 if mean is None else dense.ctypes.data
+    _spmm(matrix, dense, base, dense.strides[0], out.ctypes.data, out.strides[0], *_mode(mean))
+
+
+def add_product(matrix: Sparse, dense: Floats, base: Floats | None, out: Floats) -> None:
+    """Set out = base + matrix @ dense. `base` and `out` may be ranges of the columns of wider arrays."""
+    address, stride = (0, 0) if base is None else (base.ctypes.data, base.strides[0])
+    _spmm(matrix, dense, address, stride, out.ctypes.data, out.strides[0], False, _NONE)
 
 
 def spmm_backward(matrix: Sparse, out_gradient: np.ndarray, gradient: np.ndarray, mean: Mean | None = None) -> None:
-    """Carry the gradient of a product back to the dense rows."""
+    """Add to `gradient` the gradient of `spmm` with respect to its dense rows."""
     _spmm_backward(matrix, out_gradient, gradient, *_mode(mean))
 
 
 def spmm_backward_values(
     matrix: Sparse, dense: Floats, out: Floats, out_gradient: Floats, gradient: Floats, mean: Mean | None = None
 ) -> None:
-    """Carry the gradient of a product back to the matrix's values."""
+    """Set `gradient` to the gradient of `spmm` with respect to the matrix's values. `out` is the product."""
     _spmm_backward_values(matrix, dense, out, out_gradient, gradient, *_mode(mean))
 
 
@@ -53,7 +60,7 @@ def _mode(mean: Mean | None) -> tuple[bool, np.ndarray]:
 
 
 def own_weights(graph: Adjacency, count: float, nodes: slice) -> np.ndarray:
-    """Return a Mean's `own`, by which each node weighs as much as `count` of its neighbours do on average."""
+    """Return a `Mean`'s `own` for some nodes, such that each weighs `count` times as much as its average neighbour."""
     degrees = graph.offsets[1:][nodes] - graph.offsets[:-1][nodes]
     return (count * graph.totals[nodes] / degrees.clip(1)).astype(np.float32)
 
@@ -65,7 +72,7 @@ def _value(matrix: Sparse, entry: int) -> float:
 
 @helper
 def _factors(matrix: Sparse, row: int, mean: bool, own: Floats) -> tuple[float, float]:
-    """Return what multiplies each of a row's values, and the share of its own dense row."""
+    """Return the factor of a row's values, and that of its own dense row. In a mean, they normalise the weights."""
     if not mean:
         return 1.0, 0.0
     total = weight = np.float64(own[row] if len(own) else 0)
@@ -80,6 +87,8 @@ def _factors(matrix: Sparse, row: int, mean: bool, own: Floats) -> tuple[float, 
 
 
 def _summing(lanes: int) -> Any:
+    """Make a helper that computes so many columns of one row of the product, keeping the sums in registers."""
+
     @helper
     def add_up(matrix: Sparse, row: int, dense: int, stride: int, factor: float, own: int, share: float) -> Any:
         sums = load(own, lanes) * share if share else splat(0, lanes)
@@ -93,21 +102,30 @@ def _summing(lanes: int) -> Any:
     return add_up
 
 
-_add_up_wide, _add_up_line = _summing(_WIDE), _summing(LINE)
+_add_up_wide, _add_up_half, _add_up_line = _summing(_WIDE), _summing(_HALF), _summing(LINE)
 
 
 @kernel
-def _spmm(matrix: Sparse, dense: Floats, first: int, out: int, stride: int, mean: bool, own: Floats) -> None:
+def _spmm(
+    matrix: Sparse, dense: Floats, base: int, base_stride: int, out: int, stride: int, mean: bool, own: Floats
+) -> None:
+    """Write the product at the address `out`, plus the rows at `base` unless that is 0. A mean weighs those rows."""
     start, size = row_address(dense, 0), 4 * dense.shape[1]
     for row in range(len(matrix.offsets) - 1):
         factor, share = _factors(matrix, row, mean, own)
-        itself, into, at = start + (first + row) * size, out + row * stride, 0
-        while at + 4 * _WIDE <= size:
-            store(into + at, _add_up_wide(matrix, row, start + at, size, factor, itself + at, share))
-            at += 4 * _WIDE
+        if base and not mean:
+            share = 1.0
+        added, into, at = base + row * base_stride, out + row * stride, 0
         while at < size:
-            store(into + at, _add_up_line(matrix, row, start + at, size, factor, itself + at, share))
-            at += LINE_BYTES
+            if at + 4 * _WIDE <= size:
+                store(into + at, _add_up_wide(matrix, row, start + at, size, factor, added + at, share))
+                at += 4 * _WIDE
+            elif at + 4 * _HALF <= size:
+                store(into + at, _add_up_half(matrix, row, start + at, size, factor, added + at, share))
+                at += 4 * _HALF
+            else:
+                store(into + at, _add_up_line(matrix, row, start + at, size, factor, added + at, share))
+                at += LINE_BYTES
 
 
 @kernel
@@ -129,14 +147,14 @@ def _spmm_backward_values(
     size = 4 * dense.shape[1]
     for row in range(len(matrix.offsets) - 1):
         factor, source = _factors(matrix, row, mean, own)[0], row_address(out_gradient, row)
-        diluted = dot(source, row_address(out, row), size) if mean else 0.0
+        on_mean = dot(source, row_address(out, row), size) if mean else 0.0
         for entry in range(matrix.offsets[row], matrix.offsets[row + 1]):
-            gradient[entry] = (dot(source, row_address(dense, matrix.columns[entry]), size) - diluted) * factor
+            gradient[entry] = (dot(source, row_address(dense, matrix.columns[entry]), size) - on_mean) * factor
 
 
 @kernel
 def sddmm_dot(matrix: Sparse, left: Floats, right: Floats, out: Floats) -> None:
-    """Write left[i] . right[j] for each entry (i, j). The matrix's values play no part in SDDMM."""
+    """Write `left[i] . right[j]` for each entry (i, j) of the matrix, whose values are ignored."""
     for row in range(len(matrix.offsets) - 1):
         for entry in range(matrix.offsets[row], matrix.offsets[row + 1]):
             out[entry] = dot(row_address(left, row), row_address(right, matrix.columns[entry]), 4 * left.shape[1])
@@ -146,7 +164,7 @@ def sddmm_dot(matrix: Sparse, left: Floats, right: Floats, out: Floats) -> None:
 def sddmm_dot_backward(
     matrix: Sparse, left: Floats, right: Floats, out_gradient: Floats, left_gradient: Floats, right_gradient: Floats
 ) -> None:
-    """Carry the gradient of `sddmm_dot` back to both sides' rows. The two gradients may be one array."""
+    """Add the gradient of `sddmm_dot` to those of `left` and `right`, which may be one array."""
     size = 4 * left.shape[1]
     for row in range(len(matrix.offsets) - 1):
         for entry in range(matrix.offsets[row], matrix.offsets[row + 1]):

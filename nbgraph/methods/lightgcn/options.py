@@ -36,7 +36,7 @@ class LightGcnOptions(Options):
 
     @classmethod
     def defaults(cls, given: Mapping[str, Any], nodes: int, edges: int) -> dict[str, Any]:
-        """Settle the defaults. The more nodes there are to tell apart, the lower the best temperature."""
+        """Return the defaults for a graph's size. The more nodes there are, the lower the best temperature."""
         dim, epochs, negatives = _PRESETS[given.get("preset", "default")]
         temperature = round(min(0.16, max(0.09, 0.16 - 0.03 * math.log2(nodes / 14_000))), 3)
         rates = {"optimizer": "adam", "lr": _RATES[given.get("optimizer", "adam")], "lr_floor": 0.0}

@@ -1,10 +1,8 @@
-"""The sparse matrices that a step multiplies by, and the product that turns rows into vectors.
+"""One training step of LightGCN over the whole graph: its sparse matrices, its loss, and the push on every row.
 
-The loss of the whole graph, and its push on every row.
-
-Each arc u -> v has the term log(sum of exp(cos(u, w) / t)) - cos(u, v) / t, where w is any node of v's type, and the
-sum is estimated from negatives. The first part depends only on u, so it is computed once a node and weighed by degree.
-The second parts together are one sparse product.
+A *push* is a negated gradient. Each arc u -> v adds log(sum of exp(cos(u, w) / t)) - cos(u, v) / t to the loss, where t
+is the temperature and w is any node of v's type. The sum is estimated from negatives. It depends only on u, so it is
+computed once a node and weighed by degree. The second terms of all the arcs are one sparse product.
 """
 
 from collections.abc import Iterator
@@ -13,23 +11,24 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from nbgraph.backends.cpu.links import Choice, Links, arc_array, by_nodes, copy_chosen, count_chosen
+from nbgraph.backends.cpu.adjacency import arc_array
+from nbgraph.backends.cpu.links import Choice, Links, by_nodes
 from nbgraph.backends.cpu.memory import zeros
 from nbgraph.backends.device import Array
 from nbgraph.features import Sparse
-from nbgraph.methods.lightgcn.cpu import Batch, Propagator, Strata
+from nbgraph.methods.lightgcn.cpu import Batch, Propagator, Strata, copy_chosen, count_chosen
 from nbgraph.methods.lightgcn.options import LightGcnOptions
 from nbgraph.system.blocks import runs
 from nbgraph.system.budget import big_array
 from nbgraph.system.parallel import Parallel
 
-_FEWEST_ROWS, _MOST_ROWS = 96, 480  # that share their negatives
+_FEWEST_ROWS, _MOST_ROWS = 96, 480  # in a group that shares its negatives
 
 
 class Chooser:
-    """Makes a matrix of some links, in arrays that the next one takes over.
+    """Makes the sparse matrix A of the links that a `Choice` selects. Each call overwrites the last one's result.
 
-    If `normalized` it is D^-1/2 A D^-1/2, by the degrees among the chosen links; otherwise A itself.
+    If `normalized`, the matrix is D^-1/2 A D^-1/2, where D holds the degrees among the chosen links.
     """
 
     def __init__(self, links: Links, parallel: Parallel, normalized: bool) -> None:
@@ -52,17 +51,18 @@ def sum_of_hops(kernels: Propagator, matrix: Sparse, hops: int, rows: Array, spa
     """Set out = (I + M + ... + M^hops) @ rows. M is symmetric, so this is also its own backward pass."""
     if not hops:
         kernels.copy(rows, out)
-    for hop in range(hops):  # by Horner's rule, turn about, so that the last hop lands in `out`
+    for hop in range(hops):  # by Horner's rule, alternating the two arrays so that the last hop lands in `out`
         into, other = (out, spare) if (hops - hop) % 2 else (spare, out)
         kernels.propagate(matrix, other if hop else rows, rows, into)
 
 
 def host_zeros(in_memory: bool, *shape: int, dtype: Any = np.float32) -> np.ndarray:
+    """Allocate zeros in memory, or else in a scratch file."""
     return zeros(*shape, dtype=dtype) if in_memory else big_array(shape, dtype, share=0)
 
 
 class Workspace(NamedTuple):
-    """Arrays on the device, with an entry for each node."""
+    """A step's scratch arrays on the device: a normalising factor for each node, and three matrices like its rows."""
 
     factors: Array
     vectors: Array
@@ -75,13 +75,15 @@ class Edges(NamedTuple):
 
     known: Sparse  # on the device: the normalised links that the vectors are propagated over
     wanted: Sparse  # on the device: the links to predict
-    kinds: list[tuple[range, range]]  # the rows of two types that edges join, in both orders
+    kinds: list[tuple[range, range]]  # the rows of each pair of node types that edges join, in both orders
 
 
 def push_rows(
     kernels: Propagator, options: LightGcnOptions, edges: Edges, rows: Array, work: Workspace, random: Generator
 ) -> None:
-    """Add the loss to the kernels' totals. `work.vectors` is left with its push, times half the temperature."""
+    """Add the graph's loss to the kernels' totals. Leave each row's push, times half the temperature, in
+    `work.vectors`.
+    """
     factors, vectors, pushes, spare = work
     sharpness = 1 / options.temperature
     sum_of_hops(kernels, edges.known, options.hops, rows, spare, vectors)
@@ -98,10 +100,11 @@ def push_rows(
 def batches(
     kernels: Propagator, wanted: Sparse, anchors: range, targets: range, negatives: int, floats: int, random: Generator
 ) -> Iterator[Batch]:
-    """Cut the anchors into groups, enough of them for every target to be a negative of some group.
+    """Yield batches that cover the `anchors`, in groups small enough for each target to be some group's negative.
 
-    The targets, turned by a random number, are cut into as many strata as a group has negatives, and each group takes
-    the next node of every stratum. So draws are uniform and even, and neighbouring groups read neighbouring rows.
+    The targets are rotated by a random offset and cut into as many strata as a group has negatives. Each group takes
+    the next node of every stratum. So draws are uniform with little variance, and consecutive groups read adjacent
+    rows.
     """
     count = min(negatives, len(targets))
     size = min(max(len(anchors) * count // len(targets), _FEWEST_ROWS), _MOST_ROWS, len(anchors))
