@@ -1,4 +1,4 @@
-"""`nbgraph.sample_neighbors`."""
+"""`nbgraph.sample_neighbors`: neighbour sampling for users' own graph neural networks."""
 
 import re
 from collections import defaultdict
@@ -14,7 +14,7 @@ import numpy as np
 from nbgraph.api.graphs import read_graph
 from nbgraph.backends.cpu.adjacency import Adjacency, arc_aliases, incoming_adjacency
 from nbgraph.backends.cpu.device import Cpu
-from nbgraph.backends.cpu.neighbors import ALL, DISTINCT, INDEPENDENT
+from nbgraph.backends.cpu.neighbors import ALL, DISTINCT, INDEPENDENT, NeighborSampler
 from nbgraph.backends.cpu.random import subkey
 from nbgraph.backends.gpus import open_gpu
 from nbgraph.errors import InputError, OptionError
@@ -24,7 +24,7 @@ from nbgraph.store.graph import check_edges
 from nbgraph.system.machine import usable_memory
 
 _MOST_DRAWS = 2**30  # in a hop, since places are int32
-_DRAW_BYTES = 40
+_DRAW_BYTES = 40  # of memory for each draw
 
 
 class Block(NamedTuple):
@@ -74,41 +74,44 @@ def sample_neighbors(
     limits, key = _limits(fanouts, replace), _key(seed)
     index = _INDEXES.get(graph) or _INDEXES.setdefault(graph, _Index(graph))
     targets, kind = index.rows(nodes, by), (_device_name(device), bool(weighted))
-    computer, sampler = lent = index.lend(*kind)
+    opened, sampler = lent = index.lend(*kind)
     blocks = []
     for hop, fanout in enumerate(limits):
         index.check_size(targets, fanout, replace)
-        drawn = sampler.sample(computer.put(targets), fanout, INDEPENDENT if replace else DISTINCT, subkey(key, hop))
-        targets, offsets, neighbors = map(computer.get, drawn[:3])
-        weights = None if graph.weights is None else index.weights(targets, offsets, computer.get(drawn.arcs))
+        drawn = sampler.sample(opened.put(targets), fanout, INDEPENDENT if replace else DISTINCT, subkey(key, hop))
+        targets, offsets, neighbors = map(opened.get, drawn[:3])
+        weights = None if graph.weights is None else index.weights(targets, offsets, opened.get(drawn.arcs))
         blocks.append(Block(targets, offsets, neighbors, weights))
     index.idle[kind].append(lent)
     return blocks
 
 
 class _Index:
-    """What calls on one graph share. It must not refer to the graph, or neither would be freed."""
+    """A graph's adjacency and idle samplers, cached between calls.
+
+    It must not refer to the graph, which is its key in a weak dictionary, or neither would ever be freed.
+    """
 
     def __init__(self, graph: Graph) -> None:
         check_edges(graph)
         self._nodes, self._has_weights = graph.nodes, graph.weights is not None
         self._incoming = incoming_adjacency(graph)
         self._most_draws = min(_MOST_DRAWS, int(usable_memory()) // _DRAW_BYTES)
-        self._placed: dict[str, tuple[Any, Adjacency]] = {}
+        self._on_devices: dict[str, tuple[Any, Adjacency]] = {}
         self.idle: dict[tuple[str, bool], list[tuple[Any, Any]]] = defaultdict(list)
 
     def lend(self, name: str, weighted: bool) -> tuple[Any, Any]:
-        """Return a device, and a sampler on it that no other thread is using."""
+        """Return a device and a sampler on it, for one thread's use. The caller puts them back in `idle`."""
         with suppress(IndexError):
             return self.idle[name, weighted].pop()
         if weighted and not self._has_weights and not len(self._incoming.weights):
             raise OptionError("This graph has no weights to draw by. Give it some, or leave out `weighted`.")
-        if name not in self._placed:
+        if name not in self._on_devices:
             opened: Any = Cpu() if name == "cpu" else open_gpu(int(name.removeprefix("cuda:")))
-            self._placed[name] = opened, opened.put(self._incoming)
-        device, incoming = self._placed[name]
+            self._on_devices[name] = opened, opened.put(self._incoming)
+        device, incoming = self._on_devices[name]
         aliases = device.put(self._aliases) if weighted else np.empty((0, 2), np.uint32)
-        return device, device.NeighborSampler(incoming, aliases)
+        return device, device.version_of(NeighborSampler)(incoming, aliases)
 
     def check_size(self, targets: np.ndarray, fanout: int, replace: bool) -> None:
         if len(targets) * fanout <= self._most_draws:
@@ -125,6 +128,7 @@ class _Index:
         return (heaviest * shares[arcs] if len(shares) else heaviest).astype(np.float32)
 
     def rows(self, nodes: Any, by: str | None) -> np.ndarray:
+        """Return the rows of the `nodes` that the user gave, as names, (type, name) pairs or rows."""
         if by not in (None, "name", "row"):
             raise OptionError(f"`by` must be 'name' or 'row', not {by!r}.")
         if isinstance(nodes, list) and nodes and all(isinstance(key, tuple) for key in nodes) and by != "row":

@@ -1,4 +1,4 @@
-"""Finding and opening GPUs. CuPy is imported only when one is asked for, or NVIDIA's driver is there."""
+"""Finding and opening GPUs. CuPy is imported only when a GPU is asked for, or NVIDIA's driver is installed."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +18,7 @@ def has_driver() -> bool:
 
 
 def check_present(number: int) -> None:
+    """Raise an error unless there is a GPU of this number."""
     if number >= (count := _count_gpus()):
         cause = f"There is no GPU {number}: {count} can be seen, numbered from 0."
         raise DeviceError(f"{cause} Check CUDA_VISIBLE_DEVICES.")

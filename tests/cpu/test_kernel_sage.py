@@ -14,7 +14,7 @@ from helpers.sage_twins import filled, pad
 from nbgraph.backends.cpu.neighbors import Sample
 from nbgraph.methods.sage.architecture import SHARPNESS, Shape
 from nbgraph.methods.sage.cpu import SageKernels
-from nbgraph.methods.sage.network import Task
+from nbgraph.methods.sage.network import BatchSettings
 
 
 @pytest.mark.parametrize(
@@ -36,7 +36,9 @@ def test_pass_gives_no_nan_on_finite_input(device, features, weights):
     """Node 12's only neighbour is hidden, so its chances are all zero; 13 has none; node 3 comes again and again."""
     shape, batch = Shape(WIDTH, DIM, (3, 3), "pass"), [12, 3, 3, 0, 3, 3, 13]
     values = pad(np.random.default_rng(1).normal(size=(sum(shape.heights), DIM)) * weights)
-    _, pushes, losses = learn(device, shape, Task(3, 1, 0.01, 0.5), FEATURES * np.float32(features), values, batch)
+    _, pushes, losses = learn(
+        device, shape, BatchSettings(3, 1, 0.01, 0.5), FEATURES * np.float32(features), values, batch
+    )
     assert np.isfinite(pushes).all()
     assert np.isfinite(losses).all()
 

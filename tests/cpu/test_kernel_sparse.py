@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from helpers.checks.sparse import ROWS, check_sddmm, check_spmm, matrix_of
+from helpers.checks.sparse import ROWS, check_sddmm, check_spmm, matrix_of, products
 from helpers.sage_twins import filled
 from nbgraph.backends.cpu.sparse import Mean
 
@@ -35,8 +35,8 @@ def test_backward_passes_stay_finite(device, size, value):
     rows, ones = filled(device, np.resize([size, -size, 0], (5, 16))), filled(device, np.ones((7, 16)))
     out, gradient, by_value = device.zeros(5, 16), device.zeros(5, 16), device.zeros(7)
     for mean in (Mean(), Mean(device.zeros(5))):
-        device.sparse.spmm(matrix, rows, out, mean)
-        device.sparse.spmm_backward(matrix, ones[:5], gradient, mean)
-        device.sparse.spmm_backward_values(matrix, rows, out, ones[:5], by_value, mean)
-    device.sparse.sddmm_dot_backward(matrix, rows, rows, by_value, gradient, gradient)
+        products(device).spmm(matrix, rows, out, mean)
+        products(device).spmm_backward(matrix, ones[:5], gradient, mean)
+        products(device).spmm_backward_values(matrix, rows, out, ones[:5], by_value, mean)
+    products(device).sddmm_dot_backward(matrix, rows, rows, by_value, gradient, gradient)
     assert all(np.isfinite(device.get(array)).all() for array in (out, gradient, by_value))

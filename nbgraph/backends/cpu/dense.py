@@ -1,9 +1,8 @@
-"""A register-blocked matrix product over rows that lie anywhere, so that a table's rows need no copy.
+"""Dense matrix kernels: a register-blocked product for use inside kernels, and a neural network's operations.
 
-A matrix is given as the address of an int64 list of its rows' addresses. Lists and outputs must have space for TILE
-rows beyond their count, and those spare entries must point at readable rows.
-
-What a network does to whole matrices of padded rows. Each backward pass changes its gradient in place.
+`multiply` and `transpose` take a matrix as the address of an int64 list of its rows' addresses, so that a table's rows
+need not be gathered first. Such lists and the outputs need space for TILE more rows than they hold, and the spare
+entries of a list must point at readable rows. The other functions take NumPy arrays of padded rows.
 """
 
 from typing import Any
@@ -32,12 +31,14 @@ from nbgraph.backends.cpu.vector_math import add_scaled, copy_scaled, dot, prefe
 from nbgraph.system.parallel import one_thread
 
 TILE = 5  # rows of the output held in registers; it divides the usual counts of negatives
-_WIDE = LANES * simd.REGISTERS // 8  # and its columns
+_WIDE = LANES * simd.REGISTERS // 8  # columns of the output held in registers
 
 SMALLEST_LENGTH = 1e-15  # a shorter row counts as zeros
 
 
 def _tile(lanes: int) -> Any:
+    """Make a helper that computes TILE rows by so many columns of a product, keeping the sums in registers."""
+
     @helper
     def tile(
         out: int, stride: int, left: int, start: int, step: int, right: int, col: int, depth: int, add: bool, fetch: int
@@ -88,7 +89,8 @@ def multiply(
 ) -> None:
     """Set out[i, j] to the sum over k of (the float at left[i] + start + k * step) * right[k][j]; or `add` that.
 
-    Columns are rounded up to whole registers. Unless it is 0, `wanted` lists rows like the output's to prefetch.
+    `stride`, `start` and `step` are in bytes. Columns are rounded up to whole registers. Unless it is 0, `wanted` is a
+    list with a row for each of the output's, and those rows are prefetched meanwhile.
     """
     never_inline()
     size = (columns + LANES - 1) // LANES * LANES * 4
@@ -122,10 +124,10 @@ def transpose(out: int, stride: int, source: int, rows: int, columns: int) -> No
             store(into + 3 * stride, odds(c, d))
 
 
-def matmul(left: np.ndarray, right: np.ndarray, out: np.ndarray, turned: str = "") -> None:
-    """Set out = left @ right, on this thread alone. `turned` names an operand to transpose, "left" or "right"."""
-    with one_thread(), np.errstate(all="ignore"):  # divergence is told by the loss
-        np.matmul(left.T if turned == "left" else left, right.T if turned == "right" else right, out=out)
+def matmul(left: np.ndarray, right: np.ndarray, out: np.ndarray, transposed: str = "") -> None:
+    """Set out = left @ right, on the calling thread. `transposed` names an operand to transpose: "left" or "right"."""
+    with one_thread(), np.errstate(all="ignore"):  # the loss shows any divergence
+        np.matmul(left.T if transposed == "left" else left, right.T if transposed == "right" else right, out=out)
 
 
 def add_outer_products(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
@@ -136,7 +138,10 @@ def add_outer_products(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> 
 
 @kernel
 def leaky_relu(signs: Floats, rows: Floats, slope: float) -> None:
-    """Scale `rows` by `slope` where `signs` is not positive. Forward they are one array; backward, its gradient."""
+    """Multiply `rows` by `slope` wherever `signs` is not positive.
+
+    For the forward pass, both are the layer's output. For the backward pass, `rows` is its gradient.
+    """
     for at in range(0, 4 * rows.size, LINE_BYTES):
         values = load(address_of(rows) + at, LINE)
         store(address_of(rows) + at, where_positive(load(address_of(signs) + at, LINE), values, values * slope))
@@ -144,7 +149,7 @@ def leaky_relu(signs: Floats, rows: Floats, slope: float) -> None:
 
 @kernel
 def normalize_rows(rows: Floats, factors: Floats) -> None:
-    """Scale each row to length 1, and note by what. A row of zeros stays."""
+    """Scale each row to length 1, and write the factor that did so. A row of zeros gets the factor 0."""
     for row in range(len(rows)):
         squares = 0.0
         for column in range(rows.shape[1]):
@@ -155,6 +160,7 @@ def normalize_rows(rows: Floats, factors: Floats) -> None:
 
 @kernel
 def normalize_rows_backward(units: Floats, factors: Floats, gradient: Floats) -> None:
+    """Turn the gradient of the normalised rows, `units`, into that of the original rows, in place."""
     size = 4 * units.shape[1]
     for row in range(len(units)):
         unit, own = row_address(units, row), row_address(gradient, row)

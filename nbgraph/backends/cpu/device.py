@@ -1,4 +1,4 @@
-"""The CPU as a device. backends/device.py says what each member is for."""
+"""The CPU's implementation of the `Device` protocol, whose members are documented in backends/device.py."""
 
 import math
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nbgraph.backends.cpu import dense, memory, neighbors, optimizers, simd, sparse
+from nbgraph.backends.cpu import memory, optimizers, simd
 from nbgraph.store.buffer import Background, MemoryStore, Mover
 from nbgraph.tables import Arrays, copy_arrays
 
@@ -14,11 +14,10 @@ from nbgraph.tables import Arrays, copy_arrays
 class Cpu:
     name, model = "cpu", f"{32 * simd.LANES}-bit SIMD"
     on_host, most_items, table_bytes = True, 1, math.inf
-    dense, sparse = dense, sparse
 
     def __init__(self) -> None:
         self.zeros = self.host_zeros = memory.zeros
-        self.Steps, self.NeighborSampler = optimizers.Steps, neighbors.NeighborSampler
+        self.Steps = optimizers.Steps
 
     def version_of(self, kernels: Any) -> Any:
         return kernels

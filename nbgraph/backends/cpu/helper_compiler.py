@@ -1,7 +1,7 @@
-"""Compiling a helper only as far as a kernel needs it. This rests on numba's private classes; jit.py does without it
-if they are gone.
+"""A numba compiler for functions that only kernels call. It stops at unoptimised LLVM code, ready to be linked.
 
-Left alone, numba optimises each helper together with all that it calls, and makes machine code that nothing runs.
+By default numba optimises each such helper together with all that it calls, and makes machine code that nothing runs.
+This module rests on numba's private classes, and jit.py does without it if they are gone.
 """
 
 from types import SimpleNamespace

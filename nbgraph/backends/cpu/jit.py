@@ -1,6 +1,6 @@
-"""The one way that this project compiles a function.
+"""The decorators that compile this project's functions with numba, and the disk cache of compiled kernels.
 
-It uses some of numba's private hooks, each for speed alone, and does without any that is gone.
+Some of numba's private hooks are used, each only for speed. If a hook is gone, compiling goes on without it.
 """
 
 import hashlib
@@ -65,8 +65,10 @@ def kernel(function: Function) -> Function:
 
 
 def _load_quickly(compiled: Any) -> None:
-    """Skip what numba does before it loads from its cache: it imports and registers all that it can compile, and
-    SciPy, in half of a short run's time. A cached kernel needs none of that, since it allocates nothing.
+    """Make a kernel load from the cache without numba's usual preparation.
+
+    That preparation imports SciPy and registers all that numba can compile, which takes half of a short run's time. A
+    cached kernel needs none of it, since it allocates nothing.
     """
     with suppress(AttributeError):
         cache = compiled._cache
@@ -75,7 +77,7 @@ def _load_quickly(compiled: Any) -> None:
 
 
 def helper(function: Function) -> Function:
-    """Compile a part of kernels, inlined into them. Python cannot call it, which halves the time to compile it."""
+    """Compile a function that is inlined into kernels. Python cannot call it, which halves the time to compile it."""
     return _compile(function, no_cpython_wrapper=True, forceinline=True)
 
 
@@ -85,7 +87,10 @@ def routine(function: Function) -> Function:
 
 
 def pasted(function: Function) -> Function:
-    """Compile a long part of one kernel, pasted into it. As a helper, all that it calls would be optimised again."""
+    """Compile a long function that one kernel calls, by inlining it in numba's own IR.
+
+    If it were a `helper`, all that it calls would be optimised twice.
+    """
     return _compile(function, inline="always")
 
 
@@ -101,13 +106,13 @@ def _compile(function: Function, **flags: bool | str) -> Function:
 
 
 def awaits_compiling(source: Path) -> bool:
-    """Say whether the cache would keep a file's kernels, and has none of them yet."""
+    """Say whether none of a file's kernels is cached yet, though the cache is writable."""
     folder = _cache_folder(source)
     return folder is not None and not any(Path(folder).glob("*/*.nbi"))
 
 
 def sources_of(source: Path) -> set[Path]:
-    """Return a file and all of nbgraph's that it imports, however indirectly: whatever its kernels can read."""
+    """Return a file and all the files of nbgraph that it imports, directly or not: all that its kernels can read."""
     found, waiting = set[Path](), [source]
     while waiting:
         found.add(path := waiting.pop())
@@ -117,7 +122,7 @@ def sources_of(source: Path) -> set[Path]:
 
 @cache
 def _scan(source: Path) -> tuple[bytes, set[Path]]:
-    """Return a file's hash, and the files that it imports from. A pattern is many times as quick as a parser."""
+    """Return a file's hash, and the files that it imports from. A regular expression is much quicker than parsing."""
     text, imported = source.read_bytes(), set[Path]()
     for module, names in re.findall(r"from nbgraph\.([\w.]+) import (\([^)]*|.*)", text.decode()):
         path = _PACKAGE.joinpath(*module.split("."))
@@ -128,7 +133,10 @@ def _scan(source: Path) -> tuple[bytes, set[Path]]:
 
 @cache
 def _cache_folder(source: Path) -> str | None:
-    """Name a folder by all that a file's kernels read, since numba sees edits only to the file. None if unwritable."""
+    """Return the folder that caches a file's kernels, or None if it cannot be written.
+
+    Its name is a hash of all the sources that they read, since numba itself notices edits only to their own file.
+    """
     digest = hashlib.sha256(f"{numba.__version__} {numba.config.BOUNDSCHECK} {_PRIVATE_OPTIONS}".encode())
     try:
         digest.update(b"".join(sorted(_scan(path)[0] for path in sources_of(source))))
@@ -142,6 +150,8 @@ def _cache_folder(source: Path) -> str | None:
 
 
 class _SayCompiling(event.Listener):
+    """Logs one message when the first kernel starts to compile, to explain the wait."""
+
     said = False
 
     def on_start(self, happening: Any) -> None:

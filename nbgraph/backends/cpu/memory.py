@@ -1,7 +1,4 @@
-"""Arrays laid out for the kernels.
-
-Figures that a trainer adds up until it is asked. A GPU keeps its own, so that a launch need not wait for them.
-"""
+"""Arrays whose rows are aligned and padded to cache lines, and the running totals of a trainer."""
 
 import math
 
@@ -33,6 +30,11 @@ def zeros(*shape: int, dtype: type = np.float32) -> np.ndarray:
 
 
 class KeepsTotals:
+    """A base for CPU trainers that add up figures, such as the loss, until `take_totals` is called.
+
+    GPU trainers keep such totals on the device, so that the host need not wait after each launch.
+    """
+
     _totals: list[float]
 
     def _add(self, *figures: float) -> None:

@@ -1,4 +1,7 @@
-"""Draws neighbours, and numbers them afresh. A target's draws depend only on the key and on its place in the list."""
+"""Neighbour sampling for graph neural networks: draws each target node's neighbours, and renumbers them compactly.
+
+A target's draws depend only on the key and on its position among the targets, so a GPU can make the same ones.
+"""
 
 from typing import NamedTuple
 
@@ -12,34 +15,37 @@ from nbgraph.backends.cpu.simd import address_of, prefetch_to_read
 
 ALL = 2**31 - 1  # a fan-out that no degree exceeds
 SEARCH_SPEED = 16  # comparisons with earlier draws that cost as much as a draw
-# How a target's draws relate. SPREAD ones are evenly spaced from one random start: each alone is as likely as an
-# INDEPENDENT one, but their mean varies far less.
+# Ways to draw: without replacement; with it; or by systematic sampling, evenly spaced from one random start. A SPREAD
+# draw has the distribution of an INDEPENDENT one, but the mean of several varies far less.
 DISTINCT, INDEPENDENT, SPREAD = range(3)
-_AHEAD = 32  # arcs
+_AHEAD = 32  # arcs, by which neighbours are prefetched
 
 
 class Sample(NamedTuple):
-    """A layer's draws. Target i drew the nodes at the places `neighbors[offsets[i]:offsets[i + 1]]` of `nodes`."""
+    """One hop's draws. The neighbours that target i drew are `nodes[neighbors[offsets[i]:offsets[i + 1]]]`."""
 
     nodes: np.ndarray  # int32: the targets as given, then each other node in order of its first draw
     offsets: np.ndarray  # int64
     neighbors: np.ndarray  # int32
-    arcs: np.ndarray  # int64: where each draw lies in the list that it came from
+    arcs: np.ndarray  # int64: each draw's position in the adjacency, or among the candidates that were resampled
 
 
 class NeighborSampler:
-    """A thread's sampler. `incoming` lists each node's edges' sources; `aliases` are of its weights, or empty."""
+    """Samples neighbours for one thread.
+
+    `incoming` lists the sources of each node's edges. Draws are by weight if there are `aliases`, its alias tables.
+    """
 
     def __init__(self, incoming: Adjacency, aliases: np.ndarray) -> None:
         self._graph, self._aliases = incoming, aliases
-        self._places = zeros(len(incoming.totals), dtype=np.int32)  # from 1; all zero between calls
+        self._places = zeros(len(incoming.totals), dtype=np.int32)  # each node's place in the sample, plus 1
 
     def sample(self, targets: np.ndarray, fanout: int, draws: int, key: int) -> Sample:
-        """Draw each target's neighbours. With DISTINCT draws, one with no more than `fanout` takes them all."""
+        """Draw `fanout` neighbours of each target. With DISTINCT draws, a target with fewer takes them all."""
         offsets = np.empty(len(targets) + 1, np.int64)
         arcs = np.empty(_count(self._graph.offsets, targets, fanout, draws != DISTINCT, offsets), np.int64)
         _choose(self._graph, self._aliases, targets, offsets, draws, key, arcs)
-        return self._numbered(targets, offsets, arcs, self._graph.neighbors)
+        return self._renumbered(targets, offsets, arcs, self._graph.neighbors)
 
     def resample(self, targets: np.ndarray, candidates: Sample, chances: np.ndarray, fanout: int, key: int) -> Sample:
         """Make SPREAD draws from a sample of these targets, by `chances` that add up to 1 for each target."""
@@ -47,9 +53,9 @@ class NeighborSampler:
         offsets = np.empty(count + 1, np.int64)
         arcs = np.empty(_count(candidates.offsets, np.arange(count, dtype=np.int32), fanout, True, offsets), np.int64)
         _choose_by_chances(candidates.offsets, chances, offsets, key, arcs)
-        return self._numbered(targets, offsets, arcs, candidates.nodes[candidates.neighbors])
+        return self._renumbered(targets, offsets, arcs, candidates.nodes[candidates.neighbors])
 
-    def _numbered(self, targets: np.ndarray, offsets: np.ndarray, arcs: np.ndarray, sources: np.ndarray) -> Sample:
+    def _renumbered(self, targets: np.ndarray, offsets: np.ndarray, arcs: np.ndarray, sources: np.ndarray) -> Sample:
         nodes = np.empty(len(targets) + min(len(arcs), len(self._places)) + 1, np.int32)
         neighbors = np.empty(len(arcs), np.int32)
         count = _number(targets, arcs, sources, self._places, nodes, neighbors)
@@ -58,6 +64,7 @@ class NeighborSampler:
 
 @kernel
 def _count(starts: Ints, targets: Ints, fanout: int, replace: bool, offsets: Ints) -> int:
+    """Write the offsets of each target's draws, and return their total number."""
     offsets[0] = total = 0
     for place in range(len(targets)):
         degree = starts[targets[place] + 1] - starts[targets[place]]
@@ -89,12 +96,13 @@ def _choose(graph: Adjacency, aliases: Ints, targets: Ints, offsets: Ints, draws
 
 @helper
 def _spread(key: int, turn: int, count: int) -> int:
-    """Return random bits, of which only the high ones differ evenly from turn to turn."""
+    """Return the `turn`th of `count` evenly spaced 64-bit numbers, from a random start. Use only its high bits."""
     return int64(np.uint64(bits(key, 0)) + np.uint64(turn) * (np.uint64(2**64 - 1) // np.uint64(count)))
 
 
 @helper
 def _distinct_by_floyd(start: int, stop: int, key: int, arcs: Ints, first: int, count: int) -> None:
+    """Draw distinct arcs uniformly by Floyd's algorithm, in time quadratic in their `count`."""
     for turn in range(count):
         newest = stop - count + turn
         arc = start + below(bits(key, turn), newest - start + 1)
@@ -103,6 +111,7 @@ def _distinct_by_floyd(start: int, stop: int, key: int, arcs: Ints, first: int, 
 
 @helper
 def _distinct_in_one_pass(start: int, stop: int, key: int, arcs: Ints, first: int, count: int) -> None:
+    """Draw distinct arcs uniformly by selection sampling, in time linear in the degree."""
     taken, arc = 0, start
     while taken < count:
         arcs[first + taken] = arc
@@ -114,7 +123,10 @@ def _distinct_in_one_pass(start: int, stop: int, key: int, arcs: Ints, first: in
 def _distinct_by_weight(
     weights: Floats, aliases: Ints, start: int, stop: int, key: int, arcs: Ints, first: int, count: int
 ) -> None:
-    """Draw by weight among the arcs left. Repeats are rejected until that has cost as much as weighing them."""
+    """Draw distinct arcs, each by weight among those left.
+
+    Repeats are rejected. After as many rejections as the node has arcs, one pass over those left is cheaper.
+    """
     for turn in range(count):
         turn_key, chosen = bits(key, turn), -1
         for trial in range(stop - start):
@@ -155,7 +167,11 @@ def _choose_by_chances(starts: Ints, chances: Floats, offsets: Ints, key: int, a
 
 @kernel
 def _number(targets: Ints, arcs: Ints, sources: Ints, places: Ints, nodes: Ints, neighbors: Ints) -> int:
-    """Number the drawn nodes. `nodes` has a spare place, so that writing one needs no branch on whether it is new."""
+    """List the targets and the drawn nodes in `nodes`, and each draw's place there in `neighbors`. Returns the count.
+
+    `places` is all zero before and after. `nodes` has a spare entry, so that writing a node needs no test that it is
+    new.
+    """
     count = len(targets)
     for place in range(count - 1, -1, -1):  # a repeated target is known by its first place
         nodes[place], places[targets[place]] = targets[place], place + 1

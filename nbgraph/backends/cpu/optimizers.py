@@ -1,4 +1,8 @@
-"""How a row takes a step, and the sums of a batch's steps. A `push` is a negated gradient."""
+"""The optimisers, which update one row of parameters at a time, and the sums of a batch's gradients by row.
+
+A *push* is a negated gradient: the direction in which a row should move. A row's *uses* are the number of pushes that
+were added up for it.
+"""
 
 import math
 from collections.abc import Callable
@@ -29,17 +33,20 @@ class Rows(NamedTuple):
 
 
 def state_width(floats: int, optimizer: int) -> int:
+    """Return the floats of optimiser state for a row of so many floats."""
     return {ADAGRAD: 1, ADAM: 2 * padded(floats) + LINE}.get(optimizer, 0)
 
 
 def new_rows(
     count: int, floats: int, optimizer: int, zeros: Callable[..., Any] = zeros, dtype: Any = np.float32
 ) -> Rows:
+    """Allocate rows of zeros and their optimiser state, with a device's `zeros`."""
     values = zeros(count, padded(floats), dtype=dtype)
     return Rows(values, zeros(count, state_width(floats, optimizer)), floats, optimizer)
 
 
 def some_rows(rows: Rows, first: int, count: int) -> Rows:
+    """Return a view of consecutive rows and their state."""
     return rows._replace(values=rows.values[first : first + count], state=rows.state[first : first + count])
 
 
@@ -61,7 +68,7 @@ def wide_size(rows: Rows) -> int:
 
 @helper
 def step_row(rows: Rows, row: int, push: int, uses: int, rate: float) -> None:
-    """Move a row by the sum of the pushes that it got in so many uses."""
+    """Take the optimiser's step on one row. `push` is the address of the sum of its pushes."""
     values, state, size = row_address(rows.values, row), row_address(rows.state, row), wide_size(rows)
     if rows.optimizer == ADAM:
         _adam(rows.values, values, state, push, size, rate)
@@ -77,6 +84,7 @@ def step_row(rows: Rows, row: int, push: int, uses: int, rate: float) -> None:
 
 @helper
 def limit_length(rows: Rows, row: int, longest: float) -> None:
+    """Scale a row down to the length `longest` if it is longer, unless that is 0."""
     if longest > 0:
         address = row_address(rows.values, row)
         length = math.sqrt(squared_length(rows.values, address, wide_size(rows)))
@@ -102,7 +110,7 @@ def _adam(like: Any, values: int, state: int, push: int, size: int, rate: float)
 
 
 class Sums(NamedTuple):
-    """One thread's pushes, summed by row until its batch ends."""
+    """One thread's pushes, added up by row in a hash table until the batch ends."""
 
     pushes: np.ndarray  # float32, a padded row a slot
     slots: np.ndarray  # int32, a hash table of slot numbers from 1
@@ -117,7 +125,7 @@ def new_sums(most_rows: int, floats: int) -> Sums:
 
 @routine
 def sum_for(sums: Sums, row: int) -> int:
-    """Return the address at which to add a push to this row."""
+    """Count one more use of a row, and return the address of its sum, to which the caller adds the push."""
     place = below(bits(0, row), len(sums.slots))
     while sums.slots[place] and sums.entries[sums.slots[place] - 1, 0] != row:
         place = place + 1 if place + 1 < len(sums.slots) else 0
@@ -132,7 +140,7 @@ def sum_for(sums: Sums, row: int) -> int:
 
 @kernel
 def apply_sums(sums: Sums, rows: Rows, rate: float) -> None:
-    """Step each row once, and empty the sums."""
+    """Take one step on each row that has a sum, and empty the sums."""
     for slot in range(sums.filled[0]):
         push = row_address(sums.pushes, slot)
         step_row(rows, sums.entries[slot, 0], push, sums.entries[slot, 1], rate)
@@ -143,7 +151,7 @@ def apply_sums(sums: Sums, rows: Rows, rate: float) -> None:
 
 @kernel
 def step_rows(rows: Rows, chosen: Ints, uses: Ints, pushes: Floats, rate: float, longest: float) -> None:
-    """Apply sums that were taken from a device. No row grows past `longest`, unless that is 0."""
+    """Take a step on each `chosen` row, given its uses and summed pushes. Unless 0, `longest` limits its length."""
     for number in range(len(chosen)):
         step_row(rows, chosen[number], row_address(pushes, number), uses[number], rate)
         limit_length(rows, chosen[number], longest)
@@ -161,9 +169,10 @@ def _decay(rows: Rows, weight: float, rate: float, workspace: Floats) -> float:
 
 
 class Steps:
-    """What a worker does with sums and rows between its kernels."""
+    """The optimiser's operations that Python calls between kernels. Each device has its own version."""
 
     def new_sums(self, rows: Rows, most_rows: int) -> Sums:
+        """Allocate sums for a batch that pushes at most so many different rows."""
         return new_sums(min(len(rows.values), most_rows), rows.floats)
 
     def apply_sums(self, sums: Sums, rows: Rows, rate: float) -> None:
@@ -178,8 +187,9 @@ class Steps:
         return rows, uses, pushes
 
     def decay(self, rows: Rows, weight: float, rate: float) -> float:
-        """Take a step on `weight` times the squared norm of every row. Returns that penalty."""
+        """Take a step on a penalty of `weight` times every row's squared norm, and return that penalty."""
         return _decay(rows, weight, rate, zeros(1, rows.values.shape[1]))
 
     def set_rows(self, values: np.ndarray, rows: np.ndarray, given: np.ndarray) -> None:
+        """Overwrite some `rows` of a table on the device with values `given` on the host."""
         values[rows] = given

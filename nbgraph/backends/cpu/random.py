@@ -1,6 +1,7 @@
-"""A counter-based generator (SplitMix64's mixing function) and alias tables.
+"""Random numbers for kernels: a counter-based generator (SplitMix64's mixing function), and alias tables.
 
-A draw depends on a key and a counter alone, so work gives the same draws on any thread and in any order.
+A draw depends only on a key and a counter, so work makes the same draws on any thread and in any order. A parameter
+named `random` is 64 random bits, as `bits` returns them.
 """
 
 from concurrent.futures import ThreadPoolExecutor
@@ -15,7 +16,7 @@ from nbgraph.backends.cpu.jit import Floats, Ints, helper, int64, kernel
 from nbgraph.tables import converted
 
 _GAMMA, _FIRST, _SECOND = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
-_ALWAYS = 2**32 - 1
+_ALWAYS = 2**32 - 1  # a probability of 1, in an alias table
 KEEP, ALIAS = 0, 1  # the columns of an alias table, side by side so that a draw misses the cache once
 
 
@@ -29,7 +30,7 @@ def bits(key: int, counter: int) -> Any:
 
 
 def subkey(key: int, *counters: int) -> int:
-    """Derive a key as `bits` of `bits` would, outside a kernel."""
+    """Derive a key in Python, where `bits` cannot be called: `subkey(key, a, b)` equals `bits(bits(key, a), b)`."""
     for counter in counters:
         z = (key + (counter + 1) * int(_GAMMA)) % 2**64
         z = (z ^ z >> 30) * int(_FIRST) % 2**64
@@ -40,7 +41,7 @@ def subkey(key: int, *counters: int) -> int:
 
 @intrinsic
 def below(typing: Any, random: Any, limit: Any) -> Any:
-    """Return a whole number under `limit`: the high half of the 128-bit product."""
+    """Turn random bits into a whole number under `limit`: the high half of their 128-bit product."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         wide = ir.IntType(128)
@@ -52,7 +53,7 @@ def below(typing: Any, random: Any, limit: Any) -> Any:
 
 @intrinsic
 def pick(typing: Any, test: Any, then: Any, otherwise: Any) -> Any:
-    """Choose with no branch: a mispredicted one would wait out the cache miss that decides it."""
+    """Return `then if test else otherwise` with no branch, since a mispredicted one would stall on a cache miss."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         choice = builder.select(*values)
@@ -64,6 +65,7 @@ def pick(typing: Any, test: Any, then: Any, otherwise: Any) -> Any:
 
 @helper
 def uniform(random: int) -> float:
+    """Turn random bits into a float from 0 to 1."""
     return (random & (2**53 - 1)) * 2.0**-53
 
 
@@ -105,7 +107,9 @@ def alias_tables(weights: np.ndarray, offsets: np.ndarray | None = None) -> np.n
 
 @kernel
 def _fill_alias_tables(weights: Floats, offsets: Ints, table: Ints) -> None:
-    """Fill alias tables in one pass, with no stacks: a heavy item tops up light ones until it turns light itself."""
+    """Fill alias tables in one pass: each item above the mean weight fills the slots of items below it, until it is
+    below the mean itself. Two cursors replace the usual stacks.
+    """
     for run in range(len(offsets) - 1):
         start, stop = offsets[run], offsets[run + 1]
         mean = 0.0

@@ -1,7 +1,8 @@
-"""Explicit SIMD for kernels: a vector of float32 lanes, with Python's arithmetic operators.
+"""Explicit SIMD for kernels: a numba type for a vector of float32 lanes, with Python's arithmetic operators.
 
-A vector may be wider than a register: LLVM then keeps it in several, which is how kernels block registers with one
-text for AVX-512, AVX2 and NEON. Addresses are plain integers, as from `array.ctypes.data`, and nothing checks them.
+A vector may be wider than a register, and LLVM then keeps it in several. So one source does register blocking for
+AVX-512, AVX2 and NEON. Addresses are plain integers, as from `array.ctypes.data`, and nothing checks them. The first
+parameter of each operation here, `builder` or `typing`, is numba's: kernels pass only the others.
 """
 
 import operator
@@ -32,6 +33,8 @@ _FLOAT, _INT = ir.FloatType(), ir.IntType(32)
 
 
 class Vector(types.Type):
+    """The numba type of a SIMD vector with so many float32 lanes."""
+
     def __init__(self, lanes: int) -> None:
         self.lanes = lanes
         super().__init__(f"Vector({lanes})")
@@ -49,6 +52,7 @@ def _pick(builder: Any, first: Any, second: Any, lanes: Any) -> Any:
 
 
 def _spread(context: Any, builder: Any, value: Any, kind: Any, lanes: int) -> Any:
+    """Broadcast a number to all lanes. A vector is returned as it is."""
     if isinstance(kind, Vector):
         return value
     empty = ir.Constant(ir.VectorType(_FLOAT, lanes), ir.Undefined)
@@ -57,6 +61,7 @@ def _spread(context: Any, builder: Any, value: Any, kind: Any, lanes: int) -> An
 
 
 def call_llvm(builder: Any, name: str, *values: Any) -> Any:
+    """Emit a call of the LLVM intrinsic of this name, on float32 vectors."""
     kind = values[0].type
     signature = ir.FunctionType(kind, [kind] * len(values))
     function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.v{kind.count}f32")
@@ -125,12 +130,13 @@ def at_least(builder: Any, a: Any, floor: Any) -> Any:
 
 @_operation
 def where_positive(builder: Any, test: Any, then: Any, otherwise: Any) -> Any:
+    """Return `then` in the lanes where `test` is above 0, and `otherwise` in the rest."""
     return builder.select(builder.fcmp_ordered(">", test, ir.Constant(test.type, 0.0)), then, otherwise)
 
 
 @_operation
 def where_same(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
-    """Choose by whether `a` and `b` have the same bits, so int32 ids can be loaded as if they were floats."""
+    """Return `then` where `a` and `b` have the same bits, else `otherwise`. This compares int32 loaded as floats."""
     integers = ir.VectorType(_INT, a.type.count)
     same = builder.icmp_signed("==", builder.bitcast(a, integers), builder.bitcast(b, integers))
     return builder.select(same, then, otherwise)
@@ -138,18 +144,19 @@ def where_same(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
 
 @_operation
 def evens(builder: Any, a: Any, b: Any) -> Any:
-    """Return every other lane of `a`, then of `b`."""
+    """Return the even-numbered lanes of `a`, followed by those of `b`."""
     return _pick(builder, a, b, range(0, 2 * a.type.count, 2))
 
 
 @_operation
 def odds(builder: Any, a: Any, b: Any) -> Any:
+    """Return the odd-numbered lanes of `a`, followed by those of `b`."""
     return _pick(builder, a, b, range(1, 2 * a.type.count, 2))
 
 
 @_operation
 def reals(builder: Any, a: Any) -> Any:
-    """Return each complex number's real part in both of the neighbouring lanes that the number fills."""
+    """Copy each complex number's real part to both of its lanes. Real and imaginary parts alternate in `a`."""
     return _pick(builder, a, a, (lane & ~1 for lane in range(a.type.count)))
 
 
@@ -171,7 +178,10 @@ def nearest_whole(builder: Any, a: Any) -> Any:
 
 @_operation
 def two_to_the(builder: Any, whole: Any) -> Any:
-    """Raise 2 to a power. The sum holds that, biased, in its lowest bits; the shift makes those the exponent."""
+    """Return 2 to the power of whole numbers.
+
+    Adding the constant puts the biased power in a float's lowest bits, and the shift moves those to its exponent.
+    """
     integers = ir.VectorType(_INT, whole.type.count)
     biased = builder.bitcast(builder.fadd(whole, ir.Constant(whole.type, 1.5 * 2**23 + 127)), integers)
     return builder.bitcast(builder.shl(biased, ir.Constant(integers, 23)), whole.type)
@@ -195,7 +205,7 @@ def add_pair_products(builder: Any, sums: Any, a: Any, b: Any) -> Any:
 
 
 def _pair_products(builder: Any, a: Any, b: Any) -> Any:
-    """Name x86's instruction outright: LLVM does not find it in the plain form, which takes several times as long."""
+    """Emit x86's pmaddwd by name if there is one. LLVM does not find it in the generic code, which is far slower."""
     integers = ir.VectorType(_INT, lanes := a.type.count // 2)
 
     def both(picked: range) -> list[Any]:
@@ -216,13 +226,13 @@ def _pair_products(builder: Any, a: Any, b: Any) -> Any:
 
 @_operation
 def as_floats(builder: Any, integers: Any) -> Any:
-    """Convert lanes that hold int32."""
+    """Convert lanes that hold the bits of int32 to the floats of the same value."""
     return builder.sitofp(builder.bitcast(integers, ir.VectorType(_INT, integers.type.count)), integers.type)
 
 
 @intrinsic
 def lanes_not_under(typing: Any, vector: Any, floor: Any) -> Any:
-    """Return a bit for each of up to 64 lanes, the first lowest. That of a NaN is set."""
+    """Return a bit mask of the lanes that are at least `floor` or are NaN. Lane 0 is the lowest of up to 64 bits."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         floors = _spread(context, builder, values[1], types.float32, vector.lanes)
@@ -234,6 +244,8 @@ def lanes_not_under(typing: Any, vector: Any, floor: Any) -> Any:
 
 @intrinsic
 def lowest_bit(typing: Any, bits: Any) -> Any:
+    """Return the position of the lowest set bit. There must be one."""
+
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.cttz(values[0], ir.IntType(1)(1))
 
@@ -304,6 +316,8 @@ def _fold(builder: Any, vector: Any, lanes: int) -> Any:
 
 @intrinsic
 def total(typing: Any, vector: Any) -> Any:
+    """Return the sum of a vector's lanes."""
+
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.extract_element(_fold(builder, values[0], 1), _INT(0))
 
@@ -326,7 +340,7 @@ def totals(typing: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
 
 @intrinsic
 def address_of(typing: Any, array: Any) -> Any:
-    """Return `array.ctypes.data`, but signed: unsigned plus signed would be a float."""
+    """Return `array.ctypes.data` as a signed integer, since numba makes a float of unsigned plus signed."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.ptrtoint(context.make_array(array)(context, builder, values[0]).data, ir.IntType(64))
@@ -348,7 +362,7 @@ def _prefetching(to_write: bool) -> Any:
     return start_fetching
 
 
-# Any address is harmless. The first takes the cache line from other cores, so it is only for one that will be written.
+# Neither faults on a bad address. `prefetch` takes the cache line from other cores, so use it only before a write.
 prefetch, prefetch_to_read = _prefetching(True), _prefetching(False)
 
 
@@ -364,7 +378,7 @@ def never_inline(typing: Any) -> Any:
 
 @intrinsic
 def keep_rolled(typing: Any) -> Any:
-    """Stop LLVM from unrolling this loop. For a few turns, the remainder loop costs more than unrolling saves."""
+    """Stop LLVM from unrolling the enclosing loop. With few iterations, the remainder loop costs more than is saved."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True)

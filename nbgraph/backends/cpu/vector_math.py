@@ -1,9 +1,8 @@
-"""Arithmetic on SIMD vectors and on padded rows, shared by the trainers. Rows are addresses; sizes are in bytes.
+"""Arithmetic on SIMD vectors and on padded rows, for use in kernels. Rows are addresses, and sizes are in bytes.
 
-Rows that may be stored in 16 bits a number, and are computed on as float32.
-
-Each function is told how by an array `like` those rows: of float32; of uint16, for bfloat16; or of int16, for whole
-numbers. A place `at` in a row is in bytes of float32, whatever the row holds.
+Functions with a parameter `like` also handle rows that are stored in 16 bits a number, and compute on them as float32.
+`like` is any array of the stored type: float32, uint16 for bfloat16, or int16. Their sizes and offsets (`at`) still
+count 4 bytes a number.
 """
 
 from typing import Any
@@ -64,7 +63,7 @@ def logarithm(x: Any) -> Any:
 
 @helper
 def sigmoid_and_softplus(x: Any) -> tuple[Any, Any]:
-    """Return 1 / (1 + e ** -x), and log(1 + e ** x), of which it is the slope."""
+    """Return sigmoid(x) = 1 / (1 + e ** -x), and softplus(x) = log(1 + e ** x)."""
     t = exp_negative(-magnitude(x))
     log1p = fma(fma(fma(fma(t, 0.03215845, -0.13606275), t, 0.28947478), t, -0.49190896), t, 0.99949556) * t
     return where_positive(x, 1.0, t) / (t + 1.0), at_least(x, 0.0) + log1p
@@ -114,7 +113,8 @@ def prefetch_row_to_read(row: int, size: int) -> None:
 
 @helper
 def largest(lanes: Any) -> float:
-    for _ in range(4):  # each turn halves the LINE lanes that differ
+    """Return the largest of a vector's LINE lanes."""
+    for _ in range(4):  # each iteration halves the number of candidates, from LINE
         lanes = at_least(evens(lanes, lanes), odds(lanes, lanes))
     return total(lanes) / LINE
 
@@ -127,6 +127,7 @@ def _pointer(builder: Any, like: Any, row: Any, at: Any, lanes: int) -> Any:
 
 @intrinsic(prefer_literal=True)
 def read(typing: Any, like: Any, row: Any, at: Any, lanes: Any) -> Any:
+    """Load so many lanes of a row, from the offset `at`, as float32."""
     count = lanes.literal_value
     floats, integers = ir.VectorType(ir.FloatType(), count), ir.VectorType(ir.IntType(32), count)
 
@@ -143,7 +144,7 @@ def read(typing: Any, like: Any, row: Any, at: Any, lanes: Any) -> Any:
 
 @intrinsic
 def write(typing: Any, like: Any, row: Any, at: Any, vector: Any) -> Any:
-    """Store a vector. bfloat16 is rounded as `precision.converted` does it."""
+    """Store a vector in a row, at the offset `at`. bfloat16 is rounded as by `tables.converted`."""
     integers, halves = (ir.VectorType(ir.IntType(width), vector.lanes) for width in (32, 16))
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -161,7 +162,7 @@ def write(typing: Any, like: Any, row: Any, at: Any, vector: Any) -> Any:
 
 @helper
 def add_to_row(like: Any, row: int, source: int, factor: float, size: int) -> None:
-    """Add a multiple of some float32 to a row."""
+    """Add `factor` times the float32 row at `source` to a row of the type of `like`."""
     for at in range(0, size, LINE_BYTES):
         keep_rolled()
         write(like, row, at, fma(load(source + at, LINE), factor, read(like, row, at, LINE)))
@@ -169,7 +170,7 @@ def add_to_row(like: Any, row: int, source: int, factor: float, size: int) -> No
 
 @helper
 def copy_row(like: Any, out: int, row: int, factor: float, size: int) -> None:
-    """Write a multiple of a row as float32."""
+    """Write `factor` times a row of the type of `like` to `out`, as float32."""
     for at in range(0, size, LINE_BYTES):
         keep_rolled()
         store(out + at, read(like, row, at, LINE) * factor)

@@ -1,4 +1,4 @@
-// As in backends/cpu/adjacency.py.
+// Each node's sorted neighbours, as in backends/cpu/adjacency.py.
 #include "array.cuh"
 
 struct Adjacency {
@@ -10,7 +10,8 @@ struct Adjacency {
 
 INLINE int64 degree_of(const Adjacency& graph, int64 node) { return graph.offsets[node + 1] - graph.offsets[node]; }
 
-INLINE float weight_of(const Adjacency& graph, int64 arc) { return graph.weights.length ? graph.weights[arc] : 1.f; }
+template <typename Graph>
+INLINE float weight_of(const Graph& graph, int64 arc) { return graph.weights.length ? graph.weights[arc] : 1.f; }
 
 // The arc's position, or -1.
 INLINE int64 find_arc(const Adjacency& graph, int64 source, int target) {

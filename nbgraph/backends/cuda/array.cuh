@@ -1,5 +1,5 @@
-// Arrays as launch.py passes them, and a warp's ways of working on a row.
-// A row is padded with zeros to whole cache lines, and lane l owns its quads l, l + 32 and so on.
+// Arrays as launch.py passes them, and helpers by which a warp works on one row.
+// A row is padded with zeros to whole cache lines. A quad is four floats of it; lane l takes quads l, l + 32 and so on.
 
 using uint8 = unsigned char;
 using int64 = long long;
@@ -32,10 +32,10 @@ INLINE int lane() { return threadIdx.x % LANES; }
 INLINE int64 first_thread() { return int64(blockIdx.x) * blockDim.x + threadIdx.x; }
 INLINE int64 all_threads() { return int64(gridDim.x) * blockDim.x; }
 
-// Any grid covers any number of tasks.
+// Grid-stride loops, so that a grid of any size covers all the tasks.
 #define EACH_THREAD(task, tasks) for (int64 task = first_thread(); task < (tasks); task += all_threads())
 #define EACH_WARP(task, tasks) for (int64 task = first_thread() / LANES; task < (tasks); task += all_threads() / LANES)
-// Mostly one or two turns, so unrolling would only cost registers.
+// Mostly one or two iterations, so unrolling would only cost registers.
 #define EACH_LANE(index, count) _Pragma("unroll 1") for (int index = lane(); index < (count); index += LANES)
 
 INLINE float4* quads(const Array<float>& array, int64 row) { return reinterpret_cast<float4*>(array.row(row)); }
@@ -64,7 +64,7 @@ INLINE void add_atomically(float4* to, float4 value) {
 
 INLINE void prefetch(const void* address) { asm("prefetch.global.L2 [%0];" ::"l"(address)); }
 
-// Over the whole warp, or over each run of WIDTH lanes.
+// Sums over the whole warp, or over each group of WIDTH lanes. Every lane gets its group's sum.
 template <int WIDTH = LANES, typename T>
 INLINE T warp_sum(T value) {
     for (int gap = WIDTH / 2; gap; gap /= 2) value += __shfl_xor_sync(ALL_LANES, value, gap);
@@ -77,11 +77,12 @@ INLINE float warp_max(float value) {
     return value;
 }
 
+// Gives every lane the pointer that lane `owner` holds.
 INLINE float4* shared_by(float4* place, int owner) {
     return reinterpret_cast<float4*>(__shfl_sync(ALL_LANES, uint64(place), owner));
 }
 
-// Four sums in six shuffles, not twenty. Lane l gets that of parts[l / 8].
+// Sums four values over the warp in six shuffles, not twenty. Lane l gets the sum of parts[l / 8].
 INLINE float warp_sums(const float (&parts)[4]) {
     const bool high = lane() & 16, odd = lane() & 8;
     const float a = (high ? parts[2] : parts[0]) + __shfl_xor_sync(ALL_LANES, high ? parts[0] : parts[2], 16);
@@ -97,12 +98,12 @@ INLINE float warp_dot(const float4* a, const float4* b, int count) {
     return warp_sum(sum);
 }
 
-// Adds up the lanes' shares of a figure for the host. The whole warp calls it.
+// Adds every lane's share to a total that the host will read. The whole warp calls it.
 INLINE void report(double* total, double share) {
     share = warp_sum(share);
     if (lane() == 0 && share != 0) atomicAdd(total, share);
 }
 
-// A NaN comes through both, so that it reaches the loss.
+// Both pass a NaN on, so that it shows in the loss.
 INLINE float sigmoid(float x) { return 1 / (1 + __expf(-x)); }
 INLINE float softplus(float x) { return fmaxf(x, 0.f) + __logf(1 + __expf(-fabsf(x))); }

@@ -1,7 +1,4 @@
-"""One GPU's memory and streams, and copies between it and the host.
-
-A step that is recorded once and then replayed, so that the host makes a few calls for its many launches.
-"""
+"""One GPU's memory and streams, copies between it and the host, and steps that are replayed as CUDA graphs."""
 
 import ctypes
 import gc
@@ -22,29 +19,30 @@ from nbgraph.system.blocks import paced
 from nbgraph.system.machine import size_text
 
 _USABLE_SHARE = 0.9  # of the free memory; cuBLAS and the loaded kernels take some of the rest
-_WORK_SHARE, _MOST_WORK = 1 / 4, 4e9  # kept for the trainers' own arrays
-
+_WORK_SHARE, _MOST_WORK = 1 / 4, 4e9  # of the memory, and in bytes: reserved for the trainers' scratch arrays
 _MOST_AHEAD = 1024  # replays whose numbers may be waiting in pinned memory
 
 
 class Recording(NamedTuple):
-    """Work that is noted, to be done later and many times."""
+    """The calls of a step, collected instead of made, for a `Replay` to make many times."""
 
-    calls: list[tuple[Callable[[], None], bool]]  # each with whether it is cuBLAS's
-    arrays: list[Any]  # that were allocated for it, and must last as long
+    calls: list[tuple[Callable[[], None], bool]]  # each with whether it is a call of cuBLAS
+    arrays: list[Any]  # that were allocated during the recording, and must live as long as it does
 
 
 class Context:
-    """All work goes on one stream, which also owns every array: CuPy hands a freed block only to the same stream.
-    Whoever uses an array on another stream must keep it until that is done.
+    """Allocates, copies and launches on one GPU, within a limit on its memory.
+
+    All kernels run on `stream`, which also owns every array, since CuPy reuses a freed block only on the same stream.
+    Code that uses an array on another stream must keep a reference to it until that use is done.
     """
 
     def __init__(self, number: int, memory: float | None) -> None:
         self.number, self.properties = number, runtime.getDeviceProperties(number)
         with _on_gpu(number):
             streams = [cupy.cuda.Stream(non_blocking=True) for _ in range(4)]
-            # Edges have a stream of their own, or each launch would wait behind a partition that is fetched ahead.
-            self.stream, self.uploads, self.downloads, self.deliveries = streams
+            # Batches are uploaded on their own stream, or each would wait behind a partition that is being prefetched.
+            self.stream, self.uploads, self.downloads, self.batch_uploads = streams
             cupy.get_default_memory_pool().free_all_blocks()
             self.memory = min(_USABLE_SHARE * runtime.memGetInfo()[0], memory or math.inf)
         self.work_bytes = min(_WORK_SHARE * self.memory, _MOST_WORK)
@@ -61,14 +59,17 @@ class Context:
 
     @contextmanager
     def current(self) -> Iterator[None]:
-        """Make this GPU and its stream current, which CuPy keeps by thread. Every call to CUDA is made in here."""
+        """Make this GPU and its stream the calling thread's current ones, and turn CUDA's errors into ours.
+
+        Every call to CUDA is made inside this context.
+        """
         try:
             with _on_gpu(self.number), self.stream:
                 yield
         except RuntimeError as error:
-            if not hasattr(error, "status"):  # which is all that CUDA's, the driver's and cuBLAS's errors share
+            if not hasattr(error, "status"):  # the errors of CUDA, its driver and cuBLAS have no other trait in common
                 raise
-            if isinstance(error.__context__, DeviceError):  # cleaning up after the cause has failed too
+            if isinstance(error.__context__, DeviceError):  # this error came from cleaning up after that one
                 raise error.__context__ from error.__context__.__cause__
             raise DeviceError(
                 f"GPU {self.number} failed ({error}). Any checkpoint is kept, and --resume goes on from it, also with "
@@ -76,7 +77,7 @@ class Context:
             ) from error
 
     def submit(self, call: Callable[[], None], is_blas: bool = False) -> None:
-        """Make a call that puts work on the stream, or else record it."""
+        """Make a call that queues work on the stream; or, during a recording, add the call to that."""
         if self.recording:
             self.recording.calls.append((call, is_blas))
             return
@@ -93,7 +94,7 @@ class Context:
         return size <= self.free_bytes
 
     def can_keep(self, size: float) -> bool:
-        """Say whether so much data would leave enough for work. Ask before the work's own arrays are allocated."""
+        """Say whether so many bytes of lasting data would leave `work_bytes` free. Ask before allocating scratch."""
         return not size or self.can_allocate(size + self.work_bytes)
 
     def empty(self, *shape: int, dtype: Any = np.float32) -> Any:
@@ -138,12 +139,12 @@ class Context:
         return np.asarray(block).view(dtype).reshape(shape)
 
     def kept_zeros(self, *shape: int, dtype: Any = np.float32) -> Any:
-        """Allocate for data. What would leave too little for work is pinned on the host instead, and used there."""
+        """Allocate lasting data on the GPU if `can_keep` allows; else in pinned host memory, which kernels can read."""
         fits = self.can_keep(math.prod(shape) * np.dtype(dtype).itemsize)
         return (self.zeros if fits else self.host_zeros)(*shape, dtype=dtype)
 
     def put(self, value: Any) -> Any:
-        """Return an array of data, or a named tuple of them, as kernels can read it."""
+        """Copy a host array, or a named tuple of them, to `kept_zeros`."""
         if isinstance(value, tuple):
             return type(value)(*map(self.put, value))
         if not isinstance(value, np.ndarray):
@@ -153,8 +154,9 @@ class Context:
         return array
 
     def upload(self, values: np.ndarray, into: Any = None) -> Any:
-        """Return an array that is part of the work, on the GPU. It must not be pinned: then CUDA has read it on return,
-        and there is nothing to wait for.
+        """Copy a host array to the GPU without waiting for earlier kernels to finish.
+
+        `values` must not be pinned. CUDA then reads it before this returns, so the caller may change it at once.
         """
         into = self.empty(*values.shape, dtype=values.dtype) if into is None else into
         self.start_copy(into, np.ascontiguousarray(values), self.stream)
@@ -166,18 +168,18 @@ class Context:
         return copy
 
     def take(self, totals: Any) -> list[float]:
-        """Return figures that kernels have added up, which then start again from zero."""
+        """Return the totals that kernels have added up in an array, and reset them to zero."""
         figures = self.get(totals).tolist()
         self.clear(totals)
         return figures
 
     def copy(self, into: Any, source: Any) -> None:
-        """Copy in order with the kernels. It is done on return."""
+        """Copy between the host and the GPU after all earlier kernels, and wait until the copy is done."""
         host = into if isinstance(into, np.ndarray) else source
         if isinstance(into, np.ndarray) and isinstance(source, np.ndarray):
             into[:] = source
             return
-        # A file's pages are handed back as they pile up, and a strided array is copied a block at a time.
+        # A block at a time, so that a mapped file's pages can be released, and a strided array needs no whole copy.
         for block in paced(host, 1 << 22):
             rows = np.ascontiguousarray(host[block])
             target, origin = (rows, source[block]) if host is into else (into[block], rows)
@@ -188,6 +190,7 @@ class Context:
                 host[block] = rows
 
     def start_copy(self, into: Any, source: Any, stream: Any) -> None:
+        """Queue a copy between contiguous arrays on a stream, and return without waiting."""
         if (into.shape, into.dtype) != (source.shape, source.dtype):
             raise TypeError(f"Cannot copy {source.dtype} {source.shape} into {into.dtype} {into.shape}.")
         assert not self.recording, "a copy would be made now, before the work that it follows"
@@ -207,7 +210,7 @@ class Context:
 
 
 class Scratch:
-    """Arrays that are allocated once, and again only to grow. They hold whatever was last in them."""
+    """Named GPU arrays that are reused from call to call, and reallocated only to grow. They are not cleared."""
 
     def __init__(self, context: Context) -> None:
         self._context, self._arrays = context, dict[str, Any]()
@@ -225,7 +228,7 @@ class Scratch:
 
 @contextmanager
 def _on_gpu(number: int) -> Iterator[None]:
-    """CuPy's `Device` would set GPU 0 on leaving, and so open a context there, in a thread that was using none."""
+    """Make a GPU current. CuPy's `Device` would switch to GPU 0 on leaving, which opens a needless context there."""
     former = runtime.getDevice() if cupy.cuda.driver.ctxGetCurrent() else None
     if former != number:
         runtime.setDevice(number)
@@ -237,6 +240,8 @@ def _on_gpu(number: int) -> Iterator[None]:
 
 
 class _Pinned:
+    """A block of pinned host memory that NumPy can view. It is freed with its last view."""
+
     def __init__(self, address: int, size: int, gpu: int) -> None:
         self.__array_interface__ = {"shape": (size,), "typestr": "|u1", "data": (address, False), "version": 3}
         # Freeing waits for the device. At exit the runtime may be gone.
@@ -259,14 +264,15 @@ def address_of(array: Any) -> int:
 
 
 class Replay:
-    """Does `step(numbers)` at each call. The step sees each number as an array of one, which it can only give to a
-    kernel that takes a `Varying`. It must not wait for the GPU, and so works on arrays of the largest possible size.
+    """Records the launches of `step(numbers)` once, and replays them at each call with new numbers.
 
-    The launches between two matrix products become one CUDA graph. CuPy does not let cuBLAS into one.
+    The step sees each number as a GPU array of one element, which it can only pass to a kernel as a `Varying`. It
+    cannot wait for results, so it works on arrays of the largest possible size. The launches between two matrix
+    products become one CUDA graph, since CuPy cannot capture calls of cuBLAS.
     """
 
     def __init__(self, context: Context, step: Callable[[Sequence[Any]], None], count: int) -> None:
-        self._context, self._step, self._turn = context, step, 0  # the step holds the arrays that it uses
+        self._context, self._step, self._turn = context, step, 0  # keeping the step keeps its arrays alive
         self._numbers = context.zeros(count, dtype=np.int64)
         self._waiting = context.host_zeros(_MOST_AHEAD, count, dtype=np.int64)
         self._recording = context.recording = Recording([], [])

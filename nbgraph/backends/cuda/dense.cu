@@ -1,4 +1,4 @@
-// What a network does to whole matrices, as in backends/cpu/dense.py.
+// A neural network's activation and normalisation of rows, as in backends/cpu/dense.py.
 #include "array.cuh"
 
 constexpr double SMALLEST_LENGTH = 1e-15;

@@ -1,12 +1,12 @@
-"""A GPU as a device. backends/device.py says what each member is for."""
+"""A GPU's implementation of the `Device` protocol, whose members are documented in backends/device.py."""
 
 from collections.abc import Callable
 from functools import partial
 from importlib import import_module
 from typing import Any
 
+from nbgraph.backends.cuda import kernels as shared_kernels
 from nbgraph.backends.cuda.context import Context, Replay
-from nbgraph.backends.cuda.kernels import DenseSteps, NeighborSampler, SparseProducts, Steps
 from nbgraph.backends.cuda.transfers import Swapper
 from nbgraph.store.buffer import Mover
 from nbgraph.tables import Arrays
@@ -20,12 +20,10 @@ class Gpu(Context):
         super().__init__(number, memory)
         self.name, self.model = f"cuda:{number}", self.properties["name"].decode()
         self.table_bytes = self.memory - self.work_bytes
-        self.Steps, self.NeighborSampler = partial(Steps, self), partial(NeighborSampler, self)
-        self.dense, self.sparse = DenseSteps(self), SparseProducts(self)
+        self.Steps: Any = partial(shared_kernels.Steps, self)
 
     def version_of(self, kernels: Any) -> Any:
-        family = kernels.__module__.partition(".cpu")[0]
-        return partial(getattr(import_module(f"{family}.cuda"), kernels.__name__), self)
+        return partial(gpu_class(kernels), self)
 
     def mover(self, home: Callable[[int], Arrays]) -> Mover:
         return Swapper(self, home)
@@ -38,3 +36,10 @@ class Gpu(Context):
 
     def items_that_fit(self, item_bytes: int) -> int:
         return max(1, int(min(self.most_items, self.work_bytes / 4 / item_bytes)))
+
+
+def gpu_class(cpu_class: type) -> type:
+    """Return the GPU's counterpart of a class of CPU kernels. Its constructor takes a `Context` first."""
+    package = cpu_class.__module__.partition(".cpu")[0]
+    module = shared_kernels if package == "nbgraph.backends" else import_module(f"{package}.cuda")
+    return getattr(module, cpu_class.__name__)

@@ -1,14 +1,6 @@
-"""Sums of pushes on a GPU, and the steps that they make.
+"""Launchers of the CUDA kernels that families share: optimisers, matrix products, scans and neighbour sampling.
 
-Dense products, by cuBLAS.
-
-What a network does to whole matrices, on a GPU. backends/cpu/dense.py says what each does.
-
-SpMM and SDDMM on a GPU. backends/cpu/sparse.py says what each does.
-
-From counts to offsets.
-
-Neighbour sampling on a GPU. The graph may be in pinned host memory, of which only the drawn arcs are read.
+Their methods do what the CPU's of the same names do, in backends/cpu/.
 """
 
 from functools import partial
@@ -26,19 +18,15 @@ from nbgraph.backends.cuda.context import Context
 from nbgraph.backends.cuda.launch import LANES, Kernel
 from nbgraph.features import Sparse
 
-_FACTORS = np.array([0, 1], np.float32)
-
-_SHORTEST_RUN, _LONGEST_RUN = 16, 128  # entries for a warp
+_FACTORS = np.array([0, 1], np.float32)  # cuBLAS takes its scalars by address
+_SHORTEST_RUN, _LONGEST_RUN = 16, 128  # entries of a sparse matrix that one warp takes
 _ENOUGH_WARPS = 1 << 13
-_NONE = np.empty(0, np.float32)
-
-_SHORTEST_STRETCH, _MOST_STRETCHES = 256, 2048
-
-_NO_NODES = np.empty(0, np.int32)
+_SHORTEST_STRETCH, _MOST_STRETCHES = 256, 2048  # a stretch is the counts that one warp of a scan takes
+_NONE, _NO_NODES = np.empty(0, np.float32), np.empty(0, np.int32)
 
 
 class Sums(NamedTuple):
-    """The sums that rows.cuh declares."""
+    """A batch's pushes (negated gradients), added up by row. The fields are those of the struct in rows.cuh."""
 
     pushes: Any
     keys: Any
@@ -77,15 +65,16 @@ class Steps:
 
 
 def multiply(
-    context: Context, out: Any, left: Any, right: Any, turned: str = "", rough: bool = False, add: bool = False
+    context: Context, out: Any, left: Any, right: Any, transposed: str = "", rough: bool = False, add: bool = False
 ) -> None:
-    """Set out = left @ right, plus out if `add`, for matrices or for stacks of them, whose rows may lie apart.
+    """Set out = left @ right with cuBLAS, or `add` that, for matrices or stacks of them. Rows may be strided.
 
-    `turned` names an operand to transpose, "left" or "right". `rough` allows tensor cores, with 10 bits of precision.
+    `transposed` names an operand to transpose: "left" or "right". `rough` allows tensor cores, with 10 bits of
+    precision.
     """
-    turn_left, turn_right = turned == "left", turned == "right"
-    rows, depth = left.shape[-2:][:: -1 if turn_left else 1]
-    inner, columns = right.shape[-2:][:: -1 if turn_right else 1]
+    flip_left, flip_right = transposed == "left", transposed == "right"
+    rows, depth = left.shape[-2:][:: -1 if flip_left else 1]
+    inner, columns = right.shape[-2:][:: -1 if flip_right else 1]
     stack = left.shape[:-2]
     if (inner, right.shape[:-2], out.shape) != (depth, stack, (*stack, rows, columns)) or len(stack) > 1:
         raise TypeError(f"Cannot multiply {left.shape} by {right.shape} into {out.shape}.")
@@ -95,7 +84,7 @@ def multiply(
     product = partial(
         cublas.gemmStridedBatchedEx,
         context.blas,
-        *(cublas.CUBLAS_OP_T if turn else cublas.CUBLAS_OP_N for turn in (turn_right, turn_left)),
+        *(cublas.CUBLAS_OP_T if flip else cublas.CUBLAS_OP_N for flip in (flip_right, flip_left)),
         *(columns, rows, depth),
         *(one, *_operand(context, right), *_operand(context, left)),
         *(one if add else zero, *_operand(context, out)),
@@ -114,11 +103,13 @@ def _operand(context: Context, array: Any) -> tuple[int, int, int, int]:
 
 
 class DenseSteps:
+    """The GPU's version of the network operations in backends/cpu/dense.py."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
 
-    def matmul(self, left: Any, right: Any, out: Any, turned: str = "") -> None:
-        multiply(self._context, out, left, right, turned)
+    def matmul(self, left: Any, right: Any, out: Any, transposed: str = "") -> None:
+        multiply(self._context, out, left, right, transposed)
 
     def add_outer_products(self, left: Any, right: Any, out: Any) -> None:
         multiply(self._context, out, left, right, "left", add=True)
@@ -134,6 +125,8 @@ class DenseSteps:
 
 
 class SparseProducts:
+    """The GPU's version of backends/cpu/sparse.py."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
 
@@ -141,7 +134,11 @@ class SparseProducts:
         self._context.clear(out[: len(matrix.offsets) - 1])
         self._by_runs("spmm", matrix, self._factors(matrix, mean, dense, out), dense, out)
 
-    def add_product(self, matrix: Sparse, dense: Any, out: Any) -> None:
+    def add_product(self, matrix: Sparse, dense: Any, base: Any, out: Any) -> None:
+        if base is None:
+            self._context.clear(out)
+        else:
+            self._context.start_copy(out, base, self._context.stream)
         self._by_runs("spmm", matrix, _NONE, dense, out)
 
     def spmm_backward(self, matrix: Sparse, out_gradient: Any, gradient: Any, mean: Mean | None = None) -> None:
@@ -154,8 +151,8 @@ class SparseProducts:
         factors = self._factors(matrix, mean, _NONE, _NONE)
         self._by_runs("spmm_backward_values", matrix, factors, dense, out, out_gradient, gradient)
 
-    def sddmm_dot(self, matrix: Sparse, *arrays: Any) -> None:
-        self._by_runs("sddmm_dot", matrix, *arrays)
+    def sddmm_dot(self, matrix: Sparse, left: Any, right: Any, out: Any) -> None:
+        self._by_runs("sddmm_dot", matrix, left, right, out)
 
     def sddmm_dot_backward(self, matrix: Sparse, *arrays: Any) -> None:
         self._by_runs("sddmm_dot_backward", matrix, *arrays)
@@ -173,9 +170,11 @@ class SparseProducts:
 
 
 class Scanner:
+    """Computes prefix sums on the GPU, which turn the counts of a sparse matrix's rows into its offsets."""
+
     def __init__(self, context: Context) -> None:
         self._context, self._sums = context, context.empty(_MOST_STRETCHES, dtype=np.int64)
-        self._kernels = [Kernel(context, "scan", name) for name in ("sum_stretches", "scan_stretches")]
+        self._kernels = [Kernel(context, "sparse", name) for name in ("sum_stretches", "scan_stretches")]
 
     def add_up(self, counts: Any) -> None:
         """Replace int64 counts by their running totals."""
@@ -185,42 +184,43 @@ class Scanner:
             kernel.by_warp(len(sums), counts, stretch, sums)
 
     def total(self, counts: Any, most: int) -> int:
-        """Add up, and wait for the last total. A recording cannot wait, and takes the `most` that it can be."""
+        """Call `add_up`, and return the last total. A recording cannot wait for that, and gets `most` instead."""
         self.add_up(counts)
         return most if self._context.recording else int(self._context.get(counts[len(counts) - 1 :])[0])
 
 
 class NeighborSampler:
-    """In a recording, a sample's arrays have the largest size that they can have. Its offsets say how many draws there
-    are, and its nodes end in ABSENT ones. As targets of the next sample, those have no draws.
+    """Makes the same draws as the CPU's sampler. The graph may lie in pinned host memory.
 
-    Scratch arrays are dropped while kernels still use them. That is safe only because the context's memory is reused
-    in the order of its one stream.
+    In a recording, a sample's arrays have their largest possible size. Its offsets say how many draws there are, and
+    its nodes are padded with ABSENT, which draws nothing as a target of the next hop.
+
+    Scratch arrays are freed while queued kernels still use them. That is safe because memory is reused in stream order.
     """
 
     def __init__(self, context: Context, incoming: Adjacency, aliases: Any) -> None:
         self._context, self._graph, self._aliases = context, incoming, aliases
         self._kernel, self._scanner = partial(Kernel, context, "neighbors"), Scanner(context)
         self._claims = context.zeros(len(incoming.offsets) - 1, dtype=np.int32)
-        self._widest = int(np.diff(context.get(incoming.offsets)).max(initial=0))
+        self._max_degree = int(np.diff(context.get(incoming.offsets)).max(initial=0))
 
     def sample(self, targets: Any, fanout: int, draws: int, key: Any) -> Sample:
-        most = min(fanout, self._widest) if draws == DISTINCT else fanout
+        most = min(fanout, self._max_degree) if draws == DISTINCT else fanout
         offsets, arcs = self._counted(self._graph.offsets, targets, len(targets), most, draws != DISTINCT)
         self._kernel("choose").by_thread(len(targets), self._graph, self._aliases, targets, offsets, draws, key, arcs)
-        return self._numbered(targets, offsets, arcs, self._graph.neighbors, _NO_NODES)
+        return self._renumbered(targets, offsets, arcs, self._graph.neighbors, _NO_NODES)
 
     def resample(self, targets: Any, candidates: Sample, chances: Any, fanout: int, key: Any) -> Sample:
         offsets, arcs = self._counted(candidates.offsets, _NO_NODES, len(targets), fanout, True)
         self._kernel("choose_by_chances").by_thread(len(targets), candidates.offsets, chances, offsets, key, arcs)
-        return self._numbered(targets, offsets, arcs, candidates.neighbors, candidates.nodes)
+        return self._renumbered(targets, offsets, arcs, candidates.neighbors, candidates.nodes)
 
     def _counted(self, starts: Any, targets: Any, count: int, fanout: int, replace: bool) -> tuple[Any, Any]:
         offsets = self._context.zeros(count + 1, dtype=np.int64)
         self._kernel("count_draws").by_thread(count, starts, targets, fanout, replace, offsets)
         return offsets, self._context.empty(self._scanner.total(offsets, count * fanout), dtype=np.int64)
 
-    def _numbered(self, targets: Any, offsets: Any, arcs: Any, sources: Any, names: Any) -> Sample:
+    def _renumbered(self, targets: Any, offsets: Any, arcs: Any, sources: Any, names: Any) -> Sample:
         context, claims, most_new = self._context, self._claims, min(len(arcs), len(self._claims))
         nodes, present = context.empty(len(targets) + most_new, dtype=np.int32), context.empty(1, dtype=np.int64)
         sample = Sample(nodes, offsets, context.empty(len(arcs), dtype=np.int32), arcs)

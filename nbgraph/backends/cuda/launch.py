@@ -1,4 +1,4 @@
-"""The one way that a kernel is launched. CuPy checks no argument, so each is held to what the .cu text declares."""
+"""Launching CUDA kernels. CuPy checks no argument, so each is checked here against its declaration in the .cu file."""
 
 import math
 import struct
@@ -21,40 +21,44 @@ _KINDS: dict[str, Any] = {"?": (bool, np.bool_), "f": Real, "d": Real}
 
 
 class Kernel:
-    """A struct is given as a named tuple, an `Array` or a `Table` as an array on the GPU or pinned, and a `Varying`
-    as a number or as such an array of one.
+    """The kernel `name` in the file `module`.cu, compiled at its first use.
+
+    Pass a struct as a named tuple; an `Array` or a `Table` as an array on the GPU or in pinned memory; and a `Varying`
+    as an int or as such an array of one int64.
     """
 
     def __init__(self, context: Context, module: str, name: str) -> None:
         self.context, self._module, self.name = context, module, name
         self._parameters, self._most_shared = kernels_of(module)[name], context.properties["sharedMemPerBlock"]
-        self._packed: dict[str, tuple[Any, np.ndarray]] = {}  # most arguments are those of the last launch
+        self._packed: dict[str, tuple[Any, np.ndarray]] = {}  # the last launch's arguments, since most do not change
         with context.current():
             self._function = _compiled(module).get_function(name)
 
     def by_thread(self, tasks: int, *arguments: Any) -> None:
+        """Launch with a thread for each task, up to what fills the GPU. The kernel loops over any other tasks."""
         most = _BLOCKS_A_PROCESSOR * self.context.properties["multiProcessorCount"]
         self.by_block(min(-(-tasks // _BLOCK), most), _BLOCK, 0, *arguments)
 
     def by_warp(self, tasks: int, *arguments: Any) -> None:
+        """Launch with a warp for each task, up to what fills the GPU."""
         self.by_thread(LANES * tasks, *arguments)
 
     def by_block(self, blocks: int, threads: int, shared_bytes: int, *arguments: Any) -> None:
         packed = tuple(self._pack(*each, value) for each, value in zip(self._parameters, arguments, strict=True))
         if blocks:
-            self._allow(shared_bytes)
+            self._allow_shared(shared_bytes)
             self.context.submit(partial(self._function, (blocks,), (threads,), packed, shared_mem=shared_bytes))
 
     def resident_blocks(self, threads: int, shared_bytes: int) -> int:
-        """Return how many such blocks a processor holds at once, given the kernel's registers too."""
+        """Return how many such blocks one multiprocessor holds at once, given the kernel's registers too."""
         if shared_bytes > self.context.properties["sharedMemPerBlockOptin"]:
             return 0
-        self._allow(shared_bytes)
+        self._allow_shared(shared_bytes)
         with self.context.current():
             count = cupy.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor
             return count(self._function.kernel.ptr, threads, shared_bytes)
 
-    def _allow(self, shared_bytes: int) -> None:
+    def _allow_shared(self, shared_bytes: int) -> None:
         if shared_bytes > self._most_shared:
             self._most_shared = self.context.properties["sharedMemPerBlockOptin"]
             with self.context.current():

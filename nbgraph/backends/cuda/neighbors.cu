@@ -1,4 +1,4 @@
-// A thread draws for a target, with the draws of backends/cpu/neighbors.py: both devices make the same sample from a key.
+// Neighbour sampling, with a thread for each target. A key gives the same sample as in backends/cpu/neighbors.py.
 #include "adjacency.cuh"
 #include "random.cuh"
 #include "sparse.cuh"
@@ -29,7 +29,7 @@ INLINE bool is_among(int64 arc, const int64* arcs, int64 count) {
     return false;
 }
 
-// One more arc, by weight, that is not among the `taken`.
+// Draws an arc by weight that is not among the first `taken` of `arcs`.
 INLINE int64 another_by_weight(
     const Adjacency& graph, const Array<unsigned>& aliases, int64 start, int64 degree, uint64 key, const int64* arcs,
     int64 taken
@@ -98,9 +98,9 @@ extern "C" __global__ void choose_by_chances(
     }
 }
 
-// Numbering. The targets and then the draws each have a turn, and `claims` ends up holding each node's earliest,
-// counted down from LAST_TURN so that zero means none. Unless `names` is empty, `sources` are places in it.
-// `present` gets the number of targets that are not ABSENT.
+// The next four kernels renumber the drawn nodes in order of first appearance. A `turn` is a position in the list of
+// the targets followed by the draws. This one sets `claims[node]` to LAST_TURN minus the node's first turn, so that 0
+// means none. Unless `names` is empty, `sources` are indexes into it. `present` gets the count of targets not ABSENT.
 extern "C" __global__ void claim(
     Array<int> targets, Array<int> sources, Array<int> names, Sample sample, Array<int> claims, Array<int64> present
 ) {
@@ -135,7 +135,7 @@ extern "C" __global__ void renumber(Sample sample, Array<int> claims, Array<int6
     }
 }
 
-// Atomically only because a target may be listed twice.
+// Resets `claims` to zero. It is atomic only because a target may be listed twice.
 extern "C" __global__ void release(Array<int> nodes, Array<int> claims) {
     EACH_THREAD(place, nodes.length) {
         if (nodes[place] != ABSENT) atomicExch(&claims[nodes[place]], 0);

@@ -1,4 +1,4 @@
-// How a row takes a step. A warp has a row to itself, so nothing here needs to be atomic.
+// The optimisers of backends/cpu/optimizers.py. A warp has a row to itself, so no update needs to be atomic.
 #include "rows.cuh"
 
 constexpr float BETA_1 = 0.9f, BETA_2 = 0.999f, ADAM_EPSILON = 1e-8f, ADAGRAD_EPSILON = 1e-10f;
@@ -19,7 +19,7 @@ INLINE float squared_length(Quads quad, int count) {
     return warp_sum(sum);
 }
 
-// `push` gives a quad of the push by its number.
+// Takes the optimiser's step on one row. `push(q)` returns quad q of its negated gradient.
 template <typename Push>
 INLINE void step_row(const Rows& rows, int64 row, Push push, int uses, float rate) {
     const int count = quad_count(rows.values);

@@ -1,4 +1,4 @@
-"""The kernels' text, and what it declares."""
+"""The CUDA source of each module (a .cu file), and the kernels and structs that it declares."""
 
 import re
 from functools import cache
@@ -6,7 +6,7 @@ from pathlib import Path
 
 from nbgraph.options.operators import COMPLEX_BITS, MATRIX_BITS, N3_BITS, OPERATORS
 
-# Each lies beside the Python that launches it. No two have the same name.
+# Each source file lies beside the Python that launches it, and is found by its name, which must be unique.
 _FILES = {path.name: path for path in Path(__file__).parents[2].rglob("*.cu*") if path.suffix in (".cu", ".cuh")}
 MODULES = tuple(sorted(name.removesuffix(".cu") for name in _FILES if name.endswith(".cu")))
 OPTIONS = ("--std=c++17",)
@@ -15,7 +15,7 @@ _OPERATOR_TABLE = f"""
 enum {{ NONE = 0, COMPLEX_BITS = {COMPLEX_BITS}, N3_BITS = {N3_BITS}, MATRIX_BITS = {MATRIX_BITS} }};
 """
 
-Declared = list[tuple[str, str]]  # types and names
+Declared = list[tuple[str, str]]  # the type and the name of each parameter or field
 
 
 @cache
@@ -35,13 +35,14 @@ def text_of(module: str) -> str:
 
 @cache
 def kernels_of(module: str) -> dict[str, Declared]:
+    """Return the parameters of each kernel in a module, by the kernel's name."""
     found = re.findall(r"__global__ void (?:__launch_bounds__\(.*?\)\s+)?(\w+)\((.*?)\)", _code(module), re.DOTALL)
     return {name: _declared(parameters.split(",")) for name, parameters in found}
 
 
 @cache
 def fields_of(module: str, struct: str) -> Declared:
-    """List a struct's fields. One that is passed to a kernel holds only data, one field to a declaration."""
+    """List a struct's fields. The struct must have no methods, and declare one field at a time."""
     (body,) = re.findall(rf"^struct {struct} {{(.*?)}};", _code(module), re.DOTALL | re.MULTILINE)
     return _declared(body.split(";")[:-1])
 

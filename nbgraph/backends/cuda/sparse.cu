@@ -1,15 +1,13 @@
-// SpMM, SDDMM and their backward passes, as in backends/cpu/sparse.py.
+// SpMM, SDDMM and their backward passes, as in backends/cpu/sparse.py; and the prefix sums that make offsets.
 #include "sparse.cuh"
 
 constexpr double SMALLEST_TOTAL = 1e-30;
 
-INLINE float value_of(const Sparse& matrix, int64 entry) { return matrix.values.length ? matrix.values[entry] : 1.f; }
-
-// Empty for a sum.
+// `factors` is empty unless the product is a mean.
 INLINE float factor_of(const Array<float>& factors, int64 row) { return factors.length ? factors[row] : 1.f; }
 
-// Calls work(row, start, stop) on the part of each row in a warp's runs. Runs are equally long, whichever rows they
-// cross, so that a hub does not hold up the rest.
+// Gives each warp `run` consecutive entries at a time, and calls work(row, start, stop) for each row among them.
+// Dividing by entries and not by rows keeps a node of high degree from holding up the rest.
 template <typename Work>
 INLINE void each_piece(const Sparse& matrix, int run, Work work) {
     const int64 entries = entry_count(matrix.offsets);
@@ -28,8 +26,8 @@ INLINE void each_piece(const Sparse& matrix, int run, Work work) {
     }
 }
 
-// Notes what multiplies each row's values in a mean, and adds the share of its own row of `dense` to `out`. Both
-// passes begin so; with an empty `out` it only notes.
+// Starts a mean's forward or backward pass: writes the factor that normalises each row's values, and adds the share
+// of the row's own `dense` row to `out`, unless that is empty.
 extern "C" __global__ void begin_means(
     Sparse matrix, Array<float> own, Array<float> dense, Array<float> out, Array<float> factors
 ) {
@@ -77,10 +75,10 @@ extern "C" __global__ void spmm_backward_values(
     const int count = quad_count(dense);
     each_piece(matrix, run, [&](int64 row, int64 start, int64 stop) {
         const float4* given = quads(out_gradient, row);
-        const float diluted = factors.length ? warp_dot(given, quads(out, row), count) : 0;
+        const float on_mean = factors.length ? warp_dot(given, quads(out, row), count) : 0;
         for (int64 entry = start; entry < stop; entry++) {
             const float gained = warp_dot(given, quads(dense, matrix.columns[entry]), count);
-            if (lane() == 0) gradient[entry] = (gained - diluted) * factor_of(factors, row);
+            if (lane() == 0) gradient[entry] = (gained - on_mean) * factor_of(factors, row);
         }
     });
 }
@@ -110,4 +108,35 @@ extern "C" __global__ void sddmm_dot_backward(
             add_atomically(quads(left_gradient, row) + q, sum);
         }
     });
+}
+
+// A prefix sum in place takes two launches. Each warp first sums a stretch of the counts; then it scans that stretch,
+// starting from the sums of the stretches before.
+extern "C" __global__ void sum_stretches(Array<int64> counts, int64 stretch, Array<int64> sums) {
+    EACH_WARP(task, sums.length) {
+        const int64 stop = min((task + 1) * stretch, counts.length);
+        int64 sum = 0;
+        for (int64 at = task * stretch + lane(); at < stop; at += LANES) sum += counts[at];
+        sum = warp_sum(sum);
+        if (lane() == 0) sums[task] = sum;
+    }
+}
+
+extern "C" __global__ void scan_stretches(Array<int64> counts, int64 stretch, Array<int64> sums) {
+    EACH_WARP(task, sums.length) {
+        const int64 stop = min((task + 1) * stretch, counts.length);
+        int64 before = 0;
+        EACH_LANE(earlier, int(task)) before += sums[earlier];
+        before = warp_sum(before);
+        for (int64 start = task * stretch; start < stop; start += LANES) {
+            const int64 at = start + lane();
+            int64 total = at < stop ? counts[at] : 0;
+            for (int gap = 1; gap < LANES; gap *= 2) {
+                const int64 lower = __shfl_up_sync(ALL_LANES, total, gap);
+                if (lane() >= gap) total += lower;
+            }
+            if (at < stop) counts[at] = before + total;
+            before += __shfl_sync(ALL_LANES, total, LANES - 1);
+        }
+    }
 }

@@ -1,4 +1,4 @@
-// As in features.py and backends/cpu/neighbors.py.
+// A sparse matrix as in features.py, and a sample of neighbours as in backends/cpu/neighbors.py.
 #include "array.cuh"
 
 struct Sparse {
@@ -14,9 +14,11 @@ struct Sample {
     Array<int64> arcs;
 };
 
-[[maybe_unused]] constexpr int ABSENT = -1;  // fills the rest of a sample's nodes
+[[maybe_unused]] constexpr int ABSENT = -1;  // pads a sample's nodes in a recorded step
 
-// The arrays of entries may be longer.
+INLINE float value_of(const Sparse& matrix, int64 entry) { return matrix.values.length ? matrix.values[entry] : 1.f; }
+
+// The number of entries in use. The arrays that hold them may be longer.
 INLINE int64 entry_count(const Array<int64>& offsets) { return offsets[offsets.length - 1]; }
 
 #define EACH_ENTRY(entry, offsets, row) \

@@ -1,7 +1,4 @@
-"""Sending a stream of edges or pairs ahead of the kernels that read them.
-
-Moving partitions between pinned memory and a GPU's slots, while kernels work on other slots.
-"""
+"""Copies that overlap with kernels: uploads of batches (`Staging`), and swaps of partitions (`Swapper`)."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -16,43 +13,47 @@ from nbgraph.system.blocks import runs
 from nbgraph.tables import Arrays
 
 _SMALLEST_PIECE = 16 << 20  # bytes
-_PIECES = 8  # of a partition, and at most one more for each array. Many calls would fill the driver's queue
+_PIECES = 8  # that a partition is copied in, roughly. Many more calls would fill the driver's queue
 
 
 class _Transfer:
+    """Pinned arrays and their copies on the GPU, with the events of their last upload and last use."""
+
     def __init__(self, context: Context, like: Sequence[np.ndarray]) -> None:
         self.host = [context.host_zeros(*array.shape, dtype=array.dtype) for array in like]
         self.device = [context.zeros(*array.shape, dtype=array.dtype) for array in like]
-        self.sent, self.used = context.mark(context.deliveries), context.mark(context.stream)
+        self.sent, self.used = context.mark(context.batch_uploads), context.mark(context.stream)
 
 
 class Staging:
-    """Two buffers take turns: the host fills one, and it goes up, while the GPU works from the other."""
+    """Double-buffered uploads of arrays `like` some others: the host fills one buffer while the GPU reads the other."""
 
     def __init__(self, context: Context, like: Sequence[np.ndarray]) -> None:
         self._context, self._transfers = context, cycle([_Transfer(context, like) for _ in range(2)])
 
     def next_buffer(self, rows: int) -> list[np.ndarray]:
-        """Return pinned arrays to fill."""
+        """Return the next buffer's pinned arrays, cut to so many rows, for the host to fill."""
         self._transfer, self._rows = next(self._transfers), rows
         self._context.wait_for(self._transfer.sent)
         return [array[:rows] for array in self._transfer.host]
 
     @contextmanager
     def sent(self) -> Iterator[list[Any]]:
-        """Yield the same arrays on the GPU, for the kernels that are launched in here."""
+        """Upload the buffer that was just filled, and yield its arrays on the GPU to the kernels launched inside."""
         context, transfer, rows = self._context, self._transfer, self._rows
         with context.current():
-            context.deliveries.wait_event(transfer.used)
+            context.batch_uploads.wait_event(transfer.used)
             for into, source in zip(transfer.device, transfer.host, strict=True):
-                context.start_copy(into[:rows], source[:rows], context.deliveries)
-            transfer.sent = context.mark(context.deliveries)
+                context.start_copy(into[:rows], source[:rows], context.batch_uploads)
+            transfer.sent = context.mark(context.batch_uploads)
             context.stream.wait_event(transfer.sent)
         yield [array[:rows] for array in transfer.device]
         transfer.used = context.mark(context.stream)
 
 
-class Copied(NamedTuple):
+class _Copy(NamedTuple):
+    """A copy in progress, which can be awaited like a future."""
+
     context: Context
     event: Any
 
@@ -61,9 +62,9 @@ class Copied(NamedTuple):
 
 
 class Swapper:
-    """A buffer's mover. `home` gives a partition's rows in pinned memory.
+    """A `Mover` that copies partitions between a GPU's slots and pinned memory, where `home(part)` finds them.
 
-    Rows move in pieces, so that the next partition goes up into a slot while the last is still coming down from it.
+    A partition is copied in pieces, so that the next one's upload into a slot overlaps the last one's download from it.
     """
 
     def __init__(self, context: Context, home: Callable[[int], Arrays]) -> None:
@@ -71,9 +72,9 @@ class Swapper:
         # By the address of a slot's array: each piece's first row, and the event of its last download.
         self._emptied: dict[int, dict[int, Any]] = {}
         self._stored: dict[int, Any] = {}  # by partition: the event of its last download
-        self._cleared = context.mark(context.stream)  # of the slots, when they were made
+        self._cleared = context.mark(context.stream)  # fires once the new slots have been zeroed
 
-    def read(self, part: int, into: Arrays) -> Copied:
+    def read(self, part: int, into: Arrays) -> _Copy:
         context, uploads = self._context, self._context.uploads
         with context.current():
             uploads.wait_event(self._stored.get(part, self._cleared))
@@ -84,9 +85,9 @@ class Swapper:
                     if due := [event for first, event in emptied.items() if first < rows.stop or rows is pieces[-1]]:
                         uploads.wait_event(due[-1])
                     context.start_copy(on_device[rows], on_host[rows], uploads)
-        return Copied(context, context.mark(uploads))
+        return _Copy(context, context.mark(uploads))
 
-    def write(self, part: int, arrays: Arrays) -> Copied:
+    def write(self, part: int, arrays: Arrays) -> _Copy:
         context, downloads = self._context, self._context.downloads
         with context.current():
             downloads.wait_event(context.mark(context.stream))
@@ -96,10 +97,10 @@ class Swapper:
                     context.start_copy(on_host[rows], on_device[rows], downloads)
                     emptied[rows.start] = context.mark(downloads)
         self._stored[part] = context.mark(downloads)
-        return Copied(context, self._stored[part])
+        return _Copy(context, self._stored[part])
 
-    def await_before_use(self, move: Copied) -> None:
-        """Make the GPU wait for a move, while the host goes on."""
+    def await_before_use(self, move: _Copy) -> None:
+        """Make later kernels wait for a copy, without blocking the host."""
         with self._context.current():
             self._context.stream.wait_event(move.event)
 
@@ -108,7 +109,7 @@ class Swapper:
             self._context.wait_for(self._context.mark(stream))
 
     def _arrays(self, part: int, on_device: Arrays) -> Iterator[tuple[Any, Any, list[slice]]]:
-        """Yield each array on the GPU and at home, with its pieces."""
+        """Yield each of a partition's arrays on the GPU and on the host, with the ranges of rows to copy it in."""
         home = {name: array for name, array in self._home(part).items() if array.size}
         piece_bytes = max(_SMALLEST_PIECE, sum(array.nbytes for array in home.values()) / _PIECES)
         for name, on_host in home.items():

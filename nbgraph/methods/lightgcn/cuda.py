@@ -1,7 +1,4 @@
-"""A step over the whole graph, on a GPU. methods/lightgcn/cpu.py says what each method does.
-
-Choosing among a graph's links on a GPU, so that a step's dropout sends nothing across the bus.
-"""
+"""LightGCN's kernels on a GPU. methods/lightgcn/cpu.py documents the methods."""
 
 from functools import partial
 from typing import Any
@@ -19,19 +16,23 @@ from nbgraph.methods.lightgcn.cpu import Batch, Strata
 
 class Propagator:
     def __init__(self, context: Context, threads: int) -> None:
-        self._context, self._sparse, dense = context, SparseProducts(context), DenseSteps(context)
-        self.normalize, self.normalize_backward = dense.normalize_rows, dense.normalize_rows_backward
-        kernel, self._totals = partial(Kernel, context, "propagation"), context.zeros(2, dtype=np.float64)
-        self._take, self._add, self._softmax = kernel("take_rows"), kernel("add_rows"), kernel("softmax_lines")
+        self._context, self._dense, self._sparse = context, DenseSteps(context), SparseProducts(context)
+        kernel, self._totals = partial(Kernel, context, "lightgcn"), context.zeros(2, dtype=np.float64)
+        self._take, self._add, self._softmax = kernel("take_rows"), kernel("add_rows"), kernel("softmax_rows")
         self._products, self._step = kernel("sum_of_products"), Kernel(context, "optimizers", "step_all")
         self._draw, self._weigh, self._scratch = kernel("draw_from_strata"), kernel("weigh_range"), Scratch(context)
 
     def propagate(self, matrix: Sparse, dense: Any, base: Any, out: Any) -> None:
-        self._context.clear(out) if base is None else self.copy(base, out)
-        self._sparse.add_product(matrix, dense, out)
+        self._sparse.add_product(matrix, dense, base, out)
 
     def copy(self, rows: Any, out: Any) -> None:
         self._context.start_copy(out, rows, self._context.stream)
+
+    def normalize(self, rows: Any, factors: Any) -> None:
+        self._dense.normalize_rows(rows, factors)
+
+    def normalize_backward(self, units: Any, factors: Any, pushes: Any) -> None:
+        self._dense.normalize_rows_backward(units, factors, pushes)
 
     def add_to_loss(self, left: Any, right: Any, factor: float) -> None:
         self._products.by_warp(len(left), left, right, factor, self._totals)
@@ -52,26 +53,29 @@ class Propagator:
 
     def push_denominators(self, units: Any, batch: Batch, sharpness: float, pushes: Any) -> None:
         context, chosen, (groups, rows) = self._context, batch.negatives, batch.weights.shape
-        taken, given = (self._scratch(name, chosen.size, units.shape[1]) for name in ("taken", "given"))
+        gathered, negative_pushes = (self._scratch(name, chosen.size, units.shape[1]) for name in ("rows", "pushes"))
         scores = self._scratch("scores", groups * rows, chosen.shape[1])
         block = slice(batch.first, batch.first + groups * rows)
 
         def stack(matrix: Any) -> Any:
             return matrix.reshape(groups, len(matrix) // groups, matrix.shape[1])
 
-        self._take.by_warp(len(taken), units, chosen, taken)
-        multiply(context, stack(scores), stack(units[block]), stack(taken), "right", rough=True)
+        self._take.by_warp(len(gathered), units, chosen, gathered)
+        multiply(context, stack(scores), stack(units[block]), stack(gathered), "right", rough=True)
         self._softmax.by_warp(len(scores), scores, batch, sharpness, self._totals)
-        multiply(context, stack(pushes[block]), stack(scores), stack(taken), rough=True, add=True)
-        multiply(context, stack(given), stack(scores), stack(units[block]), "left", rough=True)
-        self._add.by_warp(len(given), pushes, chosen, given)
+        multiply(context, stack(pushes[block]), stack(scores), stack(gathered), rough=True, add=True)
+        multiply(context, stack(negative_pushes), stack(scores), stack(units[block]), "left", rough=True)
+        self._add.by_warp(len(negative_pushes), pushes, chosen, negative_pushes)
 
     def step(self, rows: Rows, pushes: Any, rate: float) -> None:
         self._step.by_warp(len(pushes), rows, pushes, rate)
 
 
 class LinkChooser:
-    """Makes the matrices of methods/lightgcn/step.py. Each kind has arrays that its next one takes over."""
+    """Does the work of step.py's `Chooser` on the GPU, so that edge dropout needs no uploads.
+
+    It keeps one plain and one normalised matrix, and each call overwrites one of them.
+    """
 
     def __init__(self, context: Any, links: Links) -> None:
         nodes, arcs, keep = len(links.offsets) - 1, len(links.neighbors), context.kept_zeros
@@ -80,7 +84,7 @@ class LinkChooser:
             for values in (len(links.weights), arcs)
         ]
         self._links, self._scales, self._scanner = context.put(links), keep(nodes), Scanner(context)
-        self._count, self._copy = (Kernel(context, "links", name) for name in ("count_chosen", "copy_chosen"))
+        self._count, self._copy = (Kernel(context, "lightgcn", name) for name in ("count_chosen", "copy_chosen"))
 
     def choose(self, choice: Choice, normalized: bool) -> Sparse:
         matrix, nodes = self._matrices[normalized], len(self._scales)

@@ -1,7 +1,4 @@
-"""The network's shape, and where each of its matrices lies among one table of rows.
-
-Brings every feature to one scale, so that no unit of measure drowns the others.
-"""
+"""The shape and initial weights of GraphSAGE's network, and the standardisation of its input features."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -14,22 +11,23 @@ from nbgraph.methods.sage.options import SageOptions
 from nbgraph.system.blocks import paced
 from nbgraph.system.budget import big_array
 
-ROWS = "network_rows"  # among the shared parameters
+ROWS = "network_rows"  # the name of the network's table among the shared parameters
 SLOPE = 0.5  # of the leaky ReLU
-OWN_WEIGHT = 2.5  # a node counts as so many of its neighbours
-SHARPNESS = 2.0  # PASS's log chances are its cosines times this, so no neighbour's chance falls to nothing
-# The vectors have length 1, so only a matrix's size beside the learning rate matters. A small first one soon forgets
-# its random start.
+OWN_WEIGHT = 2.5  # in a layer's mean, a node counts as so many of its neighbours
+SHARPNESS = 2.0  # PASS's logits are cosines times this. It is small, so that every neighbour keeps some chance
+# Of the initial weights. Outputs are normalised, so a matrix's scale matters only relative to the learning rate: the
+# smaller it is, the sooner training overwrites its random start.
 _INPUT_SCALE, _POLICY_SCALE = 0.05, 0.15
-
-_LEAST_SPREAD = 1e-6  # as a share of a column's mean; under it, the spread is rounding
+_LEAST_SPREAD = 1e-6  # of a column's mean; a smaller standard deviation is only rounding error
 
 
 @dataclass(frozen=True)
 class Shape:
+    """The network's dimensions. Its matrices are stacked in one table: each layer's, and then any of PASS's sampler."""
+
     width: int  # of the features
     dim: int
-    fanouts: tuple[int, ...]  # the first is of the batch's own nodes, and so of the last layer
+    fanouts: tuple[int, ...]  # by hop from the batch, so the first belongs to the last layer
     sampler: str
 
     @classmethod
@@ -38,12 +36,12 @@ class Shape:
 
     @property
     def heights(self) -> list[int]:
-        """The rows of each layer's matrix, and then of PASS's. Rows that face padding stay at zero."""
+        """The number of rows in each layer's matrix, and then in PASS's. Rows that multiply padding stay zero."""
         inputs = input_width(self.width)
         return [inputs, *[padded(self.dim)] * (len(self.fanouts) - 1), inputs * (self.sampler == "pass")]
 
     def split(self, rows: Any) -> tuple[list[Any], Any]:
-        """Return views of the layers' matrices, and of PASS's."""
+        """Return views of the layers' matrices in a table, and of PASS's matrix."""
         stops = np.cumsum(self.heights).tolist()
         *layers, policy = (rows[stop - height : stop] for stop, height in zip(stops, self.heights, strict=True))
         return layers, policy
@@ -58,7 +56,10 @@ class Shape:
 
 
 def fit_scaling(features: Features) -> np.ndarray:
-    """Return each column's centre and factor, as two rows. One of mostly zeros keeps them, and so stays sparse."""
+    """Return two rows: the centre to subtract from each feature, and the factor that then gives it a spread of 1.
+
+    A feature that is mostly zeros gets the centre 0, so that it stays sparse.
+    """
     width, given = features.width, np.count_nonzero(features.given)
     counts, sums, squares = np.zeros((3, width))
     for _, columns, values in entries(features.matrix):
@@ -74,7 +75,7 @@ def fit_scaling(features: Features) -> np.ndarray:
 
 
 def input_width(width: int) -> int:
-    """Count the input's columns. One more holds 1 for each node with features, which gives the first layer a bias."""
+    """Return the padded width of the input. An extra column is 1 for nodes with features, and acts as a bias."""
     return padded(width + 1)
 
 

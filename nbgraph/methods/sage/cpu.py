@@ -1,4 +1,8 @@
-"""The kernels that only GraphSAGE needs. A batch lists its anchors, a partner for each, and then further negatives."""
+"""The CPU kernels that only GraphSAGE needs.
+
+A batch is a list of nodes: `pairs` *anchors*, then a *partner* for each, which is one of its neighbours, and then any
+further negatives. A *push* is a negated gradient. A softmax's *sharpness* is 1 / its temperature.
+"""
 
 from typing import Any
 
@@ -7,6 +11,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
+from nbgraph.backends.cpu import dense, sparse
 from nbgraph.backends.cpu.adjacency import Adjacency, choose_arc, neighbor_at
 from nbgraph.backends.cpu.jit import Floats, Ints, float32, helper, int64, kernel
 from nbgraph.backends.cpu.memory import LINE, LINE_BYTES
@@ -17,13 +22,17 @@ from nbgraph.backends.cpu.simd import Vector, at_least, load, magnitude, splat, 
 from nbgraph.backends.cpu.vector_math import add_scaled, clear, copy_scaled, exp_negative, largest, prefetch_row_to_read
 from nbgraph.features import Sparse
 
-DROP_STEPS = 256  # a number is dropped by one byte of a draw
-_LEFT_OUT = -1e30  # the score of a negative that is no negative
+DROP_STEPS = 256  # dropout is a multiple of 1 / this, since one random byte decides on each feature
+_LEFT_OUT = -1e30  # a score that the softmax ignores
 
 
 @kernel
 def fill_batch(graph: Adjacency, aliases: Ints, anchors: Ints, first: int, pairs: int, key: int, batch: Ints) -> None:
-    """Fill a batch. The `anchors` go round in a fresh order each time, and a partner is a neighbour, by weight."""
+    """Fill a batch, given that `first` pairs came before it.
+
+    Anchors are taken from `anchors`, which is shuffled anew for each pass. Partners are drawn by weight, and the
+    further negatives uniformly.
+    """
     for pair in range(pairs):
         turn = (first + pair) // len(anchors)
         anchor = anchors[shuffled(first + pair - turn * len(anchors), len(anchors), bits(bits(key, 0), turn))]
@@ -35,7 +44,7 @@ def fill_batch(graph: Adjacency, aliases: Ints, anchors: Ints, first: int, pairs
 
 @kernel
 def take_dense(features: Floats, nodes: Ints, dropped: int, key: int, out: Floats) -> None:
-    """Copy the nodes' rows, with `dropped` numbers in DROP_STEPS set to zero."""
+    """Copy the nodes' features to `out`, setting each to zero with the probability `dropped` / DROP_STEPS."""
     width = features.shape[1]
     for place in range(len(nodes)):
         if place + 2 < len(nodes):
@@ -50,7 +59,7 @@ def take_dense(features: Floats, nodes: Ints, dropped: int, key: int, out: Float
 
 
 def take_sparse(features: Sparse, nodes: np.ndarray, dropped: int, key: int, most: int) -> Sparse:
-    """Take the nodes' rows, which have at `most` so many entries."""
+    """Return the nodes' sparse features, with the dropout of `take_dense`. They have at `most` so many entries."""
     most = min(most, int((features.offsets[1:][nodes] - features.offsets[nodes]).sum()))
     taken = Sparse(np.empty(len(nodes) + 1, np.int64), np.empty(most, np.int32), np.empty(most, np.float32))
     count = _take_sparse(features, nodes, dropped, key, taken)
@@ -59,7 +68,6 @@ def take_sparse(features: Sparse, nodes: np.ndarray, dropped: int, key: int, mos
 
 @kernel
 def _take_sparse(features: Sparse, nodes: Ints, dropped: int, key: int, taken: Sparse) -> int:
-    """Copy the nodes' sparse rows, dropping the same numbers as `take_dense`."""
     taken.offsets[0] = count = 0
     for place in range(len(nodes)):
         own_key = bits(key, place)
@@ -73,14 +81,14 @@ def _take_sparse(features: Sparse, nodes: Ints, dropped: int, key: int, taken: S
 
 @helper
 def _is_hidden(sample: Sample, pairs: int, place: int, entry: int) -> bool:
-    """Say whether a draw is a pair's own edge, which is hidden or the network would learn to look the answer up."""
+    """Say whether a draw is the edge between an anchor and its partner. The network must not see the answer."""
     other = place + pairs if place < pairs else place - pairs
     return place < 2 * pairs and sample.nodes[sample.neighbors[entry]] == sample.nodes[other]
 
 
 @kernel
 def hide_partners(sample: Sample, pairs: int, values: Floats) -> None:
-    """Write 1 for each draw, or 0 if it is hidden."""
+    """Write each draw's weight in the mean: 0 if it joins an anchor and its partner, and otherwise 1."""
     for place in range(len(sample.offsets) - 1):
         for entry in range(sample.offsets[place], sample.offsets[place + 1]):
             values[entry] = not _is_hidden(sample, pairs, place, entry)
@@ -88,7 +96,10 @@ def hide_partners(sample: Sample, pairs: int, values: Floats) -> None:
 
 @kernel
 def weigh_targets(starts: Ints, nodes: Ints, matrix: Sparse, fanout: int, weight: float, own: Floats) -> None:
-    """Make each target count as `weight` of its neighbours, of which at most `fanout` count, however many it drew."""
+    """Write each target's `own` weight in its mean, given the weights of its draws in `matrix`.
+
+    The draws together stand for min(degree, `fanout`) neighbours, and the target counts as `weight` such neighbours.
+    """
     for place in range(len(own)):
         degree = starts[nodes[place] + 1] - starts[nodes[place]]
         first, last = matrix.offsets[place], matrix.offsets[place + 1]
@@ -100,7 +111,7 @@ def weigh_targets(starts: Ints, nodes: Ints, matrix: Sparse, fanout: int, weight
 
 @kernel
 def softmax_draws(sample: Sample, pairs: int, sharpness: float, scores: Floats) -> None:
-    """Turn each target's scores into chances, in place. Hidden draws get none."""
+    """Replace the scores of each target's draws by their softmax. An edge between an anchor and its partner gets 0."""
     for place in range(len(sample.offsets) - 1):
         entries, best, chances = range(sample.offsets[place], sample.offsets[place + 1]), -np.inf, 0.0
         for entry in entries:
@@ -116,14 +127,16 @@ def softmax_draws(sample: Sample, pairs: int, sharpness: float, scores: Floats) 
 
 @kernel
 def reinforce(starts: Ints, chances: Floats, drawn: Sample, gains: Floats, sharpness: float, out: Floats) -> None:
-    """Compute the policy gradient of the candidates' scores: each draw's gain over the target's other draws, times the
-    gradient of its log chance. That is written for a softmax, so no chance is divided by.
+    """Write the policy gradient (REINFORCE) of the scores of the candidates from which `drawn` was resampled.
+
+    Each draw adds its advantage times the gradient of its log chance. The advantage is its gain minus the mean gain of
+    the target's other draws. The softmax's gradient is written out, so nothing is divided by a chance.
     """
     for place in range(len(starts) - 1):
         first, last, gained = drawn.offsets[place], drawn.offsets[place + 1], 0.0
         for entry in range(first, last):
             gained += gains[entry]
-        alone = last - first == 1  # otherwise the gains over the others add up to nothing
+        alone = last - first == 1  # with several draws the advantages add up to zero, and this term vanishes
         for candidate in range(starts[place], starts[place + 1]):
             out[candidate] = -sharpness * gained * chances[candidate] if alone else 0
         for entry in range(first, last):
@@ -134,8 +147,10 @@ def reinforce(starts: Ints, chances: Floats, drawn: Sample, gains: Floats, sharp
 
 @kernel
 def contrast(batch: Ints, sharpness: float, scores: Floats, losses: Floats) -> None:
-    """Compute the cross-entropy of picking each anchor's partner from the rest of the batch. Scores, a padded row of
-    cosines for each anchor, become the negated gradient of the mean loss; each anchor's own loss is added to `losses`.
+    """Compute the cross-entropy of picking each anchor's partner from among all the partners and negatives.
+
+    `scores` holds a padded row of cosines for each anchor, and is replaced by the push of the mean loss. Each anchor's
+    own loss is added to `losses`.
     """
     pairs, size, candidates = len(scores), 4 * scores.shape[1], len(batch) - len(scores)
     for pair in range(pairs):
@@ -169,8 +184,8 @@ def _bytes_as_floats(typing: Any, random: Any) -> Any:
 
 
 @kernel
-def hand_over(pushes: Floats, sums: Sums) -> None:
-    """Move the pushes into the sums. A row with none, such as a rare feature's, takes no step."""
+def move_to_sums(pushes: Floats, sums: Sums) -> None:
+    """Add the pushes to the optimiser's sums, and clear them. Rows of zeros are left out, and so take no step."""
     size = pushes.strides[0]
     for row in range(len(pushes)):
         push, sizes = row_address(pushes, row), splat(0, LINE)
@@ -182,9 +197,15 @@ def hand_over(pushes: Floats, sums: Sums) -> None:
 
 
 class SageKernels:
-    """The functions above, in the form that `Device.version_of` takes."""
+    """All the kernels that the network runs, as one class of which `Device.version_of` finds a GPU's version."""
 
-    def __init__(self) -> None:
-        self.fill_batch, self.take_dense, self.take_sparse = fill_batch, take_dense, take_sparse
-        self.hide_partners, self.weigh_targets, self.softmax_draws = hide_partners, weigh_targets, softmax_draws
-        self.reinforce, self.contrast, self.hand_over = reinforce, contrast, hand_over
+    dense, sparse = dense, sparse
+    fill_batch = staticmethod(fill_batch)
+    take_dense = staticmethod(take_dense)
+    take_sparse = staticmethod(take_sparse)
+    hide_partners = staticmethod(hide_partners)
+    weigh_targets = staticmethod(weigh_targets)
+    softmax_draws = staticmethod(softmax_draws)
+    reinforce = staticmethod(reinforce)
+    contrast = staticmethod(contrast)
+    move_to_sums = staticmethod(move_to_sums)

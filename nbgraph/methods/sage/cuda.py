@@ -1,4 +1,4 @@
-"""The kernels that only GraphSAGE needs, on a GPU. methods/sage/cpu.py says what each does."""
+"""GraphSAGE's kernels on a GPU. methods/sage/cpu.py documents them."""
 
 from functools import partial
 from typing import Any
@@ -8,7 +8,7 @@ import numpy as np
 from nbgraph.backends.cpu.adjacency import Adjacency
 from nbgraph.backends.cpu.neighbors import Sample
 from nbgraph.backends.cuda.context import Context
-from nbgraph.backends.cuda.kernels import Scanner, Sums
+from nbgraph.backends.cuda.kernels import DenseSteps, Scanner, SparseProducts, Sums
 from nbgraph.backends.cuda.launch import Kernel
 from nbgraph.features import Sparse
 
@@ -16,6 +16,7 @@ from nbgraph.features import Sparse
 class SageKernels:
     def __init__(self, context: Context) -> None:
         self._context, self._kernel = context, partial(Kernel, context, "sage")
+        self.dense, self.sparse = DenseSteps(context), SparseProducts(context)
 
     def fill_batch(
         self, graph: Adjacency, aliases: Any, anchors: Any, first: Any, pairs: int, key: int, batch: Any
@@ -49,5 +50,5 @@ class SageKernels:
     def contrast(self, batch: Any, sharpness: float, scores: Any, losses: Any) -> None:
         self._kernel("contrast").by_warp(len(scores), batch, sharpness, scores, losses)
 
-    def hand_over(self, pushes: Any, sums: Sums) -> None:
-        self._kernel("hand_over").by_warp(len(pushes), pushes, sums)
+    def move_to_sums(self, pushes: Any, sums: Sums) -> None:
+        self._kernel("move_to_sums").by_warp(len(pushes), pushes, sums)

@@ -1,4 +1,4 @@
-"""The family of GraphSAGE."""
+"""How training and updating use GraphSAGE. The modules with kernels are imported only when they are needed."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -66,12 +66,12 @@ class SageFamily(Family[SageOptions]):
         return SageStart(model, plan)
 
     def check_options(self, options: SageOptions) -> dict[str, Any]:
-        return {"sampler": options.sampler, "fanouts": "2,2"}  # few draws, since rounding could tip one of PASS's
+        return {"sampler": options.sampler, "fanouts": "2,2"}  # few draws, since rounding could change one of PASS's
 
     def _run_network(self, arrivals: Arrivals, rows: np.ndarray, given: Mapping[str, Any]) -> np.ndarray:
         from nbgraph.methods.sage.vectors import sage_vectors
         from nbgraph.training.devices import choose_devices
 
-        placing = {"device": given.get("device", "auto"), "trainers": 1, "device_memory": None}
-        options = SageOptions(**{**arrivals.model.options, **placing})
+        devices = {"device": given.get("device", "auto"), "trainers": 1, "device_memory": None}
+        options = SageOptions(**{**arrivals.model.options, **devices})
         return sage_vectors(arrivals.graph, options, arrivals.model.shared, rows, choose_devices(self, options)[0])

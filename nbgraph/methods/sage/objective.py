@@ -1,4 +1,4 @@
-"""GraphSAGE without labels: a node must tell its neighbour from the other nodes of a batch."""
+"""Unsupervised training of GraphSAGE: each node must pick its neighbour out from the other nodes of a batch."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from nbgraph.features import Sparse
 from nbgraph.graph import Graph
 from nbgraph.methods.sage.architecture import ROWS, Shape, fit_scaling, input_width, scaled
 from nbgraph.methods.sage.cpu import SageKernels
-from nbgraph.methods.sage.network import Indexed, Network, Task, network_floats
+from nbgraph.methods.sage.network import BatchSettings, GraphArrays, Network, network_floats
 from nbgraph.methods.sage.options import SageOptions
 from nbgraph.model import Embedding
 from nbgraph.system.budget import in_memory
@@ -32,8 +32,8 @@ _BATCH_STREAM, _DRAW_STREAM = 0, 1
 class _Workload(Workload):
     options: SageOptions
     shape: Shape
-    task: Task
-    graph: Indexed
+    settings: BatchSettings
+    graph: GraphArrays
     anchors: np.ndarray  # the nodes that have a neighbour
     items: int  # in an epoch
     sweeps: int
@@ -49,7 +49,10 @@ class _Workload(Workload):
 
 
 class Sage(Objective):
-    """An epoch pairs each node with one of its neighbours, and a work item is a batch. No node has a row of its own."""
+    """GraphSAGE's objective. An epoch pairs each node with one of its neighbours, and a work item is one batch.
+
+    All parameters are the network's, and are shared: no node has a row of its own.
+    """
 
     unit = "pairs"
 
@@ -58,7 +61,7 @@ class Sage(Objective):
         self.graph, self._features, self._options = graph, graph.features, options
         self._shape = Shape.of(options, graph.features.width)
         pairs = min(options.batch_size, graph.node_count)
-        self._task = Task(pairs, int(options.negatives), options.temperature, options.dropout)
+        self._settings = BatchSettings(pairs, int(options.negatives), options.temperature, options.dropout)
         self.marks = min(20, -(-graph.node_count // pairs))
         self.shared_shapes = {ROWS: (sum(self._shape.heights), options.dim)}
 
@@ -66,10 +69,9 @@ class Sage(Objective):
         graph, options, shape, matrix = self.graph, self._options, self._shape, self._features.matrix
         nodes, floats, rows = graph.node_count, padded(options.dim), sum(shape.heights)
         arcs = graph.edge_count * (1 if graph.directed else 2)
-        sparse = isinstance(matrix, Sparse)
         row_floats = 2 * (len(matrix.columns) // nodes + 1) if isinstance(matrix, Sparse) else input_width(shape.width)
         state = state_width(options.dim, OPTIMIZERS[options.optimizer])
-        work = network_floats(shape, self._task, nodes, row_floats, sparse)
+        work = network_floats(shape, self._settings, nodes, row_floats, isinstance(matrix, Sparse))
         resident = {
             ADJACENCY: 16 * arcs + 32 * nodes,
             "the features": in_memory(*matrix if isinstance(matrix, Sparse) else [matrix]) + 4 * nodes * row_floats,
@@ -77,7 +79,7 @@ class Sage(Objective):
             "two layers of every node": 8 * nodes * floats,
         }
         matrices = (shape.width + 1) * (1 + (shape.sampler == "pass")) + options.dim * (len(shape.fanouts) - 1)
-        seconds = work * 2e-9 * nodes / self._task.pairs
+        seconds = work * 2e-9 * nodes / self._settings.pairs
         return Needs(matrices * options.dim, resident, 0, seconds, 4 * (work + nodes + 2 * rows * floats))
 
     def workload(self, layout: Layout, sweeps: int) -> Workload:
@@ -85,10 +87,11 @@ class Sage(Objective):
         if self._shape.sampler == "weighted" and self.graph.weights is None and not len(incoming.weights):
             raise OptionError("This graph has no weights to draw by. Name a --weight-column, or use --sampler uniform.")
         degrees = np.diff(incoming.offsets)
-        anchors, inputs = np.flatnonzero(degrees).astype(np.int32), scaled(self._features, fit_scaling(self._features))
-        graph = Indexed(incoming, arc_aliases(incoming), inputs, int(degrees.max()))
-        items = -(-len(anchors) // self._task.pairs)
-        return _Workload(self._options, self._shape, self._task, graph, anchors, items, sweeps)
+        anchors = np.flatnonzero(degrees).astype(np.int32)
+        inputs = scaled(self._features, fit_scaling(self._features))
+        graph = GraphArrays(incoming, arc_aliases(incoming), inputs, int(degrees.max()))
+        items = -(-len(anchors) // self._settings.pairs)
+        return _Workload(self._options, self._shape, self._settings, graph, anchors, items, sweeps)
 
     def initialize_shared(self, shared: Mapping[str, Rows]) -> None:
         self._shape.initialize(shared[ROWS].values, self._options.seed)
@@ -103,34 +106,37 @@ class _Learner:
         self._first = epoch * self._workload.items + self._workload.sweep_items(stage).start
 
     def new_worker(self) -> Worker:
-        device, graph, options, task = self._device, self._graph, self._workload.options, self._workload.task
-        network, weights = Network(device, self._workload.shape, task, graph), self._shared.rows[ROWS].values
+        device, graph, options, settings = self._device, self._graph, self._workload.options, self._workload.settings
+        network, weights = Network(device, self._workload.shape, settings, graph), self._shared.rows[ROWS].values
         stepper, pushes = self._shared.stepper(len(weights)), device.zeros(*weights.shape)
-        batch, losses = device.zeros(task.batch, dtype=np.int32), device.zeros(task.pairs)
+        batch, losses = device.zeros(settings.batch, dtype=np.int32), device.zeros(settings.pairs)
         anchors, key = self._anchors, subkey(options.seed, _BATCH_STREAM)
         kernels = device.version_of(SageKernels)()
 
         def learn(numbers: Sequence[Varying]) -> None:
             first_pair, *keys = numbers
-            kernels.fill_batch(graph.incoming, graph.aliases, anchors, first_pair, task.pairs, key, batch)
+            kernels.fill_batch(graph.incoming, graph.aliases, anchors, first_pair, settings.pairs, key, batch)
             network.learn(batch, keys, weights, pushes, losses)
-            kernels.hand_over(pushes, stepper.sums[ROWS])
+            kernels.move_to_sums(pushes, stepper.sums[ROWS])
 
         repeat = device.repeated(learn, 1 + len(network.keys(0)))
 
         def work(items: range, rate_share: float) -> Tally:
             device.clear(losses)
             for step in range(self._first + items.start, self._first + items.stop):
-                repeat([step * task.pairs, *network.keys(subkey(options.seed, _DRAW_STREAM, step))])
+                repeat([step * settings.pairs, *network.keys(subkey(options.seed, _DRAW_STREAM, step))])
                 stepper.step({ROWS: options.lr * rate_share}, 1)
-            pairs = len(items) * task.pairs
+            pairs = len(items) * settings.pairs
             return Tally(pairs, float(device.get(losses).sum(dtype=np.float64)), pairs)
 
         return work
 
 
 class SageStart(WarmStart):
-    """Starts from the old network. The vectors are not turned, since they must stay what the network gives."""
+    """Starts training from an old model's network.
+
+    The new vectors are not rotated to match the old ones, since they must stay what the network computes.
+    """
 
     def __init__(self, model: Embedding, plan: Plan) -> None:
         super().__init__(model, plan)

@@ -33,7 +33,7 @@ class SageOptions(Options):
 
     @classmethod
     def defaults(cls, given: Mapping[str, Any], nodes: int, edges: int) -> dict[str, Any]:
-        """Settle the defaults. An epoch has a pair for each node. Longer runs learn a small graph's edges by heart."""
+        """Return the defaults for a graph's size. Epochs are limited, since a long run overfits a small graph."""
         (most_epochs, most_pairs), batch = _PRESETS[given.get("preset", "default")], given.get("batch_size", 512)
         epochs = max(min(most_epochs, most_pairs / nodes), _FEWEST_STEPS / math.ceil(nodes / batch))
         lr = _RATES[given.get("optimizer", "adam")]

@@ -1,4 +1,4 @@
-// The kernels that only GraphSAGE needs, as in methods/sage/cpu.py and with its draws.
+// GraphSAGE's kernels. Those of the same names in methods/sage/cpu.py say what each computes, and make the same draws.
 #include "adjacency.cuh"
 #include "rows.cuh"
 #include "sparse.cuh"
@@ -27,7 +27,7 @@ extern "C" __global__ void fill_batch(
 
 INLINE bool is_kept(uint64 random, int column, int dropped) { return int(random >> 8 * (column & 7) & 255) >= dropped; }
 
-// An ABSENT node's row keeps what it held. That reaches no loss, and meets only pushes of zero.
+// An ABSENT node's row keeps its old values. They are harmless: no loss reads them, and their gradient is zero.
 extern "C" __global__ void take_dense(
     Array<float> features, Array<int> nodes, int dropped, Varying key, Array<float> out
 ) {
@@ -142,7 +142,7 @@ extern "C" __global__ void contrast(Array<int> batch, float sharpness, Array<flo
     }
 }
 
-extern "C" __global__ void hand_over(Array<float> pushes, Sums sums) {
+extern "C" __global__ void move_to_sums(Array<float> pushes, Sums sums) {
     EACH_WARP(row, pushes.length) {
         bool pushed = false;
         EACH_LANE(column, int(pushes.width)) pushed |= pushes.row(row)[column] != 0;

@@ -1,4 +1,4 @@
-"""Vectors from trained weights. Nothing is drawn: each layer takes the mean that its draws would estimate."""
+"""Nodes' vectors from a trained network. Nothing is sampled: each layer takes the mean over all neighbours."""
 
 from contextlib import suppress
 from typing import Any
@@ -27,9 +27,9 @@ _NODES_AT_ONCE = 1 << 12
 def sage_vectors(
     graph: Graph, options: SageOptions, learned: Arrays, rows: np.ndarray | None = None, device: Device | None = None
 ) -> np.ndarray:
-    """Compute the vectors of some rows of any graph with features, or of all. `learned` is a model's `shared`.
+    """Compute the vectors of all nodes of a graph with features, or of some `rows`. `learned` is a model's `shared`.
 
-    Given `rows`, only the nodes within the network's reach of them are computed.
+    Given `rows`, only the nodes within the network's hops of them are visited.
     """
     check_edges(graph)
     weights, scaling = learned["network"], learned["feature_scaling"]
@@ -43,7 +43,7 @@ def sage_vectors(
         rows = np.arange(graph.node_count, dtype=np.int32)[rows]  # NumPy checks what the kernels would not
     given = shape, weights, incoming_adjacency(graph), scaled(graph.features, scaling), rows
     if device and not device.on_host:
-        with suppress(DeviceError):  # two layers of every node do not fit
+        with suppress(DeviceError):  # if the GPU has no room for two layers of every node, use the CPU
             return _embed(device, *given)
     return _embed(Cpu(), *given)
 
@@ -52,6 +52,7 @@ def _embed(
     device: Device, shape: Shape, weights: np.ndarray, incoming: Adjacency, inputs: Any, rows: np.ndarray | None
 ) -> np.ndarray:
     hops = _whole_graph(incoming, shape) if rows is None else _around(rows, incoming, shape)
+    kernels = device.version_of(SageKernels)()
     table = device.zeros(len(weights), padded(shape.dim))
     device.copy(table, np.pad(weights, [(0, 0), (0, table.shape[1] - weights.shape[1])]))
     (first, *later), policy = shape.split(table)
@@ -61,12 +62,11 @@ def _embed(
     factors, features, means = device.zeros(len(nodes)), device.put(inputs), []
     if shape.sampler == "pass":
         _project(device, features, nodes, policy, projected)
-        device.dense.normalize_rows(projected, factors)
-    kernels = device.version_of(SageKernels)()
+        kernels.dense.normalize_rows(projected, factors)
     for number, (sample, values) in enumerate(hops):
         if not number or sample is not hops[number - 1][0]:
             if shape.sampler == "pass":
-                matrix = _chances(device, device.put(sample), projected)
+                matrix = _chances(device, kernels, device.put(sample), projected)
             else:
                 matrix = device.put(pattern_of(sample)._replace(values=values))
         own = device.zeros(len(sample.offsets) - 1)
@@ -75,21 +75,23 @@ def _embed(
     _project(device, features, nodes, first, projected)
     for (matrix, mean), following in zip(means[::-1], [*later, None], strict=True):
         out = mixed[: len(mean.own)]
-        device.sparse.spmm(matrix, projected, out, mean)
+        kernels.sparse.spmm(matrix, projected, out, mean)
         if following is not None:
-            device.dense.leaky_relu(out, out, SLOPE)
-            device.dense.matmul(out, following, projected[: len(out)])
-    device.dense.normalize_rows(out, factors)
+            kernels.dense.leaky_relu(out, out, SLOPE)
+            kernels.dense.matmul(out, following, projected[: len(out)])
+    kernels.dense.normalize_rows(out, factors)
     return device.get(out)[:, : shape.dim]
 
 
 def _whole_graph(incoming: Adjacency, shape: Shape) -> list[tuple[Sample, np.ndarray]]:
+    """Return, for each hop, a sample that holds every arc of the graph, and those arcs' weights."""
     everyone = np.arange(len(incoming.totals), dtype=np.int32)
     sample = Sample(everyone, incoming.offsets, incoming.neighbors, np.empty(0, np.int64))
     return [(sample, _weights(incoming, shape))] * len(shape.fanouts)
 
 
 def _around(rows: np.ndarray, incoming: Adjacency, shape: Shape) -> list[tuple[Sample, np.ndarray]]:
+    """Return, for each hop outwards from some rows, a sample of all their neighbours, and its arcs' weights."""
     sampler, weights, hops = NeighborSampler(incoming, np.empty((0, 2), np.uint32)), _weights(incoming, shape), []
     for _ in shape.fanouts:
         sample = sampler.sample(rows, ALL, DISTINCT, 0)
@@ -102,10 +104,11 @@ def _weights(incoming: Adjacency, shape: Shape) -> np.ndarray:
     return incoming.weights if shape.sampler == "weighted" else incoming.weights[:0]
 
 
-def _chances(device: Device, sample: Sample, units: Any) -> Sparse:
+def _chances(device: Device, kernels: SageKernels, sample: Sample, units: Any) -> Sparse:
+    """Return a sample as a sparse matrix of the chances that PASS's policy gives to its arcs."""
     chances = device.zeros(len(sample.neighbors))
-    device.sparse.sddmm_dot(pattern_of(sample), units, units, chances)
-    device.version_of(SageKernels)().softmax_draws(sample, 0, SHARPNESS, chances)
+    kernels.sparse.sddmm_dot(pattern_of(sample), units, units, chances)
+    kernels.softmax_draws(sample, 0, SHARPNESS, chances)
     return Sparse(sample.offsets, sample.neighbors, chances)
 
 

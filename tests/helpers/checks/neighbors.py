@@ -8,14 +8,14 @@ from scipy.stats import chisquare
 from helpers import sage_twins as twins
 from helpers.graphs import numbered
 from nbgraph.backends.cpu.adjacency import incoming_adjacency
-from nbgraph.backends.cpu.neighbors import DISTINCT, INDEPENDENT
+from nbgraph.backends.cpu.neighbors import DISTINCT, INDEPENDENT, NeighborSampler
 from nbgraph.backends.cpu.random import alias_tables, subkey
 
 
 def sampler_on(device, graph, weighted=False):
     incoming = incoming_adjacency(graph)
     aliases = alias_tables(incoming.weights, incoming.offsets) if weighted else np.empty((0, 2), np.uint32)
-    return device.NeighborSampler(device.put(incoming), device.put(aliases))
+    return device.version_of(NeighborSampler)(device.put(incoming), device.put(aliases))
 
 
 def sample(device, sampler, targets, *how):

@@ -13,7 +13,7 @@ from nbgraph.backends.cpu.random import alias_tables, subkey
 from nbgraph.features import Sparse
 from nbgraph.methods.sage.architecture import Shape
 from nbgraph.methods.sage.cpu import SageKernels
-from nbgraph.methods.sage.network import Indexed, Network, Task
+from nbgraph.methods.sage.network import BatchSettings, GraphArrays, Network
 
 NODES, WIDTH, DIM = 14, 20, 5
 _random = np.random.default_rng(0)
@@ -31,13 +31,10 @@ def in_form(features, form):
     return features if form == "dense" else Sparse(listed.indptr.astype(np.int64), listed.indices, listed.data)
 
 
-def learn(device, shape, task, features, weights, batch):
-    graph = device.put(Indexed(INCOMING, ALIASES, features, int(DEGREES.max())))
-    network, pushes, losses = (
-        Network(device, shape, task, graph),
-        device.zeros(*weights.shape),
-        device.zeros(task.pairs),
-    )
+def learn(device, shape, settings, features, weights, batch):
+    graph = device.put(GraphArrays(INCOMING, ALIASES, features, int(DEGREES.max())))
+    network = Network(device, shape, settings, graph)
+    pushes, losses = device.zeros(*weights.shape), device.zeros(settings.pairs)
     for key in (4, 9):  # the first leaves its numbers in every buffer
         device.clear(pushes)
         device.clear(losses)
@@ -46,22 +43,23 @@ def learn(device, shape, task, features, weights, batch):
 
 
 def check_network(device, sampler, form, fanouts):
-    shape, task, random = Shape(WIDTH, DIM, fanouts, sampler), Task(4, 2, 0.4, 0.25), np.random.default_rng(1)
+    shape, settings = Shape(WIDTH, DIM, fanouts, sampler), BatchSettings(4, 2, 0.4, 0.25)
+    random = np.random.default_rng(1)
     anchors = [12, 3, 3, 7]
     batch = np.array([*anchors, *INCOMING.neighbors[INCOMING.offsets[anchors] + [0, 0, 1, 1]], 13, 3])
     weights = pad(random.normal(size=(sum(shape.heights), DIM))).astype(float)
     for matrix in shape.split(weights)[0][1:]:
         matrix[DIM:] = 0
-    network, pushes, losses = learn(device, shape, task, in_form(FEATURES, form), weights, batch)
+    network, pushes, losses = learn(device, shape, settings, in_form(FEATURES, form), weights, batch)
 
     samples = [fetched(device, hop.sample) for hop in network._hops]
-    shown = [twins.visible(sample, task.pairs) for sample in samples]
+    shown = [twins.visible(sample, settings.pairs) for sample in samples]
     owns = [twins.own_weights(*each, DEGREES, fanout) for *each, fanout in zip(samples, shown, fanouts, strict=True)]
     inputs = FEATURES[samples[-1].nodes] * twins.kept((len(samples[-1].nodes), FEATURES.shape[1]), 64, subkey(9, 1))
 
     def pair_losses(weights, values=shown):
         units = twins.forward(inputs, shape.split(weights)[0], samples, values, owns)
-        return twins.pair_losses(units[: task.pairs] @ units[task.pairs :].T, batch, task.temperature)
+        return twins.pair_losses(units[: settings.pairs] @ units[settings.pairs :].T, batch, settings.temperature)
 
     def gains_of(hop):
         """How fast the loss falls with a draw's weight, beyond the mean of its target's other draws."""
@@ -74,12 +72,12 @@ def check_network(device, sampler, form, fanouts):
     def objective(weights):
         total = -pair_losses(weights).mean()
         for sample, (offered, gains) in zip(samples, offers, strict=False):
-            chances = twins.chances(offered, twins.visible(offered, task.pairs), FEATURES @ shape.split(weights)[1])
+            chances = twins.chances(offered, twins.visible(offered, settings.pairs), FEATURES @ shape.split(weights)[1])
             total += gains @ np.log(chances[sample.arcs].clip(1e-300))
         return total
 
     for hop, (offered, _) in zip(network._hops, offers, strict=False):
-        expected = twins.chances(offered, twins.visible(offered, task.pairs), FEATURES @ shape.split(weights)[1])
+        expected = twins.chances(offered, twins.visible(offered, settings.pairs), FEATURES @ shape.split(weights)[1])
         np.testing.assert_allclose(device.get(hop.policy._chances)[: len(expected)], expected, atol=1e-5)
     assert not shown[0].all()
     np.testing.assert_allclose(losses, pair_losses(weights), rtol=1e-4, atol=1e-4)
@@ -114,7 +112,7 @@ def check_hand_over(device):
     pushes, sums = device.zeros(*values.shape), steps.new_sums(new_rows(3, 140, SGD, device.zeros), 3)
     for _ in range(2):
         device.copy(pushes, values)
-        device.version_of(SageKernels)().hand_over(pushes, sums)
+        device.version_of(SageKernels)().move_to_sums(pushes, sums)
     rows, uses, summed = steps.take_sums(sums)
     assert (rows.tolist(), uses.tolist()) == ([0, 2], [2, 2])
     assert np.array_equal(summed, 2 * values[rows])

@@ -6,8 +6,13 @@ from helpers import sage_twins as twins
 from helpers.sage_twins import filled, pad
 from nbgraph.backends.cpu.sparse import Mean
 from nbgraph.features import Sparse
+from nbgraph.methods.sage.cpu import SageKernels
 
 ROWS = 6
+
+
+def products(device):
+    return device.version_of(SageKernels)().sparse
 
 
 def close(found, expected):
@@ -36,9 +41,9 @@ def check_spmm(device, mode, rows, width, valued):
 
     inputs, out_gradient = filled(device, dense), filled(device, given_gradient)
     out, gradient, by_value = (filled(device, np.ones(shape)) for shape in (given_gradient.shape, dense.shape, entries))
-    device.sparse.spmm(matrix, inputs, out, mean)
-    device.sparse.spmm_backward(matrix, out_gradient, gradient, mean)
-    device.sparse.spmm_backward_values(matrix, inputs, out, out_gradient, by_value, mean)
+    products(device).spmm(matrix, inputs, out, mean)
+    products(device).spmm_backward(matrix, out_gradient, gradient, mean)
+    products(device).spmm_backward_values(matrix, inputs, out, out_gradient, by_value, mean)
     close(device.get(out), twin())
     direction = random.normal(size=dense.shape)
     close(
@@ -58,8 +63,8 @@ def check_sddmm(device, rows, width):
     given_gradient = random.normal(size=twin().shape) * (random.random(twin().shape) < 0.8)
     operands = device.put(host), filled(device, left), filled(device, right)
     out, *gradients = (filled(device, np.ones(like.shape)) for like in (given_gradient, left, right))
-    device.sparse.sddmm_dot(*operands, out)
-    device.sparse.sddmm_dot_backward(*operands, filled(device, given_gradient), *gradients)
+    products(device).sddmm_dot(*operands, out)
+    products(device).sddmm_dot_backward(*operands, filled(device, given_gradient), *gradients)
     close(device.get(out), twin())
     for side, array, gradient in zip(("left", "right"), (left, right), gradients, strict=True):
         direction = random.normal(size=array.shape)
