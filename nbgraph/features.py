@@ -1,4 +1,4 @@
-"""Node features, as plain data."""
+"""Node features in memory: a dense or sparse matrix with a row for each node."""
 
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -11,7 +11,7 @@ _STORED = "feature_"
 
 
 class Sparse(NamedTuple):
-    """A matrix by rows: row i has `values[offsets[i]:offsets[i + 1]]` in the `columns` at the same places."""
+    """A CSR matrix: row `i` has the `values` and `columns` from position `offsets[i]` up to `offsets[i + 1]`."""
 
     offsets: np.ndarray  # int64
     columns: np.ndarray  # int32
@@ -22,14 +22,14 @@ Matrix = np.ndarray | Sparse
 
 
 class Features(NamedTuple):
-    """A row for each node of a graph, all finite."""
+    """The features of a graph: a row of `width` finite numbers for each node."""
 
     matrix: Matrix  # float32; sparse if few of the numbers differ from zero, whatever form they came in
     width: int
-    given: np.ndarray  # bool: the rows of the other nodes hold zeros
+    given: np.ndarray  # bool: which nodes were given features; the rows of the others hold zeros
 
     def arrays(self) -> dict[str, np.ndarray]:
-        """Return the arrays as a graph's file keeps them."""
+        """Return the arrays to store in a graph file, by name."""
         parts = self.matrix._asdict() if isinstance(self.matrix, Sparse) else {"matrix": self.matrix}
         parts = {**parts, "width": np.array([self.width]), "given": self.given}
         return {_STORED + name: array for name, array in parts.items()}
@@ -42,8 +42,8 @@ class Features(NamedTuple):
         matrix = parts["matrix"] if "matrix" in parts else Sparse(*(parts[name] for name in Sparse._fields))
         return cls(matrix, int(parts["width"][0]), parts["given"])
 
-    def fit(self, nodes: int) -> bool:
-        """Say whether these fit so many nodes, so that kernels would stay in bounds."""
+    def fits(self, nodes: int) -> bool:
+        """Say whether the arrays are consistent and have `nodes` rows, so that kernels would stay in bounds."""
         if not isinstance(self.matrix, Sparse):
             return self.matrix.shape == (nodes, self.width) and self.given.shape == (nodes,)
         offsets, columns, values = self.matrix
@@ -53,7 +53,7 @@ class Features(NamedTuple):
 
 
 def entries(matrix: Matrix) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-    """Yield the row, the column and the value of each number that is not zero, in order and in bounded runs."""
+    """Yield the rows, columns and values of the nonzero entries, in row order, a block at a time."""
     if isinstance(matrix, Sparse):
         for part in paced(matrix.columns):
             places = np.arange(*part.indices(len(matrix.columns)))
@@ -65,7 +65,7 @@ def entries(matrix: Matrix) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray
 
 
 def sparse_from(count: int, rows: np.ndarray, columns: np.ndarray, values: np.ndarray) -> Sparse:
-    """Build a matrix from entries in any order. Those in one place are added, and zeros are left out."""
+    """Build a matrix of `count` rows from entries in any order. Duplicates are summed, and zeros are dropped."""
     places = rows.astype(np.int64) << 32 | columns
     if (np.diff(places) <= 0).any():
         order = np.argsort(places, kind="stable")

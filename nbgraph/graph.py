@@ -1,12 +1,16 @@
-"""A graph as it was given: named nodes and a list of edges, repeats included.
+"""A graph in memory (named nodes and a list of edges, repeats included), and the operations on its edges and types.
 
-Whether a sparse matrix is symmetric, however it was stored.
+The edges are a table with an array for each column. A field of `Graph` that is annotated with an `EdgeColumn` is such a
+column. Selecting, joining, renumbering, storing, checking and merging go by those declarations, and name no column.
+
+"Unused" edges are known to exist but are not trained on: those under --min-weight, and those of --holdout.
 """
 
+from collections import namedtuple
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
@@ -18,17 +22,18 @@ from nbgraph.system.blocks import gather, paced
 from nbgraph.system.budget import big_array, check_resident, in_memory
 from nbgraph.system.console import log
 
-_FLOAT32 = np.finfo(np.float32)
+FLOAT32 = np.finfo(np.float32)
+_ROUNDING = 2e-5  # a relative error above that of a number printed with six digits
 
-_ROUNDING = 2e-5  # more than printing six digits leaves
 
+class EdgeColumn(NamedTuple):
+    """The declaration of a column that has a value for each edge."""
 
-class Unused(NamedTuple):
-    """Edges that are known but not trained on: those under --min-weight, and those of --holdout."""
-
-    sources: np.ndarray
-    targets: np.ndarray
-    relations: np.ndarray | None
+    dtype: type
+    indexes: str | None = None  # the field of Graph that the values are positions in; None if they are quantities
+    absent: float | None = None  # the value of edges that lack the column, when they are joined to some that have it
+    positive: bool = False  # whether a quantity must be above zero, as well as finite
+    kept_if_unused: bool = True
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -49,17 +54,17 @@ class Graph:
     """
 
     nodes: Nodes
-    sources: np.ndarray  # int32 rows of `nodes`
-    targets: np.ndarray
-    weights: np.ndarray | None = None  # float32, positive and finite
-    relations: np.ndarray | None = None  # int32, into relation_names
+    sources: Annotated[np.ndarray, EdgeColumn(np.int32, indexes="nodes")]
+    targets: Annotated[np.ndarray, EdgeColumn(np.int32, indexes="nodes")]
+    weights: Annotated[np.ndarray | None, EdgeColumn(np.float32, absent=1, positive=True, kept_if_unused=False)] = None
+    relations: Annotated[np.ndarray | None, EdgeColumn(np.int32, indexes="relation_names")] = None
     relation_names: tuple[str, ...] = ()
     directed: bool = False
     reading: Mapping[str, Any] = field(default_factory=dict)  # the reading options that were given for its file
     folded: bool = False  # its source had each edge both ways, and one of the two was kept
-    features: Features | None = None  # those that its model was trained on
-    unused: Unused | None = None
-    files: tuple[str, ...] = ()  # that its edges were read from, so that no export replaces them
+    features: Features | None = None  # the node features that its model was trained on
+    unused: Mapping[str, np.ndarray] | None = None  # the columns of the unused edges
+    files: tuple[str, ...] = ()  # the files that it was read from, which an export must not overwrite
 
     @cached_property
     def names(self) -> list[str]:
@@ -76,6 +81,11 @@ class Graph:
 
     def __repr__(self) -> str:
         return f"Graph({self.node_count:,} nodes, {self.edge_count:,} edges, directed={self.directed})"
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        if isinstance(unused := state.get("unused"), Unused):
+            self.__dict__["unused"] = {name: each for name, each in unused._asdict().items() if each is not None}
 
     @classmethod
     def from_edges(
@@ -167,11 +177,8 @@ class Graph:
             raise InputError(f"Expected a SciPy sparse matrix of two dimensions, not this {type(matrix).__name__}.")
         entries, (height, width) = matrix.tocsr().tocoo(), matrix.shape
         kept = entries.data != 0
-        rows, columns, values = (
-            entries.row[kept].astype(np.int32),
-            entries.col[kept].astype(np.int32),
-            entries.data[kept],
-        )
+        rows, columns = entries.row[kept].astype(np.int32), entries.col[kept].astype(np.int32)
+        values = entries.data[kept]
         weights = None if (values == 1).all() else values
         if types is not None or height != width:
             sides = map(_numbered_nodes, _two(names, "names") or (None, None), matrix.shape)
@@ -226,14 +233,26 @@ class Graph:
             shown = Names.from_strings(str(name) for _, name in graph.nodes(data=display_name, default=""))
             made = replace(made, nodes=replace(made.nodes, display_names=shown))
         if node_type is not None:
-            types = name_strings(
-                column([kind for _, kind in graph.nodes(data=node_type)], ""), f"the nodes' {node_type}"
-            )
-            made = grouped_by_type(replace(made, nodes=made.nodes.of_types(types)))
-            if not directed:  # NetworkX lists an edge from either end, and its source is to be of one type
+            types = column([kind for _, kind in graph.nodes(data=node_type)], "")
+            nodes = made.nodes.of_types(name_strings(types, f"the nodes' {node_type}"))
+            made = grouped_by_type(replace(made, nodes=nodes))
+            if not directed:  # NetworkX lists an edge from either end; let the earlier type always be the source
                 ends = made.sources, made.targets
                 made = replace(made, sources=np.minimum(*ends), targets=np.maximum(*ends))
         return _weighted(made, weights)
+
+
+Unused = namedtuple("Unused", "sources targets relations")  # how older pickles hold `Graph.unused`
+
+
+def declared_columns(graph: Graph | type[Graph]) -> dict[str, EdgeColumn]:
+    """Return the table of edge columns: the declaration of each, by its name."""
+    return {each.name: column for each in fields(graph) for column in getattr(each.type, "__metadata__", ())}
+
+
+def edge_columns(graph: Graph) -> dict[str, Any]:
+    """Return the arrays of the edge columns that a graph has, by name."""
+    return {name: values for name in declared_columns(graph) if (values := getattr(graph, name)) is not None}
 
 
 def summary(graph: Graph) -> dict[str, Any]:
@@ -243,47 +262,35 @@ def summary(graph: Graph) -> dict[str, Any]:
     return counts | kind | {"nodes_by_type": dict(zip(graph.nodes.type_names, type_sizes(graph), strict=False))}
 
 
-def seen_edges(graph: Graph) -> list[Graph]:
-    """Return the graph, and any unused edges as another."""
-    return (
-        [graph]
-        if graph.unused is None
-        else [graph, replace(graph, **graph.unused._asdict(), weights=None, unused=None)]
-    )
-
-
-def with_unused(graph: Graph, *more: Graph) -> Graph:
-    """Add these edges, which are among the same nodes and relations, to the graph's unused ones."""
-    parts = [part for part in (*seen_edges(graph)[1:], *more) if part.edge_count]
-    if not parts:
-        return graph
-    ends = joined_column("sources", parts), joined_column("targets", parts)
-    return replace(graph, unused=Unused(*ends, None if graph.relations is None else joined_column("relations", parts)))
-
-
-def joined_column(name: str, graphs: Sequence[Graph]) -> Any:
-    """Join a column of some graphs. Edges with no weights weigh 1 beside those that have some."""
-    if all(getattr(graph, name) is None for graph in graphs):
-        return None
-    stops = np.cumsum([graph.edge_count for graph in graphs])
-    joined = big_array((int(stops[-1]),), np.float32 if name == "weights" else np.int32)
-    for graph, into in zip(graphs, np.split(joined, stops[:-1]), strict=True):
-        for part in paced(into):
-            into[part] = 1 if getattr(graph, name) is None else getattr(graph, name)[part]
-    return joined
-
-
-def with_only_relation(graph: Graph, names: tuple[str, ...]) -> Graph:
-    """Give every edge the first of these relations."""
-    unused = graph.unused and graph.unused._replace(relations=big_array(graph.unused.sources.shape, np.int32))
-    return replace(graph, relations=big_array((graph.edge_count,), np.int32), relation_names=names, unused=unused)
+def type_sizes(graph: Graph) -> list[int]:
+    """Count the nodes of each type. Untyped nodes are all of one type."""
+    return list(map(len, graph.nodes.type_ranges))
 
 
 def with_direction(graph: Graph, directed: bool) -> Graph:
+    """Apply --directed or --no-directed to a graph that is already made."""
     if directed and graph.folded:
         cause = "--directed would lose half of this graph: it was symmetric, and holds each edge once."
         raise OptionError(f"{cause} Leave it out, or give it when the graph is made or imported.")
     return replace(graph, directed=directed, reading={**graph.reading, "directed": directed})
+
+
+def with_only_relation(graph: Graph, names: tuple[str, ...]) -> Graph:
+    """Give the graph these relation names, and every edge the first of them."""
+    unused = graph.unused and {**graph.unused, "relations": big_array(graph.unused["sources"].shape, np.int32)}
+    return replace(graph, relations=big_array((graph.edge_count,), np.int32), relation_names=names, unused=unused)
+
+
+def with_relation_weights(graph: Graph, relations: Mapping[str, Mapping[str, Any]]) -> Graph:
+    """Multiply each edge's weight by its relation's."""
+    factors = np.array([relations.get(name, {}).get("weight", 1) for name in graph.relation_names])
+    if (factors == 1).all():
+        return graph
+    weights = big_array((graph.edge_count,), np.float32)
+    for part in paced(weights):
+        own = factors[np.asarray(graph.relations)[part]] * (1 if graph.weights is None else graph.weights[part])
+        weights[part] = own.clip(FLOAT32.tiny, FLOAT32.max)
+    return replace(graph, weights=weights)
 
 
 def select_edges(graph: Graph, chosen: np.ndarray) -> Graph:
@@ -298,7 +305,9 @@ def select_edges(graph: Graph, chosen: np.ndarray) -> Graph:
 
 
 def edges_where(graph: Graph, test: Callable[[slice], np.ndarray]) -> Graph:
-    """Keep all the nodes and some edges. `test` gives the mask of a run of edges, so none is needed of them all."""
+    """Keep all the nodes, and the edges that pass a test. `test` returns the mask of a slice of the edges, so that no
+    mask of them all is ever in memory.
+    """
     selected, start = _blank_columns(graph, count_where(graph, test)), 0
     for part in paced(graph.sources):
         chosen = np.flatnonzero(test(part))
@@ -308,36 +317,79 @@ def edges_where(graph: Graph, test: Callable[[slice], np.ndarray]) -> Graph:
     return replace(graph, **selected)
 
 
+def edges_from(graph: Graph, start: int) -> Graph:
+    """Return the same nodes with the edges from position `start` on, which are not copied."""
+    return replace(graph, **{name: values[start:] for name, values in edge_columns(graph).items()})
+
+
 def count_where(graph: Graph, test: Callable[[slice], np.ndarray]) -> int:
     return sum(int(np.count_nonzero(test(part))) for part in paced(graph.sources))
 
 
-def pair_keys(graph: Graph, part: slice, nodes: int) -> np.ndarray:
-    """Return the same number for every edge between the same two of so many nodes."""
-    first, second = graph.sources[part], graph.targets[part]
-    if not graph.directed:
-        first, second = np.minimum(first, second), np.maximum(first, second)
-    return first.astype(np.int64) * nodes + second
-
-
 def _blank_columns(graph: Graph, count: int) -> dict[str, Any]:
-    columns = {name: getattr(graph, name) for name in ("sources", "targets", "weights", "relations")}
-    return {name: big_array((count,), values.dtype) for name, values in columns.items() if values is not None}
+    return {name: big_array((count,), values.dtype) for name, values in edge_columns(graph).items()}
+
+
+def joined_edges(*graphs: Graph) -> Graph:
+    """Return the first graph, with the edges of the others after its own."""
+    return replace(graphs[0], **{name: joined_column(name, graphs) for name in declared_columns(graphs[0])})
+
+
+def joined_column(name: str, graphs: Sequence[Graph]) -> Any:
+    """Concatenate one edge column of several graphs. Return None if none of them has it."""
+    if all(getattr(graph, name) is None for graph in graphs):
+        return None
+    declared = declared_columns(graphs[0])[name]
+    stops = np.cumsum([graph.edge_count for graph in graphs])
+    joined = big_array((int(stops[-1]),), declared.dtype)
+    for graph, into in zip(graphs, np.split(joined, stops[:-1]), strict=True):
+        for part in paced(into):
+            into[part] = declared.absent if getattr(graph, name) is None else getattr(graph, name)[part]
+    return joined
 
 
 def renumbered(edges: Graph, rows: np.ndarray) -> Graph:
-    return replace(edges, sources=mapped(rows, edges.sources), targets=mapped(rows, edges.targets))
+    """Replace each node `i` on the edges by `rows[i]`. The table of nodes and any unused edges stay as they are."""
+    table = declared_columns(edges)
+    ends = {name: values for name, values in edge_columns(edges).items() if table[name].indexes == "nodes"}
+    return replace(edges, **{name: mapped(rows, values) for name, values in ends.items()})
 
 
-def mapped(table: np.ndarray, ids: np.ndarray) -> np.ndarray:
+def mapped(table: np.ndarray, ids: np.ndarray) -> Any:
+    """Return `table[ids]` as int32, within the memory budget."""
     found = big_array(ids.shape, np.int32)
     for part in paced(ids):
         found[part] = gather(table, ids[part])
     return found
 
 
+def pair_keys(graph: Graph, part: slice, nodes: int) -> np.ndarray:
+    """Return a number for each edge in a slice that identifies its two ends. `nodes` is above every node's row."""
+    first, second = graph.sources[part], graph.targets[part]
+    if not graph.directed:
+        first, second = np.minimum(first, second), np.maximum(first, second)
+    return first.astype(np.int64) * nodes + second
+
+
+def seen_edges(graph: Graph) -> list[Graph]:
+    """Return all known edges: the graph itself and, if it has unused edges, a second graph of those."""
+    if graph.unused is None:
+        return [graph]
+    columns: dict[str, Any] = {name: graph.unused.get(name) for name in declared_columns(graph)}
+    return [graph, replace(graph, **columns, unused=None)]
+
+
+def with_unused(graph: Graph, *more: Graph) -> Graph:
+    """Add the edges of `more`, which share the graph's nodes and relations, to its unused edges."""
+    parts = [part for part in (*seen_edges(graph)[1:], *more) if part.edge_count]
+    if not parts:
+        return graph
+    kept = [name for name in edge_columns(graph) if declared_columns(graph)[name].kept_if_unused]
+    return replace(graph, unused={name: each for name in kept if (each := joined_column(name, parts)) is not None})
+
+
 def grouped_by_type(graph: Graph) -> Graph:
-    """Put nodes whose types are in any order into that of a graph. There must be no unused edges."""
+    """Sort the nodes by type, as a graph requires, and renumber the edges. There must be no unused edges."""
     if graph.nodes.type_ids is None or (np.diff(graph.nodes.type_ids) >= 0).all():
         return graph
     order = np.argsort(graph.nodes.type_ids, kind="stable")
@@ -345,7 +397,9 @@ def grouped_by_type(graph: Graph) -> Graph:
 
 
 def warn_of_twins(graph: Graph, cure: str) -> Graph:
-    """Types that are wrong make several nodes of one. Numbers are another matter, since each type may count from 1."""
+    """Warn if nodes of several types share a name, since a wrong type may have split one node in two. A shared number
+    gets only a note, because each type may count from 1.
+    """
     if (twin := graph.nodes.twin) is not None:
         types = " and ".join(name for name in graph.nodes.type_names if graph.nodes.find([twin], name)[0] >= 0)
         note = "Some names now stand for a node of each of several types, such as %r (%s). %s if those are one thing."
@@ -358,8 +412,8 @@ def split_by_type(
 ) -> Graph:
     """Give an untyped graph's nodes types, so that one name under two types becomes two nodes.
 
-    `end_types` holds (source type, target type) pairs: one for all edges, or one for each relation, or those that each
-    edge's `kinds` picks. The new rows are grouped by type. A node on no edge has no type, and is left out.
+    `end_types` holds (source type, target type) pairs. Edge `i` has the pair `kinds[i]`; with no `kinds`, that of its
+    relation, or the only pair. The new rows are grouped by type. A node on no edge has no type, and is left out.
     """
 
     def places(edges: Graph, part: slice, end: int) -> tuple[np.ndarray, np.ndarray]:
@@ -382,24 +436,24 @@ def split_by_type(
     type_ids, old_rows = _number_present(new_rows)
     nodes = replace(graph.nodes.take(old_rows), type_ids=type_ids, type_names=type_names)
     typed, *unused = map(in_new_rows, seen_edges(graph))
-    return with_unused(typed, *map(_between_nodes, unused))
+    return with_unused(typed, *map(_without_lost_ends, unused))
 
 
-def _between_nodes(edges: Graph) -> Graph:
+def _without_lost_ends(edges: Graph) -> Graph:
     return edges_where(edges, lambda part: np.minimum(edges.sources[part], edges.targets[part]) >= 0)
 
 
 def _number_present(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Number the cells that are not zero from 1 on, in place. Returns the line and the column of each."""
+    """Number the nonzero cells of a matrix from 1, in place. Return the row and the column of each."""
     cells, start = table.ravel(), 0
-    lines, columns = (big_array((int(np.count_nonzero(cells)),), np.int32) for _ in range(2))
+    rows, columns = (big_array((int(np.count_nonzero(cells)),), np.int32) for _ in range(2))
     for part in paced(cells):
         present = part.start + np.flatnonzero(cells[part])
         stop = start + len(present)
         cells[present] = np.arange(start + 1, stop + 1)
-        lines[start:stop], columns[start:stop] = np.divmod(present, table.shape[1])
+        rows[start:stop], columns[start:stop] = np.divmod(present, table.shape[1])
         start = stop
-    return lines, columns
+    return rows, columns
 
 
 def _two(given: Any, label: str) -> Any:
@@ -435,31 +489,28 @@ def _weighted(graph: Graph, weights: np.ndarray | None) -> Graph:
 
 
 def checked_weights(values: np.ndarray) -> np.ndarray:
-    """Return weights as float32, if each is zero, or positive and within its range."""
+    """Return an array of weights as float32, or raise InputError at the first that is invalid."""
     try:
         if values.dtype.kind in "cmM":
             raise TypeError(f"found {values.dtype}")
         weights = values.astype(np.float64)
     except (TypeError, ValueError) as error:
         raise InputError(f"Weights must be real numbers: {error}.") from error
-    bad = ~((weights == 0) | ((weights >= _FLOAT32.tiny) & (weights <= _FLOAT32.max)))
-    if bad.any():
-        position = int(bad.argmax())
-        raise InputError(
-            f"weights[{position}] is {weights[position]}, but a weight must be finite and not negative: "
-            f"zero, or from {_FLOAT32.tiny:.1e} to {_FLOAT32.max:.1e}."
-        )
+    if (at := first_invalid_weight(weights)) is not None:
+        cause = f"weights[{at}] is {weights[at]}, but a weight must be finite and not negative"
+        raise InputError(f"{cause}: zero, or from {FLOAT32.tiny:.1e} to {FLOAT32.max:.1e}.")
     return weights.astype(np.float32)
 
 
-def type_sizes(graph: Graph) -> list[int]:
-    """Count the nodes of each type. Untyped nodes are all of one type."""
-    return list(map(len, graph.nodes.type_ranges))
+def first_invalid_weight(weights: np.ndarray) -> int | None:
+    """Find the first weight that is neither zero nor a positive number within float32's range."""
+    valid = (weights == 0) | ((weights >= FLOAT32.tiny) & (weights <= FLOAT32.max))
+    return None if valid.all() else int(valid.argmin())
 
 
 def is_symmetric(size: int, rows: np.ndarray, columns: np.ndarray, values: np.ndarray | None) -> bool:
-    """Compare the products of the matrix and of its transpose with a random vector. That needs no sorting, and is not
-    misled by stored zeros, repeated entries or rounding.
+    """Say whether a sparse matrix is symmetric, by multiplying it and its transpose with one random vector. That needs
+    no sorting, and is not misled by stored zeros, repeated entries or rounding.
     """
     check_resident({"the test of symmetry": 24 * size})
     random = np.random.default_rng(0)
@@ -471,15 +522,3 @@ def is_symmetric(size: int, rows: np.ndarray, columns: np.ndarray, values: np.nd
         np.add.at(gaps, columns[part], -own * probe[rows[part]])
         np.add.at(squares, rows[part], own * own)
     return bool((np.abs(gaps) <= 5 * _ROUNDING * np.sqrt(squares)).all())
-
-
-def with_relation_weights(graph: Graph, relations: Mapping[str, Mapping[str, Any]]) -> Graph:
-    """Multiply each edge's weight by its relation's."""
-    factors = np.array([relations.get(name, {}).get("weight", 1) for name in graph.relation_names])
-    if (factors == 1).all():
-        return graph
-    weights, limits = big_array((graph.edge_count,), np.float32), np.finfo(np.float32)
-    for part in paced(weights):
-        own = factors[np.asarray(graph.relations)[part]] * (1 if graph.weights is None else graph.weights[part])
-        weights[part] = own.clip(limits.tiny, limits.max)
-    return replace(graph, weights=weights)

@@ -1,4 +1,8 @@
-"""Who the nodes are: a name each and, in some graphs, a type and a display name."""
+"""The nodes of a graph, and finding their rows by name.
+
+Each node has a name (its id in the input) and, in some graphs, a type and a display name. A node's row is its position
+in the graph, and in the model's matrix of vectors.
+"""
 
 import heapq
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -22,13 +26,13 @@ _AMBIGUOUS = -2
 _MOST_CANDIDATES = 100_000  # difflib takes about a second over this many
 _MOST_IN_DICT = 100_000  # a dict is the quickest index, but takes 130 bytes a name
 _NAMES_AT_ONCE = 1 << 14
-_FEW_NAMES = 64  # that are quicker to go through one by one
+_FEW_NAMES = 64  # up to this many are quicker to decode one by one than to gather first
 _ROW_BITS = np.uint64(2**32 - 1)
 
 
 @dataclass(frozen=True, eq=False)
 class Names:
-    """Text kept as UTF-8 bytes end to end: name `i` is `data[offsets[i]:offsets[i + 1]]`."""
+    """A list of strings, stored as concatenated UTF-8: name `i` is `data[offsets[i]:offsets[i + 1]]`."""
 
     data: np.ndarray  # uint8
     offsets: np.ndarray  # int64, one more than there are names
@@ -67,6 +71,7 @@ class Names:
         return list(map(bytes.decode, self.encoded(start, stop)))
 
     def some(self, rows: np.ndarray) -> list[str]:
+        """Return the names in these rows."""
         if len(rows) > _FEW_NAMES:
             return self.take(rows).tolist()
         data, starts, stops = self.data.data, self.offsets[rows].tolist(), self.offsets[1:][rows].tolist()
@@ -78,7 +83,7 @@ class Names:
         return (data[begin:end] for begin, end in pairwise((offsets - offsets[0]).tolist()))
 
     def parts(self) -> Iterator[slice]:
-        """Yield runs of rows that are few enough to hold as Python strings."""
+        """Yield slices of rows, each short enough to hold as Python strings."""
         return paced(self.offsets[1:], _NAMES_AT_ONCE)
 
     def take(self, rows: np.ndarray) -> "Names":
@@ -94,7 +99,7 @@ class Names:
         return Names(data, offsets)
 
     def matches(self, names: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
-        """Return the positions in `names` and the rows here that are spelt alike."""
+        """Find many names. Return two arrays: a position in `names` and a row that has that name, for each match."""
         wanted = [name.encode(errors="surrogatepass") for name in names]
         hashes = _hashes(wanted)
         starts, stops = np.searchsorted(self._keys, hashes), np.searchsorted(self._keys, hashes | _ROW_BITS)
@@ -105,19 +110,19 @@ class Names:
         return positions[alike], rows[alike]
 
     def rows_named(self, name: str) -> list[int]:
-        """Do the same for one name, in a tenth of the time."""
+        """Return the rows that have this name. For one name it is ten times as fast as `matches`."""
         key = crc32(name.encode(errors="surrogatepass")) << 32
         start, stop = self._keys.searchsorted(np.array([key, key | int(_ROW_BITS)], np.uint64))
         return [row for row in (self._keys[start:stop] & _ROW_BITS).tolist() if self[row] == name]
 
-    def alike(self) -> Iterator[np.ndarray]:
-        """Yield pairs of rows whose names have the same hash, as those that are the same do."""
+    def equal_hashes(self) -> Iterator[np.ndarray]:
+        """Yield pairs of rows whose names have the same hash. Any repeated name is among them."""
         for at in np.flatnonzero(self._keys[1:] ^ self._keys[:-1] <= _ROW_BITS):
             yield self._keys[at : at + 2] & _ROW_BITS
 
     @cached_property
     def _keys(self) -> np.ndarray:
-        """Each name's hash and row in one word, sorted."""
+        """The index for look-ups: a sorted uint64 for each name, with its hash in the high half and its row below."""
         check_resident({"the index of names": 8 * len(self), "the names": in_memory(self.data, self.offsets)})
         keys = np.arange(len(self), dtype=np.uint64)
         for part in self.parts():
@@ -151,7 +156,7 @@ class Nodes:
         return None if self.type_ids is None else [self.type_names[i] for i in self.type_ids.tolist()]
 
     def key(self, row: int) -> str | tuple[str, str]:
-        """Return what `row` turns back into this row: a name, or a type and a name."""
+        """Return what identifies a node, in the form that `row` takes: a name, or a (type, name) pair."""
         name = self.names[row]
         return name if self.type_ids is None else (self.type_names[self.type_ids[row]], name)
 
@@ -160,7 +165,7 @@ class Nodes:
         return Nodes(self.names.take(rows), type_ids, self.type_names, None if shown is None else shown.take(rows))
 
     def of_types(self, types: Sequence[str]) -> "Nodes":
-        """Give each node a type, by name."""
+        """Return these nodes with types. `types` has the name of each node's type."""
         ids = {name: number for number, name in enumerate(sorted(set(types)))}
         return replace(self, type_ids=np.fromiter(map(ids.__getitem__, types), np.int32), type_names=tuple(ids))
 
@@ -184,7 +189,7 @@ class Nodes:
 
     @cached_property
     def type_ranges(self) -> list[range]:
-        """The rows of each type. Untyped nodes are all of one."""
+        """The range of rows of each type. Untyped nodes count as one type."""
         if self.type_ids is None:
             return [range(len(self))]
         if (self.type_ids[1:] < self.type_ids[:-1]).any():
@@ -195,17 +200,15 @@ class Nodes:
     @cached_property
     def twin(self) -> str | None:
         """A name that nodes of several types have, if there is one."""
-        pairs = (self.names.some(rows.astype(int)) for rows in self.names.alike()) if len(self.type_names) > 1 else ()
-        return next((name for name, other in pairs if name == other), None)
+        pairs = (self.names.some(rows.astype(int)) for rows in self.names.equal_hashes())
+        return next((name for name, other in pairs if name == other), None) if len(self.type_names) > 1 else None
 
     def rows_of_type(self, type_name: str) -> np.ndarray:
         return np.flatnonzero(self.type_ids == self.type_id(type_name))
 
     def row(self, key: Any, type_name: str | None = None) -> int:
-        """Return the row of a name, a display name or a (type, name) pair. An unknown one raises, with near names."""
-        if isinstance(key, tuple) and len(key) == 2 and self.type_ids is not None:
-            type_name, key = key
-        name = str(key)
+        """Return the row of a name, a display name or a (type, name) pair. If unknown, raise and suggest others."""
+        type_name, name = self._type_and_name(key, type_name)
         row = int(self.or_by_display_name(self.find([name], type_name), [name], type_name)[0])
         if row == UNKNOWN:
             shown = [] if self.display_names is None else [Nodes(self.display_names, self.type_ids, self.type_names)]
@@ -214,15 +217,20 @@ class Nodes:
         return row
 
     def has(self, key: Any) -> bool:
-        type_name, name = key if isinstance(key, tuple) and len(key) == 2 and self.type_ids is not None else (None, key)
+        """Say whether any node has this name, display name or (type, name) pair."""
+        type_name, name = self._type_and_name(key, None)
         if type_name is not None and type_name not in self.type_names:
             return False
-        return bool(self._look_up([str(name)], type_name)[0] != UNKNOWN or self._shown_as(str(name), [type_name]))
+        return bool(self._look_up([name], type_name)[0] != UNKNOWN or self._shown_as(name, [type_name]))
 
-    def have(self, names: Sequence[str], by_either: bool = False) -> np.ndarray:
-        """Say whether each name is that of a node, of any type; or, `by_either`, its display name."""
+    def _type_and_name(self, key: Any, type_name: str | None) -> tuple[str | None, str]:
+        is_pair = isinstance(key, tuple) and len(key) == 2 and self.type_ids is not None
+        return (key[0], str(key[1])) if is_pair else (type_name, str(key))
+
+    def has_each(self, names: Sequence[str], or_display_name: bool = False) -> np.ndarray:
+        """Return a mask of the names that belong to a node of any type."""
         found = self._look_up(names, None) != UNKNOWN
-        for at in np.flatnonzero(~found).tolist() if by_either and self.display_names is not None else ():
+        for at in np.flatnonzero(~found).tolist() if or_display_name and self.display_names is not None else ():
             found[at] = bool(self._shown_as(names[at], [None]))
         return found
 
@@ -234,7 +242,7 @@ class Nodes:
         return rows
 
     def or_by_display_name(self, rows: np.ndarray, names: Sequence[str], *types: str | None) -> np.ndarray:
-        """Fill in the rows of those `names` that are UNKNOWN as such, but are display names among these types."""
+        """Where `rows` is UNKNOWN, look the name up as a display name among these types. Changes and returns `rows`."""
         for at in () if self.display_names is None else np.flatnonzero(rows == UNKNOWN).tolist():
             rows[at], *others = self._shown_as(names[at], types or [None]) or [UNKNOWN]
             if others:
@@ -279,7 +287,7 @@ class Nodes:
         return gather(self.type_ids, rows) == type_id
 
     def _names_near(self, name: str, type_name: str | None) -> Iterable[str]:
-        """Return the names to compare with an unknown one: all of a few, or those of many that start most like it."""
+        """Return the names to search for suggestions: all, or in a large graph those that start most like `name`."""
         count = len(self) if type_name is None else np.count_nonzero(self.type_ids == self.type_id(type_name))
         if count <= _MOST_CANDIDATES:
             return self._each_name(type_name)
@@ -310,7 +318,7 @@ class Nodes:
 
 
 def joined_nodes(groups: Sequence[Nodes]) -> Nodes:
-    """Put groups end to end. Types of the same name are one type."""
+    """Concatenate tables of nodes. Types that have the same name become one type."""
     names = tuple(dict.fromkeys(name for each in groups for name in each.type_names))
     typed = [each for each in groups if each.type_ids is not None]
     if typed and len(typed) < len(groups):
@@ -319,18 +327,17 @@ def joined_nodes(groups: Sequence[Nodes]) -> Nodes:
     shown = None
     if any(each.display_names is not None for each in groups):
         shown = Names.joined([each.display_names or Names.blank(len(each)) for each in groups])
-    return Nodes(
-        Names.joined([each.names for each in groups]), np.concatenate(type_ids) if typed else None, names, shown
-    )
+    joined = Names.joined([each.names for each in groups])
+    return Nodes(joined, np.concatenate(type_ids) if typed else None, names, shown)
 
 
 def feature_type(type_name: str) -> str:
-    """Return the type of the nodes that are a featurized type's features."""
+    """Name the type that holds the features of a featurized type, whose nodes are bags of those features."""
     return f"{type_name}_feature"
 
 
 def column(values: Any, label: str) -> np.ndarray:
-    """Return one value an edge. A list stays as objects, for NumPy would change [1, nan] or [1, "a"]."""
+    """Return a sequence as a 1-D array. A list is kept as objects, since NumPy would convert [1, nan] or [1, "a"]."""
     if np.ma.is_masked(values):
         raise InputError(f"{label} has masked values. Drop or fill them first.")
     array = np.asarray(values) if hasattr(values, "dtype") else np.array(values, object)

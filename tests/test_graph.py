@@ -1,3 +1,7 @@
+import pickle
+from dataclasses import dataclass, replace
+from typing import Annotated
+
 import networkx as nx
 import numpy as np
 import pandas as pd
@@ -8,7 +12,11 @@ from scipy import sparse
 
 from helpers import twins
 from nbgraph import Graph, NbgraphError
+from nbgraph import graph as graphs
+from nbgraph.model import Embedding
 from nbgraph.nodes import Names
+from nbgraph.store import graph as stored
+from nbgraph.updating.merge import merge
 
 
 def edges_of(graph):
@@ -106,3 +114,51 @@ def test_networkx_graphs_keep_nodes_weights_and_direction(kind):
 def test_nodes_that_print_alike_are_refused():
     with pytest.raises(NbgraphError, match="both be named '1'"):
         Graph.from_networkx(nx.Graph([(1, "1")]))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Aged(Graph):
+    """A graph with one more row in its table of columns, of which no other code knows."""
+
+    ages: Annotated[np.ndarray | None, graphs.EdgeColumn(np.float64, absent=-1)] = None
+
+
+def aged(sources, targets, ages, **options):
+    plain = Graph.from_edges(list(sources), list(targets), **options)
+    return Aged(**vars(plain), ages=None if ages is None else np.array(ages, float))
+
+
+def test_a_declared_column_survives_selecting_and_joining():
+    graph = aged("abc", "bcd", [1, 2, 3])
+    assert graphs.select_edges(graph, np.array([2, 0])).ages.tolist() == [3, 1]
+    assert graphs.select_edges(graph, np.array([True, False, True])).ages.tolist() == [1, 3]
+    assert graphs.edges_from(graph, 1).ages.tolist() == [2, 3]
+    assert graphs.renumbered(graph, np.arange(4)[::-1]).ages.tolist() == [1, 2, 3]
+    assert graphs.joined_edges(graph, aged("a", "b", None), graph).ages.tolist() == [1, 2, 3, -1, 1, 2, 3]
+
+
+def test_a_declared_column_is_stored_and_checked(tmp_path, monkeypatch):
+    monkeypatch.setattr(stored, "Graph", Aged)
+    graph = aged("abc", "bcd", [1, 2, 3], weights=[4, 5, 6])
+    stored.write_graph(tmp_path / "graph", graphs.with_unused(graph, graphs.edges_from(graph, 2)))
+    used, unused = graphs.seen_edges(stored.open_graph(tmp_path / "graph"))
+    assert (used.ages.tolist(), unused.ages.tolist(), unused.weights) == ([1, 2, 3], [3], None)
+    stored.check_edges(used)
+    for ages in [1, 2, np.nan], [1, 2]:
+        with pytest.raises(NbgraphError, match="its ages are not all finite"):
+            stored.check_edges(replace(used, ages=np.array(ages)))
+
+
+def test_a_declared_column_survives_merging():
+    model = Embedding(aged("ab", "bc", [1, 2]), np.zeros((3, 2), np.float32), {}, {}, {}, {})
+    new = aged("aec", "bad", [3, 4, 5], weights=[1, 1, 1])
+    new = graphs.with_unused(graphs.select_edges(new, np.arange(2)), graphs.edges_from(new, 2))
+    used, unused = graphs.seen_edges(merge(model, new, lambda *_: [], whole=False).graph)
+    assert (edges_of(used), used.ages.tolist()) == ([("a", "b"), ("b", "c"), ("e", "a")], [1, 2, 4])
+    assert (edges_of(unused), unused.ages.tolist()) == ([("c", "d")], [5])
+
+
+def test_a_pickle_whose_unused_edges_are_a_tuple_opens():
+    graph = Graph.from_edges(["a", "b"], ["b", "c"])
+    older = replace(graph, unused=graphs.Unused(graph.targets[:1], graph.sources[:1], None))
+    assert edges_of(graphs.seen_edges(pickle.loads(pickle.dumps(older)))[1]) == [("b", "a")]

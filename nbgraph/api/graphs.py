@@ -1,4 +1,4 @@
-"""Graphs from files, and from the objects of other libraries."""
+"""`read_graph`, and how the other public functions turn an argument into a graph, for training or for a model."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -11,9 +11,9 @@ import h5py
 import numpy as np
 
 from nbgraph.errors import InputError, OptionError
-from nbgraph.graph import Graph, count_where, edges_where, with_direction, with_only_relation, with_unused
-from nbgraph.io.tabular.reading import Extra
-from nbgraph.io.tabular.words import renamed_as
+from nbgraph.graph import FLOAT32, Graph, count_where, edges_where, with_direction, with_only_relation, with_unused
+from nbgraph.io.tabular.headers import renamed_as
+from nbgraph.io.tabular.reading import TEXT_OPTIONS, TYPE_OPTIONS, Extra
 from nbgraph.methods.table import options_of
 from nbgraph.model import Embedding, learns_relations
 from nbgraph.nodes import Nodes
@@ -23,7 +23,7 @@ from nbgraph.store.graph import check_edges, check_graph_file, open_graph
 from nbgraph.system.console import log
 
 _HDF5 = b"\x89HDF\r\n\x1a\n"
-_OF_FILES = "header", "delimiter", "encoding", "comment", "input_format", "sheet"  # options that a frame has no use for
+_OF_FILES = *TEXT_OPTIONS, "input_format", "sheet"  # options that do not apply to a frame
 PathLike = str | os.PathLike[str]
 PathTypes = str | os.PathLike  # the same, as isinstance takes it
 
@@ -58,11 +58,13 @@ def read_with(
     like: Nodes | None = None,
     extra: Extra | None = None,
 ) -> Graph:
-    """`like` are the nodes of any model that the edges are for. An `extra` column is by edge only with `every_row`."""
+    """Do the work of `read_graph`. `like` has the nodes of the model that the edges are for, if any. `every_row` keeps
+    edges of weight zero or under --min-weight, which is needed for an `extra` column to line up with the edges.
+    """
     given = checked(ReadingOptions, options)
     if method is not None:
         options_of(method)  # which refuses an unknown one
-    tables = [] if _is_whole_graph(source) else tables_in(source)
+    tables = [] if _is_whole_graph(source) else _tables_in(source)
     files = [each for each in tables if isinstance(each, str)]
     stored = [file for file in files if _is_stored(file) or given.get("input_format") == "graph"]
     if stored and len(tables) > 1:
@@ -73,30 +75,27 @@ def read_with(
         from nbgraph.io.edges.networks import read_object  # these import numba, which a stored graph does without
         from nbgraph.io.edges.reader import read_files
 
-        graph = (
-            read_files(tables, given, method, like, extra or Extra()) if tables else read_object(source, given, like)
-        )
+        extra = extra or Extra()
+        graph = read_files(tables, given, method, like, extra) if tables else read_object(source, given, like)
     read = [file for file in (*files, given.get("nodes")) if isinstance(file, str) and Path(file).is_file()]
     graph = replace(graph, files=graph.files + tuple(str(Path(file).resolve()) for file in read))
     if every_row or (stored and "min_weight" not in given):
         return graph
-    return without_light_edges(graph, given.get("min_weight", 0.0), label_of(source))
+    return without_light_edges(graph, given.get("min_weight", 0.0), _label_of(source))
 
 
-def tables_in(source: Any) -> list[Any]:
+def _tables_in(source: Any) -> list[Any]:
     """Return the paths, as text, and the frames that an argument gives."""
     listed = [source] if _is_table(source) or not isinstance(source, Iterable) else source
     if hasattr(listed, "shape") or hasattr(listed, "read") or not all(map(_is_table, listed := list(listed))):
-        cause = (
-            f"Expected a Graph, a path, a frame, a NetworkX graph or a SciPy matrix, not this {type(source).__name__}."
-        )
-        raise InputError(f"{cause} For arrays, use Graph.from_edges.")
+        expected = "Expected a Graph, a path, a frame, a NetworkX graph or a SciPy matrix"
+        raise InputError(f"{expected}, not this {type(source).__name__}. For arrays, use Graph.from_edges.")
     if not listed:
         raise InputError("No file was given to read edges from.")
     return [os.fspath(each) if isinstance(each, PathTypes) else each for each in listed]
 
 
-def label_of(source: Any) -> str:
+def _label_of(source: Any) -> str:
     first = source[0] if isinstance(source, list | tuple) else source
     return os.fspath(first) if isinstance(first, PathTypes) else "the edges"
 
@@ -138,12 +137,13 @@ def _open_stored(file: str, given: Mapping[str, Any]) -> Graph:
 
 
 def without_light_edges(graph: Graph, min_weight: float, file: str) -> Graph:
+    """Drop the edges of weight zero or under `min_weight`. With a limit, they are kept as unused edges."""
     if (weights := graph.weights) is None:
         if min_weight:
             raise OptionError(f"--min-weight needs weights, and none were read from {file}. Name a --weight-column.")
         return graph
     # Rounded as the weights were, so that a weight of 0.7 is not under a limit of 0.7.
-    limit = np.float32(min(min_weight, float(np.finfo(np.float32).max)))
+    limit = np.float32(min(min_weight, float(FLOAT32.max)))
 
     def is_kept(part: slice) -> np.ndarray:
         return (weights[part] > 0) & (weights[part] >= limit)
@@ -160,7 +160,7 @@ def without_light_edges(graph: Graph, min_weight: float, file: str) -> Graph:
 
 
 def graph_from(source: Any, reading: Mapping[str, Any], method: str | None) -> Graph:
-    """Return a graph that is safe to hand to the kernels."""
+    """Return a Graph as it is, or read one from any other source, and check that kernels can safely use it."""
     if isinstance(source, Graph):
         refuse_reading(reading.keys() - {"directed"})
         graph = with_direction(source, reading["directed"]) if reading else source
@@ -176,6 +176,7 @@ def refuse_reading(names: Iterable[str]) -> None:
 
 
 def check_reading(trained: Graph, reading: Mapping[str, Any]) -> None:
+    """Refuse reading options that contradict the graph that a model was trained on."""
     if reading.get("directed") not in (None, trained.directed):
         kind, given = ("directed", "--no-directed") if trained.directed else ("undirected", "--directed")
         raise OptionError(f"The model's graph is {kind}, and so are any other edges for it. Leave out {given}.")
@@ -184,7 +185,7 @@ def check_reading(trained: Graph, reading: Mapping[str, Any]) -> None:
 
 
 def implied_reading(trained: Graph) -> dict[str, Any]:
-    """Return the options that keep a file from being read otherwise than a model's graph was."""
+    """Return the reading options that make further edges agree with a model's graph in types and direction."""
     untyped = {} if trained.nodes.type_names else {"bipartite": False}
     return untyped | ({"directed": True} if trained.directed else {})
 
@@ -192,26 +193,28 @@ def implied_reading(trained: Graph) -> dict[str, Any]:
 def read_for(
     model: Embedding, source: Any, given: Mapping[str, Any], every_row: bool = False, extra: Extra | None = None
 ) -> Graph:
-    """Read as the training edges were. A short file may not show what its columns are, and a test file often has no
-    weights, so after a failure the model settles what the user did not. `every_row` keeps light edges too.
+    """Read edges for a model, with the options that its training edges were read with, overridden by those `given`.
+
+    That may fail: a short file may not show what its columns are, and a test file often has no weights. It is then read
+    again, with columns like those of the model's graph, and with fewer of the inherited options.
     """
-    inherited = {name: value for name, value in model.graph.reading.items() if name != "nodes"}
-    tables = [source] if _is_whole_graph(source) else (source := tables_in(source))
+    inherited = _without(model.graph.reading, "nodes")
+    tables = [source] if _is_whole_graph(source) else (source := _tables_in(source))
     if not isinstance(tables[0], str):
         unsuited = _OF_FILES if _is_table(tables[0]) else inherited.keys() - {"weight_column", "min_weight"}
-        inherited = {name: value for name, value in inherited.items() if name not in unsuited}
+        inherited = _without(inherited, *unsuited)
     elif h5py.is_hdf5(tables[0]):  # imported, so already parsed
         inherited = {name: value for name, value in inherited.items() if name == "min_weight"}
     implied = implied_reading(model.graph)
     try:
         return _read(model, source, {**inherited, **implied, **given}, every_row, extra)
     except (InputError, OptionError) as error:
-        unweighted = {name: value for name, value in inherited.items() if name not in ("weight_column", "min_weight")}
-        untyped = {name: value for name, value in unweighted.items() if not name.endswith("_type_column")}
-        any_format = {name: value for name, value in untyped.items() if name not in _OF_FILES}
+        unweighted = _without(inherited, "weight_column", "min_weight")
+        untyped = _without(unweighted, *TYPE_OPTIONS)
+        any_format = _without(untyped, *_OF_FILES)
         columns: dict[str, Any] = {"relation_column": 2} if model.graph.relation_names else {}
-        settled = columns or {"weight_column": "none" if model.graph.weights is None else 3}
-        attempts = [settled | inherited, unweighted, columns | unweighted, untyped, columns | untyped, any_format]
+        as_trained = columns or {"weight_column": "none" if model.graph.weights is None else 3}
+        attempts = [as_trained | inherited, unweighted, columns | unweighted, untyped, columns | untyped, any_format]
         can_repeat = all(not isinstance(each, str) or Path(each).is_file() for each in tables)  # a pipe cannot
         for attempt in attempts if can_repeat else ():
             with suppress(InputError, OptionError):
@@ -220,6 +223,10 @@ def read_for(
                 log.info("It was read so because the model's own reading options failed: %s", cause)
                 return graph
         raise
+
+
+def _without(options: Mapping[str, Any], *names: str) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if name not in names}
 
 
 def edges_for(model: Embedding, source: Any, given: Mapping[str, Any], extra: Extra | None = None) -> Graph:
@@ -232,18 +239,18 @@ def edges_for(model: Embedding, source: Any, given: Mapping[str, Any], extra: Ex
 
 
 def spelt_as(model: Embedding, graph: Graph) -> Graph:
-    """Let a graph's type `movie` be a model's `movieId`."""
+    """Rename a graph's types to the model's names for the same things, such as `movie` to `movieId`."""
     names = renamed_as(model.nodes.type_names, graph.nodes.type_names)
     return graph if names == graph.nodes.type_names else replace(graph, nodes=replace(graph.nodes, type_names=names))
 
 
 def _read(model: Embedding, source: Any, options: Mapping[str, Any], every_row: bool, extra: Extra | None) -> Graph:
     graph = read_with(source, model.options["method"], options, every_row, model.nodes, extra)
-    return _with_the_relation(model, graph, f"none were read from {label_of(source)}")
+    return _with_the_relation(model, graph, f"none were read from {_label_of(source)}")
 
 
 def _with_the_relation(model: Embedding, graph: Graph, lack: str) -> Graph:
-    """Give edges that have no relations the only one that the model has learned."""
+    """If the model needs relations and the edges have none, give them the model's only one, or raise."""
     if graph.relations is not None or not learns_relations(model):
         return graph
     if len(model.graph.relation_names) > 1:

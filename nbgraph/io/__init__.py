@@ -1,1 +1,1 @@
-"""Edge lists in; exports and pictures out."""
+"""Reading edges, labels and features from files, and writing exports and plots."""

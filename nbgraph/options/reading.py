@@ -6,26 +6,15 @@ from nbgraph.options.declarations import under
 
 _option = under("Reading")
 _COLUMN = "a header name or a number from 1"
-_FORMATS: tuple[str, ...] = (
-    "edgelist",
-    "adjlist",
-    "sif",
-    "mtx",
-    "parquet",
-    "feather",
-    "arrow",
-    "jsonl",
-    "json",
-    "workbook",
-    "npy",
-    "npz",
-)
-_FORMATS += ("graphml", "gexf", "gml", "pajek", "ntriples", "turtle", "ogb", "graph")
+_TEXT_FORMATS = "edgelist", "adjlist", "sif", "mtx"
+_TABLE_FORMATS = "parquet", "feather", "arrow", "jsonl", "json", "workbook", "npy", "npz"
+_GRAPH_FORMATS = "graphml", "gexf", "gml", "pajek", "ntriples", "turtle", "ogb", "graph"
+_FORMATS = _TEXT_FORMATS + _TABLE_FORMATS + _GRAPH_FORMATS
 
 
 @dataclass(frozen=True)
 class ReadingOptions:
-    """None leaves the choice to the file."""
+    """How to read a file of edges. An option that is None is inferred from the file."""
 
     source_column: str | None = _option(str, None, f"Column of the edges' sources: {_COLUMN}.")
     target_column: str | None = _option(str, None, f"Column of the edges' targets: {_COLUMN}.")

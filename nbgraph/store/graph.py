@@ -10,7 +10,7 @@ import numpy as np
 
 from nbgraph.errors import InputError
 from nbgraph.features import Features
-from nbgraph.graph import Graph, Unused, seen_edges
+from nbgraph.graph import Graph, declared_columns, edge_columns, seen_edges
 from nbgraph.model import fingerprint
 from nbgraph.nodes import Names, Nodes
 from nbgraph.store.arrays import map_arrays, write_arrays
@@ -22,13 +22,13 @@ _UNUSED = "unused_"
 
 
 def write_graph(path: Path, graph: Graph, with_checksum: bool = False) -> None:
-    """Write a graph file. One that stands alone needs its own checksum; a model's manifest has that of its graph."""
+    """Write a graph file. Pass `with_checksum` unless it is part of a model, whose manifest holds the checksum."""
     nodes, features = graph.nodes, graph.features.arrays() if graph.features else {}
     arrays = {"name_bytes": nodes.names.data, "name_offsets": nodes.names.offsets, "type_ids": nodes.type_ids}
     if nodes.display_names is not None:
         arrays |= {"display_bytes": nodes.display_names.data, "display_offsets": nodes.display_names.offsets}
-    arrays |= {name: getattr(graph, name) for name in ("sources", "targets", "weights", "relations")} | features
-    arrays |= {_UNUSED + name: array for name, array in graph.unused._asdict().items()} if graph.unused else {}
+    arrays |= edge_columns(graph) | features
+    arrays |= {_UNUSED + name: array for name, array in (graph.unused or {}).items()}
     names = {"type_names": nodes.type_names, "relation_names": graph.relation_names}
     source = {"directed": graph.directed, "folded": graph.folded, "reading": dict(graph.reading)}
     about = {"format": FORMAT, "version": VERSION, **names, **source, "files": graph.files}
@@ -42,7 +42,7 @@ def _checksum(arrays: Mapping[str, np.ndarray], about: Mapping[str, Any]) -> int
 
 
 def check_graph_file(path: Path) -> None:
-    """Read a graph file through, and refuse it if it is damaged. One with no checksum must at least make sense."""
+    """Read a whole graph file, and raise InputError if it is damaged. Without a checksum, check its values."""
     graph, (arrays, about) = open_graph(path), map_arrays(path)
     if "checksum" in about:
         if about.pop("checksum") != _checksum(arrays, about):
@@ -61,7 +61,7 @@ def check_graph_file(path: Path) -> None:
 
 
 def open_graph(path: Path) -> Graph:
-    """Map the edges without reading them; call `check_edges` before a kernel does."""
+    """Memory-map a graph file without reading its edges. Call `check_edges` before passing them to a kernel."""
     arrays, about = map_arrays(path)
     if about.get("format") != FORMAT:
         raise InputError(f"{path} is not a graph that `nbgraph import` wrote.")
@@ -71,35 +71,38 @@ def open_graph(path: Path) -> Graph:
         names = Names(arrays["name_bytes"], arrays["name_offsets"])
         shown = Names(arrays["display_bytes"], arrays["display_offsets"]) if "display_bytes" in arrays else None
         nodes = Nodes(names, arrays.get("type_ids"), tuple(about["type_names"]), shown)
-        edges = arrays["sources"], arrays["targets"], arrays.get("weights"), arrays.get("relations")
-        facts = tuple(about["relation_names"]), about["directed"], about["reading"], about["folded"]
-        unused: list[Any] = [arrays.get(_UNUSED + name) for name in Unused._fields]
-        features, files = Features.from_arrays(arrays), tuple(about.get("files", ()))
-        return Graph(nodes, *edges, *facts, features, None if unused[0] is None else Unused(*unused), files)
+        columns = declared_columns(Graph)
+        parts = {name: about[name] for name in ("directed", "reading", "folded")}
+        parts |= {"relation_names": tuple(about["relation_names"]), "files": tuple(about.get("files", ()))}
+        parts |= {name: arrays[name] for name in columns if name in arrays or name in ("sources", "targets")}
+        unused = {name: arrays[_UNUSED + name] for name in columns if _UNUSED + name in arrays}
+        return Graph(nodes, **parts, features=Features.from_arrays(arrays), unused=unused or None)
     except KeyError as error:
         raise InputError(f"{path} is damaged: it lacks {error}.") from error
 
 
 def check_edges(graph: Graph) -> None:
-    """Refuse a graph that would send a kernel out of bounds: a damaged file's, or one changed in place."""
-    limits = [
-        ("sources", graph.sources, graph.edge_count, graph.node_count),
-        ("targets", graph.targets, graph.edge_count, graph.node_count),
-        ("relations", graph.relations, graph.edge_count, len(graph.relation_names)),
-        ("types", graph.nodes.type_ids, graph.node_count, len(graph.nodes.type_names)),
-    ]
+    """Refuse a graph that would make a kernel read out of bounds: one from a damaged file, or changed in place."""
     if graph.edge_count == 0:
         raise InputError("The graph has no edges, so there is nothing to learn from.")
-    for label, ids, count, limit in limits:
-        if ids is not None and (ids.shape != (count,) or ids.dtype != np.int32 or not _between(ids, -1, limit)):
-            raise InputError(f"The graph is damaged: its {label} are out of range.")
-    weights = graph.weights
-    if weights is not None and not (len(weights) == graph.edge_count and _between(weights, 0, np.inf)):
-        raise InputError("The graph is damaged: its weights are not all positive and finite.")
-    if graph.features and not graph.features.fit(graph.node_count):
+    for name, values in edge_columns(graph).items():
+        column = declared_columns(graph)[name]
+        if column.indexes:
+            _check_indices(name, values, graph.edge_count, len(getattr(graph, column.indexes)))
+        elif len(values) != graph.edge_count or not _between(values, 0 if column.positive else -np.inf, np.inf):
+            rule = "positive and finite" if column.positive else "finite"
+            raise InputError(f"The graph is damaged: its {name} are not all {rule}.")
+    if graph.nodes.type_ids is not None:
+        _check_indices("types", graph.nodes.type_ids, graph.node_count, len(graph.nodes.type_names))
+    if graph.features and not graph.features.fits(graph.node_count):
         raise InputError("The graph is damaged: its features do not fit its nodes.")
     for unused in seen_edges(graph)[1:]:
         check_edges(unused)
+
+
+def _check_indices(name: str, indices: np.ndarray, count: int, limit: int) -> None:
+    if indices.shape != (count,) or indices.dtype != np.int32 or not _between(indices, -1, limit):
+        raise InputError(f"The graph is damaged: its {name} are out of range.")
 
 
 def _between(values: np.ndarray, low: float, high: float) -> bool:

@@ -1,6 +1,6 @@
-"""A model's graph with more edges, and with the nodes that those bring.
+"""Merges new edges and their nodes into a model's graph, and builds the model of the merged graph.
 
-A model with more edges, and with the nodes that they bring.
+A new node is "unreached" if no path joins it to a node that has a vector. Its own vector is then zero.
 """
 
 from collections.abc import Callable
@@ -14,7 +14,7 @@ from nbgraph.errors import InputError, suggest
 from nbgraph.graph import (
     Graph,
     edges_where,
-    joined_column,
+    joined_edges,
     mapped,
     pair_keys,
     renumbered,
@@ -32,10 +32,9 @@ from nbgraph.system.console import log
 from nbgraph.updating.neighbor_means import arcs_of, spread
 from nbgraph.updating.node_matching import matching_rows, with_model_types
 
-_BYTES_A_LOOKUP = 400  # of the budget, for each edge that is being looked up; it takes about a quarter of that
-
-_MOST_NAMED = 1000  # unreached nodes, in the report
-_OUTDATED = ("format", "checkpoint_version", "update")  # keys of the old report
+_BYTES_A_LOOKUP = 400  # the budget for each edge that is being looked up, which uses about a quarter of it
+_MOST_NAMED = 1000  # the most unreached nodes that the report lists
+_OUTDATED = ("format", "checkpoint_version", "update")  # keys of the old model's report that no longer apply
 
 
 class Merged(NamedTuple):
@@ -43,48 +42,41 @@ class Merged(NamedTuple):
 
     graph: Graph
     old_rows: np.ndarray  # for each node, its row in the model, or UNKNOWN
-    left_out: int  # edges
+    left_out: int  # edges that were dropped because the model lacks their relation
     held: int  # edges that the model already had
 
 
 def merge(model: Embedding, edges: Graph, implied: Callable[[Embedding, Nodes], list[Nodes]], whole: bool) -> Merged:
-    """Add edges to a model's graph, after its own. `implied` gives any further nodes that the new ones bring.
+    """Append edges to a model's graph. `implied` returns any further nodes that the method needs for the new ones.
 
-    Unless they are to go in `whole`, one of an unseen relation is left out, and so is one that the graph already holds,
-    so that `edges` may be all the graph as it now is.
+    With `whole`, every edge is added. Otherwise those of unseen relations are left out, and so are those that the graph
+    already has, so that `edges` may be the complete, current graph.
     """
     old, edges = model.graph, _with_unused_weighing_nothing(edges)
     given = edges.edge_count
     edges = with_model_types(model, _with_relations(model, with_direction(edges, old.directed), whole))
     rows, left_out = matching_rows(old.nodes, edges.nodes), given - edges.edge_count
-    arrivals = np.flatnonzero(rows == UNKNOWN)
-    added = edges.nodes.take(arrivals)
+    unknown = np.flatnonzero(rows == UNKNOWN)
+    added = edges.nodes.take(unknown)
     nodes = joined_nodes([with_display_names(old.nodes, edges.nodes, rows), added, *implied(model, added)])
-    rows[arrivals] = old.node_count + np.arange(len(arrivals))
-    old_rows = np.arange(len(nodes), dtype=np.int32)
-    moved = None
-    if nodes.type_ids is not None:
-        old_rows = np.argsort(nodes.type_ids, kind="stable").astype(np.int32)
-        nodes, moved = nodes.take(old_rows), np.argsort(old_rows).astype(np.int32)
+    rows[unknown] = old.node_count + np.arange(len(unknown))
     edges, unused = _apart_from_unused(renumbered(edges, rows))
     new = _without_held(old, edges)
-    columns = {
-        name: joined_column(name, [old, edges if whole else new])
-        for name in ("sources", "targets", "weights", "relations")
-    }
+    graph = with_unused(joined_edges(old, edges if whole else new), *unused)
     files = tuple(dict.fromkeys(old.files + edges.files))
-    graph = replace(old, nodes=nodes, relation_names=edges.relation_names, files=files, **columns)
-    graph, *unused = seen_edges(with_unused(graph, *unused))
-    if moved is not None:
-        graph, *unused = (renumbered(each, moved) for each in (graph, *unused))
+    graph = replace(graph, nodes=nodes, relation_names=edges.relation_names, files=files)
+    old_rows = np.arange(len(nodes), dtype=np.int32)
+    if nodes.type_ids is not None:  # each type's new nodes must follow its old ones
+        old_rows = np.argsort(nodes.type_ids, kind="stable").astype(np.int32)
+        moved = np.argsort(old_rows).astype(np.int32)
+        graph, *unused = (renumbered(each, moved) for each in seen_edges(graph))
+        graph = with_unused(replace(graph, nodes=nodes.take(old_rows), unused=None), *unused)
     old_rows[old_rows >= old.node_count] = UNKNOWN
-    return Merged(
-        with_unused(replace(graph, unused=None), *unused), old_rows, left_out, edges.edge_count - new.edge_count
-    )
+    return Merged(graph, old_rows, left_out, held=edges.edge_count - new.edge_count)
 
 
 def with_display_names(old: Nodes, given: Nodes, rows: np.ndarray) -> Nodes:
-    """Give old nodes any display names that come with the edges. `rows` are the given nodes' among the old."""
+    """Copy any display names from `given` to `old`. `rows` has each given node's row in `old`, or UNKNOWN."""
     if given.display_names is None:
         return old
     named, picks = np.flatnonzero((rows != UNKNOWN) & (np.diff(given.display_names.offsets) > 0)), np.arange(len(old))
@@ -94,12 +86,12 @@ def with_display_names(old: Nodes, given: Nodes, rows: np.ndarray) -> Nodes:
 
 
 def _with_unused_weighing_nothing(edges: Graph) -> Graph:
-    """Put the edges under --min-weight among the others, to be renumbered along with them."""
+    """Append the unused edges with weight zero, so that they are renumbered along with the others."""
     if edges.weights is None or edges.unused is None:
         return replace(edges, unused=None)
-    columns = {name: joined_column(name, seen_edges(edges)) for name in ("sources", "targets", "weights", "relations")}
-    columns["weights"][edges.edge_count :] = 0
-    return replace(edges, **columns, unused=None)
+    joined = replace(joined_edges(*seen_edges(edges)), unused=None)
+    np.asarray(joined.weights)[edges.edge_count :] = 0
+    return joined
 
 
 def _apart_from_unused(edges: Graph) -> tuple[Graph, list[Graph]]:
@@ -136,7 +128,7 @@ def _with_relations(model: Embedding, edges: Graph, whole: bool) -> Graph:
 
 
 def _without_held(old: Graph, edges: Graph) -> Graph:
-    """Drop the edges that the old graph holds. They are looked up in turns, each as many as the memory holds."""
+    """Drop the edges that the old graph already has. They are looked up in blocks that fit the memory budget."""
     is_new = big_array((edges.edge_count,), bool)
     for part in paced(is_new, int(min(edges.edge_count, max(allowed() / _BYTES_A_LOOKUP, 1 << 16)))):
         is_new[part] = np.maximum(edges.sources[part], edges.targets[part]) >= old.node_count
@@ -153,6 +145,7 @@ def _identities(graph: Graph, part: slice) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _are_held(old: Graph, pairs: np.ndarray, relations: np.ndarray) -> np.ndarray:
+    """Return a mask of the edges, given by their `_identities`, that the old graph has."""
     pairs, ranks = np.unique(pairs, return_inverse=True)
     keys, positions = np.unique(ranks.astype(np.int64) << 32 | relations, return_inverse=True)
     held = np.zeros(len(keys), bool)
@@ -167,11 +160,13 @@ def _are_held(old: Graph, pairs: np.ndarray, relations: np.ndarray) -> np.ndarra
 
 
 class Arrivals(NamedTuple):
+    """A merged graph, and the matrix in which the vectors of its new nodes are to be computed."""
+
     model: Embedding
     graph: Graph  # the model's edges and the new ones
     vectors: np.ndarray  # for each of its nodes: the model's, or zeros
-    new: np.ndarray  # the ascending rows that are to be filled in
-    shared: dict[str, np.ndarray]  # the model's, to which any new relations are to be added
+    new: np.ndarray  # the rows to compute, ascending: new nodes, and those that were unreached before
+    shared: dict[str, np.ndarray]  # the model's shared parameters, to which those of new relations are to be added
 
     @classmethod
     def of(cls, model: Embedding, merged: Merged) -> "Arrivals":
@@ -185,10 +180,9 @@ class Arrivals(NamedTuple):
 
     @property
     def new_relations(self) -> range:
-        """The relations that are to be learned."""
-        return range(
-            len(self.model.graph.relation_names), len(self.graph.relation_names) * learns_relations(self.model)
-        )
+        """The ids of the relations that the model has yet to learn; none if it does not learn relations."""
+        stop = len(self.graph.relation_names) if learns_relations(self.model) else 0
+        return range(len(self.model.graph.relation_names), stop)
 
     def neighbor_means(self) -> tuple[np.ndarray, np.ndarray]:
         """Return a mean of its neighbours' vectors for each new node, and whether it was reached."""
@@ -196,13 +190,13 @@ class Arrivals(NamedTuple):
 
 
 def extended(arrivals: Arrivals, merged: Merged, reached: np.ndarray) -> Embedding:
-    """Return the model of a merged graph, once the new vectors are filled in. Those not `reached` are zeros."""
+    """Return the model of a merged graph whose new vectors have been computed. `reached` masks `arrivals.new`."""
     (model, graph, vectors, new, shared), (_, old_rows, left_out, _) = arrivals, merged
-    arrived = old_rows == UNKNOWN
-    untrained = np.flatnonzero(arrived | np.isin(old_rows, inferred_rows(model))).astype(np.int32)
+    is_new = old_rows == UNKNOWN
+    untrained = np.flatnonzero(is_new | np.isin(old_rows, inferred_rows(model))).astype(np.int32)
     counts = {
         "known_nodes": len(model.vectors),
-        "new_nodes": int(arrived.sum()),
+        "new_nodes": int(is_new.sum()),
         "inferred": int(reached.sum()),
         "unreached": int((~reached).sum()),
         "unreached_nodes": [graph.nodes.key(row) for row in new[~reached][:_MOST_NAMED].tolist()],

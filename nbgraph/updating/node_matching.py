@@ -1,7 +1,4 @@
-"""Finding all of one graph's nodes among another's, without making a Python string of each name.
-
-Giving further edges the types of a model's nodes.
-"""
+"""Matches the nodes of new edges with a model's: gives them the model's types, and finds their rows."""
 
 from dataclasses import replace
 
@@ -19,7 +16,9 @@ _FACTORS = np.random.default_rng(0).integers(2**64, size=256, dtype=np.uint64)  
 
 
 def matching_rows(old: Nodes, new: Nodes) -> np.ndarray:
-    """Return, for each new node, the row of the old one with its name and type, or UNKNOWN."""
+    """Return, for each new node, the row of the old one with its name and type, or UNKNOWN. Names are hashed as arrays,
+    which is much faster for a whole graph than making a Python string of each.
+    """
     check_resident({"the index of names": 24 * len(old) + 4 * len(new)})
     hashes = np.empty(len(old), np.uint64)
     for part in old.names.parts():
@@ -37,7 +36,7 @@ def matching_rows(old: Nodes, new: Nodes) -> np.ndarray:
             hit = (places < len(old)) & (hashes[places.clip(max=len(old) - 1)] == wanted[waiting])
             waiting, places = waiting[hit], places[hit]
             found = order[places]
-            alike = _are_alike(old.names.take(found), new.names.take(part.start + waiting))
+            alike = _are_equal(old.names.take(found), new.names.take(part.start + waiting))
             alike &= types[waiting] == (0 if old.type_ids is None else gather(old.type_ids, found))
             rows[part][waiting[alike]] = found[alike]
             waiting, places = waiting[~alike], places[~alike] + 1
@@ -56,7 +55,7 @@ def _hashes(names: Names, part: slice, types: np.ndarray) -> np.ndarray:
     return np.diff(np.cumsum(np.append(np.uint64(0), terms))[offsets - offsets[0]]) + types.astype(np.uint64)
 
 
-def _are_alike(these: Names, those: Names) -> np.ndarray:
+def _are_equal(these: Names, those: Names) -> np.ndarray:
     lengths, others = np.diff(these.offsets), np.diff(those.offsets)
     alike = lengths == others
     differ = these.data[np.repeat(alike, lengths)] != those.data[np.repeat(alike, others)]
@@ -65,7 +64,9 @@ def _are_alike(these: Names, those: Names) -> np.ndarray:
 
 
 def with_model_types(model: Embedding, edges: Graph) -> Graph:
-    """Unless the edges name the model's types, an end has the type that such ends had in training."""
+    """Give the edges' nodes the model's types: those that the edges name, or else those that the sources and the
+    targets of each relation had in training.
+    """
     names, theirs = model.nodes.type_names, edges.nodes
     if not names:
         if theirs.type_ids is not None:
@@ -75,7 +76,7 @@ def with_model_types(model: Embedding, edges: Graph) -> Graph:
         numbers = np.array([names.index(name) for name in theirs.type_names], np.int32)
         return replace(edges, nodes=replace(theirs, type_ids=numbers[theirs.type_ids], type_names=names))
     if set(theirs.type_names) & set(names):
-        raise _untold(model, f"these edges have {', '.join(theirs.type_names)}")
+        raise _type_error(model, f"these edges have {', '.join(theirs.type_names)}")
     if theirs.type_ids is not None:  # two of its types may be one of the model's
         firsts, rows = np.unique(np.array(theirs.names.tolist(), object), return_index=True, return_inverse=True)[1:]
         order = np.argsort(firsts)
@@ -92,8 +93,8 @@ def with_model_types(model: Embedding, edges: Graph) -> Graph:
 def _by_known_ends(
     model: Embedding, edges: Graph, allowed: list[list[tuple[int, int]]]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Where a relation joins several pairs of types, the ends that the model knows must leave one. Returns the pairs,
-    and that of each edge.
+    """Infer each edge's pair of types from those of its ends that the model knows, where a relation allows several
+    pairs. Return the `end_types` and `kinds` that `split_by_type` takes.
     """
     ours, types = model.nodes, np.full(edges.node_count, UNKNOWN)
     if ours.twin is None:  # or else a name would not tell its type
@@ -108,17 +109,14 @@ def _by_known_ends(
         fitting = [(a, b) for a, b in pairs if source in (a, UNKNOWN) and target in (b, UNKNOWN)]
         if UNKNOWN in (source, target) and len(fitting) != 1 and len(allowed[relation]) != 1:
             ends = " to ".join(repr(edges.nodes.names[end[edge]]) for end in (edges.sources, edges.targets))
-            raise _untold(model, f"these edges do not tell which their nodes have, as in that from {ends}")
-        chosen.append(
-            (source, target)
-            if UNKNOWN not in (source, target)
-            else fitting[0]
-            if len(fitting) == 1
-            else allowed[relation][0]
-        )
+            raise _type_error(model, f"these edges do not tell which their nodes have, as in that from {ends}")
+        if UNKNOWN not in (source, target):
+            chosen.append((source, target))
+        else:
+            chosen.append(fitting[0] if len(fitting) == 1 else allowed[relation][0])
     return np.array(chosen), kinds.ravel()
 
 
-def _untold(model: Embedding, fault: str) -> InputError:
+def _type_error(model: Embedding, fault: str) -> InputError:
     cure = "Give them in the form of the training edges, or with --nodes."
     return InputError(f"The model's nodes have the types {', '.join(model.nodes.type_names)}, and {fault}. {cure}")

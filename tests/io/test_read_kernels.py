@@ -12,8 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nbgraph.io.edges import reader as numbering
-from nbgraph.io.edges.batches import Chunk, Sink
-from nbgraph.io.edges.reader import Numbering
+from nbgraph.io.edges.reader import Numbering, Sink
 from nbgraph.io.tabular import rows
 from nbgraph.io.tabular.kernels import Syntax
 from nbgraph.io.tabular.rows import Fields
@@ -64,7 +63,7 @@ def test_a_long_delimiter_matches_split(table):
 
 
 def fields(strings):
-    return Fields.from_strings(np.array(strings, str))
+    return Fields.from_strings(strings)
 
 
 @given(st.lists(st.lists(st.tuples(st.integers(0, 26), st.text("xyé", min_size=1, max_size=2)), max_size=90)))
@@ -114,6 +113,6 @@ def test_integers_are_spelled_as_str_does(numbers):
 
 def test_the_sink_weighs_edges_without_weights_as_one():
     sink, ids = Sink(), np.zeros(1, np.int32)
-    for weights in (None, np.float32([5]), None):
-        sink.add(Chunk(ids, ids, weights, None))
-    assert sink.edges().weights.tolist() == [1, 5, 1]
+    for weights in ({}, {"weights": np.float32([5])}, {}):
+        sink.add({"sources": ids, "targets": ids, **weights})
+    assert sink.columns()["weights"].tolist() == [1, 5, 1]

@@ -49,7 +49,10 @@ def test_each_files_header_names_its_own_types(write, options):
     assert by_type(*files, friends, **options) == {"userId": 7, "movieId": 8, "genre": 2}
     graph = read_graph(files, **options)
     assert typed_edges(graph)[-1] == (("movieId", "7"), ("genre", "drama"))
-    assert graph.weights is None or graph.weights[[2, -1]].tolist() == [3, 1]
+    if "weight_column" in options:
+        assert graph.weights.tolist() == [stars for *_, stars in RATINGS] + [1] * len(GENRES)
+    else:
+        assert graph.weights is None
 
 
 def test_a_second_file_that_names_no_types(write):

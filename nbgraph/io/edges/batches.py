@@ -1,43 +1,38 @@
-"""What the reader of each format yields.
+"""`Batch`, the form in which the reader of every format yields edges, and helpers that fill its columns."""
 
-Where edges go once their names are numbers.
-"""
-
-from collections.abc import Iterator
-from contextlib import suppress
-from typing import IO, Any, NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from nbgraph.errors import InputError
-from nbgraph.graph import Graph
-from nbgraph.io.tabular.reading import NONE, TYPE_OPTIONS, Reading
-from nbgraph.io.tabular.rows import Fields
-from nbgraph.nodes import MAX_NODES, Names
-from nbgraph.system.budget import allowed, map_file, scratch_failures, scratch_file
+from nbgraph.graph import FLOAT32, Graph, edge_columns, first_invalid_weight
+from nbgraph.io.tabular.reading import NONE, TYPE_OPTIONS, Place, Reading
+from nbgraph.io.tabular.rows import DecimalMarks, Fields
+from nbgraph.nodes import MAX_NODES
+from nbgraph.system.blocks import runs
 from nbgraph.system.machine import usable_memory
 
 BATCH_EDGES = 1 << 16
 _NODE_BYTES = 64  # about what a name takes while it is being numbered
-
-_SHARE = 1 / 16  # of the budget, beyond which the edges move to files
-_ONES_AT_ONCE = 1 << 16
+_CURE = "Correct it, or pass --weight-column none to read no weights."
 
 
 class Batch(NamedTuple):
-    """Edges by name. `sources` and `targets` index `names`; a name that neither picks is still a node."""
+    """Some edges whose nodes are still names. `sources` and `targets` index `names`; a name on no edge is a node too.
+
+    `columns` has the other edge columns of `Graph` by name, and any "extra" one. Each is an array, or text that is yet
+    to be numbered, or None. "types" has two texts an edge: the type of its source, and that of its target.
+    """
 
     names: Fields
-    weights: np.ndarray | None = None  # float32; None stands for ones
-    relations: Fields | None = None
+    columns: Mapping[str, Any] = {}
     sources: slice | np.ndarray = np.s_[0::2]
     targets: slice | np.ndarray = np.s_[1::2]
-    types: Fields | None = None  # of each edge's source and then of its target
-    extra: Fields | None = None
 
 
 def end_types(reading: Reading, sources: Fields | None, targets: Fields | None) -> Fields | None:
-    """Return a batch's types from their columns. An end that has no such column is of the type that heads it."""
+    """Interleave the columns of source and target types. If only one is given, the other end's heading is its type."""
     if (given := targets if sources is None else sources) is None:
         return None
     reading.states_types = any(reading.given.get(option, NONE) != NONE for option in TYPE_OPTIONS)
@@ -48,18 +43,21 @@ def end_types(reading: Reading, sources: Fields | None, targets: Fields | None) 
     return source.interleave(target)
 
 
-def graph_batches(reading: Reading, graph: Graph) -> Iterator[Batch]:
-    """Yield a graph that a library has read."""
+def graph_batch(reading: Reading, graph: Graph) -> Batch:
+    """Turn a graph that another library has parsed into one batch."""
     reading.weighted, reading.directed, reading.folded = graph.weights is not None, graph.directed, graph.folded
     reading.nodes = graph.nodes if graph.nodes.type_names or graph.nodes.display_names else None
-    relations = None
+    columns = {name: values for name, values in edge_columns(graph).items() if name not in ("sources", "targets")}
     if graph.relations is not None:
-        relations = Fields.from_names(Names.from_strings(graph.relation_names)).take(graph.relations)
-    yield Batch(Fields.from_names(graph.nodes.names), graph.weights, relations, graph.sources, graph.targets)
+        columns["relations"] = Fields.from_strings(graph.relation_names).take(graph.relations)
+    return Batch(Fields.from_names(graph.nodes.names), columns, graph.sources, graph.targets)
 
 
-def numbered_edges(sources: np.ndarray, targets: np.ndarray, weights: np.ndarray | None) -> Batch:
-    return Batch(Fields.from_integers(np.column_stack([sources, targets]).ravel()), weights)
+def numbered_edges(sources: np.ndarray, targets: np.ndarray, weights: np.ndarray | None = None) -> Iterator[Batch]:
+    """Yield edges between nodes whose names are whole numbers."""
+    for part in runs(len(sources), BATCH_EDGES):
+        names = Fields.from_integers(np.column_stack([sources[part], targets[part]]).ravel())
+        yield Batch(names, {"weights": None if weights is None else weights[part]})
 
 
 def numbered_nodes(file: str, first: int, count: int) -> Iterator[Batch]:
@@ -71,89 +69,17 @@ def numbered_nodes(file: str, first: int, count: int) -> Iterator[Batch]:
         yield Batch(Fields.from_integers(numbers), sources=np.s_[:0], targets=np.s_[:0])
 
 
-class Directions:
-    """A reader of Gephi's Type column. A graph is directed or not as a whole, so only if every edge is."""
-
-    def __init__(self, reading: Reading) -> None:
-        self._reading = reading
-        self._edges = self._directed = 0
-
-    def watch(self, types: Fields, edges: int) -> None:
-        self._directed += sum(len(types.equal_to(word)) for word in ("Directed", "directed", "DIRECTED"))
-        self._edges += edges
-
-    def finish(self) -> None:
-        if self._directed and self._directed == self._edges:
-            self._reading.directed = True
-        elif self._directed and self._reading.options.directed is None:
-            self._reading.remarks.append("only some edges have the Type Directed (--directed would make all so)")
-
-
-class Chunk(NamedTuple):
-    sources: np.ndarray  # int32
-    targets: np.ndarray
-    weights: np.ndarray | None  # float32, zeros included; None stands for ones
-    relations: np.ndarray | None  # int32
-    kinds: np.ndarray | None = None  # int32: which pair of types each edge joins, for only the files that say
-    extra: np.ndarray | None = None  # int32: the values of a further column, numbered
-
-
-class Sink:
-    """Collects edges in memory or, once they are too many for the budget, in scratch files. Close it after use."""
-
-    def __init__(self) -> None:
-        self._columns = [_Column() for _ in Chunk._fields]
-        self._sources, self._weights = self._columns[0], self._columns[2]
-
-    def add(self, chunk: Chunk) -> None:
-        if chunk.weights is not None:
-            self._fill_weights()
-        for column, values in zip(self._columns, chunk, strict=True):
-            if values is not None:
-                self._append(column, values)
-
-    def edges(self) -> Chunk:
-        if self._weights.count:
-            self._fill_weights()
-        arrays = (own.array(np.float32 if own is self._weights else np.int32) for own in self._columns)
-        sources, targets, *others = arrays
-        return Chunk(sources, targets, *(each if len(each) else None for each in others))
-
-    def close(self) -> None:
-        for column in self._columns:
-            if column.file:
-                with suppress(OSError):  # a full disk, which has been reported
-                    column.file.close()
-
-    def _fill_weights(self) -> None:
-        while missing := self._sources.count - self._weights.count:
-            self._append(self._weights, np.ones(min(missing, _ONES_AT_ONCE), np.float32))
-
-    def _append(self, column: "_Column", values: np.ndarray) -> None:
-        column.count += len(values)
-        column.pending += values.tobytes()
-        if 4 * sum(each.count for each in self._columns) > _SHARE * allowed():
-            for each in self._columns:
-                each.spill()
-
-
-class _Column:
-    """A bytearray grows in place, where joining chunks at the end would hold every edge twice."""
-
-    def __init__(self) -> None:
-        self.count = 0
-        self.pending = bytearray()
-        self.file: IO[bytes] | None = None
-
-    def spill(self) -> None:
-        if self.pending:
-            with scratch_failures():
-                self.file = self.file or scratch_file()
-                self.file.write(self.pending)
-                self.file.flush()
-            self.pending = bytearray()
-
-    def array(self, dtype: Any) -> np.ndarray:
-        if self.file is None:
-            return np.frombuffer(self.pending, dtype)
-        return map_file(self.file, dtype, (self.count,), shared=True)
+def weights_from(found: Fields | np.ndarray, place: Place, decimals: DecimalMarks | None = None) -> np.ndarray:
+    """Return a column of numbers or of text as float32 weights, or raise at the first that is invalid."""
+    values, marks = found.numbers() if isinstance(found, Fields) else (found, None)
+    if values.dtype.kind not in "biuf":
+        raise InputError(f"{place(0)}: the weights are {values.dtype}, not real numbers. {_CURE}")
+    if (edge := first_invalid_weight(values)) is not None:
+        value, written = values[edge], str(found[edge])
+        fault = "is negative" if value < 0 else f"is outside {FLOAT32.tiny:.1e} to {FLOAT32.max:.1e}"
+        fault = fault if np.isfinite(value) else "is not a finite number"
+        fault = f"{written[:40]!r} {fault}" if written else "is missing"
+        raise InputError(f"{place(edge)}: the weight {fault}. {_CURE}")
+    if isinstance(found, Fields) and marks is not None:
+        (decimals or DecimalMarks()).watch(found, marks, place)
+    return values.astype(np.float32)

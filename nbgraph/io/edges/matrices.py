@@ -1,7 +1,4 @@
-"""Sparse adjacency matrices: Matrix Market, and what scipy.sparse.save_npz writes.
-
-NumPy's files: an array with an edge a row, an `edge_index`, or a sparse matrix.
-"""
+"""Reads edges from Matrix Market files and NumPy's files: an array of edges, an `edge_index`, or a SciPy matrix."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -10,29 +7,25 @@ import numpy as np
 
 from nbgraph.errors import InputError
 from nbgraph.graph import is_symmetric
-from nbgraph.io.edges.batches import BATCH_EDGES, Batch, numbered_edges, numbered_nodes
+from nbgraph.io.edges.batches import Batch, numbered_edges, numbered_nodes, weights_from
 from nbgraph.io.edges.edge_lists import read_table
-from nbgraph.io.edges.weights import WeightParser, checked
 from nbgraph.io.tabular.binary_files import load_numpy, matrix_entries
 from nbgraph.io.tabular.headers import named_roles
 from nbgraph.io.tabular.kernels import SPACE, Syntax
-from nbgraph.io.tabular.reading import NONE, TEXT_OPTIONS, TYPE_OPTIONS, Reading
-from nbgraph.io.tabular.rows import Rows, Text
+from nbgraph.io.tabular.reading import NAME_OPTIONS, NONE, TEXT_OPTIONS, Reading
+from nbgraph.io.tabular.rows import DecimalMarks, Rows, Text
 from nbgraph.io.tabular.streams import Stream
 from nbgraph.io.tabular.table import Table
-from nbgraph.system.blocks import runs
 
 _BANNER = re.compile(rb"%+MatrixMarket\s+matrix\s+(\w+)\s+(\w+)\s+([\w-]+)", re.IGNORECASE)
 _ENTRY_WIDTHS = {"pattern": 2, "complex": 4}
-_NOT_FOR_MATRICES = ("source_column", "target_column", "relation_column", *TYPE_OPTIONS)
-
-_WIDEST = 4
+_WIDEST = 4  # the most columns in an array with an edge a row
 
 
 def read_mtx(reading: Reading, text: Text) -> Iterator[Batch]:
-    reading.refuse_options("in Matrix Market format", *_NOT_FOR_MATRICES, "header", "delimiter", "comment")
+    reading.refuse_options("in Matrix Market format", *NAME_OPTIONS, "header", "delimiter", "comment")
     values, symmetric = _banner(reading, text)
-    width, weights = _ENTRY_WIDTHS.get(values, 3), WeightParser()
+    width, decimals = _ENTRY_WIDTHS.get(values, 3), DecimalMarks()
     shape, promised, count = None, 0, 0
     for chunk in text.rows(Syntax(SPACE, ord("%"))):
         rows = chunk.where(~chunk.comments)
@@ -49,43 +42,15 @@ def read_mtx(reading: Reading, text: Text) -> Iterator[Batch]:
         if width == 3 and not reading.weighted:
             rows = rows.where(rows.column(2).numbers()[0] != 0)  # a stored zero is no edge
         sources, targets = (_indices(rows, axis, shape[axis]) for axis in (0, 1))
-        entries = weights.parse(rows.column(2), rows.place) if reading.weighted else None
-        yield numbered_edges(sources, targets, entries)
+        entries = weights_from(rows.column(2), rows.place, decimals) if reading.weighted else None
+        yield from numbered_edges(sources, targets, entries)
         if symmetric and reading.needs_both_triangles:
             apart = sources != targets
-            yield numbered_edges(targets[apart], sources[apart], None if entries is None else entries[apart])
-    weights.finish(semicolons=False)
+            yield from numbered_edges(targets[apart], sources[apart], None if entries is None else entries[apart])
+    decimals.finish()
     if count != promised:
-        raise InputError(
-            f"{reading.file} is truncated or damaged: it promises {promised:,} entries, but has {count:,}."
-        )
-
-
-def read_saved_matrix(reading: Reading, saved: Mapping[str, np.ndarray]) -> Iterator[Batch]:
-    reading.refuse_options("a SciPy matrix", *_NOT_FOR_MATRICES, "weight_column", *TEXT_OPTIONS)
-    reading.how.append("SciPy sparse matrix")
-    shape, rows, columns, data = matrix_entries(reading.file, saved)
-    symmetric = shape[0] == shape[1] and is_symmetric(shape[0], rows, columns, data)
-    reading.weighted = reading.options.weight_column != NONE and not ((data == 1) | (data == 0)).all()
-    yield from _nodes(reading, shape, 0, symmetric)
-    kept = data != 0
-    if symmetric and not reading.needs_both_triangles:
-        kept &= rows <= columns
-    rows, columns, data = rows[kept], columns[kept], data[kept]
-    weights = None
-    if reading.weighted:
-        weights = checked(data, lambda at: f"{reading.file}, entry ({rows[at]}, {columns[at]})")
-    for part in runs(len(rows), BATCH_EDGES):
-        yield numbered_edges(rows[part], columns[part], None if weights is None else weights[part])
-
-
-def _nodes(reading: Reading, shape: list[int], first: int, symmetric: bool) -> Iterator[Batch]:
-    """List the nodes: every row of a square matrix, edges or none. Another shape has two kinds of node."""
-    reading.end_names = ("row", "column")
-    reading.bipartite = shape[0] != shape[1]
-    reading.folded = symmetric and not reading.needs_both_triangles
-    reading.directed = not (symmetric or reading.given.get("bipartite", reading.bipartite))
-    return numbered_nodes(reading.file, first, max(shape))
+        fault = f"it promises {promised:,} entries, but has {count:,}"
+        raise InputError(f"{reading.file} is truncated or damaged: {fault}.")
 
 
 def _banner(reading: Reading, text: Text) -> tuple[str, bool]:
@@ -125,24 +90,46 @@ def _indices(rows: Rows, axis: int, count: int) -> np.ndarray:
     return values.astype(np.int64)
 
 
-def read_npy(reading: Reading, stream: Stream) -> Iterator[Batch]:
-    return _read_array(reading, load_numpy(reading.file, stream.with_seek(), ".npy"))
+def _nodes(reading: Reading, shape: list[int], first: int, symmetric: bool) -> Iterator[Batch]:
+    """Yield a node for every row or column, numbered from `first`. A matrix that is not square is bipartite."""
+    reading.end_names = ("row", "column")
+    reading.bipartite = shape[0] != shape[1]
+    reading.folded = symmetric and not reading.needs_both_triangles
+    reading.directed = not (symmetric or reading.given.get("bipartite", reading.bipartite))
+    return numbered_nodes(reading.file, first, max(shape))
 
 
-def read_npz(reading: Reading, stream: Stream) -> Iterator[Batch]:
-    saved = load_numpy(reading.file, stream.with_seek(), ".npz")
+def read_numpy(kind: str, reading: Reading, stream: Stream) -> Iterator[Batch]:
+    saved = load_numpy(reading.file, stream.with_seek(), f".{kind}")
+    if kind == "npy":
+        return _read_array(reading, saved)
     if {"format", "shape", "data"} <= saved.keys():
-        return read_saved_matrix(reading, saved)
+        return _read_saved_matrix(reading, saved)
     if "edge_index" in saved:
         return _read_edge_index(reading, saved)
     if len(saved) == 1 or "edges" in saved:
         return _read_array(reading, saved.get("edges", next(iter(saved.values()))))
     if (source := named_roles(list(saved)).get("source")) is None:
-        cause = (
-            f"{reading.file} holds {', '.join(saved) or 'nothing'}, but no edge_index, source and target, or matrix."
-        )
+        arrays = ", ".join(saved) or "nothing"
+        cause = f"{reading.file} holds {arrays}, but no edge_index, source and target, or matrix."
         raise InputError(f"{cause} Save the edges under such names, or use scipy.sparse.save_npz.")
     return _read_columns(reading, saved, list(saved.values())[source].size)
+
+
+def _read_saved_matrix(reading: Reading, saved: Mapping[str, np.ndarray]) -> Iterator[Batch]:
+    reading.refuse_options("a SciPy matrix", *NAME_OPTIONS, "weight_column", *TEXT_OPTIONS)
+    reading.how.append("SciPy sparse matrix")
+    shape, rows, columns, data = matrix_entries(reading.file, saved)
+    symmetric = shape[0] == shape[1] and is_symmetric(shape[0], rows, columns, data)
+    reading.weighted = reading.options.weight_column != NONE and not ((data == 1) | (data == 0)).all()
+    yield from _nodes(reading, shape, 0, symmetric)
+    kept = data != 0
+    if symmetric and not reading.needs_both_triangles:
+        kept &= rows <= columns
+    rows, columns, data = rows[kept], columns[kept], data[kept]
+    if reading.weighted:
+        data = weights_from(data, lambda at: f"{reading.file}, entry ({rows[at]}, {columns[at]})")
+    yield from numbered_edges(rows, columns, data if reading.weighted else None)
 
 
 def _read_edge_index(reading: Reading, saved: dict[str, np.ndarray]) -> Iterator[Batch]:

@@ -1,4 +1,6 @@
-"""Which type each node is of: by a table of nodes, by columns of types, or by the headers over the ends."""
+"""Gives types to the nodes that were read: from a table of nodes, from columns of types, or from the headings of the
+source and target columns, such as `userId,movieId`.
+"""
 
 import re
 from collections.abc import Sequence
@@ -9,18 +11,19 @@ import numpy as np
 from nbgraph.errors import InputError
 from nbgraph.graph import Graph, split_by_type, warn_of_twins
 from nbgraph.io.nodes.node_table import NodeTable, read_node_table, with_node_table
+from nbgraph.io.tabular.headers import are_two_kinds, renamed_as, thing_in
 from nbgraph.io.tabular.reading import Reading
-from nbgraph.io.tabular.words import are_two_kinds, renamed_as, thing_in
 from nbgraph.nodes import UNKNOWN, Nodes, joined_nodes
 from nbgraph.system.blocks import paced
 from nbgraph.system.budget import big_array
 
 Pair = tuple[str, str]  # the types of a source and of a target
-_FEWEST_EDGES = 4  # whose columns would share a name if they could
+_FEWEST_EDGES = 4  # with fewer, it means nothing that no name is both a source and a target
+_DISJOINT_ENDS = "no name is in both columns (--bipartite would make them two types of node)"
 
 
 class RowTypes(NamedTuple):
-    """What the columns of types held."""
+    """The contents of the files' columns of source and target types."""
 
     names: list[str]
     pairs: list[tuple[int, ...]]  # into `names`
@@ -33,19 +36,18 @@ def typed_graph(graph: Graph, readings: list[Reading], rows: RowTypes, like: Nod
     table = NodeTable(readings[0].file, joined_nodes(tables)) if tables else None
     if (source := readings[0].given.get("nodes")) is not None:
         table = read_node_table(source, graph.nodes, readings[0].options.encoding)
-    if table and table.settles_types and not any(reading.states_types for reading in readings):
+    if table and table.has_one_type_an_id and not any(reading.states_types for reading in readings):
         return with_node_table(graph, table, like)
     known = table.nodes.type_names if table and table.nodes.type_names else like.type_names if like else ()
-    graph = (
-        _by_rows(graph, readings, rows, known)
-        if any(each.has_types for each in readings)
-        else _by_headers(graph, readings, known)
-    )
+    has_columns = any(reading.has_types for reading in readings)
+    graph = _by_rows(graph, readings, rows, known) if has_columns else _by_headers(graph, readings, known)
     return with_node_table(graph, table, like) if table else graph
 
 
 def _by_rows(graph: Graph, readings: list[Reading], rows: RowTypes, known: Sequence[str]) -> Graph:
-    """Unless flags name the columns, they count only if they part nodes that have the same number."""
+    """Apply the columns of types. Guessed columns are used only if they hold `known` types, or tell apart nodes that
+    have the same number.
+    """
     first = next(reading for reading in readings if reading.has_types)
     for reading in (reading for reading in readings if not reading.has_types):
         if first.states_types:
@@ -66,10 +68,11 @@ def _by_rows(graph: Graph, readings: list[Reading], rows: RowTypes, known: Seque
 
 
 def _by_headers(graph: Graph, readings: list[Reading], known: Sequence[str]) -> Graph:
-    first, spelt = readings[0], {thing_in(name) or name: name for name in known}
+    """Apply the types that the headings name. `known` are those of a model or a table of nodes."""
+    first, spellings = readings[0], {thing_in(name) or name: name for name in known}
     if first.given.get("bipartite") is False:
         return graph
-    pairs = [_pair_of(reading, spelt) for reading in readings]
+    pairs = [_pair_of(reading, spellings) for reading in readings]
     pairs = [pair and renamed_as(known, pair) for pair in pairs]
     if all(pair and {*pair} <= {*known} for pair in pairs):
         return _split(graph, readings, pairs)
@@ -79,23 +82,17 @@ def _by_headers(graph: Graph, readings: list[Reading], known: Sequence[str]) -> 
         usual = first.end_headings if len({*first.end_headings} - {""}) == 2 else first.end_names
         return _split(graph, readings, [usual] * len(readings))
     if (usual := pairs[0] if first.bipartite else usual) is None:
-        if (
-            len(readings) == 1
-            and graph.relations is None
-            and graph.edge_count >= _FEWEST_EDGES
-            and not _ends_meet(graph)
-        ):
-            first.remarks.append("no name is in both columns (--bipartite would make them two types of node)")
+        is_plain = len(readings) == 1 and graph.relations is None
+        if is_plain and graph.edge_count >= _FEWEST_EDGES and not _ends_overlap(graph):
+            first.remarks.append(_DISJOINT_ENDS)
         elif pairs[0] and len({*pairs[0]}) == 2 and len(readings) == 1:
             first.remarks.append("a name in both columns is one node (--bipartite would make it two)")
         return graph
-    # A file that shares no type with another is more of the same edges, under other words.
+    # A file that shares no type with another is taken to hold the same kind of edges, under other headings.
     others = [{name for other in pairs if other and other is not pair for name in other} for pair in pairs]
-    own = [
-        pair if pair and (pair == usual or {*pair} & rest) else None for pair, rest in zip(pairs, others, strict=True)
-    ]
-    if not first.bipartite and {*own} <= {usual, None} and not _ends_meet(graph):
-        first.remarks.append("no name is in both columns (--bipartite would make them two types of node)")
+    own = [pair if pair == usual or {*(pair or ())} & rest else None for pair, rest in zip(pairs, others, strict=True)]
+    if not first.bipartite and {*own} <= {usual, None} and not _ends_overlap(graph):
+        first.remarks.append(_DISJOINT_ENDS)
         return graph
     for reading in (reading for reading, pair in zip(readings, own, strict=True) if pair is None and reading.header):
         if not first.bipartite:
@@ -112,7 +109,7 @@ def _by_headers(graph: Graph, readings: list[Reading], known: Sequence[str]) -> 
 
 
 def _check_unknown_kinds(nodes: Nodes, file: str, pair: Pair, sure: Pair) -> None:
-    """Under `user_id,invited_by`, the second may be users too. It is doubted if it shares names with the first."""
+    """Refuse an unfamiliar type that shares names with the other end: in `user_id,invited_by`, both may be users."""
     for name, other in pair, pair[::-1]:
         if name not in (*sure, other) and not are_two_kinds(name, other):
             names = nodes.names.take(nodes.rows_of_type(name)).tolist()
@@ -129,20 +126,21 @@ def _names_two_kinds(reading: Reading) -> bool:
 
 
 def _id_space(heading: str) -> str:
+    """Return the type in a Neo4j heading such as `:START_ID(Person)`, or else an empty string."""
     return found[1] if (found := re.search(r":(?:START|END)_ID\((.+)\)", heading)) else ""
 
 
-def _pair_of(reading: Reading, spelt: dict[str, str]) -> Pair | None:
-    """Return the types that a header names, each as it was first `spelt`: `movie_id` is the `movieId` of another file.
-    A role such as `friend` is of the other end's type.
+def _pair_of(reading: Reading, spellings: dict[str, str]) -> Pair | None:
+    """Return the types that a file's headings name. `spellings` keeps each type's first spelling, so that `movie_id` is
+    the `movieId` of an earlier file. A heading such as `friend` has the other end's type.
     """
     headings = [_id_space(heading) or heading for heading in reading.end_headings]
     things = [thing_in(heading) or _id_space(own) for heading, own in zip(headings, reading.end_headings, strict=True)]
     if not any(things):
         return None
     for thing, heading in zip(things, headings, strict=True):
-        spelt.setdefault(thing, heading if things[0] != things[1] else thing)
-    return spelt[things[0] or things[1]], spelt[things[1] or things[0]]
+        spellings.setdefault(thing, heading if things[0] != things[1] else thing)
+    return spellings[things[0] or things[1]], spellings[things[1] or things[0]]
 
 
 def _split(graph: Graph, readings: list[Reading], pairs: Sequence[Pair | None]) -> Graph:
@@ -154,13 +152,13 @@ def _split(graph: Graph, readings: list[Reading], pairs: Sequence[Pair | None]) 
         assert pair
         if kinds is not None:
             kinds[start : (start := start + reading.edges)] = distinct.index(pair)
-        if len(distinct) > 1 or "bipartite" not in reading.given:
-            reading.remarks += [f"node types {pair[0]} and {pair[1]}, by the header"] * bool(reading.header)
+        if reading.header and (len(distinct) > 1 or "bipartite" not in reading.given):
+            reading.remarks.append(f"node types {pair[0]} and {pair[1]}, by the header")
         reading.bipartite = pair[0] != pair[1]
     return split_by_type(graph, names, np.array([list(map(names.index, pair)) for pair in distinct]), kinds)
 
 
-def _ends_meet(graph: Graph) -> bool:
+def _ends_overlap(graph: Graph) -> bool:
     """Say whether any name is both a source and a target. In most graphs the first edges show it."""
     is_source, is_target = np.zeros((2, graph.node_count), bool)
     for part in paced(graph.sources):

@@ -1,4 +1,4 @@
-"""An Open Graph Benchmark data set's folder, as downloaded and unzipped."""
+"""Reads the folder of an Open Graph Benchmark data set, as downloaded and unzipped."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -6,8 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from nbgraph.errors import InputError
-from nbgraph.io.edges.batches import BATCH_EDGES, Batch, numbered_edges, numbered_nodes
-from nbgraph.io.edges.weights import checked
+from nbgraph.io.edges.batches import Batch, numbered_edges, numbered_nodes, weights_from
 from nbgraph.io.tabular.binary_files import load_numpy
 from nbgraph.io.tabular.kernels import COMMA, Syntax
 from nbgraph.io.tabular.reading import COLUMN_OPTIONS, NONE, TEXT_OPTIONS, Reading, row_place
@@ -30,7 +29,8 @@ def read_ogb(reading: Reading, folder: Path) -> Iterator[Batch]:
     if reading.options.directed is None:
         reading.remarks.append("the folder does not say whether edges are directed (--directed would make them so)")
     if typed:
-        reading.refuse_options("an OGB data set whose nodes have types", *["bipartite"] * reading.options.bipartite)
+        if reading.options.bipartite:
+            reading.refuse_options("an OGB data set whose nodes have types", "bipartite")
         yield from _typed_edges(reading, typed)
     elif edges := _table(raw, "edge"):
         yield from _nodes(raw, _whole_column(_table(raw, "num-node-list") or raw / "num-node-list.csv.gz"))
@@ -48,14 +48,14 @@ def _nodes(raw: Path, counts: np.ndarray) -> Iterator[Batch]:
 def _plain_edges(reading: Reading, raw: Path, edges: Path) -> Iterator[Batch]:
     weights = relations = None
     if (path := _table(raw, "edge_weight")) and reading.options.weight_column != NONE:
-        weights, reading.weighted = checked(_whole_column(path), row_place(str(path), 0)), True
+        weights, reading.weighted = weights_from(_whole_column(path), row_place(str(path), 0)), True
     if (path := _table(raw, "edge_reltype")) and reading.options.relation_column != NONE:
         relations = _whole_column(path).astype(np.int64)
     start = 0
     for names in _pairs(edges, *(len(each) for each in (weights, relations) if each is not None)):
         part = slice(start, start := start + len(names) // 2)
         named = None if relations is None else Fields.from_integers(relations[part])
-        yield Batch(names, None if weights is None else weights[part], named)
+        yield Batch(names, {"weights": None if weights is None else weights[part], "relations": named})
 
 
 def _typed_edges(reading: Reading, folders: list[Path]) -> Iterator[Batch]:
@@ -65,11 +65,10 @@ def _typed_edges(reading: Reading, folders: list[Path]) -> Iterator[Batch]:
     for folder, (source_type, relation, target_type) in zip(folders, triples, strict=True):
         name, reading.states_types = relation if distinct else folder.name, True
         for names in _pairs(_table(folder, "edge") or folder / "edge.csv.gz"):
-            relations, sources, targets = (
-                Fields.repeated(each, len(names) // 2) for each in (name, source_type, target_type)
-            )
-            has_relations = reading.options.relation_column != NONE
-            yield Batch(names, relations=relations if has_relations else None, types=sources.interleave(targets))
+            count = len(names) // 2
+            relations = None if reading.options.relation_column == NONE else Fields.repeated(name, count)
+            types = Fields.repeated(source_type, count).interleave(Fields.repeated(target_type, count))
+            yield Batch(names, {"relations": relations, "types": types})
 
 
 def _binary_edges(path: Path) -> Iterator[Batch]:
@@ -79,12 +78,11 @@ def _binary_edges(path: Path) -> Iterator[Batch]:
         raise InputError(f"{path} lacks edge_index or num_nodes_list. Download the data set again.")
     yield from _nodes(path.parent, saved["num_nodes_list"])
     sources, targets = saved["edge_index"]
-    for start in range(0, len(sources), BATCH_EDGES):
-        yield numbered_edges(sources[start : start + BATCH_EDGES], targets[start : start + BATCH_EDGES], None)
+    yield from numbered_edges(sources, targets)
 
 
 def _pairs(path: Path, *promised: int) -> Iterator[Fields]:
-    """Yield the names in an edge file, whose count must be each of those `promised` and the one listed beside it."""
+    """Yield the names in an edge file. Check the count of edges against `promised`, and against num-edge-list."""
     listed, count = _table(path.parent, "num-edge-list"), 0
     for names in _fields(path, 2):
         count += len(names) // 2

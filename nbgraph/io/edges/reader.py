@@ -1,48 +1,124 @@
-"""Gives each distinct name a number.
+"""Reads files and frames into one graph: numbers the names in their batches, and collects the edges' columns."""
 
-Reads files of any format, numbers their names, and hands the edges to a sink a chunk at a time.
-"""
-
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from contextvars import copy_context
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from itertools import islice
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
 from nbgraph.errors import InputError, OptionError
-from nbgraph.graph import Graph, edges_where, is_symmetric
-from nbgraph.io.edges.batches import Batch, Chunk, Sink
+from nbgraph.graph import Graph, declared_columns, edges_where, is_symmetric
+from nbgraph.io.edges.batches import Batch
 from nbgraph.io.edges.formats import read_batches
 from nbgraph.io.edges.node_types import RowTypes, typed_graph
-from nbgraph.io.tabular.kernels import BATCH, MAX_NAME_BYTES, PADDING, Table, intern
+from nbgraph.io.tabular.headers import is_thing
+from nbgraph.io.tabular.kernels import BATCH, MAX_NAME_BYTES, PADDING, NameTable, intern
 from nbgraph.io.tabular.reading import Extra, Reading
 from nbgraph.io.tabular.rows import Fields
 from nbgraph.io.tabular.streams import shown_name
-from nbgraph.io.tabular.words import is_thing
 from nbgraph.methods.table import FOR_RELATIONS, options_of
 from nbgraph.nodes import MAX_NODES, Names, Nodes
-from nbgraph.system.budget import check_resident
+from nbgraph.system.budget import allowed, check_resident, map_file, scratch_failures, scratch_file
 from nbgraph.system.console import log
 
-_STEP = 1 << 16  # names to a call of the kernel, which keeps both the call and the spare space small
-_FULLEST = 0.6
+_STEP = 1 << 16  # names or values to handle at once, which keeps the spare space small
+_FULLEST = 0.6  # the hash table's highest load factor
 _SLOT_BYTES = 16
-_SPARE_BYTES = 8 << 20  # a table this small may be all spare space, so it is never refused
+_SPARE_BYTES = 8 << 20  # a hash table this small may be all spare space, so it is never refused
+_SHARE = 1 / 16  # of the memory budget, beyond which the edges move to scratch files
+_LONGEST_SHOWN = 60  # characters of a name in the note
 
-_LONGEST_SHOWN = 60
+
+def read_files(
+    sources: Sequence[Any], given: Mapping[str, Any], method: str | None, like: Nodes | None, extra: Extra
+) -> Graph:
+    """Return the graph of some paths or frames, with every edge, however light. `like` has the nodes of the model that
+    the edges are for, if any.
+    """
+    files = [shown_name(each) if isinstance(each, str) else "the frame" for each in sources]
+    readings = [Reading(file, given, method, len(files) > 1, extra) for file in files]
+    graph, row_types = _read_untyped(sources, readings)  # which frees the name table
+    graph = typed_graph(graph, [reading for reading in readings if reading.edges], row_types, like)
+    for reading in readings:
+        log.info("%s", _note(reading))
+    return graph
+
+
+def _read_untyped(sources: Sequence[Any], readings: list[Reading]) -> tuple[Graph, RowTypes]:
+    with closing(Sink()) as sink:
+        reader = Reader(sink)
+        for source, reading in zip(sources, readings, strict=True):
+            reader.read(source, reading)
+            if reading.edges:
+                _check_alike(next(each for each in readings if each.edges), reading)
+        edges = sink.columns()
+    if not (found := [reading for reading in readings if reading.edges]):
+        files, remarks = ", ".join(each.file for each in readings), "".join(f"; {each}" for each in readings[0].remarks)
+        raise InputError(f"There are no edges in {files}, so there is nothing to learn from{remarks}.")
+    names = {name: reader.numberings[name].names() for name in ("nodes", "relations", "types", "extra")}
+    extra, extra_ids, pair_ids = found[0].extra, edges.pop("extra", ()), edges.pop("types", None)
+    extra.texts, extra.ids = (names["extra"], extra_ids) if len(extra_ids) == len(edges["sources"]) else (None, None)
+    extra.has_header = any(not reading.roles or reading.header for reading in found)
+    if all(reading.lacks_weights for reading in found):
+        raise OptionError(f"--weight-column {found[0].options.weight_column} names no column of any of the files.")
+    graph = Graph(Nodes(names["nodes"]), **edges, relation_names=tuple(names["relations"].tolist()))
+    graph = replace(graph, directed=bool(found[0].directed), reading=found[0].recorded, folded=found[0].folded)
+    is_square = all(each.may_be_symmetric for each in found)
+    if is_square and is_symmetric(graph.node_count, graph.sources, graph.targets, graph.weights):
+        graph = _folded(graph, found)
+    return graph, RowTypes(names["types"].tolist(), list(reader.type_pairs), pair_ids)
+
+
+def _folded(graph: Graph, readings: list[Reading]) -> Graph:
+    for reading in readings:
+        reading.directed = False
+        reading.remarks.append("the matrix is symmetric, so one triangle is kept")
+    half = edges_where(graph, lambda part: graph.sources[part] >= graph.targets[part])  # as a symmetric file has it
+    return replace(half, directed=False, folded=True)
+
+
+def _check_alike(first: Reading, other: Reading) -> None:
+    """Refuse two files that disagree on what an edge is. If they join different types, as files of ratings and of
+    genres do, one may lack weights.
+    """
+    are_kinds = first.end_headings != other.end_headings and all(map(is_thing, first.end_headings + other.end_headings))
+    may_differ = are_kinds or first.lacks_weights or other.lacks_weights
+    traits: dict[str, Callable[[Reading], bool | None]] = {
+        "weights (--weight-column)": lambda each: None if may_differ else each.weighted,
+        "relations (--relation-column)": lambda each: each.has_relations,
+        "directed edges (--directed or --no-directed)": lambda each: bool(each.directed),
+        "two kinds of node (--bipartite)": lambda each: each.bipartite,
+    }
+    for trait, of in traits.items():
+        if {of(first), of(other)} == {False, True}:
+            having, lacking = (other.file, first.file) if of(other) else (first.file, other.file)
+            raise InputError(f"{having} has {trait}, but {lacking} has not. Read them alike, with that flag.")
+
+
+def _note(reading: Reading) -> str:
+    kind = ("directed" if reading.directed else "undirected") + ", bipartite" * reading.bipartite
+    direction_unsaid = reading.has_relations and not reading.folded and "directed" not in reading.given
+    if direction_unsaid and options_of(reading.method or FOR_RELATIONS).LEARNS_RELATIONS:
+        kind = kind.removeprefix("un")  # a model that learns relations treats the edges as directed
+    stated = " as the file says" if reading.directed and "directed" not in reading.given else ""
+    edges = [f"{reading.edges:,} edge{'s' * (reading.edges > 1)}, {kind}{stated}", f"the first is {reading.first_edge}"]
+    weigh = ["it has no such --weight-column, so its edges weigh 1"] * reading.lacks_weights
+    phrases = [*reading.how, *(edges if reading.edges else ["no edges"]), *weigh, *reading.remarks]
+    return f"Read {reading.file}: {'; '.join(phrases)}."
 
 
 class Numbering:
-    """Numbers count from 0 in order of first appearance."""
+    """A growing hash table that numbers names from 0, in order of first appearance."""
 
     def __init__(self) -> None:
         self._count = 0
         slots, keys = np.zeros((0, 2), np.int64), np.empty((BATCH, 4), np.int64)
-        self._table = Table(slots, np.zeros(0, np.uint8), np.zeros(1, np.int64), keys)
+        self._table = NameTable(slots, np.zeros(0, np.uint8), np.zeros(1, np.int64), keys)
 
     def ids(self, names: Fields) -> np.ndarray:
         ids = np.empty(len(names), np.int32)
@@ -74,14 +150,14 @@ class Numbering:
             self._rehash(slot_count)
 
     def _check_budget(self, slot_count: int, text_bytes: int, count: int) -> None:
-        """Check the budget. An array that must grow is held twice while it is copied."""
+        """Raise if the grown table would exceed the memory budget. A growing array exists twice during the copy."""
         size = _SLOT_BYTES * slot_count + text_bytes * (1 + (text_bytes > len(self._table.data)))
         size += 8 * count * (1 + (count >= len(self._table.offsets)))
         if size > _SPARE_BYTES:
             check_resident({f"the table of the first {self._count:,} names": size})
 
     def _rehash(self, slot_count: int) -> None:
-        """Intern the names again in order: each gets the number it had, and is copied onto itself."""
+        """Insert all names into a larger array of slots. They go in order, so each keeps its number and its bytes."""
         table = self._table = self._table._replace(slots=np.zeros((slot_count, 2), np.int64))
         offsets, ids = self.names().offsets, np.empty(_STEP, np.int32)
         for first in range(0, self._count, _STEP):
@@ -97,12 +173,74 @@ def _grown(array: np.ndarray, used: int, needed: int) -> np.ndarray:
     return larger
 
 
+class Sink:
+    """Collects edge columns in memory or, once they are too large for the budget, in scratch files. Close it after."""
+
+    def __init__(self) -> None:
+        self._columns: dict[str, _GrowingArray] = {}
+        self._edges = 0
+
+    def add(self, columns: Mapping[str, np.ndarray]) -> None:
+        for name, values in columns.items():
+            self._columns.setdefault(name, _GrowingArray(values.dtype))
+            self._fill_absent(name)
+            self._append(name, values)
+        self._edges += len(columns["sources"])
+
+    def columns(self) -> dict[str, Any]:
+        for name in self._columns:
+            self._fill_absent(name)
+        return {name: column.array() for name, column in self._columns.items()}
+
+    def close(self) -> None:
+        for column in self._columns.values():
+            if column.file:
+                with suppress(OSError):  # a full disk, which has been reported
+                    column.file.close()
+
+    def _fill_absent(self, name: str) -> None:
+        """Give the edges that came without this column its declared value for that case, if it has one."""
+        if (declared := declared_columns(Graph).get(name)) and declared.absent is not None:
+            while missing := self._edges - self._columns[name].count:
+                self._append(name, np.full(min(missing, _STEP), declared.absent, declared.dtype))
+
+    def _append(self, name: str, values: np.ndarray) -> None:
+        self._columns[name].count += len(values)
+        self._columns[name].pending += values.tobytes()
+        if sum(each.count * each.dtype.itemsize for each in self._columns.values()) > _SHARE * allowed():
+            for each in self._columns.values():
+                each.spill()
+
+
+@dataclass
+class _GrowingArray:
+    """An array that is built in a bytearray or a file. Concatenating its parts at the end would hold it twice."""
+
+    dtype: np.dtype
+    count: int = 0
+    pending: bytearray = field(default_factory=bytearray)
+    file: IO[bytes] | None = None
+
+    def spill(self) -> None:
+        if self.pending:
+            with scratch_failures():
+                self.file = self.file or scratch_file()
+                self.file.write(self.pending)
+                self.file.flush()
+            self.pending = bytearray()
+
+    def array(self) -> np.ndarray:
+        if self.file is None:
+            return np.frombuffer(self.pending, self.dtype)
+        return map_file(self.file, self.dtype, (self.count,), shared=True)
+
+
 class Reader:
-    """Several files make one graph: a name is the same node in all."""
+    """Numbers the text in the batches of any number of files, so that a name is the same node in all of them."""
 
     def __init__(self, sink: Sink) -> None:
-        self.nodes, self.relations, self.types, self.extra = (Numbering() for _ in range(4))
-        self.kinds: dict[tuple[int, ...], int] = {}  # numbers for the pairs of types
+        self.numberings: dict[str, Numbering] = defaultdict(Numbering)  # for "nodes", and for each column of text
+        self.type_pairs: dict[tuple[int, ...], int] = {}  # a number for each (source type, target type)
         self._sink = sink
 
     def read(self, source: Any, reading: Reading) -> None:
@@ -112,87 +250,27 @@ class Reader:
         reading.bipartite = reading.given.get("bipartite", reading.bipartite)
 
     def _take(self, batch: Batch, reading: Reading) -> None:
-        ids = self.nodes.ids(batch.names)
-        sources, targets = ids[batch.sources], ids[batch.targets]
-        if not len(sources):
+        ids = self.numberings["nodes"].ids(batch.names)
+        columns = {"sources": ids[batch.sources], "targets": ids[batch.targets]}
+        if not len(columns["sources"]):
             return
-        relations, kinds = None if batch.relations is None else self.relations.ids(batch.relations), None
-        if batch.types is not None:
-            pairs, positions = np.unique(self.types.ids(batch.types).view(np.int64), return_inverse=True)
+        for name, values in batch.columns.items():
+            if values is not None:
+                columns[name] = self.numberings[name].ids(values) if isinstance(values, Fields) else values
+        if "types" in columns:  # the two of each edge become the number of their pair
+            pairs, positions = np.unique(columns["types"].view(np.int64), return_inverse=True)
             listed = map(tuple, pairs.view(np.int32).reshape(-1, 2).tolist())
-            kinds = np.array([self.kinds.setdefault(pair, len(self.kinds)) for pair in listed], np.int32)[positions]
-        extra = None if batch.extra is None else self.extra.ids(batch.extra)
-        self._sink.add(Chunk(sources, targets, batch.weights, relations, kinds, extra))
+            numbers = [self.type_pairs.setdefault(pair, len(self.type_pairs)) for pair in listed]
+            columns["types"] = np.array(numbers, np.int32)[positions]
+        self._sink.add(columns)
         if not reading.edges:
             reading.first_edge = _first_edge(batch)
-            reading.has_relations, reading.has_types = relations is not None, kinds is not None
-        reading.edges += len(sources)
-
-
-def read_files(
-    sources: Sequence[Any], given: Mapping[str, Any], method: str | None, like: Nodes | None, extra: Extra
-) -> Graph:
-    """Return the graph of some paths or frames, with every edge that was read, however light. `like` are the nodes of
-    any model that the edges are for.
-    """
-    files = [shown_name(each) if isinstance(each, str) else "the frame" for each in sources]
-    readings = [Reading(file, given, method, len(files) > 1, extra) for file in files]
-    graph, row_types = _read_untyped(sources, readings)  # which frees the name table
-    graph = typed_graph(graph, [reading for reading in readings if reading.edges], row_types, like)
-    for reading in readings:
-        log.info("%s", _note(reading))
-    return graph
-
-
-def _read_untyped(sources: Sequence[Any], readings: list[Reading]) -> tuple[Graph, RowTypes]:
-    with closing(Sink()) as sink:
-        reader = Reader(sink)
-        for source, reading in zip(sources, readings, strict=True):
-            reader.read(source, reading)
-            if reading.edges:
-                _check_alike(next(each for each in readings if each.edges), reading)
-        edges = sink.edges()
-    if not (found := [reading for reading in readings if reading.edges]):
-        files, remarks = ", ".join(each.file for each in readings), "".join(f"; {each}" for each in readings[0].remarks)
-        raise InputError(f"There are no edges in {files}, so there is nothing to learn from{remarks}.")
-    extra, is_whole = found[0].extra, edges.extra is not None and len(edges.extra) == len(edges.sources)
-    extra.texts, extra.ids = (reader.extra.names(), edges.extra) if is_whole else (None, None)
-    extra.has_header = any(not reading.roles or reading.header for reading in found)
-    if all(reading.lacks_weights for reading in found):
-        raise OptionError(f"--weight-column {found[0].options.weight_column} names no column of any of the files.")
-    nodes, relation_names = Nodes(reader.nodes.names()), tuple(reader.relations.names().tolist())
-    graph = Graph(nodes, *edges[:4], relation_names, bool(found[0].directed), found[0].recorded, found[0].folded)
-    if all(each.may_be_symmetric for each in found) and is_symmetric(len(nodes), *edges[:3]):
-        graph = _folded(graph, found)
-    return graph, RowTypes(reader.types.names().tolist(), list(reader.kinds), edges.kinds)
-
-
-def _folded(graph: Graph, readings: list[Reading]) -> Graph:
-    for reading in readings:
-        reading.directed = False
-        reading.remarks.append("the matrix is symmetric, so one triangle is kept")
-    half = edges_where(graph, lambda part: graph.sources[part] >= graph.targets[part])  # as a symmetric file has it
-    return replace(half, directed=False, folded=True)
-
-
-def _check_alike(first: Reading, other: Reading) -> None:
-    """Files of different kinds of edge, such as ratings and genres, need not all have weights."""
-    are_kinds = first.end_headings != other.end_headings and all(map(is_thing, first.end_headings + other.end_headings))
-    may_differ = are_kinds or first.lacks_weights or other.lacks_weights
-    traits: dict[str, Callable[[Reading], bool | None]] = {
-        "weights (--weight-column)": lambda each: None if may_differ else each.weighted,
-        "relations (--relation-column)": lambda each: each.has_relations,
-        "directed edges (--directed or --no-directed)": lambda each: bool(each.directed),
-        "two kinds of node (--bipartite)": lambda each: each.bipartite,
-    }
-    for trait, of in traits.items():
-        if {of(first), of(other)} == {False, True}:
-            having, lacking = (other.file, first.file) if of(other) else (first.file, other.file)
-            raise InputError(f"{having} has {trait}, but {lacking} has not. Read them alike, with that flag.")
+            reading.has_relations, reading.has_types = "relations" in columns, "types" in columns
+        reading.edges += len(columns["sources"])
 
 
 def _overlapped(batches: Iterator[Batch], take: Callable[[Batch], None]) -> None:
-    """Take each batch on a second thread while this one, which Ctrl-C reaches, reads and splits the next."""
+    """Call `take` on each batch in a second thread, while this one parses the next and can receive Ctrl-C."""
     for batch in islice(batches, 1):
         take(batch)  # here, because it may compile
     with ThreadPoolExecutor(1) as worker:
@@ -209,18 +287,7 @@ def _overlapped(batches: Iterator[Batch], take: Callable[[Batch], None]) -> None
 def _first_edge(batch: Batch) -> str:
     positions = np.arange(len(batch.names))
     source, target = (repr(batch.names[positions[end][0]][:_LONGEST_SHOWN]) for end in (batch.sources, batch.targets))
-    relation = "" if batch.relations is None else f", relation {batch.relations[0][:_LONGEST_SHOWN]!r}"
-    weight = "" if batch.weights is None else f", weight {batch.weights[0]:g}"
+    relations, weights = batch.columns.get("relations"), batch.columns.get("weights")
+    relation = "" if relations is None else f", relation {relations[0][:_LONGEST_SHOWN]!r}"
+    weight = "" if weights is None else f", weight {weights[0]:g}"
     return f"{source} to {target}{relation}{weight}"
-
-
-def _note(reading: Reading) -> str:
-    kind = ("directed" if reading.directed else "undirected") + ", bipartite" * reading.bipartite
-    direction_unsaid = reading.has_relations and not reading.folded and "directed" not in reading.given
-    if direction_unsaid and options_of(reading.method or FOR_RELATIONS).LEARNS_RELATIONS:
-        kind = kind.removeprefix("un")  # as a model of relations takes them
-    stated = " as the file says" if reading.directed and "directed" not in reading.given else ""
-    edges = [f"{reading.edges:,} edge{'s' * (reading.edges > 1)}, {kind}{stated}", f"the first is {reading.first_edge}"]
-    weigh = ["it has no such --weight-column, so its edges weigh 1"] * reading.lacks_weights
-    phrases = [*reading.how, *(edges if reading.edges else ["no edges"]), *weigh, *reading.remarks]
-    return f"Read {reading.file}: {'; '.join(phrases)}."

@@ -1,1 +1,1 @@
-"""The nodes' labels and features, from files and arrays."""
+"""Reading what is known about the nodes: labels, features, types and display names."""

@@ -1,4 +1,4 @@
-"""A table of features: a column of the nodes' names, and columns of numbers."""
+"""Parses a table of features, which has a column of node names and columns of numbers, a block of rows at a time."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -7,12 +7,12 @@ import numpy as np
 
 from nbgraph.errors import InputError
 from nbgraph.io.nodes.tables import NodeText, id_column, is_id_heading
-from nbgraph.io.tabular.headers import Row
-from nbgraph.io.tabular.reading import Place, row_place
+from nbgraph.io.tabular.headers import plain
+from nbgraph.io.tabular.layout import Row
+from nbgraph.io.tabular.reading import Place
 from nbgraph.io.tabular.rows import DecimalMarks, Fields, Rows
-from nbgraph.io.tabular.sample import NUMBER, Look, Sample, listed
+from nbgraph.io.tabular.sample import NUMBER, Content, Sample, listed
 from nbgraph.io.tabular.table import Table, numbers_in
-from nbgraph.io.tabular.words import plain
 from nbgraph.nodes import Nodes
 from nbgraph.system.console import log
 
@@ -21,10 +21,11 @@ _BLANK = re.compile(r"(?i)|na|#?n/a|null|none|[-?.]")
 _LARGEST = np.finfo(np.float32).max
 _NUMBERS_AT_ONCE = 1 << 20
 
-Run = tuple[list[str], np.ndarray, Place]  # some rows' names, their numbers, and where each lies
+Block = tuple[list[str], np.ndarray, Place]  # the names, numbers and positions in the file of some rows
 
 
-def read_text(text: NodeText, nodes: Nodes, asked: str | None) -> Iterator[Run]:
+def read_text(text: NodeText, nodes: Nodes, asked: str | None) -> Iterator[Block]:
+    """Yield the rows of a text table. `asked` is the value of --id-column."""
     by_name = asked is not None and not asked.isdecimal()
     header = text.header_with(lambda cell: plain(cell) == plain(asked or "") if by_name else is_id_heading(cell))
     turn = 0 if asked is None or by_name else int(asked) - 1
@@ -33,15 +34,9 @@ def read_text(text: NodeText, nodes: Nodes, asked: str | None) -> Iterator[Run]:
     if first is None or not text.top[first:]:
         raise InputError(f"{text.file} holds no rows of features. Give each node a line with its name and its numbers.")
     line, cells = text.top[first]
-    sample = text.sample(
-        first,
-        has_header=header is not None
-        or (
-            first > 0
-            and 0 <= len(cells) - len(text.top[first - 1].cells) < 2
-            and not text.top[first - 1].cells[0].isdecimal()
-        ),
-    )
+    above = text.top[first - 1].cells
+    is_header_above = first > 0 and 0 <= len(cells) - len(above) < 2 and not above[0].isdecimal()
+    sample = text.sample(first, has_header=header is not None or is_header_above)
     width, numbers = sample.width if sample.header else len(cells), _Numbers()
     ids, chosen = _columns(text.file, Sample(sample.header, width, sample.cells), nodes, asked)
     for rows in text.rows(first):
@@ -54,14 +49,15 @@ def read_text(text: NodeText, nodes: Nodes, asked: str | None) -> Iterator[Run]:
     numbers.finish(semicolons=text.delimiter == ";")
 
 
-def read_columns(file: str, table: Table, nodes: Nodes, asked: str | None) -> Iterator[Run]:
-    """A column of lists, as `nbgraph export` writes to Parquet, gives many features."""
+def read_columns(file: str, table: Table, nodes: Nodes, asked: str | None) -> Iterator[Block]:
+    """Yield the rows of a typed table. A column of lists, as `nbgraph export` writes, gives several features."""
     if not table.height:
         raise InputError(f"{file} holds no rows of features.")
-    sample, start, parser = table.sample(), 0, _Numbers()
+    sample, parser = table.sample(), _Numbers()
     ids, chosen = _columns(file, sample, nodes, asked)
-    for names, *columns in table.parts([ids, *chosen], max(_NUMBERS_AT_ONCE // len(chosen) // 16, 1 << 10)):
-        place, blocks = row_place(file, start), []
+    size = max(_NUMBERS_AT_ONCE // len(chosen) // 16, 1 << 10)
+    for (names, *columns), place in table.located_parts(file, [ids, *chosen], size):
+        blocks = []
         for column, values in zip(chosen, columns, strict=True):
             are_lists = hasattr(values, "value_lengths")
             if are_lists and (values.null_count or len(values.value_lengths().unique()) > 1):
@@ -71,8 +67,7 @@ def read_columns(file: str, table: Table, nodes: Nodes, asked: str | None) -> It
             blocks.append(parser.checked(found, lambda at: f"{place(at // each)}, column {sample.label(column)}"))  # noqa: B023
         numbers = np.hstack([block.reshape(len(names), -1) for block in blocks])
         yield table.names_in(names, sample.label(ids), place).tolist(), numbers, place
-        start += len(names)
-    parser.finish(semicolons=False)
+    parser.finish()
 
 
 def _columns(file: str, sample: Sample, nodes: Nodes, asked: str | None) -> tuple[int, list[int]]:
@@ -80,12 +75,12 @@ def _columns(file: str, sample: Sample, nodes: Nodes, asked: str | None) -> tupl
 
     def is_text(column: int) -> bool:
         values = sample.values(column)
-        if not values or NUMBER.fullmatch(values[0]) or sample.look(column) not in (Look.TEXT, Look.DATES):
+        if not values or NUMBER.fullmatch(values[0]) or sample.content(column) not in (Content.TEXT, Content.DATES):
             return False
         return 2 * sum(value in _TRUTHS or bool(_BLANK.fullmatch(value)) for value in values) < len(values)
 
     ids = id_column(file, sample, nodes, asked)
-    others = [at for at in range(sample.width) if at != ids and not (at == 0 and sample.is_added(at))]
+    others = [at for at in range(sample.width) if at != ids and not (at == 0 and sample.is_index(at))]
     texts = list(filter(is_text, others))
     if len(texts) == len(others):
         raise InputError(f"{file} has text, but no column of numbers besides that of the names, {sample.label(ids)}.")
@@ -96,7 +91,7 @@ def _columns(file: str, sample: Sample, nodes: Nodes, asked: str | None) -> tupl
 
 
 def _first_of_data(top: list[Row], is_node: Callable[[str], bool]) -> int | None:
-    """Find the first row below a title and a header. One that could be a node's is data, so its faults are told."""
+    """Find the first row below any title and header. A row that may be a node's counts, so its errors show."""
     widest = max((len(row.cells) for row in top), default=0)
     for position, (_, (name, *cells)) in enumerate(top):
         numeric = [bool(NUMBER.fullmatch(cell)) or cell in _TRUTHS for cell in cells]
@@ -117,6 +112,8 @@ def _counts_columns(name: str, cells: list[str]) -> bool:
 
 
 class _Numbers(DecimalMarks):
+    """Converts the features of one file to float32. True and false count as 1 and 0."""
+
     def of_rows(self, rows: Rows, columns: Sequence[int]) -> np.ndarray:
         def place(at: int) -> str:
             return f"{rows.place(at // len(columns))}, column {columns[at % len(columns)] + 1}"

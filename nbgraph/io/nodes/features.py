@@ -1,7 +1,4 @@
-"""Features that are already numbers: arrays, sparse matrices and data frames, with or without their nodes' names.
-
-Reads the nodes' features from any source, and puts them in the order of a graph's rows.
-"""
+"""Reads node features from a file, an array, a sparse matrix or a frame, and orders them as a graph's rows."""
 
 import os
 import re
@@ -13,116 +10,33 @@ import numpy as np
 from nbgraph.errors import InputError, OptionError, UnknownNameError
 from nbgraph.features import Features, Matrix, Sparse, entries, sparse_from
 from nbgraph.graph import Graph
-from nbgraph.io.nodes.feature_table import Run, read_columns, read_text
+from nbgraph.io.nodes.feature_table import Block, read_columns, read_text
 from nbgraph.io.nodes.tables import NodeText, is_id_heading, table_in
-from nbgraph.io.tabular import table as typed
 from nbgraph.io.tabular.binary_files import load_numpy, matrix_entries, naming_arrow_failures
 from nbgraph.io.tabular.reading import Place
 from nbgraph.io.tabular.streams import format_of, open_stream, shown_name
+from nbgraph.io.tabular.table import Table, is_frame
 from nbgraph.nodes import UNKNOWN, Nodes, column, name_strings
 from nbgraph.system.blocks import paced
 from nbgraph.system.budget import big_array, check_resident, in_memory
 from nbgraph.system.console import log
 
 _MOST_COLUMNS = 2**31 - 1
-
 _DENSEST_SPARSE = 0.15  # above this share of numbers that are not zero, a dense product is faster
 _FORMS = "Give a table with a column of the nodes' names, or a .npy or .npz file."
 
 
-class Table(NamedTuple):
+class _Array(NamedTuple):
+    """Features that came as numbers and not as a table, with their rows' names if those were given."""
+
     names: list[str] | None
     matrix: Matrix  # float32, not yet checked for NaN
     shape: tuple[int, int]
 
 
-def table_of(source: Any, label: str) -> Table:
-    if isinstance(source, Mapping):
-        source = list(source), list(source.values())
-    elif hasattr(source, "iloc") and hasattr(source, "columns"):
-        source = _parts_of_frame(source)
-    if isinstance(source, tuple) and len(source) == 2:
-        return _named(_unnamed(source[1], label), source[0], label)
-    return _unnamed(source, label)
-
-
-def table_in_archive(saved: dict[str, np.ndarray], file: str) -> Table:
-    """Read what scipy.sparse.save_npz writes, or one array; either with `names`, as `nbgraph export` writes them."""
-    names = saved.pop("names", None)
-    saved = {name: array for name, array in saved.items() if name not in ("types", "display_names")}
-    if "format" in saved:
-        table = _sparse(*matrix_entries(file, saved), file)
-    elif len(saved) == 1:
-        table = _unnamed(saved.popitem()[1], file)
-    else:
-        raise InputError(
-            f"{file} holds {', '.join(saved) or 'no features'}. Save one array of features, with the nodes' `names` "
-            "beside it, or use scipy.sparse.save_npz."
-        )
-    return table if names is None else _named(table, names, file)
-
-
-def _parts_of_frame(frame: Any) -> Any:
-    """Split off the names: a first column of text, or else the index, unless pandas made that up."""
-    if frame.shape[1] and frame.dtypes.iloc[0].kind not in "biufc":
-        return frame.iloc[:, 0], frame.iloc[:, 1:].to_numpy()
-    if type(frame.index).__name__ == "RangeIndex" and frame.index.name is None:
-        cause = "The data frame of features does not say which node each row is."
-        raise InputError(f"{cause} Use frame.set_index(COLUMN), or give frame.to_numpy() if it has no column of names.")
-    return frame.index, frame.to_numpy()
-
-
-def _named(table: Table, names: Any, label: str) -> Table:
-    names = column(names, f"The names of {label}")
-    strings = name_strings(np.strings.decode(names, "utf-8", "replace") if names.dtype.kind == "S" else names, "names")
-    if len(strings) != table.shape[0]:
-        raise InputError(f"There are {len(strings):,} names for the {table.shape[0]:,} rows of {label}.")
-    return table._replace(names=strings)
-
-
-def _unnamed(source: Any, label: str) -> Table:
-    if hasattr(source, "tocoo"):
-        entries = source.tocoo()
-        _check_shape(entries.shape, label)
-        return _sparse(entries.shape, entries.row, entries.col, entries.data, label)
-    if np.ma.is_masked(source):
-        raise InputError(f"There are masked values in {label}. Fill them first.")
-    try:
-        array = np.asarray(source)
-    except ValueError as error:
-        raise InputError(f"The rows of {label} must be equally long.") from error
-    _check_shape(array.shape, label)
-    return Table(None, _floats(array, label), array.shape)
-
-
-def _sparse(shape: Any, rows: np.ndarray, columns: np.ndarray, values: np.ndarray, label: str) -> Table:
-    _check_shape(tuple(shape), label)
-    with np.errstate(over="ignore", invalid="ignore"):
-        return Table(None, sparse_from(shape[0], rows, columns, _floats(values, label)), tuple(shape))
-
-
-def _check_shape(shape: tuple[int, ...], label: str) -> None:
-    if len(shape) != 2 or not 0 < min(shape) <= max(shape) <= _MOST_COLUMNS:
-        raise InputError(
-            f"Features need a row for each node and a column for each feature, but {label} has shape {shape}."
-        )
-
-
-def _floats(array: np.ndarray, label: str) -> np.ndarray:
-    try:
-        has_text = array.dtype == object and any(isinstance(v, str) for part in paced(array) for v in array[part].flat)
-        if has_text or array.dtype.kind not in "biufO":
-            raise TypeError("it has text" if has_text else f"it has {array.dtype}")
-        with np.errstate(over="ignore"):
-            return array.astype(np.float32, copy=False)
-    except (TypeError, ValueError, OverflowError) as error:
-        raise InputError(
-            f"Features must be real numbers, but {label} is not ({error}). Fill in missing values, "
-            "and drop a column of text or turn it into columns of 0 and 1."
-        ) from error
-
-
 class _Piece(NamedTuple):
+    """Some rows of features, matched with the graph's nodes."""
+
     rows: np.ndarray  # of the graph; UNKNOWN where it has no such node
     matrix: Matrix
     width: int
@@ -140,19 +54,20 @@ def read_features(
 ) -> Features:
     """Read features from a path, an array, a sparse matrix, a (names, array) pair, a mapping or a data frame.
 
-    Rows with no names follow the nodes' numbers, or else their order, if the user can know that: the order in which
-    a file happens to mention its nodes is no one's intent. `held` masks nodes that need none, having them already.
+    Rows without names are matched with nodes by number or, if `order_is_known`, by the graph's order. Pass False for a
+    graph from a file, whose order the user did not choose. `held` masks the nodes that already have features.
     """
     is_path = isinstance(source, str | os.PathLike)
     label = shown_name(os.fspath(source)) if is_path else "`features`"
+    has_id_column = is_frame(source) and (
+        id_column or not hasattr(source, "iloc") or any(is_id_heading(str(name)) for name in source.columns)
+    )
     if is_path:
         pieces = _pieces_in_file(os.fspath(source), nodes, encoding, order_is_known, id_column)
-    elif typed.is_frame(source) and (
-        id_column or not hasattr(source, "iloc") or any(is_id_heading(str(name)) for name in source.columns)
-    ):
-        pieces = _pieces(read_columns(label, typed.Table.of_frame(source), nodes, id_column), nodes)
+    elif has_id_column:
+        pieces = _pieces(read_columns(label, Table.of_frame(source), nodes, id_column), nodes)
     else:
-        pieces = iter([_piece(table_of(source, label), nodes, label, order_is_known)])
+        pieces = iter([_piece(_array_of(source, label), nodes, label, order_is_known)])
     given, kept, size = np.zeros(len(nodes), bool), [], 0
     surplus, example = 0, ""
     for piece in pieces:
@@ -174,7 +89,28 @@ def read_features(
             f"{label} has no features for {missing:,} of the {len(nodes):,} nodes, such as "
             f"{nodes.names[int((given | held).argmin())]!r}. Their vectors come from their neighbours' features."
         )
-    return Features(assembled(kept, given, piece.width), piece.width, given)
+    return Features(_assembled(kept, given, piece.width), piece.width, given)
+
+
+def extended_features(
+    old: Features, graph: Graph, old_rows: np.ndarray, source: Any, id_column: str | None
+) -> Features:
+    """Return the features of a model's graph after new nodes were merged in. `old_rows` has each node's row in the
+    model. A node keeps the features that it had, or else takes those in `source`.
+    """
+    places, given = np.flatnonzero(old_rows != UNKNOWN), np.zeros(graph.node_count, bool)
+    given[places] = old.given
+    pieces = [(np.where(old.given, places, UNKNOWN), old.matrix)]
+    if source is not None:
+        encoding = graph.reading.get("encoding", "utf-8")
+        new = read_features(source, graph.nodes, encoding, order_is_known=False, held=given, id_column=id_column)
+        if new.width != old.width:
+            raise InputError(f"The model was trained on {old.width:,} features a node, and these are {new.width:,}.")
+        pieces.append((np.where(new.given & ~given, np.arange(len(given)), UNKNOWN), new.matrix))
+        given |= new.given
+    elif len(places) < graph.node_count:
+        log.warning("With no --features, the new nodes' vectors come from their neighbours' features.")
+    return Features(_assembled(pieces, given, old.width), old.width, given)
 
 
 def _pieces_in_file(path: str, nodes: Nodes, encoding: str, order_is_known: bool, ids: str | None) -> Iterator[_Piece]:
@@ -186,22 +122,20 @@ def _pieces_in_file(path: str, nodes: Nodes, encoding: str, order_is_known: bool
             if ids is not None:
                 raise OptionError(f"--id-column does not apply to {file}, which has no columns of names. Leave it out.")
             saved = load_numpy(file, stream.with_seek(), f".{kind}")
-            yield _piece(
-                table_of(saved, file) if kind == "npy" else table_in_archive(saved, file), nodes, file, order_is_known
-            )
+            array = _array_of(saved, file) if kind == "npy" else _array_in_archive(saved, file)
+            yield _piece(array, nodes, file, order_is_known)
         elif isinstance(table := table_in(kind, file, stream, encoding, nodes), NodeText):
             yield from _pieces(read_text(table, nodes, ids), nodes)
         else:
             yield from _pieces(read_columns(file, table, nodes, ids), nodes)
 
 
-def _pieces(runs: Iterator[Run], nodes: Nodes) -> Iterator[_Piece]:
-    return (
-        _Piece(_find(nodes, names), _compact(numbers), numbers.shape[1], names, place) for names, numbers, place in runs
-    )
+def _pieces(blocks: Iterator[Block], nodes: Nodes) -> Iterator[_Piece]:
+    for names, numbers, place in blocks:
+        yield _Piece(_find(nodes, names), _compact(numbers), numbers.shape[1], names, place)
 
 
-def _piece(table: Table, nodes: Nodes, label: str, order_is_known: bool) -> _Piece:
+def _piece(table: _Array, nodes: Nodes, label: str, order_is_known: bool) -> _Piece:
     numbers = table.matrix.values if isinstance(table.matrix, Sparse) else table.matrix
     all_finite = all(np.isfinite(numbers[part]).all() for part in paced(numbers))
     for rows, columns, values in () if all_finite else entries(table.matrix):
@@ -224,6 +158,7 @@ def _find(nodes: Nodes, names: list[str]) -> np.ndarray:
 
 
 def _unnamed_rows(count: int, nodes: Nodes, label: str, order_is_known: bool) -> np.ndarray:
+    """Match `count` rows that have no names with nodes, by number or by order. Raise if the two disagree."""
     names = nodes.names.tolist() if nodes.type_ids is None else [""]
     numbered = all(map(re.compile(r"0|[1-9][0-9]{0,17}").fullmatch, names))
     numbers = np.array(names if numbered else [count], np.int64)
@@ -264,7 +199,9 @@ def _compact(numbers: np.ndarray) -> Matrix:
     return sparse_from(len(numbers), rows, columns, numbers[rows, columns])
 
 
-def assembled(pieces: list[tuple[np.ndarray, Matrix]], given: np.ndarray, width: int) -> Matrix:
+def _assembled(pieces: list[tuple[np.ndarray, Matrix]], given: np.ndarray, width: int) -> Matrix:
+    """Combine (node rows, matrix) pieces into one matrix, which is sparse if few of its numbers are nonzero."""
+
     def placed(rows: np.ndarray, matrix: Matrix) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         for own_rows, columns, values in entries(matrix):
             known = rows[own_rows] != UNKNOWN
@@ -294,20 +231,86 @@ def _filled_by_row(matrix: Matrix) -> np.ndarray:
     return np.concatenate([np.count_nonzero(matrix[part], axis=1) for part in paced(matrix)])
 
 
-def extended_features(
-    old: Features, graph: Graph, old_rows: np.ndarray, source: Any, id_column: str | None
-) -> Features:
-    """Return the features of a model's grown graph. A node keeps any it had, or else takes any that `source` gives."""
-    places, given = np.flatnonzero(old_rows != UNKNOWN), np.zeros(graph.node_count, bool)
-    given[places] = old.given
-    pieces = [(np.where(old.given, places, UNKNOWN), old.matrix)]
-    if source is not None:
-        encoding = graph.reading.get("encoding", "utf-8")
-        new = read_features(source, graph.nodes, encoding, order_is_known=False, held=given, id_column=id_column)
-        if new.width != old.width:
-            raise InputError(f"The model was trained on {old.width:,} features a node, and these are {new.width:,}.")
-        pieces.append((np.where(new.given & ~given, np.arange(len(given)), UNKNOWN), new.matrix))
-        given |= new.given
-    elif len(places) < graph.node_count:
-        log.warning("With no --features, the new nodes' vectors come from their neighbours' features.")
-    return Features(assembled(pieces, given, old.width), old.width, given)
+def _array_of(source: Any, label: str) -> _Array:
+    if isinstance(source, Mapping):
+        source = list(source), list(source.values())
+    elif hasattr(source, "iloc") and hasattr(source, "columns"):
+        source = _parts_of_frame(source)
+    if isinstance(source, tuple) and len(source) == 2:
+        return _named(_unnamed(source[1], label), source[0], label)
+    return _unnamed(source, label)
+
+
+def _array_in_archive(saved: dict[str, np.ndarray], file: str) -> _Array:
+    """Take the features from a .npz file: a sparse matrix or one array, perhaps with an array of `names`."""
+    names = saved.pop("names", None)
+    saved = {name: array for name, array in saved.items() if name not in ("types", "display_names")}
+    if "format" in saved:
+        table = _sparse(*matrix_entries(file, saved), file)
+    elif len(saved) == 1:
+        table = _unnamed(saved.popitem()[1], file)
+    else:
+        raise InputError(
+            f"{file} holds {', '.join(saved) or 'no features'}. Save one array of features, with the nodes' `names` "
+            "beside it, or use scipy.sparse.save_npz."
+        )
+    return table if names is None else _named(table, names, file)
+
+
+def _parts_of_frame(frame: Any) -> Any:
+    """Split off the names: a first column of text, or else the index, unless pandas made that up."""
+    if frame.shape[1] and frame.dtypes.iloc[0].kind not in "biufc":
+        return frame.iloc[:, 0], frame.iloc[:, 1:].to_numpy()
+    if type(frame.index).__name__ == "RangeIndex" and frame.index.name is None:
+        cause = "The data frame of features does not say which node each row is."
+        raise InputError(f"{cause} Use frame.set_index(COLUMN), or give frame.to_numpy() if it has no column of names.")
+    return frame.index, frame.to_numpy()
+
+
+def _named(table: _Array, names: Any, label: str) -> _Array:
+    names = column(names, f"The names of {label}")
+    strings = name_strings(np.strings.decode(names, "utf-8", "replace") if names.dtype.kind == "S" else names, "names")
+    if len(strings) != table.shape[0]:
+        raise InputError(f"There are {len(strings):,} names for the {table.shape[0]:,} rows of {label}.")
+    return table._replace(names=strings)
+
+
+def _unnamed(source: Any, label: str) -> _Array:
+    if hasattr(source, "tocoo"):
+        entries = source.tocoo()
+        _check_shape(entries.shape, label)
+        return _sparse(entries.shape, entries.row, entries.col, entries.data, label)
+    if np.ma.is_masked(source):
+        raise InputError(f"There are masked values in {label}. Fill them first.")
+    try:
+        array = np.asarray(source)
+    except ValueError as error:
+        raise InputError(f"The rows of {label} must be equally long.") from error
+    _check_shape(array.shape, label)
+    return _Array(None, _floats(array, label), array.shape)
+
+
+def _sparse(shape: Any, rows: np.ndarray, columns: np.ndarray, values: np.ndarray, label: str) -> _Array:
+    _check_shape(tuple(shape), label)
+    with np.errstate(over="ignore", invalid="ignore"):
+        return _Array(None, sparse_from(shape[0], rows, columns, _floats(values, label)), tuple(shape))
+
+
+def _check_shape(shape: tuple[int, ...], label: str) -> None:
+    if len(shape) != 2 or not 0 < min(shape) <= max(shape) <= _MOST_COLUMNS:
+        rule = "Features need a row for each node and a column for each feature"
+        raise InputError(f"{rule}, but {label} has shape {shape}.")
+
+
+def _floats(array: np.ndarray, label: str) -> np.ndarray:
+    try:
+        has_text = array.dtype == object and any(isinstance(v, str) for part in paced(array) for v in array[part].flat)
+        if has_text or array.dtype.kind not in "biufO":
+            raise TypeError("it has text" if has_text else f"it has {array.dtype}")
+        with np.errstate(over="ignore"):
+            return array.astype(np.float32, copy=False)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise InputError(
+            f"Features must be real numbers, but {label} is not ({error}). Fill in missing values, "
+            "and drop a column of text or turn it into columns of 0 and 1."
+        ) from error

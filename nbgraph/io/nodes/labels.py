@@ -1,4 +1,4 @@
-"""Reads the nodes' labels, from a table with a node and a label a row."""
+"""Reads the nodes' labels from a table of (node, label) rows, or from a mapping."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -7,8 +7,8 @@ import numpy as np
 
 from nbgraph.errors import InputError
 from nbgraph.io.nodes.tables import id_column, is_id_heading, opened_cells, share_of_nodes
+from nbgraph.io.tabular.headers import plain, thing_in, words
 from nbgraph.io.tabular.sample import Sample, listed
-from nbgraph.io.tabular.words import plain, thing_in, words
 from nbgraph.nodes import UNKNOWN, Nodes
 from nbgraph.system.budget import check_resident
 from nbgraph.system.console import log
@@ -22,6 +22,8 @@ _CURE = "Raise --memory, or label fewer nodes"
 
 @dataclass(frozen=True, eq=False)
 class Labels:
+    """The labels of some nodes. A node may have several."""
+
     rows: np.ndarray  # of the labelled nodes, ascending
     truth: np.ndarray  # bool: a row for each of `rows`, a column for each of `label_names`
     label_names: list[str]  # sorted
@@ -36,7 +38,7 @@ def read_labels(
     label_column: str | None = None,
     encoding: str = "utf-8",
 ) -> Labels:
-    """Read a path or a frame. A node may be on several rows. Unknown names are counted and left out."""
+    """Read labels from a path or a frame. A node may have several rows. Unknown names are counted and left out."""
     asked = {plain(name) for name in (id_column, label_column) if name and not name.isdecimal()}
 
     def is_heading(cell: str) -> bool:
@@ -46,9 +48,8 @@ def read_labels(
     with opened_cells(source, nodes, encoding, is_heading) as (file, sample, parts):
         columns = _columns(file, sample, nodes, id_column, label_column) if sample.width else []
         heading = thing_in(sample.label(columns[0])) if columns else ""
-        type_name = type_name or next(
-            (name for name in nodes.type_names if heading and thing_in(name) == heading), None
-        )
+        if not type_name:
+            type_name = next((name for name in nodes.type_names if heading and thing_in(name) == heading), None)
         for (names, labels), _ in parts(columns) if columns else ():
             pairs += [pair for pair in zip(names, labels, strict=True) if all(pair)]
             size += _LINE_BYTES * len(names) + 2 * sum(map(len, names + labels))
@@ -64,14 +65,14 @@ def _columns(file: str, sample: Sample, nodes: Nodes, asked_ids: str | None, ask
     named = [
         at for word in _HEADINGS for at, own in header if own[-1:] == (word,) or own in ((word, "id"), (word, "name"))
     ]
-    named.sort(key=lambda at: sample.variety(at) == len(sample.cells(at)))  # Gephi's Label is a display name
-    labels = (
-        next(iter(named), None) if asked_labels is None else sample.column_named("--label-column", asked_labels, file)
-    )
+    named.sort(key=lambda at: sample.distinct(at) == len(sample.cells(at)))  # Gephi's Label is a display name
+    labels = next(iter(named), None)
+    if asked_labels is not None:
+        labels = sample.column_named("--label-column", asked_labels, file)
     ids = id_column(file, sample, nodes, None, () if labels is None else [labels]) if ids is None else ids
     if labels is not None:
         return [ids, labels]
-    if len(others := [at for at in range(sample.width) if at != ids and not sample.is_added(at)]) != 1:
+    if len(others := [at for at in range(sample.width) if at != ids and not sample.is_index(at)]) != 1:
         columns = listed(list(map(sample.label, range(sample.width))))
         raise InputError(f"{file} has the columns {columns}. Name the one that holds the labels with --label-column.")
     if asked_ids is None and not is_id_heading(sample.label(ids)) and _is_reversed(sample, nodes, ids, others[0]):
@@ -84,17 +85,16 @@ def _columns(file: str, sample: Sample, nodes: Nodes, asked_ids: str | None, ask
 
 
 def _is_reversed(sample: Sample, nodes: Nodes, ids: int, labels: int) -> bool:
-    is_varied = sample.variety(labels) > max(2 * sample.variety(ids), len(sample.cells(labels)) / 2)
-    lacks_nodes = not nodes.have(sample.values(ids), by_either=True).any()
+    is_varied = sample.distinct(labels) > max(2 * sample.distinct(ids), len(sample.cells(labels)) / 2)
+    lacks_nodes = not nodes.has_each(sample.values(ids), or_display_name=True).any()
     return share_of_nodes(sample, nodes, labels) > 0.9 and (is_varied or lacks_nodes)
 
 
 def labels_from(given: Any, nodes: Nodes, type_name: str | None = None) -> Labels:
     """Take labels from a dict or a pandas Series, by name. A node may have a list of them, and None or NaN for none."""
     if not hasattr(given, "items"):
-        raise InputError(
-            f"labels must be a path, a frame, or a dict from names to labels, not this {type(given).__name__}."
-        )
+        expected = "a path, a frame, or a dict from names to labels"
+        raise InputError(f"labels must be {expected}, not this {type(given).__name__}.")
     listed = ((name, own if isinstance(own, list | tuple | set | np.ndarray) else [own]) for name, own in given.items())
     pairs = [(str(name), str(label)) for name, own in listed for label in own if _is_given(label)]
     if not pairs:
@@ -119,12 +119,9 @@ def _labels(path: str, pairs: list[tuple[str, str]], nodes: Nodes, type_name: st
     if unknown:
         log.info(f"{path}: left out {len(unknown):,} of its names that the model lacks, such as {unknown[0]!r}.")
     labels = [pairs[line][1] for line in np.flatnonzero(known)]
-    return Labels(*_tabulate(path, rows[known], labels), unknown=len(unknown))
 
-
-def _tabulate(path: str, rows: np.ndarray, labels: list[str]) -> tuple[np.ndarray, np.ndarray, list[str]]:
     label_names = sorted(set(labels))
-    labelled, places = np.unique(rows, return_inverse=True)
+    labelled, places = np.unique(rows[known], return_inverse=True)
     if len(labelled) * len(label_names) > _MOST_CELLS:
         cause = f"{path} has {len(label_names):,} different labels for {len(labelled):,} nodes, which is too many."
         raise InputError(f"{cause} Check that its --label-column holds classes, and keep the commonest.")
@@ -132,4 +129,4 @@ def _tabulate(path: str, rows: np.ndarray, labels: list[str]) -> tuple[np.ndarra
     column_of = {label: column for column, label in enumerate(label_names)}
     truth = np.zeros((len(labelled), len(label_names)), bool)
     truth[places, [column_of[label] for label in labels]] = True
-    return labelled, truth, label_names
+    return Labels(labelled, truth, label_names, unknown=len(unknown))

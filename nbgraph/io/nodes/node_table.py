@@ -1,4 +1,4 @@
-"""A table of the nodes, with their types and display names: --nodes."""
+"""Reads the table of --nodes, which gives the nodes' types and display names, and applies it to a graph."""
 
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -8,7 +8,7 @@ import numpy as np
 from nbgraph.errors import InputError
 from nbgraph.graph import Graph, grouped_by_type
 from nbgraph.io.nodes.tables import id_column, is_id_heading, opened_cells, share_of_nodes
-from nbgraph.io.tabular.words import is_thing, plain, thing_in
+from nbgraph.io.tabular.headers import is_thing, plain, thing_in
 from nbgraph.nodes import UNKNOWN, Names, Nodes, joined_nodes
 from nbgraph.system.budget import check_resident
 from nbgraph.system.console import log
@@ -21,28 +21,26 @@ _ROW_BYTES = 400  # as Python objects
 
 
 class NodeTable(NamedTuple):
+    """The contents of a table of nodes."""
+
     file: str
     nodes: Nodes  # in the table's order, and so not grouped by type
     heading: str = ""  # of its ids, which may name their type
 
     @property
-    def settles_types(self) -> bool:
-        """Whether an id alone tells its type."""
+    def has_one_type_an_id(self) -> bool:
+        """Whether the table has types, and lists no id under more than one."""
         return bool(self.nodes.type_names) and self.nodes.twin is None
 
 
 def read_node_table(source: Any, known: Nodes, encoding: str) -> NodeTable:
-    """Read a path or a frame. `known` are the nodes on the edges."""
+    """Read a table of nodes from a path or a frame. `known` are the nodes on the edges."""
     with opened_cells(source, known, encoding, _is_heading) as (file, sample, parts):
         header = ["labels" if name.endswith((":LABEL", "~label")) else plain(name) for name in sample.header or ()]
         types = next((header.index(word) for word in _TYPES if word in header), None)
         ids = id_column(file, sample, known, None, () if types is None else [types])
-        shown = [
-            at
-            for word in _NAMES
-            for at, name in enumerate(header)
-            if at != ids and name in (word, thing_in(sample.label(ids)) + word)
-        ]
+        thing, others = thing_in(sample.label(ids)), [at for at in range(len(header)) if at != ids]
+        shown = [at for word in _NAMES for at in others if header[at] in (word, thing + word)]
         if not (header and (shown or types is not None)):
             raise InputError(f"{file} must have a header, with a column id and any of type and name.")
         rows: dict[tuple[str, str], str] = {}
@@ -56,43 +54,38 @@ def read_node_table(source: Any, known: Nodes, encoding: str) -> NodeTable:
                 if name and rows.setdefault((name, kind.lstrip(":")), display) != display:
                     raise InputError(f"{place(row)}: {name!r} is listed above under another name. Keep one row for it.")
             check_resident({f"the first {len(rows):,} rows of {file}": _ROW_BYTES * len(rows)})
-        if not share_of_nodes(sample, known, ids) and not known.have([name for name, _ in rows]).any():
+        if not share_of_nodes(sample, known, ids) and not known.has_each([name for name, _ in rows]).any():
             cause = f"No id in column {sample.label(ids)} of {file} is on an edge."
             raise InputError(f"{cause} Head the column that has names like {known.names[0]!r} `id`.")
-    nodes = Nodes(
-        Names.from_strings(name for name, _ in rows), display_names=Names.from_strings(rows.values()) if shown else None
-    )
+    display_names = Names.from_strings(rows.values()) if shown else None
+    nodes = Nodes(Names.from_strings(name for name, _ in rows), display_names=display_names)
     return NodeTable(file, nodes if types is None else nodes.of_types([kind for _, kind in rows]), sample.label(ids))
 
 
 def with_node_table(graph: Graph, table: NodeTable, like: Nodes | None) -> Graph:
-    """Give a graph's nodes what the table says of them, and add those that are on no edge. A type that the table
-    does not give is that in `like`.
+    """Give a graph's nodes the table's types and display names, and add the table's nodes that are on no edge. A node
+    that the table lacks takes its type from `like`, the nodes of a model.
     """
     ours, theirs = graph.nodes, _typed_as(graph.nodes, table)
     if theirs.type_names and not ours.type_names:
-        if not table.settles_types:
+        if not table.has_one_type_an_id:
             raise InputError(
                 f"{table.file} has {theirs.twin!r} under several types, and the edges do not say which "
                 "they mean. Head their columns by the types, or pass --source-type-column and --target-type-column."
             )
         ours = _typed_by(ours, table, like)
     rows = matching_rows(theirs, ours if theirs.type_names else Nodes(ours.names))
-    if theirs.type_names and table.settles_types and table.nodes.type_names:
-        for row in np.flatnonzero((rows == UNKNOWN) & theirs.have(ours.names.tolist()))[:1]:
+    if theirs.type_names and table.has_one_type_an_id and table.nodes.type_names:
+        for row in np.flatnonzero((rows == UNKNOWN) & theirs.has_each(ours.names.tolist()))[:1]:
             stated = theirs.key(theirs.row(ours.names[row]))[0]
-            raise InputError(
-                f"The edges make {ours.names[row]!r} a {ours.key(row)[0]}, but {table.file} a {stated}. Correct one."
-            )
+            cause = f"The edges make {ours.names[row]!r} a {ours.key(row)[0]}, but {table.file} a {stated}."
+            raise InputError(f"{cause} Correct one.")
     if theirs.display_names is not None:
-        ours = replace(
-            ours, display_names=Names.joined([theirs.display_names, Names.blank(1)]).take(rows % (len(theirs) + 1))
-        )
+        shown = Names.joined([theirs.display_names, Names.blank(1)])  # UNKNOWN picks the blank one
+        ours = replace(ours, display_names=shown.take(rows % len(shown)))
     alone = np.setdiff1d(np.arange(len(theirs)), rows)
-    if ours.type_names and not theirs.type_names:
-        log.info(
-            "Left out %s nodes of %s that are on no edge, and so have no type.", f"{len(alone):,}", table.file
-        ) if len(alone) else None
+    if len(alone) and ours.type_names and not theirs.type_names:
+        log.info("Left out %s nodes of %s that are on no edge, and so have no type.", f"{len(alone):,}", table.file)
         alone = alone[:0]
     elif len(alone):
         log.info("%s of the nodes in %s are on no edge. They are kept.", f"{len(alone):,}", table.file)
@@ -104,14 +97,14 @@ def _is_heading(cell: str) -> bool:
 
 
 def _typed_as(ours: Nodes, table: NodeTable) -> Nodes:
-    """Return the table's nodes. Under `movieId`, they are the graph's films."""
+    """Return the table's nodes, typed by the heading of its ids if that names one of the graph's types."""
     theirs = table.nodes
     if theirs.type_names or not ours.type_names:
         return theirs
     for name in ours.type_names:
         if thing_in(name) and thing_in(name) == thing_in(table.heading):
             return theirs.of_types([name] * len(theirs))
-    if (twin := ours.take(np.flatnonzero(theirs.have(ours.names.tolist()))).twin) is not None:
+    if (twin := ours.take(np.flatnonzero(theirs.has_each(ours.names.tolist()))).twin) is not None:
         cause = f"{twin!r} in {table.file} could be a node of several types."
         raise InputError(f"{cause} Add a column type, or head the ids by one of {', '.join(ours.type_names)}.")
     return theirs

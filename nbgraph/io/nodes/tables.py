@@ -1,6 +1,5 @@
-"""What the tables of labels, of features and of nodes share: how they are opened, and which column has the ids.
-
-Reads a list of nodes: one name a line, or a Parquet file of one column.
+"""Opens tables that have a row for each node (labels, features and --nodes), and finds their column of ids. Also reads
+a plain list of node names.
 """
 
 import csv
@@ -9,6 +8,7 @@ import os
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,27 +17,36 @@ import numpy as np
 
 from nbgraph.errors import InputError, require
 from nbgraph.io.tabular.binary_files import ARROW_FORMATS, arrow_table, naming_arrow_failures, sheet_as_text
-from nbgraph.io.tabular.headers import Row, numbers_columns, usual_width
-from nbgraph.io.tabular.layout import DELIMITERS, TOP_ROWS, head_rows, sample_of, syntax_for
-from nbgraph.io.tabular.reading import Place, Reading, row_place
+from nbgraph.io.tabular.headers import is_thing, plain, thing_in, words
+from nbgraph.io.tabular.layout import (
+    DELIMITERS,
+    TOP_ROWS,
+    head_rows,
+    numbers_columns,
+    sample_of,
+    syntax_for,
+    top_rows,
+    usual_width,
+)
+from nbgraph.io.tabular.reading import Place, Reading
 from nbgraph.io.tabular.rows import Rows, Text, count_lines
-from nbgraph.io.tabular.sample import Look, Sample
+from nbgraph.io.tabular.sample import Content, Sample
 from nbgraph.io.tabular.streams import Stream, format_of, open_stream, shown_name
 from nbgraph.io.tabular.table import Table, is_frame, texts_in
-from nbgraph.io.tabular.words import is_thing, plain, thing_in, words
 from nbgraph.nodes import Nodes, name_strings
 from nbgraph.system.console import log
 
 _FEWEST_LINES = 30  # from which to tell the layout
-_SEARCHED = 4  # the first columns, in which a delimiter should set a node's name free
+_SEARCHED = 4  # how many of the first columns are searched for node names, to choose the delimiter
 _ROWS_AT_ONCE = 1 << 13
 _ID_WORDS = {"id", "node", "vertex", "entity", "name", "key"}
-
 _HEADING = re.compile(r"(node|source|target|user|customer|item|product|movie|sku)?(id|name)?s?")
 
 
 class NodeText:
-    """A table of text about some nodes, whose names tell its delimiter, and a comment from a node named #python."""
+    """A text table with a row for each node. The graph's names show which delimiter it has, and whether a line that
+    starts with #python is a comment or a node.
+    """
 
     def __init__(self, text: Text, nodes: Nodes) -> None:
         while count_lines(text.head) < _FEWEST_LINES and text.widen_head():
@@ -47,28 +56,25 @@ class NodeText:
         self.delimiter = text.delimiter or max(present, key=lambda each: self._fit(head_rows(reading, text, each)))
         self._syntax = syntax_for(reading, self.delimiter)
         self._head = self._without_comments(head_rows(reading, text, self.delimiter))
-        self.top = [
-            Row(int(self._head.lines[at]), self._head.cells(at)) for at in range(min(len(self._head), _FEWEST_LINES))
-        ]
+        self.top = top_rows(self._head)[:_FEWEST_LINES]
 
     def is_node(self, name: str) -> bool:
-        return bool(self._nodes.have([name])[0])
+        return bool(self._nodes.has_each([name])[0])
 
     def header_with(self, is_heading: Callable[[str], bool]) -> int | None:
-        """Find the first row, perhaps under a title, that has such a heading and no node's name below it alike."""
+        """Find the header in `top`: the first row with a heading that is no node, and does not recur below."""
         width = usual_width(self.top)
         for at, (_, cells) in enumerate(self.top):
             below = {cell for row in self.top[at + 1 :] for cell in row.cells}
-            if len(cells) > 1 and any(
-                is_heading(cell) and cell not in below and not self.is_node(cell) for cell in cells
-            ):
+            headings = (cell for cell in cells if is_heading(cell) and cell not in below)
+            if len(cells) > 1 and not all(map(self.is_node, headings)):
                 return at
             if len(cells) >= width:
                 break
         return None
 
     def sample(self, first: int, has_header: bool) -> Sample:
-        """Return the rows from the `first` of the top ones on."""
+        """Sample the rows from `top[first]` on. With `has_header`, the row before that is the header."""
         below = self.top[first - 1].line if first else 0
         width = usual_width(self.top[first:]) if self.top[first:] else 0
         header = self.top[first - 1].cells if has_header else None
@@ -80,27 +86,28 @@ class NodeText:
             yield self._without_comments(chunk.where(chunk.lines >= self.top[first].line))
 
     def _fit(self, head: Rows) -> tuple[int, int]:
-        """Count the rows in which a delimiter sets a node's name apart, and those that it splits at all."""
+        """Score a delimiter: the rows in which it yields a node's name, and then the rows that it splits at all."""
         split = np.flatnonzero(head.widths > 1)[:TOP_ROWS]
-        found = [self._nodes.have(head.texts(column, split)) for column in range(_SEARCHED)]
+        found = [self._nodes.has_each(head.texts(column, split)) for column in range(_SEARCHED)]
         return max(int(each.sum()) for each in found), len(split)
 
     def _without_comments(self, rows: Rows) -> Rows:
         comments = rows.comments.copy()
         for row in np.flatnonzero(comments):
             comments[row] = not (rows.widths[row] > 1 and self.is_node(rows.fields[rows.firsts[row]]))
-        return Rows(rows.file, rows.fields, rows.firsts, rows.widths, rows.lines, comments).where(~comments)
+        return replace(rows, comments=comments).where(~comments)
 
 
 class Cells(NamedTuple):
-    """A table whose cells are wanted as text."""
+    """An open table of any format, whose `parts` yields the chosen columns as lists of strings."""
 
     file: str
     sample: Sample
-    parts: Callable[[Sequence[int]], Iterator[tuple[list[list[str]], Place]]]  # of these columns
+    parts: Callable[[Sequence[int]], Iterator[tuple[list[list[str]], Place]]]
 
 
 def table_in(kind: str, file: str, stream: Stream, encoding: str, nodes: Nodes) -> NodeText | Table:
+    """Open a stream whose format is `kind` as a table of nodes, or raise if that format is no table."""
     if kind in ARROW_FORMATS:
         return arrow_table(kind, stream)
     if kind == "workbook":
@@ -126,7 +133,7 @@ def is_id_heading(name: str) -> bool:
 
 
 def id_column(file: str, sample: Sample, nodes: Nodes, asked: str | None, taken: Collection[int] = ()) -> int:
-    """Find the column of ids: as asked, or as the header says and the nodes bear out, or else the first."""
+    """Find the column of ids: the one `asked` for, or else the best headed one that holds nodes, or the first."""
     if asked is not None:
         return sample.column_named("--id-column", asked, file)
     free, types = [at for at in range(sample.width) if at not in taken] or [0], {*map(thing_in, nodes.type_names)}
@@ -134,19 +141,13 @@ def id_column(file: str, sample: Sample, nodes: Nodes, asked: str | None, taken:
     named = [at for at, name in headed if is_id_heading(name) or thing_in(name) in types - {""}]
     things = [at for at, name in headed if is_thing(name) and (plain(name).endswith("id") or at == free[0] + 1)]
     loose = [at for at in named if not {"id", "node", "vertex"} & {*words(sample.label(at))} and at != free[0]]
-    index, share = [free[0]] * sample.is_added(free[0]), cache(partial(share_of_nodes, sample, nodes))
-    likely = next(
-        (
-            own
-            for own in ([at for at in named if at not in loose], free[: not index], loose, things, index)
-            if any(map(share, own))
-        ),
-        named or free[:1],
-    )
+    index, share = [free[0]] * sample.is_index(free[0]), cache(partial(share_of_nodes, sample, nodes))
+    preferred = [at for at in named if at not in loose], free[: not index], loose, things, index
+    likely = next((columns for columns in preferred if any(map(share, columns))), named or free[:1])
     first = max(likely, key=share)
     rivals = [at for at in likely if share(at) == share(first) and is_id_heading(sample.label(at))]
     if likely is index:
-        rivals = [at for at in free[1:2] if share(at) > 0.9 and sample.variety(at) > len(sample.cells(at)) / 2]
+        rivals = [at for at in free[1:2] if share(at) > 0.9 and sample.distinct(at) > len(sample.cells(at)) / 2]
     for rival in (at for at in rivals if sample.cells(at) != sample.cells(first) and not sample.label(at).isdecimal()):
         if sample.counts_rows(first):
             cause = f"{file}: columns {first + 1} and {rival + 1} both hold nodes, and the first counts the rows."
@@ -155,15 +156,13 @@ def id_column(file: str, sample: Sample, nodes: Nodes, asked: str | None, taken:
 
 
 def share_of_nodes(sample: Sample, nodes: Nodes, column: int) -> float:
-    return float(nodes.have(values).mean()) if (values := sample.values(column)) else 0.0
+    return float(nodes.has_each(values).mean()) if (values := sample.values(column)) else 0.0
 
 
 def _cells_of_table(file: str, table: Table) -> Cells:
     def parts(columns: Sequence[int]) -> Iterator[tuple[list[list[str]], Place]]:
-        start = 0
-        for part in table.parts(columns, _ROWS_AT_ONCE):
-            yield list(map(texts_in, part)), row_place(file, start)
-            start += len(part[0])
+        for part, place in table.located_parts(file, columns, _ROWS_AT_ONCE):
+            yield list(map(texts_in, part)), place
 
     return Cells(file, table.sample(), parts)
 
@@ -172,19 +171,16 @@ def _cells_of_text(text: NodeText, is_heading: Callable[[str], bool]) -> Cells:
     if (header := text.header_with(is_heading)) is None and text.top[1:]:
         (name, *cells), below = text.top[0].cells, text.sample(1, has_header=False)
         recurs = any(cell in below.cells(at) for at, cell in enumerate(cells, 1))
-        is_numbered = numbers_columns([name, *cells]) and below.look(1) is Look.TEXT
-        header = (
-            0
-            if cells and (not name or is_numbered or not (recurs or text.is_node(name) or text.is_node(cells[0])))
-            else None
-        )
+        is_numbered = numbers_columns([name, *cells]) and below.content(1) is Content.TEXT
+        is_data = recurs or text.is_node(name) or any(map(text.is_node, cells[:1]))
+        header = 0 if cells and (not name or is_numbered or not is_data) else None
     first = 0 if header is None else header + 1
     sample = text.sample(first, header is not None)
 
     def parts(columns: Sequence[int]) -> Iterator[tuple[list[list[str]], Place]]:
         for rows in text.rows(first):
             for row in np.flatnonzero((rows.widths > sample.width) | (rows.widths == 1)).tolist():
-                if rows.widths[row] > 1 or not rows.ends_open(row, text.delimiter):
+                if rows.widths[row] > 1 or not rows.ends_in_empty_fields(row, text.delimiter):
                     cause = f"{rows.place(row)}: expected {sample.width} fields, found {rows.widths[row]}."
                     raise InputError(f"{cause} Put double quotes around a field that holds the delimiter.")
             yield [rows.texts(column) for column in columns], rows.place
@@ -193,7 +189,9 @@ def _cells_of_text(text: NodeText, is_heading: Callable[[str], bool]) -> Cells:
 
 
 def read_names(path: str, nodes: Nodes) -> list[str]:
-    """Return the names in order. A line that is a node's name is taken as it is, and any other as a table's row."""
+    """Read node names from a text file with one a line, or from a Parquet file of one column. A line that is not
+    exactly a node's name may be a comment, a header or a quoted field.
+    """
     if Path(path).suffix.lower() == ".parquet":
         return _from_parquet(path)
     names = _from_text(path, nodes)
@@ -209,10 +207,9 @@ def _from_text(path: str, nodes: Nodes) -> list[str]:
     except UnicodeDecodeError as error:
         raise InputError(f"{shown_name(path)} is not UTF-8 text. Save it as UTF-8.") from error
     lines = [line.removesuffix("\n") for line in text if line.strip()]
-    known = zip(lines, nodes.have(lines, by_either=True), strict=True)
-    return [
-        line if is_known else _only_field(path, line, nodes) for line, is_known in known if is_known or line[0] != "#"
-    ]
+    known = zip(lines, nodes.has_each(lines, or_display_name=True), strict=True)
+    kept = [(line, is_known) for line, is_known in known if is_known or line[0] != "#"]
+    return [line if is_known else _only_field(path, line, nodes) for line, is_known in kept]
 
 
 def _only_field(path: str, line: str, nodes: Nodes) -> str:
@@ -220,7 +217,7 @@ def _only_field(path: str, line: str, nodes: Nodes) -> str:
     fields = next(csv.reader([line[: csv.field_size_limit()]], delimiter=delimiter, skipinitialspace=True))
     if len(fields := [field.strip() for field in fields if field.strip()]) == 1:
         return fields[0]
-    if nodes.have(fields, by_either=True).any():
+    if nodes.has_each(fields, or_display_name=True).any():
         raise InputError(f"{shown_name(path)} has several columns, as in {line[:60]!r}. Give one name a line.")
     return line
 

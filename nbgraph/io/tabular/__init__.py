@@ -1,1 +1,1 @@
-"""Rows and columns of any file."""
+"""What the readers of edges and of nodes share: opening files, splitting rows, and telling what each column is."""

@@ -1,9 +1,4 @@
-"""The formats that pyarrow reads: Parquet, Feather and JSON lines.
-
-Loads NumPy's files, with nothing unpickled.
-
-A sheet of a workbook, as the CSV that saving it would give. So it may have a title or comments, as that may.
-"""
+"""Opens the formats that a library parses: Parquet, Feather and JSON lines (pyarrow), NumPy's files, and workbooks."""
 
 import csv
 import io
@@ -20,24 +15,19 @@ import numpy as np
 
 from nbgraph.errors import InputError, OptionError, require, suggest
 from nbgraph.io.tabular.rows import Text
-from nbgraph.io.tabular.sample import SAMPLE_ROWS, Look, listed
+from nbgraph.io.tabular.sample import SAMPLE_ROWS, Content, listed
 from nbgraph.io.tabular.streams import Stream
 from nbgraph.io.tabular.table import Table
 
 ARROW_FORMATS = {"parquet": "Parquet", "feather": "Feather", "arrow": "an Arrow stream", "jsonl": "JSON lines"}
-_FEW_WORDS_BYTES = 3  # a row, at most, in a Parquet column that may be the relation
+_FEW_WORDS_BYTES = 3  # a Parquet column of text with more bytes a row is too varied to hold relations
 
 
 def arrow_table(kind: str, stream: Stream) -> Table:
     module = _module({"arrow": "ipc", "jsonl": "json"}.get(kind, kind), kind)
     if kind == "parquet":
         file = module.ParquetFile(stream.with_seek())
-        return _lazy(
-            file.schema_arrow,
-            file.metadata.num_rows,
-            file.metadata,
-            lambda names, size: file.iter_batches(size, columns=names),
-        )
+        return _lazy(file.schema_arrow, file.metadata.num_rows, file.metadata, file.iter_batches)
     if kind == "jsonl":
         table = _json_lines(module, stream.read())
     else:
@@ -46,22 +36,23 @@ def arrow_table(kind: str, stream: Stream) -> Table:
 
 
 def parquet_folder(folder: Path, parts: Sequence[Path], keys: Sequence[str]) -> Table:
-    """`keys` are the columns that Hive keeps in the names of folders. They stay text, so that 007 is not 7."""
+    """Open Parquet parts as one table. Hive's partition `keys` become columns of text, so that 007 is not 7."""
     arrow, dataset = require("pyarrow", "pyarrow", "Reading Parquet"), _module("dataset", "parquet")
     hive = dataset.partitioning(arrow.schema(dict.fromkeys(keys, arrow.string())), flavor="hive")
     files = [part.as_posix() for part in parts]
     whole = dataset.dataset(files, format="parquet", partitioning=hive, partition_base_dir=folder.as_posix())
 
-    def batches(names: list[str], size: int) -> Any:
+    def batches(size: int, columns: list[str]) -> Any:
         if size == SAMPLE_ROWS:
-            return whole.head(size, columns=names).combine_chunks().to_batches()
-        return whole.to_batches(columns=names, batch_size=size, batch_readahead=1, fragment_readahead=1)
+            return whole.head(size, columns=columns).combine_chunks().to_batches()
+        return whole.to_batches(columns=columns, batch_size=size, batch_readahead=1, fragment_readahead=1)
 
     return _lazy(whole.schema, whole.count_rows(), next(whole.get_fragments()).metadata, batches)
 
 
 @contextmanager
 def naming_arrow_failures(file: str, what: str) -> Iterator[None]:
+    """Turn pyarrow's exceptions into an InputError that names the file."""
     try:
         yield
     except Exception as error:
@@ -80,19 +71,19 @@ def _lazy(schema: Any, height: int, metadata: Any, batches: Any) -> Table:
     chunks = [group.column(at) for at in range(group.num_columns)] if group else []
     most = _FEW_WORDS_BYTES * group.num_rows + 10_000 if group else 0
     large = {chunk.path_in_schema for chunk in chunks if chunk.total_uncompressed_size > most}
-    declared = {at: look for at, each in enumerate(schema) if (look := _declared(each.type, each.name in large))}
+    declared = {at: content for at, each in enumerate(schema) if (content := _declared(each.type, each.name in large))}
 
     def parts(columns: Sequence[int], size: int) -> Iterator[list[Any]]:
         names = [schema.names[at] for at in columns]
-        return ([batch[name] for name in names] for batch in batches(names, size) if len(batch))
+        return ([batch[name] for name in names] for batch in batches(size, columns=names) if len(batch))
 
     return Table(schema.names, len(schema), height, parts, declared)
 
 
-def _declared(kind: Any, is_large: bool) -> Look | None:
+def _declared(kind: Any, is_large: bool) -> Content | None:
     if "string" in (name := str(kind)) and not kind.num_fields:
-        return Look.TEXT if is_large else None
-    return Look.WHOLE if name.startswith(("int", "uint", "half", "float", "double", "decimal")) else Look.NOTHING
+        return Content.TEXT if is_large else None
+    return Content.WHOLE if name.startswith(("int", "uint", "half", "float", "double", "decimal")) else Content.NOTHING
 
 
 def _json_lines(json: Any, data: bytes) -> Any:
@@ -105,7 +96,7 @@ def _json_lines(json: Any, data: bytes) -> Any:
 
 
 def load_numpy(file: str, stream: BinaryIO, suffix: str, only: tuple[str, ...] = ()) -> Any:
-    """Load the array in a .npy file, or a dictionary of those in a .npz file."""
+    """Load the array in a .npy file, or a dictionary of those in a .npz file. Nothing is unpickled."""
     try:
         if suffix == ".npy":
             return np.lib.format.read_array(stream)
@@ -119,7 +110,7 @@ def load_numpy(file: str, stream: BinaryIO, suffix: str, only: tuple[str, ...] =
 
 
 def matrix_entries(file: str, saved: Mapping[str, np.ndarray]) -> tuple[list[int], np.ndarray, np.ndarray, np.ndarray]:
-    """Return a saved matrix's shape, and each entry's row, column and value."""
+    """Return the shape of a matrix from scipy.sparse.save_npz, and its entries' rows, columns and values."""
     if not {"format", "shape", "data"} <= saved.keys():
         raise InputError(f"{file} holds {', '.join(saved)}, not a matrix from scipy.sparse.save_npz.")
     layout, shape, data = str(saved["format"].astype(str)), saved["shape"].tolist(), saved["data"]
@@ -143,7 +134,9 @@ def matrix_entries(file: str, saved: Mapping[str, np.ndarray]) -> tuple[list[int
 
 
 def sheet_as_text(file: str, stream: Stream, asked: str | None, usual: tuple[str, ...]) -> tuple[str, Text]:
-    """Return a sheet's name and its text. Of several, it is the one that is `asked` for, or has a `usual` name."""
+    """Return the name of a workbook's sheet and its cells as CSV, so that titles and comments are found as in text. Of
+    several sheets, take the one `asked` for, or that with a `usual` name.
+    """
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:

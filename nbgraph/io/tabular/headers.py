@@ -1,40 +1,106 @@
-"""Which columns a header names, and which row of a file it is."""
+"""Interprets the words of a header: which columns are the source, target, weight and relation, and what kind of thing
+(a user, a movie) each column lists.
+"""
 
 import re
-from collections import Counter
 from collections.abc import Sequence
-from typing import NamedTuple
-
-from nbgraph.errors import InputError
-from nbgraph.io.tabular.reading import COLUMN_OPTIONS, NONE, Reading
-from nbgraph.io.tabular.sample import DATE, NUMBER
-from nbgraph.io.tabular.words import (
-    FILLERS,
-    MARKS,
-    MEASURES,
-    ROLES,
-    TYPES,
-    USER_AND_ITEM,
-    is_thing,
-    plain,
-    thing_in,
-    words,
-)
+from functools import lru_cache
+from typing import Any
 
 _WEIGHT = re.compile("(edge)?weights?")
 _RELATION = re.compile(r"(relation|relationship|rel|predicate)(type|id|name)?|edgetype|metaedge")
 _DECORATED_RELATION = re.compile(r".*:TYPE|_type|~label|type\(\w+\)")  # as Neo4j and Gremlin have it
 _INITIALS = ["h", "r", "t"], ["s", "p", "o"]
-_MOST_TITLE_ROWS, _MOST_NAMED_COLUMNS = 20, 200
+_MOST_NAMED_COLUMNS = 200
 
 
-class Row(NamedTuple):
-    line: int
-    cells: list[str]
+def _sets(text: str) -> list[frozenset[str]]:
+    return [frozenset(each.split()) for each in text.split(";")]
+
+
+# Pairs of word sets that tell a source's heading from its target's: _ROLES by meaning, and _MARKS as suffixes.
+_ROLES = [
+    _sets("source src from start origin orig; target tgt trg dst dest destination to end sink"),
+    *map(_sets, ["head; tail", "subject subj; object obj", "parent; child", "sender; receiver recipient"]),
+    *map(_sets, ["follower; followee followed following", "citing; cited", "lhs; rhs", "node; neighbor neighbour"]),
+]
+_USER_AND_ITEM = _sets("user customer; item movie product book artist track song business")
+_MARKS = [_sets(each) for each in ("1; 2", "a; b", "0; 1", "x; y", "i; j", "u; v", "out; in")]
+# Words that add nothing to a heading; that mean a type; that head a quantity; and that mean "one like the other end".
+FILLERS, _TYPES, MEASURES, _PEERS = _sets(
+    """node vertex entity n v id ids idx index name label key;
+    type kind category;
+    time timestamp ts date datetime at year month day hour weight score rating count value age lat lon lng latitude
+    longitude port pos position offset size degree rank overall stars layer;
+    friend contact colleague peer trustor truster trustee referrer manager spouse partner related similar
+    other next previous"""
+)
+# Kinds of thing. Two of one group, such as buyer and seller, may well be the same things under the same names.
+_GROUPS = _sets(
+    """user uid customer client person member visitor reviewer reader buyer seller shopper student teacher author actor
+    director player patient doctor employee developer voter investor profile account;
+    item iid product asin sku stockcode movie film video book isbn game app course recipe anime show ad job event;
+    paper article document doc patent news post page url question; track song; album; artist; playlist;
+    genre tag category topic keyword hashtag subject skill interest; word term; ingredient; brand; venue journal;
+    order basket cart invoice transaction session; query; project repo repository; bill; exercise problem;
+    business company store shop merchant restaurant hotel organization institution school team club group subreddit;
+    city country place location station airport poi; gene protein; drug compound chemical; disease phenotype symptom;
+    pathway; cell sample tissue; plant; pollinator; device; language"""
+)
+_LONGEST = 200  # characters of a heading; any cell may be tried as one
+_SYNONYMS = {"uid": "user", "iid": "item", "film": "movie"}
+_GROUP_OF = {word: group for group, own in enumerate(_GROUPS) for word in own}
+_OF_ENDS = frozenset().union(*(side for pair in (*_ROLES, *_MARKS) for side in pair)) - {"subject"}
+
+
+def plain(name: str) -> str:
+    """Return a heading in a form for comparing: `User-ID` becomes `userid`."""
+    return "".join(words(name))
+
+
+@lru_cache(4096)
+def words(name: str) -> tuple[str, ...]:
+    """Split a heading into lower-case words, without punctuation, a unit in brackets or a type as in `id:token`."""
+    name = re.sub(r"(?<=\w)\s*[(\[].*", "", name[:_LONGEST])
+    name = re.sub(r"(?i)(?<=\w):(token|float|double|int|long|string|boolean|date|datetime)(_seq)?$", "", name)
+    name = re.sub(r".*(?=:(START_ID|END_ID|ID|TYPE|LABEL)$)", "", name)  # in Neo4j's, the role follows any name
+    name = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=\D)(?=\d)|(?<=\d)(?=\D)", " ", name).casefold()
+    name = re.sub(r"(?:(?<=\w{3})|(?<=\bto))(node)?(id|name|node)\b", r" \1 \2", name.replace("_", " "))
+    return tuple(re.findall(r"\w+", name))
+
+
+def thing_in(name: str) -> str:
+    """Return what a column lists: "movie" for `movieId` or `movie2`. Empty for `from` and the like."""
+    unsaid = FILLERS | _OF_ENDS | _PEERS | {"title"}
+    own = [word for word in words(name) if not {word, word.removesuffix("s")} & unsaid]
+    last = own[-1].removesuffix("s") if own else ""
+    return _SYNONYMS.get(last, last) if last in _GROUP_OF else " ".join(own)
+
+
+def is_thing(name: str) -> bool:
+    """Say whether a name is just that of a kind of thing, as `movieId` is and "Kansas City" is not."""
+    own = [word for word in words(name) if word not in FILLERS and word != "title"]
+    return len(own) == 1 and thing_in(name) in _GROUP_OF
+
+
+def are_two_kinds(first: str, second: str) -> bool:
+    """Say whether two columns surely list different things, as `userId` and `movieId` do."""
+    groups = {_GROUP_OF.get(thing_in(name)) for name in (first, second)}
+    return len(groups) == 2 and None not in groups
+
+
+def renamed_as(known: Sequence[str], types: tuple[Any, ...]) -> Any:
+    """Rename `types` to the `known` names of the same things. If both are pairs, one match implies the other."""
+    spelt = {thing_in(name): name for name in known if thing_in(name)} | {name: name for name in known}
+    found = [spelt.get(name) or spelt.get(thing_in(name)) for name in types]
+    if len(known) == len({*types}) == 2 and found.count(None) == 1:
+        return tuple(name or next(other for other in known if other not in found) for name in found)
+    renamed = tuple(name or own for name, own in zip(found, types, strict=True))
+    return renamed if len({*renamed}) == len({*types}) else types
 
 
 def named_roles(header: Sequence[str]) -> dict[str, int]:
-    """Find the columns whose names say what they are."""
+    """Return the column of each role ("source", "weight" and so on) that the headings name."""
     names = [plain(name) for name in header]
     if names in _INITIALS:
         return {"source": 0, "relation": 1, "target": 2}
@@ -49,82 +115,25 @@ def names_both_ends(cells: Sequence[str]) -> bool:
     return list(map(plain, cells)) in _INITIALS or bool(_worded_ends(cells))
 
 
-def usual_width(rows: Sequence[Row]) -> int:
-    """Return the commonest count of fields, of two or more."""
-    widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
-    return widths.most_common(1)[0][0] if widths else 2
-
-
-def find_header(reading: Reading, rows: list[Row]) -> int | None:
-    """Find the header's position among a file's first rows. Whatever lies above it is a title."""
-    if (wanted := reading.options.header) is False:
-        return None
-    asked = {plain(name) for option in COLUMN_OPTIONS if not (name := reading.given.get(option, NONE)).isdecimal()}
-    asked |= {plain(name) for name in [reading.extra.name] if name and not name.isdecimal()}
-    asked, width, top = asked - {NONE}, usual_width(rows), rows[:_MOST_TITLE_ROWS]
-    filled = [sum(map(bool, row.cells)) for row in rows]
-    for position, (line, cells) in enumerate(top):
-        if filled[:position].count(width) > 2:
-            break  # well into the data, where `from` and `to` are nodes
-        if asked and asked <= set(map(plain, cells)):
-            return position
-        if names_both_ends(cells) and (not position or filled[position] <= max(width + 1, *filled[position + 1 :], 0)):
-            above = (top[position - 1].line, filled[position - 1]) if position else None
-            if not wanted and (above == (line - 1, filled[position]) or any(map(NUMBER.fullmatch, cells))):
-                cause = f"{reading.file}, line {line}: {' '.join(cells)!r} could be a header or an edge."
-                raise InputError(f"{cause} Pass --header to start below it, or --no-header to read every row.")
-            return position
-    position = next((at for at, row in enumerate(top) if filled[at] > 1 and len(row.cells) >= width), 0)
-    return position if wanted or asked or _is_header(rows[position].cells, rows[position + 1 :]) else None
-
-
-def numbers_columns(cells: Sequence[str]) -> bool:
-    """Say whether a row is the header that pandas writes for columns with no names, perhaps after its index."""
-    numbered = cells[not cells[0] :]
-    return len(numbered) > 1 and list(numbered) == list(map(str, range(len(numbered))))
-
-
-def _is_header(cells: list[str], below: list[Row]) -> bool:
-    columns = [[row.cells[at] for row in below if row.cells[at:] and row.cells != cells] for at in range(len(cells))]
-    numeric = [[bool(NUMBER.fullmatch(cell) or DATE.fullmatch(cell)) for cell in own if cell] for own in columns]
-    if numbers_columns(cells):
-        return not cells[0] or all(own and not any(own) for own in numeric[:2])
-    values = {cell for own in columns for cell in own if cell}
-    if any(NUMBER.fullmatch(cell) or DATE.fullmatch(cell) or cell in values for cell in cells):
-        return False
-    roles, things = named_roles(cells), {thing_in(cell) for cell in cells if is_thing(cell)}
-    is_paired = "source" in roles and _is_common_noun(cells[roles["source"]], values)
-    if below and (is_paired or len(things) > 1 or {"source", "target"} & set(map(plain, cells))):
-        return True
-    return bool(len(cells) > 2 and {"weight", "relation"} & roles.keys()) or any(own and all(own) for own in numeric)
-
-
-def _is_common_noun(cell: str, values: set[str]) -> bool:
-    """Say whether gene1 heads a column. It is a node if gene3 lies below it, and so is BRCA1."""
-    *stem, _ = words(cell)
-    if any(re.fullmatch(rf"{''.join(stem)}(\d+|[a-z])", plain(value)) for value in values):
-        return False
-    return cell.islower() or len(plain(cell)) > 6 or bool({*stem} & FILLERS) or is_thing(" ".join(stem))
-
-
 def _worded_ends(header: Sequence[str]) -> dict[str, int]:
-    pairs = [own for sides in (*ROLES[:3], USER_AND_ITEM, *ROLES[3:]) if () in (own := _pairs(header, sides))]
+    """Find the source and the target by words that mean so, such as `from` and `to`."""
+    pairs = [own for sides in (*_ROLES[:3], _USER_AND_ITEM, *_ROLES[3:]) if () in (own := _pairs(header, sides))]
     pairs.sort(key=lambda own: any(len(words(header[column])) > 1 for column in own[()]))  # `to` goes before `to_id`
     return _roles(pairs[0], ()) if pairs else {}
 
 
 def _paired_ends(header: Sequence[str]) -> dict[str, int]:
-    """Find a pair such as gene1 and gene2, unless it only says more of two columns that come before it."""
-    for sides in (*ROLES, *MARKS):
+    """Find ends such as gene1 and gene2, unless they seem to be attributes of two earlier columns."""
+    for sides in (*_ROLES, *_MARKS):
         for stem, (source, _) in sorted((pairs := _pairs(header, sides)).items(), key=lambda each: bool(each[0])):
             before = [name for name in header[:source] if not {*words(name)[-1:]} <= MEASURES | {"id", "index"}]
-            if len(words(header[source])) > 1 and not {*stem} & (MEASURES | TYPES) and (len(before) < 2 or not stem):
+            if len(words(header[source])) > 1 and not {*stem} & (MEASURES | _TYPES) and (len(before) < 2 or not stem):
                 return _roles(pairs, stem)
     return {}
 
 
 def _pairs(header: Sequence[str], sides: Sequence[frozenset[str]]) -> dict[tuple[str, ...], tuple[int, int]]:
-    """Find the columns whose names differ by a word of each side, keyed by what else they say."""
+    """Find pairs of columns whose headings differ only by a word of each side, keyed by their common words."""
     found: list[dict[tuple[str, ...], int]] = [{}, {}]
     for column, name in sorted(enumerate(header[:_MOST_NAMED_COLUMNS]), key=lambda each: len(words(each[1])) > 1):
         for side in (1, 0):
@@ -137,5 +146,5 @@ def _pairs(header: Sequence[str], sides: Sequence[frozenset[str]]) -> dict[tuple
 
 
 def _roles(pairs: dict[tuple[str, ...], tuple[int, int]], stem: tuple[str, ...]) -> dict[str, int]:
-    types = next((pairs[word,] for word in sorted(TYPES, reverse=True) if (word,) in pairs), ())
+    types = next((pairs[word,] for word in sorted(_TYPES, reverse=True) if (word,) in pairs), ())
     return dict(zip(("source", "target", "source_type", "target_type"), (*pairs[stem], *types), strict=False))

@@ -1,9 +1,7 @@
-"""Kernels that cut UTF-8 text into fields and read numbers from them.
+"""Kernels that split UTF-8 text into fields, parse numbers, and number names with a hash table.
 
-A hash table that numbers names in order of first appearance.
-
-With a million names its cost is cache misses. So a short name lives in its slot, and the slots of a batch of names
-are prefetched before any is looked at. A slot is two words:
+With a million names, the hash table's cost is cache misses. So a short name is stored in its slot, and the slots of a
+batch of names are prefetched before any is looked at. A slot is two words:
 
     short name   bytes 0 to 7                     | length (8 bits), bytes 8 to 10 (24), id (32)
     long name    hash (24 bits), its offset (40)  | 12 (8 bits), length (24), id (32)
@@ -39,6 +37,8 @@ _MIXER = -0x61C8864680B583EB  # 2**64 divided by the golden ratio, as a signed w
 
 
 class Syntax(NamedTuple):
+    """How the lines of a file are split. Delimiters and comment marks are byte values."""
+
     delimiter: int  # SPACE stands for any run of spaces and tabs
     comment: int = NO_BYTE
     other_comment: int = NO_BYTE
@@ -48,8 +48,8 @@ class Syntax(NamedTuple):
 
 @kernel
 def tokenize(text: np.ndarray, syntax: Syntax, spans: np.ndarray, rows: np.ndarray) -> tuple[int, int, int]:
-    """Split `text`, which ends a line, unquoting it in place. Stops before a row with a quote still open. A line ends
-    in LF, CR or CR LF; within quotes, those stay as they are.
+    """Split `text`, which ends in a newline, and unquote it in place. Stops before a row whose quote is still open.
+    A line ends in LF, CR or CR LF; within quotes, those stay as they are.
 
     A field's start and end go to `spans`. A row's first field, count of fields, line and whether it is a comment go
     to `rows`. Empty fields at the end of a row are left out. Returns the rows, bytes and lines that were taken.
@@ -147,11 +147,8 @@ def _closing_quote(text: np.ndarray, at: int, syntax: Syntax) -> int:
                 while text[after] == SPACE and delimiter != SPACE:
                     after += 1
                 byte = text[after]
-                ends = (
-                    (_delimiter_bytes(text, after, syntax) > 0)
-                    | _ends_line(byte)
-                    | (byte == TAB and delimiter == SPACE)
-                )
+                is_delimiter = _delimiter_bytes(text, after, syntax) > 0
+                ends = is_delimiter | _ends_line(byte) | (byte == TAB and delimiter == SPACE)
                 return at if ends else _LITERAL
             at += 1
         at += 1
@@ -198,7 +195,9 @@ def _digits(text: np.ndarray, at: int, end: int, value: float) -> tuple[float, i
     return value, at
 
 
-class Table(NamedTuple):
+class NameTable(NamedTuple):
+    """The arrays of an open-addressing hash table of names."""
+
     slots: np.ndarray  # int64 (a power of two, 2); zeros where free
     data: np.ndarray  # the names end to end
     offsets: np.ndarray
@@ -206,8 +205,10 @@ class Table(NamedTuple):
 
 
 @kernel
-def intern(table: Table, count: int, text: np.ndarray, spans: np.ndarray, ids: np.ndarray) -> int:
-    """Fill `ids` for the names at `spans`, none empty. The table holds `count` names and has space for all these."""
+def intern(table: NameTable, count: int, text: np.ndarray, spans: np.ndarray, ids: np.ndarray) -> int:
+    """Write the number of each name at `spans` to `ids`, adding new names to the table, and return the new `count`. No
+    name may be empty, and the table must have room for all of them.
+    """
     slots, data, offsets, keys = table
     last_slot = len(slots) - 1
     for first in range(0, len(spans), BATCH):

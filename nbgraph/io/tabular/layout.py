@@ -1,31 +1,54 @@
-"""Tells from the start of a text file how it is laid out: delimiter, comments, title and header.
-
-Skips comment lines, without losing the edges of a node named #python unnoticed.
+"""Finds how a text file of edges is laid out (delimiter, comments, title and header) from its first lines, and refuses
+text that only seems to be a list of edges.
 """
 
 import re
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from nbgraph.errors import InputError, OptionError
-from nbgraph.io.tabular.ambiguity import check_first_row, refuse_other_tables
-from nbgraph.io.tabular.headers import Row, find_header, named_roles, names_both_ends, numbers_columns, usual_width
+from nbgraph.io.tabular.columns import OVERRULE, ambiguity_error, matrix_error
+from nbgraph.io.tabular.headers import (
+    FILLERS,
+    are_two_kinds,
+    is_thing,
+    named_roles,
+    names_both_ends,
+    plain,
+    thing_in,
+    words,
+)
 from nbgraph.io.tabular.kernels import LONGEST_DELIMITER, NO_BYTE, SPACE, Syntax
 from nbgraph.io.tabular.reading import COLUMN_OPTIONS, NONE, Reading
-from nbgraph.io.tabular.rows import Fields, Rows, Text, count_lines, split
-from nbgraph.io.tabular.sample import NUMBER, SAMPLE_ROWS, Sample
-from nbgraph.io.tabular.words import are_two_kinds
+from nbgraph.io.tabular.rows import MAX_COLUMNS, Fields, Rows, Text, count_lines, split
+from nbgraph.io.tabular.sample import DATE, NUMBER, SAMPLE_ROWS, Sample
 
 # In order of preference: names often hold spaces, and a file with semicolons often holds commas.
 DELIMITERS = {"\x01": "control-A", "\t": "tab", ";": "semicolon", ",": "comma", "|": "bar", " ": "space", "::": "'::'"}
 TOP_ROWS = 200  # from which to tell the delimiter and the header
-_ENOUGH_BYTES = 1 << 20  # of a head that has some rows
+_ENOUGH_BYTES = 1 << 20  # a head this long is not widened for more rows, if it has any
+_MOST_TITLE_ROWS = 20
+_FEWEST_ROWS = 10  # from which to tell that the first is unlike the rest
+_MOST_COLUMNS = 8  # in which the first row is compared with the rest
+_TRANSPOSE = "Transpose it, or save the two rows with numpy.save."
 _ATTRIBUTES = re.compile(rb"([ \t,;|]) *\{('.*)?\}[ \t]*$")
+
+
+class Row(NamedTuple):
+    """A row of text as Python strings, and its line number."""
+
+    line: int
+    cells: list[str]
 
 
 @dataclass(frozen=True)
 class Layout:
+    """What the first lines of a text file show."""
+
     delimiter: str
     syntax: Syntax
     sample: Sample
@@ -34,6 +57,7 @@ class Layout:
 
 
 def syntax_for(reading: Reading, delimiter: str, attributes: bool = False) -> Syntax:
+    """Return the tokenizer's settings for a delimiter and for --comment."""
     marks = reading.given.get("comment", "#%")
     marks = "" if marks == NONE else marks
     if len(marks) > 2 or not marks.isascii() or set(marks) & set(' \t\r\n"'):
@@ -56,14 +80,15 @@ def asked_delimiter(reading: Reading) -> str | None:
 
 
 def find_layout(reading: Reading, text: Text, delimiter: str | None = None) -> Layout:
+    """Find a file's layout. `delimiter` is any that its format implies; --delimiter overrides it."""
     _widen_past_comments(reading, text)
     before_attributes = _delimiter_before_attributes(text)
     delimiter = asked_delimiter(reading) or delimiter or before_attributes or find_delimiter(reading, text)
     syntax = syntax_for(reading, delimiter, attributes=before_attributes is not None)
     head = split(text.file, text.head, syntax, text.head_line)[0]
-    if not (rows := _sampled(head)):  # reading on will find why
+    if not (rows := top_rows(head)):  # the file is empty, or its error is raised when it is read
         return Layout(delimiter, syntax, sample_of(head, None, 2, 0), 0, [])
-    refuse_other_tables(reading, [row.cells for row in rows], TOP_ROWS)
+    _refuse_other_tables(reading, [row.cells for row in rows])
     remarks = np.flatnonzero(head.comments & (head.lines < rows[0].line))
     comments = _listed(head, remarks[-TOP_ROWS:])
     header, line = (None, 0) if syntax.attributes else _header_among(reading, rows, comments)
@@ -73,55 +98,27 @@ def find_layout(reading: Reading, text: Text, delimiter: str | None = None) -> L
     else:
         sample = sample_of(head, header, width, line)
     if not line and reading.options.header is None and not syntax.attributes:
-        check_first_row(reading, sample)
+        _check_first_row(reading, sample)
     return Layout(delimiter, syntax, sample, line, [" ".join(row.cells) for row in comments])
 
 
-def sample_of(head: Rows, header: list[str] | None, width: int, below: int, first: int = 0) -> Sample:
-    """Return the rows `below` a line, less comments."""
-    rows = np.flatnonzero(~head.comments & (head.lines > below))[:SAMPLE_ROWS]
-    return Sample(header, width, lambda column: head.texts(column, rows), first=first)
-
-
-def _header_among(reading: Reading, rows: list[Row], comments: list[Row]) -> tuple[list[str] | None, int]:
-    """Return any header, and the last line above the edges."""
-    (line, cells), wanted, width = rows[0], reading.options.header, usual_width(rows)
-    if wanted:
-        is_count = rows[1:] and any(map(NUMBER.fullmatch, rows[1].cells))
-    else:
-        is_count = wanted is None and len(cells) == 1 and rows[1:] and find_header(reading, rows) is None
-    if is_count and len(cells) < width and all(map(str.isdecimal, cells)):
-        reading.remarks.append(f"skipped the count on line {line}")
-        return None, line
-    has_row_names = [row.cells[0] for row in rows[1:4]] == ["1", "2", "3"][: len(rows) - 1] and len(
-        cells
-    ) == width - 1 > 1
-    if has_row_names and wanted is not False and not any(map(NUMBER.fullmatch, cells)):
-        return ["", *cells], line  # as R leaves them unheaded
-    if (position := find_header(reading, rows)) is None:
-        header = _commented_header(reading, comments, width)
-        return (header.cells, header.line) if header else (None, 0)
-    reading.remarks += [f"skipped a title above the header on line {rows[position].line}"] if position else []
-    rule = [row for row in rows[position + 1 : position + 2] if re.fullmatch(r"[-=+: ]{4,}", "".join(row.cells))]
-    return rows[position].cells, (*rule, rows[position])[0].line
-
-
 def _widen_past_comments(reading: Reading, text: Text) -> None:
-    """Get enough rows into the head, but of a long run of comments above them only the last."""
+    """Read on until the head has enough rows. Of a long run of comments above them, it keeps only the last."""
     while True:
         head = head_rows(reading, text, " ")
         rows = np.flatnonzero(~head.comments)
         if (above := rows[0] if len(rows) else len(head)) > 2 * TOP_ROWS:
-            text.set_aside(int(head.lines[above - TOP_ROWS]))
+            text.skip_to(int(head.lines[above - TOP_ROWS]))
         elif len(head) == 0 and not text.head.strip():
-            text.set_aside(text.head_line + count_lines(text.head))
+            text.skip_to(text.head_line + count_lines(text.head))
         if len(rows) >= TOP_ROWS or (len(rows) and len(text.head) > _ENOUGH_BYTES) or not text.widen_head():
             return
 
 
 def find_delimiter(reading: Reading, text: Text) -> str:
+    """Pick the delimiter that reveals a header, or else the first that splits most rows."""
     present = [mark for mark in DELIMITERS if mark == " " or mark.encode() in text.head]
-    tables = {mark: [row.cells for row in _sampled(head_rows(reading, text, mark))] for mark in present}
+    tables = {mark: [row.cells for row in top_rows(head_rows(reading, text, mark))] for mark in present}
     shares = {delimiter: sum(len(row) > 1 for row in rows) / max(len(rows), 1) for delimiter, rows in tables.items()}
     headed = (mark for mark, rows in tables.items() if shares[mark] and any(map(names_both_ends, rows[:10])))
     usual = (mark for mark, share in shares.items() if share > 0.5)
@@ -159,12 +156,40 @@ def head_rows(reading: Reading, text: Text, delimiter: str) -> Rows:
     return split(text.file, text.head, syntax_for(reading, delimiter), text.head_line)[0]
 
 
-def _sampled(head: Rows) -> list[Row]:
+def top_rows(head: Rows) -> list[Row]:
     return _listed(head, np.flatnonzero(~head.comments)[:TOP_ROWS])
 
 
 def _listed(head: Rows, positions: np.ndarray) -> list[Row]:
     return [Row(int(head.lines[row]), head.cells(row)) for row in positions]
+
+
+def sample_of(head: Rows, header: list[str] | None, width: int, below: int, first: int = 0) -> Sample:
+    """Sample the rows after line number `below`, without comments."""
+    rows = np.flatnonzero(~head.comments & (head.lines > below))[:SAMPLE_ROWS]
+    return Sample(header, width, lambda column: head.texts(column, rows), first=first)
+
+
+def _header_among(reading: Reading, rows: list[Row], comments: list[Row]) -> tuple[list[str] | None, int]:
+    """Return any header, and the last line above the edges."""
+    (line, cells), wanted, width = rows[0], reading.options.header, usual_width(rows)
+    if wanted:
+        is_count = rows[1:] and any(map(NUMBER.fullmatch, rows[1].cells))
+    else:
+        is_count = wanted is None and len(cells) == 1 and rows[1:] and _find_header(reading, rows) is None
+    if is_count and len(cells) < width and all(map(str.isdecimal, cells)):
+        reading.remarks.append(f"skipped the count on line {line}")
+        return None, line
+    are_numbered = [row.cells[0] for row in rows[1:4]] == ["1", "2", "3"][: len(rows) - 1]
+    has_row_names = are_numbered and len(cells) == width - 1 > 1
+    if has_row_names and wanted is not False and not any(map(NUMBER.fullmatch, cells)):
+        return ["", *cells], line  # R writes no heading over its row names
+    if (position := _find_header(reading, rows)) is None:
+        header = _commented_header(reading, comments, width)
+        return (header.cells, header.line) if header else (None, 0)
+    reading.remarks += [f"skipped a title above the header on line {rows[position].line}"] if position else []
+    rule = [row for row in rows[position + 1 : position + 2] if re.fullmatch(r"[-=+: ]{4,}", "".join(row.cells))]
+    return rows[position].cells, (*rule, rows[position])[0].line
 
 
 def _commented_header(reading: Reading, comments: list[Row], width: int) -> Row | None:
@@ -173,22 +198,141 @@ def _commented_header(reading: Reading, comments: list[Row], width: int) -> Row 
         return None
     line, (first, *others) = comments[-1]
     cells = [cell for cell in (first.lstrip("#% "), *others) if cell]
-    roles, are_kinds = (
-        named_roles(cells),
-        len(cells) > 1 and are_two_kinds(*cells[:2]) and "bipartite" not in reading.given,
-    )
+    roles = named_roles(cells)
+    are_kinds = len(cells) > 1 and are_two_kinds(*cells[:2]) and "bipartite" not in reading.given
     # np.savetxt's "# source target value" is still a weighted edge list, so unknown words must not hide column 3.
     if width == len(cells) == 3 and len(roles) < 3:
-        return (
-            Row(line, [*cells[:2], "weight"])
-            if are_kinds and not reading.wants_relations and not reading.given.keys() & {*COLUMN_OPTIONS}
-            else None
-        )
+        is_weighted = are_kinds and not reading.wants_relations and not reading.given.keys() & {*COLUMN_OPTIONS}
+        return Row(line, [*cells[:2], "weight"]) if is_weighted else None
     return Row(line, cells) if len(cells) == width and ("source" in roles or are_kinds) else None
 
 
+def usual_width(rows: Sequence[Row]) -> int:
+    """Return the commonest count of fields, of two or more."""
+    widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
+    return widths.most_common(1)[0][0] if widths else 2
+
+
+def _find_header(reading: Reading, rows: list[Row]) -> int | None:
+    """Find the header's position among a file's first rows. Whatever lies above it is a title."""
+    if (wanted := reading.options.header) is False:
+        return None
+    asked = {plain(name) for option in COLUMN_OPTIONS if not (name := reading.given.get(option, NONE)).isdecimal()}
+    asked |= {plain(name) for name in [reading.extra.name] if name and not name.isdecimal()}
+    asked, width, top = asked - {NONE}, usual_width(rows), rows[:_MOST_TITLE_ROWS]
+    filled = [sum(map(bool, row.cells)) for row in rows]
+    for position, (line, cells) in enumerate(top):
+        if filled[:position].count(width) > 2:
+            break  # well into the data, where `from` and `to` are nodes
+        if asked and asked <= set(map(plain, cells)):
+            return position
+        if names_both_ends(cells) and (not position or filled[position] <= max(width + 1, *filled[position + 1 :], 0)):
+            above = (top[position - 1].line, filled[position - 1]) if position else None
+            if not wanted and (above == (line - 1, filled[position]) or any(map(NUMBER.fullmatch, cells))):
+                cause = f"{reading.file}, line {line}: {' '.join(cells)!r} could be a header or an edge."
+                raise InputError(f"{cause} Pass --header to start below it, or --no-header to read every row.")
+            return position
+    position = next((at for at, row in enumerate(top) if filled[at] > 1 and len(row.cells) >= width), 0)
+    return position if wanted or asked or _is_header(rows[position].cells, rows[position + 1 :]) else None
+
+
+def numbers_columns(cells: Sequence[str]) -> bool:
+    """Say whether a row is the header that pandas writes for columns with no names, perhaps after its index."""
+    numbered = cells[not cells[0] :]
+    return len(numbered) > 1 and list(numbered) == list(map(str, range(len(numbered))))
+
+
+def _is_header(cells: list[str], below: list[Row]) -> bool:
+    columns = [[row.cells[at] for row in below if row.cells[at:] and row.cells != cells] for at in range(len(cells))]
+    numeric = [[bool(NUMBER.fullmatch(cell) or DATE.fullmatch(cell)) for cell in own if cell] for own in columns]
+    if numbers_columns(cells):
+        return not cells[0] or all(own and not any(own) for own in numeric[:2])
+    values = {cell for own in columns for cell in own if cell}
+    if any(NUMBER.fullmatch(cell) or DATE.fullmatch(cell) or cell in values for cell in cells):
+        return False
+    roles, things = named_roles(cells), {thing_in(cell) for cell in cells if is_thing(cell)}
+    is_paired = "source" in roles and _is_common_noun(cells[roles["source"]], values)
+    if below and (is_paired or len(things) > 1 or {"source", "target"} & set(map(plain, cells))):
+        return True
+    return bool(len(cells) > 2 and {"weight", "relation"} & roles.keys()) or any(own and all(own) for own in numeric)
+
+
+def _is_common_noun(cell: str, values: set[str]) -> bool:
+    """Say whether a cell such as gene1 is a heading. It is a node if gene3 is among the values, and so is BRCA1."""
+    *stem, _ = words(cell)
+    if any(re.fullmatch(rf"{''.join(stem)}(\d+|[a-z])", plain(value)) for value in values):
+        return False
+    return cell.islower() or len(plain(cell)) > 6 or bool({*stem} & FILLERS) or is_thing(" ".join(stem))
+
+
+def _refuse_other_tables(reading: Reading, rows: list[list[str]]) -> None:
+    """Refuse a file whose first rows look like a matrix, a transposed edge list, or printed Python tuples."""
+    file, top, width = reading.file, rows[0], len(rows[0])
+    if max(map(len, rows)) > MAX_COLUMNS:
+        cause = f"{file} has more than {MAX_COLUMNS:,} columns, but an edge list has one edge a line."
+        cure = f"An adjacency list needs --input-format adjlist. For sources on one row: {_TRANSPOSE}"
+        raise InputError(f"{cause} {cure}")
+    if "source_column" in reading.given:
+        return
+    opened = all(re.fullmatch(r"[\[(]+[^\])]+", row[0]) for row in rows)
+    if opened and all(any(re.search(r"[\])],?$", cell) for cell in row) for row in rows):
+        cause = f"{file} has each row in brackets, as Python prints a tuple or a list."
+        raise InputError(f"{cause} Remove the brackets and any quotes, or write it with csv.writer.")
+    are_alike = all(cell.isdecimal() for row in rows[:2] for cell in row) or len({*top} & {*rows[-1]}) > 2
+    if width > 4 and list(map(len, rows)) == [width, width] and are_alike:
+        raise InputError(f"{file} has two rows, which look like sources and targets. {_TRANSPOSE} {OVERRULE}")
+    if width > 3 and len(rows) == min(width, TOP_ROWS):
+        labelled = [row[0] for row in rows[1:]] == top[1 : len(rows)]
+        if labelled or all(len(row) == width and re.fullmatch(r"0\b[.0e+]*", row[at]) for at, row in enumerate(rows)):
+            raise matrix_error(file)
+
+
+def _check_first_row(reading: Reading, sample: Sample) -> None:
+    """Raise if the first row is unlike the rest, and so may be a header of unfamiliar words."""
+    columns = [sample.cells(at) for at in range(min(sample.width, _MOST_COLUMNS))]
+    first, rows = [own[0] for own in columns], list(zip(*columns, strict=True))[1:]
+    if len(rows) > 1 and first[2:] and not first[-1] and all(map(str.isdecimal, filter(None, first))) and rows[0][-1]:
+        raise _first_row_doubt(reading, sample, "its first row is shorter than the rest, and may count them")
+    counts = Counter(cell for row in rows for cell in row)
+    if len(rows) < _FEWEST_ROWS or not all(re.search(r"[^\W\d]", cell) and not counts[cell] for cell in first):
+        return
+    forms = [set(map(_form, own[1:])) for own in columns]
+    odd = [len(own) <= 2 and _form(cell) not in own for cell, own in zip(first, forms, strict=True)]
+    if sum(odd) > 1 or not any(all(counts[cell] == 1 for cell in row) for row in rows):
+        raise _first_row_doubt(reading, sample, "its first row is unlike the rest")
+
+
+def check_count_line(reading: Reading, sample: Sample, edges: int) -> None:
+    """Raise if the first row holds the counts of nodes and edges. `edges` is how many rows the whole file had."""
+    columns = [sample.cells(at) for at in range(min(sample.width, 3))]
+    if edges <= _FEWEST_ROWS / 2 or not all(cell.isdecimal() and len(cell) < 19 for own in columns[:2] for cell in own):
+        return
+    first = [int(own[0]) for own in columns if own[0].isdecimal()]
+    ids = {int(cell) for own in columns[:2] for cell in own[1:]}
+    if edges - 1 in first:
+        first.remove(edges - 1)
+        is_whole = edges == len(columns[0])
+        if any(max(ids) <= nodes <= (max(ids) + 1 if is_whole else 2 * edges) for nodes in first):
+            raise _first_row_doubt(reading, sample, "its first row seems to count the nodes and the edges")
+
+
+def _first_row_doubt(reading: Reading, sample: Sample, cause: str) -> InputError:
+    first = list(filter(None, (sample.cells(at)[0] for at in range(sample.width))))
+    return ambiguity_error(reading, replace(sample, cells=lambda at: sample.cells(at)[1:]), cause, first)
+
+
+def _form(cell: str) -> str:
+    """Return a cell's pattern of characters: "Aa Aa" for Ada Lovelace, and "A9" for P04637."""
+    marks = ("9" if each.isdigit() else "A" if each.isupper() else "a" if each.isalpha() else each for each in cell)
+    return re.sub(r"(.)\1+", r"\1", "".join(marks))
+
+
 class CommentFilter:
-    """A comment is in doubt if a word is joined to its mark and it has `width` fields, or any number for None."""
+    """Drops comment lines, and notices those that could be edges from a node with a name like #python.
+
+    Such a line is doubtful if a word follows its mark directly and it has `width` fields (any number, if None). It is
+    an error if the name of some other node starts with the same mark.
+    """
 
     def __init__(self, reading: Reading, width: int | None) -> None:
         self._reading = reading

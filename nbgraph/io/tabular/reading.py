@@ -1,11 +1,11 @@
-"""What is asked of a file's reader, and what it finds out."""
+"""The state of one file while it is read: the options that the user gave, and what its reader has found out."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from nbgraph.errors import OptionError
-from nbgraph.io.tabular.words import plain
+from nbgraph.io.tabular.headers import plain
 from nbgraph.methods.table import options_of
 from nbgraph.nodes import Names, Nodes
 from nbgraph.options.declarations import flag
@@ -13,27 +13,27 @@ from nbgraph.options.reading import ReadingOptions
 
 NONE = "none"
 TYPE_OPTIONS = ("source_type_column", "target_type_column")
+NAME_OPTIONS = ("source_column", "target_column", "relation_column", *TYPE_OPTIONS)  # the columns that hold names
 COLUMN_OPTIONS = ("source_column", "target_column", "weight_column", "relation_column", *TYPE_OPTIONS)
 TEXT_OPTIONS = ("header", "delimiter", "encoding", "comment")
-Place = Callable[[int], str]  # names the file and the line or row of an edge in a batch
-Roles = dict[str, int | None]  # columns from 0; None for a role that no column is to have
+Place = Callable[[int], str]  # given a position in a batch, returns its file and line or row, for a message
+Roles = dict[str, int | None]  # the column, from 0, of "source", "weight" and so on; None if there is to be none
 
 
 @dataclass
 class Extra:
-    """A further column that a command wants beside the edges, such as their times; and what else it learns of them."""
+    """A request for a column that is no part of the graph, such as labels to evaluate with. The reader fills it in."""
 
-    flag: str = ""
-    name: str | None = (
-        None  # as the flag gave it. Otherwise it is the column headed `usual` or, with no header, the last
-    )
-    usual: str = ""
-    is_optional: bool = False  # it is taken only if no role needs it
+    flag: str = ""  # the option that names the column
+    name: str | None = None  # that option's value
+    usual: str = ""  # the heading to look for if no name is given; with no header, the last column is taken
+    is_optional: bool = False  # take the column only if it is there, and has no other role
     texts: Names | None = None  # the distinct values that were found
-    ids: Any = None  # an array: each edge's, among those
+    ids: Any = None  # an array: each edge's position in `texts`
     has_header: bool = False
 
     def column(self, header: Sequence[str] | None, width: int) -> str | None:
+        """Return the name or number of the column that the file must have, if any."""
         return self.name or (None if self.is_optional or not self.usual else self.usual if header else str(width))
 
 
@@ -47,8 +47,8 @@ class Reading:
     is_one_of_several: bool = False
     extra: Extra = field(default_factory=Extra)
 
-    how: list[str] = field(default_factory=list)  # phrases for the note: the format and the columns
-    remarks: list[str] = field(default_factory=list)  # and what the user may want to change
+    how: list[str] = field(default_factory=list)  # phrases for the logged note, on the format and the columns
+    remarks: list[str] = field(default_factory=list)  # further phrases, on what the user may want to change
     header: Sequence[str] | None = None
     roles: Roles = field(default_factory=dict)
     weighted: bool | None = False  # None where an edge without a weight weighs 1
@@ -57,8 +57,8 @@ class Reading:
     folded: bool = False  # one triangle of a symmetric matrix stands for both
     may_be_symmetric: bool = False  # a square matrix that is stored whole
     bipartite: bool = False
-    end_names: tuple[str, str] = ("source", "target")  # of a bipartite graph's types, where no header has any
-    states_types: bool = False  # its batches' types are no mere guess from a header
+    end_names: tuple[str, str] = ("source", "target")  # a bipartite graph's types, if no header names them
+    states_types: bool = False  # the format or a flag gives the types, so they are not guessed from a header
     nodes: Nodes | None = None  # where the file lists them, with types or display names
     edges: int = 0
     first_edge: str = ""
@@ -71,11 +71,12 @@ class Reading:
 
     @property
     def recorded(self) -> dict[str, Any]:
-        """The options that a graph keeps: all but a frame of nodes."""
+        """The given options that are stored with the graph: all but a frame passed as `nodes`."""
         return {name: value for name, value in self.given.items() if isinstance(value, str | float | int)}
 
     @property
     def wants_relations(self) -> bool:
+        """Whether the method reads three columns with no header as source, relation and target."""
         return self.method is not None and self.method in options_of(self.method).TRIPLE_METHODS
 
     @property
@@ -85,11 +86,12 @@ class Reading:
 
     @property
     def end_headings(self) -> tuple[str, str]:
-        """The header's words over the sources and the targets; empty if there are none."""
+        """The headings of the source and target columns; empty if there is no header."""
         source, target = (self.header[self.roles[end] or 0] if self.header else "" for end in ("source", "target"))
         return source, target
 
     def column_asked(self, role: str, header: Sequence[str] | None) -> str | None:
+        """Return the value of --ROLE-column. Of several files, one that lacks the weight column gets "none"."""
         name = self.given.get(f"{role}_column")
         if role == "weight" and name and name != NONE and header and self.is_one_of_several and not name.isdecimal():
             self.lacks_weights = plain(name) not in map(plain, header)

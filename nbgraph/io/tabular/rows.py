@@ -1,12 +1,9 @@
-"""Many pieces of text in one array of bytes, so that none needs a Python object.
-
-Text as chunks of rows, in bounded memory.
-"""
+"""Splits a stream of text into rows and fields, a chunk at a time, without making a Python object for each field."""
 
 import codecs
 import io
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from tempfile import SpooledTemporaryFile
 from typing import Any, BinaryIO
@@ -36,12 +33,14 @@ MAX_LINE_BYTES = MAX_NAME_BYTES + 1
 
 
 def padded(data: Any) -> np.ndarray:
-    """Return a writable copy of some bytes, with the space after them that kernels read into."""
+    """Return a writable copy of some bytes, followed by the padding that kernels may read."""
     return np.concatenate([np.frombuffer(data, np.uint8), np.zeros(PADDING, np.uint8)])
 
 
 @dataclass(frozen=True, eq=False)
 class Fields:
+    """A list of strings, each a span of one array of bytes."""
+
     text: np.ndarray  # UTF-8, padded
     spans: np.ndarray  # int64 (fields, 2): where each starts and ends
 
@@ -50,10 +49,8 @@ class Fields:
         return cls(text, np.column_stack([offsets[:-1], offsets[1:]]))
 
     @classmethod
-    def from_strings(cls, strings: np.ndarray) -> "Fields":
-        encoded = np.strings.encode(strings, "utf-8")
-        starts = np.arange(len(encoded)) * encoded.itemsize
-        return cls(padded(encoded), np.column_stack([starts, starts + np.strings.str_len(encoded)]))
+    def from_strings(cls, strings: Iterable[str]) -> "Fields":
+        return cls.from_names(Names.from_strings(strings))
 
     @classmethod
     def from_names(cls, names: Names) -> "Fields":
@@ -61,11 +58,11 @@ class Fields:
 
     @classmethod
     def repeated(cls, word: str, count: int) -> "Fields":
-        return cls.from_names(Names.from_strings([word])).take(np.zeros(count, np.int64))
+        return cls.from_strings([word]).take(np.zeros(count, np.int64))
 
     @classmethod
     def from_integers(cls, numbers: np.ndarray) -> "Fields":
-        """Write numbers in decimal, each at the right of a cell that is otherwise filled with minus signs."""
+        """Write integers in decimal, right-aligned in cells of minus signs, so that a negative one has its sign."""
         negative = numbers < 0
         rest = numbers.astype(np.uint64)
         np.negative(rest, out=rest, where=negative)
@@ -102,7 +99,7 @@ class Fields:
         return self.spans[:, 1] - self.spans[:, 0]
 
     def filled(self, place: Place) -> "Fields":
-        """Return these fields, if none is empty."""
+        """Return these fields, or raise if one is empty."""
         if not (lengths := self.lengths()).all():
             raise InputError(f"{place(int(lengths.argmin()))}: a name is empty. Fill it in or remove the row.")
         return self
@@ -122,7 +119,7 @@ class Fields:
 
 
 class DecimalMarks:
-    """A file may use decimal points or decimal commas, but not both: one would be grouping thousands."""
+    """Checks that a file's numbers use decimal points or decimal commas. With both, one would group thousands."""
 
     def __init__(self) -> None:
         self._first_with: dict[int, tuple[str, str]] = {}  # by mark: a number's place, and how it was written
@@ -137,8 +134,8 @@ class DecimalMarks:
             cause = f"{comma[0]}: {comma[1]!r} has a comma, but {self._first_with[POINT_MARK][1]!r} has a point."
             raise InputError(f"{cause} Write all with one decimal mark and no thousands separator.")
 
-    def finish(self, semicolons: bool) -> None:
-        """Refuse an unclear comma, unless `semicolons` part the fields, as spreadsheets have it for decimal commas."""
+    def finish(self, semicolons: bool = False) -> None:
+        """Refuse a number such as 1,234, unless other numbers or `semicolons` as delimiters show a decimal comma."""
         if UNCLEAR_MARK in self._first_with and COMMA_MARK not in self._first_with and not semicolons:
             place, written = self._first_with[UNCLEAR_MARK]
             cause = f"{place}: {written!r} could be {written.replace(',', '')} or {written.replace(',', '.')}."
@@ -147,6 +144,8 @@ class DecimalMarks:
 
 @dataclass(frozen=True, eq=False)
 class Rows:
+    """The rows of one chunk of text. A row's width is its count of fields, without any empty ones at its end."""
+
     file: str
     fields: Fields
     firsts: np.ndarray  # each row's first field
@@ -161,20 +160,19 @@ class Rows:
         return [self.fields[self.firsts[row] + column] for column in range(min(self.widths[row], MAX_COLUMNS + 1))]
 
     def column(self, column: int) -> Fields:
-        """Return a column's fields. Every row must reach it."""
+        """Return a column's fields. Every row must be wide enough to have it."""
         return self.fields.take(self.firsts + column)
 
-    def reaching(self, column: int) -> Fields:
+    def column_or_empty(self, column: int) -> Fields:
         """Return a column's fields, which are empty in the rows that end before it."""
         fields = self.fields.take(self.firsts + np.minimum(column, self.widths - 1))
         fields.spans[self.widths <= column] = 0
         return fields
 
     def texts(self, column: int, rows: np.ndarray | slice = slice(None)) -> list[str]:
-        return self.reaching(column).take(np.arange(len(self))[rows]).tolist()
+        return self.column_or_empty(column).take(np.arange(len(self))[rows]).tolist()
 
-    def ends_open(self, row: int, delimiter: str) -> bool:
-        """Say whether a row ends in empty fields, which its width leaves out."""
+    def ends_in_empty_fields(self, row: int, delimiter: str) -> bool:
         end = self.fields.spans[self.firsts[row] + self.widths[row] - 1, 1]
         rest = self.fields.text[end : end + MAX_COLUMNS].tobytes().splitlines()[0]
         return delimiter != " " and rest.rstrip(b" ").endswith(delimiter.encode())
@@ -208,10 +206,12 @@ def count_lines(data: bytes) -> int:
 
 
 class Text:
-    """A stream as UTF-8 that ends a line. `head` is its start, from which to tell its layout, and is on `head_line`."""
+    """A stream of text, decoded to UTF-8 that ends in a newline. `head` holds its first lines, from line number
+    `head_line` on, so that its layout can be found before it is read.
+    """
 
     def __init__(self, file: str, stream: BinaryIO, encoding: str, delimiter: str | None = None) -> None:
-        self.file, self.delimiter = file, delimiter  # which the format may settle
+        self.file, self.delimiter = file, delimiter  # the delimiter is given if the format fixes it
         self._stream = stream
         self._encoding = encoding
         try:
@@ -220,15 +220,15 @@ class Text:
         except (LookupError, ValueError) as error:
             raise OptionError(f"--encoding must be one such as utf-8, cp1252 or utf-16, not {encoding!r}.") from error
         self._ended = False
-        self._aside = SpooledTemporaryFile(CHUNK_BYTES)  # noqa: SIM115 (it goes with this object)
-        weakref.finalize(self, self._aside.close)
+        self._skipped = SpooledTemporaryFile(CHUNK_BYTES)  # noqa: SIM115 (closed along with this object)
+        weakref.finalize(self, self._skipped.close)
         self.head, self.head_line = b"", 1
         self.widen_head()
         self.head = self.head.removeprefix(codecs.BOM_UTF8)
 
     @property
     def start(self) -> bytes:
-        """The head with every line ending in LF, for patterns."""
+        """The head with every line ending in LF, for matching regular expressions."""
         return self.head.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
 
     def widen_head(self) -> bool:
@@ -238,17 +238,17 @@ class Text:
         self.head += self._read(max(HEAD_BYTES, len(self.head)), self.head, self.head_line)
         return True
 
-    def set_aside(self, line: int) -> None:
-        """Let the head begin on a later line. What lies above waits for `rows`, in a file if there is much."""
+    def skip_to(self, line: int) -> None:
+        """Let the head begin on a later line. The lines above it are kept for `rows`, in a file if they are many."""
         size = sum(map(len, self.head.splitlines(keepends=True)[: line - self.head_line]))
-        self._aside.write(self.head[:size])
+        self._skipped.write(self.head[:size])
         self.head, self.head_line = self.head[size:], line
 
     def rows(self, syntax: Syntax) -> Iterator[Rows]:
-        """Yield all the rows, the head's among them. Call it once."""
-        self._aside.seek(0)
-        aside, line = io.TextIOWrapper(self._aside, "utf-8", newline=None), 1
-        while lines := aside.readlines(CHUNK_BYTES):
+        """Yield all the rows of the stream, from its first line, a chunk at a time. It can be called only once."""
+        self._skipped.seek(0)
+        skipped, line = io.TextIOWrapper(self._skipped, "utf-8", newline=None), 1
+        while lines := skipped.readlines(CHUNK_BYTES):
             rows, _, line = split(self.file, "".join(lines).encode(), syntax, line)
             yield rows
         pending, line = self.head, self.head_line

@@ -1,4 +1,4 @@
-"""The first rows of a table, and a look at what each of its columns holds."""
+"""A sample of a table's first rows, and statistics of its columns from which to guess what each one is."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -8,18 +8,20 @@ from functools import cache
 from itertools import pairwise
 
 from nbgraph.errors import OptionError, suggest
-from nbgraph.io.tabular.words import plain, words
+from nbgraph.io.tabular.headers import plain, words
 
 SAMPLE_ROWS = 1000
 NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?|(?i:[-+]?(nan|inf|infinity))")
 DATE = re.compile(r"\d{4}-\d\d?(\b.*)?|\d{1,4}([-/.])(\d\d?|[A-Za-z]{3})\2\d{1,4}([ T].*)?|\d\d?:\d\d\b.*")
 # A year, a date as 20210304, or a Unix time from 1980 on in seconds or finer.
 _TIME = re.compile(r"(19|20)\d\d((0[1-9]|1[0-2])[0-3]\d)?|([3-9]\d{8}|[12]\d{9}(\d{3}){0,3}|[3-9]\d{11})([.,]\d*)?")
-_ADDED = ("", "index", "unnamed0", "indexlevel0")  # what pandas and R call the column that they add
+_ADDED = ("", "index", "unnamed0", "indexlevel0")  # the headings of the index column that pandas and R add
 _FEWEST_COUNTED, _MOST_LISTED = 5, 12
 
 
-class Look(Enum):
+class Content(Enum):
+    """What a column holds. Each value is a phrase for messages."""
+
     NOTHING = "holds nothing that could be a name"
     DATES = "holds dates or times"
     TIMES = "looks like years or times"
@@ -29,24 +31,26 @@ class Look(Enum):
 
     @property
     def is_number(self) -> bool:
-        return self in (Look.TIMES, Look.FRACTIONS, Look.WHOLE)
+        return self in (Content.TIMES, Content.FRACTIONS, Content.WHOLE)
 
 
 @dataclass
 class Sample:
+    """The first rows of a table, as text."""
+
     header: Sequence[str] | None
     width: int
-    cells: Callable[[int], list[str]]  # of a column; called only for those that matter
-    declared: Mapping[int, Look] = field(default_factory=dict)  # by the file, of columns that are costly to read
+    cells: Callable[[int], list[str]]  # returns a column's cells; lazy, since a table may be very wide
+    declared: Mapping[int, Content] = field(default_factory=dict)  # from the schema, for columns that are slow to read
     first: int = 0  # 1 if there is no header but row numbers are known to come first
 
     def __post_init__(self) -> None:
-        self.cells, self.look = cache(self.cells), cache(self._look)
+        self.cells, self.content = cache(self.cells), cache(self._content)
 
     def values(self, column: int) -> list[str]:
         return list(filter(None, self.cells(column)))
 
-    def variety(self, column: int) -> int:
+    def distinct(self, column: int) -> int:
         return len(set(self.values(column)))
 
     def overlap(self, first: int, second: int) -> float:
@@ -58,15 +62,12 @@ class Sample:
         """Count the distinct pairs of two columns' values."""
         return len(set(zip(self.cells(first), self.cells(second), strict=True)))
 
-    def say_the_same(self, first: int, second: int) -> bool:
-        """Say whether two columns go one to one, as an id and its name do."""
-        if (
-            self.header
-            and words(self.header[first])[-1:] == ("id",)
-            and words(self.header[first])[:1] == words(self.header[second])[:1]
-        ):
-            return words(self.header[second])[-1] in ("name", "title", "symbol", "label")
-        return self.variety(first) == self.variety(second) == self.pairs(first, second) < 0.7 * len(self.cells(first))
+    def are_one_to_one(self, first: int, second: int) -> bool:
+        """Say whether each value of one column goes with one value of another, as an id and its name do."""
+        these, those = (words(self.header[at]) if self.header else () for at in (first, second))
+        if these[-1:] == ("id",) and these[:1] == those[:1]:
+            return those[-1] in ("name", "title", "symbol", "label")
+        return self.distinct(first) == self.distinct(second) == self.pairs(first, second) < 0.7 * len(self.cells(first))
 
     def numbers(self, column: int) -> list[float]:
         return [float(value.replace(",", ".")) for value in self.values(column) if NUMBER.fullmatch(value)]
@@ -77,7 +78,7 @@ class Sample:
         steps = (before and after and int(after[1]) - int(before[1]) for before, after in pairwise(found))
         return len(self.cells(column)) >= _FEWEST_COUNTED and all(step == 1 for step in steps)
 
-    def is_added(self, column: int) -> bool:
+    def is_index(self, column: int) -> bool:
         return plain(self.header[column]) in _ADDED if self.header else column < self.first
 
     def label(self, column: int) -> str:
@@ -94,16 +95,17 @@ class Sample:
         known = f"Its columns are {listed(header)}." if header else f"Its columns are numbered 1 to {self.width}."
         raise OptionError(f"{flag} {name} names no single column of {file}. {known}{suggest(name, header)}")
 
-    def _look(self, column: int) -> Look:
-        """Half the values settle it, so that a bad one is told at its line and does not change the column."""
+    def _content(self, column: int) -> Content:
+        """Classify a column by most of its values, so that a bad value is later reported at its own line."""
         if not (values := self.values(column)):
-            return Look.NOTHING
+            return Content.NOTHING
         if 2 * len(numbers := self.numbers(column)) < len(values):
-            return Look.DATES if 2 * sum(map(bool, map(DATE.fullmatch, values))) >= len(values) else Look.TEXT
+            return Content.DATES if 2 * sum(map(bool, map(DATE.fullmatch, values))) >= len(values) else Content.TEXT
         if all(map(_TIME.fullmatch, values)):
-            return Look.TIMES
-        return Look.WHOLE if all(number.is_integer() for number in numbers) else Look.FRACTIONS
+            return Content.TIMES
+        return Content.WHOLE if all(number.is_integer() for number in numbers) else Content.FRACTIONS
 
 
 def listed(names: Sequence[str]) -> str:
+    """Join names with commas for a message, shortening a long list."""
     return ", ".join(names if len(names) <= _MOST_LISTED else [*names[: _MOST_LISTED - 2], "...", names[-1]])

@@ -1,9 +1,4 @@
-"""Opens a file or standard input, decompressing it as it is read.
-
-Tells a file's format: by how it starts, or else by its suffix.
-
-A table that Spark, Hive or Dask wrote as a folder of parts.
-"""
+"""Opens and decompresses a file or standard input, detects its format, and lists the parts in a table's folder."""
 
 import bz2
 import gzip
@@ -81,17 +76,15 @@ _CONTROL = bytes({*range(2, 9), *range(14, 26)})
 
 
 class Stream(io.BufferedReader):
-    """Bytes that are buffered again, so that `peek` waits for a full buffer. A pipe's own may give a single byte."""
+    """A second buffer around a stream, so that `peek` returns a full buffer where a pipe's might give one byte."""
 
     file_name = ""  # of what it holds: without a suffix such as .gz, or within a zip archive
     zipped_format: str | None = None
 
     def with_seek(self) -> BinaryIO:
-        return (
-            self
-            if isinstance(self.raw, io.BufferedReader | io.BytesIO) and self.seekable()
-            else io.BytesIO(self.read())
-        )
+        """Return this stream if it can seek cheaply, and else a copy of it in memory."""
+        can_seek = isinstance(self.raw, io.BufferedReader | io.BytesIO) and self.seekable()
+        return self if can_seek else io.BytesIO(self.read())
 
 
 def shown_name(path: str) -> str:
@@ -100,7 +93,7 @@ def shown_name(path: str) -> str:
 
 @contextmanager
 def open_stream(path: str) -> Iterator[Stream]:
-    """Yield the bytes, to be peeked at and read once. A failure to read them within the block is reported by name."""
+    """Open a path, or "-", and decompress it. A read error within the block becomes an InputError that names it."""
     try:
         with ExitStack() as stack:
             raw = sys.stdin.buffer if path == STANDARD_INPUT else stack.enter_context(open(path, "rb"))  # noqa: PTH123
@@ -118,14 +111,13 @@ def open_stream(path: str) -> Iterator[Stream]:
             raise InputError(f"Cannot read {shown_name(path)}: {error.strerror}.") from error
         damage = OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile
         if isinstance(error, (*damage, getattr(sys.modules.get(_ZSTD), "ZstdError", EOFError))):
-            raise InputError(
-                f"{shown_name(path)} is truncated or damaged ({error}). Fetch or copy it again."
-            ) from error
+            cause = f"{shown_name(path)} is truncated or damaged ({error})."
+            raise InputError(f"{cause} Fetch or copy it again.") from error
         raise
 
 
 def _unzipped(stream: Stream, stack: ExitStack) -> Stream:
-    """Open an archive's only file, unless the archive is itself of some format."""
+    """Open a zip archive's only file, unless the archive is itself a format such as .npz or .xlsx."""
     if stream.zipped_format:
         return stream
     archive, file = zipfile.ZipFile(whole := stream.with_seek()), shown_name(stream.file_name)
@@ -137,9 +129,8 @@ def _unzipped(stream: Stream, stack: ExitStack) -> Stream:
             stream.zipped_format = kind
             return stream
     if len(names) > 1:
-        raise InputError(
-            f"{file} is a zip archive of several files: {listed(names)}. Unpack it, and name those to read."
-        )
+        cause = f"{file} is a zip archive of several files: {listed(names)}."
+        raise InputError(f"{cause} Unpack it, and name those to read.")
     try:
         return _buffered(stack.enter_context(archive.open(names[0])), names[0], stack)
     except RuntimeError as error:  # it needs a password, or a method that Python lacks
@@ -154,6 +145,7 @@ def _buffered(raw: Any, name: str, stack: ExitStack) -> Stream:
 
 
 def format_of(file: str, stream: Stream, encoding: str = "utf-8") -> str:
+    """Detect a file's format by its first bytes, or else by its suffix. Raise if it is one that cannot be read."""
     start = stream.peek().removeprefix(b"\xef\xbb\xbf")
     if stream.zipped_format == "torch":
         raise InputError(f"{file} is a PyTorch file. Save its edge_index with numpy.savez.")
@@ -172,7 +164,9 @@ def format_of(file: str, stream: Stream, encoding: str = "utf-8") -> str:
 
 
 def parts_in(folder: Path) -> list[Path]:
-    """Return the parts in order. Any other folder is refused, since its files may be train and test edges."""
+    """List the numbered parts of a table that Spark, Hive or Dask wrote, in order. Any other folder is refused, since
+    its files may be train and test edges.
+    """
     for marker, what in {"_delta_log": "a Delta table", ".hoodie": "a Hudi table"}.items():
         if (folder / marker).exists():
             raise InputError(f"{folder} is {what}, whose files hold deleted rows too. Export it as Parquet.")
@@ -189,6 +183,6 @@ def parts_in(folder: Path) -> list[Path]:
 
 
 def keys_of(folder: Path, part: Path) -> dict[str, str]:
-    """Return the columns that a part's path holds, as `relation=likes/part-0` does."""
+    """Return Hive's partition keys and their values from a part's path, such as `relation=likes/part-0`."""
     pairs = (name.partition("=") for name in part.relative_to(folder).parts[:-1])
     return {unquote(key): unquote(value) for key, _, value in pairs}

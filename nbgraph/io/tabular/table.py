@@ -1,4 +1,4 @@
-"""A table whose columns have types: NumPy's arrays, Arrow's, and the frames of pandas and polars."""
+"""One interface to tables with typed columns: NumPy's arrays, Arrow's tables, and the frames of pandas and polars."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -7,22 +7,24 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nbgraph.errors import InputError
-from nbgraph.io.tabular.reading import Place
+from nbgraph.io.tabular.reading import Place, row_place
 from nbgraph.io.tabular.rows import Fields, padded
-from nbgraph.io.tabular.sample import SAMPLE_ROWS, Look, Sample
-from nbgraph.nodes import Names
+from nbgraph.io.tabular.sample import SAMPLE_ROWS, Content, Sample
 from nbgraph.system.blocks import runs
 
 _NAME_RULE = "a name is text or a whole number"
+_MISSING = "None", "nan", "<NA>", "NaT"  # how the missing values of Python, NumPy and pandas print
 
 
 class Table(NamedTuple):
+    """A table that is read a part at a time. A part of a column is a NumPy or an Arrow array."""
+
     header: Sequence[str] | None
     width: int
     height: int
-    parts: Callable[[Sequence[int], int], Iterator[list[Any]]]  # of these columns, so many rows at a time
-    declared: Mapping[int, Look] = {}
-    whole_floats_are_names: bool = False  # as in an array that also holds weights, and so has no integers
+    parts: Callable[[Sequence[int], int], Iterator[list[Any]]]  # given columns and a count of rows, yields the parts
+    declared: Mapping[int, Content] = {}
+    whole_floats_are_names: bool = False  # for a NumPy array, whose ids are floats if it also holds weights
 
     @classmethod
     def of_columns(cls, header: Sequence[str] | None, columns: Sequence[Any], **more: Any) -> "Table":
@@ -48,9 +50,16 @@ class Table(NamedTuple):
 
         return Sample(self.header, self.width, cells, self.declared)
 
+    def located_parts(self, file: str, columns: Sequence[int], size: int) -> Iterator[tuple[list[Any], Place]]:
+        """Yield each of the `parts`, and a function that names its rows in messages."""
+        start = 0
+        for part in self.parts(columns, size):
+            yield part, row_place(file, start)
+            start += len(part[0])
+
     def names_in(self, values: Any, label: str, place: Place) -> Fields:
-        """Return a part of the column `label` as names, of which none may be missing."""
-        if (missing := is_missing(values)).any():
+        """Convert a part of the column headed `label` to names, or raise if one is missing or is no valid name."""
+        if (missing := _is_missing(values)).any():
             raise InputError(f"{place(int(missing.argmax()))}: column {label} has no value. Fill it or remove the row.")
         if not isinstance(values, np.ndarray):
             return _arrow_names(values, label, place).filled(place)
@@ -68,23 +77,21 @@ class Table(NamedTuple):
         names = values.tolist()
         for row in [] if {*map(type, names)} == {str} else range(len(names)):
             names[row] = _name(names[row], place(row))
-        return Fields.from_names(Names.from_strings(names)).filled(place)
+        return Fields.from_strings(names).filled(place)
 
 
 def is_frame(value: Any) -> bool:
     return hasattr(type(value), "columns") and hasattr(type(value), "shape")
 
 
-def is_missing(values: Any) -> np.ndarray:
+def _is_missing(values: Any) -> np.ndarray:
     if not isinstance(values, np.ndarray):
         return values.is_null(nan_is_null=True).to_numpy(zero_copy_only=False)
     if values.dtype != object:
         return np.isnan(values) if values.dtype.kind in "fmM" else np.zeros(len(values), bool)
     if {*map(type, values)} == {str}:
         return np.zeros(len(values), bool)
-    return np.array(
-        [not isinstance(each, str) and str(each) in ("None", "nan", "<NA>", "NaT") for each in values], bool
-    )
+    return np.array([not isinstance(each, str) and str(each) in _MISSING for each in values], bool)
 
 
 def texts_in(values: Any) -> list[str]:
@@ -94,16 +101,15 @@ def texts_in(values: Any) -> list[str]:
             return [text or "" for text in _whole_if_decimal(values).cast("large_string").to_pylist()]
         return [""] * len(values)
     listed = values.astype(str).tolist() if values.dtype.kind in "mM" else values.tolist()
-    return ["" if missing else _text(value) for value, missing in zip(listed, is_missing(values), strict=True)]
+    return ["" if missing else _text(value) for value, missing in zip(listed, _is_missing(values), strict=True)]
 
 
 def numbers_in(values: Any) -> np.ndarray | Fields:
-    """Return numbers, with NaN for missing ones; or, of a column of text, what is to be parsed."""
-    if isinstance(values, np.ndarray):
-        return Fields.from_names(Names.from_strings(texts_in(values))) if values.dtype.kind in "SUTO" else values
-    if "string" in str(values.type):
-        return Fields.from_names(Names.from_strings(texts_in(values)))
-    return values.cast("float64", safe=False).to_numpy(zero_copy_only=False)
+    """Return a column of numbers as an array, with NaN for missing ones, and a column of text as fields to parse."""
+    is_numpy = isinstance(values, np.ndarray)
+    if values.dtype.kind in "SUTO" if is_numpy else "string" in str(values.type):
+        return Fields.from_strings(texts_in(values))
+    return values if is_numpy else values.cast("float64", safe=False).to_numpy(zero_copy_only=False)
 
 
 def _plain(column: Any, part: slice) -> Any:
@@ -133,7 +139,7 @@ def _name(value: Any, place: str) -> str:
 
 
 def _whole_if_decimal(values: Any) -> Any:
-    """Databases export their ids as decimals with places to spare, which would print as 7.000 or 0E-10."""
+    """Cast whole decimals to scale 0. Databases export ids as decimals, which would print as 7.000 or 0E-10."""
     values = values.dictionary_decode() if hasattr(values, "dictionary") else values
     if str(values.type).startswith("decimal"):
         import pyarrow
@@ -144,7 +150,7 @@ def _whole_if_decimal(values: Any) -> Any:
 
 
 def _arrow_names(values: Any, label: str, place: Place) -> Fields:
-    """Text goes from Arrow's buffers to the kernels with no Python object between."""
+    """Convert an Arrow array to names through its buffers, without a Python object for each."""
     values = _whole_if_decimal(values)
     if str(values.type).startswith(("halffloat", "float", "double")) or getattr(values.type, "scale", False):
         raise InputError(f"{place(0)}: column {label} holds floats, but {_NAME_RULE}. Convert it.")
@@ -154,6 +160,5 @@ def _arrow_names(values: Any, label: str, place: Place) -> Fields:
     except (ValueError, NotImplementedError) as error:
         raise InputError(f"{place(0)} or below: column {label} cannot be read as text ({error}).") from error
     _, offsets, data = values.buffers()
-    return Fields.from_offsets(
-        padded(data or b""), np.frombuffer(offsets, np.int64, len(values) + 1, 8 * values.offset)
-    )
+    offsets = np.frombuffer(offsets, np.int64, len(values) + 1, 8 * values.offset)
+    return Fields.from_offsets(padded(data or b""), offsets)
