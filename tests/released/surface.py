@@ -1,13 +1,16 @@
 """What programs can rely on: commands, flags, JSON keys, signatures and pickles.
 
-Run with a released nbgraph on the path, `python surface.py COMMIT` archives that release's for test_promises.py.
+Run with a release installed from its checkout, `python surface.py COMMIT` archives that release's for
+test_promises.py. Of the Python interface it keeps only the names that the release's manual shows.
 """
 
 import contextlib
 import inspect
 import io
 import json
+import operator
 import pickle
+import re
 import shutil
 import sys
 import tempfile
@@ -35,6 +38,24 @@ JSON_COMMANDS = [
     "infer walks new.tsv -o more",
     "export facts vectors.npz",
     "plot walks -o picture.png",
+    "info edges.tsv --report",
+    "info walks --verify",
+    "generate shop -o shop --nodes 500",
+    "split edges.tsv -o parts",
+    "tune edges.tsv -o best.toml --trials 1 --dim 4 --walks 1",
+    "train parts/train.tsv --method lightgcn -o links --dim 4 --epochs 1",
+    "eval links --edges parts/test.tsv --baselines",
+    "eval links --pairs pairs.tsv",
+    "similar walks 1 2",
+    "predict links --source 1",
+    "predict links --history 1 2",
+    "predict links --all -o best.csv",
+    "predict links --top 3",
+    "predict facts --source 1 --target 2",
+    "score links parts/test.tsv",
+    "explain links --source 1 --target 5",
+    "index links",
+    "update links new.tsv -o newer",
 ]
 
 
@@ -48,18 +69,25 @@ def flags():
     return found
 
 
-def signatures():
-    """By public function, class or member: its parameters' names, kinds and defaults; None if it is not called."""
-    found = {name: getattr(nbgraph, name) for name in nbgraph.__all__}
-    for name, kind in list(found.items()):
-        if inspect.isclass(kind) and kind is not nbgraph.NbgraphError:
-            found |= {f"{name}.{member}": getattr(kind, member) for member in dir(kind) if member[0] != "_"}
-    return {
-        name: [[each.name, each.kind.name, repr(each.default)] for each in inspect.signature(thing).parameters.values()]
-        if callable(thing) and thing is not nbgraph.NbgraphError
-        else None
-        for name, thing in found.items()
-    }
+def shown_names(reference):
+    """List the functions, classes and members in the text of docs/reference/python.md.
+
+    A name ends in "()" if the page shows how to call it, which for most classes it does not.
+    """
+    names = ["Model.graph"]  # promised, though the page leaves it out
+    for name, text in re.findall(r"^#{2,3} ([\w.]+)\n(.*?)(?=^##|\Z)", reference, re.DOTALL | re.MULTILINE):
+        names.append(f"{name}()" if f"`{name}(" in text else name)
+        attributes = re.findall(r"^\| `(\w+)` ", text.partition("| attribute |")[2], re.MULTILINE)
+        names += [f"{name}.{attribute}" for attribute in attributes]
+        for methods in re.findall(r"^It has (`.*)", text, re.MULTILINE):
+            names += [f"{name}.{method}()" for method in re.findall(r"`(\w+)`", methods)]
+    return names
+
+
+def signature(name):
+    """Return the name, kind and default of each parameter of a function, method or constructor."""
+    parameters = inspect.signature(operator.attrgetter(name)(nbgraph)).parameters.values()
+    return [[each.name, each.kind.name, repr(each.default)] for each in parameters]
 
 
 def json_keys():
@@ -68,6 +96,7 @@ def json_keys():
     Path("edges.tsv").write_text("".join(f"{a}\t{b}\n" for a, b in edges))
     Path("triples.tsv").write_text("".join(f"{a}\t{'pq'[a % 2]}\t{b}\n" for a, b in edges))
     Path("labels.tsv").write_text("".join(f"{node}\t{node % 2}\n" for node in range(40)))
+    Path("pairs.tsv").write_text("source\ttarget\tlabel\n1\t2\t1\n3\t30\t0\n")
     Path("new.tsv").write_text("99\t1\n")
     found = {}
     for line in JSON_COMMANDS:
@@ -90,6 +119,9 @@ def objects():
     sources, targets = np.random.default_rng(0).integers(24, size=(2, 100))
     graph = nbgraph.Graph.from_edges(sources, targets, 1 + sources)
     typed = nbgraph.Graph.from_edges(sources, targets, relations=sources % 2, bipartite=True)
+    buyers, items = np.random.default_rng(0).integers(60, size=(2, 900))
+    users = [f"u{buyer}" for buyer in buyers]
+    items = items // 4 * 4 + buyers % 4
     words = np.random.default_rng(0).random((24, 30)) < 0.05
     return {
         "graph": graph,
@@ -97,26 +129,37 @@ def objects():
         "walks": nbgraph.train(graph, walks=2, **SMALL),
         "edges": nbgraph.train(typed, epochs=2, partitions=2, **SMALL),
         "sage": nbgraph.train(graph, features=words, fanouts="2,2", epochs=1, **SMALL),
+        "lightgcn": nbgraph.train(nbgraph.Graph.from_edges(users, items, bipartite=True), epochs=2, **SMALL),
         "embedder": nbgraph.GraphEmbedder(graph, walks=2, **SMALL).fit(),
     }
 
 
 def answers(thing):
-    """What an object says of itself. Asking also fills its caches, so that those are pickled too."""
+    """Return an object's answers to a few questions. Asking also fills its caches, so that those are pickled too."""
     if isinstance(thing, nbgraph.Graph):
         return [thing.names, thing.edge_count, thing.directed]
     if isinstance(thing, nbgraph.GraphEmbedder):
         return thing.transform(["3", "1"]).tolist()
     first = next(iter(thing))
-    return [thing[first].tolist(), *([each[0] for each in ask(first)] for ask in (thing.similar, thing.predict))]
+    said = [thing[first].tolist(), *([each[0] for each in ask(first)] for ask in (thing.similar, thing.predict))]
+    if thing.options["method"] == "lightgcn":
+        said.append(thing.recommend([first]).names.tolist())
+    return said
 
 
 if __name__ == "__main__":
     archive = Path(__file__).resolve().with_name(sys.argv[1])
+    names = shown_names((Path(nbgraph.__file__).parents[1] / "docs/reference/python.md").read_text("utf-8"))
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         made = objects()
         said = {name: answers(thing) for name, thing in made.items()}
-        surface = {"flags": flags(), "signatures": signatures(), "json": json_keys(), "answers": said}
+        surface = {
+            "flags": flags(),
+            "signatures": {name[:-2]: signature(name[:-2]) for name in names if name.endswith("()")},
+            "names": [name.removesuffix("()") for name in names],
+            "json": json_keys(),
+            "answers": said,
+        }
         Path("archive").mkdir()
         Path("archive/surface.json").write_text(json.dumps(surface, indent=1))
         Path("archive/objects.pickle").write_bytes(pickle.dumps(made))
