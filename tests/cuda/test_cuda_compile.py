@@ -33,15 +33,16 @@ PLANTED = {
 
 @pytest.fixture(scope="module")
 def compiled():
-    """For a module's text, the size of its cubin and its log on each architecture."""
+    """By module or planted flaw, and then by architecture: the size of the cubin, and the compiler's log.
+
+    One process compiles them all, since it takes longer to load NVRTC than to compile most modules.
+    """
     need(real_cupy.has("cupy"), "CuPy and NVRTC")
-
-    def compile_text(text):
-        options = [*OPTIONS, *ADDED_BY_CUPY, "--ptxas-options=-v"]
-        jobs = [(text, [*options, f"-arch={architecture}"]) for architecture in ARCHITECTURES]
-        return dict(zip(ARCHITECTURES, real_cupy.ask("compile.py", jobs), strict=True))
-
-    return compile_text
+    texts = {module: text_of(module) for module in MODULES} | PLANTED
+    options = [*OPTIONS, *ADDED_BY_CUPY, "--ptxas-options=-v"]
+    jobs = [(text, [*options, f"-arch={architecture}"]) for text in texts.values() for architecture in ARCHITECTURES]
+    results = iter(real_cupy.ask("compile.py", jobs))
+    return {name: {architecture: next(results) for architecture in ARCHITECTURES} for name in texts}
 
 
 def complaints(size, log):
@@ -55,11 +56,11 @@ def complaints(size, log):
 
 @pytest.mark.parametrize("module", MODULES)
 def test_module_compiles_cleanly(compiled, module):
-    found = {architecture: complaints(*result) for architecture, result in compiled(text_of(module)).items()}
+    found = {architecture: complaints(*result) for architecture, result in compiled[module].items()}
     assert found == {architecture: [] for architecture in ARCHITECTURES}
 
 
 @pytest.mark.parametrize("flaw", PLANTED)
 def test_planted_flaw_is_reported(compiled, flaw):
-    for result in compiled(PLANTED[flaw]).values():
+    for result in compiled[flaw].values():
         assert flaw in complaints(*result)[0]

@@ -3,13 +3,16 @@
 import re
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pytest
 
 import nbgraph
 from helpers.checks import edges, neighbors, optimizers, propagation, refinement, sage, skipgram, sparse, walks
+from helpers.environment import ON_HARDWARE
 from helpers.graphs import communities
 from helpers.link_twins import figures, make_model, triples
 from nbgraph import NbgraphError
@@ -161,9 +164,29 @@ WAITS = [
 ]
 
 
+class Trace(NamedTuple):
+    reached: set[str]  # the names of the kernels that a check launches, and the places of its waits
+    races: set
+
+
+@cache
+def trace_of(check):
+    """Run a check on the emulator, with every access checked. One run serves all the tests that ask about it."""
+    from cupy import emulator
+
+    emulator.reset(checked=True, find_races=CHECKS.index(check) < CHECKS.index(swaps))
+    check(open_gpu(0))
+    emulator.finish()
+    assert not emulator.faults
+    return Trace({*emulator.launched, *emulator.wait_lines}, set(emulator.races))
+
+
 @pytest.mark.parametrize("check", CHECKS)
 def test_each_check_passes(gpu, check):
-    check(gpu)
+    if ON_HARDWARE:
+        check(gpu)
+    else:
+        trace_of(check)
 
 
 def some_check_fails(emulator, plant, checks):
@@ -181,20 +204,14 @@ def some_check_fails(emulator, plant, checks):
     return False
 
 
-@pytest.fixture(scope="module")
-def reach():
-    return {}
-
-
 @pytest.fixture
-def checks_that_reach(emulator, reach):
-    """By the name of a kernel or the place of a wait."""
-    for check in () if reach else CHECKS:
-        emulator.reset()
-        check(open_gpu(0))
-        for name in {*emulator.launched, *emulator.wait_lines}:
-            reach.setdefault(name, []).append(check)
-    return reach
+def checks_that_reach(emulator):
+    """The checks, by the name of a kernel or the place of a wait."""
+    found = {}
+    for check in CHECKS:
+        for name in trace_of(check).reached:
+            found.setdefault(name, []).append(check)
+    return found
 
 
 @pytest.mark.parametrize("kernel", KERNELS)
@@ -216,11 +233,9 @@ def test_gpus_without_vector_atomics(emulator):
 
 def test_no_two_threads_race_but_hogwild_s(emulator):
     """A row is read while other warps add to it. Anything else would be a missing barrier or atomic."""
-    emulator.reset(find_races=True)
-    for check in CHECKS[: CHECKS.index(swaps)]:
-        check(open_gpu(0))
-    hogwild = {race for race in emulator.races if race.kernel.startswith("train_") and race.memory == "global"}
-    assert emulator.races == hogwild
+    races = {race for check in CHECKS for race in trace_of(check).races}
+    hogwild = {race for race in races if race.kernel.startswith("train_") and race.memory == "global"}
+    assert races == hogwild
     assert all("write" not in race.accesses for race in hogwild)
 
 

@@ -2,7 +2,6 @@
 
 import json
 import sys
-from concurrent.futures import ThreadPoolExecutor
 
 from cupy.cuda import nvrtc
 
@@ -20,5 +19,4 @@ def compiled(job):
     return size, nvrtc.getProgramLog(program)
 
 
-with ThreadPoolExecutor(2) as pool:
-    json.dump(list(pool.map(compiled, json.load(sys.stdin))), sys.stdout)
+json.dump([compiled(job) for job in json.load(sys.stdin)], sys.stdout)

@@ -75,6 +75,12 @@ def _compile(folder, *arguments, text=None):
     return result.stdout
 
 
+@cache
+def _linker_flags():
+    """Choose gold where it is installed. The default linker takes as long as the compiler does on a small kernel."""
+    return ["-fuse-ld=gold"] if shutil.which("ld.gold") else []
+
+
 def _runtime_objects():
     sources = sorted(NATIVE.glob("*.cpp"))
     folder = _cached("runtime", lambda folder: _compile(folder, "-O2", "-c", *sources))
@@ -101,6 +107,11 @@ def kernels_of(code, defines):
     return {name: bounds or "1024" for bounds, name in _KERNEL_HEAD.findall(expanded)}
 
 
+@cache
+def _preprocessed(code, defines):
+    return _compile(NATIVE, *defines, "-E", "-xc++", "-", text=_for_host(code))
+
+
 def build(code, defines, name, checked):
     """The library's path, and a bound on the stack that its own functions use."""
 
@@ -109,9 +120,11 @@ def build(code, defines, name, checked):
         flags = [*_KERNEL, *(_CHECKED if checked else _PLAIN), *defines, "-fstack-usage"]
         _compile(folder, *flags, "-c", "-okernel.o", "-xc++", "-", text=text)
         # Bound at load, because the lazy resolver needs kilobytes of a lane's stack.
-        _compile(folder, "-shared", "-Wl,-z,now,-z,defs", "-okernel.so", "kernel.o", *_runtime_objects())
+        linking = ["-shared", "-Wl,-z,now,-z,defs", *_linker_flags()]
+        _compile(folder, *linking, "-okernel.so", "kernel.o", *_runtime_objects())
 
-    folder = _cached((code, defines, name, checked), make)
+    # Most architectures and compilers' versions leave the same text, and so share a build.
+    folder = _cached((code, _preprocessed(code, defines), name, checked), make)
     frames = [int(line.split("\t")[-2]) for line in (folder / "kernel.su").read_text().splitlines()]
     return folder / "kernel.so", sum(frames)
 
