@@ -4,19 +4,47 @@ import ast
 import shutil
 import subprocess
 import sys
+import zlib
 from pathlib import Path
 
 import pytest
 
 import nbgraph
 from nbgraph.backends.cpu import jit
+from nbgraph.methods.walks.cpu import skipgram
 
 PACKAGE = Path(nbgraph.__file__).parent
 KERNEL_FILES = sorted(path for path in PACKAGE.rglob("*.py") if "cpu.jit import" in path.read_text("utf-8"))
 WALK = """
+import gc; gc.disable()  # looking for garbage only slows the compiler
 import nbgraph
 model = nbgraph.train(nbgraph.Graph.from_edges([0, 1, 2, 3], [1, 2, 0, 0]), dim=4, walks=2, seed=0, threads=1, refine=0)
 print(model.vectors.round(3).tolist())
+"""
+# A kernel with a part of each kind, one of them called with two constants.
+TINY = """
+import numpy as np
+from nbgraph.backends.cpu.jit import helper, kernel, pasted, routine
+
+@helper
+def scaled(x, factor):
+    return x * factor
+
+@routine
+def fivefold(x):
+    return scaled(x, 2) + scaled(x, 3)
+
+@pasted
+def update(values, at):
+    values[at] = fivefold(values[at])
+
+@kernel
+def update_all(values):
+    for at in range(len(values)):
+        update(values, at)
+
+update_all(values := np.arange(3.0))
+print(values.tolist(), "from the cache" if update_all.stats.cache_hits else "compiled")
 """
 # numba needs the hooks itself, so they are hidden only from nbgraph.
 HIDE = """
@@ -40,7 +68,11 @@ GONE = {
 
 
 def python(script, folder):
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, cwd=folder)
+    """Run a script from a file, since numba caches no other code."""
+    path = folder / f"script_{zlib.crc32(script.encode())}.py"
+    if not path.exists():  # an older numba takes a file with a newer time for an edited one
+        path.write_text(script)
+    done = subprocess.run([sys.executable, path], capture_output=True, text=True, cwd=folder)
     assert done.returncode == 0, done.stderr[-2000:]
     return done.stdout
 
@@ -76,14 +108,25 @@ def test_an_edit_outside_the_kernels_folder_changes_the_key(tmp_path, monkeypatc
 @pytest.mark.parametrize(
     "gone", [["the cache", "the template"], ["its methods", "the library"], ["the options"]], ids=str
 )
-def test_it_runs_without_numbas_private_hooks(gone, tmp_path, monkeypatch):
+def test_a_kernel_is_compiled_and_cached_without_some_of_numbas_private_hooks(gone, tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "cache"))
+    script = HIDE + "\n".join(map(GONE.get, gone)) + TINY
+    for origin in "compiled", "from the cache":
+        assert python(script, tmp_path) == f"[0.0, 5.0, 10.0] {origin}\n"
+
+
+def test_it_trains_without_any_of_numbas_private_hooks(tmp_path, monkeypatch):
     expected = python(WALK, tmp_path)
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "cache"))
-    script = HIDE + "\n".join(map(GONE.get, gone)) + WALK
+    script = HIDE + "\n".join(GONE.values()) + WALK
     assert [python(script, tmp_path) for _ in ("compiled", "from the cache")] == [expected] * 2
 
 
 def test_a_second_process_compiles_the_very_kernels_that_a_run_needs(tmp_path, monkeypatch):
+    # The trainer is not in question, so its kernels come from the cache that the other tests use.
+    python(WALK, tmp_path)
+    trainer = Path(jit._cache_folder(Path(skipgram.__file__)))
+    shutil.copytree(trainer, tmp_path / "cache" / "nbgraph" / trainer.name, ignore=shutil.ignore_patterns("*tmp*"))
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "cache"))
     subprocess.run([sys.executable, "-m", "nbgraph.methods.walks.precompile"], check=True)
     script = WALK.replace("refine=0", "refine=9") + (
