@@ -22,19 +22,44 @@ if not ON_HARDWARE:
 
 
 QUICK = {"test_model", "test_damage", "test_read_text", "test_recommend", "test_stored", "test_machine", "test_text"}
+# The files that take longest start first, so that no core is idle at the end. While the first compiles into caches of
+# its own, the second fills the cache that all the others share.
+SLOWEST = [
+    "test_instruction_sets",
+    "test_contract",
+    "test_docs",
+    "test_cuda_compile",
+    "test_partitions",
+    "test_resume",
+    "test_cluster",
+    "test_budget_peaks",
+    "test_systems",
+    "test_cuda_faults",
+    "test_cuda_runs",
+    "test_bench_gpu",
+    "test_trainers",
+    "test_precision",
+    "test_top",
+    "test_jit",
+]
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: SLOWEST.index(item.path.stem) if item.path.stem in SLOWEST else len(SLOWEST))
     for item in items:
         if item.path.stem in QUICK and not item.get_closest_marker("cuda") and "data" not in item.fixturenames:
             item.add_marker("quick")
 
 
+def pytest_configure():
+    """Imports and numba's compiler make many objects and little garbage, so look for garbage seldom."""
+    gc.set_threshold(50_000)
+
+
 def pytest_collection_finish():
     """Spare each garbage collection a search of all that the tests import."""
     gc.freeze()
-    gc.set_threshold(50_000)
 
 
 @pytest.fixture(scope="session")
