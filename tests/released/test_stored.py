@@ -16,7 +16,7 @@ from nbgraph.store.manifest import VERSION
 
 ARCHIVES = Path(__file__).parent
 SMALL = {"dim": 4, "seed": 0, "threads": 1}
-NEWEST = {"precision": "bfloat16"}  # which needs the current version
+NEWEST = {"precision": "bfloat16"}
 MODELS = {
     "walks": {"walks": 2, "walk_length": 10},
     "edges": {"method": "complex", "epochs": 2, "partitions": 2, "global_vector": True, "average_parameters": True},
