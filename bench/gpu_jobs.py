@@ -13,7 +13,7 @@ from nbgraph.backends.cpu.optimizers import OPTIMIZERS, new_rows
 from nbgraph.backends.device import Device
 from nbgraph.features import Features
 from nbgraph.methods.table import family_of, resolve
-from nbgraph.training.objective import Tally
+from nbgraph.training.objective import LossSums
 from nbgraph.training.schedule import epochs
 from nbgraph.training.shards import InPlace
 
@@ -61,7 +61,7 @@ JOBS = {
 }
 
 
-def warm_worker(device: Device, graph: nbgraph.Graph, **given: Any) -> tuple[Callable[[range], Tally], range]:
+def warm_worker(device: Device, graph: nbgraph.Graph, **given: Any) -> tuple[Callable[[range], LossSums], range]:
     """Return what trains some of an epoch's work items, and those items. It has trained the first once already."""
     family, options = family_of(given["method"]), resolve(given | {"seed": 0, "threads": 1})
     objective = family.objective(family.prepare_graph(graph, options), options)

@@ -48,7 +48,13 @@ def evaluate(
     """Score how well a model predicts labels or edges. By Micro- and Macro-F1, or by MRR, Recall and more."""
     from nbgraph.api.stored_models import opened
 
-    asked = {"raw": raw or None, "per_relation": per_relation or None, "sample": sample, "seed": seed, "device": device}
+    asked: dict[str, Any] = {
+        "raw": raw or None,
+        "per_relation": per_relation or None,
+        "sample": sample,
+        "seed": seed,
+        "device": device,
+    }
     asked |= {"k": k, "baselines": baselines or None, "paths": None if paths else False, "filter": filters}
     asked |= {"id_column": id_column, "label_column": label_column, "relation": relation, "pairs": pairs}
     with opened(model, memory) as loaded:

@@ -57,11 +57,18 @@ def plot(
     as_json: Json = False,
 ) -> None:
     """Draw the vectors in two dimensions, as a picture or as a map to explore."""
+    from nbgraph.api.model import embedding_of
     from nbgraph.api.stored_models import opened
     from nbgraph.io.plot import scene
 
     with opened(model, memory, output, [labels]) as loaded:
         result = scene.plot(
-            loaded, output, labels=labels, type=node_type, force=force, id_column=id_column, label_column=label_column
+            embedding_of(loaded),
+            output,
+            labels=labels,
+            type=node_type,
+            force=force,
+            id_column=id_column,
+            label_column=label_column,
         )
     print(json.dumps(result) if as_json else f"Drew {result['drawn']:,} of {result['nodes']:,} nodes in {output}.")

@@ -98,7 +98,7 @@ def _parameter(name: str, option: Option) -> inspect.Parameter:
         show_default=False,
     )
     kind: Any = list[str] if option.repeated else str if option.words else option.kind
-    annotation = Annotated[kind | None, declaration]  # type: ignore[valid-type]
+    annotation = Annotated[kind | None, declaration]
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 
 

@@ -100,13 +100,13 @@ def import_edges(
     from nbgraph.api.graphs import read_graph
     from nbgraph.graph import summary
     from nbgraph.methods.schema import as_trained
-    from nbgraph.store.folder import check_spared
+    from nbgraph.store.folder import check_not_input
     from nbgraph.store.graph import write_graph
-    from nbgraph.system.budget import limited
-    from nbgraph.system.files import whole_files
+    from nbgraph.system.budget import memory_budget
+    from nbgraph.system.files import atomic_files
 
-    check_spared(output, [*edges, options.get("nodes")])
-    with whole_files(output, force=force) as (draft,), limited(memory, output.parent):
+    check_not_input(output, [*edges, options.get("nodes")])
+    with atomic_files(output, force=force) as (draft,), memory_budget(memory, output.parent):
         graph = read_graph(edges, **options)
         write_graph(draft, graph, with_checksum=True)
     log.info("Wrote %s: %s nodes, %s edges.", output, f"{graph.node_count:,}", f"{graph.edge_count:,}")
@@ -129,16 +129,16 @@ def split(
     """Write train.tsv, valid.tsv and test.tsv. An edge stays in one file with its repeats and its inverse."""
     from nbgraph.api.splits import Split, split_with
     from nbgraph.io.export.text import write_edge_lists
-    from nbgraph.io.tabular.reading import Extra
-    from nbgraph.store.folder import check_spared
-    from nbgraph.system.files import check_writable, naming_failures
+    from nbgraph.io.tabular.reading import ExtraColumn
+    from nbgraph.store.folder import check_not_input
+    from nbgraph.system.files import check_writable, reporting_write_errors
 
-    paths, times = [output / f"{name}.tsv" for name in Split._fields], Extra("--time-column", time_column)
+    paths, times = [output / f"{name}.tsv" for name in Split._fields], ExtraColumn("--time-column", time_column)
     for path in paths if output.is_dir() else ():
-        check_spared(path, edges)
+        check_not_input(path, edges)
         check_writable(path, force)
     parts = split_with(edges, valid, test, seed, reading.pop("method", None), reading, times)
-    with naming_failures(output):
+    with reporting_write_errors(output):
         output.mkdir(parents=True, exist_ok=True)
     flags = write_edge_lists(dict(zip(paths, parts, strict=True)), times.has_header, force)
     counts = {name: part.edge_count for name, part in zip(Split._fields, parts, strict=True)}

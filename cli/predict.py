@@ -83,6 +83,7 @@ def predict(
     as_json: Json = False,
 ) -> None:
     """List the likeliest new edges. A line has the source, any relation, the target and a score."""
+    from nbgraph.api.model import embedding_of
     from nbgraph.api.queries import predicted_edges, predicted_relations
     from nbgraph.api.stored_models import opened
     from nbgraph.io.nodes.tables import read_names
@@ -103,10 +104,10 @@ def predict(
     with opened(model, memory, output, [sources, among, exclude, *(filters or ())]) as loaded:
         if source and target:
             pair = _typed(source + target, name_type)
-            write(predicted_relations(loaded, pair[0], pair[1], 10 if k is None else k))
+            write(predicted_relations(embedding_of(loaded), pair[0], pair[1], 10 if k is None else k))
             return
         listed, among_names, excluded = (
-            None if path is None else read_names(path, loaded.nodes) for path in (sources, among, exclude)
+            None if path is None else read_names(path, loaded.graph.nodes) for path in (sources, among, exclude)
         )
         query = Query(
             nodes=None if history or every_source or top else _typed(source or target or listed or [], name_type),
@@ -125,7 +126,7 @@ def predict(
             threads=threads,
             device=device,
         )
-        write(predicted_edges(loaded, query, filters))
+        write(predicted_edges(embedding_of(loaded), query, filters))
 
 
 def _typed(names: Iterable[Any], type_name: str | None) -> list[Any]:
@@ -147,12 +148,13 @@ def score(
     **reading: Any,
 ) -> None:
     """Give each edge of a file its score, in order. One with a node that the model lacks has none."""
+    from nbgraph.api.model import embedding_of
     from nbgraph.api.queries import scored_edges
     from nbgraph.api.stored_models import opened
 
     write = edge_output(output, force, exact_names, as_json, "scores")
     with opened(model, memory, output, edges) as loaded:
-        write(scored_edges(loaded, edges, side, paths, reading))
+        write(scored_edges(embedding_of(loaded), edges, side, paths, reading))
 
 
 def explain(
@@ -173,7 +175,7 @@ def explain(
     ends = _typed([source], name_type) + _typed([target], target_type)
     with opened(model, memory) as loaded:
         found = loaded.explain(ends[0], ends[1], relation, k, paths=paths)
-        nodes = loaded.nodes
+        nodes = loaded.graph.nodes
         spelt = [list(map(nodes.spelt, rows)) for rows in found.rows]
         shown = [
             {"display_names": [nodes.display_names[row] for row in rows]} if nodes.display_names else {}
@@ -214,24 +216,22 @@ def similar(
     as_json: Json = False,
 ) -> None:
     """List the nodes nearest to one, with their cosines. Given several, each line starts with the one it is for."""
+    from nbgraph.api.model import nearest
     from nbgraph.api.stored_models import opened
 
-    keys, many = _typed(names, name_type), len(names) > 1
+    keys, many, lists = _typed(names, name_type), len(names) > 1, []
     with opened(model, memory) as loaded:
-        found = loaded._similar(Query(nodes=keys if many else keys[0], k=k, type=node_type, unknown=unknown))
-        lists = []
+        nodes = loaded.graph.nodes
+        found = nearest(loaded, Query(nodes=keys if many else keys[0], k=k, type=node_type, unknown=unknown))
         for name, anchor, rows, cosines in zip(names, found.anchors, found.rows, found.scores.tolist(), strict=True):
-            nearest = [
-                {**_node(loaded.nodes, row, ""), "score": cosine}
-                for row, cosine in zip(rows[rows >= 0], cosines, strict=False)
-            ]
-            lists.append((_node(loaded.nodes, anchor, name), nearest))
+            pairs = zip(rows[rows >= 0], cosines, strict=False)
+            lists.append((_node(nodes, anchor, name), [_node(nodes, row, "") | {"score": own} for row, own in pairs]))
     if as_json:
-        results = [{**node, "similar": nearest} for node, nearest in lists]
+        results = [{**node, "similar": others} for node, others in lists]
         print(json.dumps({"results": results} if many else results[0]))
         return
-    for node, nearest in lists:
-        for *other, cosine in (each.values() for each in nearest):
+    for node, others in lists:
+        for *other, cosine in (each.values() for each in others):
             print(*map(one_field, [*node.values()] * many + other), f"{cosine:.4f}", sep="\t")
 
 

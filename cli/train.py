@@ -54,7 +54,7 @@ def train(
         source = demo_graph()
     if pbg_config:
         from nbgraph.io.pbg.options import read_job
-        from nbgraph.options.config import read_config
+        from nbgraph.options.training import read_config
 
         source, options = read_job(pbg_config, (read_config(config) if config else {}) | options, edges or ())
         output = output or Path(f"{pbg_config.stem}-model")

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nbgraph.system.blocks import paced
+from nbgraph.system.blocks import row_blocks
 
 _STORED = "feature_"
 
@@ -55,11 +55,11 @@ class Features(NamedTuple):
 def entries(matrix: Matrix) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
     """Yield the rows, columns and values of the nonzero entries, in row order, a block at a time."""
     if isinstance(matrix, Sparse):
-        for part in paced(matrix.columns):
+        for part in row_blocks(matrix.columns):
             places = np.arange(*part.indices(len(matrix.columns)))
             yield np.searchsorted(matrix.offsets, places, "right") - 1, matrix.columns[part], matrix.values[part]
     else:
-        for part in paced(matrix):
+        for part in row_blocks(matrix):
             rows, columns = np.nonzero(matrix[part])
             yield rows + part.start, columns, matrix[part][rows, columns]
 

@@ -18,7 +18,7 @@ import nbgraph
 from nbgraph.errors import InputError, OptionError
 from nbgraph.features import Features
 from nbgraph.nodes import Names, Nodes, column, joined_nodes, name_strings, number_names
-from nbgraph.system.blocks import gather, paced
+from nbgraph.system.blocks import gather, row_blocks
 from nbgraph.system.budget import big_array, check_resident, in_memory
 from nbgraph.system.console import log
 
@@ -287,7 +287,7 @@ def with_relation_weights(graph: Graph, relations: Mapping[str, Mapping[str, Any
     if (factors == 1).all():
         return graph
     weights = big_array((graph.edge_count,), np.float32)
-    for part in paced(weights):
+    for part in row_blocks(weights):
         own = factors[np.asarray(graph.relations)[part]] * (1 if graph.weights is None else graph.weights[part])
         weights[part] = own.clip(FLOAT32.tiny, FLOAT32.max)
     return replace(graph, weights=weights)
@@ -298,7 +298,7 @@ def select_edges(graph: Graph, chosen: np.ndarray) -> Graph:
     if chosen.dtype == bool:
         return edges_where(graph, chosen.__getitem__)
     selected = _blank_columns(graph, len(chosen))
-    for part in paced(chosen):
+    for part in row_blocks(chosen):
         for name, values in selected.items():
             values[part] = gather(getattr(graph, name), chosen[part])
     return replace(graph, **selected)
@@ -309,7 +309,7 @@ def edges_where(graph: Graph, test: Callable[[slice], np.ndarray]) -> Graph:
     mask of them all is ever in memory.
     """
     selected, start = _blank_columns(graph, count_where(graph, test)), 0
-    for part in paced(graph.sources):
+    for part in row_blocks(graph.sources):
         chosen = np.flatnonzero(test(part))
         for name, values in selected.items():
             values[start : start + len(chosen)] = getattr(graph, name)[part][chosen]
@@ -323,7 +323,7 @@ def edges_from(graph: Graph, start: int) -> Graph:
 
 
 def count_where(graph: Graph, test: Callable[[slice], np.ndarray]) -> int:
-    return sum(int(np.count_nonzero(test(part))) for part in paced(graph.sources))
+    return sum(int(np.count_nonzero(test(part))) for part in row_blocks(graph.sources))
 
 
 def _blank_columns(graph: Graph, count: int) -> dict[str, Any]:
@@ -343,7 +343,7 @@ def joined_column(name: str, graphs: Sequence[Graph]) -> Any:
     stops = np.cumsum([graph.edge_count for graph in graphs])
     joined = big_array((int(stops[-1]),), declared.dtype)
     for graph, into in zip(graphs, np.split(joined, stops[:-1]), strict=True):
-        for part in paced(into):
+        for part in row_blocks(into):
             into[part] = declared.absent if getattr(graph, name) is None else getattr(graph, name)[part]
     return joined
 
@@ -358,7 +358,7 @@ def renumbered(edges: Graph, rows: np.ndarray) -> Graph:
 def mapped(table: np.ndarray, ids: np.ndarray) -> Any:
     """Return `table[ids]` as int32, within the memory budget."""
     found = big_array(ids.shape, np.int32)
-    for part in paced(ids):
+    for part in row_blocks(ids):
         found[part] = gather(table, ids[part])
     return found
 
@@ -396,11 +396,11 @@ def grouped_by_type(graph: Graph) -> Graph:
     return renumbered(replace(graph, nodes=graph.nodes.take(order)), np.argsort(order).astype(np.int32))
 
 
-def warn_of_twins(graph: Graph, cure: str) -> Graph:
+def warn_of_shared_names(graph: Graph, cure: str) -> Graph:
     """Warn if nodes of several types share a name, since a wrong type may have split one node in two. A shared number
     gets only a note, because each type may count from 1.
     """
-    if (twin := graph.nodes.twin) is not None:
+    if (twin := graph.nodes.shared_name) is not None:
         types = " and ".join(name for name in graph.nodes.type_names if graph.nodes.find([twin], name)[0] >= 0)
         note = "Some names now stand for a node of each of several types, such as %r (%s). %s if those are one thing."
         (log.info if twin.isdecimal() else log.warning)(note, twin, types, cure)
@@ -423,7 +423,7 @@ def split_by_type(
 
     def in_new_rows(edges: Graph) -> Graph:
         sources, targets = (big_array((edges.edge_count,), np.int32) for _ in range(2))
-        for part in paced(edges.sources):
+        for part in row_blocks(edges.sources):
             sources[part], targets[part] = (new_rows[places(edges, part, end)] - 1 for end in range(2))
         return replace(edges, nodes=nodes, sources=sources, targets=targets, unused=None)
 
@@ -431,7 +431,7 @@ def split_by_type(
     table_bytes = (4 * shape[0] + 8) * shape[1]
     check_resident({"the table of nodes by type": table_bytes, "the names": in_memory(names.data, names.offsets)})
     new_rows = np.zeros(shape, np.int32)
-    for part in paced(graph.sources):
+    for part in row_blocks(graph.sources):
         new_rows[places(graph, part, 0)] = new_rows[places(graph, part, 1)] = 1
     type_ids, old_rows = _number_present(new_rows)
     nodes = replace(graph.nodes.take(old_rows), type_ids=type_ids, type_names=type_names)
@@ -447,7 +447,7 @@ def _number_present(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Number the nonzero cells of a matrix from 1, in place. Return the row and the column of each."""
     cells, start = table.ravel(), 0
     rows, columns = (big_array((int(np.count_nonzero(cells)),), np.int32) for _ in range(2))
-    for part in paced(cells):
+    for part in row_blocks(cells):
         present = part.start + np.flatnonzero(cells[part])
         stop = start + len(present)
         cells[present] = np.arange(start + 1, stop + 1)
@@ -515,7 +515,7 @@ def is_symmetric(size: int, rows: np.ndarray, columns: np.ndarray, values: np.nd
     check_resident({"the test of symmetry": 24 * size})
     random = np.random.default_rng(0)
     probe, gaps, squares = random.uniform(1, 2, size) * random.choice([-1, 1], size), np.zeros(size), np.zeros(size)
-    for part in paced(rows):
+    for part in row_blocks(rows):
         own = np.ones(len(rows[part])) if values is None else np.real(values[part]).astype(float)
         own[rows[part] == columns[part]] = 0
         np.add.at(gaps, rows[part], own * probe[columns[part]])

@@ -3,7 +3,6 @@
 import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, Generic, NamedTuple
 
 import numpy as np
@@ -11,7 +10,7 @@ import numpy as np
 from nbgraph.graph import Graph
 from nbgraph.nodes import Nodes
 from nbgraph.options.training import OwnOptions
-from nbgraph.system.blocks import paced
+from nbgraph.system.blocks import row_blocks
 from nbgraph.tables import Arrays, Tables
 
 ANY_RELATION = -1  # also indexes the only operator of a model that has no relations
@@ -38,25 +37,6 @@ class Embedding:
     @property
     def nodes(self) -> Nodes:
         return self.graph.nodes
-
-    @property
-    def names(self) -> list[str]:
-        """The name of each row of `vectors`."""
-        return self.graph.names
-
-    @cached_property
-    def types(self) -> list[str] | None:
-        """The type of each row, or None where nodes have no types."""
-        return self.nodes.types()
-
-    @cached_property
-    def display_names(self) -> list[str] | None:
-        """The display name of each row, or None if no node has one."""
-        return None if self.nodes.display_names is None else self.nodes.display_names.tolist()
-
-    @property
-    def relation_names(self) -> list[str]:
-        return list(self.graph.relation_names)
 
     @property
     def relation_vectors(self) -> np.ndarray | None:
@@ -105,6 +85,6 @@ def unreached_rows(model: Embedding) -> np.ndarray:
 
 def fingerprint(vectors: np.ndarray) -> int:
     crc = 0
-    for part in paced(vectors):
+    for part in row_blocks(vectors):
         crc = zlib.crc32(np.ascontiguousarray(vectors[part]).data, crc)
     return crc

@@ -17,7 +17,7 @@ from zlib import crc32
 import numpy as np
 
 from nbgraph.errors import InputError, UnknownNameError, suggest
-from nbgraph.system.blocks import gather, paced, spanned
+from nbgraph.system.blocks import gather, joined_ranges, row_blocks
 from nbgraph.system.budget import big_array, check_resident, in_memory
 
 MAX_NODES = 2**31 - 1  # rows are int32
@@ -84,15 +84,15 @@ class Names:
 
     def parts(self) -> Iterator[slice]:
         """Yield slices of rows, each short enough to hold as Python strings."""
-        return paced(self.offsets[1:], _NAMES_AT_ONCE)
+        return row_blocks(self.offsets[1:], _NAMES_AT_ONCE)
 
     def take(self, rows: np.ndarray) -> "Names":
         offsets = big_array((len(rows) + 1,), np.int64)
-        for part in paced(rows, _NAMES_AT_ONCE):
+        for part in row_blocks(rows, _NAMES_AT_ONCE):
             lengths = gather(self.offsets[1:], rows[part]) - gather(self.offsets[:-1], rows[part])
             offsets[1:][part] = offsets[part.start] + np.cumsum(lengths)
         data = big_array((int(offsets[-1]),), np.uint8)
-        for part in paced(rows, _NAMES_AT_ONCE):
+        for part in row_blocks(rows, _NAMES_AT_ONCE):
             bounds = offsets[part.start : part.stop + 1]
             shifts = np.repeat(gather(self.offsets[:-1], rows[part]) - bounds[:-1], np.diff(bounds))
             data[bounds[0] : bounds[-1]] = gather(self.data, shifts + np.arange(bounds[0], bounds[-1]))
@@ -103,7 +103,7 @@ class Names:
         wanted = [name.encode(errors="surrogatepass") for name in names]
         hashes = _hashes(wanted)
         starts, stops = np.searchsorted(self._keys, hashes), np.searchsorted(self._keys, hashes | _ROW_BITS)
-        positions, places = spanned(starts, stops)
+        positions, places = joined_ranges(starts, stops)
         rows = (self._keys[places] & _ROW_BITS).astype(np.int32)
         pairs = zip(positions.tolist(), self.take(rows).encoded(), strict=True)
         alike = np.fromiter((wanted[position] == name for position, name in pairs), bool, len(rows))
@@ -198,7 +198,7 @@ class Nodes:
         return [range(*ends) for ends in pairwise(bounds.tolist())]
 
     @cached_property
-    def twin(self) -> str | None:
+    def shared_name(self) -> str | None:
         """A name that nodes of several types have, if there is one."""
         pairs = (self.names.some(rows.astype(int)) for rows in self.names.equal_hashes())
         return next((name for name, other in pairs if name == other), None) if len(self.type_names) > 1 else None
@@ -273,7 +273,7 @@ class Nodes:
             own = [row for row in self.names.rows_named(names[0]) if row in among]
             return np.array([_AMBIGUOUS if len(own) > 1 else own[0] if own else UNKNOWN], np.int32)
         found = np.full(len(names), UNKNOWN, np.int32)
-        for part in paced(found, _NAMES_AT_ONCE):
+        for part in row_blocks(found, _NAMES_AT_ONCE):
             positions, rows = self.names.matches(names[part])
             fits = self._are_of_type(rows, type_name)
             found[part][positions[fits]] = rows[fits]

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from nbgraph.system.blocks import paced
+from nbgraph.system.blocks import row_blocks
 from nbgraph.system.budget import big_array
 
 DTYPES: dict[str, Any] = {"float32": np.float32, "bfloat16": np.uint16}
@@ -120,11 +120,11 @@ class Tables:
             if layout.resident[kind]:
                 start = layout.starts[RESIDENT, kind]
                 rows, into = self.parts[RESIDENT][name][start : start + size], out[first : first + size]
-                for block in paced(rows):
+                for block in row_blocks(rows):
                     into[block] = widened(rows[block])
                 continue
             rounds = out[: layout.counts[1, kind]]
-            for block in paced(rounds, (1 << 20) // layout.partitions):
+            for block in row_blocks(rounds, (1 << 20) // layout.partitions):
                 for part in range(1, len(self.parts)):
                     places = np.arange(block.start, min(block.stop, layout.counts[part, kind]))
                     start = layout.starts[part, kind] + block.start
@@ -140,7 +140,7 @@ def like(arrays: Arrays, share: float) -> Arrays:
 def copy_arrays(source: Arrays, into: Arrays) -> None:
     """Fill each array of `into` from the one of its name in `source`, converting the precision if need be."""
     for name, array in into.items():
-        for block in paced(array) if array.size else ():  # an empty one may not have been stored
+        for block in row_blocks(array) if array.size else ():  # an empty one may not have been stored
             array[block] = converted(source[name][block], array.dtype)
 
 

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from nbgraph.api.graphs import read_for
-from nbgraph.api.model import Model
+from nbgraph.api.model import Model, embedding_of
 from nbgraph.api.training import train
 from nbgraph.errors import InputError, OptionError, require
 from nbgraph.graph import Graph
-from nbgraph.methods.table import split
+from nbgraph.methods.table import split_options
 from nbgraph.search.names import edges_named
 from nbgraph.updating.node_matching import with_model_types
 
@@ -71,7 +71,7 @@ class GraphEmbedder(TransformerMixin, BaseEstimator):
     def set_params(self, **params: Any) -> "GraphEmbedder":
         self.graph = params.pop("graph", self.graph)
         own = "combine", *signature(train).parameters
-        split({name: value for name, value in params.items() if name not in own})  # raises for a bad option
+        split_options({name: value for name, value in params.items() if name not in own})  # raises for a bad option
         self.options = {**self.options, **params}
         return self
 
@@ -95,7 +95,7 @@ class GraphEmbedder(TransformerMixin, BaseEstimator):
         model = self._fitted_model()
         if self._are_pairs(X):
             sources, targets, *_ = _edge_columns(X)
-            edges = edges_named(model, sources, targets, None, any_relation=True)
+            edges = edges_named(embedding_of(model), sources, targets, None, any_relation=True)
             return self._combination()(model.vectors[edges.sources], model.vectors[edges.targets])
         if self.graph is not None and _width(X) == 2:  # a type and a name in each row
             return model[list(map(tuple, np.array(X, object)))]
@@ -103,9 +103,9 @@ class GraphEmbedder(TransformerMixin, BaseEstimator):
             return model[np.array(X, object).reshape(-1)]
         graph = self._as_graph(X)
         if not isinstance(graph, Graph):
-            graph = read_for(model, graph, {})
+            graph = read_for(embedding_of(model), graph, {})
         if {*graph.nodes.type_names} - {*model.graph.nodes.type_names}:
-            graph = with_model_types(model, graph)
+            graph = with_model_types(embedding_of(model), graph)
         keys = list(map(str, X) if _is_networkx(X) else map(graph.nodes.key, range(graph.node_count)))
         return self._indexed_by_node(model[keys], keys)
 

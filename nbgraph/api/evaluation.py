@@ -11,7 +11,7 @@ from nbgraph.api.graphs import PathTypes, check_reading, edges_for, read_for, re
 from nbgraph.errors import InputError, OptionError
 from nbgraph.graph import Graph, seen_edges, select_edges
 from nbgraph.io.nodes.labels import labels_from, read_labels
-from nbgraph.io.tabular.reading import Extra
+from nbgraph.io.tabular.reading import ExtraColumn
 from nbgraph.io.tabular.table import is_frame
 from nbgraph.methods.table import FOR_LINKS, family_of, scorer_of
 from nbgraph.metrics.classification import f1_scores, pair_figures, working_bytes
@@ -67,7 +67,7 @@ def evaluate_pairs(
 ) -> dict[str, Any]:
     """Measure how well scores tell edges labelled true from false. Those that the model cannot score are left out."""
     check_reading(model.graph, reading)
-    labels = Extra("--label-column", label_column, "label")
+    labels = ExtraColumn("--label-column", label_column, "label")
     edges = in_rows_of(model, read_for(model, source, {"weight_column": "none", **reading}, True, labels))
     if (truth := _truth(labels)) is None:
         raise InputError(
@@ -87,7 +87,7 @@ def evaluate_pairs(
     return pair_figures(scores[seen], truth[seen]) | counts
 
 
-def _truth(labels: Extra) -> np.ndarray | None:
+def _truth(labels: ExtraColumn) -> np.ndarray | None:
     """Return each edge's label, if all are true or false."""
     known = [_TRUTHS.get(text.lower()) for text in labels.texts.tolist()] if labels.texts else [None]
     return None if None in known else np.array(known)[labels.ids]
@@ -151,7 +151,7 @@ def evaluate_edges(
     if baselines and not model.graph.edge_count:
         raise OptionError("--baselines counts the training edges, and this model holds none.")
     screen, path = screen_on(device), source if isinstance(source, PathTypes) else "the test edges"
-    labels = Extra(usual="label", is_optional=True)
+    labels = ExtraColumn(usual="label", is_optional=True)
     edges = in_rows_of(model, as_read := edges_for(model, source, reading, labels))
     if (truth := _truth(labels)) is not None and not truth.all():
         raise InputError(f"Some edges of {path} are labelled 0, and --edges takes all for true. Pass it as --pairs.")

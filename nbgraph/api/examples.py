@@ -13,8 +13,8 @@ from nbgraph.errors import OptionError
 from nbgraph.graph import Graph
 from nbgraph.io.export.text import DELIMITERS, write_lines
 from nbgraph.options.declarations import Option
-from nbgraph.system.blocks import runs
-from nbgraph.system.files import whole_files
+from nbgraph.system.blocks import slices
+from nbgraph.system.files import atomic_files
 
 Tables = dict[str, Iterable[Iterable[str]]]  # the rows of each file, by its name; the first row is the header
 
@@ -84,7 +84,7 @@ def _network(nodes: int, random: Generator) -> Tables:
 
     def citations() -> Iterator[Iterable[str]]:
         yield "source", "target"
-        for part in runs(6 * nodes, 100_000):
+        for part in slices(6 * nodes, 100_000):
             sources = np.arange(part.start, part.stop) % nodes
             groups = random.choice([fields, topics, 1], len(sources), p=[0.35, 0.2, 0.45])
             targets = _popular(random, len(sources), nodes // groups) * groups + sources % groups
@@ -148,7 +148,7 @@ def write_example(kind: str, folder: Path, nodes: int | None, seed: int, force: 
     tables = generate(nodes, np.random.default_rng(_SEED.check("seed", seed)))
     paths, counts = [folder / name for name in tables], {}
     folder.mkdir(parents=True, exist_ok=True)
-    with whole_files(*paths, force=force) as drafts:
+    with atomic_files(*paths, force=force) as drafts:
         for path, draft in zip(paths, drafts, strict=True):
             counts[str(path)] = write_lines(draft, tables[path.name], DELIMITERS[path.suffix]) - 1
     return counts

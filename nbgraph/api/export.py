@@ -11,10 +11,10 @@ from nbgraph.io.export.rows import Rows
 from nbgraph.io.pbg.export import export_folder
 from nbgraph.methods.table import options_of, scorer_of
 from nbgraph.model import Embedding
-from nbgraph.options.config import portable, write_config
 from nbgraph.options.declarations import flag
+from nbgraph.options.training import portable, write_config
 from nbgraph.search.names import in_rows_of
-from nbgraph.store.folder import check_spared
+from nbgraph.store.folder import check_not_input
 from nbgraph.system.console import log
 from nbgraph.tasks.served import Served
 
@@ -24,7 +24,7 @@ def export(model: Embedding, path: Path, *, edges: Any = None, force: bool = Fal
     format = options.get("format")
     if format == "toml" or (not format and path.suffix.lower() == ".toml"):
         _refuse_options(options | {"edges": edges}, "toml, which holds only the model's options")
-        check_spared(path, model.graph.files)
+        check_not_input(path, model.graph.files)
         stored = {**options_of(model.options["method"]).FORMERLY, **model.options, **model.graph.reading}
         write_config(portable(stored), path, force)
         return {"files": [str(path)], "format": "toml", "rows": 0, "dim": model.options.get("dim"), "renamed": 0}

@@ -13,7 +13,7 @@ import numpy as np
 from nbgraph.errors import InputError, OptionError
 from nbgraph.graph import FLOAT32, Graph, count_where, edges_where, with_direction, with_only_relation, with_unused
 from nbgraph.io.tabular.headers import renamed_as
-from nbgraph.io.tabular.reading import TEXT_OPTIONS, TYPE_OPTIONS, Extra
+from nbgraph.io.tabular.reading import TEXT_OPTIONS, TYPE_OPTIONS, ExtraColumn
 from nbgraph.methods.table import options_of
 from nbgraph.model import Embedding, learns_relations
 from nbgraph.nodes import Nodes
@@ -56,7 +56,7 @@ def read_with(
     options: Mapping[str, Any],
     every_row: bool = False,
     like: Nodes | None = None,
-    extra: Extra | None = None,
+    extra: ExtraColumn | None = None,
 ) -> Graph:
     """Do the work of `read_graph`. `like` has the nodes of the model that the edges are for, if any. `every_row` keeps
     edges of weight zero or under --min-weight, which is needed for an `extra` column to line up with the edges.
@@ -75,7 +75,7 @@ def read_with(
         from nbgraph.io.edges.networks import read_object  # these import numba, which a stored graph does without
         from nbgraph.io.edges.reader import read_files
 
-        extra = extra or Extra()
+        extra = extra or ExtraColumn()
         graph = read_files(tables, given, method, like, extra) if tables else read_object(source, given, like)
     read = [file for file in (*files, given.get("nodes")) if isinstance(file, str) and Path(file).is_file()]
     graph = replace(graph, files=graph.files + tuple(str(Path(file).resolve()) for file in read))
@@ -191,7 +191,7 @@ def implied_reading(trained: Graph) -> dict[str, Any]:
 
 
 def read_for(
-    model: Embedding, source: Any, given: Mapping[str, Any], every_row: bool = False, extra: Extra | None = None
+    model: Embedding, source: Any, given: Mapping[str, Any], every_row: bool = False, extra: ExtraColumn | None = None
 ) -> Graph:
     """Read edges for a model, with the options that its training edges were read with, overridden by those `given`.
 
@@ -229,22 +229,24 @@ def _without(options: Mapping[str, Any], *names: str) -> dict[str, Any]:
     return {name: value for name, value in options.items() if name not in names}
 
 
-def edges_for(model: Embedding, source: Any, given: Mapping[str, Any], extra: Extra | None = None) -> Graph:
+def edges_for(model: Embedding, source: Any, given: Mapping[str, Any], extra: ExtraColumn | None = None) -> Graph:
     """Return the edges of a Graph, or of whatever `read_graph` takes, for a model to use."""
     check_reading(model.graph, given)
     if not isinstance(source, Graph):
         return read_for(model, source, given, extra=extra)
     refuse_reading(given)
-    return _with_the_relation(model, spelt_as(model, source), "these edges have none")
+    return _with_the_relation(model, with_model_type_names(model, source), "these edges have none")
 
 
-def spelt_as(model: Embedding, graph: Graph) -> Graph:
+def with_model_type_names(model: Embedding, graph: Graph) -> Graph:
     """Rename a graph's types to the model's names for the same things, such as `movie` to `movieId`."""
     names = renamed_as(model.nodes.type_names, graph.nodes.type_names)
     return graph if names == graph.nodes.type_names else replace(graph, nodes=replace(graph.nodes, type_names=names))
 
 
-def _read(model: Embedding, source: Any, options: Mapping[str, Any], every_row: bool, extra: Extra | None) -> Graph:
+def _read(
+    model: Embedding, source: Any, options: Mapping[str, Any], every_row: bool, extra: ExtraColumn | None
+) -> Graph:
     graph = read_with(source, model.options["method"], options, every_row, model.nodes, extra)
     return _with_the_relation(model, graph, f"none were read from {_label_of(source)}")
 

@@ -1,11 +1,11 @@
 """`nbgraph.Model` and `nbgraph.load`. Neither imports numba, so what needs it is imported on use."""
 
 import os
-import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import fields, replace
-from functools import partial
+from copy import deepcopy
+from dataclasses import replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -14,16 +14,16 @@ import numpy as np
 from nbgraph.errors import InputError, OptionError
 from nbgraph.graph import Graph
 from nbgraph.methods.table import family_of, options_of, scorer_of
-from nbgraph.model import Embedding, Trained, check_files, fingerprint
+from nbgraph.model import Embedding, Trained, check_files
 from nbgraph.nodes import UNKNOWN
 from nbgraph.options.declarations import declared
 from nbgraph.search.names import edges_named, is_many, keys_in
 from nbgraph.search.scorer import SIDES, Scorer, edge_scores
 from nbgraph.store.manifest import MANIFEST
-from nbgraph.store.model import Unchecked, open_model, save_model
-from nbgraph.system.budget import allowed, limited
+from nbgraph.store.model import PendingChecksums, open_model, save_model
+from nbgraph.system.budget import allowed, memory_budget
 from nbgraph.system.console import log
-from nbgraph.tables import Arrays, averaged
+from nbgraph.tables import averaged
 from nbgraph.tasks.query import RECALL, Query, Result
 from nbgraph.tasks.routes import Routes, listed_histories
 from nbgraph.tasks.served import Served
@@ -33,80 +33,17 @@ from nbgraph.tasks.vectors import every_vector, query_vectors
 if TYPE_CHECKING:
     from nbgraph.tasks.explain import Explanation
 
-_SAMPLED = 32  # floats that every question looks at
-_lock = threading.Lock()
+_PICKLED = "graph", "vectors", "options", "report", "tables", "shared", "progress", "search_index"
 
 
-class Watched(Embedding):
-    """The first question after `vectors` was taken reads them all, to see whether they have changed. Any other looks
-    only at a few, which catches a change to them all through an array that was taken earlier.
-    """
-
-    @property
-    def vectors(self) -> np.ndarray:
-        check_files(self, "vectors")
-        vars(self)["_was_taken"] = True
-        return self._vectors
-
-    @vectors.setter
-    def vectors(self, vectors: np.ndarray) -> None:
-        vars(self)["vectors"] = vectors
-
-    @property
-    def graph(self) -> Graph:
-        check_files(self, "graph")
-        return vars(self)["graph"]
-
-    @graph.setter
-    def graph(self, graph: Graph) -> None:
-        vars(self)["graph"] = graph
-
-    @property
-    def shared(self) -> Arrays:
-        check_files(self, "shared", "vectors")  # the second has the relations
-        return vars(self)["shared"]
-
-    @shared.setter
-    def shared(self, shared: Arrays) -> None:
-        vars(self)["shared"] = shared
-
-    def __getstate__(self) -> dict[str, Any]:
-        check_files(self)
-        return {name: value for name, value in vars(self).items() if not name.startswith("_") and name != "unchecked"}
-
-    @property
-    def _vectors(self) -> np.ndarray:
-        return vars(self)["vectors"]
-
-    @property
-    def _served(self) -> Served:
-        state, vectors = vars(self), self._vectors
-        sample = vectors[:: len(vectors) // _SAMPLED + 1, -1].tobytes()
-        if state.get("_was_taken", True) or state.get("_sample") != sample:
-            check_files(self, "graph", "vectors", "shared")
-            with _lock:
-                if state.get("_was_taken", True) or state.get("_sample") != sample:
-                    if state.get("_crc") != (crc := fingerprint(vectors)):
-                        plain = Embedding(**{each.name: state.get(each.name) for each in fields(self)})  # type: ignore[arg-type]
-                        state["_kept"] = Served(scorer_of(plain))
-                    state |= {"_was_taken": False, "_sample": sample, "_crc": crc}
-        return state["_kept"]
-
-    def _set_index(self, arrays: Arrays) -> None:
-        if isinstance(self.unchecked, Unchecked):
-            self.unchecked.forget("index")
-        with _lock:
-            vars(self).update(search_index=arrays, _was_taken=True, _crc=None)
-
-
-class Model(Watched):
+class Model:
     """A trained model, as `train` and `load` return it. Any number of threads may ask it questions at once.
 
     A node is given by its name or its display name, and where nodes have types also as (type, name). `model[node]` is
     its vector, and `model[nodes]` has a row for each. `len(model)`, `node in model` and iteration work too.
 
     Attributes:
-        vectors: float32, with a row for each node. Changing a loaded model's changes only your copy.
+        vectors: float32, with a row for each node. It is read-only: `vectors.copy()` gives one to change.
         names: The name of each row.
         types: The type of each row, or None.
         display_names: The name for people to read of each row, or None.
@@ -114,33 +51,80 @@ class Model(Watched):
         relation_vectors: All the parameters of each relation in a row, or None where relations have none.
         options: Every option that applied to the run, with the defaults and the seed filled in.
         report: How the run went, as `nbgraph train --json` prints it.
+        graph: The `Graph` of the edges that it has learned from.
 
     Example:
         >>> model.vectors.shape, model["Ada"].shape, "Zoe" in model
         ((5, 16), (16,), False)
     """
 
+    def __init__(self, embedding: Embedding) -> None:
+        self._embedding = embedding
+
+    def __getstate__(self) -> dict[str, Any]:
+        check_files(self._embedding)
+        return {name: getattr(self._embedding, name) for name in _PICKLED}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._embedding = Embedding(**{name: state[name] for name in _PICKLED if name in state})
+
+    @property
+    def vectors(self) -> np.ndarray:
+        return _read_only(embedding_of(self, "vectors").vectors)
+
+    @property
+    def names(self) -> list[str]:
+        return self.graph.names
+
+    @cached_property
+    def types(self) -> list[str] | None:
+        return self.graph.nodes.types()
+
+    @cached_property
+    def display_names(self) -> list[str] | None:
+        return None if (names := self.graph.nodes.display_names) is None else names.tolist()
+
+    @property
+    def relation_names(self) -> list[str]:
+        return list(self.graph.relation_names)
+
+    @property
+    def relation_vectors(self) -> np.ndarray | None:
+        vectors = embedding_of(self).relation_vectors
+        return None if vectors is None else _read_only(vectors)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return deepcopy(dict(self._embedding.options))
+
+    @property
+    def report(self) -> dict[str, Any]:
+        return deepcopy(dict(self._embedding.report))
+
+    @property
+    def graph(self) -> Graph:
+        return embedding_of(self, "graph").graph
+
     def __len__(self) -> int:
-        return len(self.nodes)
+        return self.graph.node_count
 
     def __iter__(self) -> Iterator[str | tuple[str, str]]:
-        return map(self.nodes.key, range(len(self)))
+        return map(self.graph.nodes.key, range(len(self)))
 
     def __contains__(self, node: Any) -> bool:
-        return self.nodes.has(node)
+        return self.graph.nodes.has(node)
 
     def __getitem__(self, node: Any) -> np.ndarray:
-        """Return one node's vector; or, for many names, a row for each."""
-        if not is_many(self.nodes, node):
-            return self._vectors[self.nodes.row(node)]
-        check_files(self, "vectors")
-        keys = keys_in(self.nodes, node, "names")
+        """Return a copy of one node's vector; or, for many names, a row for each."""
+        if not is_many(nodes := self.graph.nodes, node):
+            return self.vectors[nodes.row(node)].copy()
+        keys = keys_in(nodes, node, "names")
         if any(isinstance(key, tuple) for key in keys):
-            return self._vectors[list(map(self.nodes.row, keys))]
-        return self._vectors[self.nodes.rows(cast(list[str], keys))]
+            return self.vectors[list(map(nodes.row, keys))]
+        return self.vectors[nodes.rows(cast(list[str], keys))]
 
     def __repr__(self) -> str:
-        return f"Model({self.options['method']}, {len(self):,} nodes, dim {self._vectors.shape[1]})"
+        return f"Model({self.options['method']}, {len(self):,} nodes, dim {self._embedding.vectors.shape[1]})"
 
     def similar(self, node: Any, k: int = 10, *, type: str | None = None, unknown: str = "error") -> list[Any]:
         """Return the nearest other nodes as (name, cosine), nearest first. Many nodes get a list each.
@@ -155,8 +139,8 @@ class Model(Watched):
             >>> [name for name, cosine in model.similar("Ada", k=1)]
             ['Bob']
         """
-        lists = _tuples(self._similar(Query(nodes=node, k=k, type=type, unknown=unknown)))
-        return lists if is_many(self.nodes, node) else lists[0]
+        lists = _tuples(nearest(self, Query(nodes=node, k=k, type=type, unknown=unknown)))
+        return lists if is_many(self.graph.nodes, node) else lists[0]
 
     def score(
         self, sources: Any, targets: Any, relations: Any = None, side: str = "target", *, paths: bool = True
@@ -295,7 +279,7 @@ class Model(Watched):
             served = with_filter(served, filter)
         tries_several = len(Routes.of(served, query).relations) > 1
         lists = _tuples(recommend(served, query), self.relation_names if tries_several else None)
-        return lists if is_many(self.nodes, given) else lists[0]
+        return lists if is_many(self.graph.nodes, given) else lists[0]
 
     def explain(
         self, source: Any, target: Any, relation: Any = None, k: int = 10, *, paths: bool = True
@@ -351,7 +335,7 @@ class Model(Watched):
         """
         rows, vectors = every_vector(served := self._served, False, relation, type)
         names = served.names(rows)
-        if len(self.nodes.type_names) > 1 and len(set(names)) < len(names):
+        if len(self.graph.nodes.type_names) > 1 and len(set(names)) < len(names):
             raise OptionError(
                 "The targets are of several types, which share some names. Give the relation, or the type."
             )
@@ -379,7 +363,10 @@ class Model(Watched):
         searches = [served.search(served.scorer(paths=paths)) for paths in sorted({False, served.has_terms})]
         relations = Routes.of(served, Query(relation=relation)).relations
         arrays, parts = build_index(searches, relations, recall, served.threads(threads))
-        self._set_index(arrays)
+        if isinstance(unchecked := self._embedding.unchecked, PendingChecksums):
+            unchecked.forget("index")  # which may be damaged, and is now replaced
+        self._embedding = replace(self._embedding, search_index=arrays)
+        del self._served
         return {"parts": parts, "bytes": sum(array.nbytes for array in arrays.values())}
 
     def evaluate(self, edges: Any = None, *, labels: Any = None, pairs: Any = None, **options: Any) -> dict[str, Any]:
@@ -398,7 +385,7 @@ class Model(Watched):
         from nbgraph.api.evaluation import evaluate
 
         with _within(options):
-            return evaluate(self._served.model, edges, labels, pairs, options)
+            return evaluate(embedding_of(self), edges, labels, pairs, options)
 
     def infer(self, edges: Any, **options: Any) -> "Model":
         """Return a model that also has vectors for some new nodes. The old nodes keep theirs, and this model stays as
@@ -412,10 +399,10 @@ class Model(Watched):
             >>> model.infer(nbgraph.Graph.from_edges(["Zoe"], ["Ada"])).report["infer"]["new_nodes"]
             1
         """
-        from nbgraph.api.updates import infer
+        from nbgraph.api.updates import add_edges
 
         with _within(options):
-            return as_model(infer(self, edges, options, "infer"))
+            return Model(add_edges(embedding_of(self), edges, options, "infer"))
 
     def update(self, edges: Any, **options: Any) -> "Model":
         """Return a model that has taken in more edges. New nodes get vectors, and old ones that gain an edge move. This
@@ -429,10 +416,10 @@ class Model(Watched):
             >>> model.update(nbgraph.Graph.from_edges(["Bob"], ["Eve"])).report["update"]["moved"]
             2
         """
-        from nbgraph.api.updates import infer
+        from nbgraph.api.updates import add_edges
 
         with _within(options):
-            return as_model(infer(self, edges, options, "update"))
+            return Model(add_edges(embedding_of(self), edges, options, "update"))
 
     def save(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
         """Store the model in a folder, which `load` and the commands open.
@@ -444,7 +431,7 @@ class Model(Watched):
         Example:
             >>> model.save("friends")
         """
-        save_model(self, Path(path), force)
+        save_model(self._embedding, Path(path), force)
 
     def export(self, path: str | os.PathLike[str], **options: Any) -> dict[str, Any]:
         """Write the vectors for other tools, and return what `nbgraph export --json` prints.
@@ -460,19 +447,41 @@ class Model(Watched):
         from nbgraph.api.export import export
 
         with _within(options, Path(path).parent):
-            return export(self, Path(path), **options)
+            return export(embedding_of(self), Path(path), **options)
 
-    def _similar(self, query: Query) -> Result:
-        return similar(self._served if is_many(self.nodes, query.nodes) else Served(Scorer(self)), query)
+    @cached_property
+    def _served(self) -> Served:
+        return Served(scorer_of(embedding_of(self)))
+
+    @cached_property
+    def _by_cosine(self) -> Served:
+        return Served(Scorer(embedding_of(self, "graph", "vectors")))
 
     def _anchors(self, sources: Any, histories: Any) -> tuple[dict[str, Any], bool]:
         """Return the field of a Query that says whom it is for, and whether that is many nodes or visitors."""
         if (sources is None) == (histories is None):
             raise OptionError("Give either sources or histories, as in sources=['Ada'] or histories=[['tea', 'jam']].")
         if histories is None:
-            return {"nodes": sources}, is_many(self.nodes, sources)
-        listed, many = listed_histories(self.nodes, histories)
+            return {"nodes": sources}, is_many(self.graph.nodes, sources)
+        listed, many = listed_histories(self.graph.nodes, histories)
         return {"histories": listed}, many
+
+
+def embedding_of(model: Model, *roles: str) -> Embedding:
+    """Return a model's data, after verifying any stored files of these roles. By default, those that queries read."""
+    check_files(model._embedding, *roles or ("graph", "vectors", "shared"))
+    return model._embedding
+
+
+def nearest(model: Model, query: Query) -> Result:
+    """Return the nodes nearest by cosine, with their rows, which `Model.similar` leaves out."""
+    return similar(model._by_cosine, query)
+
+
+def _read_only(array: np.ndarray) -> np.ndarray:
+    view = array.view()
+    view.flags.writeable = False
+    return view
 
 
 def _tuples(result: Result, relation_names: list[str] | None = None) -> list[list[Any]]:
@@ -487,11 +496,7 @@ def _tuples(result: Result, relation_names: list[str] | None = None) -> list[lis
 def _within(options: dict[str, Any], folder: Path | None = None) -> AbstractContextManager[None]:
     """Take any memory budget out of the options, and keep to it."""
     memory = options.pop("memory", None)
-    return limited(str(memory), folder) if memory else nullcontext()
-
-
-def as_model(embedding: Embedding) -> Model:
-    return Model(**{each.name: getattr(embedding, each.name) for each in fields(embedding)})
+    return memory_budget(str(memory), folder) if memory else nullcontext()
 
 
 def load(path: str | os.PathLike[str]) -> Model:
@@ -509,12 +514,12 @@ def load(path: str | os.PathLike[str]) -> Model:
         from nbgraph.io.pbg.checkpoint import is_checkpoint, open_checkpoint
 
         if is_checkpoint(Path(path)):
-            return as_model(open_checkpoint(Path(path)))
+            return Model(open_checkpoint(Path(path)))
     model = open_model(Path(path))
     if not model.report.get("finished", True):
         log.info("%s is a checkpoint of an unfinished run. `nbgraph train --resume` finishes it.", path)
     if model.tables is None:  # put together by hand, or imported
-        return as_model(model)
+        return Model(model)
     kind = options_of(method := model.options["method"])
     for name in kind.ROW_OPTIONS:
         if name not in model.options and declared(kind)[name].applies_to(method):
@@ -524,4 +529,4 @@ def load(path: str | os.PathLike[str]) -> Model:
         trained = Trained(model.graph, kind(**model.options), *averaged(model.tables, model.shared))
         arrays = family_of(method).finish(trained, allowed() / 2, device=None)
         model = replace(model, vectors=arrays.pop("vectors"), shared={**model.shared, **arrays})
-    return as_model(model)
+    return Model(model)

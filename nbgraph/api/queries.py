@@ -14,7 +14,7 @@ from nbgraph.nodes import UNKNOWN
 from nbgraph.search.candidates import ends, type_ids
 from nbgraph.search.names import Key, in_rows_of, is_seen, seen_part
 from nbgraph.search.scorer import SIDES, edge_scores
-from nbgraph.system.blocks import paced, runs
+from nbgraph.system.blocks import row_blocks, slices
 from nbgraph.system.console import log
 from nbgraph.tasks.query import Query
 from nbgraph.tasks.recommend import recommend_in_batches, relations_between
@@ -42,7 +42,7 @@ def predicted_edges(model: Embedding, query: Query, filters: Sequence[str] | Non
             key = _VISITOR if query.nodes is None else query.nodes[done + at]
             names[at] = key if isinstance(key, str) else key[1]
         listed, done = np.nonzero(result.rows != UNKNOWN), done + len(result.anchors)
-        for part in runs(len(listed[0]), _EDGES_AT_ONCE) or [slice(0)]:
+        for part in slices(len(listed[0]), _EDGES_AT_ONCE) or [slice(0)]:
             owners, places = listed[0][part], listed[1][part]
             turn = 1 if query.side == "target" else -1
             rows = (result.anchors[owners], result.rows[owners, places])[::turn]
@@ -71,13 +71,13 @@ def scored_edges(
         raise OptionError(f"--side must be target or source, not {side!r}.")
     check_reading(model.graph, reading)
     edges = in_rows_of(model, as_read := read_for(model, files, reading, every_row=True))
-    unseen = sum(int(np.count_nonzero(~is_seen(model, edges, part))) for part in paced(edges.sources))
+    unseen = sum(int(np.count_nonzero(~is_seen(model, edges, part))) for part in row_blocks(edges.sources))
     if unseen == edges.edge_count:
         refuse_unseen(model, files[0])
     if unseen:
         log.warning("Edges with an unseen node or relation get no score: %s.", f"{unseen:,}")
     scorer = scorer_with_advice(model, paths).facing(side)
-    for part in paced(edges.sources, _EDGES_AT_ONCE):
+    for part in row_blocks(edges.sources, _EDGES_AT_ONCE):
         names = [np.array(as_read.nodes.names.some(end[part]), object) for end in ends(as_read, "target")]
         relations = None if as_read.relations is None else _named(as_read.relation_names, as_read.relations[part])
         columns = _edge_columns(model, names, (edges.sources[part], edges.targets[part]), relations)

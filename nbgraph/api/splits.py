@@ -10,7 +10,7 @@ import numpy as np
 from nbgraph.api.graphs import graph_from, read_with, without_light_edges
 from nbgraph.errors import InputError, OptionError
 from nbgraph.graph import Graph, renumbered, select_edges, summary
-from nbgraph.io.tabular.reading import Extra
+from nbgraph.io.tabular.reading import ExtraColumn
 from nbgraph.methods.schema import as_trained
 from nbgraph.methods.table import FOR_LINKS, FOR_PLAIN_GRAPHS, FOR_RELATIONS, IMPLIED_BY, options_of
 from nbgraph.metrics.graph_statistics import describe
@@ -59,11 +59,11 @@ def split(
         [4, 1, 1]
     """
     name = None if time_column is None else str(time_column)
-    return split_with(graph, valid, test, seed, method, reading, Extra("--time-column", name))
+    return split_with(graph, valid, test, seed, method, reading, ExtraColumn("--time-column", name))
 
 
 def split_with(
-    source: Any, valid: float, test: float, seed: int, method: str | None, reading: dict[str, Any], times: Extra
+    source: Any, valid: float, test: float, seed: int, method: str | None, reading: dict[str, Any], times: ExtraColumn
 ) -> Split:
     """Carry out `split`. Reading fills in `times`, from which the command also learns if the file had a header."""
     valid, test, seed = _SHARE.check("valid", valid), _SHARE.check("test", test), _SEED.check("seed", seed)
@@ -97,7 +97,7 @@ def split_with(
     return Split(graph, valid_edges, test_edges)
 
 
-def _time_ranks(times: Extra) -> np.ndarray:
+def _time_ranks(times: ExtraColumn) -> np.ndarray:
     """Return the rank of each edge's time among all times. A date must have the year first, which is unambiguous."""
     assert times.texts is not None
     texts = np.array(times.texts.tolist())

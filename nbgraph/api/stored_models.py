@@ -7,14 +7,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from nbgraph.api.model import Model, load
-from nbgraph.api.updates import check_usable, infer
+from nbgraph.api.model import Model, embedding_of, load
+from nbgraph.api.updates import add_edges, check_usable
 from nbgraph.errors import InputError
 from nbgraph.graph import summary
-from nbgraph.store.folder import ModelFolder, check_spared
+from nbgraph.store.folder import ModelFolder, check_not_input
 from nbgraph.store.manifest import MANIFEST, read_manifest
 from nbgraph.store.model import link_tables, write_model
-from nbgraph.system.budget import limited
+from nbgraph.system.budget import memory_budget
 
 _MAPPED_SHARE = 1 / 2  # where nobody set a limit, pages are worth keeping
 
@@ -26,10 +26,10 @@ def opened(path: Path, memory: str | None, output: Path | None = None, inputs: I
     """
     memory = stored_memory(path) if memory is None else memory
     folder = path if output is None else output.parent
-    with limited(memory, folder if os.access(folder, os.W_OK) else None, 0 if memory else _MAPPED_SHARE):
+    with memory_budget(memory, folder if os.access(folder, os.W_OK) else None, 0 if memory else _MAPPED_SHARE):
         model = load(path)  # in here, so that the budget knows of its mappings
         if output is not None:
-            check_spared(output, [*model.graph.files, *inputs])
+            check_not_input(output, [*model.graph.files, *inputs])
         yield model
 
 
@@ -42,10 +42,9 @@ def index_in(path: Path, memory: str | None, **options: Any) -> dict[str, Any]:
     """Make a stored model's index, add it to the folder, and return the report."""
     read_manifest(path)  # which says so if there is no model, before a folder is made
     with ModelFolder(path, force=True) as folder, opened(path, memory) as model:
-        check_usable(model)
+        check_usable(embedding_of(model))
         report = model.index(**options)
-        assert model.search_index
-        folder.attach("index", model.search_index)
+        folder.attach("index", embedding_of(model).search_index or {})
     return report
 
 
@@ -59,7 +58,7 @@ def infer_into(
         tables = link_tables(path, folder)
         if tables and read_manifest(path).current.report != model.report:
             raise InputError(f"Another run replaced {path} just as it was opened. Try again.")
-        new = infer(model, edges, given, job)
+        new = add_edges(embedding_of(model), edges, given, job)
         start = time.perf_counter()
         write_model(new, folder, tables)
     counts = new.report[job]

@@ -11,21 +11,20 @@ from typing import Any
 import numpy as np
 
 from nbgraph.api.graphs import PathLike, graph_from
-from nbgraph.api.model import Model, as_model, load
-from nbgraph.api.origin import Request, origin_of
+from nbgraph.api.model import Model, load
+from nbgraph.api.training_inputs import TrainingRequest, inputs_of
 from nbgraph.errors import OptionError
 from nbgraph.graph import Graph
-from nbgraph.methods.table import FOR_PLAIN_GRAPHS, all_options, family_of, resolve, split, with_implied_method
+from nbgraph.methods.table import FOR_PLAIN_GRAPHS, all_options, family_of, resolve, split_options, with_implied_method
 from nbgraph.options.declarations import declared, list_options
 from nbgraph.options.reading import ReadingOptions
 from nbgraph.store.folder import ModelFolder
 from nbgraph.store.model import open_model
-from nbgraph.system.budget import in_memory, limited
+from nbgraph.system.budget import in_memory, memory_budget
 from nbgraph.system.console import showing_notes
-from nbgraph.training.checkpoints import RunFolder
+from nbgraph.training.checkpoints import RunFolder, RunState
 from nbgraph.training.cluster.connection import joined
 from nbgraph.training.run import carry_out, plan_run
-from nbgraph.training.state import RunState
 
 
 def train(
@@ -57,14 +56,14 @@ def train(
         >>> nbgraph.train(graph, dim=32, seed=0).vectors.shape
         (5, 32)
     """
-    return train_as(Request.of(options, config), graph, output, force, resume, init, verbose)
+    return train_as(TrainingRequest.of(options, config), graph, output, force, resume, init, verbose)
 
 
 list_options(train, all_options() | declared(ReadingOptions))
 
 
 def train_as(
-    request: Request,
+    request: TrainingRequest,
     graph: Any,
     output: PathLike | None = None,
     force: bool = False,
@@ -75,23 +74,23 @@ def train_as(
 ) -> Model:
     """Train as `train` does, with options that are already checked. `Plan.watch` describes `watch`."""
     with showing_notes() if verbose else nullcontext(), _run_folder(output, force, resume) as folder:
-        origin = origin_of(request, folder, init)
+        inputs = inputs_of(request, folder, init)
         state = RunState.from_entry(folder.entry)
         scratch = folder.path if folder.kept else None
-        with limited(origin.memory, scratch), joined(origin.asked, request.client) as client:
+        with memory_budget(inputs.memory, scratch), joined(inputs.asked, request.client) as client:
             with state.phase("read"):
-                family, edges, options = origin.read(graph)
-                if not origin.has_work(edges, options, state):
+                family, edges, options = inputs.read(graph)
+                if not inputs.has_work(edges, options, state):
                     return load(folder.path)
-                valid = origin.valid_edges(edges, options)
+                valid = inputs.valid_edges(edges, options)
             with state.phase("prepare"):
                 plan = replace(plan_run(family, edges, options, state, valid), watch=watch)
-                start = origin.start(plan, state)
+                start = inputs.start(plan, state)
             trained = carry_out(plan, state, start, folder, client, verbose)
     if output is not None:
-        return as_model(replace(open_model(folder.path, just_written=True), report=trained.report))
+        return Model(replace(open_model(folder.path, just_written=True), report=trained.report))
     vectors = trained.vectors
-    return as_model(replace(trained, vectors=np.ascontiguousarray(vectors) if in_memory(vectors) else vectors))
+    return Model(replace(trained, vectors=np.ascontiguousarray(vectors) if in_memory(vectors) else vectors))
 
 
 @contextmanager
@@ -106,7 +105,7 @@ def _run_folder(output: PathLike | None, force: bool, resume: bool) -> Iterator[
 
 def first_epoch_walks(source: Any, **options: Any) -> tuple[Graph, Iterator[list[int]]]:
     """Read a graph, and return it with the walks of training's first epoch, each a list of node rows."""
-    reading, walking = split(options)
+    reading, walking = split_options(options)
     resolved = resolve({"method": FOR_PLAIN_GRAPHS, **with_implied_method(walking)})
     walkers = all_options()["walks"].methods
     if resolved.method not in walkers:

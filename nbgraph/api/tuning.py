@@ -11,21 +11,22 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nbgraph.api.graphs import PathLike, edges_for
-from nbgraph.api.origin import Origin, Request
+from nbgraph.api.model import embedding_of
 from nbgraph.api.training import train_as
+from nbgraph.api.training_inputs import RunInputs, TrainingRequest
 from nbgraph.errors import DivergedError, OptionError, require
 from nbgraph.graph import Graph, select_edges
 from nbgraph.methods.table import all_options, family_of, resolve, scorer_of
 from nbgraph.metrics.holdout import Facts, split_edges
 from nbgraph.metrics.ranking import rank_edges
 from nbgraph.model import Embedding
-from nbgraph.options.config import applicable, portable, write_config
 from nbgraph.options.declarations import Option
+from nbgraph.options.training import applicable, portable, write_config
 from nbgraph.search.names import in_rows_of
-from nbgraph.store.folder import check_spared
+from nbgraph.store.folder import check_not_input
 from nbgraph.system.console import log, showing_notes
 from nbgraph.system.files import check_writable
-from nbgraph.training.state import fingerprint
+from nbgraph.training.checkpoints import graph_hash
 
 _DEFAULT_TRIALS, _HOLDOUT = 20, 0.1
 _EDGES_AFTER_A_TRIAL, _EDGES_AFTER_AN_EPOCH = 10_000, 300  # how many validation edges are ranked
@@ -110,7 +111,7 @@ class Tuning(NamedTuple):
         """Check that the output may be written, and return the path of its trials. Unless resuming, delete those."""
         database = path.with_name(f"{path.stem}.trials.db")
         inputs = [*(self.source if isinstance(self.source, list) else [self.source]), self.valid, self.labels]
-        check_spared(path, [each for each in inputs if isinstance(each, str | Path)])
+        check_not_input(path, [each for each in inputs if isinstance(each, str | Path)])
         check_writable(path, force or (resume and database.exists()))
         if force or not resume:
             check_writable(database, force)
@@ -129,21 +130,21 @@ class _Search:
         methods = [all_options()["method"].check("method", each.strip()) for each in methods]
         for name in options.keys() & {"holdout", "patience"}:
             raise OptionError(f"--{name} does not apply to tune, which validates by itself. Leave it out.")
-        request = Request.of(options, None)
+        request = TrainingRequest.of(options, None)
         self._fixed, self.seed = request.training, request.training.get("seed", 0)
         first = self._fixed_for(methods[0]) if methods else self._fixed
-        _, graph, settled = Origin(request._replace(training=first)).read(source)
+        _, graph, settled = RunInputs(request._replace(training=first)).read(source)
         self._reading = portable(request.reading)
         self._graph, self._valid, self._labels = graph, valid, labels
         self._metric = "mrr" if labels is None else "micro_f1"
-        identity = [fingerprint(graph), portable(self._fixed), methods, self._metric]  # what resumed trials must share
+        identity = [graph_hash(graph), portable(self._fixed), methods, self._metric]  # what resumed trials must share
         if labels is None and valid is None:
             facts = Facts.of(graph, settled.LEARNS_RELATIONS)
             self._graph, self._valid = split_edges(graph, _HOLDOUT, self.seed, facts, "the holdout")
             log.info(f"Set {self._valid.edge_count:,} edges aside to validate on.")
         elif labels is None:
             self._valid = edges_for(Embedding(graph, np.empty(0), applicable(settled), {}), valid, {})
-            identity.append(fingerprint(self._valid))
+            identity.append(graph_hash(self._valid))
         self._identity = json.dumps(identity, sort_keys=True)
         self.spaces: dict[str, dict[str, list[Any]]] = {}
         self._default_trials: dict[str, dict[str, Any]] = {}
@@ -162,7 +163,7 @@ class _Search:
     def _add_method(self, method: str, graph: Graph) -> None:
         """Record a method's search space, and the trial that has its defaults for this graph."""
         fixed = self._fixed_for(method)
-        defaults = family_of(method).settle(graph, resolve(fixed, graph.node_count, graph.edge_count), fixed)
+        defaults = family_of(method).graph_defaults(graph, resolve(fixed, graph.node_count, graph.edge_count), fixed)
         space, trial = self.spaces.setdefault(method, {}), self._default_trials.setdefault(method, {"method": method})
         for name, values in defaults.search_space().items():
             if name in applicable(defaults) and name not in self._fixed:
@@ -236,12 +237,13 @@ class _Search:
         if self._labels is None:
             given |= {"valid": self._valid_sample(_EDGES_AFTER_AN_EPOCH), "patience": 0}
         with _quiet(log):
-            model = train_as(Request.of(given, None), self._graph, watch=after_epoch)
+            model = train_as(TrainingRequest.of(given, None), self._graph, watch=after_epoch)
             if self._labels is not None:
                 return float(model.evaluate(labels=self._labels)["micro_f1"])
-            known = [model.graph, in_rows_of(model, self._valid)]
-            ranked = in_rows_of(model, self._valid_sample(_EDGES_AFTER_A_TRIAL))
-            return float(rank_edges(scorer_of(model), ranked, known)["mrr"])
+            embedding = embedding_of(model)
+            known = [model.graph, in_rows_of(embedding, self._valid)]
+            ranked = in_rows_of(embedding, self._valid_sample(_EDGES_AFTER_A_TRIAL))
+            return float(rank_edges(scorer_of(embedding), ranked, known)["mrr"])
 
     def _valid_sample(self, count: int) -> Graph:
         return select_edges(self._valid, np.sort(np.random.default_rng(0).permutation(self._valid.edge_count)[:count]))

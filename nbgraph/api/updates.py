@@ -9,24 +9,24 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from nbgraph.api.graphs import check_reading, read_for, refuse_reading, spelt_as
+from nbgraph.api.graphs import check_reading, read_for, refuse_reading, with_model_type_names
 from nbgraph.errors import InputError, OptionError
 from nbgraph.graph import Graph
 from nbgraph.methods.family import Family
 from nbgraph.methods.table import family_of, infer_options
 from nbgraph.model import Embedding
-from nbgraph.options.config import gpu_numbers
 from nbgraph.options.declarations import checked, declared
 from nbgraph.options.reading import ReadingOptions
+from nbgraph.options.training import gpu_numbers
 from nbgraph.store.graph import check_edges
 from nbgraph.system.console import log
 from nbgraph.updating.fold_in import touched_nodes
-from nbgraph.updating.merge import Arrivals, Merged, extended, merge
+from nbgraph.updating.merge import Merged, NewNodes, extended, merge
 
 _SHOWN = 5  # nodes that a warning names
 
 
-def infer(model: Embedding, edges: Any, given: Mapping[str, Any], job: str) -> Embedding:
+def add_edges(model: Embedding, edges: Any, given: Mapping[str, Any], job: str) -> Embedding:
     """Return a model with more edges, and vectors for their new nodes. If `job` is "update", old nodes move too."""
     options = checked({**declared(ReadingOptions), **infer_options()}, {**given, "features": None})
     if given.get("features") is not None:  # not checked above, since it may be an array
@@ -39,7 +39,7 @@ def infer(model: Embedding, edges: Any, given: Mapping[str, Any], job: str) -> E
     start = time.perf_counter()
     if isinstance(edges, Graph):
         refuse_reading(reading)
-        edges = spelt_as(model, edges)
+        edges = with_model_type_names(model, edges)
     else:
         edges = read_for(model, edges, reading)
     check_edges(edges)
@@ -52,24 +52,26 @@ def infer(model: Embedding, edges: Any, given: Mapping[str, Any], job: str) -> E
             source, id_column = options.get("features"), options.get("id_column")
             features = extended_features(old, merged.graph, merged.old_rows, source, id_column)
             merged = merged._replace(graph=replace(merged.graph, features=features))
-        arrivals = Arrivals.of(model, merged)
-        reached = family.infer(arrivals, options) if len(arrivals.new) or arrivals.new_relations else np.empty(0, bool)
-        more = _move(family, arrivals, merged, options) if job == "update" else {}
-        new = extended(arrivals, merged, reached)
+        new_nodes = NewNodes.of(model, merged)
+        reached = (
+            family.infer(new_nodes, options) if len(new_nodes.new) or new_nodes.new_relations else np.empty(0, bool)
+        )
+        more = _move(family, new_nodes, merged, options) if job == "update" else {}
+        new = extended(new_nodes, merged, reached)
         new = replace(new, shared={**new.shared, **family.reindex(new)})
     counts = new.report["infer"] | more | {"seconds": {"read": read - start, job: time.perf_counter() - read}}
     _note(model, edges, counts)
     return replace(new, report={**new.report, job: counts})
 
 
-def _move(family: Family[Any], arrivals: Arrivals, merged: Merged, options: Mapping[str, Any]) -> dict[str, int]:
+def _move(family: Family[Any], new_nodes: NewNodes, merged: Merged, options: Mapping[str, Any]) -> dict[str, int]:
     """Move the old nodes that have gained edges, and return the counts that only an update reports."""
-    model, graph = arrivals.model, arrivals.graph
+    model, graph = new_nodes.model, new_nodes.graph
     if 2 * merged.held > (added := graph.edge_count - model.graph.edge_count):
         note = "The model already had %s of these %s edges, which now count twice. To add only the others, use `infer`."
         log.warning(note, f"{merged.held:,}", f"{added:,}")
-    touched = touched_nodes(arrivals)
-    moved = family.move(arrivals, touched, options) if len(touched) else touched
+    touched = touched_nodes(new_nodes)
+    moved = family.move(new_nodes, touched, options) if len(touched) else touched
     new_relations = len(graph.relation_names) - len(model.graph.relation_names)
     return {"moved": len(moved), "repeated_edges": merged.held, "new_relations": new_relations}
 

@@ -18,7 +18,7 @@ from nbgraph.search.scorer import Scorer
 from nbgraph.system.budget import big_array
 from nbgraph.tables import Arrays
 from nbgraph.updating.fold_in import move_touched
-from nbgraph.updating.merge import Arrivals
+from nbgraph.updating.merge import NewNodes
 
 if TYPE_CHECKING:
     from nbgraph.backends.device import Device
@@ -42,7 +42,7 @@ class Family(ABC, Generic[OwnOptions]):
         """Return the graph as the model will hold it. It already has the types and features that were given."""
         return graph
 
-    def settle(self, graph: Graph, options: OwnOptions, given: Mapping[str, Any]) -> OwnOptions:
+    def graph_defaults(self, graph: Graph, options: OwnOptions, given: Mapping[str, Any]) -> OwnOptions:
         """Fill in the defaults that depend on more of the graph than its size. The `given` options are the user's."""
         return options
 
@@ -67,15 +67,15 @@ class Family(ABC, Generic[OwnOptions]):
         """Return any further nodes that must join a model along with the `added` ones."""
         return []
 
-    def infer(self, arrivals: Arrivals, given: Mapping[str, Any]) -> np.ndarray:
+    def infer(self, new_nodes: NewNodes, given: Mapping[str, Any]) -> np.ndarray:
         """Fill in the new nodes' vectors, and learn new relations. Return whether a path joins each to an old node."""
-        arrivals.vectors[arrivals.new], reached = arrivals.neighbor_means()
+        new_nodes.vectors[new_nodes.new], reached = new_nodes.neighbor_means()
         return reached
 
-    def move(self, arrivals: Arrivals, touched: np.ndarray, given: Mapping[str, Any]) -> np.ndarray:
+    def move(self, new_nodes: NewNodes, touched: np.ndarray, given: Mapping[str, Any]) -> np.ndarray:
         """After `infer`, adjust the vectors of the old nodes that have gained edges. Return the nodes that moved."""
-        graph = replace(arrivals.model.graph, relation_names=arrivals.graph.relation_names)
-        move_touched(self.scorer(replace(arrivals.model, graph=graph, shared=arrivals.shared)), arrivals, touched)
+        graph = replace(new_nodes.model.graph, relation_names=new_nodes.graph.relation_names)
+        move_touched(self.scorer(replace(new_nodes.model, graph=graph, shared=new_nodes.shared)), new_nodes, touched)
         return touched
 
     def reindex(self, model: Embedding) -> Arrays:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nbgraph.errors import OptionError, suggest
-from nbgraph.graph import Graph, split_by_type, warn_of_twins
+from nbgraph.graph import Graph, split_by_type, warn_of_shared_names
 from nbgraph.methods.table import FOR_RELATIONS, options_of
 from nbgraph.options.training import Options
 from nbgraph.system.console import log
@@ -66,4 +66,4 @@ def _typed(graph: Graph, relations: Mapping[str, Mapping[str, Any]]) -> Graph:
     on_edges[graph.sources] = on_edges[graph.targets] = True
     if not on_edges.all():
         log.info("Left out %s nodes that are on no edge, and so have no type.", f"{np.count_nonzero(~on_edges):,}")
-    return warn_of_twins(typed, "Correct the config's relations")
+    return warn_of_shared_names(typed, "Correct the config's relations")

@@ -13,10 +13,9 @@ from nbgraph.methods.edges.options import EdgeOptions
 from nbgraph.methods.lightgcn.options import LightGcnOptions
 from nbgraph.methods.sage.options import SageOptions
 from nbgraph.methods.walks.options import WalkOptions
-from nbgraph.options.config import with_defaults
 from nbgraph.options.declarations import Option, checked, declared, flag
 from nbgraph.options.reading import ReadingOptions
-from nbgraph.options.training import TABLES, Options
+from nbgraph.options.training import TABLES, Options, with_defaults
 
 if TYPE_CHECKING:
     from nbgraph.graph import Graph
@@ -125,7 +124,7 @@ def _row_of(method: str) -> Row:
     raise OptionError(f"--method must be one of {', '.join(all_options()['method'].words)}, not {method!r}.")
 
 
-def split(given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+def split_options(given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """Check the options, and return those for reading the graph and those for training."""
     flat = {name: value for name, value in given.items() if name not in TABLES}
     options = checked({**declared(ReadingOptions), **all_options()}, flat)

@@ -10,8 +10,7 @@ from nbgraph.model import Embedding
 from nbgraph.ranker.path_counts import HOPS, KINDS, PathCounter, Paths
 from nbgraph.ranker.paths import PathFeatures, passes
 from nbgraph.search.candidates import Queries
-from nbgraph.search.popularity import Popularity
-from nbgraph.search.scorer import Scorer, TermScorer
+from nbgraph.search.scorer import Popularity, Scorer, TermScorer
 from nbgraph.system.blocks import Spans
 from nbgraph.system.parallel import Parallel
 

@@ -6,13 +6,13 @@ import numpy as np
 
 from nbgraph.graph import Graph, count_where
 from nbgraph.metrics.holdout import NEARLY_ALL, Facts, overlaps
-from nbgraph.system.blocks import paced
+from nbgraph.system.blocks import row_blocks
 
 
 def describe(graph: Graph) -> dict[str, Any]:
     """Return the statistics. Degrees and components ignore direction, and a repeated edge counts each time."""
     degrees = np.zeros(graph.node_count, np.int64)
-    for part in paced(graph.sources):
+    for part in row_blocks(graph.sources):
         for ends in graph.sources, graph.targets:
             np.add.at(degrees, ends[part], 1)
     least, median, p99, most = np.percentile(degrees, [0, 50, 99, 100], method="lower").tolist()
@@ -38,7 +38,7 @@ def _components(graph: Graph) -> np.ndarray:
     roots = np.arange(graph.node_count, dtype=np.int32)
     while True:
         hooked = roots.copy()
-        for part in paced(graph.sources):
+        for part in row_blocks(graph.sources):
             ends = roots[graph.sources[part]], roots[graph.targets[part]]
             np.minimum.at(hooked, np.maximum(*ends), np.minimum(*ends))
         if np.array_equal(hooked, roots):
@@ -53,7 +53,7 @@ def _by_relation(graph: Graph) -> dict[str, dict[str, Any]]:
         return {}
     counts, types, joined = np.zeros(len(graph.relation_names), int), graph.nodes.type_names, set[int]()
     shape = len(counts), len(types), len(types)
-    for part in paced(graph.sources):
+    for part in row_blocks(graph.sources):
         np.add.at(counts, graph.relations[part], 1)
         if (ids := graph.nodes.type_ids) is not None:
             kinds = graph.relations[part], ids[graph.sources[part]], ids[graph.targets[part]]

@@ -11,7 +11,7 @@ import numpy as np
 
 from nbgraph.errors import OptionError
 from nbgraph.graph import Graph, edges_where, pair_keys, select_edges
-from nbgraph.system.blocks import paced
+from nbgraph.system.blocks import row_blocks
 from nbgraph.system.budget import big_array, check_resident
 from nbgraph.system.console import log
 
@@ -126,7 +126,7 @@ def split_edges(graph: Graph, share: float, seed: int, facts: Facts, flag: str =
     return split(graph, share, seed, facts, flag)
 
 
-def hold_out_some(graph: Graph, count: int, seed: int, facts: Facts) -> tuple[Graph, Graph]:
+def hold_out_count(graph: Graph, count: int, seed: int, facts: Facts) -> tuple[Graph, Graph]:
     """Split a small graph so that about `count` edges are held out. It is no error if fewer can be spared, or none."""
     return _split_by_sorting(graph, count / graph.edge_count, seed, facts, flag="")
 
@@ -184,7 +184,7 @@ def _split_by_hashing(graph: Graph, share: float, seed: int, facts: Facts, flag:
     """Split in bounded memory: hold out the facts with the lowest hashes, up to about `share` of the edges."""
     draws = _fact_hashes(graph, seed, facts)
     counts = np.zeros(1 << (32 - _BIN_BITS), np.int64)
-    for part in paced(draws):
+    for part in row_blocks(draws):
         np.add.at(counts, draws[part] >> _BIN_BITS, 1)
     totals = np.cumsum(counts[:-1])  # the last bin has the facts that must stay
     last_bin = min(int(np.searchsorted(totals, round(share * graph.edge_count))), len(totals) - 1)
@@ -200,7 +200,7 @@ def _fact_hashes(graph: Graph, seed: int, facts: Facts) -> np.ndarray:
     highest = [np.zeros(count, np.uint32) for count in (graph.node_count, len(facts.classes))]
     salt = np.random.default_rng(seed).integers(2**64, dtype=np.uint64)
     draws = big_array((graph.edge_count,), np.uint32)
-    for part in paced(draws):
+    for part in row_blocks(draws):
         pairs, classes = facts.keys(graph, part)
         hashes = _hashed(pairs.view(np.uint64) ^ salt)
         draws[part] = _hashed(hashes + classes.astype(np.uint64)) if facts.by_relation else hashes
@@ -208,7 +208,7 @@ def _fact_hashes(graph: Graph, seed: int, facts: Facts) -> np.ndarray:
             for ids in columns:
                 np.maximum.at(marks, ids[part], draws[part])
     shared = highest[1][np.bincount(facts.classes)[facts.classes] > 1]  # facts that other relations state too
-    for part in paced(draws):
+    for part in row_blocks(draws):
         needed = [marks[ids[part]] == draws[part] for marks, own in zip(highest, kept, strict=False) for ids in own]
         draws[part][np.any([*needed, np.isin(draws[part], shared)], axis=0)] = _NEVER
     return draws

@@ -16,20 +16,20 @@ from numpy.random import Generator
 from nbgraph.errors import InputError
 from nbgraph.graph import Graph, select_edges
 from nbgraph.model import ANY_RELATION, learns_relations
-from nbgraph.search.candidates import KnownEnds, KnownLoad, PairIndex, Queries, are_possible, ends, rows_of
+from nbgraph.search.candidates import KnownEdges, KnownEnds, PairIndex, Queries, are_possible, ends, rows_of
 from nbgraph.search.names import is_seen, seen_part
 from nbgraph.search.scorer import (
     NODE_BYTES,
     SIDES,
     Scorer,
     TermScorer,
-    alike,
     as_float32,
     each_with_each,
+    grouped_by_candidates,
     index_terms,
     row_by_row,
 )
-from nbgraph.system.blocks import groups, positions_in, runs
+from nbgraph.system.blocks import groups, positions_in, slices
 from nbgraph.system.budget import check_resident
 
 _QUERIES_PER_SAMPLE = 64
@@ -99,7 +99,7 @@ def rank_edges(
     for at, side in enumerate(SIDES if ranked.edge_count else ()):
         random = np.random.default_rng([seed, at])
         ahead, rivals = np.empty((2, ranked.edge_count))
-        for part, known_ends in KnownLoad(model, filters or (), side).indexed(ends(ranked, side)[0]):
+        for part, known_ends in KnownEdges(model, filters or (), side).indexed(ends(ranked, side)[0]):
             ranking = _Ranking(scorer.facing(side), select_edges(ranked, part), None if known is None else known_ends)
             ahead[part], rivals[part] = ranking.count(sample, random, screen or Screen())
         ranks[at, seen] = 1 + ahead
@@ -164,9 +164,9 @@ class _Ranking:
             if isinstance(self._scorer, TermScorer):
                 reached = np.append(rows, self._truths[edges])
                 terms, term_rows = index_terms(self._scorer, self._queries.take(edges), reached)
-            parts = runs(len(edges), tile[0])
+            parts = slices(len(edges), tile[0])
             tiles = [(edges[part], self._anchors(edges[part], terms, term_rows[part])) for part in parts]
-            for columns in runs(len(rows), min(tile[1], self._scorer.rows_at_once)):
+            for columns in slices(len(rows), min(tile[1], self._scorer.rows_at_once)):
                 candidates = self._candidates(rows[columns], int(self._queries.relations[edges[0]]))
                 for chosen, anchors in tiles:
                     skipped = self._skipped(chosen, rows[columns])
@@ -177,13 +177,13 @@ class _Ranking:
 
     def _batches(self, sample: int | None, random: Generator) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         scorer = self._scorer
-        for edges, types in alike(scorer, self._queries):
+        for edges, types in grouped_by_candidates(scorer, self._queries):
             rows = rows_of(scorer.model, types)
             if sample is None or sample >= len(rows):
                 ordered = edges[np.lexsort(self._queries.take(edges))]  # so that like queries share their work
-                yield from ((ordered[part], rows) for part in runs(len(edges), 2 * scorer.rows_at_once))
+                yield from ((ordered[part], rows) for part in slices(len(edges), 2 * scorer.rows_at_once))
                 continue
-            for part in runs(len(edges), _QUERIES_PER_SAMPLE):
+            for part in slices(len(edges), _QUERIES_PER_SAMPLE):
                 yield edges[part], np.sort(random.choice(rows, sample, replace=False))
 
     def _anchors(self, edges: np.ndarray, terms: PairIndex | None, term_rows: np.ndarray) -> _Anchors:

@@ -7,9 +7,9 @@ import numpy as np
 from nbgraph.graph import Graph
 from nbgraph.model import ANY_RELATION, Embedding, learns_relations
 from nbgraph.nodes import UNKNOWN
-from nbgraph.search.candidates import KnownEnds, KnownLoad, PairIndex, Queries, type_ids
+from nbgraph.search.candidates import KnownEdges, KnownEnds, PairIndex, Queries, type_ids
 from nbgraph.search.names import is_seen, seen_part
-from nbgraph.system.blocks import groups, runs
+from nbgraph.system.blocks import groups, slices
 from nbgraph.system.budget import allowed
 
 _LISTED_AT_ONCE = 1 << 20
@@ -48,11 +48,11 @@ class TrueLists:
         hits, gains = np.zeros((2, len(self._sizes)))
         discounts = 1 / np.log2(np.arange(min(k, max(len(model.nodes), self._sizes.max()))) + 2)
         at_once = max(1, int(min(_LISTED_AT_ONCE, allowed() / 512)) // k)
-        for part, ends in KnownLoad(model, [seen_part(model, graph) for graph in known], "target").indexed(
+        for part, ends in KnownEdges(model, [seen_part(model, graph) for graph in known], "target").indexed(
             queries.anchors
         ):
             for own in (part[chosen] for chosen in groups(queries.relations[part])):
-                for some in (own[run] for run in runs(len(own), at_once)):
+                for some in (own[run] for run in slices(len(own), at_once)):
                     nodes, lists = (
                         predict(queries.anchors[some], int(queries.relations[some[0]]), ends),
                         self._lists[some],
@@ -67,7 +67,7 @@ def count_trained_on(model: Embedding, edges: Graph) -> int:
     """Count how many of some edges, which are in the model's rows, it was trained on."""
     edges, count = seen_part(model, edges), 0
     relations = np.full(edges.edge_count, ANY_RELATION) if edges.relations is None else edges.relations
-    for part, ends in KnownLoad(model, [model.graph], "target").indexed(edges.sources):
+    for part, ends in KnownEdges(model, [model.graph], "target").indexed(edges.sources):
         rows = ends.rows(Queries(edges.sources, relations).take(part))
         count += int(np.count_nonzero(ends.pairs.find(rows, edges.targets[part]) >= 0))
     return count

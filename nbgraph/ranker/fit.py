@@ -15,9 +15,9 @@ from nbgraph.graph import Graph
 from nbgraph.ranker.features import SHORTLIST, HiddenEdges, forward
 from nbgraph.ranker.ranker import FEATURES, Ranker, link_arrays
 from nbgraph.search.scorer import SIDES, THREAD_BYTES, Scorer, affordable_threads
-from nbgraph.system.blocks import paced, runs
-from nbgraph.system.budget import allowed, big_array, hand_back
-from nbgraph.system.parallel import Parallel, one_thread
+from nbgraph.system.blocks import row_blocks, slices
+from nbgraph.system.budget import allowed, big_array, release_pages
+from nbgraph.system.parallel import Parallel, one_blas_thread
 
 _HIDDEN_SHARE = 0.1  # of the edges of the nodes that the ranker is fitted on
 _RANDOM = 96  # candidates in a list that are drawn at random, besides each group's shortlist
@@ -58,7 +58,7 @@ class RankerFit:
 
     def show(self) -> None:
         """Take all those marks away."""
-        for part in paced(self._links.flags):
+        for part in row_blocks(self._links.flags):
             self._links.flags[part] &= EITHER
 
     def weights(self, by_vectors: Scorer, type_pairs: list[tuple[range, range]], random: Generator) -> np.ndarray:
@@ -82,14 +82,14 @@ def _hidden_edges(links: Links, anchors: np.ndarray, targets: range, direction: 
     spans, counts = [], np.zeros(len(anchors), int)
     for start, stop in zip(links.offsets[anchors], links.offsets[anchors + 1], strict=True):
         spans.append(slice(*start + np.searchsorted(links.neighbors[start:stop], [targets.start, targets.stop])))
-        hand_back()
+        release_pages()
     offsets = np.cumsum([0, *(span.stop - span.start for span in spans)])
     arcs = Links(offsets, arc_array(offsets[-1], np.int32), np.empty(0, np.float32), arc_array(offsets[-1], np.uint8))
     for owner, span in enumerate(spans):
         into = slice(*offsets[owner : owner + 2])
         arcs.neighbors[into], arcs.flags[into] = links.neighbors[span], links.flags[span]
         counts[owner] = np.count_nonzero(links.flags[span] & direction << HIDDEN)
-        hand_back()
+        release_pages()
     owners = np.flatnonzero(counts)
     return HiddenEdges(anchors[owners], counts[owners], targets, arcs, owners, direction)
 
@@ -119,13 +119,13 @@ def _lists_of(ranker: Ranker, hidden: HiddenEdges, random: Generator) -> list[Li
         features = np.concatenate(by_group, axis=2, out=buffer[part][: len(useful)])
         return Lists(features, eligible[useful], truths[useful].astype(np.float32))
 
-    return Parallel(affordable_threads(ranker, ranker.threads)).map(listed, runs(count, _ANCHORS_A_TASK))
+    return Parallel(affordable_threads(ranker, ranker.threads)).map(listed, slices(count, _ANCHORS_A_TASK))
 
 
 def best_weights(pieces: list[Lists], prior: np.ndarray) -> np.ndarray:
     """Minimise `loss_of` by Newton's method, halving any step that does not help."""
     weights, penalty = prior, max(_LEAST_PENALTY, _PENALTY * sum(len(lists.features) for lists in pieces))
-    with one_thread():
+    with one_blas_thread():
         loss, gradient, hessian = loss_of(pieces, weights, prior, penalty)
         step = np.linalg.solve(hessian, gradient)
         for _ in range(_MOST_STEPS):
@@ -156,5 +156,5 @@ def loss_of(
         loss += (totals * np.log(sums)).sum(dtype=float) - (truths * scores).sum(dtype=float)
         gradient += (expected[:, 0] - truths.ravel()) @ flat
         hessian += flat.T @ (flat * expected) - means.T @ (means * totals)
-        hand_back()
+        release_pages()
     return float(loss), gradient, hessian

@@ -11,12 +11,12 @@ import numpy as np
 from numba import types
 
 from nbgraph.backends.cpu.jit import Floats, Ints, float32, helper, int64, kernel
-from nbgraph.backends.cpu.links import Links, flags_between, shown, weight_of
+from nbgraph.backends.cpu.links import Links, flags_between, visible_directions, weight_of
 from nbgraph.backends.cpu.memory import zeros
 from nbgraph.backends.cpu.optimizers import row_address
 from nbgraph.backends.cpu.simd import address_of, at_least, fma, load, splat, store, total, where_positive
 from nbgraph.backends.cpu.vector_math import exponential, logarithm
-from nbgraph.system.budget import DONT_NEED, allowed, outgrows_pages
+from nbgraph.system.budget import DONT_NEED, allowed, is_large_mapping
 
 HOPS, KINDS = 3, 4  # the longest path, and the kinds of path that are counted side by side
 _BINS, _BIN_SHIFT = 1 << 12, 19  # of positive floats by their highest bits: 16 to an octave
@@ -83,7 +83,7 @@ class PathCounter:
         places, nodes = (np.zeros(size, np.int32) for size in (len(degrees) + 1, most))  # the last is a visitor's
         counts, bins = zeros(HOPS, most, KINDS), np.zeros(_BINS, int)
         too_large = sum(array.nbytes for array in links[1:]) > _LINKS_SHARE * allowed()
-        hands_back = np.array([too_large and outgrows_pages(array) for array in links[1:]])
+        hands_back = np.array([too_large and is_large_mapping(array) for array in links[1:]])
         small = zeros(HOPS - 1, most, KINDS), zeros(HOPS, KINDS)
         self._workspace = _Workspace(places, nodes, counts, zeros(most), bins, *small, hands_back)
         self.passes = paths.passes
@@ -256,10 +256,12 @@ def _mark_targets(
     """Set the keys to 1 for new targets, -1 for known ones, and 0 for other nodes."""
     for place in range(2, reached + 1):
         work.keys[place] = low <= work.nodes[place] < high
-        if step > 1 and shown(flags_between(links, source, work.nodes[place])) & way:  # too many arcs to go through
+        if (
+            step > 1 and visible_directions(flags_between(links, source, work.nodes[place])) & way
+        ):  # too many arcs to go through
             work.keys[place] *= -1
     for arc in range(links.offsets[source], links.offsets[source + 1] if step == 1 else 0):
-        if shown(links.flags[arc]) & way:
+        if visible_directions(links.flags[arc]) & way:
             work.keys[work.places[links.neighbors[arc]]] *= -1
 
 

@@ -14,7 +14,7 @@ from nbgraph.backends.cpu.links import IN, OUT, keep_best
 from nbgraph.ranker.features import SHORTLIST, FeatureGroup, HiddenEdges, Shortlist, forward
 from nbgraph.search.candidates import Queries
 from nbgraph.search.scorer import Scorer, row_by_row
-from nbgraph.system.blocks import runs
+from nbgraph.system.blocks import slices
 from nbgraph.system.parallel import Parallel
 
 _COSINE_SCALE = 5  # gives it the other features' spread, so that one penalty suits all weights
@@ -71,5 +71,5 @@ class VectorFeatures(FeatureGroup):
 
         for first in targets[::_TARGETS_AT_ONCE]:
             vectors = self.model.vectors[first : min(first + _TARGETS_AT_ONCE, targets.stop)]
-            Parallel(threads).map(partial(offer, first, vectors), runs(len(anchors), _ANCHORS_AT_ONCE))
+            Parallel(threads).map(partial(offer, first, vectors), slices(len(anchors), _ANCHORS_AT_ONCE))
         return nodes

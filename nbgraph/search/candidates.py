@@ -15,7 +15,7 @@ import numpy as np
 from nbgraph.graph import Graph
 from nbgraph.model import ANY_RELATION, Embedding, learns_relations
 from nbgraph.nodes import feature_type
-from nbgraph.system.blocks import Spans, gather, groups, paced, positions_in, spanned
+from nbgraph.system.blocks import Spans, gather, groups, joined_ranges, positions_in, row_blocks
 from nbgraph.system.budget import affordable
 
 Types = tuple[int, ...]  # ascending
@@ -26,7 +26,7 @@ _FEWEST_KNOWN = 1 << 20
 _QUICKLY_SORTED = 1 << 22  # known ends. More are all sorted only once a second query shows that it may pay
 
 
-class Kinds:
+class RelationTypes:
     """The pairs of node types that each relation joins, by the model's config or else by its edges.
 
     Where neither tells, a relation may join any two types, except those whose nodes are the features of others.
@@ -66,12 +66,12 @@ class Kinds:
         return tuple(self.reach(relation, "source", as_given=True))
 
 
-_found: WeakKeyDictionary[Embedding, Kinds] = WeakKeyDictionary()
+_found: WeakKeyDictionary[Embedding, RelationTypes] = WeakKeyDictionary()
 
 
-def kinds_of(model: Embedding) -> Kinds:
+def relation_types(model: Embedding) -> RelationTypes:
     """Return the types that a model's relations join. They are cached, since finding them reads all its edges."""
-    return _found.get(model) or _found.setdefault(model, Kinds(model))
+    return _found.get(model) or _found.setdefault(model, RelationTypes(model))
 
 
 def type_ids(model: Embedding, rows: np.ndarray) -> np.ndarray:
@@ -82,7 +82,7 @@ def are_possible(model: Embedding, sources: np.ndarray, targets: np.ndarray, rel
     """Say whether each edge's relation ever joins the types of its ends. Only a model of relations rules any out."""
     count, possible = len(model.nodes.type_names), np.ones(len(sources), bool)
     for own in groups(relations) if count > 1 and learns_relations(model) else ():
-        reach = kinds_of(model).reach(int(relations[own[0]]), "target")
+        reach = relation_types(model).reach(int(relations[own[0]]), "target")
         joined = [source * count + target for source, others in reach.items() for target in others]
         possible[own] = np.isin(type_ids(model, sources[own]) * count + type_ids(model, targets[own]), joined)
     return possible
@@ -96,7 +96,7 @@ def _joined(model: Embedding) -> Iterator[tuple[int, int, int]]:
             stated.add(relation)
             yield relation, model.nodes.type_id(table[name]["source"]), model.nodes.type_id(table[name]["target"])
     count = len(model.nodes.type_names)
-    for part in () if stated and len(stated) == len(graph.relation_names) else paced(graph.sources):
+    for part in () if stated and len(stated) == len(graph.relation_names) else row_blocks(graph.sources):
         keys = type_ids(model, graph.sources[part]).astype(np.int64) * count + type_ids(model, graph.targets[part])
         keys += count**2 * (ANY_RELATION if graph.relations is None else graph.relations[part].astype(np.int64))
         for key in np.unique(keys[np.append(True, keys[1:] != keys[:-1])]).tolist():
@@ -156,7 +156,9 @@ class PairIndex(NamedTuple):
         that submatrix, and its position among the keys.
         """
         bases = rows.astype(np.int64) * self.width
-        owners, places = spanned(*(np.searchsorted(self.keys, bases + node) for node in (nodes[0], nodes[-1] + 1)))
+        owners, places = joined_ranges(
+            *(np.searchsorted(self.keys, bases + node) for node in (nodes[0], nodes[-1] + 1))
+        )
         present, columns = positions_in(nodes, self.keys[places] - bases[owners])
         return owners[present], columns, places[present]
 
@@ -175,7 +177,7 @@ class KnownEnds:
         def edges() -> Iterator[tuple[Queries, np.ndarray]]:
             for graph, each in product(graphs, [side] if model.graph.directed else ["target", "source"]):
                 anchors, others = ends(graph, each)
-                for part in paced(anchors):
+                for part in row_blocks(anchors):
                     own = part.start + np.flatnonzero(asked[anchors[part]])
                     yield (
                         Queries(anchors[own], own * 0 if graph.relations is None else graph.relations[own]),
@@ -207,7 +209,7 @@ class KnownEnds:
         return queries.anchors.astype(np.int64) * self._relation_count + queries.relations
 
 
-class KnownLoad:
+class KnownEdges:
     """The known edges of some graphs, which are in the model's rows. They are indexed within the memory budget."""
 
     def __init__(self, model: Embedding, graphs: Sequence[Graph], side: str, any_relation: bool = False) -> None:
@@ -219,7 +221,7 @@ class KnownLoad:
         if self._ends > self._most:
             self._degrees = np.zeros(len(model.nodes), np.int64)
             for column in columns:
-                for part in paced(column):
+                for part in row_blocks(column):
                     np.add.at(self._degrees, column[part], 1)
 
     def indexed(self, anchors: np.ndarray) -> Iterator[tuple[np.ndarray, KnownEnds]]:

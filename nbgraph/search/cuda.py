@@ -10,7 +10,7 @@ import numpy as np
 from nbgraph.backends.cuda.context import Scratch
 from nbgraph.backends.cuda.kernels import multiply
 from nbgraph.backends.cuda.launch import Kernel
-from nbgraph.system.blocks import runs
+from nbgraph.system.blocks import slices
 
 
 class Screen:
@@ -53,11 +53,11 @@ class Screen:
             scratch, width, rows_of = self._scratch, len(candidates), self._kept(candidates)
             tile, barred = self.tile(candidates.shape[1]), scratch.upload("barred", barred)
             lists = scratch("found", len(queries), length + 1, dtype=np.int32)
-            for lines in runs(len(queries), tile[0]):
+            for lines in slices(len(queries), tile[0]):
                 left, best = scratch.upload("anchors", queries[lines]), scratch("best", tile[0], length)
                 low, high = np.searchsorted(skipped, [lines.start * width, lines.stop * width])
                 own = scratch.upload("skipped", skipped[low:high] - lines.start * width)
-                for part in runs(width, tile[1]):
+                for part in slices(width, tile[1]):
                     scores = self._scores(left, rows_of("candidates", part)[:, : left.shape[1]], own, width, part.start)
                     self._keep.by_warp(len(left), scores, part.start, barred, best, lists[lines])
             found = self._context.get(lists)

@@ -14,11 +14,11 @@ import numpy as np
 from nbgraph.errors import InputError, OptionError, require
 from nbgraph.graph import seen_edges
 from nbgraph.model import Embedding, check_files, fingerprint
-from nbgraph.search.candidates import KnownEnds, Queries, kinds_of
+from nbgraph.search.candidates import KnownEnds, Queries, relation_types
 from nbgraph.search.cpu import PANEL, Catalog
-from nbgraph.search.scorer import Scorer, TermScorer, alike
-from nbgraph.search.top_k import Search, Wanted, lift, limits_of, packed
-from nbgraph.system.blocks import gather, groups, paced
+from nbgraph.search.scorer import Scorer, TermScorer, grouped_by_candidates
+from nbgraph.search.top_k import Search, SearchSettings, lift, limits_of, packed
+from nbgraph.system.blocks import gather, groups, row_blocks
 from nbgraph.system.budget import big_array, check_resident
 
 VERSION = 1
@@ -50,7 +50,7 @@ def arrays_of(lists: Lists, paths: bool) -> dict[str, np.ndarray]:
     return arrays
 
 
-def lists_to_probe(index: Lists, wanted: Wanted, key: Key) -> tuple[Catalog, int] | None:
+def lists_to_probe(index: Lists, wanted: SearchSettings, key: Key) -> tuple[Catalog, int] | None:
     """Return a catalog's lists and how many to probe for a search; or None if an exact search is as quick."""
     if key not in index or len(wanted.limits.listed):
         return None
@@ -121,7 +121,7 @@ def _sampled_queries(search: Search, relations: list[int]) -> Iterator[tuple[Key
     model, random = search.scorer.model, np.random.default_rng(0)
     askers: dict[int, list[tuple[int, range]]] = {}
     for relation in relations:
-        for anchor, types in kinds_of(model).reach(relation, "target", as_given=True).items():
+        for anchor, types in relation_types(model).reach(relation, "target", as_given=True).items():
             for each in types if model.nodes.type_ranges[anchor] else ():
                 askers.setdefault(each, []).append((relation, model.nodes.type_ranges[anchor]))
     for type_id, ways in sorted(askers.items()):
@@ -143,7 +143,7 @@ def _clustered(faiss: Any, search: Search, type_id: int, queries: Queries) -> Ca
     examples = np.sort(np.random.default_rng(0).permutation(len(rows))[: _EXAMPLES * count])
     means = faiss.Kmeans(width, count, niter=_ROUNDS, seed=0, min_points_per_centroid=1)
     means.train(gather(lifted, examples) @ metric)
-    numbers = np.concatenate([means.assign(lifted[part] @ metric)[1] for part in paced(lifted)])
+    numbers = np.concatenate([means.assign(lifted[part] @ metric)[1] for part in row_blocks(lifted)])
     lists = list(groups(numbers))
     filled = [np.append(rows.start + members, np.full(-len(members) % PANEL, -1)) for members in lists]
     catalog = packed(rows.start, lifted, np.concatenate(filled), search.catalogs.form, big_array)
@@ -156,14 +156,14 @@ def _tuned(search: Search, key: Key, catalog: Catalog, queries: Queries, recall:
     model = search.scorer.model
     is_asked, wanted = (
         np.isin(np.arange(len(model.nodes)), queries.anchors),
-        Wanted(TUNED_FOR, limits_of(model), threads),
+        SearchSettings(TUNED_FOR, limits_of(model), threads),
     )
     known = KnownEnds(model, seen_edges(model.graph), is_asked, "target", any_relation=False)
 
     def found(probes: int) -> np.ndarray:
         nodes = np.empty((len(queries.anchors), TUNED_FOR), int)
         limited = wanted._replace(lists=lambda _: (catalog, probes))
-        for chosen, _ in alike(search.scorer, queries):
+        for chosen, _ in grouped_by_candidates(search.scorer, queries):
             some = queries.take(chosen)
             nodes[chosen] = search.best(some, key[:1], known.spans(some), limited)[0]
         return nodes

@@ -12,8 +12,8 @@ from nbgraph.errors import InputError, UnknownNameError, suggest
 from nbgraph.graph import Graph, edges_where
 from nbgraph.model import ANY_RELATION, Embedding, learns_relations
 from nbgraph.nodes import UNKNOWN, Nodes, column, name_strings
-from nbgraph.search.candidates import Types, kinds_of
-from nbgraph.system.blocks import gather, groups, paced
+from nbgraph.search.candidates import Types, relation_types
+from nbgraph.system.blocks import gather, groups, row_blocks
 from nbgraph.system.budget import big_array
 
 _EDGES_AT_ONCE = 1 << 17
@@ -37,7 +37,7 @@ def find_rows(nodes: Nodes, names: Sequence[str], types: Types, required: bool, 
     film with the id 300 must not be taken for the film titled 300.
     """
     allowed = [nodes.type_names[each] for each in types if nodes.type_names]
-    if len(allowed) == len(nodes.type_names) > 1 and nodes.twin is None:
+    if len(allowed) == len(nodes.type_names) > 1 and nodes.shared_name is None:
         allowed = []
     if len(allowed) <= 1:
         rows = (nodes.rows if required else nodes.find)(names, *allowed)
@@ -68,7 +68,7 @@ def in_rows_of(model: Embedding, graph: Graph) -> Graph:
     of_sources, of_targets = _types_to_search(model)
     sources, targets = (big_array((graph.edge_count,), np.int32) for _ in range(2))
     relations = None if graph.relations is None else big_array((graph.edge_count,), np.int32)
-    for part in paced(sources, _EDGES_AT_ONCE):
+    for part in row_blocks(sources, _EDGES_AT_ONCE):
         typing = np.full(len(sources[part]), ANY_RELATION)
         if relations is not None:
             relations[part] = new_ids[np.asarray(graph.relations)[part]]
@@ -97,8 +97,8 @@ def _types_to_search(model: Embedding) -> tuple[TypesOf, TypesOf]:
     """Return the types in which to look for a relation's sources and for its targets. In a graph of many kinds of edge
     whose names are all distinct, that is every type: an edge may be the wrong way round, or impossible.
     """
-    kinds = kinds_of(model)
-    if len(kinds.pairs(ANY_RELATION)) > 1 and model.nodes.twin is None:
+    kinds = relation_types(model)
+    if len(kinds.pairs(ANY_RELATION)) > 1 and model.nodes.shared_name is None:
         every = tuple(range(len(model.nodes.type_names)))
         return lambda _: every, lambda _: every
     return kinds.sources, kinds.targets

@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -17,10 +17,10 @@ from nbgraph.backends.gpus import open_gpu
 from nbgraph.errors import InputError, OptionError
 from nbgraph.graph import Graph
 from nbgraph.model import ANY_RELATION, Embedding, learns_relations
-from nbgraph.options.config import gpu_numbers
-from nbgraph.search.candidates import PairIndex, Queries, Types, are_possible, ends, kinds_of, type_ids
+from nbgraph.options.training import gpu_numbers
+from nbgraph.search.candidates import PairIndex, Queries, Types, are_possible, ends, relation_types, type_ids
 from nbgraph.search.names import is_seen
-from nbgraph.system.blocks import Spans, gather, groups, normalize, runs
+from nbgraph.system.blocks import Spans, gather, groups, normalize, row_blocks, slices
 from nbgraph.system.budget import affordable, allowed
 from nbgraph.system.machine import usable_cores
 from nbgraph.system.parallel import Parallel
@@ -63,8 +63,6 @@ class Scorer:
     ranks_self: bool = False  # by cosine a node is its own nearest, which says nothing about the model
     side: str = "target"
 
-    has_softmax: ClassVar[bool] = False
-
     def facing(self, side: str) -> Self:
         """Return the same scorer for candidates at this end of an edge."""
         return replace(self, side=side)
@@ -93,15 +91,12 @@ class Scorer:
     def apply_relations(self, vectors: np.ndarray, relations: np.ndarray) -> None:
         """Apply each row's relation to it, in place. Without operators, as here, nothing changes."""
 
-    def carried(self, vectors: np.ndarray, kinds: np.ndarray) -> np.ndarray:
+    def across_relations(self, vectors: np.ndarray, kinds: np.ndarray) -> np.ndarray:
         """Map neighbours' vectors through their edges' relations, to where they predict the node's own vector.
 
         An edge's kind is twice its relation, plus 1 if the node is its source. The vectors may be changed in place.
         """
         return vectors
-
-    def expected_neighbors(self, directions: np.ndarray, type_id: int) -> np.ndarray:
-        raise NotImplementedError
 
     def anchors(self, rows: np.ndarray, relations: np.ndarray, vectors: np.ndarray | None = None) -> np.ndarray:
         """Lift some nodes as anchors. Given `vectors`, lift those instead: `rows` then only tell their types."""
@@ -145,19 +140,17 @@ class Scorer:
 
 
 @dataclass(frozen=True, eq=False)
-class VectorScorer(Scorer):
+class SoftmaxScorer(Scorer):
     """Scores by inner product, for vectors that were trained by a softmax over their cosines."""
 
     comparator: str = "dot"
-
-    has_softmax: ClassVar[bool] = True
 
     def expected_neighbors(self, directions: np.ndarray, type_id: int) -> np.ndarray:
         """For each unit vector, return the mean unit vector of a type's nodes, weighted by its softmax over them."""
         if type_id not in self._samples:
             self._samples[type_id] = self._sample(self.model.nodes.type_ranges[type_id])
         sample, expected = self._samples[type_id], np.zeros_like(directions)
-        for part in runs(len(directions) if len(sample) else 0, _SCORES_AT_ONCE // (len(sample) + 1)):
+        for part in slices(len(directions) if len(sample) else 0, _SCORES_AT_ONCE // (len(sample) + 1)):
             chances = directions[part] / np.float32(self.model.options["temperature"]) @ sample.T
             chances -= chances.max(axis=1, keepdims=True)
             expected[part] = np.exp(chances, out=chances) @ sample / chances.sum(axis=1, keepdims=True)
@@ -193,9 +186,9 @@ class TermScorer(Scorer, ABC):
         return min(super().rows_at_once, _MOST_QUERIES)
 
 
-def alike(scorer: Scorer, queries: Queries) -> Iterator[tuple[np.ndarray, Types]]:
+def grouped_by_candidates(scorer: Scorer, queries: Queries) -> Iterator[tuple[np.ndarray, Types]]:
     """Group the queries that have the same candidates. Yields each group's positions, and those candidates' types."""
-    kinds, count = kinds_of(scorer.model), len(scorer.model.nodes.type_names) or 1
+    kinds, count = relation_types(scorer.model), len(scorer.model.nodes.type_names) or 1
     keys = queries.relations.astype(np.int64) * count + type_ids(scorer.model, queries.anchors)
     keys, places = np.unique(keys, return_inverse=True)
     shared = [(kinds.reach(key // count, scorer.side).get(key % count, ()), key % count) for key in keys.tolist()]
@@ -230,7 +223,9 @@ def index_terms(scorer: TermScorer, queries: Queries, candidates: np.ndarray) ->
         return keys[order], terms.values[order]
 
     ranges = [model.nodes.type_ranges[each] for each in np.flatnonzero(np.bincount(type_ids(model, candidates)))]
-    parts = [own[part] for own in groups(type_ids(model, queries.anchors)) for part in runs(len(own), _QUERIES_A_TASK)]
+    parts = [
+        own[part] for own in groups(type_ids(model, queries.anchors)) for part in slices(len(own), _QUERIES_A_TASK)
+    ]
     found = Parallel(affordable_threads(scorer, scorer.threads)).map(find, [(p, r) for r in ranges for p in parts])
     keys, values = map(np.concatenate, zip(*found, strict=True))
     return PairIndex.of(keys, len(model.nodes), values), rows.ravel()
@@ -248,7 +243,7 @@ def edge_scores(scorer: Scorer, edges: Graph, part: slice = slice(None)) -> np.n
     relations = np.asarray(edges.relations)[part] if learns_relations(model) else np.full(len(anchors), ANY_RELATION)
     scores, seen = np.full(len(anchors), np.nan, np.float32), np.flatnonzero(is_scored)
     seen = seen[np.argsort(anchors[seen], kind="stable")]  # so that an anchor's terms are found once
-    for some in (seen[run] for run in runs(len(seen), scorer.rows_at_once)):
+    for some in (seen[run] for run in slices(len(seen), scorer.rows_at_once)):
         queries = Queries(anchors, relations).take(some)
         found = scorer.compare(
             scorer.anchors(*queries), scorer.candidates(candidates[some], relations[some]), row_by_row
@@ -277,3 +272,37 @@ def screen_on(name: str) -> Any:
     if len(numbers := gpu_numbers(name)) != 1:
         raise OptionError(f"To rank, --device must be cpu, or one GPU such as cuda or cuda:1, not {name!r}.")
     return screen_of(open_gpu(numbers[0]))
+
+
+@dataclass(frozen=True, eq=False)
+class Popularity(Scorer):
+    """Scores a candidate by how many training edges lead to it: those of the query's relation, if relations matter."""
+
+    comparator: str = "dot"
+
+    @property
+    def moves_candidates(self) -> bool:
+        return learns_relations(self.model)
+
+    def anchors(self, rows: np.ndarray, relations: np.ndarray, vectors: np.ndarray | None = None) -> np.ndarray:
+        return np.ones((len(rows), 1))
+
+    def candidates(self, rows: np.ndarray, relations: np.ndarray | int) -> np.ndarray:
+        relation = int(relations) if self.moves_candidates else ANY_RELATION
+        if (counts := self._latest.get(relation)) is None:
+            self._latest.clear()
+            counts = self._latest[relation] = self._count(relation)
+        return counts[rows, None].astype(float)
+
+    @cached_property
+    def _latest(self) -> dict[int, np.ndarray]:
+        return {}
+
+    def _count(self, relation: int) -> np.ndarray:
+        graph = self.model.graph
+        counts = np.zeros(graph.node_count, np.int64)
+        for column in ends(graph, self.side)[graph.directed :]:
+            for part in row_blocks(column):
+                chosen = slice(None) if relation == ANY_RELATION else np.asarray(graph.relations)[part] == relation
+                np.add.at(counts, column[part][chosen], 1)
+        return counts

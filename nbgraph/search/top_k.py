@@ -25,8 +25,8 @@ from nbgraph.search.cpu import (
     unpack,
 )
 from nbgraph.search.scorer import Scorer, TermScorer, affordable_threads, as_float32
-from nbgraph.system.blocks import Spans, runs
-from nbgraph.system.budget import affordable, allowed, hand_back
+from nbgraph.system.blocks import Spans, slices
+from nbgraph.system.budget import affordable, allowed, release_pages
 from nbgraph.system.parallel import Parallel
 
 _KEPT_SHARE = 1 / 4  # of the memory
@@ -56,9 +56,9 @@ def form_of(scorer: Scorer) -> Form:
 def lift(scorer: Scorer, rows: range, relation: int, width: int, allocate: Allocate) -> np.ndarray:
     """Return some consecutive candidates, lifted, in float32."""
     lifted = allocate((len(rows), width), np.float32)
-    for part in runs(len(rows), max(1, scorer.rows_at_once // 8)):
+    for part in slices(len(rows), max(1, scorer.rows_at_once // 8)):
         lifted[part] = scorer.candidates(rows.start + np.arange(part.start, part.stop), relation)
-        hand_back()
+        release_pages()
     return lifted
 
 
@@ -94,7 +94,7 @@ class Catalogs:
         if key in self._kept:
             yield self._kept[key]
         else:
-            yield from (self._make(rows[part], relation) for part in runs(len(rows), self._scorer.rows_at_once))
+            yield from (self._make(rows[part], relation) for part in slices(len(rows), self._scorer.rows_at_once))
 
     def _make(self, rows: range, relation: int) -> Catalog:
         lifted = lift(self._scorer, rows, relation, self.width, _aligned)
@@ -115,7 +115,7 @@ class Visitors(NamedTuple):
         return Visitors(self.vectors[lines], self.histories.take(lines))
 
 
-class Wanted(NamedTuple):
+class SearchSettings(NamedTuple):
     """The settings of a search."""
 
     k: int
@@ -153,7 +153,7 @@ class Search:
         self.scorer, self.catalogs = scorer, Catalogs(scorer)
 
     def best(
-        self, queries: Queries, types: Types, known: Spans, wanted: Wanted, visitors: Visitors | None = None
+        self, queries: Queries, types: Types, known: Spans, wanted: SearchSettings, visitors: Visitors | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return each query's best nodes of these types that are not `known`, and their scores.
 
@@ -165,7 +165,7 @@ class Search:
         most = _QUERIES_A_LAUNCH if wanted.screen else _QUERIES_A_TASK
         offer = partial(_search_on, wanted.screen) if wanted.screen else search
         size = TILE * math.ceil(count / TILE / threads / math.ceil(count / threads / most))
-        parallel, parts, heaps = Parallel(threads), runs(count, size), np.empty((count, wanted.k), np.int64)
+        parallel, parts, heaps = Parallel(threads), slices(count, size), np.empty((count, wanted.k), np.int64)
         floor: float | None = wanted.floor
 
         def ask(rows: range, part: slice) -> Questions:
@@ -194,7 +194,7 @@ class Search:
             nodes[short], scores[short] = self.best(queries.take(short), types, known.take(short), exact, own)
         return nodes, scores
 
-    def _catalogs(self, type_id: int, relation: int, wanted: Wanted) -> Iterator[tuple[Catalog, Limits]]:
+    def _catalogs(self, type_id: int, relation: int, wanted: SearchSettings) -> Iterator[tuple[Catalog, Limits]]:
         if wanted.lists and (found := wanted.lists(self.catalogs.key(type_id, relation))):
             yield found[0], Limits(*wanted.limits[:2], found[1])
         else:

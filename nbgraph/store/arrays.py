@@ -14,7 +14,7 @@ import h5py
 import numpy as np
 
 from nbgraph.errors import InputError
-from nbgraph.system.blocks import paced
+from nbgraph.system.blocks import row_blocks
 from nbgraph.system.budget import map_file
 
 Offsets = Mapping[str, int]  # where each array that is not empty starts in its file
@@ -50,7 +50,7 @@ def overwrite_arrays(path: Path, arrays: Mapping[str, np.ndarray], offsets: Offs
     with path.open("r+b") as raw:
         for name, offset in offsets.items():
             raw.seek(offset)
-            for part in paced(arrays[name]):  # a padded table is copied a block at a time
+            for part in row_blocks(arrays[name]):  # a padded table is copied a block at a time
                 raw.write(np.ascontiguousarray(arrays[name][part]).data)
 
 
@@ -60,7 +60,7 @@ def read_arrays(path: Path, into: Mapping[str, np.ndarray], offsets: Offsets) ->
         with path.open("rb") as raw:
             for name, offset in offsets.items():
                 raw.seek(offset)
-                for part in paced(into[name]):
+                for part in row_blocks(into[name]):
                     rows = into[name][part]
                     block = rows if rows.flags.c_contiguous else np.empty(rows.shape, rows.dtype)
                     if raw.readinto(block.data) < block.nbytes:

@@ -54,7 +54,7 @@ class Mover(Protocol):
     def close(self) -> None: ...
 
 
-class Background:
+class ThreadMover:
     """A mover that copies on one thread. After a failure every move fails, so no stale partition is read."""
 
     def __init__(self, store: Store | None) -> None:

@@ -18,7 +18,7 @@ from nbgraph.model import Embedding
 from nbgraph.store.arrays import Offsets, find_offsets, map_arrays, overwrite_arrays, read_arrays, write_arrays
 from nbgraph.store.graph import write_graph
 from nbgraph.store.manifest import MANIFEST, Entry, Manifest, checksum, read_manifest
-from nbgraph.system.files import lock, naming_failures, remove_unless_mapped, rename, sync
+from nbgraph.system.files import lock, remove_unless_mapped, rename, reporting_write_errors, sync
 from nbgraph.system.machine import size_text
 from nbgraph.tables import RESIDENT, Arrays
 
@@ -40,7 +40,7 @@ class ModelFolder:
         self.spared: set[str] = set()  # files that the run still needs, though no commit names them
 
     def __enter__(self) -> "ModelFolder":
-        with naming_failures(self.path):
+        with reporting_write_errors(self.path):
             for path in self.path, *self.path.parents:
                 if os.path.lexists(path) and not path.is_dir():
                     raise OutputError(f"{path} is a file, and a model is a folder. Name another with -o.")
@@ -77,7 +77,7 @@ class ModelFolder:
     def link(self, role: str, source: Path, crc: int) -> str:
         """Add another model's committed file, by a hard link if possible: neither model will write to it."""
         path = _new_path(self.path, role, "h5")
-        with naming_failures(self.path):
+        with reporting_write_errors(self.path):
             try:
                 os.link(source, path)
             except OSError:
@@ -109,14 +109,14 @@ class ModelFolder:
     def _sync_and_checksum(self, files: Mapping[str, str]) -> dict[str, int]:
         """Flush to disk those files that are not yet committed, and return all their checksums by name."""
         known = self.manifest.checksums
-        with naming_failures(self.path):
+        with reporting_write_errors(self.path):
             for name in set(files.values()) - known.keys():
                 sync(self.path / name)
                 known[name] = self._linked.get(name) or checksum(self.path / name)
         return {name: known[name] for name in files.values()}
 
     def _replace(self, manifest: Manifest) -> None:
-        with naming_failures(self.path):
+        with reporting_write_errors(self.path):
             draft = _new_path(self.path, "manifest", "json")
             draft.write_text(manifest.to_json() + "\n", "utf-8")
             sync(draft)
@@ -149,7 +149,7 @@ class ModelFolder:
         raise OutputError(f"{self.path} already holds a model. Pass --force to replace it, or name another.")
 
 
-def check_spared(output: Path, inputs: Iterable[str | os.PathLike[str] | None]) -> None:
+def check_not_input(output: Path, inputs: Iterable[str | os.PathLike[str] | None]) -> None:
     """Refuse to write a file, even with --force, over a part of any model, or over one of the `inputs`."""
     for path in {output, output.resolve()}:
         name, folder = path.name.lower(), path.parent
@@ -164,7 +164,7 @@ def check_spared(output: Path, inputs: Iterable[str | os.PathLike[str] | None]) 
 def add_file(folder: Path, role: str, contents: Arrays | Graph) -> str:
     """Write a file under a new name, and return the name. It needs no lock, since no one else knows that name."""
     path = _new_path(folder, role, "h5")
-    with naming_failures(folder):
+    with reporting_write_errors(folder):
         write_graph(path, contents) if isinstance(contents, Graph) else write_arrays(path, contents)
     return path.name
 
@@ -195,7 +195,7 @@ class PartitionFiles:
     def write(self, part: int, arrays: Arrays) -> None:
         if part in self._overwritable:
             path, offsets = self._locate(part, arrays)
-            with naming_failures(self._folder.path):
+            with reporting_write_errors(self._folder.path):
                 overwrite_arrays(path, arrays, offsets)
             return
         if part in self._files:

@@ -14,7 +14,7 @@ from nbgraph.graph import Graph, declared_columns, edge_columns, seen_edges
 from nbgraph.model import fingerprint
 from nbgraph.nodes import Names, Nodes
 from nbgraph.store.arrays import map_arrays, write_arrays
-from nbgraph.system.blocks import paced
+from nbgraph.system.blocks import row_blocks
 
 FORMAT = "nbgraph graph"
 VERSION = 1
@@ -106,4 +106,4 @@ def _check_indices(name: str, indices: np.ndarray, count: int, limit: int) -> No
 
 
 def _between(values: np.ndarray, low: float, high: float) -> bool:
-    return all(low < values[part].min() <= values[part].max() < high for part in paced(values))
+    return all(low < values[part].min() <= values[part].max() < high for part in row_blocks(values))

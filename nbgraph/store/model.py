@@ -36,7 +36,7 @@ def open_model(folder: Path, just_written: bool = False) -> Embedding:
 def open_entry(folder: Path, entry: Entry, checked_bytes: float | None) -> Embedding:
     """Open a model or a checkpoint. Checksum `checked_bytes` of it now and the rest on use; with None, nothing."""
     try:
-        unchecked = None if checked_bytes is None else Unchecked(folder, entry, checked_bytes)
+        unchecked = None if checked_bytes is None else PendingChecksums(folder, entry, checked_bytes)
         arrays = {role: map_arrays(folder / name)[0] for role, name in entry.files.items() if role != "graph"}
         graph = open_graph(folder / entry.files["graph"])
         tables = None
@@ -90,7 +90,7 @@ def write_model(model: Embedding, folder: ModelFolder, added: Mapping[str, str])
     folder.commit(files, model, finished=model.report.get("finished", True), alone=True)
 
 
-class Unchecked:
+class PendingChecksums:
     """The files of an open model whose checksums are not yet verified.
 
     They are mapped at once, since a later run may delete them.

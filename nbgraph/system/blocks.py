@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nbgraph.system.budget import hand_back, outgrows_pages
+from nbgraph.system.budget import is_large_mapping, release_pages
 
 _WINDOW_BYTES = 8 << 20
 
@@ -33,7 +33,7 @@ class Spans(NamedTuple):
 
     def flat(self) -> tuple[np.ndarray, np.ndarray]:
         """Return two arrays over all the lists' entries: the number of the list, and the node."""
-        lines, places = spanned(*self.bounds.T)
+        lines, places = joined_ranges(*self.bounds.T)
         return lines, self.nodes[places]
 
 
@@ -43,16 +43,16 @@ def blocks(array: np.ndarray, elements: int = 1 << 19) -> list[slice]:
     return [slice(start, start + step) for start in range(0, len(array), step)]
 
 
-def paced(array: np.ndarray, elements: int = 1 << 19) -> Iterator[slice]:
+def row_blocks(array: np.ndarray, elements: int = 1 << 19) -> Iterator[slice]:
     """Yield the slices of `blocks`, releasing mapped pages between them so that the memory budget is kept."""
     for part in blocks(array, elements):
         yield part
-        hand_back()
+        release_pages()
 
 
 def gather(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """Return `array[rows]`. A large mapped array is read a window at a time, since each row maps up to 2 MB."""
-    if not outgrows_pages(array) or not len(rows):
+    if not is_large_mapping(array) or not len(rows):
         return array[rows]
     gathered = np.empty((len(rows), *array.shape[1:]), array.dtype)
     for chosen in windows(array, rows):
@@ -65,13 +65,13 @@ def windows(array: np.ndarray, rows: np.ndarray) -> Iterator[np.ndarray]:
 
     Pages are released between groups. For any other array, there is one group.
     """
-    size = max(1, _WINDOW_BYTES // array[:1].nbytes) if outgrows_pages(array) else len(array)
+    size = max(1, _WINDOW_BYTES // array[:1].nbytes) if is_large_mapping(array) else len(array)
     for chosen in groups((rows // size).astype(np.int16)):  # which NumPy sorts by radix
         yield chosen
-        hand_back()
+        release_pages()
 
 
-def spanned(starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def joined_ranges(starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Concatenate the ranges from `starts` to `stops`. Returns each element's range, and the elements."""
     sizes = stops - starts
     spans = np.repeat(np.arange(len(sizes)), sizes)
@@ -80,12 +80,12 @@ def spanned(starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarr
 
 def normalize(rows: np.ndarray) -> None:
     """Scale each row to length 1. A row of zeros stays."""
-    for part in paced(rows):
+    for part in row_blocks(rows):
         lengths = np.sqrt(np.einsum("ij,ij->i", rows[part], rows[part]))
         rows[part] /= np.where(lengths > 0, lengths, 1)[:, None]
 
 
-def runs(count: int, step: int) -> list[slice]:
+def slices(count: int, step: int) -> list[slice]:
     """Cut `range(count)` into slices of `step`."""
     return [slice(start, min(start + step, count)) for start in range(0, count, step)]
 

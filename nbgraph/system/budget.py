@@ -1,8 +1,8 @@
 """The memory budget, which --memory sets, and the memory mapping that keeps to it.
 
 An array too large for the budget is mapped from a file. Mapped pages count as resident memory once touched, so they are
-released (`hand_back`) whenever too many have gathered. Code that goes through an array a block at a time then runs in
-bounded memory, wherever the array is.
+released (`release_pages`) whenever too many have gathered. Code that goes through an array a block at a time then runs
+in bounded memory, wherever the array is.
 """
 
 import ctypes
@@ -49,7 +49,7 @@ class _Budget:
     mappings: weakref.WeakSet[mmap.mmap] = field(default_factory=weakref.WeakSet)
     lock: threading.Lock = field(default_factory=threading.Lock)
 
-    def hand_back(self) -> None:
+    def release_pages(self) -> None:
         """Release all mapped pages if there are too many. They stay in the page cache, so reuse is cheap."""
         if self.mappings and mapped_now() > self.floor + self.mapped_bytes:
             with self.lock:
@@ -71,7 +71,7 @@ def parse_size(text: str, flag: str = "--memory") -> int:
 
 
 @contextmanager
-def limited(memory: str | None, folder: Path | None = None, mapped_share: float = 0) -> Iterator[None]:
+def memory_budget(memory: str | None, folder: Path | None = None, mapped_share: float = 0) -> Iterator[None]:
     """Set the budget for a block: `memory`, or with None most of what there is. Scratch files go in `folder`.
 
     Up to MAPPED_BYTES or `mapped_share` of the budget may be mapped pages. Releasing them loses any change to a private
@@ -93,13 +93,13 @@ def limited(memory: str | None, folder: Path | None = None, mapped_share: float 
 
 
 def allowed() -> float:
-    """Return the budget in bytes, or infinity outside `limited`."""
+    """Return the budget in bytes, or infinity outside `memory_budget`."""
     budget = _current.get()
     return budget.size if budget else math.inf
 
 
 def affordable() -> float:
-    """Return the budget in bytes, or the machine's memory outside `limited`. Caches are sized by it."""
+    """Return the budget in bytes, or the machine's memory outside `memory_budget`. Caches are sized by it."""
     budget = _current.get()
     return budget.size if budget else _machine_bytes()
 
@@ -162,21 +162,21 @@ def _is_mapped(array: Any) -> bool:
     return _is_mapped(array.base) if isinstance(array, np.ndarray) else isinstance(array, mmap.mmap)
 
 
-def outgrows_pages(array: np.ndarray) -> bool:
+def is_large_mapping(array: np.ndarray) -> bool:
     """Say whether an array is mapped from a file, and larger than the pages that may stay resident."""
     budget = _current.get()
     return budget is not None and array.nbytes > budget.mapped_bytes and _is_mapped(array)
 
 
-def hand_back() -> None:
+def release_pages() -> None:
     """Release mapped pages if there are too many. A background thread does so too, but a fast loop outruns it."""
     if budget := _current.get():
-        budget.hand_back()
+        budget.release_pages()
 
 
 def _watch(budget: _Budget, done: threading.Event) -> None:
     while not done.wait(_LOOK_SECONDS if budget.mappings else 5 * _LOOK_SECONDS):
-        budget.hand_back()
+        budget.release_pages()
 
 
 def map_bytes(file: IO[bytes], size: int, offset: int, shared: bool) -> mmap.mmap:

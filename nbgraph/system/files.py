@@ -19,7 +19,7 @@ _PAUSES = (0.01, 0.05, 0.2, 1.0)  # seconds between tries
 
 
 def check_writable(path: Path, force: bool) -> None:
-    """Refuse, before any work is done, a file that `whole_files` could not or must not write."""
+    """Refuse, before any work is done, a file that `atomic_files` could not or must not write."""
     if path.is_dir():
         raise OutputError(f"{path} is a folder. Name a file.")
     if os.path.lexists(path) and not force:
@@ -35,13 +35,13 @@ def _check_parent(path: Path) -> None:
 
 
 @contextmanager
-def whole_files(*paths: Path, force: bool) -> Iterator[list[Path]]:
+def atomic_files(*paths: Path, force: bool) -> Iterator[list[Path]]:
     """Yield a temporary path for each of `paths`; they take their places once the block has written them all."""
     for path in paths:
         check_writable(path, force)
     drafts = [path.with_name(f".nbgraph-{secrets.token_hex(4)}.part") for path in paths]
     try:
-        with naming_failures(paths[0]):
+        with reporting_write_errors(paths[0]):
             yield drafts
             for draft in drafts:
                 sync(draft)
@@ -53,7 +53,7 @@ def whole_files(*paths: Path, force: bool) -> Iterator[list[Path]]:
 
 
 @contextmanager
-def whole_folder(path: Path) -> Iterator[Path]:
+def atomic_folder(path: Path) -> Iterator[Path]:
     """Yield a temporary folder, which takes the place of `path` once the block ends. A folder there is deleted."""
     if os.path.lexists(path) and not path.is_dir():
         raise OutputError(f"{path} is a file. Name a folder.")
@@ -63,7 +63,7 @@ def whole_folder(path: Path) -> Iterator[Path]:
         raise OutputError(f"{path} is the current folder, and would be replaced. Name another.")
     draft, old = (target.with_name(f".nbgraph-{secrets.token_hex(4)}.{suffix}") for suffix in ("part", "old"))
     try:
-        with naming_failures(path):
+        with reporting_write_errors(path):
             draft.mkdir()
             yield draft
             for written in (*draft.rglob("*"), draft):
@@ -79,7 +79,7 @@ def whole_folder(path: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def naming_failures(path: Path) -> Iterator[None]:
+def reporting_write_errors(path: Path) -> Iterator[None]:
     """Turn an OSError, such as a full disk, into an OutputError about `path`, the name that the user gave."""
     try:
         yield

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
-from nbgraph.system.budget import hand_back
+from nbgraph.system.budget import release_pages
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -26,7 +26,7 @@ class Parallel:
 
         def run(task: Task) -> Result:
             result = work(task)
-            hand_back()
+            release_pages()
             return result
 
         if self._pool is None or len(tasks := list(tasks)) == 1:
@@ -46,7 +46,7 @@ def cache_by_thread(make: Callable[..., Result]) -> Callable[..., Result]:
     return own
 
 
-def one_thread() -> Any:
+def one_blas_thread() -> Any:
     """Return a context manager that limits BLAS to one thread.
 
     Some builds keep that limit for each thread, and others for the process. So both a worker thread and the thread that

@@ -18,7 +18,7 @@ from nbgraph.ranker.ranker import Ranker
 from nbgraph.search.candidates import type_ids
 from nbgraph.search.names import edges_named
 from nbgraph.search.scorer import edge_scores
-from nbgraph.system.blocks import gather, paced, positions_in, spanned
+from nbgraph.system.blocks import gather, joined_ranges, positions_in, row_blocks
 from nbgraph.tasks.query import COUNT
 from nbgraph.tasks.served import Served
 
@@ -73,7 +73,7 @@ def explain(served: Served, source: Any, target: Any, relation: Any, k: int, pat
 
 
 def _arcs(links: Links, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    return spanned(links.offsets[nodes], links.offsets[nodes + 1])
+    return joined_ranges(links.offsets[nodes], links.offsets[nodes + 1])
 
 
 def _fewest_arcs_first(links: Links, source: int) -> np.ndarray:
@@ -147,7 +147,7 @@ def _edges_along(graph: Graph, paths: Iterable[list[int]]) -> list[list[tuple[st
     facts: dict[tuple[int, int], dict[str | None, None]] = defaultdict(dict)
     wanted = np.zeros(graph.node_count, bool)
     wanted[[node for own in steps for step in own for node in step]] = True
-    for part in paced(graph.sources):
+    for part in row_blocks(graph.sources):
         for edge in part.start + np.flatnonzero(wanted[graph.sources[part]] & wanted[graph.targets[part]]):
             relation = None if graph.relations is None else graph.relation_names[graph.relations[edge]]
             facts[int(graph.sources[edge]), int(graph.targets[edge])][relation] = None

@@ -14,10 +14,9 @@ from nbgraph.nodes import UNKNOWN
 from nbgraph.search.candidates import KnownEnds, Queries, rows_of, type_ids
 from nbgraph.search.index import lists_to_probe, open_index
 from nbgraph.search.names import edges_named, find_keys, keys_in
-from nbgraph.search.popularity import Popularity
-from nbgraph.search.scorer import NODE_BYTES, edge_scores, screen_on
-from nbgraph.search.top_k import NO_FLOOR, Search, Visitors, Wanted, limits_of, queries_at_once
-from nbgraph.system.blocks import Spans, groups, runs
+from nbgraph.search.scorer import NODE_BYTES, Popularity, edge_scores, screen_on
+from nbgraph.search.top_k import NO_FLOOR, Search, SearchSettings, Visitors, limits_of, queries_at_once
+from nbgraph.system.blocks import Spans, groups, slices
 from nbgraph.system.budget import check_resident
 from nbgraph.system.console import log
 from nbgraph.tasks.query import COUNT, Query, Result
@@ -100,7 +99,9 @@ class _Recommender:
         if query.approximate and query.device != "cpu":
             raise OptionError("The index is searched on the CPU. Leave out --approximate or --device.")
         screen = served.once(("screen", query.device), partial(screen_on, query.device))
-        self._wanted = Wanted(min(self._k, len(model.nodes)), limits, served.threads(query.threads), screen=screen)
+        self._wanted = SearchSettings(
+            min(self._k, len(model.nodes)), limits, served.threads(query.threads), screen=screen
+        )
         if query.approximate:
             index = served.once(("index", scorer), partial(open_index, scorer))
             self._wanted = self._wanted._replace(lists=partial(lists_to_probe, index, self._wanted))
@@ -119,7 +120,7 @@ class _Recommender:
             anchors, best = self._overall(anchors)
             yield served.result(anchors, *best)
             return
-        for part in runs(len(anchors), self._anchors_at_once) if in_batches and len(anchors) else [slice(None)]:
+        for part in slices(len(anchors), self._anchors_at_once) if in_batches and len(anchors) else [slice(None)]:
             yield served.result(anchors[part], *self._of_anchors(anchors[part]))
 
     @property
@@ -192,18 +193,18 @@ class _Recommender:
             best.put(popular, self._of_visitors(histories.take(popular), popular=True))
         return best
 
-    def _by_popularity(self) -> tuple[Search, Wanted]:
+    def _by_popularity(self) -> tuple[Search, SearchSettings]:
         served, side = self._served, self._query.side
         scorer = served.once(("popularity", side), lambda: Popularity(served.model, side=side))
         return served.search(scorer), self._wanted._replace(floor=1, lists=None, screen=None)
 
-    def _of_nodes(self, anchors: np.ndarray, search: Search, wanted: Wanted) -> _Best:
+    def _of_nodes(self, anchors: np.ndarray, search: Search, wanted: SearchSettings) -> _Best:
         served, query = self._served, self._query
         best, types = _Best.empty(len(anchors), self._k), type_ids(served.model, anchors)
         known = served.known_edges(query.side, query.distinct).indexed(anchors) if not self._known else None
         for part, ends in known or [(np.arange(len(anchors)), self._known)]:
             for own in [part] if len(part) == 1 else (part[chosen] for chosen in groups(types[part])):
-                for some in (own[run] for run in runs(len(own), self._anchors_at_once)):
+                for some in (own[run] for run in slices(len(own), self._anchors_at_once)):
                     if (type_id := int(types[some[0]])) in self._routes.by_anchor:
                         best.put(some, self._search_routes(anchors[some], type_id, ends, search, wanted))
         return best
@@ -211,14 +212,16 @@ class _Recommender:
     def _of_visitors(self, histories: Spans, popular: bool = False) -> _Best:
         served, best = self._served, _Best.empty(len(histories.bounds), self._k)
         search, wanted = self._by_popularity() if popular else (self._search, self._wanted)
-        for part in runs(len(histories.bounds), self._anchors_at_once):
+        for part in slices(len(histories.bounds), self._anchors_at_once):
             own, type_id = histories.take(part), self._routes.visitor_type(histories.flat()[1])
             anchors = np.full(len(own.bounds), served.model.nodes.type_ranges[type_id].start)
             vectors = np.empty((len(anchors), 0)) if popular else visitor_vectors(served, self._routes, type_id, own)
             best.put(part, self._search_routes(anchors, type_id, Visitors(vectors, own), search, wanted))
         return best
 
-    def _search_routes(self, anchors: np.ndarray, type_id: int, known: Any, search: Search, wanted: Wanted) -> _Best:
+    def _search_routes(
+        self, anchors: np.ndarray, type_id: int, known: Any, search: Search, wanted: SearchSettings
+    ) -> _Best:
         """Search every relation for anchors of one type. `known` is their KnownEnds, or the Visitors that they are."""
         routes, pieces = self._routes.by_anchor[type_id], []
         if search.scorer.moves_candidates:  # each relation then has candidates of its own

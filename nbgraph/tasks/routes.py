@@ -9,7 +9,7 @@ import numpy as np
 from nbgraph.errors import InputError, OptionError, UnknownNameError
 from nbgraph.model import ANY_RELATION, Embedding, learns_relations
 from nbgraph.nodes import UNKNOWN, Nodes
-from nbgraph.search.candidates import Types, kinds_of, type_ids
+from nbgraph.search.candidates import Types, relation_types, type_ids
 from nbgraph.search.names import find_keys, is_many, keys_in, relation_ids
 from nbgraph.system.blocks import Spans
 from nbgraph.system.console import log
@@ -108,7 +108,7 @@ class Routes:
     def _found(self, wanted: int | None, as_given: bool) -> dict[int, list[Route]]:
         relations: dict[int, dict[Types, list[int]]] = defaultdict(lambda: defaultdict(list))
         for relation in self.relations:
-            for anchor, types in kinds_of(self._model).reach(relation, self._side, as_given).items():
+            for anchor, types in relation_types(self._model).reach(relation, self._side, as_given).items():
                 if wanted is None or wanted in types:
                     relations[anchor][types if wanted is None else (wanted,)].append(relation)
         return {anchor: [(np.array(own), types) for types, own in by.items()] for anchor, by in relations.items()}

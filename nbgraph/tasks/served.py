@@ -10,9 +10,9 @@ import numpy as np
 from nbgraph.graph import Graph, seen_edges
 from nbgraph.model import Embedding
 from nbgraph.nodes import UNKNOWN
-from nbgraph.search.candidates import KnownLoad
+from nbgraph.search.candidates import KnownEdges
 from nbgraph.search.scorer import Scorer, TermScorer
-from nbgraph.system.blocks import gather, paced
+from nbgraph.system.blocks import gather, row_blocks
 from nbgraph.system.machine import usable_cores
 from nbgraph.tasks.query import COUNT, Result
 
@@ -30,7 +30,7 @@ class Served:
         self.model, self._scorer, self._cores = scorer.model, scorer, usable_cores()
         self.has_terms = isinstance(scorer, TermScorer)
         self.known_graphs: Sequence[Graph] = seen_edges(self.model.graph)  # whose edges are never predicted
-        self._known: dict[Hashable, KnownLoad] = {}
+        self._known: dict[Hashable, KnownEdges] = {}
         self._cache: dict[Hashable, Any] = {}
         self._lock, self._was_named = threading.RLock(), False
 
@@ -63,10 +63,10 @@ class Served:
 
         return self.once(scorer, make)
 
-    def known_edges(self, side: str, any_relation: bool) -> KnownLoad:
+    def known_edges(self, side: str, any_relation: bool) -> KnownEdges:
         key = side if self.model.graph.directed else None, any_relation
         if key not in self._known:
-            self._known.setdefault(key, KnownLoad(self.model, self.known_graphs, side, any_relation))
+            self._known.setdefault(key, KnownEdges(self.model, self.known_graphs, side, any_relation))
         return self._known[key]
 
     def threads(self, asked: int | None) -> int:
@@ -100,6 +100,6 @@ def _isolated(model: Embedding) -> np.ndarray | None:
     if model.tables is None or graph.features or model.options.get("entities") or "init" in model.report:
         return None
     alone = np.ones(graph.node_count, bool)
-    for part in paced(graph.sources):
+    for part in row_blocks(graph.sources):
         alone[graph.sources[part]] = alone[graph.targets[part]] = False
     return alone if alone.any() else None

@@ -7,15 +7,18 @@ from nbgraph.model import Embedding
 from nbgraph.nodes import UNKNOWN
 from nbgraph.search.candidates import Queries, type_ids
 from nbgraph.search.names import find_keys, is_many, keys_in
-from nbgraph.search.scorer import Scorer, row_by_row
-from nbgraph.system.blocks import Spans, groups, paced, runs
+from nbgraph.search.scorer import row_by_row
+from nbgraph.system.blocks import Spans, groups, row_blocks, slices
 from nbgraph.system.budget import check_resident
 from nbgraph.tasks.query import COUNT, Query, Result
 from nbgraph.tasks.served import Served
 
 
 def similar(served: Served, query: Query) -> Result:
-    """List the nearest other nodes of `query.type`, or else of each node's own type. Known edges are not left out."""
+    """List the nearest other nodes of `query.type`, or else of each node's own type. Known edges are not left out.
+
+    `served` must score by cosine.
+    """
     if query.unknown not in ("error", "empty"):
         raise OptionError(f"unknown must be error or empty, not {query.unknown!r}.")
     model, nodes = served.model, served.model.nodes
@@ -39,11 +42,11 @@ def _search(
     served: Served, anchors: np.ndarray, chosen: np.ndarray, type_id: int, rows: np.ndarray, cosines: np.ndarray
 ) -> None:
     """Fill in the nearest rows and cosines of the chosen anchors, by the top-k search."""
-    from nbgraph.search.top_k import Wanted, queries_at_once  # imports numba
+    from nbgraph.search.top_k import SearchSettings, queries_at_once  # imports numba
 
-    search = served.search(served.once("cosine", lambda: Scorer(served.model)))
-    wanted = Wanted(rows.shape[1], threads=served.threads(None))
-    for part in (chosen[run] for run in runs(len(chosen), queries_at_once(search.scorer, wanted.k))):
+    search = served.search(served.scorer())
+    wanted = SearchSettings(rows.shape[1], threads=served.threads(None))
+    for part in (chosen[run] for run in slices(len(chosen), queries_at_once(search.scorer, wanted.k))):
         queries = Queries(anchors[part], np.zeros(len(part), int))
         rows[part], cosines[part] = search.best(queries, (type_id,), Spans.none(len(part)), wanted)
 
@@ -54,7 +57,7 @@ def _scan(model: Embedding, anchor: int, among: range, k: int) -> tuple[np.ndarr
     check_resident({"the index of names and a cosine for each node": per_node * len(model.vectors)})
     unit = model.vectors[anchor] / (np.linalg.norm(model.vectors[anchor]) or 1)
     vectors, cosines = model.vectors[among.start : among.stop], np.empty(len(among), np.float32)
-    for part in paced(vectors):
+    for part in row_blocks(vectors):
         lengths = np.sqrt(row_by_row(vectors[part], vectors[part]))
         cosines[part] = vectors[part] @ unit / np.where(lengths > 0, lengths, 1)
     if anchor in among:

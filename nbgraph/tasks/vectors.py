@@ -3,35 +3,27 @@
 A query vector's inner products with the target vectors rank the targets as the model's vectors do.
 """
 
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from nbgraph.errors import OptionError
 from nbgraph.model import unreached_rows
-from nbgraph.search.candidates import rows_of, type_ids
-from nbgraph.system.blocks import Spans, gather, runs
-from nbgraph.system.budget import big_array, hand_back
+from nbgraph.search.candidates import rows_of
+from nbgraph.system.blocks import Spans, slices
+from nbgraph.system.budget import big_array, release_pages
 from nbgraph.tasks.query import Query
 from nbgraph.tasks.routes import Routes
 from nbgraph.tasks.served import Served
-from nbgraph.updating.fold_in import descend, fit_placers, mean_directions
-from nbgraph.updating.neighbor_means import Arcs
+from nbgraph.updating.fold_in import fit_fold_ins, fold_in_visitors
 
 
 def visitor_vectors(served: Served, routes: Routes, type_id: int, histories: Spans) -> np.ndarray:
     """Fold in visitors of one type. Their edges are taken to have the commonest of the relations asked about."""
-    model, scorer = served.model, served.scorer(paths=False)
-    placer = served.once(("placer", type_id), lambda: fit_placers(scorer, [type_id])[type_id])
-    asked = [2 * max(relation, 0) + 1 for own, _ in routes.by_anchor[type_id] for relation in own.tolist()]
-    kind = next((each for each in placer.kinds.tolist() if each in asked), asked[0])
-    lines, nodes = histories.flat()
-    arcs = Arcs(np.arange(len(histories.bounds)), lines, nodes, np.ones(len(nodes)), np.full(len(nodes), kind))
-    means = mean_directions(scorer, arcs, partial(gather, model.vectors))
-    vectors = placer.vectors(means, np.diff(histories.bounds)[:, 0])
-    descend(scorer, vectors, means, arcs, type_ids(model, nodes))
-    return vectors
+    scorer = served.scorer(paths=False)
+    fold_in = served.once(("fold-in", type_id), lambda: fit_fold_ins(scorer, [type_id])[type_id])
+    relations = [relation for own, _ in routes.by_anchor[type_id] for relation in own.tolist()]
+    return fold_in_visitors(scorer, fold_in, histories, relations)
 
 
 def query_vectors(served: Served, query: Query) -> np.ndarray:
@@ -80,7 +72,7 @@ def _lifted(
         return scorer.candidates(rows[part], relations)
 
     out = big_array((len(rows), block(slice(0)).shape[1]), np.float32, share=1 / 4)
-    for part in runs(len(rows), scorer.rows_at_once):
+    for part in slices(len(rows), scorer.rows_at_once):
         out[part] = block(part)
-        hand_back()
+        release_pages()
     return out

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from nbgraph.backends.cpu.optimizers import OPTIMIZERS, Rows, new_rows, some_rows, stored
 from nbgraph.backends.device import Device
 from nbgraph.options.training import Options
-from nbgraph.store.buffer import Background, Buffer, Move, Store, Traffic, buffer_rows, finish
+from nbgraph.store.buffer import Buffer, Move, Store, ThreadMover, Traffic, buffer_rows, finish
 from nbgraph.tables import RESIDENT, STATE, Arrays
 from nbgraph.training.objective import Objective
 from nbgraph.training.schedule import Stage
@@ -34,7 +34,7 @@ class BufferFactory:
 
     def over_files(self, zeros: Callable[..., Any], slots: int, store: Store | None) -> TableBuffer:
         """Allocate, with `zeros`, a host buffer that swaps partitions with files."""
-        tables, mover = self._tables(zeros, slots), Background(store)
+        tables, mover = self._tables(zeros, slots), ThreadMover(store)
         return TableBuffer(tables, Buffer(as_stored(tables), self.part_rows, slots, mover, self.traffic), slots)
 
     def over_memory(self, device: Device, slots: int, home: Callable[[int], Arrays]) -> TableBuffer:

@@ -13,14 +13,13 @@ from nbgraph.backends.device import Device
 from nbgraph.errors import DeviceError
 from nbgraph.features import Features
 from nbgraph.graph import Graph
-from nbgraph.options.config import gpu_numbers, with_defaults
-from nbgraph.options.training import Options
+from nbgraph.options.training import Options, gpu_numbers, with_defaults
 from nbgraph.system.console import log
 from nbgraph.tables import DTYPES, RESIDENT, converted, widened
+from nbgraph.training.checkpoints import RunState
 from nbgraph.training.loop import run_epochs
 from nbgraph.training.objective import Method, Start
 from nbgraph.training.plan import Plan
-from nbgraph.training.state import RunState
 
 _DIM = 20
 _RATE = 2.0**-12  # so small that the order of the steps does not matter

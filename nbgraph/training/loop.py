@@ -18,13 +18,12 @@ from nbgraph.options.training import Options
 from nbgraph.system.console import log
 from nbgraph.tables import RESIDENT, Arrays, Tables
 from nbgraph.training import schedule
-from nbgraph.training.checkpoints import Checkpoints, RunFolder
-from nbgraph.training.objective import Start, Tally, Worker, Workload
+from nbgraph.training.checkpoints import Checkpoints, RunFolder, RunState
+from nbgraph.training.objective import LossSums, Start, Worker, Workload
 from nbgraph.training.parameters import Parameters, diverged
 from nbgraph.training.plan import Plan
 from nbgraph.training.progress import Progress, describe, no_progress
 from nbgraph.training.schedule import Bucket, Stage
-from nbgraph.training.state import RunState
 from nbgraph.training.trainers import LocalTrainers, StageQueue, Tick, Trainer, TrainerPool, run_all, work_through
 from nbgraph.training.validation import Validation, kept_epoch, out_of_patience
 
@@ -124,13 +123,13 @@ class Loop:
                 return
             with state.phase("prepare"):
                 self.workload.index_of(state.epoch)
-            state.marks = state.marks or [Tally()] * self.plan.objective.marks
+            state.marks = state.marks or [LossSums()] * self.plan.objective.marks
             finished = (stage for at, stage in enumerate(self._stages) if state.has_finished(at))
             self._finished_buckets = sum(len(stage.buckets) for stage in finished)
             is_prepared = False
             while state.stage < len(self._stages):
                 sweep = self._stages[state.stage].sweep
-                if (deal := self.workload.deal_of(state.epoch, sweep)) != state.deal:
+                if (deal := self.workload.assignment_of(state.epoch, sweep)) != state.deal:
                     self.pool.release()
                     self.parameters.repartition(deal)
                 with self._surviving_cluster(), timing_compilation(partial(state.move_seconds, "train", "compile")):
@@ -177,7 +176,7 @@ class Loop:
         if not (stage.buckets and stage.parts):
             return False
         if self._filled[0] != (sweep := (self.state.epoch, stage.sweep)):
-            self._filled = sweep, self.workload.filled_buckets(*sweep)
+            self._filled = sweep, self.workload.nonempty_buckets(*sweep)
         return self._filled[1] is not None and not any(bucket in self._filled[1] for bucket in stage.buckets)
 
     def _with_empty_followers(self, at: int) -> range:
@@ -270,7 +269,7 @@ class Loop:
 
     def _end_epoch(self) -> None:
         state = self.state
-        figures = self.plan.objective.describe(sum(state.marks, Tally()))
+        figures = self.plan.objective.describe(sum(state.marks, LossSums()))
         if self.validation:
             with state.phase("validate"):
                 figures["holdout_mrr"] = self.validation.measure()

@@ -21,10 +21,10 @@ from nbgraph.tables import DTYPES, Arrays, Layout
 from nbgraph.training.schedule import Bucket, Stage
 
 SAMPLES_SHARE = 1 / 8  # of the memory budget, for an epoch's edges or pairs; if larger, they are kept on the disk
-ADJACENCY = "the adjacency"  # its key in `Needs.resident`; a GPU run may need a second, pinned copy on the host
+ADJACENCY = "the adjacency"  # its key in `CostEstimate.resident`; a GPU run may need a second, pinned copy on the host
 
 
-class Needs(NamedTuple):
+class CostEstimate(NamedTuple):
     """The memory and time that training will take, estimated before anything large is allocated."""
 
     shared_parameters: int  # their count, for the log
@@ -35,7 +35,7 @@ class Needs(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Tally:
+class LossSums:
     """Sums of the loss and other statistics over some work items."""
 
     samples: int = 0  # walk steps or edges
@@ -44,15 +44,17 @@ class Tally:
     regularizer: float = 0.0
     violators: float = 0.0  # negatives that outscored their positive
 
-    def __add__(self, other: "Tally") -> "Tally":
-        return Tally(*(mine + theirs for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True)))
+    def __add__(self, other: "LossSums") -> "LossSums":
+        return LossSums(
+            *(mine + theirs for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True))
+        )
 
     @property
     def mean_loss(self) -> float:
         return self.loss / self.weight if self.weight else 0.0
 
 
-Worker = Callable[[range, float], Tally]  # trains these work items of the current stage, at this multiple of --lr
+Worker = Callable[[range, float], LossSums]  # trains these work items of the current stage, at this multiple of --lr
 
 
 class Stepper(Protocol):
@@ -99,7 +101,7 @@ class Workload(ABC):
     def count_items(self, epoch: int, stage: Stage) -> int:
         """Return a stage's number of work items. Each must be short enough for Ctrl-C and a progress bar."""
 
-    def filled_buckets(self, epoch: int, sweep: int) -> Container[Bucket] | None:
+    def nonempty_buckets(self, epoch: int, sweep: int) -> Container[Bucket] | None:
         """Return a prepared sweep's buckets that have samples, so that others are skipped; None means all."""
         return None
 
@@ -107,7 +109,7 @@ class Workload(ABC):
     def learner(self, device: Device, tables: Mapping[str, Rows], shared: Shared) -> Learner:
         """Make the learner for a device, on which the `tables` hold the loaded parts."""
 
-    def deal_of(self, epoch: int, sweep: int) -> int:
+    def assignment_of(self, epoch: int, sweep: int) -> int:
         """Return the sweep's `Layout.deal`: the seed of the assignment of nodes to partitions."""
         return 0
 
@@ -144,7 +146,7 @@ class Objective(ABC):
     untrained_loss = math.inf  # the mean loss of a model that scores all edges alike
 
     @abstractmethod
-    def needs(self, partitions: int) -> Needs:
+    def needs(self, partitions: int) -> CostEstimate:
         """Estimate the memory and time of training with so many partitions."""
 
     @abstractmethod
@@ -177,7 +179,7 @@ class Objective(ABC):
     def initialize_shared(self, shared: Mapping[str, Rows]) -> None:
         """Give the shared parameters their first values, if those are not zeros."""
 
-    def describe(self, epoch: Tally) -> dict[str, float]:
+    def describe(self, epoch: LossSums) -> dict[str, float]:
         """Return the figures to report for an epoch."""
         return {"loss": epoch.mean_loss, "count": epoch.samples}
 

@@ -15,13 +15,13 @@ from nbgraph.model import Embedding
 from nbgraph.options.training import Options
 from nbgraph.store.buffer import finish
 from nbgraph.store.folder import PartitionFiles
-from nbgraph.system.blocks import paced
+from nbgraph.system.blocks import row_blocks
 from nbgraph.system.budget import big_array
 from nbgraph.tables import ANCHOR, AVERAGE, RESIDENT, STATE, Arrays, Layout, Tables, copy_arrays, like, widened
 from nbgraph.training.buffers import BufferFactory, as_stored
+from nbgraph.training.checkpoints import RunState
 from nbgraph.training.objective import Start
 from nbgraph.training.plan import Plan
-from nbgraph.training.state import RunState
 
 _FRESH = "recent."  # begins the stored name of a window's second mean
 _LARGEST = 1e15  # above it, a sum of squares could overflow
@@ -85,7 +85,7 @@ class Parameters:
         for arrays in (*tables.parts, shared):
             for name, array in arrays.items():
                 limit = np.inf if name.endswith(STATE) else _LARGEST
-                blocks = (widened(array[block]) for block in paced(array))
+                blocks = (widened(array[block]) for block in row_blocks(array))
                 if array.size and not all(-limit < rows.min() <= rows.max() < limit for rows in blocks):
                     raise diverged(self._plan.options)
         return tables, {**shared, **self._anchors, **(self._averager.arrays() if self._averager else {})}
@@ -139,7 +139,7 @@ def repartition_rows(old: Layout, new: Layout, source: Sequence[np.ndarray], out
     count = old.partitions
     for kind in np.flatnonzero(np.logical_not(old.resident)).tolist():
         starts, sizes = old.starts[1:, kind], old.counts[1:, kind]
-        for block in paced(source[0][: sizes[0]], (1 << 20) // count):
+        for block in row_blocks(source[0][: sizes[0]], (1 << 20) // count):
             rounds = np.arange(*block.indices(sizes[0]))
             rows = np.empty((count, len(rounds), *source[0].shape[1:]), source[0].dtype)
             spans = [
@@ -214,7 +214,7 @@ class Averager:
         decay = 1 - 1 / span
         share = 1 / min(earlier + 1, span + fresh) if self._windowed else (1 - decay) / (1 - decay ** (earlier + 1))
         for name, values in sample.items():
-            for block in paced(values):
+            for block in row_blocks(values):
                 if self._closed:
                     return
                 mean, new = self._mean[name][block], widened(values[block])

@@ -12,13 +12,13 @@ import numpy as np
 
 from nbgraph.graph import summary
 from nbgraph.model import Embedding
-from nbgraph.options.config import applicable
+from nbgraph.options.training import applicable
 from nbgraph.system.console import Messages, log
 from nbgraph.system.machine import size_text
 from nbgraph.tables import Tables
-from nbgraph.training.objective import Tally
+from nbgraph.training.checkpoints import RunState
+from nbgraph.training.objective import LossSums
 from nbgraph.training.plan import Plan
-from nbgraph.training.state import RunState
 from nbgraph.training.validation import kept_epoch
 
 _LINE_SECONDS = 2.0  # between plain lines at first; a long run spaces them out
@@ -32,12 +32,12 @@ class Progress:
 
     def __init__(self, unit: str, draw: Callable[[float, str], None] | None, say: Callable = log.info) -> None:
         self._unit, self._draw, self._say = unit, draw, say
-        self._total = self._shown = Tally()
+        self._total = self._shown = LossSums()
         self._share = self._first_share = 0.0
         self._first_samples = 0
         self._began = self._said = math.inf
 
-    def add(self, share: float, tally: Tally) -> None:
+    def add(self, share: float, tally: LossSums) -> None:
         """Record some finished work, which brings the run to this `share` of its length."""
         if self._began == math.inf:  # the first item may have been compiling, so rates start after it
             self._began = self._said = time.monotonic()
@@ -121,7 +121,7 @@ def describe(plan: Plan, state: RunState, finished: bool) -> Embedding:
         "seed": options.seed,
         "device": ", ".join(sorted(state.remote_devices)) or plan.device_name,
         "finished": finished,
-        "samples": sum(epoch["count"] for epoch in state.by_epoch) + sum(state.marks, Tally()).samples,
+        "samples": sum(epoch["count"] for epoch in state.by_epoch) + sum(state.marks, LossSums()).samples,
         "loss": state.curve,
         "by_epoch": state.by_epoch,
         "partitions": options.partitions,

@@ -17,19 +17,17 @@ from nbgraph.graph import Graph, with_unused
 from nbgraph.metrics.holdout import Facts, split_edges
 from nbgraph.model import Embedding
 from nbgraph.options.training import Options
-from nbgraph.system.blocks import paced
+from nbgraph.system.blocks import row_blocks
 from nbgraph.system.budget import parse_size
 from nbgraph.system.console import log
 from nbgraph.tables import RESIDENT, Tables, copy_arrays, like
-from nbgraph.training.checkpoints import RunFolder
+from nbgraph.training.checkpoints import RunFolder, RunState
 from nbgraph.training.cluster.driver import Cluster
 from nbgraph.training.devices import choose_devices, fall_back
 from nbgraph.training.loop import run_epochs
 from nbgraph.training.objective import Method, Start
-from nbgraph.training.placement import place
-from nbgraph.training.plan import Plan
+from nbgraph.training.plan import Plan, place
 from nbgraph.training.progress import announce, describe, showing_progress
-from nbgraph.training.state import RunState
 
 _WORTH_COLLECTING = 30e6  # bytes; below it, garbage collection would take longer than the run
 # Warn if the heaviest 1% of the edges, or at most 10,000, have 90% of the weight; in a graph of 5 edges or more.
@@ -121,7 +119,7 @@ def _warn_of_heavy_edges(plan: Plan) -> None:
     if weights is None or len(weights) < _FEWEST_EDGES or plan.objective.damps_weights:
         return
     few, heaviest, total = max(1, min(_MOST_FEW, int(_FEW * len(weights)))), np.empty(0), 0.0
-    for part in paced(weights):
+    for part in row_blocks(weights):
         heaviest, total = np.sort(np.append(heaviest, weights[part]))[-few:], total + weights[part].sum(dtype=float)
     shares = np.cumsum(heaviest[::-1]) / total
     if shares[-1] >= _NEARLY_ALL:

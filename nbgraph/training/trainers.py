@@ -13,7 +13,7 @@ from contextvars import copy_context
 from functools import partial
 
 from nbgraph.store.buffer import Move, finish
-from nbgraph.system.parallel import one_thread
+from nbgraph.system.parallel import one_blas_thread
 from nbgraph.training.buffers import TrainerRows
 from nbgraph.training.objective import Worker, Workload
 from nbgraph.training.parameters import Parameters
@@ -42,7 +42,7 @@ def run_all(jobs: Sequence[Callable[[], None]], stop: threading.Event, tick: Tic
 
     threads = [threading.Thread(target=copy_context().run, args=(run, job), daemon=True) for job in jobs]
     try:
-        with one_thread():
+        with one_blas_thread():
             for thread in threads:
                 thread.start()
             for thread in threads:

@@ -7,8 +7,7 @@ import numpy as np
 from nbgraph.graph import select_edges
 from nbgraph.metrics.ranking import rank_edges
 from nbgraph.model import Embedding
-from nbgraph.options.config import applicable
-from nbgraph.options.training import Options
+from nbgraph.options.training import Options, applicable
 from nbgraph.search.scorer import screen_of
 from nbgraph.system.budget import allowed
 from nbgraph.tables import Arrays, Tables

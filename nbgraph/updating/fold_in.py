@@ -5,19 +5,18 @@ map, which is fitted on a sample of the trained nodes to predict each one's vect
 """
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from nbgraph.graph import Graph
+from nbgraph.graph import Graph, edges_from
 from nbgraph.model import Embedding, inferred_rows
-from nbgraph.search.scorer import Scorer, row_by_row
-from nbgraph.system.blocks import Spans, gather, groups, normalize, paced
+from nbgraph.search.scorer import Scorer, SoftmaxScorer, row_by_row
+from nbgraph.system.blocks import Spans, gather, groups, normalize, row_blocks
 from nbgraph.system.budget import affordable, big_array
-from nbgraph.updating.merge import Arrivals
-from nbgraph.updating.neighbor_means import BYTES_AN_ARC, Arcs, Fetch, arcs_of, neighbor_means, spread
+from nbgraph.updating.merge import NewNodes
+from nbgraph.updating.neighbor_means import BYTES_AN_ARC, Arcs, Fetch, arcs_of, neighbor_means, propagated_means
 
 _SAMPLES_A_FLOAT, _PLAIN_SAMPLES_A_FLOAT = 48, 16  # nodes that a map is fitted on, for each float of a vector
 _MOST_FLOATS, _MOST_ARCS = 1 << 22, 1 << 20  # in one such sample
@@ -41,26 +40,26 @@ class FoldIn(NamedTuple):
         return self.directions(means) * (self.length * degrees.clip(1)[:, None] ** self.growth).astype(np.float32)
 
 
-def place_new(scorer: Scorer, arrivals: Arrivals) -> np.ndarray:
+def fold_in_by_type(scorer: Scorer, new_nodes: NewNodes) -> np.ndarray:
     """Fold in the new nodes, with a map for each type. Return whether a path joins each one to a known node."""
-    _, graph, vectors, new, _ = arrivals
+    _, graph, vectors, new, _ = new_nodes
     arcs = arcs_of(graph, new)
-    means, reached = spread(_damped(arcs), lambda rows: units(gather(vectors, rows)), vectors.shape[1])
+    means, reached = propagated_means(_damped(arcs), lambda rows: units(gather(vectors, rows)), vectors.shape[1])
     degrees, folded = np.bincount(arcs.owners, minlength=len(new)), big_array(means.shape, np.float32)
     for fold_in, some in _blocks_by_type(scorer, _types(graph, new)):
         folded[some] = fold_in.vectors(means[some], degrees[some]) * reached[some, None]
     descend(scorer, folded, means, arcs, _types(graph, arcs.neighbors))
-    for part in paced(folded):
+    for part in row_blocks(folded):
         vectors[new[part]] = folded[part]
     return reached
 
 
-def fold_in_plainly(arrivals: Arrivals, unit_length: bool) -> np.ndarray:
+def fold_in_plainly(new_nodes: NewNodes, unit_length: bool) -> np.ndarray:
     """Fold in the new nodes of a model that treats all types and relations alike: with one map, from the plain means.
 
     The vectors get length 1, or else the median length. Return whether a path joins each node to a known one.
     """
-    model, _, vectors, new, _ = arrivals
+    model, _, vectors, new, _ = new_nodes
     count, dim = model.vectors.shape
     arcs = _sampled_arcs(model, {range(count): min(_PLAIN_SAMPLES_A_FLOAT * dim, _MOST_FLOATS // dim)})
     means = neighbor_means(arcs, partial(gather, model.vectors), dim)
@@ -68,8 +67,8 @@ def fold_in_plainly(arrivals: Arrivals, unit_length: bool) -> np.ndarray:
     own = gather(model.vectors, arcs.nodes[usable])
     length = 1.0 if unit_length or not len(own) else float(np.median(np.linalg.norm(own, axis=1)))
     fold_in = FoldIn(*_fit_map(means[usable], own), length, growth=0, kinds=np.empty(0, int))
-    means, reached = arrivals.neighbor_means()
-    for part in paced(means):
+    means, reached = new_nodes.neighbor_means()
+    for part in row_blocks(means):
         vectors[new[part]] = np.where(reached[part, None], fold_in.directions(means[part]) * length, 0)
     return reached
 
@@ -89,25 +88,25 @@ def fold_in_visitors(scorer: Scorer, fold_in: FoldIn, histories: Spans, relation
     return vectors
 
 
-def touched_nodes(arrivals: Arrivals) -> np.ndarray:
+def touched_nodes(new_nodes: NewNodes) -> np.ndarray:
     """Return the old nodes that have gained an edge to another node."""
-    edges = _added_edges(arrivals)
-    touched = np.zeros(len(arrivals.vectors), bool)
-    for part in paced(edges.sources):
+    edges = edges_from(new_nodes.graph, new_nodes.model.graph.edge_count)
+    touched = np.zeros(len(new_nodes.vectors), bool)
+    for part in row_blocks(edges.sources):
         ends = np.stack([edges.sources[part], edges.targets[part]])
         touched[ends[:, ends[0] != ends[1]]] = True
-    touched[arrivals.new] = False
+    touched[new_nodes.new] = False
     return np.flatnonzero(touched).astype(np.int32)
 
 
-def move_touched(scorer: Scorer, arrivals: Arrivals, touched: np.ndarray) -> None:
+def move_touched(scorer: Scorer, new_nodes: NewNodes, touched: np.ndarray) -> None:
     """Turn each of these old nodes' vectors toward the fold-in of its new edges, the further the more they are."""
-    model, graph, vectors, *_ = arrivals
-    arcs = arcs_of(_added_edges(arrivals), touched)
+    model, graph, vectors, *_ = new_nodes
+    arcs = arcs_of(edges_from(new_nodes.graph, new_nodes.model.graph.edge_count), touched)
     means = mean_directions(scorer, arcs, partial(gather, vectors))
     had = np.zeros(graph.node_count, np.int64)
     for column in graph.sources[: model.graph.edge_count], graph.targets[: model.graph.edge_count]:
-        for part in paced(column):
+        for part in row_blocks(column):
             np.add.at(had, column[part], 1)
     ratios = np.bincount(arcs.owners, minlength=len(touched)) / had[touched].clip(1)
     for fold_in, some in _blocks_by_type(scorer, _types(graph, touched)):
@@ -121,7 +120,7 @@ def mean_directions(scorer: Scorer, arcs: Arcs, fetch: Fetch) -> np.ndarray:
     """Return the weighted mean of each node's neighbours, as unit vectors after their edges' relations are applied."""
 
     def carry(vectors: np.ndarray, kinds: np.ndarray) -> np.ndarray:
-        return units(scorer.carried(vectors, kinds))
+        return units(scorer.across_relations(vectors, kinds))
 
     return neighbor_means(_damped(arcs), fetch, scorer.model.vectors.shape[1], carry)
 
@@ -132,10 +131,10 @@ def descend(scorer: Scorer, vectors: np.ndarray, means: np.ndarray, arcs: Arcs, 
     The linear map cannot see that many neighbours lie together, and so follows them too far. Further steps gain nothing
     on held-out edges. `types` holds the type of each arc's neighbour.
     """
-    if not scorer.has_softmax:
+    if not isinstance(scorer, SoftmaxScorer):
         return
     weights = _damped(arcs).weights
-    for part in paced(vectors, scorer.rows_at_once):
+    for part in row_blocks(vectors, scorer.rows_at_once):
         own = _positions(arcs.owners, part)
         owners, directions, push = arcs.owners[own] - part.start, units(vectors[part]), np.array(means[part])
         shares = weights[own] / np.bincount(owners, weights[own])[owners]
@@ -147,7 +146,7 @@ def descend(scorer: Scorer, vectors: np.ndarray, means: np.ndarray, arcs: Arcs, 
         vectors[part] = units(directions + push) * np.linalg.norm(vectors[part], axis=1, keepdims=True)
 
 
-def fit_placers(scorer: Scorer, types: Iterable[int]) -> dict[int, FoldIn]:
+def fit_fold_ins(scorer: Scorer, types: Iterable[int]) -> dict[int, FoldIn]:
     """Fit a fold-in for each of these node types, in one pass over the model's edges."""
     model = scorer.model
     dim, ranges = model.vectors.shape[1], {each: model.nodes.type_ranges[each] for each in sorted(types)}
@@ -203,9 +202,9 @@ def _fit_lengths(lengths: np.ndarray, degrees: np.ndarray) -> tuple[float, float
 
 def _blocks_by_type(scorer: Scorer, types: np.ndarray) -> Iterator[tuple[FoldIn, np.ndarray]]:
     """Given some nodes' types, yield the positions of a block of nodes of one type, after that type's fold-in."""
-    fitted = fit_placers(scorer, np.unique(types).tolist())
+    fitted = fit_fold_ins(scorer, np.unique(types).tolist())
     for chosen in groups(types):
-        for part in paced(chosen, scorer.rows_at_once):
+        for part in row_blocks(chosen, scorer.rows_at_once):
             yield fitted[int(types[chosen[0]])], chosen[part]
 
 
@@ -222,13 +221,6 @@ def _damped(arcs: Arcs) -> Arcs:
 
 def _positions(ascending: np.ndarray, values: range | slice) -> slice:
     return slice(*np.searchsorted(ascending, [values.start, values.stop]))
-
-
-def _added_edges(arrivals: Arrivals) -> Graph:
-    graph, old = arrivals.graph, arrivals.model.graph.edge_count
-    columns: dict[str, Any] = {name: getattr(graph, name) for name in ("sources", "targets", "weights", "relations")}
-    columns = {name: each if each is None else each[old:] for name, each in columns.items()}
-    return replace(graph, **columns)
 
 
 def _types(graph: Graph, rows: np.ndarray) -> np.ndarray:

@@ -26,10 +26,10 @@ from nbgraph.graph import (
 )
 from nbgraph.model import INFERRED, UNREACHED, Embedding, inferred_rows, learns_relations, trained_on, unreached_rows
 from nbgraph.nodes import MAX_NODES, UNKNOWN, Names, Nodes, joined_nodes
-from nbgraph.system.blocks import gather, paced
+from nbgraph.system.blocks import gather, row_blocks
 from nbgraph.system.budget import allowed, big_array
 from nbgraph.system.console import log
-from nbgraph.updating.neighbor_means import arcs_of, spread
+from nbgraph.updating.neighbor_means import arcs_of, propagated_means
 from nbgraph.updating.node_matching import matching_rows, with_model_types
 
 _BYTES_A_LOOKUP = 400  # the budget for each edge that is being looked up, which uses about a quarter of it
@@ -130,7 +130,7 @@ def _with_relations(model: Embedding, edges: Graph, whole: bool) -> Graph:
 def _without_held(old: Graph, edges: Graph) -> Graph:
     """Drop the edges that the old graph already has. They are looked up in blocks that fit the memory budget."""
     is_new = big_array((edges.edge_count,), bool)
-    for part in paced(is_new, int(min(edges.edge_count, max(allowed() / _BYTES_A_LOOKUP, 1 << 16)))):
+    for part in row_blocks(is_new, int(min(edges.edge_count, max(allowed() / _BYTES_A_LOOKUP, 1 << 16)))):
         is_new[part] = np.maximum(edges.sources[part], edges.targets[part]) >= old.node_count
         doubtful = np.flatnonzero(~is_new[part])
         if len(doubtful):
@@ -149,7 +149,7 @@ def _are_held(old: Graph, pairs: np.ndarray, relations: np.ndarray) -> np.ndarra
     pairs, ranks = np.unique(pairs, return_inverse=True)
     keys, positions = np.unique(ranks.astype(np.int64) << 32 | relations, return_inverse=True)
     held = np.zeros(len(keys), bool)
-    for part in paced(old.sources):
+    for part in row_blocks(old.sources):
         its_pairs, its_relations = _identities(old, part)
         order = np.argsort(its_pairs)  # searching in order stays in the cache
         ranks = np.searchsorted(pairs, its_pairs[order]).clip(max=len(pairs) - 1)
@@ -159,7 +159,7 @@ def _are_held(old: Graph, pairs: np.ndarray, relations: np.ndarray) -> np.ndarra
     return held[positions]
 
 
-class Arrivals(NamedTuple):
+class NewNodes(NamedTuple):
     """A merged graph, and the matrix in which the vectors of its new nodes are to be computed."""
 
     model: Embedding
@@ -169,10 +169,10 @@ class Arrivals(NamedTuple):
     shared: dict[str, np.ndarray]  # the model's shared parameters, to which those of new relations are to be added
 
     @classmethod
-    def of(cls, model: Embedding, merged: Merged) -> "Arrivals":
+    def of(cls, model: Embedding, merged: Merged) -> "NewNodes":
         graph, old_rows = merged.graph, merged.old_rows
         vectors = big_array((graph.node_count, model.vectors.shape[1]), np.float32, share=1 / 4)
-        for part in paced(vectors):
+        for part in row_blocks(vectors):
             known = old_rows[part] != UNKNOWN
             vectors[part][known] = gather(model.vectors, old_rows[part][known])
         new = np.flatnonzero((old_rows == UNKNOWN) | np.isin(old_rows, unreached_rows(model))).astype(np.int32)
@@ -186,12 +186,12 @@ class Arrivals(NamedTuple):
 
     def neighbor_means(self) -> tuple[np.ndarray, np.ndarray]:
         """Return a mean of its neighbours' vectors for each new node, and whether it was reached."""
-        return spread(arcs_of(self.graph, self.new), partial(gather, self.vectors), self.vectors.shape[1])
+        return propagated_means(arcs_of(self.graph, self.new), partial(gather, self.vectors), self.vectors.shape[1])
 
 
-def extended(arrivals: Arrivals, merged: Merged, reached: np.ndarray) -> Embedding:
-    """Return the model of a merged graph whose new vectors have been computed. `reached` masks `arrivals.new`."""
-    (model, graph, vectors, new, shared), (_, old_rows, left_out, _) = arrivals, merged
+def extended(new_nodes: NewNodes, merged: Merged, reached: np.ndarray) -> Embedding:
+    """Return the model of a merged graph whose new vectors have been computed. `reached` masks `new_nodes.new`."""
+    (model, graph, vectors, new, shared), (_, old_rows, left_out, _) = new_nodes, merged
     is_new = old_rows == UNKNOWN
     untrained = np.flatnonzero(is_new | np.isin(old_rows, inferred_rows(model))).astype(np.int32)
     counts = {

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nbgraph.graph import Graph
-from nbgraph.system.blocks import blocks, gather, paced, spanned
+from nbgraph.system.blocks import blocks, gather, joined_ranges, row_blocks
 from nbgraph.system.budget import big_array, check_resident
 
 _LONGEST_RUN = 256  # arcs summed at once; a hub's are cut into such runs
@@ -33,7 +33,7 @@ def arcs_of(graph: Graph, nodes: np.ndarray) -> Arcs:
     chosen = np.zeros(graph.node_count, bool)
     chosen[nodes] = True
     found, count = [], 0
-    for part in paced(graph.sources):
+    for part in row_blocks(graph.sources):
         ends = graph.targets[part], graph.sources[part]
         for side in range(2):
             edges = np.flatnonzero(chosen[ends[side]])
@@ -61,7 +61,9 @@ def neighbor_means(arcs: Arcs, fetch: Fetch, floats: int, carry: Carry | None = 
     return means
 
 
-def spread(arcs: Arcs, fetch: Fetch, floats: int, carry: Carry | None = None) -> tuple[np.ndarray, np.ndarray]:
+def propagated_means(
+    arcs: Arcs, fetch: Fetch, floats: int, carry: Carry | None = None
+) -> tuple[np.ndarray, np.ndarray]:
     """Return neighbours' means for new nodes, which may be each other's neighbours. `fetch` has all other nodes' rows.
 
     The means are filled in breadth first from the known nodes, so that they do not shrink with distance. The second
@@ -80,7 +82,7 @@ def spread(arcs: Arcs, fetch: Fetch, floats: int, carry: Carry | None = None) ->
         return carried(gather(rows, places[some]), some)
 
     _add_sums(first, arcs, outer, _shares(arcs, outer), lambda some: carried(fetch(arcs.neighbors[some]), some))
-    for part in paced(rows):
+    for part in row_blocks(rows):
         rows[part] = first[part]
     reached = np.bincount(arcs.owners[outer], minlength=count) > 0
     offsets, frontier = np.searchsorted(arcs.owners[inner], np.arange(count + 1)), np.flatnonzero(reached)
@@ -96,7 +98,7 @@ def spread(arcs: Arcs, fetch: Fetch, floats: int, carry: Carry | None = None) ->
     outside = np.bincount(arcs.owners[outer], shares[outer], count).astype(np.float32)[:, None]
     for _ in range(_PASSES if len(inner) else 0):
         mixed = big_array((count, floats), np.float32)
-        for part in paced(mixed):
+        for part in row_blocks(mixed):
             mixed[part] = first[part] * outside[part]
         _add_sums(mixed, arcs, inner, shares[inner], from_inside)
         rows = mixed
@@ -104,7 +106,7 @@ def spread(arcs: Arcs, fetch: Fetch, floats: int, carry: Carry | None = None) ->
 
 
 def _arcs_at(offsets: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-    return spanned(offsets[chosen], offsets[chosen + 1])[1]
+    return joined_ranges(offsets[chosen], offsets[chosen + 1])[1]
 
 
 def _shares(arcs: Arcs, chosen: np.ndarray) -> np.ndarray:

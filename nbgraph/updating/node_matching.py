@@ -8,7 +8,7 @@ from nbgraph.errors import InputError
 from nbgraph.graph import Graph, renumbered, split_by_type
 from nbgraph.model import ANY_RELATION, Embedding
 from nbgraph.nodes import UNKNOWN, Names, Nodes
-from nbgraph.search.candidates import kinds_of
+from nbgraph.search.candidates import relation_types
 from nbgraph.system.blocks import gather
 from nbgraph.system.budget import check_resident
 
@@ -84,7 +84,7 @@ def with_model_types(model: Embedding, edges: Graph) -> Graph:
         edges = renumbered(replace(edges, nodes=nodes), np.argsort(order).astype(np.int32)[rows])
     known = {name: relation for relation, name in enumerate(model.graph.relation_names)}
     relations = [known.get(name, ANY_RELATION) for name in edges.relation_names] or [ANY_RELATION]
-    allowed = [kinds_of(model).pairs(relation) for relation in relations]
+    allowed = [relation_types(model).pairs(relation) for relation in relations]
     if all(len(pairs) == 1 for pairs in allowed):
         return split_by_type(edges, names, np.array([pairs[0] for pairs in allowed]))
     return split_by_type(replace(edges, unused=None), names, *_by_known_ends(model, edges, allowed))
@@ -97,7 +97,7 @@ def _by_known_ends(
     pairs. Return the `end_types` and `kinds` that `split_by_type` takes.
     """
     ours, types = model.nodes, np.full(edges.node_count, UNKNOWN)
-    if ours.twin is None:  # or else a name would not tell its type
+    if ours.shared_name is None:  # or else a name would not tell its type
         rows = matching_rows(Nodes(ours.names), edges.nodes)
         types[rows != UNKNOWN] = np.asarray(ours.type_ids)[rows[rows != UNKNOWN]]
     relations = np.zeros(edges.edge_count, np.int32) if edges.relations is None else edges.relations

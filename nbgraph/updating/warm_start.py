@@ -14,12 +14,12 @@ from nbgraph.nodes import UNKNOWN
 from nbgraph.options.declarations import declared, flag
 from nbgraph.options.operators import operators_of
 from nbgraph.options.training import TABLES, Options
-from nbgraph.system.blocks import gather, groups, paced
+from nbgraph.system.blocks import gather, groups, row_blocks
 from nbgraph.system.console import log
 from nbgraph.tables import STATE, averaged, converted, widened
 from nbgraph.training.objective import Start
 from nbgraph.training.plan import Plan
-from nbgraph.updating.neighbor_means import Arcs, Fetch, arcs_of, spread
+from nbgraph.updating.neighbor_means import Arcs, Fetch, arcs_of, propagated_means
 from nbgraph.updating.node_matching import matching_rows
 
 # The share of Adagrad's old sums of squared gradients that a run starts with. With none, the first step would wipe a
@@ -80,7 +80,7 @@ class WarmStart(Start):
 
     def guess(self, arcs: Arcs, known: Fetch, floats: int) -> tuple[np.ndarray, np.ndarray]:
         """Return starting rows for the new nodes, which own the arcs, and whether a path joins each to an old node."""
-        return spread(arcs, known, floats)
+        return propagated_means(arcs, known, floats)
 
     def for_kernels(self, rows: np.ndarray, type_id: int) -> np.ndarray:
         """Return known or guessed rows in the form that the kernels train."""
@@ -91,7 +91,7 @@ class WarmStart(Start):
         for kind, (start, count) in enumerate(zip(layout.starts[part], layout.counts[part], strict=True)):
             for name, table in tables.items():
                 values, state = table.values[start : start + count, : table.floats], table.state[start : start + count]
-                for block in paced(values):
+                for block in row_blocks(values):
                     nodes = layout.nodes_at(kind, part, np.arange(*block.indices(count)))
                     filled, rows = self._first_rows(name, nodes)
                     values[block][filled] = converted(self.for_kernels(rows, kind), values.dtype)

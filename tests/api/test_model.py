@@ -10,6 +10,7 @@ import pytest
 import nbgraph
 from helpers.graphs import communities
 from nbgraph import Graph, NbgraphError
+from nbgraph.api.model import embedding_of
 from nbgraph.store import folder as store
 
 
@@ -65,8 +66,11 @@ def test_a_saved_model_opens_whole(model, tmp_path):
         assert (again.names, again.options, again.report) == (model.names, model.options, model.report)
         assert again.vectors.tobytes() == model.vectors.tobytes()
         assert again.graph.weights.tolist() == [1, 2, 3, 4, 5]
-        assert set(again.tables.parts[0]) == {"vertex", "context", "vertex_state", "context_state"}
-        assert all(np.array_equal(again.tables.parts[0][name], rows) for name, rows in model.tables.parts[0].items())
+        assert set(embedding_of(again).tables.parts[0]) == {"vertex", "context", "vertex_state", "context_state"}
+        assert all(
+            np.array_equal(embedding_of(again).tables.parts[0][name], rows)
+            for name, rows in embedding_of(model).tables.parts[0].items()
+        )
     if sys.platform == "win32":  # which keeps a mapped file, until the next writer removes it
         gc.collect()
         model.save(tmp_path / "a", force=True)

@@ -21,7 +21,7 @@ from nbgraph.methods.edges.sorted_edges import SortedEdges
 from nbgraph.methods.schema import with_schema
 from nbgraph.methods.table import resolve
 from nbgraph.options.operators import OPERATORS
-from nbgraph.system.budget import limited
+from nbgraph.system.budget import memory_budget
 from nbgraph.tables import Layout
 
 
@@ -70,14 +70,14 @@ def test_an_epoch_deals_each_edge_once_among_its_like(edges, sizes, choices):
     graph, seen = EdgeFamily().prepare_graph(with_schema(graph, options), options), []
     sizes = type_sizes(graph)
     layout = Layout(partitions, sizes, [partitions == 1 or stays for stays in resident[: len(sizes)]])
-    with limited("2k" if on_disk else None):
+    with memory_budget("2k" if on_disk else None):
         sorted_edges = SortedEdges(graph, options, layout, sweeps)
         plans = [
             (stage, sorted_edges.stage_index(3, stage, {part: 100 * part for part in (0, *stage.parts)}, chunk_size))
             for stage in first_epoch(partitions, sweeps)
         ]
     for stage, plan in plans:
-        dealt = replace(layout, deal=sorted_edges.deal_of(3, stage.sweep))
+        dealt = replace(layout, deal=sorted_edges.assignment_of(3, stage.sweep))
         types, parts, places = dealt.locate(np.arange(graph.node_count))
         rows = 100 * parts + layout.starts[parts, types] + places
         node_at = dict(zip(rows, range(graph.node_count), strict=True))

@@ -23,7 +23,7 @@ from nbgraph.ranker import paths
 from nbgraph.ranker.features import forward
 from nbgraph.ranker.path_counts import PathCounter, Paths, path_features, worth
 from nbgraph.ranker.paths import passes
-from nbgraph.system.budget import limited
+from nbgraph.system.budget import memory_budget
 from nbgraph.system.parallel import Parallel
 
 ONE = Parallel(1)
@@ -141,7 +141,7 @@ def test_links_in_a_file_give_the_same_paths_while_their_pages_are_handed_back(m
     monkeypatch.setattr("nbgraph.system.budget.MAPPED_BYTES", 1000)
     graph, sources = communities(300, 9000), np.arange(20)
     expected = counter(links_of(graph)).count(sources, range(300), OUT)
-    with limited("100k"):
+    with memory_budget("100k"):
         tight = counter(links_of(graph))
         assert tight._workspace.hands_back.all()
         assert all(map(np.array_equal, tight.count(sources, range(300), OUT), expected))

@@ -15,12 +15,12 @@ from nbgraph.backends.cpu.device import Cpu
 from nbgraph.methods.table import resolve
 from nbgraph.methods.walks.cpu.walks import StoredWalker, index_walks
 from nbgraph.methods.walks.walks import Walks
-from nbgraph.system.budget import in_memory, limited
+from nbgraph.system.budget import in_memory, memory_budget
 
 
 @given(small_graphs(), st.sampled_from([1, 20, 30]))
 def test_it_is_the_adjacency_that_memory_would_hold(graph, bytes_an_edge):
-    with limited(str(bytes_an_edge * graph.edge_count)):
+    with memory_budget(str(bytes_an_edge * graph.edge_count)):
         stored = stored_adjacency.adjacency_within_budget(graph, graph.directed)
     assert bytes_an_edge > 1 or not in_memory(stored.neighbors)
     for found, expected in zip(stored, build_adjacency(graph, graph.directed), strict=True):
@@ -37,7 +37,7 @@ def test_the_walks_are_those_that_memory_would_give(device, options, directed):
         {"method": "metapath2vec" if "metapath" in options else "deepwalk", "walks": 1, "seed": 1} | options
     )
     whole = Walks(graph, options)
-    with limited("6k"):
+    with memory_budget("6k"):
         stored = Walks(graph, options)
     assert not in_memory(stored.index.graph.neighbors)
     expected, visited = whole.make(whole.walker(Cpu()), 2, 7, np.empty((90, whole.length), np.int32))

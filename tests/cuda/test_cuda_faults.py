@@ -15,12 +15,14 @@ from helpers.checks import edges, neighbors, optimizers, propagation, refinement
 from helpers.environment import ON_HARDWARE
 from helpers.graphs import communities
 from helpers.link_twins import figures, make_model, triples
+from helpers.models import scorer_of
 from nbgraph import NbgraphError
+from nbgraph.api.model import embedding_of
 from nbgraph.backends.cpu.device import Cpu
 from nbgraph.backends.cpu.optimizers import new_rows, some_rows
 from nbgraph.backends.cuda import source
 from nbgraph.backends.gpus import open_gpu
-from nbgraph.methods.table import family_of, scorer_of
+from nbgraph.methods.table import family_of
 from nbgraph.methods.walks.cpu.pairs import PairSorter
 from nbgraph.methods.walks.cpu.skipgram import Settings, SkipGramTrainer
 from nbgraph.methods.walks.cpu.walks import Walker
@@ -39,7 +41,7 @@ WINDOW = Settings(3, True, 0.0, True, 3, 1.0, 0.0, 4)
 def ranks(gpu):
     graph = triples(603, [(0, 0, 1), (2, 1, 0), *((0, 0, node) for node in range(3, 40))])
     model, edges = make_model(graph, "diagonal", "dot", dim=34), triples(603, [(0, 0, 1), (2, 1, 0)])
-    model.vectors[600:] = model.vectors[:3]
+    embedding_of(model).vectors[600:] = model.vectors[:3]
     found = rank_edges(scorer_of(model), edges, [graph], screen=screen_of(gpu))
     assert found == pytest.approx(figures(model, edges, [graph]), rel=1e-12)
 
@@ -106,8 +108,8 @@ def closes(gpu):
 
 
 def sends_ahead(gpu):
+    from nbgraph.backends.cuda.device import Staging
     from nbgraph.backends.cuda.launch import Kernel
-    from nbgraph.backends.cuda.transfers import Staging
 
     table, set_rows = gpu.zeros(6, 16), Kernel(gpu, "optimizers", "set_rows")
     staging = Staging(gpu, [np.empty(1, np.int64), np.empty((1, 16), np.float32)])

@@ -115,7 +115,7 @@ def test_data_that_leaves_room_for_work_goes_to_the_gpu(emulator):
 
 def test_the_host_s_threads_take_none_of_a_gpu_s_memory(emulator):
     from nbgraph.methods.table import family_of, resolve
-    from nbgraph.training.placement import place
+    from nbgraph.training.plan import place
 
     def placed(threads):
         options = resolve({"method": "complex", "dim": 64, "trainers": 2, "threads": threads, "partitions": 4})

@@ -135,7 +135,7 @@ def test_averages_cost_the_gpu_no_memory_and_come_down_on_their_own_stream(emula
 @pytest.mark.parametrize("memory", [None, "small"])
 def test_two_gpus_learn_as_well_as_one(emulator, monkeypatch, memory):
     if memory:  # each then has a buffer of its own on the host, over the files
-        monkeypatch.setattr("nbgraph.training.placement._Sizes.fit_host", lambda _, p, s, pooled=False: not pooled)
+        monkeypatch.setattr("nbgraph.training.plan._Sizes.fit_host", lambda _, p, s, pooled=False: not pooled)
     options = EDGES | {"epochs": 5, "negatives": 8, "partitions": 6, "sync_every": 1}
     one, two = (nbgraph.train(CLANS, device=name, **options) for name in ("cpu", "cuda:0,1"))
     assert two.report["device"] == "cuda:0,1"

@@ -8,6 +8,7 @@ import pytest
 import nbgraph
 from helpers.graphs import CLANS, communities
 from nbgraph import NbgraphError
+from nbgraph.api.model import embedding_of
 
 pytestmark = [pytest.mark.cuda, pytest.mark.usefixtures("cuda")]
 
@@ -59,7 +60,7 @@ def test_facts(options, relation):
 
 def test_more_ties_than_a_shortlist_holds():
     model = nbgraph.train(communities(500, 2000), method="dot", dim=8, epochs=1, seed=0, device="cpu")
-    model.vectors[100:] = model.vectors[100]
+    embedding_of(model).vectors[100:] = model.vectors[100]
     assert_same(model, model.names[::40])
 
 

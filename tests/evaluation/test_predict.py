@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from helpers.link_twins import is_known, make_model, random_triples, score, shop, with_vectors
+from helpers.models import with_fields
 from nbgraph import Graph, NbgraphError
 from nbgraph.graph import select_edges
 from nbgraph.methods.edges.options import COMPARATORS
@@ -80,8 +81,8 @@ def test_a_bipartite_graph_is_asked_from_either_end():
 
 def test_features_are_never_offered():
     model = shop(stated=False, entities={"item": {"featurized": True}})
-    nodes = replace(model.nodes, type_names=("user", "item", "item_feature"))
-    model = replace(model, graph=replace(select_edges(model.graph, np.arange(0)), nodes=nodes))
+    nodes = replace(model.graph.nodes, type_names=("user", "item", "item_feature"))
+    model = with_fields(model, graph=replace(select_edges(model.graph, np.arange(0)), nodes=nodes))
     assert len(model.predict(("user", 1), relation="buys", k=100)) == 3 + 5
 
 

@@ -8,11 +8,12 @@ from hypothesis import strategies as st
 
 import nbgraph
 from helpers.link_twins import figures, listed, make_model, random_triples, shop, triples, with_vectors
+from helpers.models import scorer_of
 from nbgraph import NbgraphError
 from nbgraph.api.evaluation import evaluate_edges
+from nbgraph.api.model import embedding_of
 from nbgraph.graph import select_edges
 from nbgraph.methods.edges.options import COMPARATORS
-from nbgraph.methods.table import scorer_of
 from nbgraph.metrics.ranking import Screen, rank_edges
 from nbgraph.options.operators import OPERATORS
 
@@ -75,7 +76,7 @@ def test_copies_tie_and_near_copies_do_not(comparator, scale):
 @pytest.mark.parametrize("value", [np.nan, np.inf])
 def test_what_is_not_finite_is_an_error(where, value):
     model = make_model(TRAIN)
-    (model.vectors[13] if where == "vector" else model.shared["relations"][0])[0] = value
+    (embedding_of(model).vectors[13] if where == "vector" else embedding_of(model).shared["relations"][0])[0] = value
     with pytest.raises(NbgraphError, match="not a number"):
         rank_edges(scorer_of(model), triples(14, [(0, 0, 1)]), None)
 
@@ -131,7 +132,7 @@ def test_figures_by_relation():
 def test_a_file_s_names_take_their_types_from_the_relation(tmp_path):
     model = shop()
     (tmp_path / "test.tsv").write_text("1\tbuys\t1\n1\thas\t1\n9\tbuys\t1\n")
-    result = evaluate_edges(model, tmp_path / "test.tsv")
+    result = evaluate_edges(embedding_of(model), tmp_path / "test.tsv")
     assert result["unseen"] == 1
     edges = select_edges(model.graph, np.array([0, 6]))
     assert result["mrr"] == pytest.approx(figures(model, edges, [model.graph])["mrr"] * 2 / 3)
@@ -159,7 +160,7 @@ def test_a_test_file_reads_like_the_training_file(tmp_path, train, reading, meth
     (tmp_path / "train").write_text(train)
     (tmp_path / "test").write_text(test)
     model = make_model(nbgraph.read_graph(tmp_path / "train", method=method, **reading), method=method)
-    result = evaluate_edges(model, tmp_path / "test")
+    result = evaluate_edges(embedding_of(model), tmp_path / "test")
     assert (result["ranked"], result["unseen"]) == (ranked, 0)
 
 
@@ -167,9 +168,9 @@ def test_imported_edges_and_reading_flags(cli, tmp_path):
     model = make_model(replace(TRAIN, reading={"delimiter": ","}))
     text = write(tmp_path / "test.tsv", TEST)
     cli("import", text, "--relation-column", 2, "-o", tmp_path / "test.h5")
-    found, expected = evaluate_edges(model, tmp_path / "test.h5"), figures(model, TEST, [TRAIN])
+    found, expected = evaluate_edges(embedding_of(model), tmp_path / "test.h5"), figures(model, TEST, [TRAIN])
     assert {name: found[name] for name in expected} == pytest.approx(expected)
-    assert evaluate_edges(model, text, delimiter="tab") == found
+    assert evaluate_edges(embedding_of(model), text, delimiter="tab") == found
 
 
 @pytest.mark.parametrize(

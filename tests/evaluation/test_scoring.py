@@ -46,7 +46,7 @@ def test_a_single_name_stands_for_all():
 
 def test_the_relation_settles_a_name_s_type():
     model = shop()
-    user, item, tag = (model.nodes.row((kind, "1")) for kind in ("user", "item", "tag"))
+    user, item, tag = (model.graph.nodes.row((kind, "1")) for kind in ("user", "item", "tag"))
     expected = [score(model, user, 0, item, "target"), score(model, item, 1, tag, "target")]
     assert model.score("1", "1", ["buys", "has"]) == pytest.approx(expected)
     assert model.score([("user", 1), ("item", 1)], "1", ["buys", "has"]) == pytest.approx(expected)

@@ -5,7 +5,8 @@ import json
 import h5py
 import numpy as np
 
-from nbgraph import Graph, Model
+from helpers.models import model_of
+from nbgraph import Graph
 from nbgraph.graph import split_by_type
 from nbgraph.options.operators import operators_of, part_sizes
 
@@ -26,10 +27,10 @@ def by_hand(method="complex", **options):
         graph = split_by_type(graph, ("user", "item"), np.array([[0, 1], [0, 0]]))
     vectors = random.normal(size=(graph.node_count, dim)).astype(np.float32)
     if method == "deepwalk":
-        return Model(graph, vectors, {"method": method}, {})
+        return model_of(graph, vectors, {"method": method}, {})
     options = {"method": method, "operator": "diagonal", "comparator": "dot", "reciprocal": True, **options}
     shape = (2, 1 + options["reciprocal"], sum(part_sizes(operators_of(options, graph.relation_names), dim)))
-    return Model(graph, vectors, options, {}, shared={"relations": random.normal(size=shape).astype(np.float32)})
+    return model_of(graph, vectors, options, {}, shared={"relations": random.normal(size=shape).astype(np.float32)})
 
 
 def write_config(folder, **settings):

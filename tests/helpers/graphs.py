@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 import nbgraph
 from nbgraph import Graph
 from nbgraph.api.examples import planted_edges
+from nbgraph.api.model import embedding_of
 from nbgraph.metrics.holdout import Facts, split_edges
 from nbgraph.nodes import Names, Nodes
 
@@ -78,7 +79,7 @@ def shelved(**options):
     shelves = np.stack([model.score(np.arange(200), shelf, "in") for shelf in range(4)]).argmax(axis=0)
     queries = np.stack([model.score(f"w{n} x", np.arange(200), "finds", "source") for n in range(4)]).argmax(axis=0)
     assert np.mean([shelves, queries] == items[:200] % 4) > 0.95
-    lengths = np.linalg.norm(model.tables.parts[0]["nodes"], axis=1)
+    lengths = np.linalg.norm(embedding_of(model).tables.parts[0]["nodes"], axis=1)
     assert (lengths > 0.1).sum() >= 4 + 4  # the shelves and the words
     return lengths.max()
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from nbgraph.api.model import embedding_of
 from nbgraph.ranker import paths
 
 
@@ -71,4 +72,4 @@ def scores(model, source, side):
     own = [5 * rows @ rows[source] / lengths / lengths[source], np.log(lengths)]
     own += [np.log(leads.sum(axis=0) + 0.5), np.log(leads.sum(axis=1) + 0.5)]
     features = np.column_stack([*own, shares, np.log(1 + shares / 0.01) / 4])
-    return features @ model.shared["ranker"][int(side == "source"), 0]
+    return features @ embedding_of(model).shared["ranker"][int(side == "source"), 0]

@@ -1,11 +1,12 @@
 """Models made by hand, and link prediction done slowly, an edge at a time."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 
-from nbgraph import Graph, Model
+from helpers.models import model_of, with_fields
+from nbgraph import Graph
+from nbgraph.api.model import embedding_of
 from nbgraph.graph import split_by_type
 from nbgraph.nodes import Names, Nodes
 from nbgraph.options.operators import operators_of, part_sizes
@@ -26,15 +27,15 @@ def make_model(graph, operator="complex_diagonal", comparator="dot", sides=2, di
     random = np.random.default_rng(1)
     vectors = random.standard_normal((graph.node_count, dim), np.float32)
     if options.get("method") == "deepwalk":
-        return Model(graph, vectors, options, {})
+        return model_of(graph, vectors, options, {})
     options = {"method": "complex", "operator": operator, "comparator": comparator, "bias": False, **options}
     operators = operators_of(options, graph.relation_names)
     parameters = random.standard_normal((len(operators), sides, sum(part_sizes(operators, dim))), np.float32)
-    return Model(graph, vectors, options, {}, shared={"relations": parameters})
+    return model_of(graph, vectors, options, {}, shared={"relations": parameters})
 
 
 def with_vectors(model, vectors):
-    return replace(model, vectors=np.asarray(vectors, np.float32))
+    return with_fields(model, vectors=np.asarray(vectors, np.float32))
 
 
 def listed(graph):
@@ -62,7 +63,7 @@ def score(model, source, relation, target, side):
     a, b, options = model.vectors[source].astype(float), model.vectors[target].astype(float), model.options
     if options["method"] != "deepwalk":
         operator = operators_of(options, model.graph.relation_names)[relation]
-        floats = model.shared["relations"][relation].astype(float)
+        floats = embedding_of(model).shared["relations"][relation].astype(float)
         if len(floats) == 2 and side == "target":
             a = _operate(operator, floats[0], a)
         else:

@@ -11,10 +11,7 @@ from hypothesis import strategies as st
 from helpers.environment import need
 from helpers.exports import model, store
 from nbgraph.errors import MissingPackageError
-from nbgraph.io.plot.renderers import COLOURS, Scene, write_page
-from nbgraph.io.plot.scene import nearest_rows, plot
-
-pytestmark = pytest.mark.xdist_group("browser")
+from nbgraph.io.plot.scene import COLOURS, Scene, nearest_rows, plot, write_page
 
 ODD_NAMES = [
     "</script><script>window.ran = 1</script>",

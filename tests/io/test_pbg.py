@@ -14,7 +14,9 @@ import pytest
 
 import nbgraph
 from helpers.bigraph import TYPED, by_hand, write_bucket, write_config, write_featurized, write_names
+from helpers.models import with_fields
 from nbgraph import NbgraphError
+from nbgraph.api.model import embedding_of
 from nbgraph.graph import Graph
 from nbgraph.io.pbg.options import read_job
 
@@ -142,7 +144,7 @@ def test_an_export_opens_again(tmp_path, options):
     again = nbgraph.load((tmp_path / "out").rename(tmp_path / "moved"))
     assert (named_edges(again.graph), again.relation_names) == (named_edges(model.graph), model.relation_names)
     np.testing.assert_array_equal(again.vectors, model.vectors)
-    np.testing.assert_array_equal(again.shared["relations"], model.shared["relations"])
+    np.testing.assert_array_equal(embedding_of(again).shared["relations"], embedding_of(model).shared["relations"])
 
 
 def test_the_exported_config_keeps_names_as_text_and_follows_its_folder(tmp_path, monkeypatch):
@@ -178,9 +180,9 @@ def test_a_model_that_the_format_cannot_hold_is_refused(tmp_path):
     with pytest.raises(NbgraphError, match="--no-reciprocal"):
         by_hand(relations=TYPED).export(tmp_path / "out", format="pbg")
     model = by_hand("deepwalk", relations=TYPED)
-    graph = replace(model.graph, nodes=replace(model.nodes, type_names=("../user", "item")))
+    graph = replace(model.graph, nodes=replace(model.graph.nodes, type_names=("../user", "item")))
     with pytest.raises(NbgraphError, match="a dot or a slash"):
-        replace(model, graph=graph).export(tmp_path / "out", format="pbg")
+        with_fields(model, graph=graph).export(tmp_path / "out", format="pbg")
     with pytest.raises(NbgraphError, match="--type does not apply"):
         model.export(tmp_path / "out", format="pbg", type="item")
     assert not list(tmp_path.iterdir())

@@ -152,7 +152,7 @@ def test_the_command_draws_and_overwrites_nothing_unasked(cli, tmp_path):
 def test_the_names_of_points_in_one_place_do_not_cover_each_other():
     from matplotlib.figure import Figure
 
-    from nbgraph.io.plot import renderers as plot_figure
+    from nbgraph.io.plot import scene as plot_figure
 
     axes, points = Figure().subplots(), np.array([[0, 0], [0, 0.001], [1, 1]])
     plot_figure._draw_points(

@@ -156,7 +156,7 @@ def test_a_table_of_one_types_names(write):
     titles = write(table("movieId,title,genres", [(n, f"Film {n // 2}", "x") for n in range(9)]), "movies.csv")
     model = nbgraph.train(ratings, nodes=titles, **QUICK)
     assert model.display_names == [""] * 6 + [f"Film {int(name) // 2}" for name in model.names[6:]]
-    assert model.nodes.key(model.nodes.row("Film 4")) == ("movieId", "8")
+    assert model.graph.nodes.key(model.graph.nodes.row("Film 4")) == ("movieId", "8")
     with pytest.raises(NbgraphError, match=r"2 nodes are called 'Film 1'.*'2'.*'3'"):
         model["Film 1"]
     both = write(table("id,type", [(n, kind) for kind in ("user", "movie") for n in range(8)]), "both.csv")

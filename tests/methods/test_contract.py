@@ -102,8 +102,10 @@ def test_it_infers_new_nodes_and_leaves_the_old(method):
     new = old.infer(NEW, **dict.fromkeys(small(method).keys() & {"features"}, FEATURES))
     assert np.array_equal(new[old.names], old.vectors)
     assert new.report["infer"]["inferred"] == 12
-    arrivals = np.repeat(np.arange(108, 120), 20)
-    own, others = (new.score(arrivals, (arrivals % 4 + shift) % 4 + 4 * np.tile(np.arange(20), 12)) for shift in (0, 1))
+    new_nodes = np.repeat(np.arange(108, 120), 20)
+    own, others = (
+        new.score(new_nodes, (new_nodes % 4 + shift) % 4 + 4 * np.tile(np.arange(20), 12)) for shift in (0, 1)
+    )
     assert np.mean(own > others) > 0.75
 
 

@@ -18,7 +18,7 @@ from nbgraph.methods import table
 from nbgraph.methods.family import NODES, Family
 from nbgraph.options.declarations import under
 from nbgraph.options.training import Options
-from nbgraph.training.objective import Needs, Objective, Tally, Workload
+from nbgraph.training.objective import CostEstimate, LossSums, Objective, Workload
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Springs(Objective, Workload):
         self.graph, self.options, self.widths = graph, options, {NODES: options.dim}
 
     def needs(self, partitions):
-        return Needs(0, {}, 0, 0.0)
+        return CostEstimate(0, {}, 0, 0.0)
 
     def initialize(self, tables, part):
         rows = tables[NODES].values[:, : self.options.dim]
@@ -61,7 +61,7 @@ class Springs(Objective, Workload):
             np.add.at(self.rows, self.graph.sources, step * gaps)
             np.add.at(self.rows, self.graph.targets, -step * gaps)
             self.rows -= self.rows.mean(axis=0)
-            return Tally(len(gaps), float((gaps**2).sum()), len(gaps))
+            return LossSums(len(gaps), float((gaps**2).sum()), len(gaps))
 
         return work
 

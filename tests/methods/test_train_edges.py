@@ -5,11 +5,12 @@ import pytest
 
 import nbgraph
 from helpers.graphs import CLANS, communities, purity, right_clan
+from helpers.models import scorer_of
 from nbgraph import Graph, NbgraphError
 from nbgraph.api.examples import planted_edges
 from nbgraph.graph import select_edges
 from nbgraph.methods.edges.options import COMPARATORS, LOSSES, EdgeOptions
-from nbgraph.methods.table import resolve, scorer_of
+from nbgraph.methods.table import resolve
 from nbgraph.metrics.ranking import rank_edges
 from nbgraph.options.operators import OPERATORS
 from nbgraph.options.training import OPTIMIZERS

@@ -10,11 +10,12 @@ from hypothesis import given, settings
 import nbgraph
 from helpers import lightgcn_twins as twins
 from helpers.graphs import communities, numbered, small_graphs, write_edges
+from helpers.models import scorer_of
 from helpers.twins import slopes
 from nbgraph import Graph, NbgraphError
+from nbgraph.api.model import embedding_of
 from nbgraph.backends.cpu.memory import padded
 from nbgraph.graph import select_edges
-from nbgraph.methods.table import scorer_of
 from nbgraph.metrics.ranking import rank_edges
 from nbgraph.ranker import fit as fitting
 from nbgraph.ranker.ranker import FEATURES, PRIOR
@@ -31,9 +32,11 @@ def train(graph=PLAIN, **options):
 @given(small_graphs())
 def test_vectors_and_scores_match_their_twins(graph):
     model = train(graph, hops=3)
-    rows = model.tables.parts[0]["nodes"]
+    rows = embedding_of(model).tables.parts[0]["nodes"]
     assert model.vectors == pytest.approx(twins.vectors(twins.dense_links(graph)[1], rows, 3), abs=1e-5)
-    model.shared["ranker"][:] = np.random.default_rng(0).normal(size=model.shared["ranker"].shape)
+    embedding_of(model).shared["ranker"][:] = np.random.default_rng(0).normal(
+        size=embedding_of(model).shared["ranker"].shape
+    )
     assert model.score("0", model.names) == pytest.approx(twins.scores(model, 0, "target"), abs=2e-3)
     assert model.score(model.names, "0", side="source") == pytest.approx(twins.scores(model, 0, "source"), abs=2e-3)
 
@@ -55,7 +58,7 @@ def test_no_paths_leaves_the_inner_product(tmp_path, cli):
         products = each.vectors @ each.vectors[7]
         assert each.score("7", each.names, paths=paths) == pytest.approx(products, abs=1e-5)
         assert all(score == pytest.approx(products[int(name)]) for name, score in each.predict("7", paths=paths))
-    assert not bare.shared
+    assert not embedding_of(bare).shared
     listed = json.loads(cli("predict", tmp_path / "m", "--source", 7, "--no-paths", "--json").stdout)["predictions"]
     assert [(edge["target"], edge["score"]) for edge in listed] == model.predict("7", paths=False) != model.predict("7")
     test = write_edges(tmp_path / "test.tsv", select_edges(PLAIN, np.arange(40)))
@@ -120,11 +123,11 @@ def test_infer_counts_the_new_edges_paths():
 
 def test_init_and_averages_keep_the_fitted_ranker():
     old = train(epochs=4)
-    assert np.abs(old.shared["ranker"] - PRIOR).max() > 0.05
-    assert np.array_equal(train(init=old).shared["ranker"], old.shared["ranker"])
+    assert np.abs(embedding_of(old).shared["ranker"] - PRIOR).max() > 0.05
+    assert np.array_equal(embedding_of(train(init=old)).shared["ranker"], embedding_of(old).shared["ranker"])
     averaged = train(epochs=4, average_parameters=True, average_span=4)
-    assert averaged.shared["ranker"] == pytest.approx(
-        train(epochs=4, sweeps=averaged.options["sweeps"]).shared["ranker"]
+    assert embedding_of(averaged).shared["ranker"] == pytest.approx(
+        embedding_of(train(epochs=4, sweeps=averaged.options["sweeps"])).shared["ranker"]
     )
     assert np.isfinite(train(init=train(paths=False), paths=True).score("0", "1")).all()
 
@@ -181,4 +184,4 @@ def test_a_gpu_passes_its_check_and_fits_the_same_ranker(cuda, monkeypatch, grap
     on_gpu, on_cpu = train(graph, optimizer="adagrad"), train(graph, optimizer="adagrad", device="cpu")
     assert on_gpu.report["device"] == "cuda:0"
     assert on_gpu.vectors == pytest.approx(on_cpu.vectors, abs=0.02)
-    assert on_gpu.shared["ranker"] == pytest.approx(on_cpu.shared["ranker"], abs=0.1)
+    assert embedding_of(on_gpu).shared["ranker"] == pytest.approx(embedding_of(on_cpu).shared["ranker"], abs=0.1)

@@ -9,6 +9,7 @@ import nbgraph
 from helpers import sage_twins as twins
 from helpers.graphs import NOISY_FEATURES, communities, numbered, purity, write_edges
 from nbgraph import NbgraphError
+from nbgraph.api.model import embedding_of
 from nbgraph.io.nodes.features import read_features
 from nbgraph.io.nodes.labels import read_labels
 from nbgraph.methods.sage.architecture import Shape, scaled
@@ -54,13 +55,17 @@ def test_vectors_of_any_graph_match_the_twin(device, sampler):
     other = numbered(40, *random.integers(39, size=(2, 150)), random.uniform(1, 9, 150), directed=True)
     table = random.normal(size=(38, 64)) * (random.random((38, 64)) < (0.1 if sampler == "uniform" else 1))
     other = replace(other, features=read_features((np.arange(38), table), other.nodes))
-    inputs = scaled(other.features._replace(matrix=np.pad(table, [(0, 2), (0, 0)])), model.shared["feature_scaling"])
-    expected = twins.vectors(other, inputs, Shape.of(options, 64), model.shared["network"])
+    inputs = scaled(
+        other.features._replace(matrix=np.pad(table, [(0, 2), (0, 0)])), embedding_of(model).shared["feature_scaling"]
+    )
+    expected = twins.vectors(other, inputs, Shape.of(options, 64), embedding_of(model).shared["network"])
     for rows in (None, np.array([39, 5, 38, 5])):
-        found = sage_vectors(other, options, model.shared, rows, device)
+        found = sage_vectors(other, options, embedding_of(model).shared, rows, device)
         np.testing.assert_allclose(found, expected if rows is None else expected[rows], atol=1e-4)
     with pytest.raises(NbgraphError, match="trained on 64 features a node, and these nodes have 3"):
-        sage_vectors(replace(other, features=read_features(np.ones((40, 3)), other.nodes)), options, model.shared)
+        sage_vectors(
+            replace(other, features=read_features(np.ones((40, 3)), other.nodes)), options, embedding_of(model).shared
+        )
 
 
 @pytest.mark.cuda
@@ -79,8 +84,8 @@ def test_a_gpu_learns_what_the_cpu_does(cuda, sampler, where, request):
     }
     graph = communities(80, 240)
     on_gpu, on_cpu = (train(graph, words, device=each, **options) for each in (where, "cpu"))
-    start = train(graph, words, **options | {"lr": 1e-12}).shared["network"]
-    moves = [(model.shared["network"] - start).ravel() for model in (on_gpu, on_cpu)]
+    start = embedding_of(train(graph, words, **options | {"lr": 1e-12})).shared["network"]
+    moves = [(embedding_of(model).shared["network"] - start).ravel() for model in (on_gpu, on_cpu)]
     assert on_gpu.report["device"].startswith(where)
     assert np.linalg.norm(moves[0] - moves[1]) < 0.02 * np.linalg.norm(moves[1])
 
@@ -103,7 +108,9 @@ def test_a_resumed_run_matches_an_unbroken_one(tmp_path, monkeypatch):
         nbgraph.train(GRAPH, features=NOISY_FEATURES + 1, output=tmp_path / "m", resume=True)
     resumed = nbgraph.train(GRAPH, output=tmp_path / "m", resume=True)
     assert np.array_equal(resumed.vectors, whole.vectors)
-    assert np.array_equal(sage_vectors(resumed.graph, SageOptions(**resumed.options), resumed.shared), whole.vectors)
+    assert np.array_equal(
+        sage_vectors(resumed.graph, SageOptions(**resumed.options), embedding_of(resumed).shared), whole.vectors
+    )
 
 
 def test_the_commands_work_on_a_sage_model(cli, tmp_path):

@@ -13,6 +13,7 @@ import nbgraph
 from helpers.checks.refinement import GRAPH, check_refinement
 from helpers.graphs import numbered, purity, small_graphs
 from nbgraph import NbgraphError
+from nbgraph.api.model import embedding_of
 from nbgraph.backends.cpu.device import Cpu
 
 QUICK = {"dim": 16, "walks": 40, "walk_length": 30, "seed": 0, "threads": 1}
@@ -76,12 +77,12 @@ def test_a_seed_repeats_and_no_seed_is_recorded(tmp_path):
     assert not np.array_equal(first.vectors, second.vectors)
     again = nbgraph.train(GRAPH, output=tmp_path / "model", **first.options)
     assert first.vectors.tobytes() == again.vectors.tobytes()
-    assert np.array_equal(first.tables.parts[0]["vertex"], again.tables.parts[0]["vertex"])
+    assert np.array_equal(embedding_of(first).tables.parts[0]["vertex"], embedding_of(again).tables.parts[0]["vertex"])
 
 
 def test_unrefined_vectors_are_the_vertex_table():
     model = nbgraph.train(GRAPH, refine=0, normalize=False, **QUICK)
-    assert np.array_equal(model.vectors, model.tables.parts[0]["vertex"])
+    assert np.array_equal(model.vectors, embedding_of(model).tables.parts[0]["vertex"])
 
 
 def test_refinement_matches_its_twin(device):

@@ -8,6 +8,8 @@ from hypothesis import given
 import nbgraph
 from helpers.graphs import communities, small_graphs
 from helpers.link_twins import listed, make_model, triples
+from helpers.models import with_fields
+from nbgraph.api.model import embedding_of
 from nbgraph.ranker.vectors import VectorFeatures
 
 
@@ -30,9 +32,11 @@ def test_evidence_is_every_short_path_with_hubs_discounted(graph):
 @pytest.mark.parametrize("directed", [False, True])
 def test_a_rankers_shares_are_parts_of_its_score(directed):
     model = nbgraph.train(communities(120, 700, directed=directed), method="lightgcn", dim=16, epochs=4, seed=0)
-    weights = np.abs(model.shared["ranker"])  # so that no path counts against an edge
+    weights = np.abs(embedding_of(model).shared["ranker"])  # so that no path counts against an edge
     model, blind = (
-        replace(model, shared={**model.shared, "ranker": weights * (np.arange(weights.shape[-1]) < most)})
+        with_fields(
+            model, shared={**embedding_of(model).shared, "ranker": weights * (np.arange(weights.shape[-1]) < most)}
+        )
         for most in (weights.shape[-1], len(VectorFeatures.prior))
     )
     for target in model.recommend("7").names:

@@ -7,7 +7,8 @@ import pytest
 
 import nbgraph
 from helpers.graphs import communities
-from nbgraph.methods.table import scorer_of
+from helpers.models import scorer_of
+from nbgraph.api.model import embedding_of
 from nbgraph.metrics.ranking import rank_edges
 from nbgraph.ranker.features import FeatureGroup
 from nbgraph.search.names import edges_named
@@ -42,12 +43,12 @@ def test_a_further_group_counts_in_scores_recommendations_and_ranks():
     model = nbgraph.train(communities(60, 400), method="lightgcn", dim=8, epochs=2, seed=0)
     usual, names = scorer_of(model), np.array(model.names)
     weights = np.concatenate([usual.weights, np.broadcast_to(np.float32([0.5, 100]), (2, 1, 2))], axis=2)
-    ranker = replace(usual, groups=(*usual.groups, Toy(model, "target")), weights=weights)
+    ranker = replace(usual, groups=(*usual.groups, Toy(embedding_of(model), "target")), weights=weights)
     sources, targets = np.divmod(np.arange(60 * 60), 60)
-    edges = edges_named(model, names[sources], names[targets], None)
+    edges = edges_named(embedding_of(model), names[sources], names[targets], None)
     expected = edge_scores(usual, edges) + 0.5 * (targets % 2) + 100 * (targets == (sources + 1) % 60)
     assert edge_scores(ranker, edges) == pytest.approx(expected, abs=1e-4)
     found = recommend(Served(ranker), Query(k=3))
     assert found.scores == pytest.approx(np.take_along_axis(expected.reshape(60, 60), found.rows, axis=1), abs=1e-4)
-    following = edges_named(model, names, np.roll(names, -1), None)
+    following = edges_named(embedding_of(model), names, np.roll(names, -1), None)
     assert rank_edges(ranker, following, None, by_side=True)["sides"]["target"]["mrr"] == 1

@@ -6,7 +6,6 @@ import subprocess
 import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -15,8 +14,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import nbgraph
+from helpers.environment import ROOT
 from helpers.graphs import communities
 from helpers.link_twins import listed, make_model, random_triples, score, shop, with_vectors
+from helpers.models import with_fields
 from nbgraph import Graph, NbgraphError
 from nbgraph.graph import split_by_type
 from nbgraph.methods.edges.options import COMPARATORS
@@ -141,7 +142,7 @@ def test_threads_share_a_model_from_its_first_question(trained):
         visitor = model.recommend(histories=[node, node + 4], exclude=[node + 8])
         return [each.tolist() for each in (*model.recommend([node, node + 1]), *visitor)], model.explain(node, node + 4)
 
-    expected, fresh = [ask(trained, node) for node in range(200)], replace(trained)
+    expected, fresh = [ask(trained, node) for node in range(200)], with_fields(trained)
     with ThreadPoolExecutor(8) as pool:
         assert list(pool.map(ask, [fresh] * 200, range(200))) == expected
     one, four = (trained.recommend(trained.names, threads=threads) for threads in (1, 4))
@@ -162,12 +163,25 @@ print(len(compiled.buffer))
     assert int(counts[1]) == 0
 
 
-def test_answers_follow_vectors_that_are_changed_in_place():
-    model = make_model(communities(100, 100), method="deepwalk")
-    first, *_, last = model.recommend("3", k=50).names
-    model.vectors[int(last)] = model["3"]
-    for each in (model, pickle.loads(pickle.dumps(model))):
-        assert each.recommend("3", k=2).names.tolist() == [last, first]
+def test_what_a_model_hands_out_cannot_change_it(tmp_path):
+    make_model(GRAPH).save(tmp_path / "model")
+    for model in make_model(GRAPH), nbgraph.load(tmp_path / "model"), pickle.loads(pickle.dumps(make_model(GRAPH))):
+        row, rows = model["n1"], model[["n1", "n2"]]
+        row += model["n2"]
+        rows[:] = 0
+        model.options["comparator"] = "l2"
+        for array in model.vectors, model.relation_vectors:
+            with pytest.raises(ValueError, match="read-only"):
+                array[0] = 0
+        assert model.predict("n1") == make_model(GRAPH).predict("n1")
+        assert np.array_equal(model.vectors, make_model(GRAPH).vectors)
+
+
+def test_a_model_has_only_the_attributes_that_the_manual_shows(trained):
+    manual = (ROOT / "docs" / "reference" / "python.md").read_text("utf-8").partition("## Model")[2]
+    trained.recommend("1")
+    public = [name for name in dir(trained) if not name.startswith("_")]
+    assert [name for name in public if f"`{name}`" not in manual and f"Model.{name}" not in manual] == []
 
 
 def test_a_visitor_with_no_known_history(trained, caplog):

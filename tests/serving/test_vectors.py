@@ -10,6 +10,7 @@ import nbgraph
 from helpers.graphs import communities
 from helpers.link_twins import make_model, random_triples, shop, with_vectors
 from nbgraph import NbgraphError
+from nbgraph.api.model import embedding_of
 from nbgraph.methods.edges.options import COMPARATORS
 from nbgraph.options.operators import OPERATORS
 
@@ -84,7 +85,7 @@ def test_an_index_is_stored_and_mapped(indexed, cli, tmp_path):
     expected = indexed.recommend(indexed.names[:50], approximate=True).names
     for loaded in map(nbgraph.load, (path, tmp_path / "saved")):
         assert np.array_equal(loaded.recommend(indexed.names[:50], approximate=True).names, expected)
-        assert not any(array.flags.owndata for array in loaded.search_index.values())
+        assert not any(array.flags.owndata for array in embedding_of(loaded).search_index.values())
     edges = json.loads(cli("predict", path, "--source", 7, "--approximate", "--json").stdout)["predictions"]
     assert [edge["target"] for edge in edges] == expected[7].tolist()
 

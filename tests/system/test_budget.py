@@ -3,7 +3,6 @@
 import pickle
 import zlib
 from collections import Counter
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,9 +10,9 @@ import pytest
 import nbgraph
 from helpers.graphs import held_out, numbered
 from helpers.link_twins import listed, make_model, random_triples
+from helpers.models import scorer_of, with_fields
 from nbgraph import NbgraphError, nodes
 from nbgraph.graph import select_edges
-from nbgraph.methods.table import scorer_of
 from nbgraph.metrics import holdout
 from nbgraph.metrics.ranking import rank_edges
 from nbgraph.nodes import UNKNOWN, Names, Nodes
@@ -21,7 +20,7 @@ from nbgraph.search import candidates
 from nbgraph.store.graph import check_edges
 from nbgraph.system import budget
 from nbgraph.system.blocks import gather
-from nbgraph.system.budget import big_array, in_memory, limited, parse_size
+from nbgraph.system.budget import big_array, in_memory, memory_budget, parse_size
 
 
 @pytest.mark.parametrize(("text", "size"), [("4G", 4e9), ("1.5 mb", 1.5e6), ("2KiB", 2048), ("700", 700)])
@@ -37,10 +36,10 @@ def test_a_bad_size_is_refused(text):
 
 def test_a_large_array_lives_in_a_nameless_file_and_keeps_its_values(tmp_path):
     rows = np.random.default_rng(0).integers(-(10**6), 10**6, 5000)
-    with limited("1M", tmp_path):
+    with memory_budget("1M", tmp_path):
         small, large = big_array((10,), np.int64), big_array((10**6, 5), np.int64)
         large[:, 3] = np.arange(10**6)
-        assert budget.outgrows_pages(large)
+        assert budget.is_large_mapping(large)
         assert (gather(large, rows)[:, 3] == rows % 10**6).all()
     assert in_memory(small, large[2:], None) == 80
     assert not list(tmp_path.iterdir())
@@ -49,7 +48,10 @@ def test_a_large_array_lives_in_a_nameless_file_and_keeps_its_values(tmp_path):
 def test_no_room_for_scratch_files_is_reported(tmp_path):
     (tmp_path / "edges.txt").write_text("a b\n" * 1000)
     for spill in (lambda: big_array((1000,), np.int64), lambda: nbgraph.read_graph(tmp_path / "edges.txt")):
-        with limited("1k", tmp_path / "gone"), pytest.raises(NbgraphError, match=r"scratch file in .*gone.*--memory"):
+        with (
+            memory_budget("1k", tmp_path / "gone"),
+            pytest.raises(NbgraphError, match=r"scratch file in .*gone.*--memory"),
+        ):
             spill()
 
 
@@ -59,7 +61,7 @@ def test_edges_move_to_files_midway_and_read_the_same(tmp_path, options):
     (tmp_path / "edges.csv").write_text("".join(f"{s},{t},{w},r{r}\n" for s, t, w, r in table))
     options = {"weight_column": 3, "relation_column": 4, **options}
     expected = nbgraph.read_graph(tmp_path / "edges.csv", **options)
-    with limited("8M", tmp_path):
+    with memory_budget("8M", tmp_path):
         graph = nbgraph.read_graph(tmp_path / "edges.csv", **options)
     assert not in_memory(graph.sources, graph.targets, graph.weights, graph.relations)
     assert (graph.names, graph.nodes.types()) == (expected.names, expected.nodes.types())
@@ -139,12 +141,12 @@ def test_known_edges_are_left_out_a_part_at_a_time(monkeypatch, directed):
     model, test = make_model(random_triples(150, 0, directed=directed)), random_triples(40, 1, directed=directed)
 
     def results():
-        return rank_edges(scorer_of(model), test, [model.graph]), replace(model).predict(model.names, k=3)
+        return rank_edges(scorer_of(model), test, [model.graph]), with_fields(model).predict(model.names, k=3)
 
     expected = results()
     monkeypatch.setattr(candidates, "_FEWEST_KNOWN", 30)
-    with limited("7k"):
-        assert len(candidates.KnownLoad(model, [model.graph], "target").parts(test.sources)) > 3
+    with memory_budget("7k"):
+        assert len(candidates.KnownEdges(model, [model.graph], "target").parts(test.sources)) > 3
         assert results() == expected
 
 
@@ -164,7 +166,7 @@ def test_a_model_keeps_to_the_budget_it_was_trained_under(tmp_path, monkeypatch,
     (tmp_path / "edges.txt").write_text("n1 r0 n2\nn2 r1 n3\n")
     (tmp_path / "labels.txt").write_text("".join(f"n{i} {i % 2}\n" for i in range(14)))
     model = make_model(random_triples(50, 0))
-    replace(model, options={**model.options, "memory": "200"}).save("model")
+    with_fields(model, options={**model.options, "memory": "200"}).save("model")
     name, *rest = command.split()
     assert "may use 200 bytes" in cli(name, "model", *rest, expect=2).stderr
     cli(name, "model", *rest, "--memory", "100M")

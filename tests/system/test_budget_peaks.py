@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from helpers.graphs import numbered
-from nbgraph import Model
+from helpers.models import model_of
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux says how many pages are mapped")
 
@@ -40,7 +40,7 @@ def folder(tmp_path_factory):
     folder, random = tmp_path_factory.mktemp("peaks"), np.random.default_rng(0)
     vectors = np.broadcast_to(random.random((NODES, 1), np.float32), (NODES, 512)) - random.random(512, np.float32)
     graph = numbered(NODES, *random.integers(NODES, size=(2, NODES)))
-    Model(graph, vectors, {"method": "deepwalk"}, {}).save(folder / "model")
+    model_of(graph, vectors, {"method": "deepwalk"}, {}).save(folder / "model")
     (folder / "test.txt").write_text("".join(f"{s} {t}\n" for s, t in random.integers(NODES, size=(200, 2))))
     yield folder
     for path in folder.rglob("*.*"):

@@ -24,8 +24,6 @@ from nbgraph import NbgraphError
 from nbgraph.backends.cpu.optimizers import OPTIMIZERS, new_rows
 from nbgraph.training.cluster import connection, driver, tasks
 
-pytestmark = pytest.mark.xdist_group("cluster")
-
 EDGES = {"dim": 16, "epochs": 5, "partitions": 4, "sweeps": 1, "seed": 0, "device": "cpu"}
 WALKS = {"dim": 16, "walks": 40, "walk_length": 30, "refine": 0, "partitions": 4, "sweeps": 4, "seed": 0}
 WALKS |= {"device": "cpu"}

@@ -15,8 +15,9 @@ from hypothesis import strategies as st
 import nbgraph
 from helpers.graphs import CLANS, communities, purity, right_clan, write_edges
 from nbgraph import Graph, NbgraphError
+from nbgraph.api.model import embedding_of
 from nbgraph.options.training import BUCKET_ORDERS
-from nbgraph.store.buffer import Background, Buffer, Traffic, buffer_rows
+from nbgraph.store.buffer import Buffer, ThreadMover, Traffic, buffer_rows
 from nbgraph.store.folder import ModelFolder, PartitionFiles
 from nbgraph.tables import Layout, Tables
 from nbgraph.training import schedule
@@ -69,7 +70,7 @@ def run_schedule(partitions, slots, order, sweeps=1, epochs=1, seed=0):
     """Each stage adds to its rows how many buckets they were in. Returns the store and the traffic."""
     layout, traffic = Layout(partitions, [3 * partitions + 1], [False]), Traffic()
     store, rows = SlowStore(layout), np.zeros((buffer_rows(layout.part_rows, slots), 2), int)
-    buffer = Buffer({"rows": rows}, layout.part_rows, slots, Background(store), traffic)
+    buffer = Buffer({"rows": rows}, layout.part_rows, slots, ThreadMover(store), traffic)
     for stages in islice(schedule.epochs(partitions, slots, sweeps, order, seed), epochs):
         everyone = list(product(range(1, partitions + 1), repeat=2))
         for sweep in range(sweeps):
@@ -114,7 +115,7 @@ def test_the_next_partition_arrives_while_the_current_ones_are_held():
     layout, arrived = Layout(4, [8], [False]), threading.Event()
     store = SlowStore(layout)
     store.read = lambda part, into: part == 3 and arrived.set()
-    buffer = Buffer({"rows": np.zeros((6, 2))}, layout.part_rows, 3, Background(store), Traffic())
+    buffer = Buffer({"rows": np.zeros((6, 2))}, layout.part_rows, 3, ThreadMover(store), Traffic())
     buffer.hold((1, 2), (1, 3))
     assert arrived.wait(30)
 
@@ -123,7 +124,7 @@ def test_a_failed_write_is_not_read_back():
     layout = Layout(4, [8], [False])
     store = SlowStore(layout)
     store.write = lambda part, arrays: 1 / 0
-    buffer = Buffer({"rows": np.zeros((6, 2))}, layout.part_rows, 3, Background(store), Traffic())
+    buffer = Buffer({"rows": np.zeros((6, 2))}, layout.part_rows, 3, ThreadMover(store), Traffic())
     buffer.hold((1, 2, 3))
     with pytest.raises(ZeroDivisionError):
         buffer.hold((2, 4, 3))
@@ -191,7 +192,7 @@ def test_small_types_and_bags_stay_resident():
     relations = {"in": {"source": "item", "target": "shelf"}, "finds": {"source": "query", "target": "item"}}
     options = {"relations": relations, "entities": {"query": {"featurized": True}}, "global_vector": True}
     model = nbgraph.train(graph, partitions=3, dim=16, epochs=20, seed=0, threads=1, **options)
-    assert model.tables.layout.part_rows == [4 + 4 + 5, 67, 67, 66]
+    assert embedding_of(model).tables.layout.part_rows == [4 + 4 + 5, 67, 67, 66]
     shelves = np.stack([model.score(np.arange(200), shelf, "in") for shelf in range(4)]).argmax(axis=0)
     queries = np.stack([model.score(f"w{n} x", np.arange(200), "finds", "source") for n in range(4)]).argmax(axis=0)
     assert shelves.tolist() == queries.tolist() == [item % 4 for item in range(200)]
@@ -199,8 +200,8 @@ def test_small_types_and_bags_stay_resident():
 
 def test_an_edge_model_s_partitions_end_on_one_mean():
     model = nbgraph.train(communities(3000, 6000), method="dot", dim=8, epochs=1, negatives=8, partitions=3, threads=1)
-    parts, rows = model.tables.layout.locate(np.arange(3000))[1], np.empty_like(model.vectors)
-    model.tables.gather("nodes", rows)
+    parts, rows = embedding_of(model).tables.layout.locate(np.arange(3000))[1], np.empty_like(model.vectors)
+    embedding_of(model).tables.gather("nodes", rows)
     for part in (1, 2, 3):
         own = rows[parts == part]
         np.testing.assert_allclose(model.vectors[parts == part], own - own.mean(axis=0) + rows.mean(axis=0), atol=1e-5)
@@ -240,7 +241,7 @@ def test_nodes_keep_their_vectors_from_deal_to_deal(options):
         "threads": 1,
     } | options
     dealt, kept = (nbgraph.train(CLANS, redeal=each, **still) for each in (True, False))
-    assert (dealt.tables.layout.deal, kept.tables.layout.deal) == (7, 0)
+    assert (embedding_of(dealt).tables.layout.deal, embedding_of(kept).tables.layout.deal) == (7, 0)
     np.testing.assert_allclose(dealt.vectors, kept.vectors, atol=1e-5)
 
 

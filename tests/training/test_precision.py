@@ -12,6 +12,7 @@ from hypothesis.extra.numpy import arrays
 import nbgraph
 from helpers.graphs import communities, purity
 from helpers.runs import interrupted
+from nbgraph.api.model import embedding_of
 from nbgraph.backends.cpu import vector_math as narrow
 from nbgraph.backends.cpu.optimizers import OPTIMIZERS, new_rows
 from nbgraph.tables import converted, widened
@@ -72,7 +73,7 @@ def test_it_learns_as_float32_does(device, options):
     assert half.report["loss"][-1] == pytest.approx(full.report["loss"][-1], rel=0.02)
     assert purity(half.vectors) > 0.9
     assert half.vectors.dtype == np.float32
-    for own, other in zip(half.tables.parts, full.tables.parts, strict=True):
+    for own, other in zip(embedding_of(half).tables.parts, embedding_of(full).tables.parts, strict=True):
         assert all(2 * own[name].nbytes == other[name].nbytes for name in own if not name.endswith("_state"))
     assert 2 * half.report["bytes_moved"] == pytest.approx(full.report["bytes_moved"], rel=0.1)
 

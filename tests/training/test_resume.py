@@ -12,6 +12,7 @@ from helpers.environment import COMMAND
 from helpers.graphs import CLANS, communities, write_edges
 from helpers.runs import assert_tidy, fail_at, fill_the_disk, interrupted
 from nbgraph import NbgraphError
+from nbgraph.api.model import embedding_of
 from nbgraph.graph import select_edges
 from nbgraph.methods.table import resolve
 from nbgraph.store import folder
@@ -46,7 +47,9 @@ def test_a_run_stopped_again_and_again_ends_on_the_same_bits(monkeypatch, tmp_pa
         assert_tidy(tmp_path)
     assert stops > 2
     assert model.vectors.tobytes() == unbroken.vectors.tobytes()
-    assert np.array_equal(model.shared.get("relations", []), unbroken.shared.get("relations", []))
+    assert np.array_equal(
+        embedding_of(model).shared.get("relations", []), embedding_of(unbroken).shared.get("relations", [])
+    )
     assert all(
         model.report[key] == unbroken.report[key] for key in ("samples", "loss", "by_epoch", "buckets_by_trainer")
     )
@@ -209,7 +212,7 @@ def test_averages_are_validated_and_stored_and_training_keeps_its_own_values(cou
     options = EDGES | {"partitions": count, "holdout": 0.1, "lr_floor": 1}
     smooth = nbgraph.train(CLANS, average_parameters=True, **options)
     plain = nbgraph.train(CLANS, sweeps=smooth.options["sweeps"], **options)
-    for mine, theirs in zip(plain.tables.parts, smooth.tables.parts, strict=True):
+    for mine, theirs in zip(embedding_of(plain).tables.parts, embedding_of(smooth).tables.parts, strict=True):
         assert np.array_equal(mine["nodes"], theirs["nodes"])
     assert plain.report["holdout"]["mrr"] != smooth.report["holdout"]["mrr"]
     assert 0 < np.abs(plain.vectors - smooth.vectors).mean() < np.abs(plain.vectors).mean()

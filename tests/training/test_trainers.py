@@ -18,8 +18,7 @@ from nbgraph import Graph, NbgraphError
 from nbgraph.backends.cpu.device import Cpu
 from nbgraph.backends.cpu.optimizers import OPTIMIZERS, Steps, new_rows
 from nbgraph.methods.table import resolve
-from nbgraph.options.config import continued
-from nbgraph.options.training import BUCKET_ORDERS
+from nbgraph.options.training import BUCKET_ORDERS, continued
 from nbgraph.training import loop, schedule
 from nbgraph.training.shards import Replica, ShardedRows
 from nbgraph.training.trainers import StageQueue
@@ -156,9 +155,7 @@ def test_trainers_learn_an_edge_model(options):
 
 @pytest.mark.parametrize("pooled", [True, False])
 def test_trainers_learn_a_walk_model(monkeypatch, pooled):
-    monkeypatch.setattr(
-        "nbgraph.training.placement._Sizes.fit_host", lambda _, p, s, shared=False: pooled or not shared
-    )
+    monkeypatch.setattr("nbgraph.training.plan._Sizes.fit_host", lambda _, p, s, shared=False: pooled or not shared)
     model = nbgraph.train(communities(), trainers=2, **WALKS)
     assert purity(model.vectors) > 0.9
     assert model.report["samples"] == 200 * 40 * 30

@@ -5,8 +5,9 @@ from scipy.special import logsumexp
 
 from helpers.link_twins import make_model
 from nbgraph import Graph
+from nbgraph.api.model import embedding_of
 from nbgraph.search.candidates import type_ids
-from nbgraph.search.scorer import VectorScorer
+from nbgraph.search.scorer import SoftmaxScorer
 from nbgraph.updating.fold_in import descend, mean_directions, units
 from nbgraph.updating.neighbor_means import Arcs
 
@@ -14,14 +15,14 @@ from nbgraph.updating.neighbor_means import Arcs
 def test_a_folded_in_vector_takes_one_step_down_the_softmax():
     """Against finite differences, for nodes whose neighbours are of two types."""
     model = make_model(Graph.from_edges(range(9), [0, 1, 2, 3, 4, 5, 0, 1, 2], bipartite=True), method="deepwalk")
-    model.options["temperature"] = 0.3
+    embedding_of(model).options["temperature"] = 0.3
     owners, neighbors, weights = np.array([0, 0, 0, 1]), np.array([2, 10, 12, 14]), np.array([1.0, 4, 9, 2])
-    scorer, arcs = VectorScorer(model), Arcs(np.arange(2), owners, neighbors, weights, np.zeros(4, int))
-    types, every = type_ids(model, neighbors), units(model.vectors).astype(float)
+    scorer, arcs = SoftmaxScorer(embedding_of(model)), Arcs(np.arange(2), owners, neighbors, weights, np.zeros(4, int))
+    types, every = type_ids(embedding_of(model), neighbors), units(model.vectors).astype(float)
 
     def loss(vector, owner):
         cosines, mine = every @ vector / np.linalg.norm(vector), owners == owner
-        totals = np.array([0.3 * logsumexp(cosines[rows] / 0.3) for rows in model.nodes.type_ranges])
+        totals = np.array([0.3 * logsumexp(cosines[rows] / 0.3) for rows in model.graph.nodes.type_ranges])
         return np.average(totals[types[mine]] - cosines[neighbors[mine]], weights=weights[mine] ** 0.5)
 
     before = units(np.random.default_rng(0).normal(size=(2, every.shape[1])))

@@ -12,8 +12,10 @@ from hypothesis import strategies as st
 import nbgraph
 from helpers.arrivals import ARRIVALS, EDGES, NEW, NEW_CLANS, OLD, OLD_CLANS, SHOP, WALKS, graph_of, rows_of, shop
 from helpers.graphs import CLANS, communities, numbered, small_graphs, write_edges
+from helpers.models import model_of
 from helpers.runs import assert_tidy, fail_at, fill_the_disk, interrupted
-from nbgraph import Graph, Model, NbgraphError
+from nbgraph import Graph, NbgraphError
+from nbgraph.api.model import embedding_of
 from nbgraph.nodes import Names, Nodes
 from nbgraph.options.operators import OPERATORS, part_sizes
 from nbgraph.store.graph import write_graph
@@ -57,7 +59,7 @@ def test_spreading_matches_its_twin(graph, mask, longest):
     rows = np.random.default_rng(0).normal(size=(graph.node_count, 3)).astype(np.float32)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(spreading, "_LONGEST_RUN", longest)
-        found, reached = spreading.spread(spreading.arcs_of(graph, np.flatnonzero(new)), rows.__getitem__, 3)
+        found, reached = spreading.propagated_means(spreading.arcs_of(graph, np.flatnonzero(new)), rows.__getitem__, 3)
     expected, has = spread_twin(graph, new, rows)
     assert np.array_equal(reached, has)
     assert np.allclose(found, expected, atol=1e-5)
@@ -90,8 +92,8 @@ def edge_lists(names):
 @given(edge_lists("abc"), edge_lists("abcde"), st.booleans(), st.booleans())
 def test_merging_adds_the_edges_that_are_not_held(old, new, directed, bipartite):
     graph, edges = (graph_of(rows, directed=directed, bipartite=bipartite) for rows in (old, new))
-    model = Model(graph, np.empty(0), {"method": "deepwalk"}, {})
-    merged, old_rows, *_ = merge(model, edges, lambda model, added: [], whole=False)
+    model = model_of(graph, np.empty(0), {"method": "deepwalk"}, {})
+    merged, old_rows, *_ = merge(embedding_of(model), edges, lambda model, added: [], whole=False)
     held = {*old, *(() if directed or bipartite else ((t, s, r) for s, t, r in old))}
     assert rows_of(merged) == old + [edge for edge in new if edge not in held]
     keys = list(map(merged.nodes.key, range(merged.node_count)))
@@ -111,7 +113,9 @@ def test_new_nodes_join_their_communities(options):
 
 def test_the_fitted_map_restores_the_axes_that_a_mean_loses(walker):
     new = walker.infer(NEW)
-    means = spreading.spread(spreading.arcs_of(new.graph, np.arange(180, 200)), new.vectors.__getitem__, 16)[0]
+    means = spreading.propagated_means(spreading.arcs_of(new.graph, np.arange(180, 200)), new.vectors.__getitem__, 16)[
+        0
+    ]
 
     def minor_share(rows):  # three axes part the four communities
         return (rows[:, 3:] ** 2).sum() / (rows**2).sum()
@@ -186,7 +190,7 @@ def test_a_first_guess_goes_through_the_relation_as_a_score_does(operator, recip
     if operator == "rotation":
         relations = np.concatenate([np.cos(relations[..., :2]), np.sin(relations[..., :2])], axis=2)
     relations[..., :4] *= reciprocal or operator != "affine"  # backwards, its shift is only roughly undone
-    old = Model(graph, np.float32([[1, 2, 0, -1], [2, 0, 1, 1]]), options, {}, shared={"relations": relations})
+    old = model_of(graph, np.float32([[1, 2, 0, -1], [2, 0, 1, 1]]), options, {}, shared={"relations": relations})
     new = old.infer(graph_of([("a", "t", "r"), ("s", "b", "r")]))
     for name, side in [("t", "target"), ("s", "source")]:
         scores = new.score(*(["a", list("ab")] if side == "target" else [list("ab"), "b"]), side=side)
@@ -213,7 +217,7 @@ def test_types_and_bags(options):
     edges += [("hat red", "31", "finds"), ("navy hat", "2", "finds"), ("navy", "5", "finds"), ("odd", "99", "finds")]
     new = old.infer(graph_of(edges), threads=1)
     assert_old_bits(old, new)
-    assert new.types == sorted(new.types, key=old.nodes.type_names.index)
+    assert new.types == sorted(new.types, key=old.graph.nodes.type_names.index)
     assert set(new.report["infer"]["unreached_nodes"]) == {("item", "99"), ("query", "odd"), ("query_feature", "odd")}
     assert np.allclose(new["query", "hat red"], old["query", "red hat"], atol=1e-5)
     features = new["query_feature", "navy"] - new["query_feature", "red"]

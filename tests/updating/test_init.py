@@ -10,6 +10,7 @@ from helpers.arrivals import ARRIVALS, EDGES, NEW, NEW_CLANS, OLD, OLD_CLANS, SH
 from helpers.graphs import CLANS, communities
 from helpers.runs import assert_tidy, fail_at, interrupted
 from nbgraph import NbgraphError
+from nbgraph.api.model import embedding_of
 
 STILL = {"lr": 1e-12, "epochs": 1, "seed": 1, "threads": 1}  # so that a run ends where it began
 
@@ -26,9 +27,9 @@ def cosine(old, new):
 
 
 def table(model, name, nodes):
-    rows = np.empty((len(model), model.tables.parts[0][name].shape[1]), np.float32)
-    model.tables.gather(name, rows)
-    return rows[model.nodes.rows(list(map(str, nodes)))]
+    rows = np.empty((len(model), embedding_of(model).tables.parts[0][name].shape[1]), np.float32)
+    embedding_of(model).tables.gather(name, rows)
+    return rows[model.graph.nodes.rows(list(map(str, nodes)))]
 
 
 @pytest.fixture(scope="module")
@@ -72,7 +73,7 @@ def test_an_edge_model_starts_with_the_scores_that_it_had(options):
 def test_types_and_bags_are_inherited_and_matched():
     old = nbgraph.train(shop(), **EDGES | SHOP, global_vector=True)
     new = nbgraph.train(changed(shop(33), ["red hat"]), init=old, relation_lr=0, **STILL)
-    assert new.nodes.type_names != old.nodes.type_names
+    assert new.graph.nodes.type_names != old.graph.nodes.type_names
     assert new.report["init"].items() >= {"new": 3, "dropped": 1}.items()
     kept = [node for node in old if node in new]
     assert np.allclose(new[kept], old[kept], atol=1e-5)

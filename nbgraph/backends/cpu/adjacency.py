@@ -14,8 +14,8 @@ import numpy as np
 from nbgraph.backends.cpu.jit import Floats, Ints, float32, helper, int64, kernel
 from nbgraph.backends.cpu.random import alias_tables, below, draw
 from nbgraph.graph import Graph
-from nbgraph.system.blocks import paced
-from nbgraph.system.budget import allowed, big_array, hand_back, in_memory
+from nbgraph.system.blocks import row_blocks
+from nbgraph.system.budget import allowed, big_array, in_memory, release_pages
 from nbgraph.tables import copy_arrays
 
 STORED_SHARE = 1 / 4  # of the memory budget: for building an adjacency in files, and then for walking over it
@@ -140,7 +140,7 @@ def _merge_repeats(offsets: Ints, weights: Floats, merged: Adjacency, first: int
         merged.offsets[node + 1], merged.totals[node], merged.heaviest[node] = place, total, heaviest
 
 
-def arc_bytes(arcs: int) -> int:
+def adjacency_bytes(arcs: int) -> int:
     """Return the memory that `adjacency_within_budget` takes for so many arcs, besides its arrays by node."""
     whole = _BYTES_AN_ARC * arcs
     return whole if whole <= _WHOLE_SHARE * allowed() else int(STORED_SHARE * allowed())
@@ -150,11 +150,11 @@ def adjacency_within_budget(graph: Graph, directed: bool) -> Adjacency:
     """Return what `build_adjacency` does, but build it in scratch files if it is too large for the memory budget."""
     flags = (0,) if directed else (0, 0)
     nodes, arcs = graph.node_count, graph.edge_count * len(flags)
-    if arc_bytes(arcs) == _BYTES_AN_ARC * arcs:
+    if adjacency_bytes(arcs) == _BYTES_AN_ARC * arcs:
         return build_adjacency(graph, directed)
     neighbors, weights = (big_array((arcs,), dtype, share=0) for dtype in (np.int32, np.float32))
     whole = Adjacency(np.zeros(nodes + 1, np.int64), neighbors, weights, np.empty(nodes), np.empty(nodes))
-    is_even, at_once = True, max(1, arc_bytes(arcs) // _SORTING_BYTES)
+    is_even, at_once = True, max(1, adjacency_bytes(arcs) // _SORTING_BYTES)
     for first, last, keys, given in sorted_arcs(graph, flags, at_once, keep_loops=True):
         own = _merged(*unpacked(keys, first, last), given)
         start = whole.offsets[first]
@@ -181,7 +181,7 @@ def sorted_arcs(
     """
 
     def blocks() -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray, int]]:
-        for part in paced(graph.sources, min(at_once, _EDGES_AT_ONCE)):
+        for part in row_blocks(graph.sources, min(at_once, _EDGES_AT_ONCE)):
             nodes, neighbors = graph.sources[part], graph.targets[part]
             for turn, flag in enumerate(flags):
                 kept = slice(None) if keep_loops and not turn else nodes != neighbors
@@ -206,10 +206,10 @@ def sorted_arcs(
             own, start = slice(bounds[number], bounds[number + 1]), filled[number]
             filled[number] += own.stop - own.start
             keys[start : filled[number]], weights[start : filled[number]] = packed[own], given[own]
-            hand_back()
+            release_pages()
     for (first, last), (start, stop) in zip(ranges, pairwise(starts), strict=True):
         yield first, last, *_sorted(keys[start:stop], weights[start:stop])
-        hand_back()
+        release_pages()
 
 
 def unpacked(keys: np.ndarray, first: int, last: int) -> tuple[np.ndarray, np.ndarray]:
@@ -242,7 +242,7 @@ def arc_aliases(graph: Adjacency) -> np.ndarray:
     for first, last in node_slices(graph.offsets, _SLICE // 16) if len(aliases) else ():
         start, stop = graph.offsets[[first, last]]
         aliases[start:stop] = alias_tables(graph.weights[start:stop], graph.offsets[first : last + 1] - start)
-        hand_back()
+        release_pages()
     return aliases
 
 

@@ -28,7 +28,7 @@ from nbgraph.backends.cpu.simd import (
     where_positive,
 )
 from nbgraph.backends.cpu.vector_math import add_scaled, copy_scaled, dot, prefetch_row
-from nbgraph.system.parallel import one_thread
+from nbgraph.system.parallel import one_blas_thread
 
 TILE = 5  # rows of the output held in registers; it divides the usual counts of negatives
 _WIDE = LANES * simd.REGISTERS // 8  # columns of the output held in registers
@@ -126,13 +126,13 @@ def transpose(out: int, stride: int, source: int, rows: int, columns: int) -> No
 
 def matmul(left: np.ndarray, right: np.ndarray, out: np.ndarray, transposed: str = "") -> None:
     """Set out = left @ right, on the calling thread. `transposed` names an operand to transpose: "left" or "right"."""
-    with one_thread(), np.errstate(all="ignore"):  # the loss shows any divergence
+    with one_blas_thread(), np.errstate(all="ignore"):  # the loss shows any divergence
         np.matmul(left.T if transposed == "left" else left, right.T if transposed == "right" else right, out=out)
 
 
 def add_outer_products(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
     """Add left.T @ right to `out`."""
-    with one_thread(), np.errstate(all="ignore"):
+    with one_blas_thread(), np.errstate(all="ignore"):
         out += left.T @ right
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nbgraph.backends.cpu import memory, optimizers, simd
-from nbgraph.store.buffer import Background, MemoryStore, Mover
+from nbgraph.store.buffer import MemoryStore, Mover, ThreadMover
 from nbgraph.tables import Arrays, copy_arrays
 
 
@@ -35,7 +35,7 @@ class Cpu:
         copy_arrays({"": source}, {"": into})
 
     def mover(self, home: Callable[[int], Arrays]) -> Mover:
-        return Background(MemoryStore(home))
+        return ThreadMover(MemoryStore(home))
 
     def repeated(self, step: Any, count: int) -> Any:
         return step

@@ -21,7 +21,7 @@ from nbgraph.backends.cpu.adjacency import (
 from nbgraph.backends.cpu.jit import Floats, Ints, helper, int64, kernel
 from nbgraph.backends.cpu.random import bits, uniform
 from nbgraph.graph import Graph
-from nbgraph.system.blocks import paced
+from nbgraph.system.blocks import row_blocks
 from nbgraph.system.budget import allowed
 from nbgraph.system.parallel import Parallel
 
@@ -80,15 +80,15 @@ def _run_starts(values: np.ndarray) -> np.ndarray:
 
 def _damped(logs: np.ndarray) -> np.ndarray:
     """Turn the weights' logarithms into damped weights, in place. Returns an empty array if they are all equal."""
-    if all((logs[part] == logs[0]).all() for part in paced(logs)):
+    if all((logs[part] == logs[0]).all() for part in row_blocks(logs)):
         return np.empty(0, np.float32)
-    mean = sum(float(logs[part].sum(dtype=float)) for part in paced(logs)) / len(logs)
-    for part in paced(logs):
+    mean = sum(float(logs[part].sum(dtype=float)) for part in row_blocks(logs)) / len(logs)
+    for part in row_blocks(logs):
         logs[part] = np.maximum(np.logaddexp(0, logs[part] - mean) / np.log(2), _LIGHTEST)
     return logs
 
 
-def arc_bytes(count: int, sizes: list[int]) -> int:
+def arc_array_bytes(count: int, sizes: list[int]) -> int:
     """Return the memory that `arc_array` takes for arrays of `count` entries, with entries of these sizes."""
     return sum(count * size for size in sizes if count * size <= ARC_ARRAY_SHARE * allowed())
 
@@ -110,7 +110,7 @@ def _count_degrees(links: Links, first: int, last: int, directed: bool, degrees:
     for node in range(first, last):
         weight, outgoing, incoming = 0.0, 0, 0
         for arc in range(links.offsets[node], links.offsets[node + 1]):
-            directions = shown(links.flags[np.uint64(arc)])
+            directions = visible_directions(links.flags[np.uint64(arc)])
             weight += weight_of(links, arc) if directions else 0
             outgoing += directions & (OUT if directed else EITHER) != 0
             incoming += directions & (IN if directed else EITHER) != 0
@@ -118,7 +118,7 @@ def _count_degrees(links: Links, first: int, last: int, directed: bool, degrees:
 
 
 @helper
-def shown(flags: int) -> int:
+def visible_directions(flags: int) -> int:
     """Return the directions in an arc's flags that are not hidden."""
     return int64(flags) & ~(int64(flags) >> HIDDEN) & EITHER
 
@@ -150,7 +150,7 @@ def keep_best(links: Links, sources: Ints, direction: int, scores: Floats, first
         floor = best[row, lowest]
         for place in range(scores.shape[1]):
             score = scores[row, np.uint64(place)]
-            if score > floor and not shown(flags_between(links, sources[row], first + place)) & direction:
+            if score > floor and not visible_directions(flags_between(links, sources[row], first + place)) & direction:
                 best[row, lowest], at[row, lowest] = score, first + place
                 lowest = best[row].argmin()
                 floor = best[row, lowest]

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nbgraph.backends.cpu.adjacency import Adjacency
 from nbgraph.backends.cpu.jit import Floats, float32, helper, kernel
 from nbgraph.backends.cpu.memory import LINE, LINE_BYTES
 from nbgraph.backends.cpu.optimizers import row_address
@@ -57,12 +56,6 @@ def spmm_backward_values(
 
 def _mode(mean: Mean | None) -> tuple[bool, np.ndarray]:
     return (False, _NONE) if mean is None else (True, mean.own)
-
-
-def own_weights(graph: Adjacency, count: float, nodes: slice) -> np.ndarray:
-    """Return a `Mean`'s `own` for some nodes, such that each weighs `count` times as much as its average neighbour."""
-    degrees = graph.offsets[1:][nodes] - graph.offsets[:-1][nodes]
-    return (count * graph.totals[nodes] / degrees.clip(1)).astype(np.float32)
 
 
 @helper

@@ -15,7 +15,7 @@ import numpy as np
 from cupy.cuda import runtime
 
 from nbgraph.errors import DeviceError
-from nbgraph.system.blocks import paced
+from nbgraph.system.blocks import row_blocks
 from nbgraph.system.machine import size_text
 
 _USABLE_SHARE = 0.9  # of the free memory; cuBLAS and the loaded kernels take some of the rest
@@ -180,7 +180,7 @@ class Context:
             into[:] = source
             return
         # A block at a time, so that a mapped file's pages can be released, and a strided array needs no whole copy.
-        for block in paced(host, 1 << 22):
+        for block in row_blocks(host, 1 << 22):
             rows = np.ascontiguousarray(host[block])
             target, origin = (rows, source[block]) if host is into else (into[block], rows)
             self.start_copy(target, origin, self.stream)

@@ -102,7 +102,7 @@ def _operand(context: Context, array: Any) -> tuple[int, int, int, int]:
     return array.data.ptr, cupy.cuda.runtime.CUDA_R_32F, array.strides[-2] // 4, array.strides[0] // 4
 
 
-class DenseSteps:
+class DenseKernels:
     """The GPU's version of the network operations in backends/cpu/dense.py."""
 
     def __init__(self, context: Context) -> None:
@@ -124,7 +124,7 @@ class DenseSteps:
         Kernel(self._context, "dense", "normalize_rows_backward").by_warp(len(units), units, factors, gradient)
 
 
-class SparseProducts:
+class SparseKernels:
     """The GPU's version of backends/cpu/sparse.py."""
 
     def __init__(self, context: Context) -> None:

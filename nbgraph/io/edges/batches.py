@@ -10,7 +10,7 @@ from nbgraph.graph import FLOAT32, Graph, edge_columns, first_invalid_weight
 from nbgraph.io.tabular.reading import NONE, TYPE_OPTIONS, Place, Reading
 from nbgraph.io.tabular.rows import DecimalMarks, Fields
 from nbgraph.nodes import MAX_NODES
-from nbgraph.system.blocks import runs
+from nbgraph.system.blocks import slices
 from nbgraph.system.machine import usable_memory
 
 BATCH_EDGES = 1 << 16
@@ -55,7 +55,7 @@ def graph_batch(reading: Reading, graph: Graph) -> Batch:
 
 def numbered_edges(sources: np.ndarray, targets: np.ndarray, weights: np.ndarray | None = None) -> Iterator[Batch]:
     """Yield edges between nodes whose names are whole numbers."""
-    for part in runs(len(sources), BATCH_EDGES):
+    for part in slices(len(sources), BATCH_EDGES):
         names = Fields.from_integers(np.column_stack([sources[part], targets[part]]).ravel())
         yield Batch(names, {"weights": None if weights is None else weights[part]})
 

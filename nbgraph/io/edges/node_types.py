@@ -9,12 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from nbgraph.errors import InputError
-from nbgraph.graph import Graph, split_by_type, warn_of_twins
+from nbgraph.graph import Graph, split_by_type, warn_of_shared_names
 from nbgraph.io.nodes.node_table import NodeTable, read_node_table, with_node_table
 from nbgraph.io.tabular.headers import are_two_kinds, renamed_as, thing_in
 from nbgraph.io.tabular.reading import Reading
 from nbgraph.nodes import UNKNOWN, Nodes, joined_nodes
-from nbgraph.system.blocks import paced
+from nbgraph.system.blocks import row_blocks
 from nbgraph.system.budget import big_array
 
 Pair = tuple[str, str]  # the types of a source and of a target
@@ -56,11 +56,11 @@ def _by_rows(graph: Graph, readings: list[Reading], rows: RowTypes, known: Seque
     names = sorted(rows.names)
     pairs = np.array([names.index(name) for name in rows.names])[np.array(rows.pairs)]
     if first.states_types or {*names} <= {*known}:
-        return warn_of_twins(split_by_type(graph, tuple(names), pairs, rows.kinds), "Check the columns of types")
+        return warn_of_shared_names(split_by_type(graph, tuple(names), pairs, rows.kinds), "Check the columns of types")
     flags = " ".join(f"--{end}-type-column {(first.roles[f'{end}_type'] or 0) + 1}" for end in ("source", "target"))
     if "" not in names and 1 < len(names) <= graph.node_count**0.5 + 2:
         typed = split_by_type(graph, tuple(names), pairs, rows.kinds)
-        if (twin := typed.nodes.twin) is not None and twin.isdecimal():
+        if (twin := typed.nodes.shared_name) is not None and twin.isdecimal():
             first.remarks.append(f"nodes of different types share the number {twin}, so the types are read ({flags})")
             return typed
     first.remarks.append(f"unused columns of types ({flags} would use them)")
@@ -161,7 +161,7 @@ def _split(graph: Graph, readings: list[Reading], pairs: Sequence[Pair | None]) 
 def _ends_overlap(graph: Graph) -> bool:
     """Say whether any name is both a source and a target. In most graphs the first edges show it."""
     is_source, is_target = np.zeros((2, graph.node_count), bool)
-    for part in paced(graph.sources):
+    for part in row_blocks(graph.sources):
         is_source[graph.sources[part]] = is_target[graph.targets[part]] = True
         if is_source[graph.targets[part]].any() or is_target[graph.sources[part]].any():
             return True

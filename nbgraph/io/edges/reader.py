@@ -18,7 +18,7 @@ from nbgraph.io.edges.formats import read_batches
 from nbgraph.io.edges.node_types import RowTypes, typed_graph
 from nbgraph.io.tabular.headers import is_thing
 from nbgraph.io.tabular.kernels import BATCH, MAX_NAME_BYTES, PADDING, NameTable, intern
-from nbgraph.io.tabular.reading import Extra, Reading
+from nbgraph.io.tabular.reading import ExtraColumn, Reading
 from nbgraph.io.tabular.rows import Fields
 from nbgraph.io.tabular.streams import shown_name
 from nbgraph.methods.table import FOR_RELATIONS, options_of
@@ -35,7 +35,7 @@ _LONGEST_SHOWN = 60  # characters of a name in the note
 
 
 def read_files(
-    sources: Sequence[Any], given: Mapping[str, Any], method: str | None, like: Nodes | None, extra: Extra
+    sources: Sequence[Any], given: Mapping[str, Any], method: str | None, like: Nodes | None, extra: ExtraColumn
 ) -> Graph:
     """Return the graph of some paths or frames, with every edge, however light. `like` has the nodes of the model that
     the edges are for, if any.

@@ -15,8 +15,8 @@ import numpy as np
 from nbgraph.errors import InputError, OptionError
 from nbgraph.model import Embedding
 from nbgraph.nodes import Names, Nodes
-from nbgraph.system.blocks import gather, runs
-from nbgraph.system.budget import check_resident, hand_back
+from nbgraph.system.blocks import gather, slices
+from nbgraph.system.budget import check_resident, release_pages
 
 BLOCK_NUMBERS = 1 << 20  # floats in a block of rows
 FLOAT = np.dtype("<f4")
@@ -77,9 +77,9 @@ class Rows:
 
     def _spans(self) -> Iterator[slice]:
         count, dim = self.shape
-        for span in runs(count, max(1, BLOCK_NUMBERS // max(dim, 16))):
+        for span in slices(count, max(1, BLOCK_NUMBERS // max(dim, 16))):
             yield span
-            hand_back()
+            release_pages()
 
 
 def node_rows(embedding: Embedding, type_name: str | None) -> Rows:
@@ -95,7 +95,7 @@ def node_rows(embedding: Embedding, type_name: str | None) -> Rows:
 def relation_rows(embedding: Embedding) -> Rows:
     if embedding.relation_vectors is None:
         raise OptionError("This model has no relation vectors. Leave out --relations to export its nodes.")
-    names = embedding.relation_names or ["edge"]  # a graph with no relation column has one kind of edge
+    names = embedding.graph.relation_names or ["edge"]  # a graph with no relation column has one kind of edge
     return Rows(Nodes(Names.from_strings(names)), embedding.relation_vectors)
 
 

@@ -14,9 +14,9 @@ import numpy as np
 from nbgraph.errors import InputError, OptionError, require
 from nbgraph.graph import Graph
 from nbgraph.io.export.rows import Rows, escape_formula
-from nbgraph.system.blocks import paced
+from nbgraph.system.blocks import row_blocks
 from nbgraph.system.console import log
-from nbgraph.system.files import check_writable, whole_files
+from nbgraph.system.files import atomic_files, check_writable
 
 Columns = Mapping[str, np.ndarray]  # a batch of results by heading: equally long arrays, of numbers or of str objects
 DELIMITERS = {".csv": ",", ".tsv": "\t"}
@@ -98,7 +98,7 @@ def check_table(path: Path, force: bool) -> None:
 def write_records(batches: Iterable[Columns], path: Path, force: bool, exact_names: bool) -> int:
     """Write one or more batches of results as a CSV, TSV or Parquet table, and return the number of its rows."""
     check_table(path, force)
-    with whole_files(path, force=force) as (draft,):
+    with atomic_files(path, force=force) as (draft,):
         if delimiter := DELIMITERS.get(path.suffix.lower()):
             return write_lines(draft, _record_lines(batches, delimiter, exact_names), delimiter) - 1
         return _write_parquet_records(batches, draft)
@@ -156,7 +156,7 @@ def write_edge_lists(graphs: Mapping[Path, Graph], wants_header: bool, force: bo
     elif is_bipartite:
         flags = ["--bipartite", "--header"] if wants_header and types != ("source", "target") else ["--bipartite"]
     has_header = wants_header or len(header) > 3
-    with whole_files(*graphs, force=force) as drafts:
+    with atomic_files(*graphs, force=force) as drafts:
         for draft, graph in zip(drafts, graphs.values(), strict=True):
             write_lines(draft, chain([header] if has_header else [], _edge_lines(graph, has_types)), "\t")
     return flags + ["--relation-column 2"] * (has_relations and not has_header) + ["--directed"] * first.directed
@@ -168,7 +168,7 @@ def _joins_first_type_to_second(graph: Graph) -> bool:
 
 
 def _edge_lines(graph: Graph, has_types: bool) -> Iterator[Sequence[str]]:
-    for part in paced(graph.sources, _EDGES_AT_ONCE):
+    for part in row_blocks(graph.sources, _EDGES_AT_ONCE):
         ends = graph.sources[part], graph.targets[part]
         columns = [graph.nodes.names.some(rows) for rows in ends]
         if graph.relations is not None:

@@ -17,7 +17,7 @@ from nbgraph.io.tabular.reading import Place
 from nbgraph.io.tabular.streams import format_of, open_stream, shown_name
 from nbgraph.io.tabular.table import Table, is_frame
 from nbgraph.nodes import UNKNOWN, Nodes, column, name_strings
-from nbgraph.system.blocks import paced
+from nbgraph.system.blocks import row_blocks
 from nbgraph.system.budget import big_array, check_resident, in_memory
 from nbgraph.system.console import log
 
@@ -137,7 +137,7 @@ def _pieces(blocks: Iterator[Block], nodes: Nodes) -> Iterator[_Piece]:
 
 def _piece(table: _Array, nodes: Nodes, label: str, order_is_known: bool) -> _Piece:
     numbers = table.matrix.values if isinstance(table.matrix, Sparse) else table.matrix
-    all_finite = all(np.isfinite(numbers[part]).all() for part in paced(numbers))
+    all_finite = all(np.isfinite(numbers[part]).all() for part in row_blocks(numbers))
     for rows, columns, values in () if all_finite else entries(table.matrix):
         for at in np.flatnonzero(~np.isfinite(values))[:1]:
             cause = f"{label}[{rows[at]}, {columns[at]}] is {values[at]} as a float32, but features must be finite."
@@ -219,7 +219,7 @@ def _assembled(pieces: list[tuple[np.ndarray, Matrix]], given: np.ndarray, width
             for own_rows, columns, values in placed(rows, matrix):
                 dense[own_rows, columns] = values
         else:
-            for part in paced(matrix):
+            for part in row_blocks(matrix):
                 known = rows[part] != UNKNOWN
                 dense[rows[part][known]] = matrix[part][known] + np.float32(0)  # -0.0 as a sparse form would have it
     return dense
@@ -228,7 +228,7 @@ def _assembled(pieces: list[tuple[np.ndarray, Matrix]], given: np.ndarray, width
 def _filled_by_row(matrix: Matrix) -> np.ndarray:
     if isinstance(matrix, Sparse):
         return np.diff(matrix.offsets)
-    return np.concatenate([np.count_nonzero(matrix[part], axis=1) for part in paced(matrix)])
+    return np.concatenate([np.count_nonzero(matrix[part], axis=1) for part in row_blocks(matrix)])
 
 
 def _array_of(source: Any, label: str) -> _Array:
@@ -304,7 +304,9 @@ def _check_shape(shape: tuple[int, ...], label: str) -> None:
 
 def _floats(array: np.ndarray, label: str) -> np.ndarray:
     try:
-        has_text = array.dtype == object and any(isinstance(v, str) for part in paced(array) for v in array[part].flat)
+        has_text = array.dtype == object and any(
+            isinstance(v, str) for part in row_blocks(array) for v in array[part].flat
+        )
         if has_text or array.dtype.kind not in "biufO":
             raise TypeError("it has text" if has_text else f"it has {array.dtype}")
         with np.errstate(over="ignore"):

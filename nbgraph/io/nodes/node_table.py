@@ -30,7 +30,7 @@ class NodeTable(NamedTuple):
     @property
     def has_one_type_an_id(self) -> bool:
         """Whether the table has types, and lists no id under more than one."""
-        return bool(self.nodes.type_names) and self.nodes.twin is None
+        return bool(self.nodes.type_names) and self.nodes.shared_name is None
 
 
 def read_node_table(source: Any, known: Nodes, encoding: str) -> NodeTable:
@@ -70,7 +70,7 @@ def with_node_table(graph: Graph, table: NodeTable, like: Nodes | None) -> Graph
     if theirs.type_names and not ours.type_names:
         if not table.has_one_type_an_id:
             raise InputError(
-                f"{table.file} has {theirs.twin!r} under several types, and the edges do not say which "
+                f"{table.file} has {theirs.shared_name!r} under several types, and the edges do not say which "
                 "they mean. Head their columns by the types, or pass --source-type-column and --target-type-column."
             )
         ours = _typed_by(ours, table, like)
@@ -104,7 +104,7 @@ def _typed_as(ours: Nodes, table: NodeTable) -> Nodes:
     for name in ours.type_names:
         if thing_in(name) and thing_in(name) == thing_in(table.heading):
             return theirs.of_types([name] * len(theirs))
-    if (twin := ours.take(np.flatnonzero(theirs.has_each(ours.names.tolist()))).twin) is not None:
+    if (twin := ours.take(np.flatnonzero(theirs.has_each(ours.names.tolist()))).shared_name) is not None:
         cause = f"{twin!r} in {table.file} could be a node of several types."
         raise InputError(f"{cause} Add a column type, or head the ids by one of {', '.join(ours.type_names)}.")
     return theirs
@@ -112,7 +112,7 @@ def _typed_as(ours: Nodes, table: NodeTable) -> Nodes:
 
 def _typed_by(ours: Nodes, table: NodeTable, like: Nodes | None) -> Nodes:
     types = np.full(len(ours), None, object)
-    for known in filter(None, (like if like and like.type_names and like.twin is None else None, table.nodes)):
+    for known in filter(None, (like if like and like.type_names and like.shared_name is None else None, table.nodes)):
         rows = matching_rows(Nodes(known.names), ours)
         types[rows != UNKNOWN] = np.array(known.type_names, object)[np.asarray(known.type_ids)[rows[rows != UNKNOWN]]]
     if len(lacking := np.flatnonzero(~types.astype(bool))):

@@ -11,17 +11,17 @@ import numpy as np
 
 from nbgraph.errors import InputError, OutputError
 from nbgraph.graph import Graph, count_where, type_sizes
-from nbgraph.io.export.arrays import fill_dataset
+from nbgraph.io.export.formats import fill_dataset
 from nbgraph.io.export.rows import FLOAT, Rows, node_rows
 from nbgraph.io.pbg import files
 from nbgraph.methods.table import scorer_of
 from nbgraph.model import Embedding, check_files, learns_relations
 from nbgraph.nodes import UNKNOWN
 from nbgraph.options.operators import OPERATORS, operators_of
-from nbgraph.system.blocks import paced
+from nbgraph.system.blocks import row_blocks
 from nbgraph.system.budget import check_resident
 from nbgraph.system.console import log
-from nbgraph.system.files import whole_folder
+from nbgraph.system.files import atomic_folder
 
 _CONFIG_FILE, _TRAINING_EDGES, _TEST_EDGES = "config.py", "train", "test"
 _HEADING = '"""A model that nbgraph exported for PyTorch-BigGraph.'  # marks a folder as an export
@@ -73,7 +73,7 @@ def export_folder(model: Embedding, folder: Path, test_edges: Graph | None, forc
     kinds = _kinds_of(model)
     config = _config_of(model, kinds)
     _check_replaceable(folder, force)
-    with whole_folder(folder) as draft:
+    with atomic_folder(folder) as draft:
         for type_name in _type_names(model):
             _write_type(draft, type_name, node_rows(model, type_name if model.nodes.type_names else None))
         _write_relations(draft, model, kinds, config["dynamic_relations"])
@@ -158,7 +158,7 @@ def _type_pairs(graph: Graph, relation: int | None = None) -> list[tuple[int, in
     if types is None:
         return [(0, 0)]
     uses = np.zeros(count * count, bool)
-    for part in paced(graph.sources):
+    for part in row_blocks(graph.sources):
         edges = slice(None) if relation is None else np.asarray(graph.relations)[part] == relation
         uses[types[graph.sources[part][edges]] * count + types[graph.targets[part][edges]]] = True
     return [divmod(pair, count) for pair in np.flatnonzero(uses).tolist()]
@@ -234,7 +234,7 @@ def _write_edges(folder: Path, model: Embedding, kinds: list[Kind], edges: Graph
     total, start = count_where(edges, is_kept), 0
     folder.mkdir()
     with files.create_hdf5(folder / files.BUCKET.format(0, 0)) as file:
-        for part in paced(edges.sources):
+        for part in row_blocks(edges.sources):
             kept = is_kept(part)
             columns = {"lhs": offsets[edges.sources[part]], "rhs": offsets[edges.targets[part]]}
             columns["rel"] = _kind_of_each(model, kinds, edges, part)

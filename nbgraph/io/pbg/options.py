@@ -10,7 +10,7 @@ from nbgraph.io.pbg.config import Config, run_config
 from nbgraph.io.pbg.files import holds_entities, local_path, read_dictionary
 from nbgraph.io.pbg.graph import Imported, read_imported
 from nbgraph.methods.edges.options import COMPARATORS, EdgeOptions
-from nbgraph.methods.table import resolve, split
+from nbgraph.methods.table import resolve, split_options
 from nbgraph.options.declarations import declared, flag
 from nbgraph.system.console import log
 from nbgraph.system.machine import usable_cores
@@ -51,12 +51,12 @@ _IGNORED = (  # settings that concern only how PyTorch-BigGraph runs
 
 def read_job(path: Path, overrides: Mapping[str, Any], edge_paths: Sequence[str] = ()) -> tuple[Graph, dict[str, Any]]:
     """Return the graph and the options that a config.py describes, or `overrides` and `edge_paths` where given."""
-    reading, given = split(overrides)
+    reading, given = split_options(overrides)
     for name in reading:
         raise OptionError(f"{flag(name)} applies to reading an edge list, and --pbg-config names imported edges.")
     config = run_config(path)
     options = training_options(config, given)
-    resolve(split(options)[1])  # refuses bad options before a long read
+    resolve(split_options(options)[1])  # refuses bad options before a long read
     _log_ignored(config)
     base = _working_folder(path, config)
     dictionary = read_dictionary(base / local_path(config.entity_path), config)

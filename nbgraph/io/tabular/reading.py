@@ -21,7 +21,7 @@ Roles = dict[str, int | None]  # the column, from 0, of "source", "weight" and s
 
 
 @dataclass
-class Extra:
+class ExtraColumn:
     """A request for a column that is no part of the graph, such as labels to evaluate with. The reader fills it in."""
 
     flag: str = ""  # the option that names the column
@@ -45,7 +45,7 @@ class Reading:
     given: Mapping[str, Any]  # the options that the user gave
     method: str | None = None
     is_one_of_several: bool = False
-    extra: Extra = field(default_factory=Extra)
+    extra: ExtraColumn = field(default_factory=ExtraColumn)
 
     how: list[str] = field(default_factory=list)  # phrases for the logged note, on the format and the columns
     remarks: list[str] = field(default_factory=list)  # further phrases, on what the user may want to change

@@ -10,7 +10,7 @@ from nbgraph.errors import InputError
 from nbgraph.io.tabular.reading import Place, row_place
 from nbgraph.io.tabular.rows import Fields, padded
 from nbgraph.io.tabular.sample import SAMPLE_ROWS, Content, Sample
-from nbgraph.system.blocks import runs
+from nbgraph.system.blocks import slices
 
 _NAME_RULE = "a name is text or a whole number"
 _MISSING = "None", "nan", "<NA>", "NaT"  # how the missing values of Python, NumPy and pandas print
@@ -29,7 +29,7 @@ class Table(NamedTuple):
     @classmethod
     def of_columns(cls, header: Sequence[str] | None, columns: Sequence[Any], **more: Any) -> "Table":
         def parts(chosen: Sequence[int], size: int) -> Iterator[list[Any]]:
-            return ([_plain(columns[at], part) for at in chosen] for part in runs(len(columns[0]), size))
+            return ([_plain(columns[at], part) for at in chosen] for part in slices(len(columns[0]), size))
 
         return cls(header, len(columns), len(columns[0]) if len(columns) else 0, parts, **more)
 

@@ -11,7 +11,7 @@ from nbgraph.graph import Graph
 from nbgraph.methods.edges.options import EdgeOptions
 from nbgraph.model import Embedding
 from nbgraph.nodes import UNKNOWN, Names, Nodes, feature_type, joined_nodes
-from nbgraph.system.blocks import paced
+from nbgraph.system.blocks import row_blocks
 
 
 def bags_of(graph: Graph, options: EdgeOptions) -> tuple[np.ndarray, np.ndarray]:
@@ -31,7 +31,7 @@ def average_bags(graph: Graph, options: EdgeOptions, vectors: np.ndarray) -> Non
     """Set each bag's vector to the mean of its features' vectors."""
     offsets, members = bags_of(graph, options)
     bags = np.flatnonzero(np.diff(offsets))
-    for block in paced(bags, 1024):
+    for block in row_blocks(bags, 1024):
         starts, stop = offsets[bags[block]], offsets[bags[block][-1] + 1]
         sums = np.add.reduceat(vectors[members[starts[0] : stop]], starts - starts[0])
         vectors[bags[block]] = sums / np.diff(starts, append=stop)[:, None]

@@ -7,17 +7,17 @@ from typing import Any
 from nbgraph.backends.cpu.device import Cpu
 from nbgraph.graph import Graph
 from nbgraph.methods.edges.options import SMALL_GRAPH, EdgeOptions
-from nbgraph.metrics.holdout import Facts, hold_out_some
+from nbgraph.metrics.holdout import Facts, hold_out_count
 from nbgraph.metrics.ranking import rank_edges
 from nbgraph.model import Embedding
-from nbgraph.options.config import applicable, with_defaults
 from nbgraph.options.operators import OPERATORS
+from nbgraph.options.training import applicable, with_defaults
 from nbgraph.system.budget import allowed
 from nbgraph.system.console import log
+from nbgraph.training.checkpoints import RunState
 from nbgraph.training.loop import run_epochs
 from nbgraph.training.objective import Method
 from nbgraph.training.plan import Plan
-from nbgraph.training.state import RunState
 
 _MOST_RELATIONS = 500  # for relation prediction, in which each costs as much as a negative
 _TRIED = 1 / 12, 1 / 5, 1 / 2  # the trial runs' shares of the default epochs. The longest stands in for the full run
@@ -42,7 +42,7 @@ def with_tried_epochs(family: Method, graph: Graph, options: EdgeOptions, given:
     is_small = graph.edge_count < SMALL_GRAPH and 64 * graph.node_count * options.dim < allowed()
     if not is_small or count < _FEWEST_HELD or "epochs" in given or options.patience:
         return options
-    train, held = hold_out_some(graph, count, options.seed, Facts.of(graph, True))
+    train, held = hold_out_count(graph, count, options.seed, Facts.of(graph, True))
     if held.edge_count < _FEWEST_HELD:
         return options
 

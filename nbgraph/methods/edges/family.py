@@ -14,9 +14,9 @@ from nbgraph.methods.family import Family
 from nbgraph.model import Embedding, Trained
 from nbgraph.nodes import Nodes
 from nbgraph.search.scorer import Scorer
-from nbgraph.system.blocks import paced
+from nbgraph.system.blocks import row_blocks
 from nbgraph.tables import Layout
-from nbgraph.updating.merge import Arrivals
+from nbgraph.updating.merge import NewNodes
 
 if TYPE_CHECKING:
     from nbgraph.backends.device import Device
@@ -36,7 +36,7 @@ class EdgeFamily(Family[EdgeOptions]):
             graph = with_feature_nodes(graph, type_name, separator)
         return graph
 
-    def settle(self, graph: Graph, options: EdgeOptions, given: Mapping[str, Any]) -> EdgeOptions:
+    def graph_defaults(self, graph: Graph, options: EdgeOptions, given: Mapping[str, Any]) -> EdgeOptions:
         from nbgraph.methods.edges.defaults import with_relation_loss, with_tried_epochs
 
         return with_tried_epochs(self, graph, with_relation_loss(graph, options, given), given)
@@ -55,7 +55,7 @@ class EdgeFamily(Family[EdgeOptions]):
         relations = RelationLayout(asdict(options), graph)
         for kind, rows in enumerate(np.split(vectors, tables.layout.first_nodes[1:-1])):
             shift = shared["global_vectors"][kind] if options.global_vector else np.float32(0)
-            for block in paced(rows):
+            for block in row_blocks(rows):
                 rows[block] = (rows[block] + shift).take(relations.columns, axis=1)
         return {"vectors": vectors, "relations": relations.for_model(shared["relation_rows"])}
 
@@ -65,17 +65,17 @@ class EdgeFamily(Family[EdgeOptions]):
     def implied_nodes(self, model: Embedding, added: Nodes) -> list[Nodes]:
         return new_features(model, added)
 
-    def infer(self, arrivals: Arrivals, given: Mapping[str, Any]) -> np.ndarray:
+    def infer(self, new_nodes: NewNodes, given: Mapping[str, Any]) -> np.ndarray:
         from nbgraph.methods.edges.fold_in import infer_by_training
 
-        return infer_by_training(self, arrivals, given)
+        return infer_by_training(self, new_nodes, given)
 
-    def move(self, arrivals: Arrivals, touched: np.ndarray, given: Mapping[str, Any]) -> np.ndarray:
+    def move(self, new_nodes: NewNodes, touched: np.ndarray, given: Mapping[str, Any]) -> np.ndarray:
         """Move the touched nodes except for bags, which must remain the means of their features."""
-        nodes = arrivals.graph.nodes
-        for type_name in separators_of(arrivals.model.options.get("entities", {})):
+        nodes = new_nodes.graph.nodes
+        for type_name in separators_of(new_nodes.model.options.get("entities", {})):
             touched = touched[np.asarray(nodes.type_ids)[touched] != nodes.type_id(type_name)]
-        return super().move(arrivals, touched, given)
+        return super().move(new_nodes, touched, given)
 
     def start(self, model: Embedding, plan: "Plan") -> "WarmStart":
         from nbgraph.methods.edges.initial_vectors import EdgeStart
@@ -101,8 +101,8 @@ def _center_partitions(layout: Layout, vectors: np.ndarray) -> None:
             return layout.locate(first + np.arange(*block.indices(size)))[1] - 1
 
         sums = np.zeros((layout.partitions, rows.shape[1]))
-        for block in paced(rows):
+        for block in row_blocks(rows):
             sums += (parts_of(block) == np.arange(layout.partitions)[:, None]).astype(np.float32) @ rows[block]
         shifts = (sums.sum(axis=0) / len(rows) - sums / counts).astype(np.float32)
-        for block in paced(rows):
+        for block in row_blocks(rows):
             rows[block] += shifts[parts_of(block)]

@@ -16,16 +16,16 @@ from nbgraph.methods.edges.initial_vectors import global_vectors, guess_vectors,
 from nbgraph.methods.edges.options import SPARSE, EdgeOptions
 from nbgraph.methods.edges.relations import RelationLayout
 from nbgraph.model import Embedding
-from nbgraph.options.config import applicable, with_defaults
-from nbgraph.system.blocks import gather, paced
+from nbgraph.options.training import applicable, with_defaults
+from nbgraph.system.blocks import gather, row_blocks
 from nbgraph.system.budget import big_array, check_resident
 from nbgraph.tables import RESIDENT
+from nbgraph.training.checkpoints import RunState
 from nbgraph.training.devices import choose_devices
 from nbgraph.training.loop import run_epochs
 from nbgraph.training.objective import Method, Start
 from nbgraph.training.plan import Plan
-from nbgraph.training.state import RunState
-from nbgraph.updating.merge import Arrivals
+from nbgraph.updating.merge import NewNodes
 from nbgraph.updating.neighbor_means import Arcs, arcs_of, neighbor_means
 
 _RATE, _RELATION_RATE = 0.7, 0.7  # learning rates, as shares of the size of a typical float in the model
@@ -39,30 +39,30 @@ _SCORING = ("method", "dim", "operator", "comparator", "bias", "reciprocal", "re
 _LOSS = ("loss", "margin", "n3", "negatives", "batch_negatives", "batch_size", "self_negative", "max_norm")
 
 
-def infer_by_training(family: Method, arrivals: Arrivals, given: Mapping[str, Any]) -> np.ndarray:
+def infer_by_training(family: Method, new_nodes: NewNodes, given: Mapping[str, Any]) -> np.ndarray:
     """Fill in the new nodes' vectors and any new relations. Returns whether each new node is connected to the old."""
-    model, graph, _, new, _ = arrivals
-    options = _options(model, given, bool(arrivals.new_relations))
+    model, graph, _, new, _ = new_nodes
+    options = _options(model, given, bool(new_nodes.new_relations))
     device = choose_devices(family, options)[0]
     offsets, features = bags_of(graph, options)
     bags = np.repeat(np.arange(len(offsets[1:])), np.diff(offsets))  # the bag that has each of `features`
     is_new = np.zeros(graph.node_count, bool)
     is_new[new] = True
     shifts = global_vectors(model)
-    reached = _guess(arrivals, bags[is_new[bags]], features[is_new[bags]]) if len(new) else np.empty(0, bool)
+    reached = _guess(new_nodes, bags[is_new[bags]], features[is_new[bags]]) if len(new) else np.empty(0, bool)
     moves = np.zeros(graph.node_count, bool)
     moves[new[reached]] = True
     # A bag has no row of its own, so its edges teach only its new features.
     learns = moves.copy()
     learns[bags] = False
     learns[bags[moves[features]]] = True
-    if learns.any() or arrivals.new_relations:
-        small, rows = _subgraph(arrivals, learns, is_new & ~moves, bags, features, options.seed)
+    if learns.any() or new_nodes.new_relations:
+        small, rows = _subgraph(new_nodes, learns, is_new & ~moves, bags, features, options.seed)
         total = _SPARSE_EDGES if _is_sparse(model) else _EDGES
         epochs = min(_MOST_EPOCHS, max(_FEWEST_EPOCHS, total // max(1, small.edge_count)))
         options = replace(options, epochs=given.get("epochs", epochs), global_vector=bool(shifts.any()))
-        _train(Plan.in_memory(family, small, options, device), arrivals, rows, moves[rows], shifts)
-    _average_bags(arrivals, bags[moves[bags]], features[moves[bags]], shifts)
+        _train(Plan.in_memory(family, small, options, device), new_nodes, rows, moves[rows], shifts)
+    _average_bags(new_nodes, bags[moves[bags]], features[moves[bags]], shifts)
     return reached
 
 
@@ -86,9 +86,9 @@ def _is_sparse(model: Embedding) -> bool:
     return 0 < model.graph.edge_count < SPARSE * len(model.vectors)
 
 
-def _guess(arrivals: Arrivals, bags: np.ndarray, features: np.ndarray) -> np.ndarray:
+def _guess(new_nodes: NewNodes, bags: np.ndarray, features: np.ndarray) -> np.ndarray:
     """Estimate each new vector from its neighbours', among which a bag and its features count for each other."""
-    model, graph, vectors, new, _ = arrivals
+    model, graph, vectors, new, _ = new_nodes
     arcs = arcs_of(graph, new)
     names = graph.relation_names or ("",)
     if len(bags):
@@ -99,13 +99,13 @@ def _guess(arrivals: Arrivals, bags: np.ndarray, features: np.ndarray) -> np.nda
         order = np.argsort(np.append(arcs.owners, more[0]), kind="stable")
         arcs = Arcs(new, *(np.append(*pair)[order] for pair in zip(arcs[1:], more, strict=True)))
     guesses, reached = guess_vectors(model, graph.relation_names, arcs, partial(gather, vectors))
-    for part in paced(guesses):
+    for part in row_blocks(guesses):
         vectors[new[part]] = guesses[part]
     return reached
 
 
 def _subgraph(
-    arrivals: Arrivals, learns: np.ndarray, unreached: np.ndarray, bags: np.ndarray, features: np.ndarray, seed: int
+    new_nodes: NewNodes, learns: np.ndarray, unreached: np.ndarray, bags: np.ndarray, features: np.ndarray, seed: int
 ) -> tuple[Graph, np.ndarray]:
     """Return the subgraph to train on, and its nodes' rows in the whole graph. It has the edges of the nodes that learn
     and of the new relations, and a sample of the other edges.
@@ -113,7 +113,7 @@ def _subgraph(
     Trained on its own edges alone, a new node would be the true answer far too often, and would learn to outrank the
     old nodes. So the sample is weighted to push it down, as a negative, as hard as all the edges would in training.
     """
-    graph, new_relations = arrivals.graph, arrivals.new_relations
+    graph, new_relations = new_nodes.graph, new_nodes.new_relations
 
     def touches(edges: Graph, part: slice) -> np.ndarray:
         is_new = np.asarray(edges.relations)[part] >= new_relations.start if new_relations else False
@@ -128,12 +128,12 @@ def _subgraph(
     edges = edges_where(graph, is_chosen)
     chance = np.random.default_rng(seed).random(graph.node_count, np.float32)
     chosen = learns | ~unreached & (chance < _FEWEST_NEGATIVES / graph.node_count)
-    for part in paced(edges.sources):
+    for part in row_blocks(edges.sources):
         chosen[edges.sources[part]] = chosen[edges.targets[part]] = True
     chosen[features[chosen[bags]]] = True
     rows, weights = np.flatnonzero(chosen), big_array((edges.edge_count,), np.float32)
     boost = max(1, (graph.edge_count * len(rows) / graph.node_count - own) / max(1, edges.edge_count - own))
-    for part in paced(weights):
+    for part in row_blocks(weights):
         given = 1 if edges.weights is None else edges.weights[part]
         weights[part] = np.where(touches(edges, part), 1, boost) * given
     places = np.zeros(graph.node_count, np.int32)
@@ -141,19 +141,19 @@ def _subgraph(
     return replace(renumbered(edges, places), nodes=graph.nodes.take(rows), weights=weights), rows
 
 
-def _train(plan: Plan, arrivals: Arrivals, rows: np.ndarray, moves: np.ndarray, shifts: np.ndarray) -> None:
+def _train(plan: Plan, new_nodes: NewNodes, rows: np.ndarray, moves: np.ndarray, shifts: np.ndarray) -> None:
     """Train on the subgraph whose nodes are `rows` of the whole, and copy back the vectors for which `moves` is set."""
     resident = {"the new nodes and their neighbours": 4 * len(rows) * padded(plan.options.dim)}
     needs = plan.objective.needs(1)
     resident["the threads' work"] = needs.thread_bytes * plan.options.threads * plan.device.on_host
     check_resident(resident | needs.resident, "Raise --memory, or add fewer nodes at once")
-    relations, old = RelationLayout(applicable(plan.options), plan.graph), arrivals.model.shared["relations"]
-    vectors, kinds = arrivals.vectors, np.repeat(np.arange(len(shifts)), type_sizes(plan.graph))
+    relations, old = RelationLayout(applicable(plan.options), plan.graph), new_nodes.model.shared["relations"]
+    vectors, kinds = new_nodes.vectors, np.repeat(np.arange(len(shifts)), type_sizes(plan.graph))
 
     class FromVectors(Start):
         def fill(self, tables: Mapping[str, Rows], part: int) -> None:
             table = tables["nodes"]
-            for block in paced(table.values):
+            for block in row_blocks(table.values):
                 table.values[block, relations.columns] = gather(vectors, rows[block]) - shifts[kinds[block]]
             table.state[~moves] = _FROZEN
 
@@ -167,16 +167,16 @@ def _train(plan: Plan, arrivals: Arrivals, rows: np.ndarray, moves: np.ndarray, 
     except DivergedError as error:
         message = "The new vectors are not finite, and were not saved. Rescale the edges' weights."
         raise DivergedError(message) from error
-    if arrivals.new_relations:
-        arrivals.shared["relations"] = relations.for_model(trained.shared["relation_rows"])
-    for block in paced(learned := trained.tables.parts[RESIDENT]["nodes"]):
+    if new_nodes.new_relations:
+        new_nodes.shared["relations"] = relations.for_model(trained.shared["relation_rows"])
+    for block in row_blocks(learned := trained.tables.parts[RESIDENT]["nodes"]):
         moved = block.start + np.flatnonzero(moves[block])
         vectors[rows[moved]] = learned[moved][:, relations.columns] + shifts[kinds[moved]]
 
 
-def _average_bags(arrivals: Arrivals, bags: np.ndarray, features: np.ndarray, shifts: np.ndarray) -> None:
+def _average_bags(new_nodes: NewNodes, bags: np.ndarray, features: np.ndarray, shifts: np.ndarray) -> None:
     """Set each of the bags to the mean of its features' rows, plus its type's global vector."""
-    vectors, types = arrivals.vectors, np.asarray(arrivals.graph.nodes.type_ids)
+    vectors, types = new_nodes.vectors, np.asarray(new_nodes.graph.nodes.type_ids)
     owners, places = np.unique(bags, return_inverse=True)
     arcs = Arcs(owners, places, features, np.ones(len(bags)), np.zeros(len(bags), np.int32))
     if len(bags):

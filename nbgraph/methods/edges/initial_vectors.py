@@ -9,11 +9,11 @@ from nbgraph.methods.edges.bags import features_in, separators_of
 from nbgraph.methods.edges.relations import EdgeScorer, RelationLayout
 from nbgraph.model import Embedding, unreached_rows
 from nbgraph.nodes import feature_type
-from nbgraph.options.config import applicable
+from nbgraph.options.training import applicable
 from nbgraph.system.blocks import gather
 from nbgraph.tables import STATE, averaged
 from nbgraph.training.plan import Plan
-from nbgraph.updating.neighbor_means import Arcs, Fetch, spread
+from nbgraph.updating.neighbor_means import Arcs, Fetch, propagated_means
 from nbgraph.updating.warm_start import SUMS_KEPT, WarmStart
 
 _SAMPLED = 2000  # vectors whose median length is taken as typical
@@ -53,11 +53,11 @@ def guess_vectors(model: Embedding, names: Sequence[str], arcs: Arcs, fetch: Fet
 
     @np.errstate(invalid="ignore")
     def carry(vectors: np.ndarray, kinds: np.ndarray) -> np.ndarray:
-        vectors = scorer.carried(vectors, 2 * relations[kinds // 2] + kinds % 2)
+        vectors = scorer.across_relations(vectors, 2 * relations[kinds // 2] + kinds % 2)
         # Limit the length, or it could grow without bound along a chain of new nodes.
         return vectors * np.minimum(1, longest / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-20))
 
-    return spread(arcs, fetch, model.vectors.shape[1], carry)
+    return propagated_means(arcs, fetch, model.vectors.shape[1], carry)
 
 
 class EdgeStart(WarmStart):

@@ -26,7 +26,7 @@ from nbgraph.nodes import feature_type
 from nbgraph.options.operators import OPERATORS
 from nbgraph.system.budget import allowed
 from nbgraph.tables import RESIDENT, Layout
-from nbgraph.training.objective import SAMPLES_SHARE, Needs, Objective, Shared, Tally, Worker, Workload
+from nbgraph.training.objective import SAMPLES_SHARE, CostEstimate, LossSums, Objective, Shared, Worker, Workload
 from nbgraph.training.schedule import Stage
 
 _START_STREAM, _ORDER_STREAM, _NEGATIVE_STREAM, _DECAY_STREAM = range(4)  # independent random streams of one seed
@@ -104,7 +104,7 @@ class EdgeObjective(Objective):
             relation_floats=self.relations.floats,
         )
 
-    def needs(self, partitions: int) -> Needs:
+    def needs(self, partitions: int) -> CostEstimate:
         options, relations, workspace = self.options, self.relations, self.workspace_size(self.layout(partitions))
         row = padded(relations.floats) + state_width(relations.floats, OPTIMIZERS[options.optimizer])
         summed_rows = min(relations.rows, 2 * (self.batch_chunks * self._chunk + workspace.relations))
@@ -115,7 +115,9 @@ class EdgeObjective(Objective):
         parameters = relations.parameters + self._global_vectors * options.dim
         flops = 12 * options.dim * (options.batch_negatives + workspace.drawn + workspace.relations + 50)
         edges, work = self.graph.edge_count, workspace_bytes(workspace) + 4 * summed_rows * padded(relations.floats)
-        return Needs(parameters, resident, edges * bytes_an_edge(self.graph, options), edges * flops / 5e10, work)
+        return CostEstimate(
+            parameters, resident, edges * bytes_an_edge(self.graph, options), edges * flops / 5e10, work
+        )
 
     def table_optimizer(self, optimizer: str) -> str:
         """Replace sgd-mean by sgd. The CPU steps a node at each use, and a GPU's summed pushes must move it as far."""
@@ -143,7 +145,7 @@ class EdgeObjective(Objective):
         random = np.random.default_rng(self.options.seed) if self.options.relation_init == "random" else None
         self.relations.initialize(shared["relation_rows"].values, random)
 
-    def describe(self, epoch: Tally) -> dict[str, float]:
+    def describe(self, epoch: LossSums) -> dict[str, float]:
         regularizer, violators = epoch.regularizer / epoch.weight, epoch.violators / (2 * epoch.samples)
         return {"loss": epoch.mean_loss, "regularizer": regularizer, "violators": violators, "count": epoch.samples}
 
@@ -215,7 +217,7 @@ class EdgeLearner:
         trainer = new_trainer(self._parameters, settings, size, at_once * chunks, stepper.sums, options.threads)
         weight = options.weight_decay * options.weight_decay_interval
 
-        def work(items: range, rate_share: float) -> Tally:
+        def work(items: range, rate_share: float) -> LossSums:
             rate, shared_rate, penalty = options.lr * rate_share, options.relation_lr * rate_share, 0.0
             rates = {"nodes": rate, "relation_rows": shared_rate, "global_vectors": shared_rate}
             batches = range(self._batches)[items.start * self._item_batches : items.stop * self._item_batches]
@@ -229,6 +231,6 @@ class EdgeLearner:
                         on_shared = stepper.decay(weight, rates)
                         penalty += on_shared + sum(steps.decay(rows, weight, rate) for rows in self._decayed)
             edges, *figures = trainer.take_totals()
-            return Tally(int(edges), *figures) + Tally(regularizer=penalty)
+            return LossSums(int(edges), *figures) + LossSums(regularizer=penalty)
 
         return work

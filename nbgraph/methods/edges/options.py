@@ -95,7 +95,7 @@ class EdgeOptions(Options):
     )
     max_norm: float = _edge(float, 0.0, "Longest that a node's row may grow; 0 for no limit.", at_least=0)
     global_vector: bool = _edge(bool, False, "Learn a vector for each node type, added to all its nodes.")
-    redeal: bool = under(LARGE_GROUP)(bool, True, "Deal the nodes into partitions afresh, up to four times an epoch.")
+    redeal: bool = under(LARGE_GROUP)(bool, True, "Reassign the nodes to partitions, up to four times an epoch.")
     relation_init: str = _edge(str, "random", "How relations that multiply start.", words=("random", "identity"))
     init_scale: float = _edge(
         float, None, "Standard deviation of the first rows. Default: by method.", within=(1e-6, 1000)

@@ -102,7 +102,7 @@ class EdgeScorer(Scorer):
             vectors[chosen] = OPERATORS[self._operators[relation]].apply(parameters, vectors[chosen])
 
     @np.errstate(invalid="ignore")
-    def carried(self, vectors: np.ndarray, kinds: np.ndarray) -> np.ndarray:
+    def across_relations(self, vectors: np.ndarray, kinds: np.ndarray) -> np.ndarray:
         """Map neighbours' vectors across their edges' relations. A relation that the model lacks is the identity."""
         for chosen in groups(kinds) if self._operators else ():
             relation, to_source = divmod(int(kinds[chosen[0]]), 2)

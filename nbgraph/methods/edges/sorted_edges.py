@@ -14,7 +14,7 @@ from nbgraph.graph import Graph
 from nbgraph.methods.edges.cpu import chunks as columns
 from nbgraph.methods.edges.cpu.chunks import EdgeIndex
 from nbgraph.methods.edges.options import EdgeOptions
-from nbgraph.system.blocks import paced
+from nbgraph.system.blocks import row_blocks
 from nbgraph.system.budget import allowed, big_array, in_memory
 from nbgraph.system.console import log
 from nbgraph.tables import RESIDENT, Arrays, Layout
@@ -40,7 +40,7 @@ class SortedEdges:
         self._deals = min(_MOST_DEALS, sweeps) if options.redeal and not all(layout.resident) else 0  # in an epoch
         self._share_deals = np.empty(0, int)  # the deal for which each share is sorted
 
-    def deal_of(self, epoch: int, sweep: int) -> int:
+    def assignment_of(self, epoch: int, sweep: int) -> int:
         """Return a sweep's deal. It keeps changing because negatives come only from the answer's own partition."""
         return epoch * self._deals + sweep * self._deals // self._sweeps
 
@@ -69,7 +69,9 @@ class SortedEdges:
 
     def _begin(self, epoch: int) -> None:
         self._epoch: int = epoch
-        self._share_deals = np.array([self.deal_of(epoch, each) for each in np.argsort(self._shares(epoch)).tolist()])
+        self._share_deals = np.array(
+            [self.assignment_of(epoch, each) for each in np.argsort(self._shares(epoch)).tolist()]
+        )
 
     def _are_groups_small(self) -> bool:
         edges = self._graph.edge_count
@@ -78,7 +80,7 @@ class SortedEdges:
     def count_chunks(self, epoch: int, stage: Stage, chunk_size: int) -> int:
         return int((-(-self._sizes[self._groups_in(epoch, stage)] // chunk_size)).sum())
 
-    def filled_buckets(self, epoch: int, sweep: int) -> set[Bucket]:
+    def nonempty_buckets(self, epoch: int, sweep: int) -> set[Bucket]:
         self.index_of(epoch)
         shares, *parts = np.unravel_index(self._keys, self._shape)[:3]
         return set(zip(*(each[shares == self._shares(epoch)[sweep]].tolist() for each in parts), strict=True))
@@ -118,7 +120,7 @@ class SortedEdges:
 
     def _count_groups(self) -> tuple[np.ndarray, np.ndarray]:
         keys, sizes = np.empty((2, 0), np.int64)
-        for block in paced(self._graph.sources, _BLOCK_EDGES):
+        for block in row_blocks(self._graph.sources, _BLOCK_EDGES):
             more, counts = np.unique(self._located(block)[0], return_counts=True)
             keys, positions = np.unique(np.append(keys, more), return_inverse=True)
             sizes = np.bincount(positions, np.append(sizes, counts)).astype(np.int64)
@@ -130,7 +132,7 @@ class SortedEdges:
         by_relation = _relation_weights(graph, self._options)
         small = np.min_scalar_type(len(self._keys))  # NumPy sorts narrow numbers by radix
         heaviest = 0.0
-        for block in paced(graph.sources, _BLOCK_EDGES):
+        for block in row_blocks(graph.sources, _BLOCK_EDGES):
             keys, ends = self._located(block)
             groups = np.searchsorted(self._keys, keys).astype(small)
             order, counts = np.argsort(groups, kind="stable"), np.bincount(groups, minlength=len(cursors))

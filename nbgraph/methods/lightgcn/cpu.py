@@ -14,15 +14,15 @@ from nbgraph.backends.cpu import dense as dense_kernels
 from nbgraph.backends.cpu.adjacency import weight_of
 from nbgraph.backends.cpu.dense import TILE, multiply, transpose
 from nbgraph.backends.cpu.jit import Floats, Ints, helper, int64, kernel
-from nbgraph.backends.cpu.links import Choice, Links, pair_draw, shown
+from nbgraph.backends.cpu.links import Choice, Links, pair_draw, visible_directions
 from nbgraph.backends.cpu.memory import LINE, LINE_BYTES, KeepsTotals, padded, zeros
 from nbgraph.backends.cpu.optimizers import Rows, row_address, step_rows
 from nbgraph.backends.cpu.simd import address_of, at_least, load, splat, store, total
 from nbgraph.backends.cpu.sparse import add_product
 from nbgraph.backends.cpu.vector_math import add_scaled, copy_scaled, dot, exp_negative, largest
 from nbgraph.features import Sparse
-from nbgraph.system.blocks import paced, runs, windows
-from nbgraph.system.budget import allowed, outgrows_pages
+from nbgraph.system.blocks import row_blocks, slices, windows
+from nbgraph.system.budget import allowed, is_large_mapping
 from nbgraph.system.parallel import Parallel, cache_by_thread
 
 _TILE_ROWS = 16 * TILE  # scored at a time, so that the scores stay in the cache through all three products
@@ -64,16 +64,16 @@ class Propagator(KeepsTotals):
         Rows of `dense` are read in random order, so one in a large file is copied to memory a strip of columns at a
         time.
         """
-        if not outgrows_pages(dense):
+        if not is_large_mapping(dense):
             self._propagate(matrix, dense, base, out)
             return
         lines, count = dense.shape[1] // LINE, len(dense)
         passes = -(-lines // max(1, int(STRIP_SHARE * allowed() / count / LINE_BYTES)))
         width = LINE * -(-lines // passes)
         buffer = zeros(count * width)
-        for columns in runs(dense.shape[1], width):
+        for columns in slices(dense.shape[1], width):
             strip = buffer[: count * (columns.stop - columns.start)].reshape(count, -1)
-            for block in paced(dense):
+            for block in row_blocks(dense):
                 strip[block] = dense[block, columns]
             self._propagate(matrix, strip, None if base is None else base[:, columns], out[:, columns])
 
@@ -113,7 +113,7 @@ class Propagator(KeepsTotals):
         if len(self._buffer) < 2 * len(chosen) * width:
             self._buffer = zeros(2 * len(chosen) * width)
         gathered, negative_pushes = self._buffer[: 2 * len(chosen) * width].reshape(2, -1, width)
-        in_file, count = outgrows_pages(units), batch.negatives.shape[1]
+        in_file, count = is_large_mapping(units), batch.negatives.shape[1]
         for places in windows(units, chosen) if in_file else ():
             _take_rows(units, chosen, places, gathered)
 
@@ -145,7 +145,7 @@ class Propagator(KeepsTotals):
         self._by_block(out, work)
 
     def _by_block(self, rows: Floats, work: Callable[[slice], Any]) -> list[Any]:
-        return self._parallel.map(work, runs(len(rows), _BLOCK))
+        return self._parallel.map(work, slices(len(rows), _BLOCK))
 
 
 class _Negatives(NamedTuple):
@@ -292,4 +292,8 @@ def copy_chosen(links: Links, first: int, last: int, choice: Choice, scales: Flo
 @helper
 def _is_chosen(links: Links, choice: Choice, node: int, arc: int) -> bool:
     draw = pair_draw(choice.key, node, int64(links.neighbors[np.uint64(arc)]), False)
-    return (shown(links.flags[np.uint64(arc)]) & choice.directions != 0) & (choice.low <= draw) & (draw < choice.high)
+    return (
+        (visible_directions(links.flags[np.uint64(arc)]) & choice.directions != 0)
+        & (choice.low <= draw)
+        & (draw < choice.high)
+    )

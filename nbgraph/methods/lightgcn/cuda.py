@@ -8,7 +8,7 @@ import numpy as np
 from nbgraph.backends.cpu.links import Choice, Links
 from nbgraph.backends.cpu.optimizers import Rows
 from nbgraph.backends.cuda.context import Context, Scratch
-from nbgraph.backends.cuda.kernels import DenseSteps, Scanner, SparseProducts, multiply
+from nbgraph.backends.cuda.kernels import DenseKernels, Scanner, SparseKernels, multiply
 from nbgraph.backends.cuda.launch import Kernel
 from nbgraph.features import Sparse
 from nbgraph.methods.lightgcn.cpu import Batch, Strata
@@ -16,7 +16,7 @@ from nbgraph.methods.lightgcn.cpu import Batch, Strata
 
 class Propagator:
     def __init__(self, context: Context, threads: int) -> None:
-        self._context, self._dense, self._sparse = context, DenseSteps(context), SparseProducts(context)
+        self._context, self._dense, self._sparse = context, DenseKernels(context), SparseKernels(context)
         kernel, self._totals = partial(Kernel, context, "lightgcn"), context.zeros(2, dtype=np.float64)
         self._take, self._add, self._softmax = kernel("take_rows"), kernel("add_rows"), kernel("softmax_rows")
         self._products, self._step = kernel("sum_of_products"), Kernel(context, "optimizers", "step_all")

@@ -10,11 +10,11 @@ from nbgraph.graph import Graph
 from nbgraph.methods.family import Family
 from nbgraph.methods.lightgcn.options import DROPOUT_WITHIN_A_TYPE, LightGcnOptions
 from nbgraph.model import Embedding, Trained
-from nbgraph.search.scorer import Scorer, VectorScorer
-from nbgraph.system.blocks import gather, paced
+from nbgraph.search.scorer import Scorer, SoftmaxScorer
+from nbgraph.system.blocks import gather, row_blocks
 from nbgraph.tables import Arrays
-from nbgraph.updating.fold_in import place_new
-from nbgraph.updating.merge import Arrivals
+from nbgraph.updating.fold_in import fold_in_by_type
+from nbgraph.updating.merge import NewNodes
 
 if TYPE_CHECKING:
     from nbgraph.backends.device import Device
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 class LightGcnFamily(Family[LightGcnOptions]):
     outputs = ("ranker", "link_offsets", "link_neighbors", "link_weights", "link_flags", "link_degrees")
 
-    def settle(self, graph: Graph, options: LightGcnOptions, given: Mapping[str, Any]) -> LightGcnOptions:
+    def graph_defaults(self, graph: Graph, options: LightGcnOptions, given: Mapping[str, Any]) -> LightGcnOptions:
         """Turn on edge dropout if most edges join nodes of one type, where an edge that is propagated over is too easy
         to predict.
         """
@@ -35,14 +35,14 @@ class LightGcnFamily(Family[LightGcnOptions]):
         types, within = graph.nodes.type_ids, np.intp(0)
         if types is None:
             return replace(options, edge_dropout=DROPOUT_WITHIN_A_TYPE)
-        for part in paced(graph.sources):
+        for part in row_blocks(graph.sources):
             within += np.count_nonzero(gather(types, graph.sources[part]) == gather(types, graph.targets[part]))
         return replace(options, edge_dropout=DROPOUT_WITHIN_A_TYPE * bool(within > graph.edge_count / 2))
 
     def objective(self, graph: Graph, options: LightGcnOptions) -> "Objective":
         from nbgraph.methods.lightgcn.objective import LightGcn
 
-        return LightGcn(graph, self.settle(graph, options, {}))
+        return LightGcn(graph, self.graph_defaults(graph, options, {}))
 
     def finish(
         self, trained: Trained[LightGcnOptions], memory: float, device: "Device | None"
@@ -53,13 +53,13 @@ class LightGcnFamily(Family[LightGcnOptions]):
 
     def scorer(self, model: Embedding) -> Scorer:
         if not model.options["paths"]:
-            return VectorScorer(model)
+            return SoftmaxScorer(model)
         from nbgraph.ranker.ranker import Ranker
 
-        return Ranker.of(VectorScorer(model), model.shared)
+        return Ranker.of(SoftmaxScorer(model), model.shared)
 
-    def infer(self, arrivals: Arrivals, given: Mapping[str, Any]) -> np.ndarray:
-        return place_new(VectorScorer(arrivals.model), arrivals)
+    def infer(self, new_nodes: NewNodes, given: Mapping[str, Any]) -> np.ndarray:
+        return fold_in_by_type(SoftmaxScorer(new_nodes.model), new_nodes)
 
     def reindex(self, model: Embedding) -> Arrays:
         from nbgraph.backends.cpu.links import links_of

@@ -12,14 +12,7 @@ from typing import Any
 import numpy as np
 
 from nbgraph.backends.cpu.dense import matmul
-from nbgraph.backends.cpu.links import (
-    ARC_BYTES,
-    ARCS_AT_ONCE,
-    Choice,
-    Links,
-    arc_bytes,
-    links_of,
-)
+from nbgraph.backends.cpu.links import ARC_BYTES, ARCS_AT_ONCE, Choice, Links, arc_array_bytes, links_of
 from nbgraph.backends.cpu.memory import LINE_BYTES, padded
 from nbgraph.backends.cpu.optimizers import OPTIMIZERS, Rows, state_width
 from nbgraph.backends.cpu.random import fill_uniform, subkey
@@ -33,12 +26,12 @@ from nbgraph.methods.lightgcn.step import Chooser, Edges, Workspace, host_zeros,
 from nbgraph.model import Embedding, Trained
 from nbgraph.ranker.fit import RankerFit, fitting_bytes
 from nbgraph.ranker.ranker import FEATURES, PRIOR, link_arrays
-from nbgraph.search.scorer import SIDES, VectorScorer
-from nbgraph.system.blocks import paced, runs
+from nbgraph.search.scorer import SIDES, SoftmaxScorer
+from nbgraph.system.blocks import row_blocks, slices
 from nbgraph.system.budget import allowed
-from nbgraph.system.parallel import Parallel, one_thread
+from nbgraph.system.parallel import Parallel, one_blas_thread
 from nbgraph.tables import Layout
-from nbgraph.training.objective import ADJACENCY, Needs, Objective, Shared, Tally, Worker, Workload
+from nbgraph.training.objective import ADJACENCY, CostEstimate, LossSums, Objective, Shared, Worker, Workload
 from nbgraph.training.schedule import Stage
 from nbgraph.updating.warm_start import WarmStart
 
@@ -72,19 +65,19 @@ class LightGcn(Objective):
         self.work_in_memory = self.work_bytes <= _MATRICES_SHARE * allowed()
         self.tables_in_memory = 4 / 3 * self.work_bytes + state <= _MATRICES_SHARE * allowed()
 
-    def needs(self, partitions: int) -> Needs:
+    def needs(self, partitions: int) -> CostEstimate:
         options, nodes, arcs = self.options, self.graph.node_count, 2 * self.graph.edge_count
         strip = max(nodes * LINE_BYTES, min(self.work_bytes / 3, STRIP_SHARE * allowed()))
         largest = min(options.threads * int(options.negatives), nodes) * 4 * padded(options.dim)
         fitting = fitting_bytes(min(_FITTED_ON[options.preset], nodes)) if options.paths else 0
         resident = {
-            ADJACENCY: arc_bytes(arcs, [1, 4, 4, 4, 4, 4, 4]) + _NODE_BYTES * nodes,
+            ADJACENCY: arc_array_bytes(arcs, [1, 4, 4, 4, 4, 4, 4]) + _NODE_BYTES * nodes,
             "a step's matrices": self.work_bytes if self.work_in_memory else 0,
             "negatives": 2 * int(min(max(BATCH_BYTES, largest), 64 * self.work_bytes)),
             "passing work": int(max(strip * (not self.tables_in_memory), fitting, ARC_BYTES * min(arcs, ARCS_AT_ONCE))),
         }
         seconds = STEPS * options.dim * (arcs * (2 * options.hops + 1) * 1e-10 + nodes * int(options.negatives) * 1e-10)
-        return Needs(0, resident, 0, seconds)
+        return CostEstimate(0, resident, 0, seconds)
 
     def workload(self, layout: Layout, sweeps: int) -> Workload:
         links, random = links_of(self.graph), np.random.default_rng([self.options.seed, _ASKING])
@@ -103,7 +96,7 @@ class LightGcn(Objective):
         """Return the rows of each two types that edges join, in both orders."""
         graph, joined = self.graph, np.full((len(self.types),) * 2, len(self.types) == 1)
         starts = np.array([rows.stop for rows in self.types])
-        for part in paced(graph.sources) if len(self.types) > 1 else ():
+        for part in row_blocks(graph.sources) if len(self.types) > 1 else ():
             joined[tuple(np.searchsorted(starts, end[part], "right") for end in (graph.sources, graph.targets))] = True
         return [(self.types[anchors], self.types[targets]) for anchors, targets in np.argwhere(joined | joined.T)]
 
@@ -149,10 +142,10 @@ class _Learner:
             self._hide(self._options.paths and not self._device.get(self._shared.rows[FITTED].values).any())
 
     def new_worker(self) -> Worker:
-        def work(items: range, rate_share: float) -> Tally:
+        def work(items: range, rate_share: float) -> LossSums:
             for item in items:
                 self._step(self._first + item, rate_share)
-            return Tally(len(items) * self._workload.objective.graph.edge_count, *self._kernels.take_totals())
+            return LossSums(len(items) * self._workload.objective.graph.edge_count, *self._kernels.take_totals())
 
         return work
 
@@ -189,7 +182,7 @@ class _Learner:
         graph, self._edges = workload.objective.graph, None
         known = self._choose(Choice(), True)
         sum_of_hops(self._kernels, known, options.hops, self._rows.values, work.spare, work.vectors)
-        by_vectors = VectorScorer(Embedding(graph, device.get(work.vectors), {}, {}))
+        by_vectors = SoftmaxScorer(Embedding(graph, device.get(work.vectors), {}, {}))
         weights = workload.fit.weights(by_vectors, workload.kinds, np.random.default_rng([options.seed, _FITTING]))
         device.copy(self._shared.rows[FITTED].values, fitted_rows(weights))
         self._hide(False)
@@ -208,8 +201,8 @@ def smooth_rows(rows: Rows, matrix: Sparse, spare: np.ndarray, key: int, threads
     M is the normalised adjacency. Alone, it would favour the directions in which the two ends of an edge differ.
     """
     kernels, parallel, values, floats = Propagator(threads), Parallel(threads), rows.values, rows.floats
-    blocks = runs(len(values), _BLOCK)
-    for part in paced(values):
+    blocks = slices(len(values), _BLOCK)
+    for part in row_blocks(values):
         fill_uniform(values[part], floats, 1.0, subkey(key, part.start))
 
     def products(block: slice) -> np.ndarray:
@@ -217,10 +210,10 @@ def smooth_rows(rows: Rows, matrix: Sparse, spare: np.ndarray, key: int, threads
         return out[:floats, :floats].astype(float)
 
     turn = np.zeros((spare.shape[1],) * 2, np.float32)
-    with one_thread():
+    with one_blas_thread():
         for _ in range(_ROUNDS):
             kernels.propagate(matrix, values, values, spare)
-            gram = sum(sum(parallel.map(products, blocks[some])) for some in runs(len(blocks), _BLOCKS_AT_ONCE))
+            gram = sum(sum(parallel.map(products, blocks[some])) for some in slices(len(blocks), _BLOCKS_AT_ONCE))
             strengths, axes = np.linalg.eigh(gram / len(values))
             turn[:floats, :floats] = _SCALE * (axes / np.maximum(strengths, _WEAKEST * strengths[-1]) ** 0.5) @ axes.T
             parallel.map(lambda block: matmul(spare[block], turn, values[block]), blocks)
@@ -234,7 +227,7 @@ def finished(trained: Trained[LightGcnOptions], memory: float) -> dict[str, np.n
     tables.gather(NODES, rows[:, : options.dim])
     matrix = Chooser(links, Parallel(options.threads), normalized=True).choose(Choice())
     sum_of_hops(Propagator(options.threads), matrix, options.hops, rows, spare, sums)
-    for part in paced(sums):
+    for part in row_blocks(sums):
         sums[part] /= options.hops + 1
     if not options.paths:
         return {"vectors": sums[:, : options.dim]}

@@ -18,7 +18,7 @@ from nbgraph.backends.device import Array
 from nbgraph.features import Sparse
 from nbgraph.methods.lightgcn.cpu import Batch, Propagator, Strata, copy_chosen, count_chosen
 from nbgraph.methods.lightgcn.options import LightGcnOptions
-from nbgraph.system.blocks import runs
+from nbgraph.system.blocks import slices
 from nbgraph.system.budget import big_array
 from nbgraph.system.parallel import Parallel
 
@@ -112,6 +112,6 @@ def batches(
     starts, places = bounds[:-1] + random.integers(len(targets)), random.integers(1 << 30, size=count)
     strata = Strata(targets, np.array([starts, np.diff(bounds), places], np.int64))
     whole, rest = divmod(len(anchors), size)
-    parts = [(part, size) for part in runs(whole, kernels.groups_at_once(size, count, floats))]
+    parts = [(part, size) for part in slices(whole, kernels.groups_at_once(size, count, floats))]
     for part, rows in parts + [(slice(whole, whole + 1), rest)] * (rest > 0):
         yield kernels.batch(wanted, strata, range(part.start, part.stop), anchors.start + part.start * size, rows)

@@ -8,7 +8,7 @@ import numpy as np
 from nbgraph.backends.cpu.memory import padded
 from nbgraph.features import Features, Matrix, Sparse, entries, sparse_from
 from nbgraph.methods.sage.options import SageOptions
-from nbgraph.system.blocks import paced
+from nbgraph.system.blocks import row_blocks
 from nbgraph.system.budget import big_array
 
 ROWS = "network_rows"  # the name of the network's table among the shared parameters
@@ -84,7 +84,7 @@ def scaled(features: Features, scaling: np.ndarray) -> Matrix:
     (centres, factors), matrix, width = scaling, features.matrix, features.width
     if not isinstance(matrix, Sparse):
         inputs = big_array((len(matrix), input_width(width)), np.float32, share=1 / 4)
-        for part in paced(matrix):
+        for part in row_blocks(matrix):
             inputs[part, :width] = (matrix[part] - centres) * factors * features.given[part, None]
             inputs[part, width] = features.given[part]
         return inputs

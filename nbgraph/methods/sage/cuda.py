@@ -8,7 +8,7 @@ import numpy as np
 from nbgraph.backends.cpu.adjacency import Adjacency
 from nbgraph.backends.cpu.neighbors import Sample
 from nbgraph.backends.cuda.context import Context
-from nbgraph.backends.cuda.kernels import DenseSteps, Scanner, SparseProducts, Sums
+from nbgraph.backends.cuda.kernels import DenseKernels, Scanner, SparseKernels, Sums
 from nbgraph.backends.cuda.launch import Kernel
 from nbgraph.features import Sparse
 
@@ -16,7 +16,7 @@ from nbgraph.features import Sparse
 class SageKernels:
     def __init__(self, context: Context) -> None:
         self._context, self._kernel = context, partial(Kernel, context, "sage")
-        self.dense, self.sparse = DenseSteps(context), SparseProducts(context)
+        self.dense, self.sparse = DenseKernels(context), SparseKernels(context)
 
     def fill_batch(
         self, graph: Adjacency, aliases: Any, anchors: Any, first: Any, pairs: int, key: int, batch: Any

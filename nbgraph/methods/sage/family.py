@@ -12,7 +12,7 @@ from nbgraph.methods.sage.architecture import ROWS, fit_scaling
 from nbgraph.methods.sage.options import SageOptions
 from nbgraph.model import Embedding, Trained
 from nbgraph.system.blocks import normalize
-from nbgraph.updating.merge import Arrivals
+from nbgraph.updating.merge import NewNodes
 
 if TYPE_CHECKING:
     from nbgraph.backends.device import Device
@@ -43,21 +43,21 @@ class SageFamily(Family[SageOptions]):
         learned = {"network": np.array(shared[ROWS]), "feature_scaling": fit_scaling(graph.features)}
         return {"vectors": sage_vectors(graph, options, learned, device=device), **learned}
 
-    def infer(self, arrivals: Arrivals, given: Mapping[str, Any]) -> np.ndarray:
+    def infer(self, new_nodes: NewNodes, given: Mapping[str, Any]) -> np.ndarray:
         """Run the trained network on the new nodes' features and their neighbours'."""
-        vectors, new = arrivals.vectors, arrivals.new
-        vectors[new] = found = self._run_network(arrivals, new, given)
+        vectors, new = new_nodes.vectors, new_nodes.new
+        vectors[new] = found = self._run_network(new_nodes, new, given)
         reached = np.asarray(found.any(axis=1))
         if len(far := new[~reached]):  # no features lie within the network's reach of these
-            means, reached[~reached] = arrivals._replace(new=far).neighbor_means()
+            means, reached[~reached] = new_nodes._replace(new=far).neighbor_means()
             normalize(means)
             vectors[far] = means
         return reached
 
-    def move(self, arrivals: Arrivals, touched: np.ndarray, given: Mapping[str, Any]) -> np.ndarray:
-        found = self._run_network(arrivals, touched, given)
+    def move(self, new_nodes: NewNodes, touched: np.ndarray, given: Mapping[str, Any]) -> np.ndarray:
+        found = self._run_network(new_nodes, touched, given)
         reached = found.any(axis=1)
-        arrivals.vectors[touched[reached]] = found[reached]
+        new_nodes.vectors[touched[reached]] = found[reached]
         return touched[reached]
 
     def start(self, model: Embedding, plan: "Plan") -> "WarmStart":
@@ -68,10 +68,10 @@ class SageFamily(Family[SageOptions]):
     def check_options(self, options: SageOptions) -> dict[str, Any]:
         return {"sampler": options.sampler, "fanouts": "2,2"}  # few draws, since rounding could change one of PASS's
 
-    def _run_network(self, arrivals: Arrivals, rows: np.ndarray, given: Mapping[str, Any]) -> np.ndarray:
+    def _run_network(self, new_nodes: NewNodes, rows: np.ndarray, given: Mapping[str, Any]) -> np.ndarray:
         from nbgraph.methods.sage.vectors import sage_vectors
         from nbgraph.training.devices import choose_devices
 
         devices = {"device": given.get("device", "auto"), "trainers": 1, "device_memory": None}
-        options = SageOptions(**{**arrivals.model.options, **devices})
-        return sage_vectors(arrivals.graph, options, arrivals.model.shared, rows, choose_devices(self, options)[0])
+        options = SageOptions(**{**new_nodes.model.options, **devices})
+        return sage_vectors(new_nodes.graph, options, new_nodes.model.shared, rows, choose_devices(self, options)[0])

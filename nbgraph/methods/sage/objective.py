@@ -20,7 +20,7 @@ from nbgraph.methods.sage.options import SageOptions
 from nbgraph.model import Embedding
 from nbgraph.system.budget import in_memory
 from nbgraph.tables import Layout
-from nbgraph.training.objective import ADJACENCY, Needs, Objective, Shared, Tally, Worker, Workload
+from nbgraph.training.objective import ADJACENCY, CostEstimate, LossSums, Objective, Shared, Worker, Workload
 from nbgraph.training.plan import Plan
 from nbgraph.training.schedule import Stage
 from nbgraph.updating.warm_start import WarmStart
@@ -65,7 +65,7 @@ class Sage(Objective):
         self.marks = min(20, -(-graph.node_count // pairs))
         self.shared_shapes = {ROWS: (sum(self._shape.heights), options.dim)}
 
-    def needs(self, partitions: int) -> Needs:
+    def needs(self, partitions: int) -> CostEstimate:
         graph, options, shape, matrix = self.graph, self._options, self._shape, self._features.matrix
         nodes, floats, rows = graph.node_count, padded(options.dim), sum(shape.heights)
         arcs = graph.edge_count * (1 if graph.directed else 2)
@@ -80,7 +80,7 @@ class Sage(Objective):
         }
         matrices = (shape.width + 1) * (1 + (shape.sampler == "pass")) + options.dim * (len(shape.fanouts) - 1)
         seconds = work * 2e-9 * nodes / self._settings.pairs
-        return Needs(matrices * options.dim, resident, 0, seconds, 4 * (work + nodes + 2 * rows * floats))
+        return CostEstimate(matrices * options.dim, resident, 0, seconds, 4 * (work + nodes + 2 * rows * floats))
 
     def workload(self, layout: Layout, sweeps: int) -> Workload:
         incoming = incoming_adjacency(self.graph)
@@ -121,13 +121,13 @@ class _Learner:
 
         repeat = device.repeated(learn, 1 + len(network.keys(0)))
 
-        def work(items: range, rate_share: float) -> Tally:
+        def work(items: range, rate_share: float) -> LossSums:
             device.clear(losses)
             for step in range(self._first + items.start, self._first + items.stop):
                 repeat([step * settings.pairs, *network.keys(subkey(options.seed, _DRAW_STREAM, step))])
                 stepper.step({ROWS: options.lr * rate_share}, 1)
             pairs = len(items) * settings.pairs
-            return Tally(pairs, float(device.get(losses).sum(dtype=np.float64)), pairs)
+            return LossSums(pairs, float(device.get(losses).sum(dtype=np.float64)), pairs)
 
         return work
 

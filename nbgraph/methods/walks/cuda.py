@@ -15,15 +15,16 @@ from nbgraph.backends.cpu.adjacency import Adjacency
 from nbgraph.backends.cpu.memory import padded
 from nbgraph.backends.cpu.optimizers import SGD, Rows
 from nbgraph.backends.cpu.random import subkey
-from nbgraph.backends.cpu.sparse import Mean, own_weights
+from nbgraph.backends.cpu.sparse import Mean
 from nbgraph.backends.cuda.context import Context, Scratch
-from nbgraph.backends.cuda.kernels import DenseSteps, SparseProducts, Steps, multiply
+from nbgraph.backends.cuda.device import Staging
+from nbgraph.backends.cuda.kernels import DenseKernels, SparseKernels, Steps, multiply
 from nbgraph.backends.cuda.launch import LANES, Kernel
-from nbgraph.backends.cuda.transfers import Staging
 from nbgraph.features import Sparse
+from nbgraph.methods.walks.cpu.refinement import own_weights
 from nbgraph.methods.walks.cpu.skipgram import TILE, Settings
 from nbgraph.methods.walks.cpu.walks import Bias, WalkIndex
-from nbgraph.system.blocks import runs
+from nbgraph.system.blocks import slices
 from nbgraph.tables import Layout
 
 _ENOUGH_BLOCKS = 12  # on a multiprocessor, to hide the waits for rows
@@ -88,7 +89,7 @@ class Windows:
 
     def launches(self, count: int, steps_each: int) -> list[slice]:
         """Cut walks or pairs into launches. Summed pushes are applied after each, so it is a few whole batches."""
-        return runs(count, self._launch_steps // steps_each if self._summed else count)
+        return slices(count, self._launch_steps // steps_each if self._summed else count)
 
     def train(self, vertex: Rows, context: Rows, job: Any, tasks: int) -> None:
         arguments = _Tables(vertex, context, *self._sums), self._settings, job, self._slots, self._off_chip
@@ -224,14 +225,14 @@ class Refiner:
         if factors is not None:
             on_device = self._context.upload(factors, self._lengths)
             self._kernel("scale_rows").by_warp(len(self._rows), self._rows, on_device)
-        SparseProducts(self._context).spmm(self._matrix, self._rows, self._spare, self._mean)
+        SparseKernels(self._context).spmm(self._matrix, self._rows, self._spare, self._mean)
         self._rows, self._spare = self._spare, self._rows
         self._normalize()
         self._centre()
         return self._scatter() / len(self._rows)
 
     def _normalize(self) -> None:
-        DenseSteps(self._context).normalize_rows(self._rows, self._lengths)
+        DenseKernels(self._context).normalize_rows(self._rows, self._lengths)
 
     def _centre(self) -> None:
         rows, sums = self._rows, self._context.zeros(self._rows.shape[1], dtype=np.float64)

@@ -11,12 +11,12 @@ from nbgraph.methods.family import Family, new_vectors
 from nbgraph.methods.walks.options import WalkOptions
 from nbgraph.model import Embedding, Trained
 from nbgraph.nodes import UNKNOWN
-from nbgraph.system.blocks import gather, normalize, paced
+from nbgraph.system.blocks import gather, normalize, row_blocks
 from nbgraph.system.budget import allowed, in_memory
 from nbgraph.system.machine import usable_cores
 from nbgraph.tables import ANCHOR, Arrays, Tables
 from nbgraph.updating.fold_in import fold_in_plainly
-from nbgraph.updating.merge import Arrivals
+from nbgraph.updating.merge import NewNodes
 
 if TYPE_CHECKING:
     from nbgraph.backends.device import Device
@@ -59,9 +59,9 @@ class WalkFamily(Family[WalkOptions]):
             normalize(vectors)
         return {"vectors": vectors}
 
-    def infer(self, arrivals: Arrivals, given: Mapping[str, Any]) -> np.ndarray:
-        weighted = with_relation_weights(arrivals.graph, arrivals.model.options.get("relations", {}))
-        return fold_in_plainly(arrivals._replace(graph=weighted), arrivals.model.options.get("normalize", True))
+    def infer(self, new_nodes: NewNodes, given: Mapping[str, Any]) -> np.ndarray:
+        weighted = with_relation_weights(new_nodes.graph, new_nodes.model.options.get("relations", {}))
+        return fold_in_plainly(new_nodes._replace(graph=weighted), new_nodes.model.options.get("normalize", True))
 
     def start(self, model: Embedding, plan: "Plan") -> "WarmStart":
         start = super().start(model, plan)
@@ -99,7 +99,7 @@ def align(vectors: np.ndarray, shared: Arrays) -> None:
     normalize(before)
     left, _, right = np.linalg.svd((now.T @ before).astype(np.float64))
     rotation = (left @ right).astype(np.float32)
-    for part in paced(vectors):
+    for part in row_blocks(vectors):
         vectors[part] = vectors[part] @ rotation
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from nbgraph.backends.cpu.adjacency import arc_bytes
+from nbgraph.backends.cpu.adjacency import adjacency_bytes
 from nbgraph.backends.cpu.memory import LINE, padded
 from nbgraph.backends.cpu.optimizers import Rows, some_rows
 from nbgraph.backends.cpu.random import alias_tables, fill_uniform, subkey
@@ -23,10 +23,19 @@ from nbgraph.methods.walks.options import WalkOptions
 from nbgraph.methods.walks.pair_pool import Pool, Portion
 from nbgraph.methods.walks.precompile import start_compiling
 from nbgraph.methods.walks.walks import Walks, walk_shape
-from nbgraph.system.blocks import paced
+from nbgraph.system.blocks import row_blocks
 from nbgraph.system.budget import big_array
 from nbgraph.tables import Arrays, Layout
-from nbgraph.training.objective import ADJACENCY, SAMPLES_SHARE, Needs, Objective, Shared, Tally, Worker, Workload
+from nbgraph.training.objective import (
+    ADJACENCY,
+    SAMPLES_SHARE,
+    CostEstimate,
+    LossSums,
+    Objective,
+    Shared,
+    Worker,
+    Workload,
+)
 from nbgraph.training.schedule import Bucket, Stage
 
 _START_STREAM, _TRAIN_STREAM, _SORT_STREAM = 1, 2, 3  # independent random streams of the seed; the walks use 0
@@ -83,9 +92,9 @@ class SkipGram(Objective):
         pairs = self._length * reach if self.settings.one_side else 2 * int((self._length - distances).sum())
         self.item_pairs = self.item_walks * pairs  # at most
 
-    def needs(self, partitions: int) -> Needs:
+    def needs(self, partitions: int) -> CostEstimate:
         graph, options = self.graph, self.options
-        arcs = max(arc_bytes(graph.edge_count * ways) for ways in {2 - graph.directed, 1 + bool(options.refine)})
+        arcs = max(adjacency_bytes(graph.edge_count * ways) for ways in {2 - graph.directed, 1 + bool(options.refine)})
         batch_rows = self.settings.batch_size * self._length * (2 + self.settings.negatives)
         sums = 0 if options.optimizer == "sgd" else min(batch_rows, 2 * graph.node_count) * padded(options.dim)
         item = self.item_walks * self._length * (1 if partitions == 1 else 16) + self.item_pairs * (partitions > 1)
@@ -97,7 +106,7 @@ class SkipGram(Objective):
         }
         products = self._count * self._length * (2 * self.contexts + self.settings.negatives)
         pool = 8 * self.items * self.item_pairs if partitions > 1 else 0
-        return Needs(0, resident, pool, products * (4e-8 + options.dim * 2e-10), 4 * (item + batch_rows + sums))
+        return CostEstimate(0, resident, pool, products * (4e-8 + options.dim * 2e-10), 4 * (item + batch_rows + sums))
 
     def sweeps(self, partitions: int, affordable: float, stage_share: float) -> int:
         if partitions == 1:
@@ -148,7 +157,7 @@ def _relative_degrees(graph: Graph, walks: Walks) -> np.ndarray:
     """Return the weighted degrees, with incoming edges included, as shares of the highest."""
     adjacency = walks.index.graph
     degrees = (adjacency.totals * adjacency.heaviest).reshape(graph.node_count, -1).sum(axis=1)
-    for block in paced(graph.targets) if graph.directed and walks.index.metapaths is None else ():
+    for block in row_blocks(graph.targets) if graph.directed and walks.index.metapaths is None else ():
         weights = 1.0 if graph.weights is None else graph.weights[block].astype(float)
         np.add.at(degrees, graph.targets[block], weights)
     return np.divide(degrees, degrees.max(), out=degrees)
@@ -172,14 +181,14 @@ class WalkLearner:
         tables = [(self._tables[centres], self._tables[contexts]) for centres, contexts in objective.pairings]
         trainers = [self._device.version_of(SkipGramTrainer)(vertex, context, *given) for vertex, context in tables]
 
-        def work(items: range, rate_share: float) -> Tally:
-            tally = Tally()
+        def work(items: range, rate_share: float) -> LossSums:
+            tally = LossSums()
             for some, walks, steps in self._walks_of(items, out):
-                tally += Tally(samples=steps)
+                tally += LossSums(samples=steps)
                 for order, trainer in enumerate(trainers):
                     key = self._key(_TRAIN_STREAM, self._numbers[some.start], order)
                     trainer.train(walks, key, objective.options.lr * rate_share)
-            return sum((Tally(0, *trainer.take_totals()) for trainer in trainers), tally)
+            return sum((LossSums(0, *trainer.take_totals()) for trainer in trainers), tally)
 
         return work
 
@@ -215,8 +224,8 @@ class PoolWorkload(WalkWorkload):
     def count_items(self, epoch: int, stage: Stage) -> int:
         return len(self.portions(stage) if stage.buckets else self.sweep_items(stage))
 
-    def filled_buckets(self, epoch: int, sweep: int) -> set[Bucket]:
-        return self.pool.filled_buckets(len(self.sweep_items(Stage(sweep, (), (), 0))))
+    def nonempty_buckets(self, epoch: int, sweep: int) -> set[Bucket]:
+        return self.pool.nonempty_buckets(len(self.sweep_items(Stage(sweep, (), (), 0))))
 
     def learner(self, device: Device, tables: Mapping[str, Rows], shared: Shared) -> "PoolLearner":
         learner = PoolLearner(self, device, tables)
@@ -255,15 +264,15 @@ class PoolLearner(WalkLearner):
         sorter = self._device.version_of(PairSorter)(workload.layout, settings, objective.item_walks)
         most_pairs = _PAIRS_A_BLOCK * self._device.items_that_fit(16 * _PAIRS_A_BLOCK)
 
-        def sort(items: range) -> Tally:
-            tally = Tally()
+        def sort(items: range) -> LossSums:
+            tally = LossSums()
             for some, walks, steps in self._walks_of(items, out):
                 keys = [self._key(_SORT_STREAM, self._numbers[item]) for item in some]
                 pool.fill(sorter, walks, keys, some)
-                tally += Tally(samples=steps)
+                tally += LossSums(samples=steps)
             return tally
 
-        def train(items: range, rate: float) -> Tally:
+        def train(items: range, rate: float) -> LossSums:
             weight = 0
             for item, portion in pool.joined(self._portions[items.start : items.stop], items.start, most_pairs):
                 pairs, noise = pool.take(portion), self._noise[portion.bucket[1]]
@@ -272,7 +281,7 @@ class PoolLearner(WalkLearner):
                     key = self._key(_TRAIN_STREAM, self._stage.sweep, *portion.bucket, item, order)
                     trainer.train(pairs, centres, contexts, noise, key, rate)
                     weight += len(pairs)
-            return Tally(0, sum(trainer.take_totals()[0] for trainer in trainers), weight)
+            return LossSums(0, sum(trainer.take_totals()[0] for trainer in trainers), weight)
 
         return lambda items, share: train(items, lr * share) if self._stage.buckets else sort(items)
 

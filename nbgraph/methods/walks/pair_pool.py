@@ -64,7 +64,7 @@ class Pool:
         spans = [range(filled)[first : first + step] for first in range(0, filled, step)]
         return [Portion(bucket, span) for span in spans for bucket in buckets]
 
-    def filled_buckets(self, filled: int) -> set[Bucket]:
+    def nonempty_buckets(self, filled: int) -> set[Bucket]:
         numbers = np.flatnonzero(np.diff(self._offsets[:filled, :-1].sum(axis=0))).tolist()
         return {(number // self._partitions + 1, number % self._partitions + 1) for number in numbers}
 

@@ -7,7 +7,7 @@ from nbgraph.backends.device import Device
 from nbgraph.methods.walks.cpu.refinement import Refiner
 from nbgraph.system.budget import in_memory
 from nbgraph.system.console import log
-from nbgraph.system.parallel import one_thread
+from nbgraph.system.parallel import one_blas_thread
 
 # A node's own vector counts as so many neighbours. At exactly 1, the nodes of a clique would all become one vector.
 _OWN_WEIGHT = 1.1
@@ -32,7 +32,7 @@ def refine(
     threads = min(threads, 1 + _MOST_SCATTER_FLOATS // dim**2)
     degrees = np.diff(graph.offsets).clip(1).astype(np.float32)
     # BLAS's own threads would spin between its calls, on the cores that the other steps need.
-    with one_thread():
+    with one_blas_thread():
         rows = rows or Refiner(padded_rows, dim, graph, _OWN_WEIGHT, lines, threads)
         rows.begin()
         for done in range(rounds):

@@ -15,7 +15,7 @@ from nbgraph.graph import Graph, edges_where, joined_column
 from nbgraph.methods.walks.cpu.walks import FIRST_LIST, MOST_BIAS, STOPPED, StoredWalker, Walker, WalkIndex, index_walks
 from nbgraph.methods.walks.options import BY_TYPES, WalkOptions
 from nbgraph.nodes import MAX_NODES, Names, Nodes
-from nbgraph.system.blocks import paced
+from nbgraph.system.blocks import row_blocks
 from nbgraph.system.budget import allowed, in_memory
 from nbgraph.system.console import log
 
@@ -110,7 +110,7 @@ def index_metapaths(graph: Graph, options: WalkOptions) -> WalkIndex:
     columns = (joined_column(name, ways) for name in ("sources", "targets", "weights"))
     arcs = Graph(Nodes(Names.blank(graph.node_count * lists)), *columns)
     is_filled = np.zeros((graph.node_count, lists), bool)
-    for part in paced(arcs.sources):
+    for part in row_blocks(arcs.sources):
         is_filled.flat[arcs.sources[part]] = True
     table = np.zeros((len(paths), FIRST_LIST + max(map(len, paths))), np.int64)
     for row, path in zip(table, paths, strict=True):
@@ -138,6 +138,6 @@ def _arcs(graph: Graph, list_of: np.ndarray, lists: int, backward: bool) -> Grap
         return (lists_in(edges, part) >= 0) & ((sources[part] != targets[part]) | (not backward))
 
     arcs = edges_where(edges, is_step)
-    for part in paced(arcs.sources):
+    for part in row_blocks(arcs.sources):
         arcs.sources[part] = arcs.sources[part] * lists + lists_in(arcs, part)
     return arcs

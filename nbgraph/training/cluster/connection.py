@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from nbgraph.errors import ClusterError, DeviceError, WorkersGoneError, require
-from nbgraph.options.config import gpu_numbers
+from nbgraph.options.training import gpu_numbers
 from nbgraph.system.console import log
 from nbgraph.system.machine import leave_process_group
 

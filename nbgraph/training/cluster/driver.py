@@ -16,14 +16,13 @@ from nbgraph.errors import ClusterError, NbgraphError, WorkersGoneError
 from nbgraph.store.arrays import map_arrays
 from nbgraph.system.console import log
 from nbgraph.tables import Arrays, converted, widened
-from nbgraph.training.checkpoints import RunFolder
+from nbgraph.training.checkpoints import RunFolder, RunState
 from nbgraph.training.cluster.connection import POLL_SECONDS, Call, check_workers, wait_for_workers, workers_of
 from nbgraph.training.cluster.tasks import Change, Job, Result, Task, forget, run_task
-from nbgraph.training.objective import Tally, Worker, Workload
+from nbgraph.training.objective import LossSums, Worker, Workload
 from nbgraph.training.parameters import Parameters
 from nbgraph.training.plan import Plan
 from nbgraph.training.schedule import Stage
-from nbgraph.training.state import RunState
 from nbgraph.training.trainers import Trainer, TrainerPool
 
 _PATIENCE_SECONDS = 600  # for a cluster that has no workers
@@ -93,7 +92,7 @@ class Cluster(TrainerPool):
                 self._present, self._polled_at = workers_of(self._client), time.monotonic()
         return self._present
 
-    def run(self, worker: str, epoch: int, stage: Stage, items: range, rate: float) -> tuple[Tally, int | None]:
+    def run(self, worker: str, epoch: int, stage: Stage, items: range, rate: float) -> tuple[LossSums, int | None]:
         """Train some items in one task, at `rate` times --lr. Returns their tally and the worker's number."""
         with self._lock:
             if self._sweep != (epoch, stage.sweep):
@@ -193,7 +192,7 @@ class _RemoteTrainer(Trainer):
     def items_at_once(self, smooth: int) -> int:
         return max(1, self._items if self._stage.parts else min(smooth, -(-self._items // _FEWEST_TASKS)))
 
-    def _work(self, items: range, rate_share: float) -> Tally:
+    def _work(self, items: range, rate_share: float) -> LossSums:
         tally, number = self._cluster.run(self._address, self._epoch, self._stage, items, rate_share)
         self.number = self.number if number is None else number
         return tally

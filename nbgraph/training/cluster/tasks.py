@@ -17,17 +17,16 @@ from nbgraph.backends.cpu.device import Cpu
 from nbgraph.backends.cpu.optimizers import OPTIMIZERS, Rows, new_rows
 from nbgraph.backends.device import Device
 from nbgraph.errors import DeviceError
-from nbgraph.options.config import gpu_numbers
-from nbgraph.options.training import Options
+from nbgraph.options.training import Options, gpu_numbers
 from nbgraph.store.arrays import find_offsets, map_arrays, read_arrays
 from nbgraph.store.buffer import Traffic, finish
 from nbgraph.store.folder import add_file
 from nbgraph.store.graph import open_graph
-from nbgraph.system.budget import limited
+from nbgraph.system.budget import memory_budget
 from nbgraph.tables import RESIDENT, Arrays, widened
 from nbgraph.training.buffers import BufferFactory, TrainerRows
 from nbgraph.training.devices import choose_devices, fall_back
-from nbgraph.training.objective import Method, Tally, Worker
+from nbgraph.training.objective import LossSums, Method, Worker
 from nbgraph.training.schedule import Stage
 from nbgraph.training.shards import InPlace
 from nbgraph.training.trainers import LocalTrainer, work_through
@@ -67,7 +66,7 @@ class Change(NamedTuple):
 class Result(NamedTuple):
     """What a task sends back. `files` and `prepared` name the files that it wrote."""
 
-    tally: Tally
+    tally: LossSums
     files: Mapping[int, str]
     prepared: str | None
     changes: Mapping[str, Change]
@@ -136,7 +135,7 @@ class _WorkerState:
             rows.values[:], rows.state[:] = task.shared[name].values, task.shared[name].state
         trainer.load()
         trainer.begin(task.epoch, task.stage, task.items.stop)
-        tallies = list[Tally]()
+        tallies = list[LossSums]()
 
         def work(each: Worker, items: range) -> None:
             tallies.append(each(items, task.rate_share))
@@ -147,7 +146,7 @@ class _WorkerState:
         finish(trainer.release(()))
         prepared = None if task.stage.buckets else add_file(files.folder, "prepared", workload.prepared(task.items))
         changes = {name: _change(task.shared[name], rows) for name, rows in self._shared.items()}
-        tally = sum(tallies, Tally())
+        tally = sum(tallies, LossSums())
         return Result(tally, dict(files.names), prepared, changes, self._traffic.bytes_moved, worker, self._device.name)
 
 
@@ -166,7 +165,7 @@ def run_task(job: Job, task: Task | None) -> Result | None:
     from distributed import get_worker
 
     worker = get_worker()
-    with _locks.setdefault(worker.address, threading.Lock()), limited(job.options.memory):
+    with _locks.setdefault(worker.address, threading.Lock()), memory_budget(job.options.memory):
         state = _states.pop(worker.address, None)  # one that fails is not put back: its slots are half changed
         if not (state and state.token == job.token):
             del state

@@ -17,12 +17,11 @@ from nbgraph.backends.cpu.jit import Floats, float32, helper, kernel
 from nbgraph.backends.cpu.memory import LINE, LINE_BYTES, zeros
 from nbgraph.backends.cpu.optimizers import row_address
 from nbgraph.backends.cpu.simd import LANES, address_of, fma, load, store
-from nbgraph.backends.cpu.sparse import own_weights
 from nbgraph.backends.cpu.vector_math import add_scaled, dot, prefetch_row_to_read, read, write
 from nbgraph.features import Sparse
 from nbgraph.system.blocks import blocks
-from nbgraph.system.budget import hand_back
-from nbgraph.system.parallel import Parallel, cache_by_thread, one_thread
+from nbgraph.system.budget import release_pages
+from nbgraph.system.parallel import Parallel, cache_by_thread, one_blas_thread
 from nbgraph.tables import copy_arrays
 
 _ONE = 32767  # what stands for 1.0 in int16
@@ -135,10 +134,10 @@ class Refiner:
 
         def add_up(run: np.ndarray) -> Any:
             total = np.zeros(())
-            with one_thread():
+            with one_blas_thread():
                 for at in run:
                     total = total if (own := term(self._blocks[at])) is None else total + own.astype(np.float64)
-                    hand_back()
+                    release_pages()
             return total
 
         return sum(self._map(add_up, self._runs))
@@ -193,3 +192,9 @@ def _keep_units(rows: Floats, shift: Floats, out: int, stride: int) -> None:
             units = load(row + at, LINE) * factor
             store(row + at, units)
             write(_INT16, out + number * stride, at, units * _ONE)
+
+
+def own_weights(graph: Adjacency, count: float, nodes: slice) -> np.ndarray:
+    """Return a `Mean`'s `own` for some nodes, such that each weighs `count` times as much as its average neighbour."""
+    degrees = graph.offsets[1:][nodes] - graph.offsets[:-1][nodes]
+    return (count * graph.totals[nodes] / degrees.clip(1)).astype(np.float32)

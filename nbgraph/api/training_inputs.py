@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nbgraph.api.graphs import PathLike, edges_for, graph_from, implied_reading, read_for, spelt_as
-from nbgraph.api.model import load
+from nbgraph.api.graphs import PathLike, edges_for, graph_from, implied_reading, read_for, with_model_type_names
+from nbgraph.api.model import Model, embedding_of, load
 from nbgraph.api.stored_models import stored_memory
 from nbgraph.api.updates import check_usable
 from nbgraph.backends.gpus import check_present
@@ -24,21 +24,19 @@ from nbgraph.graph import Graph, grouped_by_type, with_direction
 from nbgraph.io.nodes.features import read_features
 from nbgraph.methods.family import Family
 from nbgraph.methods.schema import states_types, with_schema
-from nbgraph.methods.table import default_method, family_of, options_of, resolve, split, with_implied_method
+from nbgraph.methods.table import default_method, family_of, options_of, resolve, split_options, with_implied_method
 from nbgraph.metrics.ranking import is_seen
 from nbgraph.metrics.top_k import count_trained_on
 from nbgraph.model import Embedding, check_files
-from nbgraph.options.config import applicable, continued, gpu_numbers, read_config
 from nbgraph.options.declarations import flag
-from nbgraph.options.training import Options
+from nbgraph.options.training import Options, applicable, continued, gpu_numbers, read_config
 from nbgraph.search.names import in_rows_of
 from nbgraph.store.manifest import Entry
 from nbgraph.store.model import open_entry, verify_model
 from nbgraph.system.console import log
-from nbgraph.training.checkpoints import RunFolder
+from nbgraph.training.checkpoints import RunFolder, RunState, graph_hash
 from nbgraph.training.objective import Start
 from nbgraph.training.plan import Plan
-from nbgraph.training.state import RunState, fingerprint
 from nbgraph.training.validation import out_of_patience
 from nbgraph.updating.merge import with_display_names
 from nbgraph.updating.node_matching import matching_rows, with_model_types
@@ -47,7 +45,7 @@ from nbgraph.updating.warm_start import inherited_options, inherited_tables, wit
 _IN_MEMORY = "(in memory)"  # recorded in place of a path, for features or edges that were given as objects
 
 
-class Request(NamedTuple):
+class TrainingRequest(NamedTuple):
     """The checked options of a call to `train`."""
 
     reading: dict[str, Any]
@@ -57,7 +55,7 @@ class Request(NamedTuple):
     valid: Any  # a path, or any graph in memory
 
     @classmethod
-    def of(cls, options: Mapping[str, Any], config: PathLike | None) -> "Request":
+    def of(cls, options: Mapping[str, Any], config: PathLike | None) -> "TrainingRequest":
         """Check the keyword options of `train`, laid over those of any config file."""
         given = {name: value for name, value in options.items() if value is not None or config is None}
         given = {**(read_config(Path(config)) if config else {}), **given}
@@ -67,19 +65,19 @@ class Request(NamedTuple):
         features, valid = given.get("features"), given.get("valid")
         for name in (name for name in ("features", "valid") if given.get(name) is not None):
             given[name] = os.fspath(given[name]) if isinstance(given[name], str | os.PathLike) else _IN_MEMORY
-        return cls(*split(given), features, client, valid)
+        return cls(*split_options(given), features, client, valid)
 
 
-def origin_of(request: Request, folder: RunFolder, init: Any) -> "Origin":
+def inputs_of(request: TrainingRequest, folder: RunFolder, init: Any) -> "RunInputs":
     if folder.entry:
-        return Resumed(request, folder, folder.entry, init)
-    return Origin(request) if init is None else FromModel(request, init)
+        return ResumedInputs(request, folder, folder.entry, init)
+    return RunInputs(request) if init is None else WarmStartInputs(request, init)
 
 
-class Origin:
+class RunInputs:
     """The inputs of a new run. Subclasses override the private methods to take defaults from a stored run."""
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: TrainingRequest) -> None:
         self._request = request
         self.asked = {name: value for name, value in request.training.items() if (name, value) != ("cluster", "none")}
 
@@ -105,7 +103,7 @@ class Origin:
             has_order = isinstance(source, Graph) or any(hasattr(type(source), x) for x in ("tocoo", "is_directed"))
             features = read_features(features, graph.nodes, encoding, has_order, id_column=given.get("id_column"))
         graph = family.prepare_graph(replace(graph, features=features), options)
-        return family, graph, family.settle(graph, options, given)
+        return family, graph, family.graph_defaults(graph, options, given)
 
     def valid_edges(self, graph: Graph, options: Options) -> Graph | None:
         """Read the edges of --valid, if any, numbered as the graph numbers its nodes."""
@@ -126,7 +124,7 @@ class Origin:
 
     def has_work(self, graph: Graph, options: Options, state: RunState) -> bool:
         """Record the graph's hash and the chosen options in `state`, and say whether there is anything to train."""
-        state.edges, state.asked = fingerprint(graph), self._chosen()
+        state.edges, state.asked = graph_hash(graph), self._chosen()
         return True
 
     def start(self, plan: Plan, state: RunState) -> Start | None:
@@ -156,10 +154,10 @@ class Origin:
         return graph.features
 
 
-class Resumed(Origin):
+class ResumedInputs(RunInputs):
     """The inputs of a run that continues the checkpoint or the model in its own folder."""
 
-    def __init__(self, request: Request, folder: RunFolder, entry: Entry, init: Any) -> None:
+    def __init__(self, request: TrainingRequest, folder: RunFolder, entry: Entry, init: Any) -> None:
         path = folder.path
         self._entry, self._path = entry, path
         if not entry.progress:
@@ -170,7 +168,7 @@ class Resumed(Origin):
         counts = {name: (asked or {}).get(name) for name in ("partitions", "slots", "device_slots")}
         given = {name: value for name, value in request.training.items() if (name, value) not in counts.items()}
         self._asked = None if asked is None else asked | request.training
-        super().__init__(request._replace(training=split(continued(had, given))[1]))
+        super().__init__(request._replace(training=split_options(continued(had, given))[1]))
         if init is not None and not entry.progress.get("init"):
             raise OptionError(f"The run in {path} began without --init. Leave it out, or start anew with --force.")
 
@@ -178,7 +176,7 @@ class Resumed(Origin):
         """Raise unless this is the same run as the stored one, and say whether any of it is left to train."""
         path, planned, begun = self._path, self._entry.options["epochs"], state.epoch + bool(state.marks)
         state.asked = self._asked
-        if fingerprint(graph) != state.edges:
+        if graph_hash(graph) != state.edges:
             raise InputError(
                 f"These are not the edges{' and features' * bool(graph.features)} that {path} was trained on, "
                 "or they were read another way. Give the same ones, or start anew with --force."
@@ -213,18 +211,18 @@ class Resumed(Origin):
         return stored.graph
 
 
-class FromModel(Origin):
+class WarmStartInputs(RunInputs):
     """The inputs of a run under `--init`, which starts from another model's parameters and options."""
 
-    def __init__(self, request: Request, init: Any) -> None:
-        if not isinstance(init, Embedding | str | os.PathLike):
+    def __init__(self, request: TrainingRequest, init: Any) -> None:
+        if not isinstance(init, Model | str | os.PathLike):
             raise InputError(f"init must be a Model or the path of one, not this {type(init).__name__}.")
         super().__init__(request)
         self._init = init
 
     @property
     def memory(self) -> str | None:
-        had = self._init.options.get("memory") if isinstance(self._init, Embedding) else stored_memory(Path(self._init))
+        had = self._init.options.get("memory") if isinstance(self._init, Model) else stored_memory(Path(self._init))
         return self.asked.get("memory", had)
 
     def start(self, plan: Plan, state: RunState) -> Start:
@@ -237,7 +235,7 @@ class FromModel(Origin):
     @cached_property
     def _model(self) -> Embedding:
         """The model to start from. It is opened on first use, so that the memory budget tracks its mappings."""
-        model = self._init if isinstance(self._init, Embedding) else load(self._init)
+        model = embedding_of(self._init if isinstance(self._init, Model) else load(self._init))
         check_files(model)
         check_usable(model)
         return model
@@ -256,7 +254,7 @@ class FromModel(Origin):
         old, reading = self._model.graph, self._request.reading
         if not isinstance(source, Graph):
             source, reading = read_for(self._model, source, reading), {}
-        graph = spelt_as(self._model, graph_from(source, reading, None))
+        graph = with_model_type_names(self._model, graph_from(source, reading, None))
         if "directed" in old.reading and not ("directed" in graph.reading or graph.directed or graph.folded):
             graph = with_direction(graph, old.directed)
         given |= inherited_tables(self._model, graph, given)
