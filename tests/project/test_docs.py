@@ -43,7 +43,7 @@ def write_what_the_guides_name(folder):
         "test.tsv": [("Ada", "Cy")],
         "valid.tsv": [("Alan", "Di")],
         "labelled.csv": [("source", "target", "label"), ("Ada", "Cy", 1), ("Bob", "Eve", 0)],
-        "new_nodes.csv": [("Zoe", "Ada")],
+        "arrivals.csv": [("Zoe", "Ada")],
         "triples.tsv": TRIPLES,
         "facts.tsv": [("source", "relation", "target"), *FACTS],
         "searches.tsv": [("Ada", "bought", "boot"), ("Bob", "bought", "hat"), ("red shoe", "finds", "boot")],
