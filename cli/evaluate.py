@@ -45,7 +45,7 @@ def evaluate(
     paths: Annotated[bool, _edges("--paths/--no-paths", help=PATHS_HELP, show_default=False)] = True,
     **reading: Any,
 ) -> None:
-    """Score how well a model predicts labels or edges. By Micro- and Macro-F1, or by MRR, Recall and more."""
+    """Evaluate a model on node labels (Micro- and Macro-F1) or on edges (MRR, Recall and more)."""
     from nbgraph.api.stored_models import opened
 
     asked: dict[str, Any] = {

@@ -1,4 +1,4 @@
-"""The commands that write a model out for other tools or for the eye: `export` and `plot`."""
+"""The commands `export`, which writes a model in other tools' formats, and `plot`, which draws its vectors."""
 
 import json
 from pathlib import Path

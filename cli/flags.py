@@ -39,10 +39,10 @@ Command = Callable[..., None]
 
 
 class Subcommand(TyperCommand):
-    """A typer command whose flags may take several names, and whose plain-text help has headings."""
+    """A typer command in which a flag may take several values, and whose plain-text help has headings."""
 
     def parse_args(self, context: Any, args: list[str]) -> list[str]:
-        """Read `--source a b` as `--source a --source b`, unless the positional arguments may be still to come."""
+        """Read `--source a b` as `--source a --source b`, unless a flag comes first: `b` may then be positional."""
         several = {name for each in self.params if each.multiple and each.metavar == "NAME..." for name in each.opts}
         expanded: list[str] = []
         for word in args:
@@ -103,7 +103,7 @@ def _parameter(name: str, option: Option) -> inspect.Parameter:
 
 
 def _parsed(option: Option, value: Any) -> Any:
-    """Join a repeated flag's values, and parse an integer that arrives as text because it may also be a word."""
+    """Join a repeated flag's values with ";". Convert digits to int for a flag that takes a number or a word."""
     if option.repeated:
         return ";".join(value) if value else None
     return int(value) if option.kind is int and isinstance(value, str) and value.isdecimal() else value

@@ -16,7 +16,7 @@ _PRINTED = "source", "source_display_name", "relation", "target", "target_displa
 
 
 def one_field(name: str) -> str:
-    """Escape a name, so that it cannot break a tab-separated line or drive the terminal. No two print alike."""
+    """Escape a name's control characters, for a tab-separated line or a terminal. Distinct names stay distinct."""
     return name.translate(_ESCAPES)
 
 
@@ -54,7 +54,7 @@ def _print_lines(batches: Iterable["Columns"]) -> None:
 
 
 def _print_json(batches: Iterable["Columns"], key: str) -> None:
-    """Print a batch at a time, for there may be more than memory holds. In JSON NaN is null, and infinity 1e999."""
+    """Stream the edges as a JSON list under `key`, as they may not fit in memory. NaN is null, and -inf is -1e999."""
     before = opening = f'{{"{key}": ['
     for columns in batches:
         for values in zip(*(each.tolist() for each in columns.values()), strict=True):

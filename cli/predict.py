@@ -147,7 +147,7 @@ def score(
     as_json: Json = False,
     **reading: Any,
 ) -> None:
-    """Give each edge of a file its score, in order. One with a node that the model lacks has none."""
+    """Score each edge of a file, in order. An edge gets no score if the model lacks one of its nodes."""
     from nbgraph.api.model import embedding_of
     from nbgraph.api.queries import scored_edges
     from nbgraph.api.stored_models import opened
@@ -169,7 +169,7 @@ def explain(
     memory: ModelMemory = None,
     as_json: Json = False,
 ) -> None:
-    """List the paths of known edges that speak most for an edge, each with its share."""
+    """List the paths of known edges that most support an edge, each with its share of the support."""
     from nbgraph.api.stored_models import opened
 
     ends = _typed([source], name_type) + _typed([target], target_type)
@@ -215,7 +215,7 @@ def similar(
     memory: ModelMemory = None,
     as_json: Json = False,
 ) -> None:
-    """List the nodes nearest to one, with their cosines. Given several, each line starts with the one it is for."""
+    """List a node's nearest neighbours by cosine. With several names, each line starts with the queried node."""
     from nbgraph.api.model import nearest
     from nbgraph.api.stored_models import opened
 
@@ -236,7 +236,7 @@ def similar(
 
 
 def _node(nodes: "Nodes", row: int, unknown: str) -> dict[str, Any]:
-    """Return a node's name and any display name. A node that the model lacks is named `unknown`."""
+    """Return a node's name and any display name as a dict. If `row` is negative, the name is the argument `unknown`."""
     columns = {"name": nodes.names} | ({} if nodes.display_names is None else {"display_name": nodes.display_names})
     return {key: names[row] if row >= 0 else unknown * (key == "name") for key, names in columns.items()}
 

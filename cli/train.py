@@ -20,7 +20,7 @@ from nbgraph.system.console import log
 
 
 def _run(*names: str, **details: Any) -> Any:
-    """Declare a flag that --help lists under the heading for a run's settings, after those that most people need."""
+    """Declare a flag that --help lists under the heading RUN_GROUP, after the commonly used flags."""
     return typer.Option(*names, rich_help_panel=RUN_GROUP, **details)
 
 
@@ -83,7 +83,7 @@ def _unused_demo_folder(force: bool) -> Path:
 
 
 def _finish_demo(model: "nbgraph.Model", output: Path) -> tuple[float, list[str]]:
-    """Write the demo's labels. Return the share of nodes placed in their community, and the lines to print."""
+    """Write the demo's labels file. Return the model's `recovered_share`, and the lines to print."""
     from nbgraph.api.examples import COMMUNITIES, community_of, recovered_share
 
     labels = output / "labels.tsv"
@@ -154,7 +154,7 @@ _UPDATING = infer_options() | READING
 
 
 def _updating_command(job: str, purpose: str, edges_help: str, counts: str) -> Command:
-    """Make the command `infer` or `update`. `counts` is the template of the figures that it prints from its report."""
+    """Build the command `infer` or `update`. `purpose` is its help, and `counts` a format string for its report."""
 
     def command(
         model: ModelPath,

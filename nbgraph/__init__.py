@@ -1,6 +1,6 @@
 """Graph embeddings on hand-written kernels. The names in `__all__` are the whole public interface.
 
-Their examples go on from this one.
+The examples in their docstrings use the `graph` and `model` defined here.
 
 Example:
     >>> import nbgraph

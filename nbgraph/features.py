@@ -15,7 +15,7 @@ class Sparse(NamedTuple):
 
     offsets: np.ndarray  # int64
     columns: np.ndarray  # int32
-    values: np.ndarray  # float32; empty stands for ones
+    values: np.ndarray  # float32; empty if every value is 1
 
 
 Matrix = np.ndarray | Sparse

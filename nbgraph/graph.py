@@ -1,7 +1,7 @@
 """A graph in memory (named nodes and a list of edges, repeats included), and the operations on its edges and types.
 
 The edges are a table with an array for each column. A field of `Graph` that is annotated with an `EdgeColumn` is such a
-column. Selecting, joining, renumbering, storing, checking and merging go by those declarations, and name no column.
+column. Selecting, joining, renumbering, storing, checking and merging loop over those declarations, not fixed names.
 
 "Unused" edges are known to exist but are not trained on: those under --min-weight, and those of --holdout.
 """
@@ -105,11 +105,11 @@ class Graph:
         appearance.
 
         Args:
-            sources: Names, which are text or whole numbers.
-            targets: The same.
+            sources: The name of each edge's source. Names are text or whole numbers.
+            targets: The name of each edge's target.
             weights: Finite and not negative. An edge of weight zero is dropped, and its nodes stay.
             relations: The name of each edge's relation.
-            directed: By default, edges are directed only to a model that learns their relations.
+            directed: By default, edges count as directed only when the model learns their relations.
             bipartite: Give the nodes the types "source" and "target".
             types: A pair: the sources' type and the targets'. Each is one name, or an array with a name for each edge.
 
@@ -282,7 +282,7 @@ def with_only_relation(graph: Graph, names: tuple[str, ...]) -> Graph:
 
 
 def with_relation_weights(graph: Graph, relations: Mapping[str, Mapping[str, Any]]) -> Graph:
-    """Multiply each edge's weight by its relation's."""
+    """Multiply each edge's weight by the "weight" that `relations` sets for its relation."""
     factors = np.array([relations.get(name, {}).get("weight", 1) for name in graph.relation_names])
     if (factors == 1).all():
         return graph
@@ -364,7 +364,7 @@ def mapped(table: np.ndarray, ids: np.ndarray) -> Any:
 
 
 def pair_keys(graph: Graph, part: slice, nodes: int) -> np.ndarray:
-    """Return a number for each edge in a slice that identifies its two ends. `nodes` is above every node's row."""
+    """Encode each edge in `part` as `source * nodes + target`, the lower row first if the graph is undirected."""
     first, second = graph.sources[part], graph.targets[part]
     if not graph.directed:
         first, second = np.minimum(first, second), np.maximum(first, second)

@@ -170,7 +170,7 @@ class Nodes:
         return replace(self, type_ids=np.fromiter(map(ids.__getitem__, types), np.int32), type_names=tuple(ids))
 
     def shown(self, rows: np.ndarray) -> np.ndarray:
-        """Return the display names of an array of rows, as objects; empty for UNKNOWN, and where there is none."""
+        """Return the rows' display names as an object array, with "" for UNKNOWN rows and for nodes that have none."""
         found = np.full(rows.shape, "", object)
         if self.display_names is not None:
             found[rows >= 0] = self.display_names.some(rows[rows >= 0])
@@ -242,7 +242,7 @@ class Nodes:
         return rows
 
     def or_by_display_name(self, rows: np.ndarray, names: Sequence[str], *types: str | None) -> np.ndarray:
-        """Where `rows` is UNKNOWN, look the name up as a display name among these types. Changes and returns `rows`."""
+        """Fill the UNKNOWN entries of `rows` in place, by looking up their `names` as display names within `types`."""
         for at in () if self.display_names is None else np.flatnonzero(rows == UNKNOWN).tolist():
             rows[at], *others = self._shown_as(names[at], types or [None]) or [UNKNOWN]
             if others:

@@ -38,7 +38,7 @@ _COMBINATIONS: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
 
 
 class _NotFittedError(InputError, NotFittedError):
-    """An error that both nbgraph's callers and scikit-learn's recognise."""
+    """Raised on use before `fit`. It can be caught as nbgraph's InputError or as scikit-learn's NotFittedError."""
 
 
 class GraphEmbedder(TransformerMixin, BaseEstimator):
@@ -161,7 +161,7 @@ def _is_networkx(value: Any) -> bool:
 
 
 def _is_graph(value: Any) -> bool:
-    """Say whether a value can be read as a graph: a Graph, a path, a sparse matrix, NetworkX's, or a table of edges."""
+    """Say whether a value is a Graph, a path, a sparse matrix, a NetworkX graph or a table of edges."""
     return _is_graph_object(value) or _width(value) >= 2
 
 
@@ -184,7 +184,7 @@ def _header(value: Any) -> list[str]:
 
 
 def _edge_columns(table: Any) -> list[np.ndarray]:
-    """Return the sources, the targets and an array's weights. A frame's columns are chosen by their names."""
+    """Return the source and target columns, by heading if there is a header; otherwise also any column of weights."""
     from nbgraph.io.tabular.headers import named_roles
 
     if not (header := _header(table)):

@@ -49,7 +49,7 @@ def _names(nodes: np.ndarray, communities: Sequence[str]) -> list[str]:
 
 
 def planted_edges(nodes: int, edges: int, communities: int, outside: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return sources and targets in the same community, `node % communities`, but for a random share `outside`."""
+    """Draw edges within communities (`node % communities`). A share `outside` of them go to a random community."""
     random = np.random.default_rng(seed)
     sources = np.arange(edges) % nodes
     members = _popular(random, edges, nodes // communities)
@@ -117,7 +117,7 @@ def _shop(nodes: int, random: Generator) -> Tables:
 
 
 def _facts(nodes: int, random: Generator) -> Tables:
-    """Generate a knowledge graph of drugs, genes and diseases. Most facts stay within a pathway: gene-3.7 is in 3."""
+    """Generate facts about drugs, genes and diseases, mostly within a pathway. gene-3.7 is gene 7 of pathway 3."""
     sizes, pathways = {"drug": 8, "gene": 12, "disease": 5}, nodes // 25
     kinds = [("drug", "binds", "gene", 4), ("gene", "regulates", "gene", 3), ("gene", "causes", "disease", 2)]
     facts = set[tuple[str, str, str]]()

@@ -49,7 +49,7 @@ def _refuse_options(options: dict[str, Any], what: str) -> None:
 def _export_vectors(
     model: Embedding, path: Path, as_: str | None = None, relation: Any = None, **options: Any
 ) -> dict[str, Any]:
-    """Write the stored vectors or, with `as_`, the query or target vectors whose inner products rank as the model."""
+    """Write the stored vectors or, with `as_`, query or target vectors whose inner products give the model's ranks."""
     if as_ is None:
         if relation is not None:
             raise OptionError("--relation applies only with --as queries or --as targets.")

@@ -25,7 +25,7 @@ from nbgraph.system.console import log
 _HDF5 = b"\x89HDF\r\n\x1a\n"
 _OF_FILES = *TEXT_OPTIONS, "input_format", "sheet"  # options that do not apply to a frame
 PathLike = str | os.PathLike[str]
-PathTypes = str | os.PathLike  # the same, as isinstance takes it
+PathTypes = str | os.PathLike  # PathLike in a form that isinstance accepts
 
 
 def read_graph(paths: Any, *, method: str | None = None, **options: Any) -> Graph:
@@ -34,9 +34,9 @@ def read_graph(paths: Any, *, method: str | None = None, **options: Any) -> Grap
     Args:
         paths: A file, or a list of files that make one graph. "-" is standard input. A pandas, polars or Arrow frame
             may stand for any of them.
-        method: The method that the edges are for. To one that learns relations, three columns with no header are
+        method: The method that the edges are for. If it learns relations, three columns with no header are read as
             source, relation and target.
-        options: The reading flags, with underscores.
+        options: The command line's flags for reading edges, as keywords: `weight_column` for --weight-column.
 
     Example:
         >>> from pathlib import Path
@@ -58,12 +58,12 @@ def read_with(
     like: Nodes | None = None,
     extra: ExtraColumn | None = None,
 ) -> Graph:
-    """Do the work of `read_graph`. `like` has the nodes of the model that the edges are for, if any. `every_row` keeps
-    edges of weight zero or under --min-weight, which is needed for an `extra` column to line up with the edges.
+    """Implement `read_graph`. `like` holds the nodes of the model that the edges are for, if any. `every_row` keeps
+    edges of weight zero or under --min-weight, so that an `extra` column lines up with the edges.
     """
     given = checked(ReadingOptions, options)
     if method is not None:
-        options_of(method)  # which refuses an unknown one
+        options_of(method)  # raises for an unknown method
     tables = [] if _is_whole_graph(source) else _tables_in(source)
     files = [each for each in tables if isinstance(each, str)]
     stored = [file for file in files if _is_stored(file) or given.get("input_format") == "graph"]
@@ -85,7 +85,7 @@ def read_with(
 
 
 def _tables_in(source: Any) -> list[Any]:
-    """Return the paths, as text, and the frames that an argument gives."""
+    """Return `source` as a list of paths (as str) and frames. Raise if it holds anything else."""
     listed = [source] if _is_table(source) or not isinstance(source, Iterable) else source
     if hasattr(listed, "shape") or hasattr(listed, "read") or not all(map(_is_table, listed := list(listed))):
         expected = "Expected a Graph, a path, a frame, a NetworkX graph or a SciPy matrix"
@@ -137,7 +137,7 @@ def _open_stored(file: str, given: Mapping[str, Any]) -> Graph:
 
 
 def without_light_edges(graph: Graph, min_weight: float, file: str) -> Graph:
-    """Drop the edges of weight zero or under `min_weight`. With a limit, they are kept as unused edges."""
+    """Drop the edges of weight zero or under `min_weight`. If `min_weight` is above 0, keep them in `graph.unused`."""
     if (weights := graph.weights) is None:
         if min_weight:
             raise OptionError(f"--min-weight needs weights, and none were read from {file}. Name a --weight-column.")
@@ -215,7 +215,7 @@ def read_for(
         columns: dict[str, Any] = {"relation_column": 2} if model.graph.relation_names else {}
         as_trained = columns or {"weight_column": "none" if model.graph.weights is None else 3}
         attempts = [as_trained | inherited, unweighted, columns | unweighted, untyped, columns | untyped, any_format]
-        can_repeat = all(not isinstance(each, str) or Path(each).is_file() for each in tables)  # a pipe cannot
+        can_repeat = all(not isinstance(each, str) or Path(each).is_file() for each in tables)  # a pipe reads once
         for attempt in attempts if can_repeat else ():
             with suppress(InputError, OptionError):
                 graph = _read(model, source, {**attempt, **implied, **given}, every_row, extra)
@@ -239,7 +239,7 @@ def edges_for(model: Embedding, source: Any, given: Mapping[str, Any], extra: Ex
 
 
 def with_model_type_names(model: Embedding, graph: Graph) -> Graph:
-    """Rename a graph's types to the model's names for the same things, such as `movie` to `movieId`."""
+    """Rename a graph's node types to the model's equivalent ones, such as `movie` to `movieId`."""
     names = renamed_as(model.nodes.type_names, graph.nodes.type_names)
     return graph if names == graph.nodes.type_names else replace(graph, nodes=replace(graph.nodes, type_names=names))
 
@@ -252,7 +252,7 @@ def _read(
 
 
 def _with_the_relation(model: Embedding, graph: Graph, lack: str) -> Graph:
-    """If the model needs relations and the edges have none, give them the model's only one, or raise."""
+    """If the model needs relations and the edges have none, assign its only relation. Raise if it has several."""
     if graph.relations is not None or not learns_relations(model):
         return graph
     if len(model.graph.relation_names) > 1:

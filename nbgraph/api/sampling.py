@@ -23,16 +23,16 @@ from nbgraph.nodes import column, name_strings
 from nbgraph.store.graph import check_edges
 from nbgraph.system.machine import usable_memory
 
-_MOST_DRAWS = 2**30  # in a hop, since places are int32
+_MOST_DRAWS = 2**30  # per hop, since `Block.neighbors` is int32
 _DRAW_BYTES = 40  # of memory for each draw
 
 
 class Block(NamedTuple):
-    """A hop's draws. Target `i` is `nodes[i]`, and it drew `nodes[neighbors[offsets[i]:offsets[i + 1]]]`."""
+    """One hop's sample. Target `i` is `nodes[i]`, with the neighbours `nodes[neighbors[offsets[i]:offsets[i + 1]]]`."""
 
     nodes: np.ndarray  # int32 rows of the graph: the targets in the order given, then each new neighbour once
     offsets: np.ndarray  # int64, one more than there are targets
-    neighbors: np.ndarray  # int32 places in `nodes`
+    neighbors: np.ndarray  # int32 indices into `nodes`
     weights: np.ndarray | None  # float32, of each drawn edge and its repeats; None if the graph has no weights
 
 
@@ -62,8 +62,8 @@ def sample_neighbors(
         weighted: Draw by weight. Without replacement, each draw is by weight among those left.
         replace: Draw with replacement. Without it, a node with few neighbours gives them all, and a repeated edge is
             one neighbour.
-        seed: A whole number repeats one call. A NumPy Generator repeats a sequence of calls that differ.
-        device: "cuda" or "cuda:1" makes the same draws on a GPU. The blocks are still NumPy's.
+        seed: An integer gives the same sample at every call. A NumPy Generator gives a reproducible series of samples.
+        device: "cuda" or "cuda:1" makes the same draws on a GPU. The blocks still hold NumPy arrays.
 
     Example:
         >>> (block,) = nbgraph.sample_neighbors(graph, ["Ada"], fanouts=[-1])
@@ -101,7 +101,7 @@ class _Index:
         self.idle: dict[tuple[str, bool], list[tuple[Any, Any]]] = defaultdict(list)
 
     def lend(self, name: str, weighted: bool) -> tuple[Any, Any]:
-        """Return a device and a sampler on it, for one thread's use. The caller puts them back in `idle`."""
+        """Take a (device, sampler) pair from the pool `idle`, or make one. The caller's thread returns it after use."""
         with suppress(IndexError):
             return self.idle[name, weighted].pop()
         if weighted and not self._has_weights and not len(self._incoming.weights):

@@ -65,7 +65,7 @@ def split(
 def split_with(
     source: Any, valid: float, test: float, seed: int, method: str | None, reading: dict[str, Any], times: ExtraColumn
 ) -> Split:
-    """Carry out `split`. Reading fills in `times`, from which the command also learns if the file had a header."""
+    """Implement `split`. The reader fills `times` with the time column, and with whether the file had a header."""
     valid, test, seed = _SHARE.check("valid", valid), _SHARE.check("test", test), _SEED.check("seed", seed)
     if not 0 < valid + test < 1:
         raise OptionError("--valid and --test must add up to more than 0 and less than 1.")

@@ -95,7 +95,7 @@ def train_as(
 
 @contextmanager
 def _run_folder(output: PathLike | None, force: bool, resume: bool) -> Iterator[RunFolder]:
-    """Lock the output for the run. With none, a temporary folder holds any partitions."""
+    """Lock the output folder for the run. With no output, use a temporary folder, which holds any partitions."""
     if resume and (force or output is None):
         raise OptionError("--resume continues the run in a folder. Give it an output, and leave out --force.")
     place = TemporaryDirectory(ignore_cleanup_errors=True) if output is None else nullcontext(os.fspath(output))

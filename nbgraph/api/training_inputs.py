@@ -1,7 +1,7 @@
 """The inputs of a training run: its graph, options and validation edges.
 
-They are read in one of three ways: for a new run (`Origin`), under `--resume` (`Resumed`), or under `--init`
-(`FromModel`).
+They are read in one of three ways: for a new run (`RunInputs`), under `--resume` (`ResumedInputs`), or under `--init`
+(`WarmStartInputs`).
 """
 
 import os
@@ -128,7 +128,7 @@ class RunInputs:
         return True
 
     def start(self, plan: Plan, state: RunState) -> Start | None:
-        """Note any options that have no effect, and return the initial values if they come from a model."""
+        """Log the given options that have no effect. Return initial parameters from another model, or None."""
         for name, is_idle, words in plan.options.idle():
             if is_idle and name in self.asked:
                 log.info("%s %s.", flag(name), words)
@@ -226,7 +226,7 @@ class WarmStartInputs(RunInputs):
         return self.asked.get("memory", had)
 
     def start(self, plan: Plan, state: RunState) -> Start:
-        model = vars(self).pop("_model")  # so that it is freed with the start
+        model = vars(self).pop("_model")  # so that it is freed along with the initial parameters
         start = family_of(plan.options.method).start(model, plan)
         state.init = start.counts
         super().start(plan, state)

@@ -73,7 +73,7 @@ def tune(
 
 
 class Tuning(NamedTuple):
-    """The problem that `tune` solves, in the terms of its arguments. `options` are those that are held fixed."""
+    """The arguments of `tune` that define a search. `options` are the training options that are held fixed."""
 
     source: Any
     valid: Any
@@ -108,7 +108,7 @@ class Tuning(NamedTuple):
             return search.run(study, optuna, trials, seconds, path)
 
     def _database_beside(self, path: Path, resume: bool, force: bool) -> Path:
-        """Check that the output may be written, and return the path of its trials. Unless resuming, delete those."""
+        """Check that `path` is writable, and return the trials database's path. Delete that file unless resuming."""
         database = path.with_name(f"{path.stem}.trials.db")
         inputs = [*(self.source if isinstance(self.source, list) else [self.source]), self.valid, self.labels]
         check_not_input(path, [each for each in inputs if isinstance(each, str | Path)])
@@ -161,7 +161,7 @@ class _Search:
         return {"method": method} | {name: self._fixed[name] for name in names}
 
     def _add_method(self, method: str, graph: Graph) -> None:
-        """Record a method's search space, and the trial that has its defaults for this graph."""
+        """Record a method's search space, and a first trial that uses its default options for this graph."""
         fixed = self._fixed_for(method)
         defaults = family_of(method).graph_defaults(graph, resolve(fixed, graph.node_count, graph.edge_count), fixed)
         space, trial = self.spaces.setdefault(method, {}), self._default_trials.setdefault(method, {"method": method})
@@ -182,7 +182,7 @@ class _Search:
         done = study.get_trials(states=(states.COMPLETE, states.PRUNED))
         if done:
             log.info("Going on after %d trials.", len(done))
-            study.sampler.reseed_rng()  # or it would draw the same ones again
+            study.sampler.reseed_rng()  # or it would repeat the earlier trials
         waiting = [each.user_attrs["method"] for each in study.get_trials(states=(states.WAITING,))]
         for method, defaults in self._default_trials.items():
             if not any(each.params["method"] == method for each in done) and method not in waiting:

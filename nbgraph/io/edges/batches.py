@@ -19,10 +19,10 @@ _CURE = "Correct it, or pass --weight-column none to read no weights."
 
 
 class Batch(NamedTuple):
-    """Some edges whose nodes are still names. `sources` and `targets` index `names`; a name on no edge is a node too.
+    """Edges whose nodes are not yet numbered. `sources` and `targets` index `names`; a name on no edge is a node too.
 
     `columns` has the other edge columns of `Graph` by name, and any "extra" one. Each is an array, or text that is yet
-    to be numbered, or None. "types" has two texts an edge: the type of its source, and that of its target.
+    to be numbered, or None. "types" has two strings per edge: its source's type and its target's.
     """
 
     names: Fields
@@ -32,7 +32,7 @@ class Batch(NamedTuple):
 
 
 def end_types(reading: Reading, sources: Fields | None, targets: Fields | None) -> Fields | None:
-    """Interleave the columns of source and target types. If only one is given, the other end's heading is its type."""
+    """Interleave the source and target type columns. An end with no such column takes its heading as its type."""
     if (given := targets if sources is None else sources) is None:
         return None
     reading.states_types = any(reading.given.get(option, NONE) != NONE for option in TYPE_OPTIONS)

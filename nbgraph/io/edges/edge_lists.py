@@ -83,7 +83,7 @@ def read_edgelist(reading: Reading, text: Text) -> Iterator[Batch]:
 
 
 def _types(reading: Reading, rows: Rows, columns: Columns) -> Fields | None:
-    """Return the types of the rows' ends. A column that a flag names may have no empty field; a guessed one may."""
+    """Return each row's source and target types. An empty type is an error only if a flag named its column."""
     found = []
     for at, option in zip((columns.source_type, columns.target_type), TYPE_OPTIONS, strict=True):
         found.append(types := None if at is None else rows.column_or_empty(at))

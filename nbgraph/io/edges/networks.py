@@ -113,7 +113,7 @@ def read_network(kind: str, reading: Reading, stream: Stream) -> Iterator[Batch]
             network = _PARSERS[kind](networkx, content)
     except (NbgraphError, OSError, EOFError, MemoryError):
         raise
-    except Exception as error:  # its parsers raise whatever they stumble on
+    except Exception as error:  # NetworkX's parsers raise exceptions of many types
         raise InputError(f"{reading.file} is damaged, or is not {what}: {error!r}") from error
     reading.how.append(what)
     return iter([graph_batch(reading, _graph_of_network(reading, network))] if network.size() else [])

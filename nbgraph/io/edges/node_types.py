@@ -18,7 +18,7 @@ from nbgraph.system.blocks import row_blocks
 from nbgraph.system.budget import big_array
 
 Pair = tuple[str, str]  # the types of a source and of a target
-_FEWEST_EDGES = 4  # with fewer, it means nothing that no name is both a source and a target
+_FEWEST_EDGES = 4  # with fewer, disjoint sources and targets are no evidence of a bipartite graph
 _DISJOINT_ENDS = "no name is in both columns (--bipartite would make them two types of node)"
 
 
@@ -45,8 +45,8 @@ def typed_graph(graph: Graph, readings: list[Reading], rows: RowTypes, like: Nod
 
 
 def _by_rows(graph: Graph, readings: list[Reading], rows: RowTypes, known: Sequence[str]) -> Graph:
-    """Apply the columns of types. Guessed columns are used only if they hold `known` types, or tell apart nodes that
-    have the same number.
+    """Type the nodes by the source-type and target-type columns. If those columns were only guessed, use them only if
+    all their types are `known`, or if they tell apart nodes that have the same numeric name.
     """
     first = next(reading for reading in readings if reading.has_types)
     for reading in (reading for reading in readings if not reading.has_types):
@@ -109,7 +109,7 @@ def _by_headers(graph: Graph, readings: list[Reading], known: Sequence[str]) -> 
 
 
 def _check_unknown_kinds(nodes: Nodes, file: str, pair: Pair, sure: Pair) -> None:
-    """Refuse an unfamiliar type that shares names with the other end: in `user_id,invited_by`, both may be users."""
+    """Raise if an unrecognised type shares node names with the other end: `user_id,invited_by` may both be users."""
     for name, other in pair, pair[::-1]:
         if name not in (*sure, other) and not are_two_kinds(name, other):
             names = nodes.names.take(nodes.rows_of_type(name)).tolist()
@@ -131,8 +131,8 @@ def _id_space(heading: str) -> str:
 
 
 def _pair_of(reading: Reading, spellings: dict[str, str]) -> Pair | None:
-    """Return the types that a file's headings name. `spellings` keeps each type's first spelling, so that `movie_id` is
-    the `movieId` of an earlier file. A heading such as `friend` has the other end's type.
+    """Return the (source, target) types that a file's headings name. `spellings` keeps each type's first spelling, so
+    that `movie_id` matches an earlier file's `movieId`. A heading such as `friend` takes the other end's type.
     """
     headings = [_id_space(heading) or heading for heading in reading.end_headings]
     things = [thing_in(heading) or _id_space(own) for heading, own in zip(headings, reading.end_headings, strict=True)]

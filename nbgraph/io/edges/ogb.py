@@ -82,7 +82,7 @@ def _binary_edges(path: Path) -> Iterator[Batch]:
 
 
 def _pairs(path: Path, *promised: int) -> Iterator[Fields]:
-    """Yield the names in an edge file. Check the count of edges against `promised`, and against num-edge-list."""
+    """Yield an edge file's node names. Raise if its edge count differs from `promised` or from num-edge-list."""
     listed, count = _table(path.parent, "num-edge-list"), 0
     for names in _fields(path, 2):
         count += len(names) // 2

@@ -37,8 +37,8 @@ _LONGEST_SHOWN = 60  # characters of a name in the note
 def read_files(
     sources: Sequence[Any], given: Mapping[str, Any], method: str | None, like: Nodes | None, extra: ExtraColumn
 ) -> Graph:
-    """Return the graph of some paths or frames, with every edge, however light. `like` has the nodes of the model that
-    the edges are for, if any.
+    """Read paths or frames into one graph, without dropping edges of low or zero weight. `like` holds the nodes of the
+    model that the edges are for, if any.
     """
     files = [shown_name(each) if isinstance(each, str) else "the frame" for each in sources]
     readings = [Reading(file, given, method, len(files) > 1, extra) for file in files]
@@ -83,8 +83,8 @@ def _folded(graph: Graph, readings: list[Reading]) -> Graph:
 
 
 def _check_alike(first: Reading, other: Reading) -> None:
-    """Refuse two files that disagree on what an edge is. If they join different types, as files of ratings and of
-    genres do, one may lack weights.
+    """Raise if two files differ in having weights, relations, directed edges or two node types. One may lack weights if
+    they join different types, as files of ratings and of genres do.
     """
     are_kinds = first.end_headings != other.end_headings and all(map(is_thing, first.end_headings + other.end_headings))
     may_differ = are_kinds or first.lacks_weights or other.lacks_weights
@@ -199,7 +199,7 @@ class Sink:
                     column.file.close()
 
     def _fill_absent(self, name: str) -> None:
-        """Give the edges that came without this column its declared value for that case, if it has one."""
+        """Pad a column with its `EdgeColumn.absent` value, if it has one, for the edges that came without it."""
         if (declared := declared_columns(Graph).get(name)) and declared.absent is not None:
             while missing := self._edges - self._columns[name].count:
                 self._append(name, np.full(min(missing, _STEP), declared.absent, declared.dtype))
@@ -236,7 +236,7 @@ class _GrowingArray:
 
 
 class Reader:
-    """Numbers the text in the batches of any number of files, so that a name is the same node in all of them."""
+    """Maps names in batches to integer ids, shared by all files, and passes the edges to a `Sink`."""
 
     def __init__(self, sink: Sink) -> None:
         self.numberings: dict[str, Numbering] = defaultdict(Numbering)  # for "nodes", and for each column of text
@@ -257,7 +257,7 @@ class Reader:
         for name, values in batch.columns.items():
             if values is not None:
                 columns[name] = self.numberings[name].ids(values) if isinstance(values, Fields) else values
-        if "types" in columns:  # the two of each edge become the number of their pair
+        if "types" in columns:  # replace each edge's two type ids by one id for the pair
             pairs, positions = np.unique(columns["types"].view(np.int64), return_inverse=True)
             listed = map(tuple, pairs.view(np.int32).reshape(-1, 2).tolist())
             numbers = [self.type_pairs.setdefault(pair, len(self.type_pairs)) for pair in listed]
@@ -272,7 +272,7 @@ class Reader:
 def _overlapped(batches: Iterator[Batch], take: Callable[[Batch], None]) -> None:
     """Call `take` on each batch in a second thread, while this one parses the next and can receive Ctrl-C."""
     for batch in islice(batches, 1):
-        take(batch)  # here, because it may compile
+        take(batch)  # in this thread, because it may compile kernels
     with ThreadPoolExecutor(1) as worker:
         previous = None
         for batch in batches:

@@ -120,7 +120,7 @@ def _vector_tables(rows: Rows) -> list[tuple[str, Rows]]:
 
 
 def _text_columns(rows: Rows) -> Iterator[tuple[str, Rows, Blocks]]:
-    """Yield the columns of text to store: the key in the file, the rows that it describes, and its blocks."""
+    """Yield (key in the file, rows described, blocks of strings) for each text column to store."""
     for heading, blocks in rows.columns().items():
         yield f"{heading}s", rows, blocks
     if rows.relations is not None:

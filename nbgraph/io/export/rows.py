@@ -1,4 +1,4 @@
-"""The named vectors that an export writes, and the rules by which a format spells their names.
+"""The named vectors that an export writes, and the rules for escaping their names in each format.
 
 The rows are read a block at a time, so that the vectors are never all in memory.
 """
@@ -20,7 +20,7 @@ from nbgraph.system.budget import check_resident, release_pages
 
 BLOCK_NUMBERS = 1 << 20  # floats in a block of rows
 FLOAT = np.dtype("<f4")
-_MOST_REPEATED_HASHES = 1000  # that are looked into; one true clash is enough to report
+_MOST_REPEATED_HASHES = 1000  # hash collisions to examine; one true clash is enough to report
 # Text that a spreadsheet would run. Leading apostrophes are skipped, so that `=1` and `'=1` still differ once escaped.
 _FORMULA = re.compile(r"'*(?![+-]([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?\Z)([\t\r]|\s*[=+\-@])")
 
@@ -100,7 +100,7 @@ def relation_rows(embedding: Embedding) -> Rows:
 
 
 class NameRules(NamedTuple):
-    """What a format can hold of the nodes' names and types."""
+    """A format's restrictions on node names and types."""
 
     forbidden: str = r"(?!)"  # a pattern for what no name may contain; this one matches nothing
     holds_types: bool = True
@@ -109,7 +109,7 @@ class NameRules(NamedTuple):
 
 @dataclass
 class Speller:
-    """Spells names for one format: replaces or refuses forbidden characters, and escapes spreadsheet formulas."""
+    """Adapts names to one format: replaces or refuses forbidden characters, and escapes spreadsheet formulas."""
 
     format_name: str
     rules: NameRules
@@ -119,7 +119,7 @@ class Speller:
     example: str = ""  # the first of those changes
 
     def applied_to(self, rows: Rows) -> Rows:
-        """Return the rows as the format spells them. Raise if a name cannot be written, or two would become one."""
+        """Return the rows with names adapted to the format. Raise if a name cannot be written, or two would collide."""
         spell, altered_before = self._spelling(), self.altered
         for _, name in _keys(rows):
             if (new := spell(name)) != name:
@@ -158,7 +158,7 @@ class Speller:
 
 
 def escape_formula(name: str) -> str:
-    """Put an apostrophe before a name that a spreadsheet would run."""
+    """Put an apostrophe before a name that a spreadsheet would evaluate as a formula."""
     return "'" + name if _FORMULA.match(name) else name
 
 

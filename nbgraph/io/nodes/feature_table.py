@@ -50,7 +50,7 @@ def read_text(text: NodeText, nodes: Nodes, asked: str | None) -> Iterator[Block
 
 
 def read_columns(file: str, table: Table, nodes: Nodes, asked: str | None) -> Iterator[Block]:
-    """Yield the rows of a typed table. A column of lists, as `nbgraph export` writes, gives several features."""
+    """Yield blocks of a typed table's rows. A column of lists, as `nbgraph export` writes, gives several features."""
     if not table.height:
         raise InputError(f"{file} holds no rows of features.")
     sample, parser = table.sample(), _Numbers()
@@ -91,7 +91,7 @@ def _columns(file: str, sample: Sample, nodes: Nodes, asked: str | None) -> tupl
 
 
 def _first_of_data(top: list[Row], is_node: Callable[[str], bool]) -> int | None:
-    """Find the first row below any title and header. A row that may be a node's counts, so its errors show."""
+    """Find the first data row, below any title and header. A malformed node's row counts, so that it is reported."""
     widest = max((len(row.cells) for row in top), default=0)
     for position, (_, (name, *cells)) in enumerate(top):
         numeric = [bool(NUMBER.fullmatch(cell)) or cell in _TRUTHS for cell in cells]
@@ -106,7 +106,7 @@ def _first_of_data(top: list[Row], is_node: Callable[[str], bool]) -> int | None
 
 
 def _counts_columns(name: str, cells: list[str]) -> bool:
-    """Say whether a row heads the columns by number, as pandas and spreadsheets do."""
+    """Say whether a row is a header of column numbers (from 0 or 1), as pandas and spreadsheets write."""
     counting = any(cells == list(map(str, range(start, start + len(cells)))) for start in (0, 1))
     return counting and not name.isdecimal()
 

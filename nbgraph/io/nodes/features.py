@@ -27,7 +27,7 @@ _FORMS = "Give a table with a column of the nodes' names, or a .npy or .npz file
 
 
 class _Array(NamedTuple):
-    """Features that came as numbers and not as a table, with their rows' names if those were given."""
+    """Features given as a dense or sparse matrix, with the node name of each row if names were given."""
 
     names: list[str] | None
     matrix: Matrix  # float32, not yet checked for NaN
@@ -221,7 +221,7 @@ def _assembled(pieces: list[tuple[np.ndarray, Matrix]], given: np.ndarray, width
         else:
             for part in row_blocks(matrix):
                 known = rows[part] != UNKNOWN
-                dense[rows[part][known]] = matrix[part][known] + np.float32(0)  # -0.0 as a sparse form would have it
+                dense[rows[part][known]] = matrix[part][known] + np.float32(0)  # -0.0 becomes 0.0, as when sparse
     return dense
 
 

@@ -97,7 +97,7 @@ def _is_heading(cell: str) -> bool:
 
 
 def _typed_as(ours: Nodes, table: NodeTable) -> Nodes:
-    """Return the table's nodes, typed by the heading of its ids if that names one of the graph's types."""
+    """Return the table's nodes. If they have no types, give them the type in `ours` that the id heading names."""
     theirs = table.nodes
     if theirs.type_names or not ours.type_names:
         return theirs

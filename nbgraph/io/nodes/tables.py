@@ -62,7 +62,7 @@ class NodeText:
         return bool(self._nodes.has_each([name])[0])
 
     def header_with(self, is_heading: Callable[[str], bool]) -> int | None:
-        """Find the header in `top`: the first row with a heading that is no node, and does not recur below."""
+        """Find the header in `top`: the first row with an `is_heading` cell that is no node and is not seen below."""
         width = usual_width(self.top)
         for at, (_, cells) in enumerate(self.top):
             below = {cell for row in self.top[at + 1 :] for cell in row.cells}
@@ -119,7 +119,7 @@ def table_in(kind: str, file: str, stream: Stream, encoding: str, nodes: Nodes) 
 
 @contextmanager
 def opened_cells(source: Any, nodes: Nodes, encoding: str, is_heading: Callable[[str], bool]) -> Iterator[Cells]:
-    """Open a path or a frame. In text, a row with a cell that `is_heading` is the header."""
+    """Open a path or a frame as a table. In a text file, the header is the row with a cell that passes `is_heading`."""
     if is_frame(source):
         yield _cells_of_table("the frame", Table.of_frame(source))
         return
@@ -133,7 +133,7 @@ def is_id_heading(name: str) -> bool:
 
 
 def id_column(file: str, sample: Sample, nodes: Nodes, asked: str | None, taken: Collection[int] = ()) -> int:
-    """Find the column of ids: the one `asked` for, or else the best headed one that holds nodes, or the first."""
+    """Find the node id column: the one `asked` for, else the likeliest by heading that holds nodes, else the first."""
     if asked is not None:
         return sample.column_named("--id-column", asked, file)
     free, types = [at for at in range(sample.width) if at not in taken] or [0], {*map(thing_in, nodes.type_names)}

@@ -61,7 +61,7 @@ def _stored_config(path: Path, model_file: Path) -> Config:
 
 
 def _possible_paths(path: Path, config: Config, stored: str) -> Iterator[Path]:
-    """Yield where a path in the config may be now, since a checkpoint does not record the folder it was trained in."""
+    """Yield candidate locations of the config's path `stored`: a checkpoint does not record its working folder."""
     folder = path.resolve() if (path / files.CONFIG).exists() else path.resolve().parent
     wanted, checkpoint = files.local_path(stored), files.local_path(config.checkpoint_path)
     if wanted.is_absolute() == checkpoint.is_absolute():

@@ -1,4 +1,4 @@
-"""Exports a model as one folder that PyTorch-BigGraph reads as entity path and checkpoint, with edge paths inside."""
+"""Exports a model as a folder that is PyTorch-BigGraph's `entity_path` and `checkpoint_path`, and holds the edges."""
 
 import json
 import re
@@ -136,7 +136,7 @@ def _config_of(model: Embedding, kinds: list[Kind]) -> dict[str, Any]:
         "global_emb": False,  # the vectors include it
         "num_batch_negs": 0,
         "num_uniform_negs": 0,
-        "batch_size": max(1, min(1000, _SCORES_AT_ONCE // len(model.nodes))),  # each edge meets every node
+        "batch_size": max(1, min(1000, _SCORES_AT_ONCE // len(model.nodes))),  # an edge scores all nodes
     }
 
 

@@ -1,4 +1,4 @@
-"""PyTorch-BigGraph's files: their names, opening them, where parameters lie in them, and the names that they list."""
+"""PyTorch-BigGraph's file formats: file names, HDF5 access, the layout of parameters, and lists of entity names."""
 
 import json
 from collections import Counter
@@ -82,7 +82,7 @@ class Parameter(NamedTuple):
 
 
 def parameters_of(operators: Sequence[str], dim: int, dynamic: bool) -> Iterator[Parameter]:
-    """Yield each dataset. Dynamic relations are stacked in one for each side; a static one has its own, on the rhs."""
+    """Yield the operators' HDF5 datasets. Dynamic relations share one per side; a static one has its own, rhs only."""
     matrix_start, _ = part_sizes(operators, dim)
     for index, operator in enumerate(operators[:1] if dynamic else operators):
         relations, stacked = (slice(None), (len(operators),)) if dynamic else (slice(index, index + 1), ())

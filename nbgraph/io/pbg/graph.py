@@ -147,7 +147,7 @@ def _separator(type_name: str, features: list[str]) -> str:
 
 
 def _names_by_type(dictionary: Dictionary, bags: dict[str, Bags], separators: dict[str, str]) -> dict[str, list[str]]:
-    """Return the nodes' names. A featurized type's nodes are its bags, and its features become a further type."""
+    """Return node names by type. A featurized type has a node per bag of features, and its features form a new type."""
     names = dict(dictionary.entities)
     for type_name, known in bags.items():
         if feature_type(type_name) in names:

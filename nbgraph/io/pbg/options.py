@@ -50,7 +50,7 @@ _IGNORED = (  # settings that concern only how PyTorch-BigGraph runs
 
 
 def read_job(path: Path, overrides: Mapping[str, Any], edge_paths: Sequence[str] = ()) -> tuple[Graph, dict[str, Any]]:
-    """Return the graph and the options that a config.py describes, or `overrides` and `edge_paths` where given."""
+    """Return the graph and options that a config.py describes. `overrides` and `edge_paths` replace its settings."""
     reading, given = split_options(overrides)
     for name in reading:
         raise OptionError(f"{flag(name)} applies to reading an edge list, and --pbg-config names imported edges.")
@@ -83,7 +83,7 @@ def _working_folder(path: Path, config: Config) -> Path:
 
 
 def scoring_options(config: Config) -> dict[str, Any]:
-    """Return the options that determine how the model scores an edge, except for the `tables`."""
+    """Return the model-wide options that determine an edge's score. `tables` gives those of single relations."""
     dimensions = {entity.dimension or config.dimension for entity in config.entities.values()}
     operators = [relation.operator for relation in config.relations]
     if len(dimensions) > 1:
@@ -113,7 +113,7 @@ def tables(config: Config, imported: Imported) -> dict[str, dict[str, dict[str, 
 
 
 def training_options(config: Config, overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """Return all the options but the tables. A setting that is overridden need not be one that nbgraph can honour."""
+    """Return all options but `relations` and `entities`. An unsupported setting is an error unless it is overridden."""
     for error in _refusals(config, overrides):
         raise error
     options = scoring_options(config) | {"optimizer": "adagrad", "lr_floor": 1.0, "self_negative": False}
@@ -141,7 +141,7 @@ def _log_ignored(config: Config) -> None:
 
 
 def _converted(config: Config, overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """Convert the settings whose values mean something else here."""
+    """Return nbgraph's values for the settings whose meaning differs from PyTorch-BigGraph's, by the latter's names."""
     negatives = overrides.get("negatives", "all" if config.relations[0].all_negs else config.num_uniform_negs)
     return {
         "num_uniform_negs": negatives,

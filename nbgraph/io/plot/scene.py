@@ -239,7 +239,7 @@ def _details(nodes: Nodes, rows: np.ndarray, labels: Labels | None) -> list[str]
 
 
 def _groups_by_label(labels: Labels, node_count: int) -> tuple[np.ndarray, list[str]]:
-    """Return each node's group, and the legend. The commonest labels get colours, and a node takes its rarest one."""
+    """Return each node's colour group, and the legend. The commonest labels get colours; a node takes its rarest."""
     sizes = labels.truth.sum(axis=0)
     commonest = np.argsort(-sizes, kind="stable")[: len(COLOURS)]
     shown = sorted(commonest.tolist(), key=lambda column: _numeric_order(labels.label_names[column]))

@@ -134,8 +134,8 @@ def matrix_entries(file: str, saved: Mapping[str, np.ndarray]) -> tuple[list[int
 
 
 def sheet_as_text(file: str, stream: Stream, asked: str | None, usual: tuple[str, ...]) -> tuple[str, Text]:
-    """Return the name of a workbook's sheet and its cells as CSV, so that titles and comments are found as in text. Of
-    several sheets, take the one `asked` for, or that with a `usual` name.
+    """Return a sheet's name and its cells as CSV text, so that the text reader can find titles and comments. Of several
+    sheets, take the one `asked` for, or else the one whose name is in `usual`.
     """
     from python_calamine import CalamineError, CalamineWorkbook
 

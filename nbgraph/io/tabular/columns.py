@@ -23,7 +23,7 @@ OVERRULE = "If it does have an edge a row, say so with --source-column 1."
 
 
 class Columns(NamedTuple):
-    """The column of each role, from 0."""
+    """The zero-based index of the column that has each role, or None."""
 
     source: int
     relation: int | None
@@ -73,8 +73,8 @@ def _by_flags(reading: Reading, sample: Sample) -> Roles:
 
 
 def _by_position(reading: Reading, sample: Sample, known: Roles) -> Roles:
-    """Guess the roles that are not `known`. The ends are the first free columns. With no header, three columns are a
-    triple if the method learns relations, and else a weighted edge.
+    """Guess the roles that are not `known`. Source and target are the first unassigned columns. With no header, three
+    columns are a triple if the method learns relations, and else a weighted edge.
     """
     roles, (first, second, third) = dict[str, int | None](), range(sample.first, sample.first + 3)
     if sample.header is None and third < sample.width:
@@ -159,7 +159,7 @@ def _objections(reading: Reading, sample: Sample, roles: Roles, known: Roles, sp
 
 
 def _faults(sample: Sample, end: int, other: int, rival: int) -> Iterator[str]:
-    """Yield reasons to think that the `rival` column, and not `end`, is the counterpart of the `other` end."""
+    """Yield reasons to think that the edges join the columns `other` and `rival`, rather than `other` and `end`."""
     content, values, own, theirs, its = sample.content, sample.values(end), *map(sample.distinct, (end, other, rival))
     if its > _MANY or 2 * its >= theirs:
         is_path = sample.counts_rows(other, slice(-1)) and sample.overlap(end, other) > 0.5

@@ -70,7 +70,7 @@ def words(name: str) -> tuple[str, ...]:
 
 
 def thing_in(name: str) -> str:
-    """Return what a column lists: "movie" for `movieId` or `movie2`. Empty for `from` and the like."""
+    """Return the entity kind in a heading: "movie" for `movieId` or `movie2`, and "" for `from` and the like."""
     unsaid = FILLERS | _OF_ENDS | _PEERS | {"title"}
     own = [word for word in words(name) if not {word, word.removesuffix("s")} & unsaid]
     last = own[-1].removesuffix("s") if own else ""
@@ -78,7 +78,7 @@ def thing_in(name: str) -> str:
 
 
 def is_thing(name: str) -> bool:
-    """Say whether a name is just that of a kind of thing, as `movieId` is and "Kansas City" is not."""
+    """Say whether a heading names only a known entity kind, as `movieId` does and "Kansas City" does not."""
     own = [word for word in words(name) if word not in FILLERS and word != "title"]
     return len(own) == 1 and thing_in(name) in _GROUP_OF
 
@@ -90,7 +90,7 @@ def are_two_kinds(first: str, second: str) -> bool:
 
 
 def renamed_as(known: Sequence[str], types: tuple[Any, ...]) -> Any:
-    """Rename `types` to the `known` names of the same things. If both are pairs, one match implies the other."""
+    """Rename `types` to the equivalent `known` types. If there are two of each and one matches, so does the other."""
     spelt = {thing_in(name): name for name in known if thing_in(name)} | {name: name for name in known}
     found = [spelt.get(name) or spelt.get(thing_in(name)) for name in types]
     if len(known) == len({*types}) == 2 and found.count(None) == 1:
@@ -116,14 +116,14 @@ def names_both_ends(cells: Sequence[str]) -> bool:
 
 
 def _worded_ends(header: Sequence[str]) -> dict[str, int]:
-    """Find the source and the target by words that mean so, such as `from` and `to`."""
+    """Find the source and target columns by headings such as `from` and `to`."""
     pairs = [own for sides in (*_ROLES[:3], _USER_AND_ITEM, *_ROLES[3:]) if () in (own := _pairs(header, sides))]
     pairs.sort(key=lambda own: any(len(words(header[column])) > 1 for column in own[()]))  # `to` goes before `to_id`
     return _roles(pairs[0], ()) if pairs else {}
 
 
 def _paired_ends(header: Sequence[str]) -> dict[str, int]:
-    """Find ends such as gene1 and gene2, unless they seem to be attributes of two earlier columns."""
+    """Find source and target by headings such as gene1 and gene2, unless they seem to describe two earlier columns."""
     for sides in (*_ROLES, *_MARKS):
         for stem, (source, _) in sorted((pairs := _pairs(header, sides)).items(), key=lambda each: bool(each[0])):
             before = [name for name in header[:source] if not {*words(name)[-1:]} <= MEASURES | {"id", "index"}]
@@ -133,13 +133,13 @@ def _paired_ends(header: Sequence[str]) -> dict[str, int]:
 
 
 def _pairs(header: Sequence[str], sides: Sequence[frozenset[str]]) -> dict[tuple[str, ...], tuple[int, int]]:
-    """Find pairs of columns whose headings differ only by a word of each side, keyed by their common words."""
+    """Find column pairs whose headings differ only by a word from each set in `sides`. Key them by the shared words."""
     found: list[dict[tuple[str, ...], int]] = [{}, {}]
     for column, name in sorted(enumerate(header[:_MOST_NAMED_COLUMNS]), key=lambda each: len(words(each[1])) > 1):
         for side in (1, 0):
             if word := next((word for word in words(name) if word in sides[side]), None):
                 stem = tuple(other for other in words(name) if other != word and other not in FILLERS)
-                if all(len(other) > 1 and other.isalpha() for other in stem):  # `src1,dst1` is an edge
+                if all(len(other) > 1 and other.isalpha() for other in stem):  # `src1,dst1` is data, not a header
                     found[side].setdefault(stem, column)
                 break
     return {stem: (source, found[1][stem]) for stem, source in found[0].items() if stem in found[1]}

@@ -52,7 +52,7 @@ def tokenize(text: np.ndarray, syntax: Syntax, spans: np.ndarray, rows: np.ndarr
     A line ends in LF, CR or CR LF; within quotes, those stay as they are.
 
     A field's start and end go to `spans`. A row's first field, count of fields, line and whether it is a comment go
-    to `rows`. Empty fields at the end of a row are left out. Returns the rows, bytes and lines that were taken.
+    to `rows`. Empty fields at the end of a row are left out. Returns the counts of rows, bytes and lines read.
     """
     delimiter = syntax.delimiter
     second_delimiter = TAB if delimiter == SPACE else delimiter
@@ -157,7 +157,7 @@ def _closing_quote(text: np.ndarray, at: int, syntax: Syntax) -> int:
 
 @kernel
 def parse_numbers(text: np.ndarray, spans: np.ndarray, values: np.ndarray, marks: np.ndarray) -> None:
-    """Parse decimals with a point or a comma, and give NaN for all else. Exact to far more than float32 holds."""
+    """Parse fields to `values` (NaN if invalid, else finer than float32), and their point or comma to `marks`."""
     for field in range(len(spans)):
         start, end = spans[field, 0], spans[field, 1]
         sign, first = _sign(text, start, end)
@@ -176,7 +176,7 @@ def parse_numbers(text: np.ndarray, spans: np.ndarray, values: np.ndarray, marks
             exponent *= direction
             valid &= at > first
         if exponent != decimals:
-            value *= 10.0 ** min(max(exponent - decimals, -300.0), 300.0)  # too small must not pass for zero
+            value *= 10.0 ** min(max(exponent - decimals, -300.0), 300.0)  # clamped, so as not to underflow to zero
         values[field] = sign * value if valid and at == end else np.nan
         marks[field] = mark
 
@@ -256,7 +256,7 @@ def intern(table: NameTable, count: int, text: np.ndarray, spans: np.ndarray, id
 
 @helper
 def _key(text: np.ndarray, start: int, length: int) -> tuple[int, int, int]:
-    """Return a name's two words, without offset and id, and its hash."""
+    """Return the two 64-bit words of a name's slot, with offset and id left zero, and the name's hash."""
     if length <= _SHORT:
         head = _low_bytes(_word(text, start), length)
         tag = length << 56 | _low_bytes(_word(text, start + 8), max(length - 8, 0)) << 32

@@ -47,12 +47,12 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class Layout:
-    """What the first lines of a text file show."""
+    """A text file's delimiter, header and leading comments, and a sample of its rows."""
 
     delimiter: str
     syntax: Syntax
     sample: Sample
-    header_line: int  # the last above the edges; 0 if there is none
+    header_line: int  # the number of the last line above the edges; 0 if there is none
     comments: list[str]  # those above the first row
 
 
@@ -103,7 +103,7 @@ def find_layout(reading: Reading, text: Text, delimiter: str | None = None) -> L
 
 
 def _widen_past_comments(reading: Reading, text: Text) -> None:
-    """Read on until the head has enough rows. Of a long run of comments above them, it keeps only the last."""
+    """Extend `text.head` until it has enough data rows. Of many leading comments, keep only the last TOP_ROWS."""
     while True:
         head = head_rows(reading, text, " ")
         rows = np.flatnonzero(~head.comments)
@@ -135,7 +135,7 @@ def find_delimiter(reading: Reading, text: Text) -> str:
 
 
 def _aligned_by_blanks(rows: list[list[str]]) -> bool:
-    """Say whether tabs are only one kind of blank here: some rows have spaces instead, or several tabs together."""
+    """Say whether tab-split rows are really whitespace-separated: some use spaces, or several tabs together."""
     tabbed = [row for row in rows if len(row) > 1]
     uneven = any(len(row) == 1 for row in rows[1:]) or any("" in row[:2] for row in tabbed)
     return uneven and not any(" " in cell for row in tabbed for cell in row)
@@ -258,7 +258,7 @@ def _is_header(cells: list[str], below: list[Row]) -> bool:
 
 
 def _is_common_noun(cell: str, values: set[str]) -> bool:
-    """Say whether a cell such as gene1 is a heading. It is a node if gene3 is among the values, and so is BRCA1."""
+    """Say whether a cell such as gene1 is a heading. It is not if `values` has gene3, nor is a symbol like BRCA1."""
     *stem, _ = words(cell)
     if any(re.fullmatch(rf"{''.join(stem)}(\d+|[a-z])", plain(value)) for value in values):
         return False
@@ -337,7 +337,7 @@ class CommentFilter:
     def __init__(self, reading: Reading, width: int | None) -> None:
         self._reading = reading
         self._width = width
-        self._doubts: dict[int, str] = {}  # by mark, where the first is
+        self._doubts: dict[int, str] = {}  # for each comment mark, the place of its first doubtful line
         self._doubt_count = 0
         self._name_starts = np.zeros(256, bool)
 

@@ -39,7 +39,7 @@ class ExtraColumn:
 
 @dataclass
 class Reading:
-    """One file being read. Its reader fills in the findings, which are complete once its last batch is taken."""
+    """One file's reading options, and what its reader detects in it, which is complete only after the last batch."""
 
     file: str
     given: Mapping[str, Any]  # the options that the user gave
@@ -91,7 +91,7 @@ class Reading:
         return source, target
 
     def column_asked(self, role: str, header: Sequence[str] | None) -> str | None:
-        """Return the value of --ROLE-column. Of several files, one that lacks the weight column gets "none"."""
+        """Return the value of --ROLE-column; or "none" if this is one of several files and lacks the weight column."""
         name = self.given.get(f"{role}_column")
         if role == "weight" and name and name != NONE and header and self.is_one_of_several and not name.isdecimal():
             self.lacks_weights = plain(name) not in map(plain, header)

@@ -62,7 +62,7 @@ class Fields:
 
     @classmethod
     def from_integers(cls, numbers: np.ndarray) -> "Fields":
-        """Write integers in decimal, right-aligned in cells of minus signs, so that a negative one has its sign."""
+        """Format integers as decimal text. Cells are prefilled with "-", so a negative number's span includes one."""
         negative = numbers < 0
         rest = numbers.astype(np.uint64)
         np.negative(rest, out=rest, where=negative)
@@ -135,7 +135,7 @@ class DecimalMarks:
             raise InputError(f"{cause} Write all with one decimal mark and no thousands separator.")
 
     def finish(self, semicolons: bool = False) -> None:
-        """Refuse a number such as 1,234, unless other numbers or `semicolons` as delimiters show a decimal comma."""
+        """Raise for an ambiguous number such as 1,234, unless other numbers or `semicolons` imply decimal commas."""
         if UNCLEAR_MARK in self._first_with and COMMA_MARK not in self._first_with and not semicolons:
             place, written = self._first_with[UNCLEAR_MARK]
             cause = f"{place}: {written!r} could be {written.replace(',', '')} or {written.replace(',', '.')}."
@@ -193,7 +193,7 @@ class Rows:
 
 
 def split(file: str, data: bytes, syntax: Syntax, line: int = 1) -> tuple[Rows, int, int]:
-    """Return the whole rows in `data`, which starts on `line`, the bytes that they took, and the line after them."""
+    """Tokenize `data`, which starts on `line`. Return its complete rows, the bytes consumed, and the next line."""
     text, size = padded(data), max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
     spans, found = np.empty((size, 2), np.int64), np.empty((4, size // 2), np.int64)
     count, taken, lines = tokenize(text[:size], syntax, spans, found)
@@ -228,7 +228,7 @@ class Text:
 
     @property
     def start(self) -> bytes:
-        """The head with every line ending in LF, for matching regular expressions."""
+        """`head` with its line endings changed to LF, for matching regular expressions."""
         return self.head.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
 
     def widen_head(self) -> bool:
@@ -239,7 +239,7 @@ class Text:
         return True
 
     def skip_to(self, line: int) -> None:
-        """Let the head begin on a later line. The lines above it are kept for `rows`, in a file if they are many."""
+        """Drop the lines before `line` from `head`. They are saved for `rows`, in a temporary file if they are many."""
         size = sum(map(len, self.head.splitlines(keepends=True)[: line - self.head_line]))
         self._skipped.write(self.head[:size])
         self.head, self.head_line = self.head[size:], line
@@ -269,7 +269,7 @@ class Text:
             pending += self._read(CHUNK_BYTES, pending, line)
 
     def _read(self, size: int, pending: bytes, line: int) -> bytes:
-        """Read what follows `pending`, which starts on `line`."""
+        """Read up to `size` more bytes, as UTF-8. The unparsed text `pending` and its `line` only locate errors."""
         raw = self._stream.read(size)
         self._ended = not raw
         try:

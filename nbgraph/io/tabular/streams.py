@@ -51,7 +51,7 @@ _SIGNATURES = {
 _SUFFIXES = {".adj": "adjlist", ".ndjson": "jsonl", ".nt": "ntriples", ".nq": "ntriples", ".ttl": "turtle"}
 _SUFFIXES |= {f".{kind}": kind for kind in ("adjlist", "mtx", "parquet", "sif", "jsonl")}
 _SAVE = "Save its table as CSV or Parquet."
-# Some of these would split into fields without a fault, and give a graph of nonsense.
+# Some of these formats would parse as delimited text without an error, and give a meaningless graph.
 _UNREADABLE = {
     rb"\s*<(\?xml|!DOCTYPE|html|rdf:)": f"XML or HTML, but neither GraphML nor GEXF. {_SAVE}",
     rb"\s*(strict )?(di)?graph\b[^\n{,\t]*\{\s": "a Graphviz file. Convert it to GML with gv2gml.",

@@ -51,7 +51,7 @@ class Table(NamedTuple):
         return Sample(self.header, self.width, cells, self.declared)
 
     def located_parts(self, file: str, columns: Sequence[int], size: int) -> Iterator[tuple[list[Any], Place]]:
-        """Yield each of the `parts`, and a function that names its rows in messages."""
+        """Yield each of the `parts` with a function that gives a row's file and position, for error messages."""
         start = 0
         for part in self.parts(columns, size):
             yield part, row_place(file, start)
@@ -113,7 +113,7 @@ def numbers_in(values: Any) -> np.ndarray | Fields:
 
 
 def _plain(column: Any, part: slice) -> Any:
-    """Return some rows as an array of NumPy or of Arrow."""
+    """Return a slice of a column as a NumPy array or an unchunked Arrow array."""
     rows = getattr(column, "iloc", column)[part]
     if hasattr(rows, "combine_chunks"):
         return rows.combine_chunks()
