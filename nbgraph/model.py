@@ -57,7 +57,7 @@ class Trained(NamedTuple, Generic[OwnOptions]):
 
 
 def check_files(model: Embedding, *roles: str) -> None:
-    """Verify the checksums of a stored model's files: those whose roles start with these words, or else all."""
+    """Verify the checksums of a stored model's files: those of `roles` (prefixes such as "vectors"), or else all."""
     if model.unchecked:
         model.unchecked(*roles)
 

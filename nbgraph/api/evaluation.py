@@ -42,7 +42,7 @@ _TRUTHS = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "-1":
 
 
 def evaluate(model: Embedding, edges: Any, labels: Any, pairs: Any, options: Mapping[str, Any]) -> dict[str, Any]:
-    """Evaluate on whichever of the three is given, after checking that the options apply to it."""
+    """Evaluate on whichever of `edges`, `labels` and `pairs` is given, and refuse options that do not apply to it."""
     kinds = {"--edges": (edges, _OF_EDGES), "--labels": (labels, _OF_LABELS), "--pairs": (pairs, _OF_PAIRS)}
     if len(chosen := [own for source, own in kinds.values() if source is not None]) != 1:
         raise OptionError("Give either --labels FILE, --edges FILE or --pairs FILE.")
@@ -65,7 +65,7 @@ def evaluate_pairs(
     paths: bool = True,
     **reading: Any,
 ) -> dict[str, Any]:
-    """Measure how well scores tell edges labelled true from false. Those that the model cannot score are left out."""
+    """Return the AUROC and average precision on edges labelled true or false, skipping those with no score."""
     check_reading(model.graph, reading)
     labels = ExtraColumn("--label-column", label_column, "label")
     edges = in_rows_of(model, read_for(model, source, {"weight_column": "none", **reading}, True, labels))
@@ -88,7 +88,7 @@ def evaluate_pairs(
 
 
 def _truth(labels: ExtraColumn) -> np.ndarray | None:
-    """Return each edge's label, if all are true or false."""
+    """Parse the label column as booleans. Return None if it is missing or has a value that is not true or false."""
     known = [_TRUTHS.get(text.lower()) for text in labels.texts.tolist()] if labels.texts else [None]
     return None if None in known else np.array(known)[labels.ids]
 
@@ -141,7 +141,7 @@ def evaluate_edges(
     relation: str | None = None,
     **reading: Any,
 ) -> dict[str, Any]:
-    """Rank held-out edges. Unless `raw`, the rankings leave out those, the training edges and the `filters`."""
+    """Return ranking metrics on test edges. Unless `raw`, other test, training and `filters` edges are filtered out."""
     if raw and filters:
         raise OptionError("--raw leaves nothing out, so --filter does not apply. Give one or the other.")
     if seed is not None and sample is None:
@@ -202,7 +202,7 @@ def refuse_unseen(model: Embedding, path: Any) -> NoReturn:
 
 
 def scorer_with_advice(model: Embedding, paths: bool = True) -> Scorer:
-    """Return the model's scorer, and name a better method if its own is weak at predicting links."""
+    """Return the model's scorer, and log a hint if the model's method is weak at link prediction."""
     if family_of(method := model.options["method"]).weak_at_links:
         log.info("--method %s is better at predicting links than %s is.", FOR_LINKS, method)
     return scorer_of(model, paths)

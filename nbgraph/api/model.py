@@ -1,4 +1,4 @@
-"""`nbgraph.Model` and `nbgraph.load`. Neither imports numba, so what needs it is imported on use."""
+"""`nbgraph.Model` and `nbgraph.load`. Code that needs numba is imported lazily, so that importing these is quick."""
 
 import os
 from collections.abc import Iterator
@@ -145,14 +145,14 @@ class Model:
     def score(
         self, sources: Any, targets: Any, relations: Any = None, side: str = "target", *, paths: bool = True
     ) -> np.ndarray:
-        """Return a float32 score for each edge; higher is likelier. One whose relation never joins such types scores
-        minus infinity.
+        """Return a float32 score for each edge; higher is likelier. An edge scores minus infinity if its relation never
+        joins nodes of its ends' types.
 
         Args:
             sources: An array of nodes, or one node for all edges.
-            targets: The same.
+            targets: An array of nodes, or one node for all edges.
             relations: An array of relations, or one for all edges. Needed only if the model tells several apart.
-            side: The end being ranked, "target" or "source". A model may learn a relation apart for each.
+            side: The end being ranked, "target" or "source". A relation may have separate parameters for each.
             paths: If False, a model that counts paths gives the inner product of the two vectors.
 
         Example:
@@ -189,10 +189,10 @@ class Model:
         Args:
             sources: Many nodes; or one, which gives one row with no first axis.
             k: How many to list for each.
-            relation: The relation to rank by. Without it, each target comes once, and none that any relation leads to
-                from the source.
-            histories: In place of `sources`, for visitors whom the model does not know: for each, a list of the targets
-                that it has.
+            relation: The relation to rank by. Without it, each target is listed once, and targets that any relation
+                already links the source to are left out.
+            histories: In place of `sources`, for visitors (sources that the model lacks): for each, a list of the
+                targets that it has edges to.
             among: Offer only these nodes.
             exclude: Offer none of these.
             type: Offer only nodes of this type.
@@ -284,10 +284,10 @@ class Model:
     def explain(
         self, source: Any, target: Any, relation: Any = None, k: int = 10, *, paths: bool = True
     ) -> "Explanation":
-        """Return the paths of known edges that speak most for an edge, as (names, share), largest first.
+        """Return the paths of known edges that best support an edge, as (names, share of the support), largest first.
 
-        The list's `parts_of_score` says whether the paths make up part of its `score`, namely `worth`, or are only
-        evidence.
+        The list's `score` is the edge's score. If its `parts_of_score` is true, `worth` is what all the paths add to
+        that score. Otherwise the paths are only evidence, and add nothing.
 
         Args:
             source: The edge's source.
@@ -342,11 +342,10 @@ class Model:
         return names, vectors
 
     def index(self, *, recall: float = RECALL, relation: Any = None, threads: int | None = None) -> dict[str, Any]:
-        """Give this model the index that `approximate` searches and `save` stores, and return a report on it. Needs
-        faiss.
+        """Build an index for `approximate=True`, and return a report on it. `save` stores the index. Needs faiss.
 
         Args:
-            recall: The share of the exact best 20 that it is to find.
+            recall: The share of the exact top 20 that an approximate search should find.
             relation: Tune it for this relation's queries.
             threads: By default, one for each core.
 
@@ -370,7 +369,7 @@ class Model:
         return {"parts": parts, "bytes": sum(array.nbytes for array in arrays.values())}
 
     def evaluate(self, edges: Any = None, *, labels: Any = None, pairs: Any = None, **options: Any) -> dict[str, Any]:
-        """Judge the model on one of three things, and return what `nbgraph eval --json` prints.
+        """Evaluate the model on one of `edges`, `labels` and `pairs`, and return what `nbgraph eval --json` prints.
 
         Args:
             edges: Edges that it was not trained on, as any graph, to rank.
@@ -458,7 +457,7 @@ class Model:
         return Served(Scorer(embedding_of(self, "graph", "vectors")))
 
     def _anchors(self, sources: Any, histories: Any) -> tuple[dict[str, Any], bool]:
-        """Return the field of a Query that says whom it is for, and whether that is many nodes or visitors."""
+        """Return `sources` or `histories` as keyword arguments for `Query`, and whether several were given."""
         if (sources is None) == (histories is None):
             raise OptionError("Give either sources or histories, as in sources=['Ada'] or histories=[['tea', 'jam']].")
         if histories is None:
@@ -468,13 +467,13 @@ class Model:
 
 
 def embedding_of(model: Model, *roles: str) -> Embedding:
-    """Return a model's data, after verifying any stored files of these roles. By default, those that queries read."""
+    """Return a model's `Embedding`, after verifying its files of these `roles` (default: those that queries read)."""
     check_files(model._embedding, *roles or ("graph", "vectors", "shared"))
     return model._embedding
 
 
 def nearest(model: Model, query: Query) -> Result:
-    """Return the nodes nearest by cosine, with their rows, which `Model.similar` leaves out."""
+    """Do what `Model.similar` does, but return the full `Result`, which also has the nodes' row numbers."""
     return similar(model._by_cosine, query)
 
 
@@ -485,7 +484,7 @@ def _read_only(array: np.ndarray) -> np.ndarray:
 
 
 def _tuples(result: Result, relation_names: list[str] | None = None) -> list[list[Any]]:
-    """Return a list of (name, score) for each anchor. Given the relations' names, each edge's comes third."""
+    """Convert a result to a list of (name, score) per query, or of (name, score, relation) given `relation_names`."""
     columns = [result.names, result.scores]
     columns += [] if relation_names is None else [np.array(relation_names, object)[result.relations]]
     sizes = np.count_nonzero(result.rows != UNKNOWN, axis=1).tolist()
@@ -494,7 +493,7 @@ def _tuples(result: Result, relation_names: list[str] | None = None) -> list[lis
 
 
 def _within(options: dict[str, Any], folder: Path | None = None) -> AbstractContextManager[None]:
-    """Take any memory budget out of the options, and keep to it."""
+    """Pop "memory" from the options, and return a context manager that enforces that budget, if there is one."""
     memory = options.pop("memory", None)
     return memory_budget(str(memory), folder) if memory else nullcontext()
 

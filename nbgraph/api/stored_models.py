@@ -39,7 +39,7 @@ def stored_memory(path: Path) -> str | None:
 
 
 def index_in(path: Path, memory: str | None, **options: Any) -> dict[str, Any]:
-    """Make a stored model's index, add it to the folder, and return the report."""
+    """Build a stored model's approximate search index, save it in the model's folder, and return the report."""
     read_manifest(path)  # which says so if there is no model, before a folder is made
     with ModelFolder(path, force=True) as folder, opened(path, memory) as model:
         check_usable(embedding_of(model))
@@ -51,8 +51,8 @@ def index_in(path: Path, memory: str | None, **options: Any) -> dict[str, Any]:
 def infer_into(
     path: Path, edges: Any, output: Path, force: bool, memory: str | None, job: str, /, **given: Any
 ) -> dict[str, Any]:
-    """Infer or update, store, and return the report. The output is locked first, so that no other run changes what
-    is replaced.
+    """Run `job` ("infer" or "update") on the model at `path`, save the result to `output`, and return the report.
+    `output` is locked first, so that no other run can change a model that is being replaced.
     """
     with ModelFolder(output, force) as folder, opened(path, memory, output / "scratch") as model:
         tables = link_tables(path, folder)

@@ -1,4 +1,4 @@
-"""Scorers that need no training, to compare a model's figures with. Neither uses weights."""
+"""Baselines that need no training, to compare a model with: popularity and path counts. Both ignore edge weights."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -31,7 +31,7 @@ def baselines_for(model: Embedding, k: int) -> dict[str, Scorer]:
 
 @dataclass(frozen=True, eq=False)
 class _PlainPaths(PathFeatures):
-    """The paths along one route, each divided by the degrees of its inner nodes."""
+    """Counts the paths whose edge directions match `route`, dividing each by the degrees of its inner nodes."""
 
     route: str
     k: int
@@ -43,7 +43,7 @@ class _PlainPaths(PathFeatures):
 
     @cached_property
     def weights(self) -> np.ndarray:
-        """The weights that pick out the share of paths of the route's full length."""
+        """One-hot feature weights that select the normalised count of the paths as long as `route`."""
         return np.eye(2 * HOPS * KINDS, dtype=np.float32)[None, (len(self.route) - 1) * KINDS]
 
 

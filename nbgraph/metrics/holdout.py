@@ -42,7 +42,7 @@ class Facts(NamedTuple):
 
     @classmethod
     def of(cls, graph: Graph, by_relation: bool, inverses: bool = True) -> "Facts":
-        """Find a graph's rule. `by_relation` is for models that learn relations; `inverses` looks for overlaps."""
+        """Build the rule for a graph. `by_relation` separates relations; `inverses` merges copied and inverse ones."""
         count = len(graph.relation_names) or 1
         classes, either_way = np.arange(count) * by_relation, np.full(count, not graph.directed)
         for first, second, is_inverse, _ in overlaps(graph) if inverses and (by_relation or graph.directed) else ():
@@ -117,7 +117,7 @@ def _hashed(words: np.ndarray) -> np.ndarray:
 
 
 def split_edges(graph: Graph, share: float, seed: int, facts: Facts, flag: str = "--holdout") -> tuple[Graph, Graph]:
-    """Hold out a random share of the facts, and return the rest and those, as two graphs over the same nodes.
+    """Hold out a random share of the facts, and return (train, held out) as two graphs over the same nodes.
 
     Every node, and every relation that the model learns, keeps a fact to train on: with none it would be ranked by its
     random initial vector. `flag` is the option that asked for the share, for error messages.
@@ -157,7 +157,7 @@ def _check_enough_held(held: int, total: int, what: str, share: float, flag: str
 
 
 def _ids_that_keep_a_fact(graph: Graph, facts: Facts) -> list[list[np.ndarray]]:
-    """Return the columns of edges that hold node ids, and then any column of relation ids that the model learns."""
+    """Return the edge columns whose every id must keep a training fact: the nodes', then any learned relations'."""
     ends = [graph.sources, graph.targets]
     return [ends, [graph.relations]] if facts.by_relation and graph.relations is not None else [ends]
 
@@ -194,7 +194,7 @@ def _split_by_hashing(graph: Graph, share: float, seed: int, facts: Facts, flag:
 
 
 def _fact_hashes(graph: Graph, seed: int, facts: Facts) -> np.ndarray:
-    """Return a hash of each edge's fact. The highest hash of each node and of each relation becomes _NEVER."""
+    """Hash each edge's fact. Each node's and relation's highest hash becomes _NEVER, to keep that fact in train."""
     check_resident({"the holdout's mark for each node": 4 * graph.node_count})
     kept = _ids_that_keep_a_fact(graph, facts)
     highest = [np.zeros(count, np.uint32) for count in (graph.node_count, len(facts.classes))]

@@ -121,7 +121,7 @@ def _figures(ranks: np.ndarray, beaten: np.ndarray) -> dict[str, Any]:
 
 
 class _Anchors(NamedTuple):
-    """Some queries, prepared once for all their candidates."""
+    """A batch of queries, with their vectors and true scores computed once for all blocks of candidates."""
 
     lifted: np.ndarray
     narrow: np.ndarray  # in float32, with one row for each run of equal queries
@@ -142,7 +142,7 @@ class _Candidates(NamedTuple):
 
 
 class _Ranking:
-    """Ranks one end of some edges."""
+    """Ranks the true target (or source, by the scorer's side) of each edge among the candidates."""
 
     def __init__(self, scorer: Scorer, edges: Graph, known: KnownEnds | None) -> None:
         model, side = scorer.model, scorer.side
@@ -156,7 +156,7 @@ class _Ranking:
         self._skips_anchor = known is not None and not scorer.ranks_self
 
     def count(self, sample: int | None, random: Generator, screen: Screen) -> tuple[np.ndarray, np.ndarray]:
-        """For each edge, count the rival candidates that outscore its true end, ties as a half; and all its rivals."""
+        """Per edge, count the unfiltered candidates that beat its true end (a tie is half), and all unfiltered ones."""
         ahead, rivals = np.zeros((2, len(self._truths)))
         tile = screen.tile(self._scorer.model.vectors.shape[1])
         for edges, rows in self._batches(sample, random):
@@ -202,7 +202,7 @@ class _Ranking:
         return _Candidates(rows, lifted, as_float32(lifted), _lengths(lifted).max(), np.abs(lifted).max(axis=0))
 
     def _skipped(self, edges: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """Return the flat positions, in the matrix of these edges by these candidates, of those that are not rivals."""
+        """Return the flat positions in the edges-by-`rows` score matrix to skip: true ends and filtered candidates."""
         queries = self._queries.take(edges)
         places = [self._known.pairs.within(self._known.rows(queries), rows)[:2]] if self._known else []
         for nodes in [self._truths[edges]] + [queries.anchors] * self._skips_anchor:
@@ -253,7 +253,7 @@ def _doubt(anchors: _Anchors, candidates: _Candidates) -> np.ndarray:
 
 
 def _rounding(scorer: Scorer, anchors: np.ndarray, candidates: np.ndarray) -> np.ndarray:
-    """Bound, for each pair of lifted rows, how far its float64 score can change with the order of summing."""
+    """Bound the float64 rounding error of each (anchor, candidate) pair's score, whatever the order of summation."""
     error = 16 * anchors.shape[1] * np.finfo(float).eps * row_by_row(np.abs(anchors), np.abs(candidates))
     if scorer.comparator != "l2":
         return error

@@ -19,10 +19,10 @@ Predict = Callable[[np.ndarray, int, KnownEnds], np.ndarray]
 
 
 class TrueLists:
-    """The distinct targets of each source of a test file, and of each relation if the model tells them apart.
+    """The ground truth for top-k metrics: the distinct test targets of each source (and relation, if learned).
 
-    An undirected edge within one type counts for both its ends. `edges` are in the model's rows. `as_read` are the same
-    edges in the file's own rows, which tell apart the nodes that the model lacks. Those count as misses.
+    An undirected edge within one type counts for both its ends. `edges` use the model's node numbers. `as_read` are the
+    same edges with the file's own numbers, which tell apart the nodes that the model lacks. Those count as misses.
     """
 
     def __init__(self, model: Embedding, edges: Graph, as_read: Graph) -> None:
@@ -43,7 +43,7 @@ class TrueLists:
         self._queries = Queries(anchors[firsts], relations[firsts]).take(self._lists)
 
     def figures(self, predict: Predict, known: Sequence[Graph], k: int) -> dict[str, float]:
-        """Return the mean Recall@k and NDCG@k of a way to predict, which is told to leave out the `known` edges."""
+        """Return the mean Recall@k and NDCG@k of the function `predict`, with the `known` edges excluded."""
         model, queries = self._model, self._queries
         hits, gains = np.zeros((2, len(self._sizes)))
         discounts = 1 / np.log2(np.arange(min(k, max(len(model.nodes), self._sizes.max()))) + 2)
@@ -64,7 +64,7 @@ class TrueLists:
 
 
 def count_trained_on(model: Embedding, edges: Graph) -> int:
-    """Count how many of some edges, which are in the model's rows, it was trained on."""
+    """Count the `edges`, numbered by the model's nodes, that are also among its training edges."""
     edges, count = seen_part(model, edges), 0
     relations = np.full(edges.edge_count, ANY_RELATION) if edges.relations is None else edges.relations
     for part, ends in KnownEdges(model, [model.graph], "target").indexed(edges.sources):

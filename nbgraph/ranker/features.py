@@ -1,8 +1,8 @@
-"""What the ranker asks of a group of features.
+"""The interface of a group of ranker features. search/scorer.py defines *anchor*, *candidate* and *term*.
 
 A group's features are dense or sparse. The weighted sum of dense ones is an inner product, of columns that the group
-adds to the anchor and to the candidate, so a top-k search covers every node. Sparse ones are zero for all but a few
-candidates of each query, and the group gives their weighted sum as a term for those.
+adds to the anchor's and the candidate's vectors, so a top-k search covers every node. Sparse ones are zero for all but
+a few candidates of each query, and the group gives their weighted sum as a term to add to those candidates' scores.
 """
 
 from abc import ABC, abstractmethod
@@ -21,12 +21,12 @@ SHORTLIST = 32  # candidates that each group proposes for a source, to fit the w
 
 
 def forward(side: str) -> int:
-    """Return the flag of the arcs that lead from an anchor to candidates at this end of an edge."""
+    """Return the direction of the arcs from an anchor to its candidates: OUT to rank targets, IN to rank sources."""
     return OUT if side == "target" else IN
 
 
 class HiddenEdges(NamedTuple):
-    """Some anchors that each have hidden edges to one type of node. The ranker is fitted to find those edges."""
+    """The ranker's training examples: anchors whose edges to one node type were partly hidden from training."""
 
     anchors: np.ndarray
     counts: np.ndarray  # of each one's hidden edges
@@ -36,14 +36,14 @@ class HiddenEdges(NamedTuple):
     direction: int  # the flag of the arcs that count
 
     def look_up(self, positions: np.ndarray | slice, candidates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Say of a row of candidates for each of some anchors which are known ends, and which end a hidden edge."""
+        """Return two masks over each anchor's row of `candidates`: joined to it by a visible edge, by a hidden one."""
         look_up(self.arcs, self.owners[positions], candidates, flags := np.empty(candidates.shape, np.uint8))
         is_hidden = flags >> HIDDEN & self.direction > 0
         return (flags & self.direction > 0) & ~is_hidden, is_hidden
 
 
 class Shortlist(NamedTuple):
-    """A group's part in the training lists of some anchors."""
+    """The candidates that a feature group proposes for fitting the ranker, and a function for its features."""
 
     candidates: np.ndarray  # for each anchor, the SHORTLIST best by a cheap score of the group's; -1 in spare places
     # Given the positions of some of the anchors and a row of any candidates for each, it returns their features.
@@ -60,7 +60,7 @@ class FeatureGroup(ABC):
     prior: ClassVar[np.ndarray]  # a weight for each feature, which the fit starts from and is pulled toward
 
     def anchors(self, queries: Queries, weights: np.ndarray, vectors: np.ndarray | None) -> np.ndarray:
-        """Return the anchors' columns of any dense features. `vectors` are visitors', to use in place of their own."""
+        """Return the anchors' columns of any dense features. `vectors`, if given, replace the anchors' stored ones."""
         return np.empty((len(weights), 0))
 
     def candidates(self, rows: np.ndarray) -> np.ndarray:
@@ -73,4 +73,4 @@ class FeatureGroup(ABC):
 
     @abstractmethod
     def shortlister(self, hidden: HiddenEdges, threads: int) -> Callable[[slice], Shortlist]:
-        """Return a thread-safe function that makes the shortlist of some of the anchors, blind to what is hidden."""
+        """Return a thread-safe function from a slice of the anchors to their `Shortlist`. It ignores hidden edges."""

@@ -28,7 +28,7 @@ _MOST_STEPS, _CLOSE_ENOUGH = 30, 1e-3
 
 
 class Lists(NamedTuple):
-    """What the weights are fitted to. Each array is by anchor and by candidate."""
+    """Training examples for the ranker: a list of candidates per anchor. Arrays are indexed by (anchor, candidate)."""
 
     features: np.ndarray
     eligible: np.ndarray  # False for a known end, the anchor itself, and a second copy of a candidate
@@ -52,12 +52,12 @@ class RankerFit:
         ]
 
     def hide(self, key: int) -> None:
-        """Mark a share of those nodes' edges as hidden, in the links' flags. The key seeds the choice."""
+        """Flag a random share of the sampled nodes' edges as hidden. `key` is the random seed."""
         is_anchor = np.isin(np.arange(self._graph.node_count), np.concatenate(self._anchors))
         by_nodes(self._links, Parallel(self._threads), hide, is_anchor, key, _HIDDEN_SHARE, self._graph.directed)
 
     def show(self) -> None:
-        """Take all those marks away."""
+        """Clear the hidden flag of every edge."""
         for part in row_blocks(self._links.flags):
             self._links.flags[part] &= EITHER
 
@@ -95,10 +95,10 @@ def _hidden_edges(links: Links, anchors: np.ndarray, targets: range, direction: 
 
 
 def _lists_of(ranker: Ranker, hidden: HiddenEdges, random: Generator) -> list[Lists]:
-    """List each anchor's candidates, with their features: each group's shortlist, and some nodes at random.
+    """Build each anchor's list of candidates, with their features: each group's shortlist plus random nodes.
 
-    The hidden ends are not added, since that would bias the weights against whatever chose the rest. So an anchor is
-    left out if none of them is in its list.
+    The true (hidden) targets are not added, since that would bias the weights against the features that chose the
+    shortlists. An anchor whose list has no true target is therefore dropped.
     """
     if not (count := len(hidden.anchors)):
         return []

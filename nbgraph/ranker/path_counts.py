@@ -27,9 +27,9 @@ _madvise = types.ExternalFunction("madvise", types.intc(types.intp, types.intp, 
 
 
 class Paths(NamedTuple):
-    """Which paths are counted. A path counts for the product of its arcs' weights and of a factor at each node.
+    """Settings for counting paths. A path's weight is the product of its arcs' weights and of a factor at each node.
 
-    The first kind decides which nodes are expanded and which targets are kept, so it must allow all that any does.
+    Kind 0 decides which nodes are expanded and which targets are kept, so it must allow every arc that another does.
     """
 
     passes: Floats  # by hop, an arc's flags, and kind: 1 if a path of that kind may take such an arc
@@ -49,7 +49,7 @@ class Reached(NamedTuple):
 
 
 class Trace(NamedTuple):
-    """The counts at every node on the way from one source. A node that no path reached has place 0, and zeros."""
+    """One source's path counts at every node reached, for explanations. Unreached nodes have place 0, and zeros."""
 
     places: Ints  # by node
     counts: Floats  # by hop, place and kind: of the paths that reached the node
@@ -78,7 +78,7 @@ class PathCounter:
     """Counts paths, in a workspace of its own. One thread may use it at a time."""
 
     def __init__(self, links: Links, degrees: Floats, paths: Paths) -> None:
-        # Besides the nodes' places there are 0, a visitor's, and one that `_follow` writes before it knows the need.
+        # Three extra places: 0 (unreached), a source outside the graph, and one that `_follow` writes speculatively.
         self._given, most = (links, degrees, paths), min(len(degrees), HOPS * paths.most_arcs) + 3
         places, nodes = (np.zeros(size, np.int32) for size in (len(degrees) + 1, most))  # the last is a visitor's
         counts, bins = zeros(HOPS, most, KINDS), np.zeros(_BINS, int)
@@ -98,7 +98,7 @@ class PathCounter:
         return self._count(_Sources(sources, self._given[0], sources), targets, direction)
 
     def count_from(self, arcs: Links, targets: range, direction: int) -> Reached:
-        """Count from visitors: sources that are not in the graph, and have these arcs into it."""
+        """Like `count`, for sources that are not in the graph. `arcs` holds their edges into it."""
         lines = np.arange(len(arcs.offsets) - 1, dtype=np.int32)
         return self._count(_Sources(np.full_like(lines, len(self._given[1])), arcs, lines), targets, direction)
 
@@ -192,7 +192,7 @@ def _follow(
 
 @helper
 def _hand_back(links: Links, work: _Workspace) -> None:
-    """Unmap the pages of links that are in a file. Each node's arcs may map 2 MB, too fast for the budget's thread."""
+    """Release memory-mapped links' pages. A node's arcs may map 2 MB: too fast for the memory budget's own thread."""
     _unmap(links.neighbors, work.hands_back[0])
     _unmap(links.weights, work.hands_back[1])
     _unmap(links.flags, work.hands_back[2])
@@ -214,7 +214,7 @@ def _bin(value: float) -> int:
 
 @helper
 def _lowest_bin(bins: Ints, most: int) -> tuple[int, int]:
-    """Take `most` from the top of a histogram, and clear it. Returns the last bin taken from, and how much of it."""
+    """Return the bin where a histogram's top `most` items end, and how many of them lie in it. Clears the bins."""
     lowest, spare = 0, 0
     for number in range(_BINS - 1, -1, -1):
         if most > 0:
@@ -267,7 +267,7 @@ def _mark_targets(
 
 @helper
 def _keep_best(degrees: Floats, paths: Paths, work: _Workspace, reached: int, out: Reached, first: int) -> int:
-    """Write the new targets with most paths, and known ones that have as many. Returns where they end."""
+    """Write to `out` the new targets with most paths, and known ones above that cutoff. Returns the end offset."""
     two = three = float32(0)
     for place in range(2, reached + 1):
         is_new = work.keys[place] > 0

@@ -26,7 +26,7 @@ _SHORTLIST_KIND = 2
 
 
 def passes(routes: Sequence[str], side: str) -> np.ndarray:
-    """Make the table of `Paths.passes` from a route for each kind of path.
+    """Build `Paths.passes`, the table of the arcs that each kind of path may take, from a route for each kind.
 
     A route has a letter for each hop: f follows an edge forward, b follows one backward, and - does either.
     """

@@ -27,7 +27,7 @@ def link_arrays(links: Links, directed: bool, threads: int) -> dict[str, np.ndar
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Ranker(TermScorer):
-    """A scorer whose lifted vectors are its groups' dense columns, and whose terms are their sparse features."""
+    """Scores an edge by its weighted features: dense ones as an inner product, and sparse ones as added terms."""
 
     by_vectors: Scorer  # the model's score without the ranker
     groups: tuple[FeatureGroup, ...]

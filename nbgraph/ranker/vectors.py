@@ -53,7 +53,7 @@ class VectorFeatures(FeatureGroup):
         return lambda part: Shortlist(best[part], partial(features, anchors[part]))
 
     def _scaled(self, rows: np.ndarray, own: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
-        """Return some nodes' vectors, scaled so that a product of two is the cosine's feature; and their lengths."""
+        """Return the vectors scaled so that inner products are _COSINE_SCALE * cosine, and their original lengths."""
         vectors = Scorer(self.model, "dot").anchors(rows, rows, own)
         lengths = np.sqrt(row_by_row(vectors, vectors))
         lengths[lengths == 0] = 1
@@ -61,7 +61,7 @@ class VectorFeatures(FeatureGroup):
         return vectors, lengths
 
     def _best(self, hidden: HiddenEdges, anchors: np.ndarray, threads: int) -> np.ndarray:
-        """Return each anchor's targets of the highest inner product, among those that are not known ends."""
+        """Return each anchor's top targets by inner product, excluding those that a visible edge joins it to."""
         targets, shape = hidden.targets, (len(anchors), SHORTLIST)
         scores, nodes = np.full(shape, -np.inf, np.float32), np.full(shape, targets.start)
 

@@ -1,6 +1,6 @@
-"""Which nodes may end an edge: those of the types that its relation joins, less those that known edges lead to.
+"""The candidates of a query: nodes of the types that its relation joins, except those that a known edge leads to.
 
-Nodes with no types are all of type 0.
+Nodes with no types are all of type 0. search/scorer.py defines *anchor* and *side*.
 """
 
 from collections import defaultdict
@@ -23,13 +23,13 @@ Types = tuple[int, ...]  # ascending
 _BYTES_A_KNOWN_END = 24  # while they are being sorted
 _KNOWN_SHARE = 1 / 8  # of the budget
 _FEWEST_KNOWN = 1 << 20
-_QUICKLY_SORTED = 1 << 22  # known ends. More are all sorted only once a second query shows that it may pay
+_QUICKLY_SORTED = 1 << 22  # edge ends. With more, the index of all nodes is built only from the second query on
 
 
 class RelationTypes:
-    """The pairs of node types that each relation joins, by the model's config or else by its edges.
+    """The pairs of node types that each relation joins, according to the model's config or else to its edges.
 
-    Where neither tells, a relation may join any two types, except those whose nodes are the features of others.
+    If neither says, a relation may join any two types, except those that hold the features of featurized nodes.
     """
 
     def __init__(self, model: Embedding) -> None:
@@ -89,7 +89,7 @@ def are_possible(model: Embedding, sources: np.ndarray, targets: np.ndarray, rel
 
 
 def _joined(model: Embedding) -> Iterator[tuple[int, int, int]]:
-    """Yield relations with the types of a source and a target: as the config states them, or else as edges have."""
+    """Yield (relation, source type, target type): from the config where it states them, or else from the edges."""
     graph, table, stated = model.graph, model.options.get("relations", {}), set()
     for relation, name in enumerate(graph.relation_names):
         if table.get(name, {}).keys() >= {"source", "target"}:
@@ -185,7 +185,7 @@ class KnownEnds:
                     )
 
         none = np.empty(0, np.int64)
-        if self._relation_count:  # the queries are numbered first, since one with a node may not fit 64 bits
+        if self._relation_count:  # number the queries first, since (anchor, relation, node) may not fit 64 bits
             keys = (np.unique(self._key(queries)) for queries, _ in edges())
             self._queries = PairIndex.of(np.concatenate([none, *keys]), self._relation_count)
         keys = (self.rows(queries) * len(asked) + others for queries, others in edges())
@@ -210,7 +210,7 @@ class KnownEnds:
 
 
 class KnownEdges:
-    """The known edges of some graphs, which are in the model's rows. They are indexed within the memory budget."""
+    """The edges to filter out of rankings, numbered by the model's nodes. They are indexed within the memory budget."""
 
     def __init__(self, model: Embedding, graphs: Sequence[Graph], side: str, any_relation: bool = False) -> None:
         self._index = partial(KnownEnds, model, graphs, side=side, any_relation=any_relation)
@@ -225,9 +225,9 @@ class KnownEdges:
                     np.add.at(self._degrees, column[part], 1)
 
     def indexed(self, anchors: np.ndarray) -> Iterator[tuple[np.ndarray, KnownEnds]]:
-        """Yield positions among the anchors, as many at a time as the budget allows, with an index of their known ends.
+        """Yield (positions in `anchors`, their `KnownEnds` index), in batches that fit the memory budget.
 
-        Each index costs a pass over the graphs. So if one of all the nodes fits, it is kept for later calls.
+        Each index costs a pass over the graphs, so an index of all the nodes is built and cached if it fits.
         """
         was_asked, self._was_asked = self._was_asked, True
         if self._degrees is None and (was_asked or self._ends <= _QUICKLY_SORTED):

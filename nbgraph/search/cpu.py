@@ -1,8 +1,8 @@
-"""The CPU kernel of top-k search: a product of queries and candidates, fused with a heap of each query's best.
+"""The CPU kernel of top-k search: a matrix product of queries and candidates, fused with a top-k heap per query.
 
-Both are rounded to int16, which halves the bytes and doubles the products in an instruction. The rounding has a known
-bound, so such a product only rules candidates out. The few that are left are scored in full, and the result is exact.
-A heap's entry is one int64, which sorts by score and then puts the lowest node first.
+Vectors are quantised to int16, which halves the bytes and doubles the products in an instruction. The error is bounded,
+so these products only prune candidates. The few that are left are scored in full, and the result is exact.
+A heap's entry is one int64, which sorts by score and then puts the lowest node first. scorer.py defines *lifted*.
 """
 
 from typing import NamedTuple
@@ -92,10 +92,10 @@ class Catalog(NamedTuple):
 
 
 class Form(NamedTuple):
-    """How to score two lifted vectors exactly where the score is a distance. The default is an inner product."""
+    """The layout of lifted vectors whose score is a distance, for exact scoring. The default means an inner product."""
 
-    apart: int = 0  # so many first columns are compared by their squared distance, for which the next two stand
-    rooted: bool = False  # its root is taken, and two further columns then hold biases
+    apart: int = 0  # leading columns compared by squared distance; the next two hold its squared-norm terms
+    rooted: bool = False  # whether the square root is taken (l2); two further columns then hold any biases
 
 
 class Questions(NamedTuple):
@@ -139,12 +139,12 @@ def pack(first: int, lifted: Floats, nodes: Ints, form: Form, panels: np.ndarray
 
 
 def screened_columns(width: int, form: Form) -> int:
-    """Return how many of the lifted columns the rounded product takes: all but the biases that follow a root."""
+    """Return how many columns the approximate first pass multiplies: all, except the bias columns of an l2 score."""
     return form.apart + 2 if form.rooted else width
 
 
 def search(catalog: Catalog, form: Form, limits: Limits, floor: float | None, questions: Questions) -> None:
-    """Add a catalog's best candidates to the queries' heaps. With a `floor`, those start empty and take no less."""
+    """Add a catalog's best candidates to the queries' heaps. A `floor` resets the heaps and is their minimum score."""
     lines = len(questions.best) + TILE
     numbers, rounded = np.empty((2, lines), np.float32), np.zeros((lines, catalog.panels.shape[1], 2), np.int16)
     work = _Workspace(rounded, numbers[0], numbers[1], np.empty(limits.probes, np.int64))
@@ -154,10 +154,10 @@ def search(catalog: Catalog, form: Form, limits: Limits, floor: float | None, qu
 def rescore(
     catalog: Catalog, form: Form, limits: Limits, floor: float | None, asked: Questions, lists: Ints, cuts: Floats
 ) -> np.ndarray:
-    """Score exactly each query's shortlist, and its nodes that have terms, and add them to its heap.
+    """Score exactly each query's shortlist (`lists`) and its nodes that have terms, and add them to its heap.
 
-    No row outside a shortlist has a float32 product above the query's cut. Returns the queries for which, given that
-    product's rounding, such a row might still be among the best.
+    `cuts` bounds, per query, the float32 product of any candidate outside the shortlist. Returns the queries for which
+    rounding error could still put such a candidate in the top k.
     """
     floors, columns = np.empty(len(cuts), np.float32), screened_columns(asked.lifted.shape[1], form)
     _rescore(catalog, form, asked, limits.barred, np.nan if floor is None else floor, lists, floors)
@@ -236,7 +236,7 @@ def _is_among(spans: Spans, line: int, node: int) -> bool:
 
 @routine
 def _offer(catalog: Catalog, form: Form, asked: Questions, barred: np.ndarray, line: int, node: int, term: int) -> None:
-    """Score a node exactly, and add it to a heap. `term` is the index of its term; with -1, skip it if it has one."""
+    """Score a node exactly and offer it to a query's heap. `term` indexes its term; -1 skips a node that has one."""
     if node < 0 or node == asked.anchors[line] or (len(barred) and barred[np.uint64(node)]):
         return
     score, heap = _score(asked.lifted[line], catalog.lifted[node - catalog.first], form), asked.best[line]
@@ -261,7 +261,7 @@ def _offer_lanes(
 
 @helper
 def _slack(catalog: Catalog) -> np.float32:
-    """Return the bits of an int32 that bounds a rounded product's error: each float is off by a half at most."""
+    """Return an int32 bound on a quantised product's error (each value is off by at most 0.5), bit-cast to float32."""
     columns = 2 * catalog.panels.shape[1]
     return np.int32((_LENGTH + 1000) * np.sqrt(columns) + columns).view(np.float32)
 
@@ -324,7 +324,7 @@ def _find_lists(catalog: Catalog, query: Floats, nearest: Ints) -> None:
 
 @helper
 def _begin(catalog: Catalog, form: Form, asked: Questions, barred: np.ndarray, line: int, floor: float) -> None:
-    """Empty a query's heap, unless the floor is NaN, and then score its nodes that have terms."""
+    """Reset a query's heap to `floor`, unless that is NaN. Then offer it the nodes whose scores have an added term."""
     if not np.isnan(floor):
         empty(asked.best[line], floor)
     for term in range(asked.terms.bounds[line, 0], asked.terms.bounds[line, 1]):

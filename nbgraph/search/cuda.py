@@ -1,4 +1,4 @@
-"""The first pass over the candidates on a GPU, in float32. The host scores again those too close to call."""
+"""Float32 scoring of candidates on a GPU, for evaluation and top-k search. The CPU rescores the near ties."""
 
 import threading
 import weakref
@@ -70,7 +70,7 @@ class Screen:
         return scores
 
     def _kept(self, array: np.ndarray, chosen: Any = slice(None)) -> Callable[[str, slice], Any]:
-        """Return a function from a scratch array's name and a slice to that slice of `array[chosen]` on the GPU.
+        """Return a function (scratch array's name, slice) that gives that slice of `array[chosen]` on the GPU.
 
         If there is room, the rows are uploaded once and kept for as long as the array lives. If not, each slice is
         uploaded into the scratch array.

@@ -51,7 +51,7 @@ def arrays_of(lists: Lists, paths: bool) -> dict[str, np.ndarray]:
 
 
 def lists_to_probe(index: Lists, wanted: SearchSettings, key: Key) -> tuple[Catalog, int] | None:
-    """Return a catalog's lists and how many to probe for a search; or None if an exact search is as quick."""
+    """Return the index's catalog for `key` and how many lists to probe, or None if an exact search should be used."""
     if key not in index or len(wanted.limits.listed):
         return None
     (catalog, probes), barred = index[key], wanted.limits.barred
@@ -62,7 +62,7 @@ def lists_to_probe(index: Lists, wanted: SearchSettings, key: Key) -> tuple[Cata
 
 
 def open_index(scorer: Scorer) -> Lists:
-    """Return the part of a model's index that was made for this scorer, after checking that it is whole and fresh."""
+    """Load the part of a model's index that was built for this scorer. Refuse a damaged or outdated index."""
     model = scorer.model
     if scorer.side != "target":
         raise OptionError("The index lists targets, not sources. Leave out --approximate.")
@@ -117,7 +117,7 @@ def build_index(
 
 
 def _sampled_queries(search: Search, relations: list[int]) -> Iterator[tuple[Key, Queries]]:
-    """Yield each type of target with some queries that ask for it, of any of these relations."""
+    """For each target type of these relations, yield its catalog key and random queries to tune its index on."""
     model, random = search.scorer.model, np.random.default_rng(0)
     askers: dict[int, list[tuple[int, range]]] = {}
     for relation in relations:
@@ -152,7 +152,7 @@ def _clustered(faiss: Any, search: Search, type_id: int, queries: Queries) -> Ca
 
 
 def _tuned(search: Search, key: Key, catalog: Catalog, queries: Queries, recall: float, threads: int) -> _Tuned:
-    """Find the fewest probes with which the queries get this share of their best new targets."""
+    """Find the fewest probes at which the queries reach `recall` of their exact top targets, excluding known edges."""
     model = search.scorer.model
     is_asked, wanted = (
         np.isin(np.arange(len(model.nodes)), queries.anchors),

@@ -79,7 +79,7 @@ def in_rows_of(model: Embedding, graph: Graph) -> Graph:
 
 
 def is_seen(model: Embedding, graph: Graph, part: slice) -> np.ndarray:
-    """Say whether the model has both nodes and the relation of each of some edges, which are in its rows."""
+    """Return a mask of the edges, as `in_rows_of` numbers them, whose nodes and relation the model all knows."""
     seen = (graph.sources[part] != UNKNOWN) & (graph.targets[part] != UNKNOWN)
     if learns_relations(model):
         seen &= np.asarray(graph.relations)[part] < len(model.graph.relation_names)
@@ -94,8 +94,8 @@ def seen_part(model: Embedding, graph: Graph) -> Graph:
 
 
 def _types_to_search(model: Embedding) -> tuple[TypesOf, TypesOf]:
-    """Return the types in which to look for a relation's sources and for its targets. In a graph of many kinds of edge
-    whose names are all distinct, that is every type: an edge may be the wrong way round, or impossible.
+    """Return two functions from a relation to the node types in which to look up its sources and its targets. If edges
+    join several pairs of types and names are unique, both give all types, since an edge may be reversed or ill-typed.
     """
     kinds = relation_types(model)
     if len(kinds.pairs(ANY_RELATION)) > 1 and model.nodes.shared_name is None:
@@ -105,7 +105,7 @@ def _types_to_search(model: Embedding) -> tuple[TypesOf, TypesOf]:
 
 
 def _matching_rows(ours: Nodes, theirs: Nodes, ends: np.ndarray, types: TypesOf, ids: np.ndarray) -> np.ndarray:
-    """Find our row for each of their `ends`: in the type that they give it, or else in `types` of its relation's id."""
+    """Map node ids `ends` from `theirs` to `ours` by name: in the node's own type, or else in `types(relation id)`."""
     if theirs.type_ids is not None and set(theirs.type_names) <= set(ours.type_names):
         types, ids = lambda kind: (ours.type_id(theirs.type_names[kind]),), gather(theirs.type_ids, ends)
     rows = np.empty(len(ends), np.int32)

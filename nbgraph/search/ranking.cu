@@ -3,7 +3,8 @@
 
 #define LOWEST __int_as_float(0xFF800000)
 
-// The positions are flat ones among `width` columns, of which the tile has those from `first`. NaN passes no test.
+// Sets the skipped scores to NaN, which fails every comparison. `skipped` holds flat positions in a matrix of `width`
+// columns, and the tile starts at its column `first`.
 extern "C" __global__ void skip_scores(Array<float> scores, Array<int64> skipped, int64 width, int64 first) {
     EACH_THREAD(number, skipped.length) {
         const int64 line = skipped[number] / width, column = skipped[number] % width - first;

@@ -79,7 +79,7 @@ class Scorer:
 
     @property
     def moves_candidates(self) -> bool:
-        """Whether relations are applied to the candidates, which then differ by relation, and not to the anchors."""
+        """Whether relation operators apply to the candidates instead of the anchors, so each relation has its own."""
         return False
 
     @property
@@ -232,7 +232,7 @@ def index_terms(scorer: TermScorer, queries: Queries, candidates: np.ndarray) ->
 
 
 def edge_scores(scorer: Scorer, edges: Graph, part: slice = slice(None)) -> np.ndarray:
-    """Score some edges that are given in the model's rows.
+    """Score edges that are numbered by the model's nodes and relations.
 
     An edge scores NaN if the model lacks one of its nodes or its relation, and minus infinity if its relation never
     joins nodes of its ends' types.
@@ -257,7 +257,7 @@ def edge_scores(scorer: Scorer, edges: Graph, part: slice = slice(None)) -> np.n
 
 
 def screen_of(device: "Device") -> Any:
-    """Return a GPU's float32 first pass over the candidates, for ranking and for searching; or None for the CPU."""
+    """Return the `search.cuda.Screen` that scores candidates in float32 on this GPU, or None for the CPU."""
     if device.on_host:
         return None
     from nbgraph.search.cuda import Screen
@@ -266,7 +266,7 @@ def screen_of(device: "Device") -> Any:
 
 
 def screen_on(name: str) -> Any:
-    """Open the device that --device names, and return its `screen_of`."""
+    """Open the GPU that --device names and return its `search.cuda.Screen`, or None for "cpu"."""
     if name == "cpu":
         return None
     if len(numbers := gpu_numbers(name)) != 1:

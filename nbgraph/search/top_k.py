@@ -31,8 +31,8 @@ from nbgraph.system.parallel import Parallel
 
 _KEPT_SHARE = 1 / 4  # of the memory
 _BYTES_A_FLOAT = 6  # of a catalog: a float32 and an int16
-_COPIES, _FEWEST_BYTES = 2, 256e6  # to keep of all the vectors, where each relation has its own
-_QUERIES_A_TASK = 24 * TILE  # which stay in the cache while all the candidates go by
+_COPIES, _FEWEST_BYTES = 2, 256e6  # cap the cache, since each relation may have its own copy of the vectors
+_QUERIES_A_TASK = 24 * TILE  # few enough to stay in the CPU's cache while all the candidates are scanned
 _QUERIES_A_LAUNCH = 4096
 _KEPT_AT_ONCE = 1 << 22
 _KEPT_BYTES = 80  # of a result, while it is sorted
@@ -41,7 +41,7 @@ NO_FLOOR = float(np.finfo(np.float32).min)
 EVERY_NODE = Limits(np.empty(0, bool), np.empty(0, np.int32), 0)
 
 _SPARE = 16  # in a shortlist, so that near ties seldom leave its last place in doubt
-_LONGEST = 1024  # since each newcomer to a list looks through all of it
+_LONGEST = 1024  # shortlist on a GPU, since each insertion scans the whole list
 
 
 Allocate = Callable[[tuple[int, ...], type], np.ndarray]  # returns zeros of a shape and a dtype
@@ -54,7 +54,7 @@ def form_of(scorer: Scorer) -> Form:
 
 @np.errstate(over="ignore")
 def lift(scorer: Scorer, rows: range, relation: int, width: int, allocate: Allocate) -> np.ndarray:
-    """Return some consecutive candidates, lifted, in float32."""
+    """Return the float32 candidate vectors of a range of nodes, as `Scorer.candidates` computes them."""
     lifted = allocate((len(rows), width), np.float32)
     for part in slices(len(rows), max(1, scorer.rows_at_once // 8)):
         lifted[part] = scorer.candidates(rows.start + np.arange(part.start, part.stop), relation)
@@ -63,7 +63,7 @@ def lift(scorer: Scorer, rows: range, relation: int, width: int, allocate: Alloc
 
 
 def packed(first: int, lifted: np.ndarray, nodes: np.ndarray, form: Form, allocate: Allocate) -> Catalog:
-    """Make a catalog of these nodes in this order, with spare places added to fill the last panel."""
+    """Quantise these nodes' vectors into a `Catalog` for the search kernel, in this order, padded to whole panels."""
     nodes = np.append(nodes, np.full(-len(nodes) % PANEL, -1)).astype(np.int32)
     shape = len(nodes) // PANEL, (screened_columns(lifted.shape[1], form) + 1) // 2, PANEL, 2
     return pack(first, lifted, nodes, form, allocate(shape, np.int16), allocate(nodes.shape, np.float32))
@@ -106,7 +106,7 @@ def _aligned(shape: tuple[int, ...], dtype: type) -> np.ndarray:
 
 
 class Visitors(NamedTuple):
-    """Anchors that are not in the model, with the nodes that they have edges to. `Queries` then give only the type."""
+    """Query nodes that the model lacks, with the nodes they have edges to. `Queries.anchors` then give only a type."""
 
     vectors: np.ndarray
     histories: Spans  # ascending
@@ -116,7 +116,7 @@ class Visitors(NamedTuple):
 
 
 class SearchSettings(NamedTuple):
-    """The settings of a search."""
+    """How many results a search returns, which candidates it considers, and where it runs."""
 
     k: int
     limits: Limits = EVERY_NODE
@@ -204,7 +204,7 @@ class Search:
 def _search_on(
     screen: Any, catalog: Catalog, form: Form, limits: Limits, floor: float | None, asked: Questions
 ) -> None:
-    """Search a catalog by shortlists from a GPU. The host scores them exactly, so the result is the CPU's."""
+    """Search a catalog with a GPU, which shortlists candidates. Exact rescoring makes the result equal the CPU's."""
     length, rows = asked.best.shape[1] + _SPARE, slice(catalog.first, catalog.first + len(catalog.lifted))
     if len(limits.listed) or length > _LONGEST:
         return search(catalog, form, limits, floor, asked)
@@ -217,7 +217,7 @@ def _search_on(
 
 
 def _skipped(asked: Questions, rows: slice) -> np.ndarray:
-    """Return the flat positions of the (query, node) pairs that are left out, or have terms and are scored anyway."""
+    """Return the flat (query, node) positions for the GPU to skip: excluded nodes, and those with terms to add."""
     own = np.arange(len(asked.anchors)), asked.anchors
     lines, nodes = map(np.concatenate, zip(own, asked.known.flat(), asked.terms.flat(), strict=True))
     inside = (nodes >= rows.start) & (nodes < rows.stop)

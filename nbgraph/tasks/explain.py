@@ -77,7 +77,7 @@ def _arcs(links: Links, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _fewest_arcs_first(links: Links, source: int) -> np.ndarray:
-    """Return the source's neighbours, less any hubs whose arcs would be too many."""
+    """Return the source's neighbours by ascending degree, for as long as their degrees sum to at most _MOST_ARCS."""
     near = links.neighbors[links.offsets[source] : links.offsets[source + 1]]
     order = np.argsort(sizes := links.offsets[near + 1] - links.offsets[near])
     return near[order[np.cumsum(sizes[order]) <= _MOST_ARCS]]
@@ -108,7 +108,7 @@ def _between(links: Links, source: int, target: int, inner: np.ndarray) -> list[
 
 
 def _evidence(links: Links, paths: _Paths) -> np.ndarray:
-    """Weigh each path by its edges' weights over its inner nodes' degrees. One that passes the target early gets 0."""
+    """Score each path by its edge weights over its inner nodes' degrees, or 0 if the target is also an inner node."""
     inner = paths.nodes[:, 1:-1]
     counts = paths.weights.prod(axis=1) / (links.offsets[inner + 1] - links.offsets[inner]).prod(axis=1, dtype=float)
     return counts * (inner != paths.nodes[:, -1:]).all(axis=1)
@@ -117,7 +117,7 @@ def _evidence(links: Links, paths: _Paths) -> np.ndarray:
 def _parts_of_score(
     group: PathFeatures, weights: np.ndarray, source: int, target: int
 ) -> list[tuple[_Paths, np.ndarray]]:
-    """Return the paths with what each adds to the score: a feature's part is divided as they add to its count."""
+    """Return the paths and what each adds to the score. A feature's value is split among the paths that it counts."""
     links, counter = group.links, group.counter()
     targets = group.model.nodes.type_ranges[type_ids(group.model, np.array([target]))[0]]
     reached, (places, counts, carried) = counter.trace(source, targets, forward(group.side))

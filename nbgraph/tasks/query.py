@@ -1,4 +1,4 @@
-"""What a prediction asks and what it returns, at the shell, in Python and in `eval` alike.
+"""The request and result types of a prediction, shared by the command line, the Python API and `eval`.
 
 `--help` reads this module, so it imports no NumPy.
 """

@@ -1,4 +1,7 @@
-"""The likeliest edges that a model has not seen: of nodes, of visitors, or of the whole graph."""
+"""Top-k link prediction: the likeliest new edges of given nodes, of visitors, or of the whole graph.
+
+An *anchor* is the node that a query is about. A *visitor* is one that the model lacks, given by its *history* of edges.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -29,7 +32,7 @@ _FIRST_ANCHORS = 16  # in the search for the best edges of the whole graph
 
 
 def recommend(served: Served, query: Query, known: KnownEnds | None = None) -> Result:
-    """Answer a query. `known` is an index of the anchors' known ends, to use in place of the model's."""
+    """Answer a query. `known`, if given, indexes the edges to exclude, in place of the model's known edges."""
     return next(_Recommender(served, query, known).results(in_batches=False))
 
 
@@ -143,7 +146,7 @@ class _Recommender:
         return rows[rows != UNKNOWN]
 
     def _overall(self, rows: np.ndarray) -> tuple[np.ndarray, _Best]:
-        """Return the best `k` edges of all these anchors together: each edge's anchor, and the rest in a row of one.
+        """Return the top `k` edges over all these anchors: each edge's anchor, and a `_Best` with one edge per row.
 
         An undirected edge comes once, from the end that scores it higher.
         """
@@ -166,7 +169,7 @@ class _Recommender:
         return anchors, _Best(*(each[:, None] for each in best))
 
     def _of_anchors(self, anchors: np.ndarray, floor: float | None = None) -> _Best:
-        """Return the best edges of each anchor, which may be UNKNOWN. Given a `floor`, only scores from there up."""
+        """Return each anchor's best edges, with scores of at least `floor` if given. Anchors may be UNKNOWN."""
         absent = anchors == UNKNOWN
         untrained = self._served.are_untrained(anchors) & ~absent
         wanted, usual = self._wanted if floor is None else self._wanted._replace(floor=floor), ~(absent | untrained)
@@ -183,7 +186,7 @@ class _Recommender:
         return best
 
     def _of_histories(self, histories: Spans, sizes: np.ndarray) -> _Best:
-        """Return the best edges of visitors, whose histories had so many names before unknown ones were left out."""
+        """Return each visitor's best edges. `sizes` are the histories' lengths before unknown names were dropped."""
         if (has_known := histories.bounds[:, 1] > histories.bounds[:, 0]).all():
             return self._of_visitors(histories)
         best = _Best.empty(len(sizes), self._k)
@@ -222,7 +225,7 @@ class _Recommender:
     def _search_routes(
         self, anchors: np.ndarray, type_id: int, known: Any, search: Search, wanted: SearchSettings
     ) -> _Best:
-        """Search every relation for anchors of one type. `known` is their KnownEnds, or the Visitors that they are."""
+        """Search each relation for anchors of one type, and merge. `known` is a KnownEnds, or Visitors for visitors."""
         routes, pieces = self._routes.by_anchor[type_id], []
         if search.scorer.moves_candidates:  # each relation then has candidates of its own
             routes = [(relation, types) for relations, types in routes for relation in relations[:, None]]

@@ -1,4 +1,4 @@
-"""The types of node that a query may be about and that each may be offered, and the rows of the names that it gives."""
+"""Resolves a query against the schema: which node types and relations it involves, and the rows of its names."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -20,11 +20,11 @@ Route = tuple[np.ndarray, Types]  # some relations, and the types that they lead
 
 
 class Routes:
-    """For each type of anchor, the relations to try and the types of node that they lead to.
+    """For each type of anchor (the node that a query is about), the relations to try and the types they lead to.
 
-    The `usual` anchors are the types that stood at the anchor's end of the training edges, such as users in
-    `user,item` rows. A bare name is looked up among those, and they are offered what they led to there. An undirected
-    edge can also be asked about from its other end, by giving the node's type.
+    `usual` lists the types found at the anchor's end of the training edges, such as users in `user,item` rows. A name
+    with no type is looked up among those, and its candidates are the types at the other end. An undirected edge can
+    also be queried from its other end, by giving the node's type.
     """
 
     def __init__(self, model: Embedding, side: str, relation: str | None, type_name: str | None) -> None:
@@ -62,9 +62,9 @@ class Routes:
         return rows
 
     def histories(self, given: Sequence[Any], required: bool) -> tuple[Spans, np.ndarray]:
-        """Return the distinct known nodes of each visitor's history, ascending, and how many names each had.
+        """Return the sorted, distinct rows of the known nodes in each history, and how many names each history had.
 
-        If `required`, a history that has names must have a known one.
+        If `required`, it is an error if a history has names and the model knows none of them.
         """
         nodes = self._model.nodes
         listed = [keys_in(nodes, history, "history") for history in given]
@@ -89,7 +89,7 @@ class Routes:
         return fitting[0]
 
     def _refuse(self, absent: list[Any]) -> None:
-        """Raise the error for names that no usual anchor has, with advice if a node of another type has one."""
+        """Raise the error for names not found in the `usual` types, with a hint if another type has the first name."""
         nodes, others = self._model.nodes, tuple(sorted(self.by_anchor.keys() - set(self.usual)))
         if others and (row := find_keys(nodes, absent[:1], others, required=False)[0]) != UNKNOWN:
             type_name, name = nodes.key(row)[0], nodes.names[row]

@@ -1,4 +1,4 @@
-"""A model that is ready to answer queries, with a cache of what they share."""
+"""A model prepared for answering queries, with caches that the queries share."""
 
 import copy
 import threading
@@ -35,7 +35,7 @@ class Served:
         self._lock, self._was_named = threading.RLock(), False
 
     def knowing(self, graphs: Sequence[Graph]) -> Self:
-        """Return the same model, with the edges of these graphs known too. They are in its rows."""
+        """Return a copy that also excludes these graphs' edges from predictions. They use the model's node numbers."""
         other = copy.copy(self)
         other.known_graphs, other._known = [*self.known_graphs, *graphs], {}
         return other

@@ -1,4 +1,4 @@
-"""The vectors of queries and of targets: a visitor's from its history, and any node's for a vector database.
+"""Query and target vectors for a vector database, and vectors for visitors (sources that the model lacks).
 
 A query vector's inner products with the target vectors rank the targets as the model's vectors do.
 """
@@ -19,7 +19,7 @@ from nbgraph.updating.fold_in import fit_fold_ins, fold_in_visitors
 
 
 def visitor_vectors(served: Served, routes: Routes, type_id: int, histories: Spans) -> np.ndarray:
-    """Fold in visitors of one type. Their edges are taken to have the commonest of the relations asked about."""
+    """Compute visitors' vectors from their histories, assuming edges of the commonest of the queried relations."""
     scorer = served.scorer(paths=False)
     fold_in = served.once(("fold-in", type_id), lambda: fit_fold_ins(scorer, [type_id])[type_id])
     relations = [relation for own, _ in routes.by_anchor[type_id] for relation in own.tolist()]
@@ -42,7 +42,7 @@ def query_vectors(served: Served, query: Query) -> np.ndarray:
 def every_vector(
     served: Served, as_queries: bool, relation: Any, type_name: str | None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the rows of all the sources and their query vectors, or else those of all the targets."""
+    """Return the rows and query vectors of all sources if `as_queries`, or else the rows and vectors of all targets."""
     routes = Routes.of(served, Query(relation=relation, type=None if as_queries else type_name))
     types = routes.usual if as_queries else routes.offered
     if as_queries and type_name is not None:
@@ -56,7 +56,7 @@ def every_vector(
 def _lifted(
     served: Served, routes: Routes, rows: np.ndarray, as_queries: bool, vectors: np.ndarray | None = None
 ) -> np.ndarray:
-    """Return some nodes as queries or as targets, in float32. With `vectors`, the rows stand for visitors."""
+    """Return the float32 query or target vectors of `rows`. Visitors' `vectors`, if given, replace the stored ones."""
     scorer = served.scorer(paths=False)
     if scorer.comparator == "l2" and scorer.bias:
         cause = "No inner product ranks as a distance plus a bias does."

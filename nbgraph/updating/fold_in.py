@@ -21,7 +21,7 @@ from nbgraph.updating.neighbor_means import BYTES_AN_ARC, Arcs, Fetch, arcs_of, 
 _SAMPLES_A_FLOAT, _PLAIN_SAMPLES_A_FLOAT = 48, 16  # nodes that a map is fitted on, for each float of a vector
 _MOST_FLOATS, _MOST_ARCS = 1 << 22, 1 << 20  # in one such sample
 _RIDGE = 0.01  # as a share of each column's variance. It pulls toward the plain mean, and harder if samples are few
-_POWER = 0.75  # on a node's ratio of new edges to old. Under 1, since a few new edges say more than their share
+_POWER = 0.75  # exponent on a node's ratio of new edges to old. Under 1, so that a few new edges count for more
 
 
 class FoldIn(NamedTuple):
@@ -55,7 +55,7 @@ def fold_in_by_type(scorer: Scorer, new_nodes: NewNodes) -> np.ndarray:
 
 
 def fold_in_plainly(new_nodes: NewNodes, unit_length: bool) -> np.ndarray:
-    """Fold in the new nodes of a model that treats all types and relations alike: with one map, from the plain means.
+    """Fold in the new nodes with one linear map from their neighbours' mean, ignoring node types and relations.
 
     The vectors get length 1, or else the median length. Return whether a path joins each node to a known one.
     """
@@ -100,7 +100,7 @@ def touched_nodes(new_nodes: NewNodes) -> np.ndarray:
 
 
 def move_touched(scorer: Scorer, new_nodes: NewNodes, touched: np.ndarray) -> None:
-    """Turn each of these old nodes' vectors toward the fold-in of its new edges, the further the more they are."""
+    """Rotate each `touched` node's vector toward the fold-in of its new edges, by their ratio to its old edges."""
     model, graph, vectors, *_ = new_nodes
     arcs = arcs_of(edges_from(new_nodes.graph, new_nodes.model.graph.edge_count), touched)
     means = mean_directions(scorer, arcs, partial(gather, vectors))
@@ -117,7 +117,7 @@ def move_touched(scorer: Scorer, new_nodes: NewNodes, touched: np.ndarray) -> No
 
 
 def mean_directions(scorer: Scorer, arcs: Arcs, fetch: Fetch) -> np.ndarray:
-    """Return the weighted mean of each node's neighbours, as unit vectors after their edges' relations are applied."""
+    """Return each node's weighted mean of its neighbours' vectors, each mapped through its relation and normalised."""
 
     def carry(vectors: np.ndarray, kinds: np.ndarray) -> np.ndarray:
         return units(scorer.across_relations(vectors, kinds))
@@ -126,9 +126,9 @@ def mean_directions(scorer: Scorer, arcs: Arcs, fetch: Fetch) -> np.ndarray:
 
 
 def descend(scorer: Scorer, vectors: np.ndarray, means: np.ndarray, arcs: Arcs, types: np.ndarray) -> None:
-    """Turn folded-in vectors by one gradient step on the model's softmax loss, if it has one.
+    """Refine the directions of folded-in vectors by one gradient step on the model's softmax loss, if it has one.
 
-    The linear map cannot see that many neighbours lie together, and so follows them too far. Further steps gain nothing
+    The linear map overweights neighbours that cluster together, and the step corrects that. Further steps gain nothing
     on held-out edges. `types` holds the type of each arc's neighbour.
     """
     if not isinstance(scorer, SoftmaxScorer):
@@ -167,7 +167,7 @@ def fit_fold_ins(scorer: Scorer, types: Iterable[int]) -> dict[int, FoldIn]:
 
 
 def _sampled_arcs(model: Embedding, sizes: Mapping[range, int]) -> Arcs:
-    """Draw up to so many nodes from each range of rows, and return the arcs of those that were trained."""
+    """Sample up to `sizes[rows]` nodes from each range of rows, and return the arcs of those that were trained."""
     choose = partial(np.random.default_rng(0).choice, replace=False)
     chosen = [rows.start + choose(len(rows), min(len(rows), size)) for rows, size in sizes.items()]
     return arcs_of(model.graph, np.setdiff1d(np.concatenate(chosen), inferred_rows(model)))
@@ -201,7 +201,7 @@ def _fit_lengths(lengths: np.ndarray, degrees: np.ndarray) -> tuple[float, float
 
 
 def _blocks_by_type(scorer: Scorer, types: np.ndarray) -> Iterator[tuple[FoldIn, np.ndarray]]:
-    """Given some nodes' types, yield the positions of a block of nodes of one type, after that type's fold-in."""
+    """Fit a `FoldIn` for each node type in `types`, and yield (fold-in, a block of the positions of that type)."""
     fitted = fit_fold_ins(scorer, np.unique(types).tolist())
     for chosen in groups(types):
         for part in row_blocks(chosen, scorer.rows_at_once):
@@ -215,7 +215,7 @@ def units(rows: np.ndarray) -> np.ndarray:
 
 
 def _damped(arcs: Arcs) -> Arcs:
-    """Take the square roots of the weights, so that a few heavy edges are not all that counts."""
+    """Take the square roots of the arcs' weights, so that a few heavy edges do not dominate a mean."""
     return arcs._replace(weights=np.sqrt(arcs.weights))
 
 

@@ -86,7 +86,7 @@ def with_display_names(old: Nodes, given: Nodes, rows: np.ndarray) -> Nodes:
 
 
 def _with_unused_weighing_nothing(edges: Graph) -> Graph:
-    """Append the unused edges with weight zero, so that they are renumbered along with the others."""
+    """Append `edges.unused` to the edges with weight zero, so that they are renumbered along with the rest."""
     if edges.weights is None or edges.unused is None:
         return replace(edges, unused=None)
     joined = replace(joined_edges(*seen_edges(edges)), unused=None)
@@ -101,7 +101,7 @@ def _apart_from_unused(edges: Graph) -> tuple[Graph, list[Graph]]:
 
 
 def _with_relations(model: Embedding, edges: Graph, whole: bool) -> Graph:
-    """Number the relations as the model does. Where an edge is left out, its nodes stay."""
+    """Renumber the relations to match the model's. Unless `whole`, drop edges it cannot use, but keep their nodes."""
     known = model.graph.relation_names
     if not known:
         if edges.relations is not None and model.options.get("operator", "none") != "none":
@@ -190,7 +190,7 @@ class NewNodes(NamedTuple):
 
 
 def extended(new_nodes: NewNodes, merged: Merged, reached: np.ndarray) -> Embedding:
-    """Return the model of a merged graph whose new vectors have been computed. `reached` masks `new_nodes.new`."""
+    """Build the merged graph's model once its new vectors are computed. `reached` is a mask over `new_nodes.new`."""
     (model, graph, vectors, new, shared), (_, old_rows, left_out, _) = new_nodes, merged
     is_new = old_rows == UNKNOWN
     untrained = np.flatnonzero(is_new | np.isin(old_rows, inferred_rows(model))).astype(np.int32)

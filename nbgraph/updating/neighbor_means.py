@@ -1,4 +1,4 @@
-"""Weighted means of the rows of nodes' neighbours. They are in NumPy, since loading a kernel would take longer."""
+"""Weighted means of neighbours' vectors. They use NumPy, since loading a numba kernel would take longer."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -117,7 +117,7 @@ def _shares(arcs: Arcs, chosen: np.ndarray) -> np.ndarray:
 
 
 def _add_sums(into: np.ndarray, arcs: Arcs, chosen: np.ndarray, shares: np.ndarray, values: Fetch) -> None:
-    """Add each chosen arc's value, times its share, to its owner's row. Runs of one length make one batched product."""
+    """Add each chosen arc's value times its share to its owner's row of `into`, batching owners of equal degree."""
     owners = arcs.owners[chosen]
     is_start = np.diff(owners, prepend=-1) != 0
     firsts = np.flatnonzero(is_start)

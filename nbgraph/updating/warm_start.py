@@ -1,4 +1,4 @@
-"""What a run with --init takes from the old model: its first parameters, matched by node name, and its options."""
+"""Warm start (--init): takes initial parameters, matched by node name, and options from an older model."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -111,7 +111,7 @@ class WarmStart(Start):
         return filled, rows[filled]
 
     def _sums(self, name: str, old_rows: np.ndarray) -> Any:
-        """Return Adagrad's starting sums. A new row gets that of a seldom trained one."""
+        """Return Adagrad's initial accumulators. A new row gets the 10th percentile: that of a rarely trained row."""
         if not self._tables or self.model.options["optimizer"] != "adagrad":
             return 0
         if name not in self._low_sums:
@@ -136,7 +136,7 @@ class WarmStart(Start):
 
 
 def inherited_options(model: Embedding, kind: type[Options], given: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the `given` options, and any others that the user chose for the old model. Its defaults are not kept,
+    """Return the `given` options plus those that the user chose for the old model. Its defaults are not inherited,
     since they depend on the graph's size and on other options. `inherited_tables` adds relations and entities.
     """
     had = _old_options(model)
@@ -170,7 +170,7 @@ def _old_options(model: Embedding) -> dict[str, Any]:
 
 
 def _outdated(had: Mapping[str, Any], given: Mapping[str, Any]) -> set[str]:
-    """Return the old options that were chosen to go with others, which are now given different values."""
+    """Return the old options to drop because an option that they depend on changed, such as `lr` on `optimizer`."""
     changed = {name: value for name, value in given.items() if value != had.get(name)}
     reasons = {
         ("lr", "relation_lr"): "optimizer" in changed,

@@ -1,1 +1,1 @@
-"""Vectors that are propagated over the graph and trained to predict links, and a ranker that adds paths."""
+"""LightGCN: node embeddings propagated over the graph and trained for link prediction, reranked with path counts."""

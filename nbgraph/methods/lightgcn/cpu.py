@@ -93,11 +93,11 @@ class Propagator(KeepsTotals):
         self._add(factor * sum(self._by_block(left, lambda block: _sum_of_products(left[block], right[block]))), 0.0)
 
     def groups_at_once(self, rows: int, negatives: int, floats: int) -> int:
-        """Return how many groups, of so many rows and negatives, a batch should have."""
+        """Return how many groups to put in a batch, given the rows and the negatives per group."""
         return max(self._threads, BATCH_BYTES // (4 * negatives * floats))
 
     def batch(self, wanted: Sparse, strata: Strata, groups: range, first: int, rows: int) -> Batch:
-        """Draw some groups' negatives, and weigh each of their rows by its `wanted` links to the targets."""
+        """Draw each group's negatives, and weight each row by the sum of its links to the targets in `wanted`."""
         targets, (starts, lengths, places) = strata
         drawn = targets.start + (starts + (np.array(groups)[:, None] + places) % lengths) % len(targets)
         weights = np.empty((len(groups), rows), np.float32)
@@ -264,7 +264,7 @@ def _weigh_range(matrix: Sparse, first: int, low: int, high: int, out: Floats) -
 
 @kernel
 def count_chosen(links: Links, first: int, last: int, choice: Choice, counts: Ints, totals: Floats) -> None:
-    """Write the number and the total weight of the chosen arcs of each node from `first` to `last`."""
+    """For each node from `first` to `last`, write the count and total weight of its arcs that `choice` selects."""
     for node in range(first, last):
         count, weight = 0, 0.0
         for arc in range(links.offsets[node], links.offsets[node + 1]):

@@ -1,4 +1,4 @@
-"""LightGCN's kernels on a GPU. methods/lightgcn/cpu.py documents the methods."""
+"""LightGCN's kernels on a GPU. The methods of `Propagator` are documented in methods/lightgcn/cpu.py."""
 
 from functools import partial
 from typing import Any

@@ -1,4 +1,4 @@
-"""The family of LightGCN."""
+"""LightGCN's implementation of `Family`, the interface through which a method is trained, scored and updated."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -27,8 +27,8 @@ class LightGcnFamily(Family[LightGcnOptions]):
     outputs = ("ranker", "link_offsets", "link_neighbors", "link_weights", "link_flags", "link_degrees")
 
     def graph_defaults(self, graph: Graph, options: LightGcnOptions, given: Mapping[str, Any]) -> LightGcnOptions:
-        """Turn on edge dropout if most edges join nodes of one type, where an edge that is propagated over is too easy
-        to predict.
+        """Turn on edge dropout by default if most edges join two nodes of the same type. In such a graph, an edge that
+        takes part in propagation is too easy to predict.
         """
         if options.edge_dropout is not None:
             return options

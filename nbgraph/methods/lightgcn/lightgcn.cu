@@ -1,4 +1,4 @@
-// LightGCN's kernels. Those of the same names in methods/lightgcn/cpu.py say what each computes.
+// LightGCN's GPU kernels. Their CPU versions in methods/lightgcn/cpu.py document what each computes.
 #include "adjacency.cuh"
 #include "random.cuh"
 #include "sparse.cuh"

@@ -1,4 +1,4 @@
-"""Training LightGCN: its first rows, its steps, and the vectors that it ends with.
+"""LightGCN's training: initialising the embedding table, running the steps, and computing the final vectors.
 
 A work item is one step over the whole graph. A few edges are hidden from the first steps, so that the ranker can be
 fitted to them; the later steps see them all.
@@ -51,7 +51,7 @@ _BLOCK, _BLOCKS_AT_ONCE = 2048, 64
 
 
 class LightGcn(Objective):
-    """Learns a row for each node, such that the rows' means over a few hops predict the edges."""
+    """Learns an embedding per node, such that its mean over the propagation layers (hops) predicts the edges."""
 
     damps_weights = True
     unit, marks, partitions_tables = "edges", STEPS, False
@@ -93,7 +93,7 @@ class LightGcn(Objective):
         smooth_rows(rows, matrix, spare, subkey(options.seed, _START), options.threads)
 
     def _kinds(self) -> list[tuple[range, range]]:
-        """Return the rows of each two types that edges join, in both orders."""
+        """Return the row ranges of each pair of node types that some edge joins, in both orders."""
         graph, joined = self.graph, np.full((len(self.types),) * 2, len(self.types) == 1)
         starts = np.array([rows.stop for rows in self.types])
         for part in row_blocks(graph.sources) if len(self.types) > 1 else ():
@@ -189,16 +189,16 @@ class _Learner:
 
 
 def fitted_rows(weights: np.ndarray) -> np.ndarray:
-    """Return the ranker's weights in the form that the shared parameter FITTED holds."""
+    """Pack the ranker's weights for the shared parameter FITTED: a row per side and node type, followed by a 1."""
     rows = np.zeros((weights.size // FEATURES, padded(FEATURES + 1)), np.float32)
     rows[:, :FEATURES], rows[:, FEATURES] = weights.reshape(-1, FEATURES), 1
     return rows
 
 
 def smooth_rows(rows: Rows, matrix: Sparse, spare: np.ndarray, key: int, threads: int) -> None:
-    """Fill the first rows: random ones, multiplied by I + M and whitened a few times, as in power iteration.
+    """Initialise `rows` by power iteration: start at random, then repeatedly multiply by I + M and whiten.
 
-    M is the normalised adjacency. Alone, it would favour the directions in which the two ends of an edge differ.
+    M is the normalised adjacency. Without I, it would favour directions in which the two ends of an edge differ.
     """
     kernels, parallel, values, floats = Propagator(threads), Parallel(threads), rows.values, rows.floats
     blocks = slices(len(values), _BLOCK)
@@ -220,7 +220,7 @@ def smooth_rows(rows: Rows, matrix: Sparse, spare: np.ndarray, key: int, threads
 
 
 def finished(trained: Trained[LightGcnOptions], memory: float) -> dict[str, np.ndarray]:
-    """Propagate the trained rows into vectors, and return those with any arrays of the ranker."""
+    """Return the final arrays by name: the propagated vectors and, with `paths`, the ranker's weights and links."""
     graph, options, tables, shared = trained
     links, shape = links_of(graph), (graph.node_count, padded(options.dim))
     rows, spare, sums = (host_zeros(3 * 4 * shape[0] * shape[1] <= memory / 2, *shape) for _ in range(3))
@@ -238,7 +238,7 @@ def finished(trained: Trained[LightGcnOptions], memory: float) -> dict[str, np.n
 
 
 class LightGcnStart(WarmStart):
-    """Starts from an older model, and keeps its ranker: its rows have seen the edges that a new fit would hide."""
+    """A warm start that keeps the old ranker, since the old embeddings have seen the edges that a refit would hide."""
 
     def fill_shared(self, shared: Mapping[str, Rows]) -> None:
         if FITTED in shared:

@@ -71,7 +71,7 @@ class Workspace(NamedTuple):
 
 
 class Edges(NamedTuple):
-    """What one step sees of the graph."""
+    """The sparse matrices of one training step: the edges to propagate over, and the edges to predict."""
 
     known: Sparse  # on the device: the normalised links that the vectors are propagated over
     wanted: Sparse  # on the device: the links to predict
@@ -81,8 +81,8 @@ class Edges(NamedTuple):
 def push_rows(
     kernels: Propagator, options: LightGcnOptions, edges: Edges, rows: Array, work: Workspace, random: Generator
 ) -> None:
-    """Add the graph's loss to the kernels' totals. Leave each row's push, times half the temperature, in
-    `work.vectors`.
+    """Run the forward and backward passes. The loss is added to the kernels' totals, and each row's negated gradient,
+    times half the temperature, is left in `work.vectors`.
     """
     factors, vectors, pushes, spare = work
     sharpness = 1 / options.temperature
@@ -100,7 +100,7 @@ def push_rows(
 def batches(
     kernels: Propagator, wanted: Sparse, anchors: range, targets: range, negatives: int, floats: int, random: Generator
 ) -> Iterator[Batch]:
-    """Yield batches that cover the `anchors`, in groups small enough for each target to be some group's negative.
+    """Yield batches of the source rows `anchors`, in groups small enough for each target to be some group's negative.
 
     The targets are rotated by a random offset and cut into as many strata as a group has negatives. Each group takes
     the next node of every stratum. So draws are uniform with little variance, and consecutive groups read adjacent
