@@ -30,7 +30,7 @@ NODES = "nodes"  # the table whose rows are the vectors, in a family that has on
 
 
 class Family(ABC, Generic[OwnOptions]):
-    """All that the rest of nbgraph asks of a family. Only `objective` must be overridden."""
+    """The interface through which nbgraph trains, scores and updates a family's models. `objective` is required."""
 
     outputs: tuple[str, ...] = ()  # the arrays that `finish` may give besides the vectors
     uses_features = False
@@ -39,7 +39,7 @@ class Family(ABC, Generic[OwnOptions]):
     infers_on_gpu = False
 
     def prepare_graph(self, graph: Graph, options: OwnOptions) -> Graph:
-        """Return the graph as the model will hold it. It already has the types and features that were given."""
+        """Return the graph to train on and store in the model. `graph` already has the user's types and features."""
         return graph
 
     def graph_defaults(self, graph: Graph, options: OwnOptions, given: Mapping[str, Any]) -> OwnOptions:
@@ -48,23 +48,23 @@ class Family(ABC, Generic[OwnOptions]):
 
     @abstractmethod
     def objective(self, graph: Graph, options: OwnOptions) -> "Objective":
-        """Return what training optimises on this graph."""
+        """Return the training objective for this graph."""
 
     def finish(self, trained: Trained[OwnOptions], memory: float, device: "Device | None") -> dict[str, np.ndarray]:
         """Turn the trained tables into the model's `vectors` and `outputs`, using about `memory` bytes.
 
-        With no device, as for a checkpoint, skip the steps that only improve them.
+        If `device` is None, as for a checkpoint, skip optional post-processing such as refinement.
         """
         vectors = new_vectors(trained.graph.node_count, trained.options.dim, memory)
         trained.tables.gather(NODES, vectors)
         return {"vectors": vectors}
 
     def scorer(self, model: Embedding) -> Scorer:
-        """Return what scores the model's edges, for `score`, `predict` and `eval`."""
+        """Return the model's edge scorer, which `score`, `predict` and `eval` use."""
         return Scorer(model)
 
     def implied_nodes(self, model: Embedding, added: Nodes) -> list[Nodes]:
-        """Return any further nodes that must join a model along with the `added` ones."""
+        """Return any other nodes that a model needs when the `added` ones join it, such as a new bag's features."""
         return []
 
     def infer(self, new_nodes: NewNodes, given: Mapping[str, Any]) -> np.ndarray:
@@ -97,7 +97,7 @@ class Family(ABC, Generic[OwnOptions]):
         return {}
 
     def check_finishing(self, graph: Graph, device: "Device") -> Arrays:
-        """To check a GPU, run the kernels that only `finish` uses. All devices must return the same."""
+        """Run the kernels that only `finish` uses, and return arrays that the GPU check compares across devices."""
         return {}
 
 

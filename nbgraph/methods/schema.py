@@ -1,4 +1,4 @@
-"""Giving a graph the node types that a config's [relations] state, and the direction that its method assumes."""
+"""Applies a config's [relations] to a graph as node types, and makes it directed if its method learns relations."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -16,7 +16,7 @@ _ENDS = ("source", "target")
 
 
 def as_trained(graph: Graph, method: str | None) -> Graph:
-    """Make the graph directed if the method learns its relations, unless the user or the input says otherwise."""
+    """Make the graph directed if the method learns relations, unless the user or the input made it undirected."""
     if graph.relations is None or not options_of(method or FOR_RELATIONS).LEARNS_RELATIONS:
         return graph
     return replace(graph, directed=graph.reading.get("directed", not graph.folded))
@@ -28,7 +28,7 @@ def states_types(relations: Mapping[str, Mapping[str, Any]]) -> bool:
 
 
 def with_schema(graph: Graph, options: Options) -> Graph:
-    """Return the graph with its direction and node types, and refuse a config that names what the graph lacks."""
+    """Apply the method's direction and the config's node types. Refuse a relation or type that the graph lacks."""
     graph = as_trained(graph, options.method)
     if graph.relations is not None and not options.LEARNS_RELATIONS:
         log.info("%s treats all relations alike; --method %s learns them.", options.method, FOR_RELATIONS)

@@ -68,7 +68,7 @@ def with_implied_method(given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def default_method(graph: "Graph", given: Mapping[str, Any]) -> str:
-    """Choose a method for the graph. Typed nodes get FOR_LINKS, unless a `given` option does not apply to it."""
+    """Choose FOR_RELATIONS, else FOR_LINKS for several node types if it takes all `given` options, else deepwalk."""
     if graph.relations is not None:
         return FOR_RELATIONS
     usable = declared(options_of(FOR_LINKS)).keys() - _NOT_FOR_LINKS
@@ -85,7 +85,7 @@ def family_of(method: str) -> "Family[Any]":
 
 
 def scorer_of(model: "Embedding", paths: bool = True) -> "Scorer":
-    """Return what scores a model's edges. Without `paths`, it uses the vectors alone."""
+    """Return a model's edge scorer. With `paths` false, it ignores paths in the graph and uses only the vectors."""
     scorer = family_of(model.options["method"]).scorer(model)
     return scorer if paths else scorer.without_paths()
 

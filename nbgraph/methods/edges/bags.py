@@ -15,7 +15,7 @@ from nbgraph.system.blocks import row_blocks
 
 
 def bags_of(graph: Graph, options: EdgeOptions) -> tuple[np.ndarray, np.ndarray]:
-    """Return each node's features in CSR form, as offsets and the features' nodes. Both are empty with no bags."""
+    """Return every node's features as CSR arrays (offsets, feature node ids). Both are empty if there are no bags."""
     nodes, separators = graph.nodes, separators_of(options.entities)
     sizes = np.zeros(len(nodes) + 1 if separators else 0, np.int64)
     members = [np.empty(0, np.int32)]
@@ -55,7 +55,7 @@ def _distinct_features(nodes: Nodes, type_name: str, separator: str) -> list[str
 
 
 def with_feature_nodes(graph: Graph, type_name: str, separator: str) -> Graph:
-    """Add the features as nodes of their own type, on no edge, so that they have names and vectors like any other."""
+    """Add a bag type's features to the graph as isolated nodes of a new type, so that they get names and vectors."""
     nodes, of_features = graph.nodes, feature_type(type_name)
     if of_features in nodes.type_names:
         features = nodes.rows_of_type(of_features)

@@ -55,7 +55,7 @@ def batches_at_once(context: Any, size: WorkspaceSize, batch_chunks: int, most_e
 
 
 class EdgeTrainer:
-    """The GPU's version of cpu/trainer.py's. A call trains at most `chunks` chunks, which `threads` threads load."""
+    """The GPU counterpart of the CPU's `EdgeTrainer`. A call trains up to `chunks` chunks, loaded by `threads`."""
 
     def __init__(
         self,
@@ -190,7 +190,7 @@ class RelationTerms:
             self._launch["penalize_dura"](queries, *given, parameters.relations, *operators, self._spare, sums)
 
     def _predict(self, queries: int, chunks: _Chunks, work: _Workspace, sums: Any) -> None:
-        """Score each query's features against every relation, and compute the softmax's pushes on both."""
+        """Run relation prediction's softmax, and backpropagate to the relations and the output of `make_features`."""
         context, parameters, settings, size = self._model
         count, values = size.relations, parameters.relations.values
         sides = [slice(side * queries // 2, (side + 1) * queries // 2) for side in range(2)]

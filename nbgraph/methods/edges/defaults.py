@@ -26,7 +26,7 @@ _LEAD = 1.01  # a shorter run is chosen only if its MRR is better by this factor
 
 
 def with_relation_loss(graph: Graph, options: EdgeOptions, given: Mapping[str, Any]) -> EdgeOptions:
-    """Turn on relation prediction for the best preset. It pays only in long runs, and more with more relations."""
+    """Default --relation-loss to on under --preset best. It helps only in long runs, and more with more relations."""
     count = len(graph.relation_names)
     suits = options.can_predict_relations and not OPERATORS[options.operator].has_matrix
     if "relation_loss" in given or options.preset != "best" or not suits or not 1 < count <= _MOST_RELATIONS:

@@ -30,7 +30,7 @@ struct Entry {
     }
 };
 
-// The rows behind a node's vector: its features, or else itself.
+// The table rows that a node's vector is the mean of: a bag's features, or else the node's own row.
 struct Bag {
     const int* members = nullptr;
     int node, size = 1;

@@ -24,7 +24,7 @@ struct Job {
 
 // The layout of a block's shared memory. `_shared_bytes` in cuda.py must match it.
 struct Tiles {
-    const int count, stride;  // quads in a row; and from row to row, which is odd too
+    const int count, stride;  // quads in a row; quads from row to row, odd to avoid bank conflicts
     const int first;  // of this warp's rows
     float4 *const queries, *const negatives;
     float4* const factors;  // by query: the pushes on its scores

@@ -71,7 +71,7 @@ class EdgeFamily(Family[EdgeOptions]):
         return infer_by_training(self, new_nodes, given)
 
     def move(self, new_nodes: NewNodes, touched: np.ndarray, given: Mapping[str, Any]) -> np.ndarray:
-        """Move the touched nodes except for bags, which must remain the means of their features."""
+        """Adjust the old nodes that gained edges, except for bags, which must remain the means of their features."""
         nodes = new_nodes.graph.nodes
         for type_name in separators_of(new_nodes.model.options.get("entities", {})):
             touched = touched[np.asarray(nodes.type_ids)[touched] != nodes.type_id(type_name)]

@@ -87,7 +87,7 @@ def _is_sparse(model: Embedding) -> bool:
 
 
 def _guess(new_nodes: NewNodes, bags: np.ndarray, features: np.ndarray) -> np.ndarray:
-    """Estimate each new vector from its neighbours', among which a bag and its features count for each other."""
+    """Initialise new vectors from their neighbours (a bag neighbours its features). Return which were reached."""
     model, graph, vectors, new, _ = new_nodes
     arcs = arcs_of(graph, new)
     names = graph.relation_names or ("",)
@@ -107,11 +107,11 @@ def _guess(new_nodes: NewNodes, bags: np.ndarray, features: np.ndarray) -> np.nd
 def _subgraph(
     new_nodes: NewNodes, learns: np.ndarray, unreached: np.ndarray, bags: np.ndarray, features: np.ndarray, seed: int
 ) -> tuple[Graph, np.ndarray]:
-    """Return the subgraph to train on, and its nodes' rows in the whole graph. It has the edges of the nodes that learn
-    and of the new relations, and a sample of the other edges.
+    """Return the subgraph to train on, and its nodes' rows in the whole graph. It has every edge of a node in the
+    `learns` mask or of a new relation, and a sample of the other edges.
 
     Trained on its own edges alone, a new node would be the true answer far too often, and would learn to outrank the
-    old nodes. So the sample is weighted to push it down, as a negative, as hard as all the edges would in training.
+    old nodes. So the sampled edges are upweighted, to give it as much weight as a negative as full training would.
     """
     graph, new_relations = new_nodes.graph, new_nodes.new_relations
 
@@ -142,7 +142,7 @@ def _subgraph(
 
 
 def _train(plan: Plan, new_nodes: NewNodes, rows: np.ndarray, moves: np.ndarray, shifts: np.ndarray) -> None:
-    """Train on the subgraph whose nodes are `rows` of the whole, and copy back the vectors for which `moves` is set."""
+    """Train on the plan's subgraph, whose node i is the full graph's `rows[i]`. Only nodes masked by `moves` change."""
     resident = {"the new nodes and their neighbours": 4 * len(rows) * padded(plan.options.dim)}
     needs = plan.objective.needs(1)
     resident["the threads' work"] = needs.thread_bytes * plan.options.threads * plan.device.on_host

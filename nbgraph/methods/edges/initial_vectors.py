@@ -1,4 +1,4 @@
-"""First values for an edge model that continues from another: the old model's, and estimates for new nodes."""
+"""Initial parameters for an edge model that continues from an old one: the old values, and estimates for new nodes."""
 
 from collections.abc import Mapping, Sequence
 
@@ -44,7 +44,7 @@ def typical_length(model: Embedding) -> float:
 
 def guess_vectors(model: Embedding, names: Sequence[str], arcs: Arcs, fetch: Fetch) -> tuple[np.ndarray, np.ndarray]:
     """Estimate new nodes' vectors as means of their neighbours', each mapped across its edge's relation, and say which
-    nodes were reached. `names` are the arcs' relations; one past those, or unknown to the model, is the identity.
+    nodes were reached. `names` names the arcs' relations. Relation len(names), or any the model lacks, is the identity.
     """
     known = {name: relation for relation, name in enumerate(model.graph.relation_names)}
     absent, scorer = max(1, len(known)), EdgeScorer.of(model)
@@ -101,6 +101,6 @@ class EdgeStart(WarmStart):
 
 
 def _by_name(old: tuple[str, ...], new: tuple[str, ...]) -> dict[int, int]:
-    """Map each position in `new` to that of the same name in `old`, if any. No names at all count as one item."""
+    """Map each index in `new` to the index of the same name in `old`, if any. An empty tuple is one unnamed item."""
     numbers = {name: number for number, name in enumerate(old or [None])}
     return {number: numbers[name] for number, name in enumerate(new or [None]) if name in numbers}

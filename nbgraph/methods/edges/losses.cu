@@ -1,4 +1,4 @@
-// From a query's products to its loss, and back to pushes on the products, as in cpu/scores.py. One warp for each query.
+// Computes each query's loss from its dot products and backpropagates to them, as in cpu/scores.py. A warp per query.
 #include "edge_model.cuh"
 
 constexpr float RESOLUTION = 1e-6f;  // a squared distance below this share of |q|^2 + |c|^2 is mere rounding error

@@ -80,7 +80,7 @@ class EdgeObjective(Objective):
         self.untrained_loss = 2 * of_a_side[options.loss]
 
     def layout(self, partitions: int) -> Layout:
-        """Keep a type resident if it is under a quarter of a partition, or is made of bags or of their features."""
+        """Lay out the partitions. Bag types, their features, and types under a quarter of a partition stay resident."""
         bagged = separators_of(self.options.entities)
         pinned = {*bagged, *map(feature_type, bagged)}
         types, nodes = zip(self.graph.nodes.type_names or [""], self._sizes, strict=True), self.graph.node_count
@@ -120,11 +120,11 @@ class EdgeObjective(Objective):
         )
 
     def table_optimizer(self, optimizer: str) -> str:
-        """Replace sgd-mean by sgd. The CPU steps a node at each use, and a GPU's summed pushes must move it as far."""
+        """Use sgd for sgd-mean: the CPU updates a node at every use, so a GPU must sum its gradients to match."""
         return "sgd" if optimizer == "sgd-mean" else optimizer
 
     def sweeps(self, partitions: int, affordable: float, stage_share: float) -> int:
-        """Take enough sweeps for a stage's edges to fit in memory, and more while stages keep all threads busy."""
+        """Choose the sweeps per epoch: enough for a stage's edges to fit in memory, more if all threads stay busy."""
         stage_bytes = self.needs(partitions).sample_bytes * stage_share
         fewest = stage_bytes / (SAMPLES_SHARE * allowed())
         if partitions == 1 and fewest <= 1:
@@ -180,7 +180,7 @@ class EdgeWorkload(SortedEdges, Workload):
 
 
 class EdgeLearner:
-    """The workload on one device. It makes a worker for each thread."""
+    """Trains an `EdgeWorkload` on one device, with a worker for each thread."""
 
     def __init__(self, workload: EdgeWorkload, device: Device, table: Rows, shared: Shared) -> None:
         self._workload, self._device, self._shared = workload, device, shared

@@ -1,4 +1,4 @@
-// What a relation does to a vector, forward and backward, and the N3 penalty, as in cpu/operators.py.
+// The relation operators' forward and backward passes, and the N3 penalty, as in cpu/operators.py.
 // A quad holds two complex numbers. backends/cuda/source.py generates "operator_table" from options/operators.py.
 #include "array.cuh"
 #include "operator_table"

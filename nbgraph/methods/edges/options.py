@@ -115,8 +115,8 @@ class EdgeOptions(Options):
         epochs = min(most, max(fewest, round(preset["edges"] * (0.75 if has_matrix else 1) / edges)))
         dim = 128 if has_matrix else max(128, preset["dim"] // (2 if small or nodes > _MANY_NODES else 1))
         lr = _RATES.get(given.get("optimizer", ""), OPERATORS[operator].rate)
-        # These need larger first rows. Near zero, plain SGD barely moves; and a cosine's gradients, or a bias's, dwarf
-        # the rest, which Adagrad remembers.
+        # These need larger initial rows. Near zero, plain SGD barely moves; and a cosine's gradients, or a bias's,
+        # dwarf the rest, which Adagrad remembers.
         stalls_near_zero = comparator == "cos" or given.get("bias") or given.get("optimizer", "").startswith("sgd")
         chosen = {"operator": operator, "comparator": comparator, "dim": dim, "epochs": epochs, "negatives": negatives}
         known = {"loss": "softmax", **chosen, **given}
@@ -180,7 +180,7 @@ class EdgeOptions(Options):
 
 
 def _margin(known: Mapping[str, Any], nodes: int, edges: int) -> float:
-    """Return the default margin. In a softmax it makes each drawn negative stand for the nodes that were not drawn."""
+    """Return the default margin. For softmax it is log(nodes / negatives), capped, to correct for the sampling."""
     if known["loss"] == "ranking":
         return 0.1
     if known["loss"] == "logistic" or known["negatives"] == "all":

@@ -29,7 +29,7 @@ class RelationLayout:
         self.columns = np.r_[0:dim:2, 1:dim:2] if is_complex else np.arange(dim)
 
     def initialize(self, rows: np.ndarray, random: np.random.Generator | None) -> None:
-        """Start relations as the identity; or given `random`, draw the factors, so that no node is its own answer."""
+        """Set relations to the identity. With `random`, draw elementwise factors, so no node is its own best answer."""
         for operator, (vectors, matrices) in self._parts(rows):
             if operator.has_matrix:
                 matrices[:] = np.eye(self._dim)
@@ -40,7 +40,7 @@ class RelationLayout:
                     vectors[:] = random.normal(scale=(2 * step) ** -0.5, size=vectors.shape)
 
     def for_model(self, rows: np.ndarray) -> np.ndarray:
-        """Return the kernels' rows as a model stores them: by relation, side and float."""
+        """Convert the kernels' relation rows to the array that a model stores, of shape (relations, sides, floats)."""
         parameters = np.zeros((len(self.operators), self._sides, self._vector + self._matrix), np.float32)
         for relation, (operator, (vectors, matrices)) in enumerate(self._parts(rows)):
             if operator.is_unit:
@@ -53,7 +53,7 @@ class RelationLayout:
         return parameters
 
     def fill_shared(self, shared: Mapping[str, Any], parameters: Mapping[int, np.ndarray], shifts: np.ndarray) -> None:
-        """Set the kernels' shared rows from a model's relations, given by number, and any global vectors."""
+        """Copy a model's relation `parameters` (by relation id) and global vectors `shifts` into the kernels' rows."""
         dim, back, rows = self._dim, np.argsort(self.columns), shared["relation_rows"].values
         if len(shared["global_vectors"].values):
             shared["global_vectors"].values[:, self.columns] = shifts

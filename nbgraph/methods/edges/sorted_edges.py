@@ -41,7 +41,7 @@ class SortedEdges:
         self._share_deals = np.empty(0, int)  # the deal for which each share is sorted
 
     def assignment_of(self, epoch: int, sweep: int) -> int:
-        """Return a sweep's deal. It keeps changing because negatives come only from the answer's own partition."""
+        """Return the number of a sweep's deal. Deals change because negatives come only from the answer's partition."""
         return epoch * self._deals + sweep * self._deals // self._sweeps
 
     def index_of(self, epoch: int) -> Arrays:
@@ -86,7 +86,7 @@ class SortedEdges:
         return set(zip(*(each[shares == self._shares(epoch)[sweep]].tolist() for each in parts), strict=True))
 
     def _shares(self, epoch: int) -> np.ndarray:
-        """Return each sweep's share."""
+        """Return, for each sweep of the epoch, the number of the share of edges that it trains."""
         return np.random.default_rng([self._options.seed, epoch]).permutation(self._sweeps)
 
     def _groups_in(self, epoch: int, stage: Stage) -> np.ndarray:
@@ -97,7 +97,7 @@ class SortedEdges:
         return np.concatenate([np.arange(*each) for each in bounds])
 
     def stage_index(self, epoch: int, stage: Stage, first_rows: Mapping[int, int], chunk_size: int) -> EdgeIndex:
-        """Return a stage's edges. `first_rows` says where each of the stage's parts starts in the table."""
+        """Index a stage's edges. `first_rows` maps each loaded partition to its first row in the embedding table."""
         chosen = self._groups_in(epoch, stage)
         sizes, starts, ends, weights = self._sizes[chosen], self._starts[chosen], self._ends, self._weights
         # Kernels read the edges in random order, which is slow from a file, so copy them to memory if they fit.
@@ -149,7 +149,7 @@ class SortedEdges:
             )
 
     def _located(self, block: slice) -> tuple[np.ndarray, np.ndarray]:
-        """Return the group keys of a block of the graph's edges, and their rows of `EdgeIndex.ends`."""
+        """Return each edge's group key and its (source, target, relation) row of `EdgeIndex.ends`, for a block."""
         graph, layout = self._graph, self.layout
         count, random = len(graph.sources[block]), np.random.default_rng([self._options.seed, block.start])
         chance = random.integers(self._sweeps * layout.partitions, size=count)

@@ -1,1 +1,1 @@
-"""GraphSAGE: vectors computed from features, so that all the parameters are shared."""
+"""GraphSAGE: a network computes each node's vector from its features and its neighbours', with no per-node weights."""

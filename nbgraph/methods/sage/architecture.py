@@ -23,7 +23,7 @@ _LEAST_SPREAD = 1e-6  # of a column's mean; a smaller standard deviation is only
 
 @dataclass(frozen=True)
 class Shape:
-    """The network's dimensions. Its matrices are stacked in one table: each layer's, and then any of PASS's sampler."""
+    """The network's dimensions. One table stacks the layers' weight matrices, then the PASS sampler's if it is used."""
 
     width: int  # of the features
     dim: int
@@ -80,7 +80,7 @@ def input_width(width: int) -> int:
 
 
 def scaled(features: Features, scaling: np.ndarray) -> Matrix:
-    """Return the network's input. A node with no features gets zeros, which is the mean of the centred columns."""
+    """Standardise the features and add the bias column. A featureless node gets zeros: the centred columns' mean."""
     (centres, factors), matrix, width = scaling, features.matrix, features.width
     if not isinstance(matrix, Sparse):
         inputs = big_array((len(matrix), input_width(width)), np.float32, share=1 / 4)

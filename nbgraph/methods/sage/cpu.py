@@ -28,7 +28,7 @@ _LEFT_OUT = -1e30  # a score that the softmax ignores
 
 @kernel
 def fill_batch(graph: Adjacency, aliases: Ints, anchors: Ints, first: int, pairs: int, key: int, batch: Ints) -> None:
-    """Fill a batch, given that `first` pairs came before it.
+    """Write anchors, partners and negatives to `batch`. `first` is the number of pairs in earlier batches.
 
     Anchors are taken from `anchors`, which is shuffled anew for each pass. Partners are drawn by weight, and the
     further negatives uniformly.
@@ -59,7 +59,7 @@ def take_dense(features: Floats, nodes: Ints, dropped: int, key: int, out: Float
 
 
 def take_sparse(features: Sparse, nodes: np.ndarray, dropped: int, key: int, most: int) -> Sparse:
-    """Return the nodes' sparse features, with the dropout of `take_dense`. They have at `most` so many entries."""
+    """Return the nodes' sparse features, with the dropout of `take_dense`. `most` bounds their number of entries."""
     most = min(most, int((features.offsets[1:][nodes] - features.offsets[nodes]).sum()))
     taken = Sparse(np.empty(len(nodes) + 1, np.int64), np.empty(most, np.int32), np.empty(most, np.float32))
     count = _take_sparse(features, nodes, dropped, key, taken)
@@ -81,7 +81,7 @@ def _take_sparse(features: Sparse, nodes: Ints, dropped: int, key: int, taken: S
 
 @helper
 def _is_hidden(sample: Sample, pairs: int, place: int, entry: int) -> bool:
-    """Say whether a draw is the edge between an anchor and its partner. The network must not see the answer."""
+    """Say whether a sampled edge joins an anchor and its partner. It is masked, as it would leak the label."""
     other = place + pairs if place < pairs else place - pairs
     return place < 2 * pairs and sample.nodes[sample.neighbors[entry]] == sample.nodes[other]
 
@@ -96,9 +96,9 @@ def hide_partners(sample: Sample, pairs: int, values: Floats) -> None:
 
 @kernel
 def weigh_targets(starts: Ints, nodes: Ints, matrix: Sparse, fanout: int, weight: float, own: Floats) -> None:
-    """Write each target's `own` weight in its mean, given the weights of its draws in `matrix`.
+    """Write to `own` each target node's self-weight in the mean over itself and its sampled neighbours (`matrix`).
 
-    The draws together stand for min(degree, `fanout`) neighbours, and the target counts as `weight` such neighbours.
+    The sample as a whole counts as min(degree, `fanout`) neighbours, and the target as `weight` neighbours.
     """
     for place in range(len(own)):
         degree = starts[nodes[place] + 1] - starts[nodes[place]]
@@ -127,10 +127,10 @@ def softmax_draws(sample: Sample, pairs: int, sharpness: float, scores: Floats) 
 
 @kernel
 def reinforce(starts: Ints, chances: Floats, drawn: Sample, gains: Floats, sharpness: float, out: Floats) -> None:
-    """Write the policy gradient (REINFORCE) of the scores of the candidates from which `drawn` was resampled.
+    """Write to `out` the policy gradient (REINFORCE) on the scores of the candidates that `drawn` was sampled from.
 
-    Each draw adds its advantage times the gradient of its log chance. The advantage is its gain minus the mean gain of
-    the target's other draws. The softmax's gradient is written out, so nothing is divided by a chance.
+    Each draw adds its advantage times the gradient of its log probability. The advantage is its reward (`gains`) minus
+    the mean of the target's other draws'. The softmax's gradient is in closed form, to avoid dividing by a probability.
     """
     for place in range(len(starts) - 1):
         first, last, gained = drawn.offsets[place], drawn.offsets[place + 1], 0.0
@@ -197,7 +197,7 @@ def move_to_sums(pushes: Floats, sums: Sums) -> None:
 
 
 class SageKernels:
-    """All the kernels that the network runs, as one class of which `Device.version_of` finds a GPU's version."""
+    """The network's CPU kernels, grouped in a class so that `Device.version_of` can swap in the GPU's."""
 
     dense, sparse = dense, sparse
     fill_batch = staticmethod(fill_batch)

@@ -86,7 +86,7 @@ class _OnDevice:
 class Inputs(_OnDevice):
     """Gathers some nodes' features, dense or sparse, and multiplies them by a matrix.
 
-    It takes up to `most` nodes at a time, of which up to `repeats` may be listed again.
+    `take` accepts up to `most` nodes, of which up to `repeats` may be duplicates.
     """
 
     def __init__(self, device: Device, features: Any, most: int, repeats: int = 0) -> None:
@@ -99,7 +99,7 @@ class Inputs(_OnDevice):
             self._most_entries = int(lengths[-most:].sum() + repeats * lengths[-1])
 
     def take(self, nodes: Any, dropped: int = 0, key: Varying = 0) -> Any:
-        """Gather the nodes' features, with `dropped` in DROP_STEPS of them set to zero."""
+        """Gather the nodes' features, with dropout at the rate `dropped` / DROP_STEPS."""
         if self.are_sparse:
             self._taken = self._kernels.take_sparse(self._features, nodes, dropped, key, self._most_entries)
         else:
@@ -113,7 +113,7 @@ class Inputs(_OnDevice):
         multiply(self._taken, matrix, out)
 
     def project_backward(self, out_pushes: Any, pushes: Any) -> None:
-        """Add to `pushes` the push on the matrix of `project`, given that on its output."""
+        """Backpropagate `out_pushes` through `project`, adding the push on its matrix to `pushes`."""
         if self.are_sparse:
             self._sparse.spmm_backward(self._taken, out_pushes, pushes)
         else:
@@ -133,7 +133,7 @@ class Policy(_OnDevice):
     def draw(
         self, sampler: NeighborSampler, matrix: Any, targets: Any, fanout: int, pairs: int, keys: Sequence[Varying]
     ) -> Sample:
-        """Sample candidates uniformly with `keys[0]`, score them, and draw among them by chance with `keys[1]`."""
+        """Sample candidates uniformly (using `keys[0]`), then draw from the softmax of their scores (`keys[1]`)."""
         candidates = sampler.sample(targets, CANDIDATES * fanout, DISTINCT, keys[0])
         self._candidates = candidates = candidates._replace(nodes=candidates.nodes[: len(self._units)])
         units, chances = self._units[: len(candidates.nodes)], self._chances[: len(candidates.neighbors)]

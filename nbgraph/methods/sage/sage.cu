@@ -1,4 +1,4 @@
-// GraphSAGE's kernels. Those of the same names in methods/sage/cpu.py say what each computes, and make the same draws.
+// GraphSAGE's kernels. Each is documented by its namesake in methods/sage/cpu.py, and uses the same random numbers.
 #include "adjacency.cuh"
 #include "rows.cuh"
 #include "sparse.cuh"

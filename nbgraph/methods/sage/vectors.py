@@ -105,7 +105,7 @@ def _weights(incoming: Adjacency, shape: Shape) -> np.ndarray:
 
 
 def _chances(device: Device, kernels: SageKernels, sample: Sample, units: Any) -> Sparse:
-    """Return a sample as a sparse matrix of the chances that PASS's policy gives to its arcs."""
+    """Return the probability that PASS's policy gives to each arc of a sample, as a sparse matrix."""
     chances = device.zeros(len(sample.neighbors))
     kernels.sparse.sddmm_dot(pattern_of(sample), units, units, chances)
     kernels.softmax_draws(sample, 0, SHARPNESS, chances)

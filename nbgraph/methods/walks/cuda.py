@@ -80,15 +80,15 @@ class Windows:
     def _place(self, kernel: Kernel, current: int, other: int) -> tuple[int, int, int]:
         """Return how many of a window's floats go in shared memory, in `OffChip.others`, and in `OffChip.windows`.
 
-        Plain SGD reads `Window.other` only when a row leaves the window, so that half makes way for more warps. The
-        other optimisers write sums there at every step, so it stays in shared memory if it can.
+        Plain SGD reads `Window.other` only when a row leaves the window, so it may go to global memory to fit more
+        warps. The other optimisers write sums there at every step, so it stays in shared memory if it can.
         """
         if kernel.resident_blocks(LANES, 4 * (current + other)) >= (1 if self._summed else _ENOUGH_BLOCKS):
             return current + other, 0, 0
         return (current, other, 0) if kernel.resident_blocks(LANES, 4 * current) else (0, 0, current + other)
 
     def launches(self, count: int, steps_each: int) -> list[slice]:
-        """Cut walks or pairs into launches. Summed pushes are applied after each, so it is a few whole batches."""
+        """Slice `count` walks or pairs into launches: one for SGD, else a few batches each, with an update between."""
         return slices(count, self._launch_steps // steps_each if self._summed else count)
 
     def train(self, vertex: Rows, context: Rows, job: Any, tasks: int) -> None:
@@ -258,7 +258,7 @@ class Refiner:
 
 
 def pair_pool_on(gpu: Any, segments: int, pairs: int, buckets: int) -> PairPool | None:
-    """Return a pool in the GPU's own memory, for so many segments of so many pairs, or None if it does not fit."""
+    """Return a pool in GPU memory with `segments` segments of `pairs` pairs each, or None if it does not fit."""
     fits = gpu.can_keep(8 * segments * (pairs + buckets + 1))
     return PairPool(gpu, segments, pairs, buckets) if fits else None
 

@@ -91,7 +91,7 @@ class WalkFamily(Family[WalkOptions]):
 
 
 def align(vectors: np.ndarray, shared: Arrays) -> None:
-    """Rotate the vectors in place to fit any anchors (orthogonal Procrustes): each refinement ends on new axes."""
+    """Rotate the vectors in place onto any --init model's (orthogonal Procrustes), as refinement changes the axes."""
     if not len(shared.get(_ANCHOR_ROWS, ())):
         return
     now, before = gather(vectors, shared[_ANCHOR_ROWS]), np.array(shared[_ANCHOR_VECTORS])

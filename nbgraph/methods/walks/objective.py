@@ -85,7 +85,7 @@ class SkipGram(Objective):
             negative_weight=options.negative_weight,
             laplacian=options.laplacian,
             batch_size=batch,
-            # One pair loads two rows, and a whole step of a walk only three. So a pool keeps half, at twice the rate.
+            # A pair loads two rows and a whole walk step only three, so a pool keeps half the pairs and doubles the lr.
             one_side=self.contexts > 2,
         )
         self.untrained_loss = math.log(2) * (1 + negatives * options.negative_weight)
@@ -143,7 +143,7 @@ class WalkWorkload(Workload):
             self.noise = [alias_tables(shares[each]) for each in nodes]
 
     def sweep_items(self, stage: Stage) -> range:
-        """Return which of the epoch's items of walks belong to the stage's sweep."""
+        """Return the numbers of the work items (runs of walks) that belong to the stage's sweep."""
         return stage.sweep_items(self.objective.items, self._sweeps)
 
     def count_items(self, epoch: int, stage: Stage) -> int:
@@ -193,13 +193,13 @@ class WalkLearner:
         return work
 
     def _new_walks(self, step_bytes: float) -> Any:
-        """Allocate for the walks of as many work items as the device can take, if a step needs `step_bytes` in all."""
+        """Allocate a walk buffer for as many work items as fit on the device, at `step_bytes` of memory per step."""
         item_walks, length = self._objective.item_walks, self._workload.walks.length
         items = min(self._objective.items, self._device.items_that_fit(int(step_bytes * item_walks * length)))
         return self._device.zeros(items * item_walks, length, dtype=np.int32)
 
     def _walks_of(self, items: range, out: Any) -> Iterator[tuple[range, Any, int]]:
-        """Yield as many of the work items at a time as fit in `out`, with their walks and their number of steps."""
+        """Make the work items' walks in `out`, a bufferful at a time. Yield (items, walks, step count) for each."""
         item_walks = self._objective.item_walks
         for first in range(0, len(items), len(out) // item_walks):
             some = items[first : first + len(out) // item_walks]

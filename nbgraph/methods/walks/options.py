@@ -59,7 +59,7 @@ class WalkOptions(Options):
             "best": {"dim": 256, "walks": 40, "window": 20, "lr": round(lr / 3, 6), "refine": rounds},
         }
         usual |= {"negatives": 5, "batch_size": batch_size, **presets.get(given.get("preset", ""), {})}
-        # Sharing negatives and window sizes among steps adds noise. With no refinement to remove it, make less.
+        # Sharing negatives and window sizes among steps adds noise, so reduce it if no refinement will remove it.
         is_usual = given.get("optimizer", "sgd") == "sgd" and not given.keys() & _LESS_NOISE.keys()
         if given.get("refine") == 0 and given["method"] in _WINDOWED and is_usual:
             dense = min(_RATE_A_DEGREE * edges / nodes, _HIGHEST_RATE) * (given.get("preset") != "best")

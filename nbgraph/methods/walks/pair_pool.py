@@ -47,7 +47,7 @@ class Pool:
         sorter.sort(walks, keys, [(self._segments[number], self._offsets[number]) for number in numbers])
 
     def contents(self, numbers: range) -> Arrays:
-        """Return what some segments hold, for the pool of another process to `adopt`."""
+        """Return the pairs and offsets of these segments, which another process passes to its pool's `adopt`."""
         pairs = [self._segments[number][: self._offsets[number, -2]] for number in numbers]
         return {"pairs": np.concatenate(pairs), "offsets": self._offsets[numbers]}
 
@@ -69,8 +69,8 @@ class Pool:
         return {(number // self._partitions + 1, number % self._partitions + 1) for number in numbers}
 
     def joined(self, portions: Sequence[Portion], first: int, most_pairs: int) -> list[tuple[int, Portion]]:
-        """Merge consecutive portions of each bucket, up to `most_pairs`, so that a GPU's launches are large. The given
-        portions are numbered from `first`, and each result comes with the number of the first that went into it.
+        """Merge consecutive portions of each bucket, up to `most_pairs`, so that a GPU's launches are large. Return
+        each merged portion after the number of its first component, counting `portions` from `first`.
         """
         found, last = list[tuple[int, Portion]](), dict[Bucket, int]()
         for number, portion in enumerate(portions, first):

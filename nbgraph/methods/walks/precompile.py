@@ -1,4 +1,4 @@
-"""Shortens the first run by compiling the walk and refinement kernels in a second process, beside the trainer's.
+"""Speeds up the first run: a second process compiles the walk and refinement kernels while this one does the rest.
 
 The processes share only the kernel cache. If the second is late or fails, the run compiles those kernels itself.
 """

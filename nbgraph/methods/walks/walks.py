@@ -24,7 +24,7 @@ _STEPS_AT_ONCE = 1 << 16
 
 
 def walk_shape(graph: Graph, options: WalkOptions) -> tuple[int, int]:
-    """Return the number of walks in an epoch, and their length. LINE takes as many steps in all, as single edges."""
+    """Return the number of walks in an epoch, and their length. LINE cuts the same total length into two-node walks."""
     length = 2 if options.method == "line" else options.walk_length
     starts = graph.node_count
     if options.method == BY_TYPES:
@@ -126,7 +126,7 @@ def index_metapaths(graph: Graph, options: WalkOptions) -> WalkIndex:
 
 
 def _arcs(graph: Graph, list_of: np.ndarray, lists: int, backward: bool) -> Graph:
-    """Return the edges that a metapath can follow, forward or backward, with a list's number as each one's source."""
+    """Return the edges that a metapath can follow in one direction, with each source as node * `lists` + list index."""
     sources, targets = (graph.targets, graph.sources) if backward else (graph.sources, graph.targets)
     edges = Graph(graph.nodes, sources, targets, graph.weights)
     types = np.asarray(graph.nodes.type_ids)

@@ -140,7 +140,7 @@ struct OffChip {
 
 INLINE float4* own_row(const Array<float>& rows) { return rows.length ? quads(rows, blockIdx.x) : nullptr; }
 
-// Eight lanes ask for a row ahead of its use, a cache line each.
+// Eight lanes prefetch a row, a cache line each.
 INLINE void prefetch_row(const Table& table, int node) {
     if (node == STOPPED) return;
     for (int at = lane() % 8 * 128; at < table.width * table.bytes; at += 8 * 128) prefetch(table.row(node) + at);

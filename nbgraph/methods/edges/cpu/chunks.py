@@ -17,7 +17,7 @@ _FEWEST_EDGES = 4096  # loading fewer is not worth another thread
 
 
 class EdgeIndex(NamedTuple):
-    """A stage's edges, sorted into groups. Any edges of one group may share negatives."""
+    """The edges of one training stage, sorted into groups. Edges in the same group can share negatives."""
 
     ends: np.ndarray  # int32, by edge: its source and target, counted from their group's FIRST_ROW, and its relation
     weights: np.ndarray  # float32, or empty
@@ -69,9 +69,9 @@ class ChunkLoader:
     def load(
         self, index: EdgeIndex, turns: range, key: int, ends: np.ndarray, weights: np.ndarray, groups: np.ndarray
     ) -> tuple[int, float]:
-        """Fill a row of each array for each chunk, and return the number of edges and their total weight.
+        """Load the chunks at positions `turns`, one to a row of each array. Return their edge count and total weight.
 
-        A row of `groups` is that of the chunk's group, except that EDGES counts only the chunk's own.
+        A chunk's row of `groups` copies its group's row of `index.groups`, but EDGES is the chunk's own edge count.
         """
         step = max(-(-len(turns) // self._threads), _FEWEST_EDGES // index.chunk_size, 1)
 

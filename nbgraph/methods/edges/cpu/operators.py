@@ -1,7 +1,7 @@
-"""What a relation does to a vector, forward and backward, and the N3 penalty.
+"""The relation operators' forward and backward passes, and the N3 penalty.
 
 A forward function writes the operator's result at `out`. A backward function takes the push on that result, and adds
-to the pushes on the relation and on `x`. The built-in operators share one pair, whose backward is never given NONE.
+to the pushes on the relation and on `x`. The built-in operators share `_operate` and a backward that excludes NONE.
 
 A relation's row is a padded vector, then the padded rows of a matrix if any relation has one. Complex numbers are
 interleaved, real then imaginary, so that they fill SIMD lanes at any dimension.
@@ -85,12 +85,12 @@ PAIRS: dict[str, tuple[Any, Any]] = {}
 
 
 def _either(number: int, own: Any, others: Any) -> Any:
-    """Join two functions into one that chooses by the operator, since numba cannot index a list of functions."""
+    """Return a function that calls `own` for operator `number`, else `others`. Numba cannot index function lists."""
     return routine(lambda kind, *given: own(kind, *given) if kind == number else others(kind, *given))
 
 
 def all_operators() -> tuple[Any, Any]:
-    """Return the forward and the backward function that serve every operator."""
+    """Return a forward and a backward function that dispatch on the operator's number, covering all of OPERATORS."""
     forward, backward = _operate, _operate_backward
     for number, name in list(enumerate(OPERATORS))[AFFINE + 1 :]:
         forward, backward = _either(number, PAIRS[name][0], forward), _either(number, PAIRS[name][1], backward)

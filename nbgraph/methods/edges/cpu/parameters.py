@@ -1,4 +1,4 @@
-"""An edge model's settings and parameters as kernels see them, and reading and updating a node's vector.
+"""The settings and parameters passed to edge kernels, and functions that read and update a node's vector.
 
 A node's vector is its row, or the mean of its features' rows if it is a bag, plus its type's global vector.
 """
@@ -82,7 +82,7 @@ def gather(entities: Entities, node: int, shift: int, out: int) -> None:
 
 @helper
 def step_node(entities: Entities, node: int, push: int, to_shift: int, rate: float) -> None:
-    """Apply a push to a node's row or to its features' rows. Unless `to_shift` is 0, add it there as well."""
+    """Update a node's row, or a bag's feature rows, by `push`. Also add `push` at `to_shift`, unless that is 0."""
     size = wide_size(entities.rows)
     if to_shift:
         add_scaled(to_shift, push, 1.0, size)

@@ -62,7 +62,7 @@ def predict_relations(state: ThreadState, end: int, edges: int) -> float:
         add_scaled(to_relation, row_address(work.pushes, relation), weight, width)
     columns = address_of(work.score_columns)
     multiply(address_of(work.features), step, edges, depth, count, columns, stride, stride, rows, False, 0)
-    for place in range(edges):  # the push on a feature acts on x and y as a relation would
+    for place in range(edges):  # backpropagate to x and y by applying each feature's push as if it were a relation
         x, y, to_x, to_y = _ends(settings, workspace, end, place)
         operate(operator, work.feature_rows[place], x, unwanted, floats, size)
         add_scaled(to_y, unwanted, weight, size)
@@ -107,7 +107,7 @@ def penalize_dura(state: ThreadState, end: int, edges: int) -> float:
 
 @helper
 def _both_images(matrix: int, x: int, y: int, image: int, back: int, floats: int, size: int) -> None:
-    """Compute matrix @ x and y @ matrix in one pass over the matrix, since it is large."""
+    """Compute `image` = matrix @ x and `back` += y @ matrix in one pass over the matrix, since it is large."""
     for index in range(floats):
         row, factor, products = matrix + index * size, load_one(y + 4 * index), splat(0, LINE)
         for at in range(0, size, LINE_BYTES):
@@ -121,7 +121,7 @@ def _both_images(matrix: int, x: int, y: int, image: int, back: int, floats: int
 def _push_images(
     matrix: int, to_matrix: int, ends: Ends, image: int, back: int, factor: float, floats: int, size: int
 ) -> None:
-    """Carry the pushes on both images, `factor` times each, back to x, y and the matrix, in one pass over it."""
+    """Backpropagate the pushes `factor * image` and `factor * back` to x, y and the matrix, in one pass over it."""
     x, y, to_x, to_y = ends
     for index in range(floats):
         row, to_row, products = matrix + index * size, to_matrix + index * size, splat(0, LINE)

@@ -1,4 +1,4 @@
-"""From the dot products on one side of a chunk to scores and to the loss, and back to pushes on those products.
+"""Comparators and losses: turns the dot products on one side of a chunk into scores and a loss, and backpropagates.
 
 The scores have a column for each query, so each SIMD lane follows one query from its products to its loss and back.
 
@@ -36,11 +36,11 @@ _MASKED = -1e30  # the score of a negative that does not count
 
 
 class Scores(NamedTuple):
-    """The matrix of scores on one side of a chunk. Row 0 is for the true answers, and every other row for a negative.
+    """The score matrix of one side of a chunk: a column per query, row 0 for the true answers, a row per negative.
 
-    Each vector that takes part has a number, its *entry*. The first entries lie in *bands*, of one for each edge: the
-    queries; then the queries' own nodes, if those are negatives; then the true answers. Drawn negatives follow the last
-    answer. A *paired* row scores each query against its own entry in a band, and a later row one entry against all.
+    Each vector involved has an index, its *entry*. Entries start with *bands*, each holding one entry per edge: the
+    queries; the queries' own nodes, if those are negatives; the true answers. Drawn negatives follow the last answer. A
+    *paired* row scores query i against entry i of a band. Every later row scores a single entry against all queries.
     """
 
     address: int
@@ -89,7 +89,7 @@ def alters_vectors(comparator: Comparator) -> bool:
 
 @routine
 def prepare(comparator: Comparator, entry: int, vector: int, size: int) -> None:
-    """Record a vector's terms, set its bias float to zero, and for a cosine scale it to length 1."""
+    """Save a vector's bias (float 0, which is then zeroed) and squared norm as its terms. For cosine, normalise it."""
     bias = 0.0
     if comparator.bias:
         bias = load_one(vector)
@@ -117,7 +117,7 @@ def prepare_backward(comparator: Comparator, entry: int, vector: int, push: int,
 
 @routine
 def compare(comparator: Comparator, scores: Scores) -> None:
-    """Turn products into scores."""
+    """Turn the dot products in `scores` into the comparator's scores in place, by applying squared norms and biases."""
     if comparator.kind < L2 and not comparator.bias:
         return
     for row in range(scores.rows):
@@ -162,7 +162,7 @@ def compare_backward(comparator: Comparator, scores: Scores) -> None:
 
 @helper
 def _both(comparator: Comparator, term: int, scores: Scores, row: int, query: int) -> Any:
-    """Return a term of a register's worth of queries, plus that of the entries that this row scores them against."""
+    """Return the queries' `term` plus that of their candidates in this row, for the LANES queries from `query` on."""
     own = load(_term(comparator, term, query), LANES)
     if row >= scores.paired:
         return own + load_one(_term(comparator, term, entry_of(scores, row)))
@@ -183,8 +183,8 @@ def apply_loss(
 ) -> tuple[float, float]:
     """Replace the scores by their pushes. Returns the weighted loss, and how many negatives outscored their answer.
 
-    `ids` are the entries' nodes: a negative that is a query's true answer does not count against it. `weights` has
-    one for each query, then zeros to fill the lanes.
+    `ids` points to each entry's node id, used to mask a negative that is the query's true answer. `weights` points to
+    each query's weight, padded with zeros to a multiple of LANES.
     """
     value = violators = 0.0
     for query in range(0, scores.queries, LANES):

@@ -118,7 +118,7 @@ def _shift(parameters: Parameters, kind: int) -> int:
 
 @pasted
 def _describe_side(state: ThreadState, groups: Ints, group: int, end: int, count: int) -> tuple[Side, Scores]:
-    """Describe the side of a chunk of `count` edges on which `end` is the answer, and its matrix of scores."""
+    """Build the `Side` and `Scores` for a chunk of `count` edges, with `end` (0 source, 1 target) as the answer."""
     parameters, settings, workspace = state.parameters, state.settings, state.workspace
     kind, rows, band = groups[group, TYPE + end], groups[group, ROWS + end], len(workspace.ends) // 2
     shift, drawn = _shift(parameters, kind), rows if settings.negatives == ALL else settings.negatives
@@ -132,7 +132,7 @@ def _describe_side(state: ThreadState, groups: Ints, group: int, end: int, count
 
 @helper
 def _relation(parameters: Parameters, settings: Settings, chunk: Chunk, place: int, end: int) -> tuple[int, int, int]:
-    """Return an edge's relation row when this end is the answer, and the operators on its query and answers."""
+    """Return (relation row, query's operator, answers' operator) for the edge at `place`, with `end` as the answer."""
     relation = int64(chunk.ends[2, place])
     operator = parameters.operators[relation]
     if settings.reciprocal:
@@ -200,7 +200,7 @@ def _score(state: ThreadState, side: Side, scores: Scores) -> None:
 
 @pasted
 def _push_bands(workspace: Workspace, scores: Scores, from_batch: bool, floats: int, size: int) -> None:
-    """Compute the pushes on the entries in the bands, except for what the drawn negatives contribute."""
+    """Backpropagate from the scores to the queries, their own nodes and the answers. `_step_drawn` adds the rest."""
     for place in range(scores.queries):
         clear(row_address(workspace.pushes, place), size)
         for row in range(scores.paired):
@@ -216,7 +216,7 @@ def _push_bands(workspace: Workspace, scores: Scores, from_batch: bool, floats: 
 def _multiply_back(
     workspace: Workspace, scores: Scores, first: int, count: int, floats: int, out: int, add: bool
 ) -> None:
-    """Add the pushes of `count` shared negatives on the queries, and write or `add` the pushes on them at `out`."""
+    """Backpropagate `count` shared negatives' scores: add to the queries' pushes; write or `add` theirs at `out`."""
     row = scores.paired + first - scores.first_shared
     vectors, stride = address_of(workspace.vectors), workspace.pushes.strides[0]
     on_queries, columns, step = address_of(workspace.pushes), address_of(workspace.score_columns), scores.stride
@@ -251,7 +251,7 @@ def _step_drawn(state: ThreadState, side: Side, scores: Scores, rate: float) -> 
 
 @pasted
 def _push_ends(state: ThreadState, side: Side, scores: Scores) -> float:
-    """Carry the pushes on the bands back through the comparator and the operators, and add N3, which is returned."""
+    """Backpropagate through the comparator and operators to the edges' ends and relations. Add N3, and return it."""
     parameters, settings, comparator, workspace, _, chunk, sums, _ = state
     floats, size = parameters.entities.rows.floats, wide_size(parameters.entities.rows)
     penalty = 0.0

@@ -1,7 +1,7 @@
-"""Skip-gram across partitions: walks are sorted into buckets of (centre, context) pairs, and a bucket is trained.
+"""Skip-gram across partitions: sorts walks into buckets of (centre, context) pairs, and trains a bucket at a time.
 
-A window's contexts end up in different buckets. So that negatives cost what they do in a whole window, only a random
-share of the tiles (runs of four pairs) get negatives, and each of those weighs as much as it would for a whole window.
+A window's contexts end up in different buckets, so they cannot share negatives. To keep the cost the same, a tile (four
+consecutive pairs) gets negatives with probability 1 / (contexts per window), with their weight scaled up to match.
 """
 
 from collections.abc import Sequence
@@ -41,7 +41,7 @@ class PairSorter:
 def _sort_pairs(
     parts: Ints, rows: Ints, partitions: int, settings: Settings, key: int, pairs: Ints, offsets: Ints
 ) -> None:
-    """Counting-sort walks' pairs by bucket. Each step has a partition (from 1; 0 after a dead end) and a row in it.
+    """Counting-sort pairs by bucket. `parts` and `rows` hold each step's partition (from 1; 0 past a dead end) and row.
 
     Bucket (i, j) is number b = (i - 1) * partitions + j - 1, and lies in `pairs` from offsets[b] to offsets[b + 1].
     `offsets` has two more places than there are buckets.

@@ -1,4 +1,4 @@
-"""The rounds of refinement, in place, with threads that each take a block of rows.
+"""Refinement (neighbour averaging and whitening) on the CPU, in place. Each thread takes a block of rows at a time.
 
 Memory bandwidth is the limit, so a round goes through the rows once, and keeps them as unit vectors in int16. A row of
 float32 has room for two of those: the last round's, which its neighbours read, and the next. Centring and whitening are
@@ -36,8 +36,8 @@ _WIDE = 8 * LANES  # floats of a sum that stay in registers
 class Refiner:
     """The steps of refinement: `begin`, then `mix` and `transform` in each round, then `finish`.
 
-    Rows in a file are slow to read at random. So with `lines`, a strip of columns that many cache lines wide is copied
-    into memory and averaged, and then the next.
+    Rows in a file are slow to read at random. So if `lines` is given, the columns are averaged in strips, each `lines`
+    cache lines wide and first copied into memory.
     """
 
     def __init__(
@@ -181,7 +181,7 @@ def _take_means(matrix: Sparse, own: Floats, factors: Floats, first: int, rows: 
 
 @kernel
 def _keep_units(rows: Floats, shift: Floats, out: int, stride: int) -> None:
-    """Subtract the shift from each row, scale it to length 1, and copy it as int16. A row of zeros stays."""
+    """Subtract `shift` from each row and normalise it in place (zeros stay zeros). Write an int16 copy at `out`."""
     size = rows.strides[0]
     for number in range(len(rows)):
         row = row_address(rows, number)
@@ -195,6 +195,6 @@ def _keep_units(rows: Floats, shift: Floats, out: int, stride: int) -> None:
 
 
 def own_weights(graph: Adjacency, count: float, nodes: slice) -> np.ndarray:
-    """Return a `Mean`'s `own` for some nodes, such that each weighs `count` times as much as its average neighbour."""
+    """Return each node's self-weight in a neighbour mean (`Mean.own`): `count` times the mean weight of its edges."""
     degrees = graph.offsets[1:][nodes] - graph.offsets[:-1][nodes]
     return (count * graph.totals[nodes] / degrees.clip(1)).astype(np.float32)

@@ -64,7 +64,7 @@ def new_window(most_rows: int, upcoming: int, table: Rows) -> Window:
 
 
 def sums_for_batch(table: Rows, steps: int, rows_a_step: int) -> tuple[Sums, ...] | None:
-    """Allocate a batch's sums of pushes, for centres and for contexts. Plain SGD adds each to its row at once."""
+    """Allocate a batch's gradient sums for centres and contexts, or None for SGD, which updates rows directly."""
     if table.optimizer == SGD:
         return None
     return tuple(new_sums(min(rows, len(table.values)), table.floats) for rows in (steps, steps * rows_a_step))
@@ -113,7 +113,7 @@ def learn(window: Window, filled: int, laplacian: float | None, sums: Any, rate:
 
 @helper
 def _score(window: Window, filled: int, size: int) -> int:
-    """Score each row with the centres, two rows for each load of those. Return how many rows were prefetched."""
+    """Compute each row's dot products with the centres, two rows at a time. Return how many rows were prefetched."""
     rows, like, fetched = address_of(window.rows), window.zero_row, 0
     centre_a, centre_b, centre_c, centre_d = _tile(rows)
     window.rows[filled] = centre_a
@@ -148,7 +148,7 @@ def _tile(addresses: int) -> tuple[int, int, int, int]:
 
 @helper
 def _weigh(window: Window, filled: int, rate: float) -> float:
-    """Turn each score into the factor of its push. Returns the loss."""
+    """Replace each score by its *factor*: the loss's negated derivative times `rate`. Returns the loss."""
     weights, factors = address_of(window.weights), address_of(window.factors)
     store(weights + filled * _SLOT_BYTES, splat(0, LINE))
     loss = splat(0, LINE)
@@ -174,7 +174,7 @@ def _damp(window: Window, filled: int) -> None:
 
 @helper
 def _push(window: Window, targets: int, like: Any, filled: int, at: int, sums: Any) -> None:
-    """Add the centres to each row and each row to the centres, by their factors, in the cache line at offset `at`."""
+    """Add factor * centre to each row and factor * row to each centre, for the one cache line at byte offset `at`."""
     rows, factors, table = address_of(window.rows), address_of(window.factors), window.zero_row
     centre_a, centre_b, centre_c, centre_d = _tile(rows)
     held_a, held_b = read(table, centre_a, at, LINE), read(table, centre_b, at, LINE)
@@ -288,8 +288,8 @@ def _node(walks: Ints, step: int) -> int:
 def _add_contexts(
     window: Window, walks: Ints, step: int, place: int, last: int, reach: int, rows: Rows, settings: Settings, sums: Any
 ) -> tuple[int, Any, int]:
-    """Put in the window the contexts of the tile that begins at `walks.flat[step]`, `place` steps into its walk.
-    A tile may span walks. Return the number of filled slots, each centre's total weight, and the next tile's place.
+    """Add a tile's contexts to the window. The tile starts at `walks.flat[step]`, position `place` of its walk, and may
+    span walks. Return the number of filled slots, each centre's total weight, and the next tile's `place`.
     """
     length, lowest, highest = walks.shape[1], TILE, 0
     for member in range(TILE):

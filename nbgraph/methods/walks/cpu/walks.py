@@ -128,8 +128,8 @@ def _row(index: WalkIndex, metapaths: Ints | None, path: int, here: int, step: i
 
 @helper
 def _biased_step(graph: Adjacency, steps: Ints, bias: Bias, previous: int, here: int, key: int) -> int:
-    """Take a node2vec step by exact rejection sampling, from the sum of three weights: the way `back`, the `base`
-    that every other neighbour has, and the `extra` of those that q favours. Only the last needs a search.
+    """Take a node2vec step by exact rejection sampling from a mixture: `back` (the previous node), `base` (the weight
+    all other neighbours get) and `extra` (the surplus of those q favours). Only `extra` needs an edge lookup.
     """
     if bias.returns_evenly:
         back = bias.back
@@ -190,8 +190,8 @@ class _Batch(NamedTuple):
 
 
 class StoredWalker:
-    """Makes walks over an adjacency in a file, of which an epoch has `count`. A batch that fills `memory` bytes steps
-    together, so that the file is read in order. The latest batch is kept, and all threads copy their walks from it.
+    """Makes an epoch's `count` walks over an adjacency in a file. As many walks as fit in `memory` bytes advance in
+    lockstep, so that the file is read in order. The latest batch is kept, and all threads copy their walks from it.
     """
 
     def __init__(self, index: WalkIndex, count: int, length: int, memory: float) -> None:
