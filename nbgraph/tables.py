@@ -32,8 +32,8 @@ def widened(rows: np.ndarray) -> np.ndarray:
 def converted(rows: np.ndarray, dtype: Any) -> np.ndarray:
     """Convert rows between float32 and bfloat16, if `dtype` is not their precision already.
 
-    Rounding to bfloat16 is stochastic, or a step under 1/500 of a number would never move it. The randomness is a hash
-    of the number's own bits, so it needs no state, and a run repeats and resumes exactly.
+    Rounding to bfloat16 is stochastic, or an update under 1/500 of a value would always be lost. The randomness is a
+    hash of the value's own bits, so it needs no state, and a run repeats and resumes exactly.
     """
     if (rows.dtype == np.uint16) == (dtype == np.uint16):
         return rows
@@ -80,7 +80,7 @@ class Layout:
     def locate(self, nodes: np.ndarray, deals: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return each node's type, its part, and its position among that type's rows in the part.
 
-        `deals` gives values to use in place of the layout's own `deal`.
+        `deals`, if given, replaces `deal` (the seed of the assignment to partitions), and is broadcast against `nodes`.
         """
         types = np.searchsorted(self.first_nodes, nodes, "right") - 1 if len(self.sizes) > 1 else np.zeros((), int)
         numbers, stays = nodes - self.first_nodes[types], np.array(self.resident)[types]

@@ -43,7 +43,7 @@ class Device(Protocol):
         """Allocate on the host, where copies to the device are quickest."""
 
     def put(self, value: Value) -> Value:
-        """Return a host array, or a named tuple of them, where kernels can read it. It may be a copy."""
+        """Make a host array, or a named tuple of them, readable by kernels. The result may be a copy."""
 
     def get(self, array: Array) -> np.ndarray:
         """Return an array's values for the host to read."""
@@ -65,4 +65,4 @@ class Device(Protocol):
         """Return how many workers should share the device."""
 
     def items_that_fit(self, item_bytes: int) -> int:
-        """Return how many work items, of so many bytes each, a worker should allocate space for."""
+        """Return how many work items of `item_bytes` each a worker should allocate space for."""

@@ -15,7 +15,7 @@ Form = Callable[[Any, Any, Any], Any]  # a function of some rows x, a relation's
 
 
 class Operator(NamedTuple):
-    """A row of the table. In training a matrix starts as the identity, and a vector as zeros unless it `multiplies`."""
+    """A relation operator. A matrix is initialised to the identity, and a vector to zeros unless it `multiplies`."""
 
     forward: Form
     reverse: Form  # the transpose; for a translation or a rotation, the inverse
@@ -25,13 +25,13 @@ class Operator(NamedTuple):
     multiplies: bool = False
     is_complex: bool = False
     is_unit: bool = False  # only its numbers' phases count, so a model holds them with modulus 1
-    # Whether a softmax subtracts the margin from the self-negative, which unlike a drawn one stands for no other nodes.
-    # A translation would then fit a symmetric relation by shrinking to zero, and rank each node as its own answer.
+    # Whether a softmax subtracts the margin from a node's score against itself, a negative that represents no others.
+    # With that, a translation would fit a symmetric relation by shrinking to zero, and rank each node first for itself.
     discounts_self: bool = True
 
     @property
     def is_linear(self) -> bool:
-        """Whether it is linear in the rows, and so has a transpose for DURA."""
+        """Whether it is linear in the node vectors, and so has the transpose that the DURA regulariser needs."""
         return self.multiplies or (self.has_matrix and not self.has_vector)
 
     @property
@@ -78,6 +78,6 @@ def operators_of(options: Mapping[str, Any], relation_names: Sequence[str]) -> l
 
 
 def part_sizes(operators: Iterable[str], dim: int) -> tuple[int, int]:
-    """Return the floats of the vector and of the matrix in a model whose relations have these operators."""
+    """Return how many floats one side of a relation has in its vector and in its matrix, given all the operators."""
     used = [OPERATORS[name] for name in set(operators)]
     return dim * any(each.has_vector for each in used), dim * dim * any(each.has_matrix for each in used)

@@ -38,7 +38,7 @@ _NOT_PORTABLE = {*_CHANGEABLE - {"epochs"}, "partitions", "slots", "sweeps", "de
 
 @dataclass(frozen=True)
 class Options:
-    """A family's subclass adds its own options, defaults and rules. `--help` reads it, so it imports no NumPy."""
+    """The options of all methods, which each family subclasses. `--help` reads them, so they must not import NumPy."""
 
     METHODS: ClassVar[tuple[str, ...]] = ()
     PAPERS: ClassVar[dict[str, str]] = {}  # citations, by method or by the flag of a technique
@@ -117,7 +117,7 @@ class Options:
         yield from ()
 
     def idle(self) -> Iterator[tuple[str, Any, str]]:
-        """Yield options that can be without effect: each name, whether it is in this run, and the note to log."""
+        """Yield (name, has no effect in this run, note to log) for each option that can be without effect."""
         yield "bucket_order", self.partitions == 1, "has no effect with one partition"
         yield "sync_every", self.trainers == 1 and not self.cluster, "has no effect with one trainer"
         once_a_task = "has no effect on a cluster, where shared parameters are exchanged once a task"

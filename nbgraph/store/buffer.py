@@ -85,7 +85,7 @@ class ThreadMover:
 
 @dataclass
 class Traffic:
-    """What a run's buffers have moved, for its report."""
+    """Counters of a run's partition swaps, for its report."""
 
     swaps: int = 0  # partitions that took another's slot
     bytes_moved: int = 0
@@ -102,12 +102,12 @@ class _Slot:
 
 
 def buffer_rows(part_rows: Sequence[int], slots: int) -> int:
-    """Return the rows of a buffer with so many slots, given each part's number of rows."""
+    """Return how many rows a buffer needs: the resident rows, plus `slots` times those of the largest partition."""
     return part_rows[RESIDENT] + slots * max(part_rows[1:], default=0)
 
 
 class Buffer:
-    """Swaps partitions through `arrays`, each of which holds the resident rows and then each slot's."""
+    """Loads partitions into slots, and writes them back. Each of `arrays` has the resident rows, then the slots."""
 
     def __init__(self, arrays: Arrays, part_rows: Sequence[int], slots: int, mover: Mover, traffic: Traffic) -> None:
         self._arrays, self._part_rows, self.mover, self._traffic = arrays, part_rows, mover, traffic
@@ -157,7 +157,7 @@ class Buffer:
         return [move for slot in self._slots for move in (slot.last_write, slot.last_read) if move]
 
     def _fetch(self, part: int, spare: Collection[int], keep: Collection[int]) -> _Slot:
-        """Start loading a partition. It evicts none of `keep`, and one of `spare` only if it must."""
+        """Start loading a partition. Those in `keep` are never evicted, and those in `spare` only as a last resort."""
         for slot in self._slots:
             if slot.part == part:
                 return slot

@@ -93,7 +93,7 @@ class ModelFolder:
     def commit(self, files: Mapping[str, str], state: Embedding, finished: bool, alone: bool = False) -> None:
         """Commit these files, by role, as the model if `finished` and else as the checkpoint.
 
-        `state` gives the options and the report. A checkpoint leaves an earlier model in place, unless `alone`.
+        `state` gives the options and the report. A checkpoint keeps the folder's earlier model, unless `alone` is set.
         """
         layout = {name: own for name, own in asdict(state.tables.layout).items() if own} if state.tables else None
         checksums = self._sync_and_checksum(files)

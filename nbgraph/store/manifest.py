@@ -22,7 +22,7 @@ class Entry:
     report: dict[str, Any]
     progress: dict[str, Any]
     layout: dict[str, Any] | None  # of the tables, if there are any
-    files: dict[str, str]  # by role: graph, shared, vectors, and tables-N for each part
+    files: dict[str, str]  # by role: graph, shared, vectors, any index, and tables-N for each part
     checksums: dict[str, int]  # CRC-32, by file name
 
 

@@ -34,7 +34,7 @@ def open_model(folder: Path, just_written: bool = False) -> Embedding:
 
 
 def open_entry(folder: Path, entry: Entry, checked_bytes: float | None) -> Embedding:
-    """Open a model or a checkpoint. Checksum `checked_bytes` of it now and the rest on use; with None, nothing."""
+    """Open a model or a checkpoint. Up to `checked_bytes` are verified now and the rest on use; None verifies none."""
     try:
         unchecked = None if checked_bytes is None else PendingChecksums(folder, entry, checked_bytes)
         arrays = {role: map_arrays(folder / name)[0] for role, name in entry.files.items() if role != "graph"}
@@ -80,7 +80,7 @@ def link_tables(source: Path, folder: ModelFolder) -> dict[str, str]:
 
 
 def write_model(model: Embedding, folder: ModelFolder, added: Mapping[str, str]) -> None:
-    """Write and commit a model. `added` are those of its files that the folder already has, by role."""
+    """Write and commit a model. `added` names, by role, any of its files that are already in the folder."""
     parts = {f"tables-{number}": part for number, part in enumerate(model.tables.parts if model.tables else ())}
     contents = {"vectors": {"vectors": model.vectors}, "shared": model.shared, **parts}
     contents |= {"index": model.search_index} if model.search_index else {}
@@ -99,7 +99,7 @@ class PendingChecksums:
     def __init__(self, folder: Path, entry: Entry, checked_bytes: float) -> None:
         """Verify files, smallest first, up to `checked_bytes` in all.
 
-        The search index always waits: it can be rebuilt, so damage to it must not keep the model from opening.
+        The search index is always deferred: it can be rebuilt, so damage to it must not keep the model from opening.
         """
         self._waiting, self._lock = dict[str, tuple[Path, int, mmap]](), threading.Lock()
         by_size = sorted(((folder / name).stat().st_size, role, name) for role, name in entry.files.items())

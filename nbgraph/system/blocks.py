@@ -19,7 +19,7 @@ class Spans(NamedTuple):
 
     @classmethod
     def between(cls, offsets: np.ndarray, *arrays: np.ndarray) -> "Spans":
-        """Make lists from CSR offsets, the nodes, and any values."""
+        """Make Spans from CSR `offsets`. `arrays` are the nodes and, optionally, their values."""
         bounds = np.empty((len(offsets) - 1, 2), np.int64)
         bounds[:, 0], bounds[:, 1] = offsets[:-1], offsets[1:]
         return cls(bounds, *arrays)
@@ -38,7 +38,7 @@ class Spans(NamedTuple):
 
 
 def blocks(array: np.ndarray, elements: int = 1 << 19) -> list[slice]:
-    """Return slices of the rows with about so many elements each, so that temporaries stay small and in the cache."""
+    """Cut an array's rows into slices of about `elements` numbers each, so that temporaries fit in the cache."""
     step = max(1, elements * len(array) // max(1, array.size))
     return [slice(start, start + step) for start in range(0, len(array), step)]
 
@@ -51,7 +51,7 @@ def row_blocks(array: np.ndarray, elements: int = 1 << 19) -> Iterator[slice]:
 
 
 def gather(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Return `array[rows]`. A large mapped array is read a window at a time, since each row maps up to 2 MB."""
+    """Return `array[rows]`. A large mapped array is read a window at a time, since touching a row may map 2 MB."""
     if not is_large_mapping(array) or not len(rows):
         return array[rows]
     gathered = np.empty((len(rows), *array.shape[1:]), array.dtype)
@@ -72,14 +72,14 @@ def windows(array: np.ndarray, rows: np.ndarray) -> Iterator[np.ndarray]:
 
 
 def joined_ranges(starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Concatenate the ranges from `starts` to `stops`. Returns each element's range, and the elements."""
+    """Concatenate every range(starts[i], stops[i]). Returns two arrays: each element's i, and the elements."""
     sizes = stops - starts
     spans = np.repeat(np.arange(len(sizes)), sizes)
     return spans, np.arange(len(spans)) + (stops - np.cumsum(sizes))[spans]
 
 
 def normalize(rows: np.ndarray) -> None:
-    """Scale each row to length 1. A row of zeros stays."""
+    """Scale each row to length 1, in place. A row of zeros is left as it is."""
     for part in row_blocks(rows):
         lengths = np.sqrt(np.einsum("ij,ij->i", rows[part], rows[part]))
         rows[part] /= np.where(lengths > 0, lengths, 1)[:, None]

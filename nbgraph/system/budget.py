@@ -72,11 +72,11 @@ def parse_size(text: str, flag: str = "--memory") -> int:
 
 @contextmanager
 def memory_budget(memory: str | None, folder: Path | None = None, mapped_share: float = 0) -> Iterator[None]:
-    """Set the budget for a block: `memory`, or with None most of what there is. Scratch files go in `folder`.
+    """Set the memory budget inside a `with` block to `memory`, or if that is None to most of the machine's.
 
-    Up to MAPPED_BYTES or `mapped_share` of the budget may be mapped pages. Releasing them loses any change to a private
-    mapping that was made inside the block. Other threads see the budget only if they run in a copy of this one's
-    context.
+    Scratch files go in `folder`. Mapped pages are released once they exceed both MAPPED_BYTES and `mapped_share` of the
+    budget, which loses any change to a private mapping made inside the block. Other threads see the budget only if they
+    run in a copy of this thread's context.
     """
     usable = max(0.8 * (usable_memory() - _PROGRAM_BYTES), usable_memory() / 4)
     size = usable if memory is None else min(parse_size(memory), usable_memory())
@@ -105,7 +105,7 @@ def affordable() -> float:
 
 
 def check_resident(parts: dict[str, int], cure: str = "Raise --memory") -> None:
-    """Raise if these bytes, keyed by what they hold, exceed the budget. `cure` ends the message."""
+    """Raise OptionError if the byte counts in `parts` total more than the budget. Its message ends with `cure`."""
     if sum(parts.values()) > allowed():
         largest = sorted(parts.items(), key=lambda part: -part[1])
         raise OptionError(

@@ -13,7 +13,7 @@ from nbgraph.training.schedule import Stage
 
 
 class TableBuffer(NamedTuple):
-    """Tables with room for the resident rows and some slots, and the `Buffer` that swaps partitions into those."""
+    """Each table's loaded rows (the resident ones, then the slots), and the `Buffer` that swaps partitions in."""
 
     tables: dict[str, Rows]
     buffer: Buffer
@@ -52,8 +52,8 @@ class BufferFactory:
 class TrainerRows:
     """The table rows that one trainer has loaded.
 
-    With `slots`, the device gets a buffer of its own, filled from the `host` buffer. With None, it trains the host
-    buffer in place. If `host_has_all`, that buffer holds every partition, and several trainers may share it.
+    The device gets its own buffer of `slots` slots, filled from the `host` buffer; if `slots` is None, it trains `host`
+    in place. If `host_has_all`, `host` holds every partition, and several trainers may share it.
     """
 
     def __init__(

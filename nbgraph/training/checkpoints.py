@@ -39,8 +39,8 @@ class RunState:
     stage: int = 0
     item: int = 0
     ahead: dict[str, int] = field(default_factory=dict)  # the next item of any later stage that has been begun
-    marks: list[LossSums] = field(default_factory=list)  # the loss over equal stretches of the current epoch
-    curve: list[float] = field(default_factory=list)  # the mean loss of each such stretch of the earlier epochs
+    marks: list[LossSums] = field(default_factory=list)  # the loss in each equal fraction of the current epoch
+    curve: list[float] = field(default_factory=list)  # the mean loss in each such fraction of the earlier epochs
     by_epoch: list[dict[str, float]] = field(default_factory=list)
     holdout: list[dict[str, float]] = field(default_factory=list)  # the validation metrics after each epoch
     averaged: int = 0  # how many samples the parameters' averages hold
@@ -84,7 +84,7 @@ class RunState:
         self.item = item
 
     def count_buckets(self, trainers: Sequence[int], buckets: int) -> None:
-        """Count finished buckets. One whose work items were shared counts for each trainer that had some."""
+        """Add finished `buckets` to the run's count, and to the count of each of the `trainers` that worked on them."""
         self.buckets += buckets
         for trainer in trainers:
             self.by_trainer += [0] * (trainer + 1 - len(self.by_trainer))
@@ -127,7 +127,7 @@ def graph_hash(graph: Graph) -> str:
 
 
 class Checkpoints:
-    """Decides when to call `save`: every so many seconds, and on a signal to stop. With no `save`, never."""
+    """Decides when to call `save`: periodically, and on a stop signal. If `save` is None, nothing is saved."""
 
     def __init__(self, save: Callable[[], None] | None, seconds_apart: float) -> None:
         self._save, self._seconds_apart = save, seconds_apart
@@ -154,7 +154,7 @@ class Checkpoints:
 
     @contextmanager
     def catching_signals(self) -> Iterator[None]:
-        """Make a signal to stop wait for a checkpoint, unless it is the second or there is nothing to save."""
+        """Defer a stop signal until a checkpoint is saved. Exit at once on a second one, or if nothing is unsaved."""
         numbers = STOPS if self._save and threading.current_thread() is threading.main_thread() else ()
         wanted = [number for number in numbers if signal.getsignal(number) not in (signal.SIG_IGN, None)]
         previous = {number: signal.signal(number, self._catch) for number in wanted}
@@ -211,6 +211,6 @@ class RunFolder:
         return stored.tables, stored.shared
 
     def save_model(self, description: Embedding, arrays: Arrays) -> None:
-        """Commit the last checkpoint as the model. Its vectors are `arrays`, unless it has the best epoch's."""
+        """Commit the last checkpoint as the model, with `arrays` as its vectors unless the best epoch's are saved."""
         self._files["vectors"] = self._files.get("vectors") or self.folder.add("vectors", arrays)
         self.folder.commit(self._files, description, finished=True)

@@ -92,7 +92,7 @@ def run_epochs(
 
 
 def rate_share(options: Options, done: float) -> float:
-    """Return the multiple of --lr to use when the share `done` of the run is over: warm-up, then linear decay."""
+    """Return the multiplier of --lr once the fraction `done` of the run is over: warm-up, then linear decay."""
     return (1 - done * (1 - options.lr_floor)) * (done / options.warmup if done < options.warmup else 1)
 
 
@@ -240,7 +240,7 @@ class Loop:
         return stopped_at
 
     def _train_items(self, worker: Worker, at: int, item_buckets: float, items: range) -> None:
-        """Train some items, each worth `item_buckets` of a bucket. The rate decays with all trainers' progress."""
+        """Train `items` at the learning rate for the run's overall progress. An item counts `item_buckets` buckets."""
         options, state = self.plan.options, self.state
         with self._lock:
             own = (items.start + items.stop) / 2 * item_buckets

@@ -63,7 +63,7 @@ class Stepper(Protocol):
     sums: Mapping[str, Any]  # the accumulators to which the worker's kernels add gradients
 
     def step(self, rates: Mapping[str, float], batches: int) -> None:
-        """Report that more batches were added to `sums`. The optimiser applies them now, or after some more."""
+        """Note that the gradients of `batches` more batches are in `sums`. They are applied now or at a later call."""
 
     def decay(self, weight: float, rates: Mapping[str, float]) -> float:
         """Apply weight decay, and return the penalty."""
@@ -72,14 +72,14 @@ class Stepper(Protocol):
 class Shared(Protocol):
     """The shared parameters, as one device sees them.
 
-    `rows` also has an entry for each table, with the leading rows that other trainers use too. Kernels must send the
-    gradients of those rows to a `Stepper`, and not update them in place.
+    `rows` also has each table's resident rows if several trainers run, and otherwise an empty entry for it. Kernels
+    must send the gradients of those rows to a `Stepper`, and not update them in place.
     """
 
     rows: Mapping[str, Rows]
 
     def stepper(self, most_rows: int) -> Stepper:
-        """Make a worker's stepper. Between two steps it may touch `most_rows` of each shared parameter."""
+        """Make a worker's stepper. The worker may update at most `most_rows` rows of each parameter between steps."""
 
 
 class Learner(Protocol):
@@ -122,7 +122,7 @@ class Workload(ABC):
         raise NotImplementedError
 
     def prepared(self, items: range) -> Arrays:
-        """Return the arrays that these items of a sweep's preparation stage made, to send to other processes."""
+        """Return the arrays that `items` of a sweep's preparation stage computed, to send to other processes."""
         raise NotImplementedError
 
     def adopt(self, items: range, arrays: Arrays) -> None:
@@ -168,8 +168,8 @@ class Objective(ABC):
     def sweeps(self, partitions: int, affordable: float, stage_share: float) -> int:
         """Choose the number of sweeps in an epoch.
 
-        With `affordable` sweeps, swapping would take as long as training. `stage_share` is the largest stage's share of
-        a sweep's buckets.
+        `affordable` is the number at which swapping would take as long as training. `stage_share` is the fraction of a
+        sweep's buckets that are in its largest stage.
         """
         return 1
 

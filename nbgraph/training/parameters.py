@@ -80,7 +80,7 @@ class Parameters:
         return Tables(layout, [as_stored(self.resident), *partitions]), as_stored(self.shared)
 
     def checked(self) -> tuple[Tables, Arrays]:
-        """Return `current` plus the averages and anchors. Raises on overflow, which the loss does not always show."""
+        """Return `current()` plus the averages and `Start.anchors`. Raises on overflow, which the loss may miss."""
         tables, shared = self.current()
         for arrays in (*tables.parts, shared):
             for name, array in arrays.items():
@@ -117,7 +117,7 @@ class Parameters:
             self.files.write(part, moved.pop(0))
 
     def sample_for_average(self, update: Callable[[], None]) -> None:
-        """Under --average-parameters, call `update` to copy the parameters to the host, and average them in."""
+        """Add the parameters to their running averages, if any are kept. `update` first copies them to the host."""
         if self._averager:
             with self._state.phase("average"):
                 update()
@@ -133,8 +133,7 @@ class Parameters:
 def repartition_rows(old: Layout, new: Layout, source: Sequence[np.ndarray], out: Sequence[np.ndarray]) -> None:
     """Copy one table's rows from the partitions of the `old` layout to those of the `new`; `out` may be `source`.
 
-    A node has the same position in whichever partition it is, so one block of positions is moved in all partitions at
-    once.
+    A node changes partition but keeps its row number, so each block of rows is moved across all partitions at once.
     """
     count = old.partitions
     for kind in np.flatnonzero(np.logical_not(old.resident)).tolist():
@@ -161,7 +160,7 @@ class Averager:
     """Running averages of the parameters, sampled after each sweep and updated on a background thread.
 
     Training pauses only to copy the resident and shared rows; partitions are read from their files. A window average
-    covers the last n to 2n samples: a second mean is begun beside it, and replaces it on reaching n samples.
+    covers the last n to 2n samples, for a span of n: every n samples it is replaced by a second mean of only those n.
     """
 
     def __init__(self, options: Options) -> None:

@@ -25,7 +25,7 @@ from nbgraph.tables import Arrays, Layout, Tables, averaged
 from nbgraph.training.objective import ADJACENCY, SAMPLES_SHARE, Method, Objective
 from nbgraph.training.schedule import nested_order
 
-# With c slots a sweep moves bytes in proportion to c / (c - 2): a fourth saves a third, and more save little.
+# With c slots a sweep moves bytes in proportion to c / (c - 2): 4 slots move a third less than 3, and more save little.
 _FEWEST_SLOTS, _GOOD_SLOTS = 3, 4
 # Speeds are assumed and not measured, so that the same options always give the same schedule.
 _DISK_BYTES_A_SECOND, _BUS_BYTES_A_SECOND, _CORES_A_GPU = 1.5e9, 2e10, 200
@@ -47,7 +47,7 @@ class Placement(NamedTuple):
 
 
 def place(objective: Objective, options: Options, gpu_bytes: float | None, resumed: bool) -> tuple[Options, Placement]:
-    """Fill in the options' partitions, slots and sweeps. `gpu_bytes` is each GPU's room for parameters, or None."""
+    """Choose partitions, slots and sweeps to fit in memory. `gpu_bytes` is a GPU's room for parameters, or None."""
     sizes = _Sizes(objective, options, gpu_bytes)
     choices = list(_choices(options, has_tables=bool(objective.widths) and objective.partitions_tables))
     partitions, slots = next((choice for choice in choices if sizes.fit(*choice)), choices[-1])
@@ -188,7 +188,7 @@ class _Sizes:
         check_resident(self.on_host(partitions, options.slots or slots), cure)
 
     def most_slots(self, partitions: int, on_gpu: int, on_host: int) -> tuple[int, int]:
-        """Raise the slots that the user did not set, as far as an explicit budget or a GPU's host has room."""
+        """Return the GPU's and the host's slots, increased to fill memory where the user's options leave them open."""
         options, has_gpu = self.options, self.gpu_bytes is not None
         if not options.slots and (has_gpu or options.memory):
             while on_host < partitions and self.fit_host(partitions, on_host + 1):

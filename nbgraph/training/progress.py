@@ -112,7 +112,7 @@ def _where(plan: Plan) -> str:
 
 
 def describe(plan: Plan, state: RunState, finished: bool) -> Embedding:
-    """Return the run's options, report and state for the manifest, as a model that has no arrays yet."""
+    """Return an `Embedding` with no arrays, which carries the run's options, report and state to the manifest."""
     options, graph = plan.options, plan.graph
     report: dict[str, Any] = {
         **summary(graph),

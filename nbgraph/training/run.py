@@ -1,6 +1,4 @@
-"""A whole training run: `plan_run` decides how it will go, and `carry_out` trains, computes the vectors and stores
-them.
-"""
+"""A whole training run: `plan_run` plans it, and `carry_out` trains, computes the vectors and stores them."""
 
 import gc
 from contextlib import closing, nullcontext
@@ -99,7 +97,7 @@ def carry_out(
 
 
 def _copied_from_files(tables: Tables) -> Tables:
-    """Copy the partitions out of a folder that is to be removed. NFS and Windows keep any file that is mapped."""
+    """Copy mapped partitions out of a temporary folder, since NFS and Windows cannot remove a file that is mapped."""
     parts, share = [tables.parts[RESIDENT]], 1 / 128 / len(tables.parts)
     for part in tables.parts[1:]:
         parts.append(like(part, share))
@@ -134,7 +132,7 @@ def _warn_of_heavy_edges(plan: Plan) -> None:
 def _warn_of_no_gain(plan: Plan, state: RunState) -> None:
     """Warn if the last loss is no lower than the first, or than an untrained model's.
 
-    Both are needed, since a rate that is far too high has done its harm before the first loss is measured.
+    The second test catches a learning rate so high that the first loss measured is already ruined.
     """
     if not state.curve:
         return

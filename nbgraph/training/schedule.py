@@ -12,7 +12,7 @@ import numpy as np
 from nbgraph.tables import RESIDENT
 
 Bucket = tuple[int, int]
-Visits = list[list[Bucket]]  # each is some buckets that are trained together
+Visits = list[list[Bucket]]  # a visit is a list of buckets that are trained together, and becomes a stage
 _GROUPS_HELD = 3  # groups of partitions in the host's memory: two in use, and one being prefetched
 
 
@@ -65,7 +65,7 @@ def epochs(
 def nested_order(
     order: str, partitions: int, slots: int, device_slots: int, random: np.random.Generator
 ) -> list[Visits]:
-    """Return a sweep's visits, in lists whose partitions are in the host's memory together.
+    """Return a sweep's visits (see `Visits`), grouped so that each group's partitions fit in the host's slots.
 
     If the host has more slots than the device, there are two levels: groups of partitions are swapped with the disk as
     if each were one partition, and each bucket of groups is split into buckets that fit the device.
@@ -86,7 +86,7 @@ def nested_order(
 
 
 def sweep_order(order: str, partitions: int, slots: int, random: np.random.Generator) -> Visits:
-    """Return one sweep's visits in the given --bucket-order, over partitions numbered from 1."""
+    """Return one sweep's lists of buckets to train together, in this --bucket-order. Partitions count from 1."""
     everyone = range(1, partitions + 1)
     if order == "beta":
         return _beta(partitions, partitions if slots >= partitions else max(2, slots - 1))
@@ -137,7 +137,7 @@ def _chained(buckets: list[Bucket]) -> list[Bucket]:
 
 
 def _relabelled(visits: Visits, last: list[Bucket], partitions: int, random: np.random.Generator) -> Visits:
-    """Renumber the partitions at random, except that those of the `last` visit are used first."""
+    """Renumber the partitions at random, but so that those still loaded for the `last` buckets are used first."""
     shuffled = (1 + random.permutation(partitions)).tolist()
     labels = sorted(shuffled, key=lambda part: part not in _parts(last))
     in_order_of_use = dict.fromkeys(part for buckets in visits for part in _parts(buckets))

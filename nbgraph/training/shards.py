@@ -69,7 +69,7 @@ class ShardedRows:
         self._changed = np.ones(len(rows.values), np.int64)  # its shard's version at each row's last change
 
     def new_reader(self) -> list[int]:
-        """Return a `seen` for `changes`: the version of each shard that a new reader knows."""
+        """Return the initial `seen` argument of `changes`, with which every row counts as changed."""
         return [0] * len(self._locks)
 
     def push(self, chosen: np.ndarray, uses: np.ndarray, gradients: np.ndarray, rate: float, first_shard: int) -> None:

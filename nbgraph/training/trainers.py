@@ -59,7 +59,7 @@ def run_all(jobs: Sequence[Callable[[], None]], stop: threading.Event, tick: Tic
 def work_through(
     workers: Sequence[_Job], items: range, at_once: int, pause: _Pause = lambda: False, tick: Tick = lambda: None
 ) -> int:
-    """Have a thread for each worker run the items in order, `at_once` to a call, until none is left or `pause()`.
+    """Run `items` in order on a thread per worker, `at_once` in each call, until none is left or `pause()` is true.
 
     Returns the first item that was not run. All before it were.
     """
@@ -90,7 +90,7 @@ class Trainer(ABC):
 
     @abstractmethod
     def items_at_once(self, smooth: int) -> int:
-        """Return how many items a worker takes in one call. With over `smooth`, the rate would decay in large steps."""
+        """Return how many items a worker takes in one call. `smooth` is the most that keeps the lr's decay smooth."""
 
     def rest(self) -> None:
         """Apply any gradients that are pending. Called once its workers have stopped."""
@@ -253,10 +253,10 @@ class StageQueue:
             unlock.result()
 
     def _take(self, mine: set[int], beside: Collection[int], slots: int) -> int | None:
-        """Take a stage whose partitions are free and fit in `slots` with those `beside`, and lock them; or None.
+        """Take a waiting stage and lock its partitions. Returns its index, or None if no stage can be taken.
 
-        Prefer one that loads the fewest partitions. Among those, prefer partitions with the most stages left, so that
-        the sweep's last stages do not all wait for the same one.
+        Its partitions must be free, and fit in `slots` together with `beside`. Prefer the stage that loads the fewest,
+        and then partitions with the most stages left, so that the sweep's last stages do not all wait for the same one.
         """
         with self._changed:
             others = self._locked - mine

@@ -19,9 +19,9 @@ from nbgraph.system.budget import allowed, big_array, in_memory, release_pages
 from nbgraph.tables import copy_arrays
 
 STORED_SHARE = 1 / 4  # of the memory budget: for building an adjacency in files, and then for walking over it
-_WHOLE_SHARE = 1 / 2  # of the budget, that an adjacency may take to be built in memory
+_WHOLE_SHARE = 1 / 2  # of the budget, above which an adjacency is built in files
 ARC_ARRAY_SHARE = 1 / 32  # of the budget, above which an array with an entry for each arc lies in a file
-_BYTES_AN_ARC = 16  # its neighbour, and either the counting sort's second copy or its weight and alias
+_BYTES_AN_ARC = 16  # an arc's neighbour, plus either the counting sort's second copy or its weight and alias
 _SORTING_BYTES = 48  # for each arc of the range of nodes that is being sorted
 _SLICE = 1 << 22  # arcs in one call of a kernel, so that Ctrl-C is noticed
 _EDGES_AT_ONCE = 1 << 18
@@ -120,7 +120,7 @@ def _scatter(
 
 @kernel
 def _merge_repeats(offsets: Ints, weights: Floats, merged: Adjacency, first: int, last: int) -> None:
-    """Merge repeated arcs in place. Sums are doubles until scaled down, since two large float32 may overflow."""
+    """Merge repeated arcs in place. Weights are summed as float64, since two large float32 may overflow."""
     neighbors = merged.neighbors
     for node in range(first, last):
         stop, place, heaviest, total = offsets[node + 1], merged.offsets[node], 0.0, 0.0
@@ -141,13 +141,13 @@ def _merge_repeats(offsets: Ints, weights: Floats, merged: Adjacency, first: int
 
 
 def adjacency_bytes(arcs: int) -> int:
-    """Return the memory that `adjacency_within_budget` takes for so many arcs, besides its arrays by node."""
+    """Return the bytes that `adjacency_within_budget` takes for this many arcs, not counting its per-node arrays."""
     whole = _BYTES_AN_ARC * arcs
     return whole if whole <= _WHOLE_SHARE * allowed() else int(STORED_SHARE * allowed())
 
 
 def adjacency_within_budget(graph: Graph, directed: bool) -> Adjacency:
-    """Return what `build_adjacency` does, but build it in scratch files if it is too large for the memory budget."""
+    """Build an adjacency in memory, or in scratch files if it is too large for the memory budget."""
     flags = (0,) if directed else (0, 0)
     nodes, arcs = graph.node_count, graph.edge_count * len(flags)
     if adjacency_bytes(arcs) == _BYTES_AN_ARC * arcs:
@@ -175,9 +175,9 @@ def sorted_arcs(
 ) -> Iterator[tuple[int, int, np.ndarray, np.ndarray]]:
     """Sort a graph's arcs in bounded memory: distribute them among ranges of nodes, and then sort each range.
 
-    Yields each range's first node, its end, and the keys and any weights of its arcs, of which there are about
-    `at_once`. A key packs an arc's node, neighbour and flags. Each edge gives an arc with `flags[0]`; and a reversed
-    one with `flags[1]`, if there is that and the edge is no loop.
+    Yields (first node, end node, keys, weights) for each range of about `at_once` arcs. A key packs an arc's node,
+    neighbour and flags. Each edge gives an arc with `flags[0]`. If `flags` has a second entry, each edge that is not a
+    self-loop also gives a reversed arc with `flags[1]`.
     """
 
     def blocks() -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray, int]]:
@@ -226,12 +226,12 @@ def _sorted(keys: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarr
 
 
 def arc_array(count: int, kind: Any) -> np.ndarray:
-    """Allocate zeros with an entry for each arc, in a scratch file if they are large beside the memory budget."""
+    """Allocate `count` zeros, one per arc, in a scratch file if they exceed ARC_ARRAY_SHARE of the memory budget."""
     return big_array((count,), kind, ARC_ARRAY_SHARE)
 
 
 def node_slices(offsets: np.ndarray, arcs: int) -> list[tuple[int, int]]:
-    """Cut the nodes into ranges of about so many arcs. Returns each range's first node and its end."""
+    """Cut the nodes into ranges that have about `arcs` arcs each. Returns each range's (start, stop)."""
     cuts = sorted({0, *np.searchsorted(offsets, np.arange(arcs, offsets[-1], arcs)).tolist(), len(offsets) - 1})
     return list(pairwise(cuts))
 
@@ -268,7 +268,7 @@ def find_arc(graph: Any, source: int, target: int) -> int:
 
 @helper
 def choose_arc(graph: Adjacency, aliases: Ints, here: int, random: int) -> int:
-    """Draw the number of one of node `here`'s arcs, from 0: by weight, or uniformly if `aliases` is empty."""
+    """Draw an index into node `here`'s list of arcs: by weight, or uniformly if `aliases` is empty."""
     start = graph.offsets[np.uint64(here)]
     degree = graph.offsets[np.uint64(here + 1)] - start
     return draw(aliases, start, degree, random) if len(aliases) else below(random, degree)

@@ -37,7 +37,7 @@ SMALLEST_LENGTH = 1e-15  # a shorter row counts as zeros
 
 
 def _tile(lanes: int) -> Any:
-    """Make a helper that computes TILE rows by so many columns of a product, keeping the sums in registers."""
+    """Make a helper that computes a block of a product, TILE rows by `lanes` columns, with its sums in registers."""
 
     @helper
     def tile(
@@ -87,10 +87,10 @@ def multiply(
     add: bool,
     wanted: int,
 ) -> None:
-    """Set out[i, j] to the sum over k of (the float at left[i] + start + k * step) * right[k][j]; or `add` that.
+    """Set out = L @ right, or with `add` add it. L[i, k] is the float at the address left[i] + start + k * step.
 
-    `stride`, `start` and `step` are in bytes. Columns are rounded up to whole registers. Unless it is 0, `wanted` is a
-    list with a row for each of the output's, and those rows are prefetched meanwhile.
+    `stride` (between rows of `out`), `start` and `step` are in bytes. Columns are rounded up to whole registers.
+    `wanted` is 0, or a list of rows to prefetch meanwhile, one for each row of `out`.
     """
     never_inline()
     size = (columns + LANES - 1) // LANES * LANES * 4
@@ -109,7 +109,7 @@ def multiply(
 
 @routine
 def transpose(out: int, stride: int, source: int, rows: int, columns: int) -> None:
-    """Set out[j, i] = source[i][j], in squares of four."""
+    """Set out[j, i] = source[i][j], in blocks of 4 by 4."""
     for row in range(0, rows, 4):
         entry = source + 8 * row
         row_a, row_b = load_address(entry), load_address(entry + 8)

@@ -135,7 +135,7 @@ def _scan(source: Path) -> tuple[bytes, set[Path]]:
 def _cache_folder(source: Path) -> str | None:
     """Return the folder that caches a file's kernels, or None if it cannot be written.
 
-    Its name is a hash of all the sources that they read, since numba itself notices edits only to their own file.
+    Its name is a hash of the file and its imports, since numba itself notices edits only to a kernel's own file.
     """
     digest = hashlib.sha256(f"{numba.__version__} {numba.config.BOUNDSCHECK} {_PRIVATE_OPTIONS}".encode())
     try:

@@ -44,10 +44,10 @@ class Links(NamedTuple):
 
 
 def links_of(graph: Graph) -> Links:
-    """Join the graph's edges by pair. Repeats add their weights, loops are left out, and relations are ignored.
+    """Build a graph's links. Repeated edges add their weights, self-loops are left out, and relations are ignored.
 
-    A weight w becomes log2(1 + w / g), where g is the geometric mean: counts of plays or purchases span many orders of
-    magnitude, and a few edges would otherwise be all that is learned.
+    A weight w is damped to log2(1 + w / g), where g is the weights' geometric mean. Counts of plays or purchases span
+    many orders of magnitude, so a few edges would otherwise dominate training.
     """
     offsets, filled = np.zeros(graph.node_count + 1, np.int64), 0
     neighbors, logs, flags = (arc_array(2 * graph.edge_count, kind) for kind in (np.int32, np.float32, np.uint8))
@@ -65,7 +65,7 @@ def links_of(graph: Graph) -> Links:
 def _merge_pairs(keys: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Merge sorted arcs between the same nodes. Returns a key, a weight and the flags for each pair.
 
-    Of a pair's two directions the heavier counts, since their sum would give away an edge that is hidden.
+    A pair's weight is that of its heavier direction, since the sum of both would leak a hidden edge into training.
     """
     starts = _run_starts(keys)
     sums = np.add.reduceat(weights.astype(float), starts) if len(weights) else np.diff(starts, append=len(keys))
@@ -79,7 +79,7 @@ def _run_starts(values: np.ndarray) -> np.ndarray:
 
 
 def _damped(logs: np.ndarray) -> np.ndarray:
-    """Turn the weights' logarithms into damped weights, in place. Returns an empty array if they are all equal."""
+    """Turn log weights into log2(1 + weight / geometric mean), in place. Returns an empty array if all are equal."""
     if all((logs[part] == logs[0]).all() for part in row_blocks(logs)):
         return np.empty(0, np.float32)
     mean = sum(float(logs[part].sum(dtype=float)) for part in row_blocks(logs)) / len(logs)
@@ -99,7 +99,7 @@ def by_nodes(links: Links, parallel: Parallel, kernel: Callable[..., None], *arg
 
 
 def degrees_of(links: Links, directed: bool, parallel: Parallel) -> np.ndarray:
-    """Return three rows, by node: its links' total weight, its out-degree and its in-degree, without hidden edges."""
+    """Return a (3, nodes) array of each node's total link weight, out-degree and in-degree, ignoring hidden edges."""
     degrees = np.empty((3, len(links.offsets) - 1), np.float32)
     by_nodes(links, parallel, _count_degrees, directed, degrees)
     return degrees
@@ -142,8 +142,8 @@ def look_up(links: Links, sources: Ints, targets: Ints, out: np.ndarray) -> None
 def keep_best(links: Links, sources: Ints, direction: int, scores: Floats, first: int, best: Floats, at: Ints) -> None:
     """Merge a block of scores into each source's unsorted top k: the scores in `best`, and their targets in `at`.
 
-    Column j of `scores` is target `first + j`. A target is skipped if the source has an edge with it in that
-    `direction` that is not hidden.
+    Column j of `scores` is target `first + j`. Targets that a visible edge joins to the source in `direction` are
+    skipped.
     """
     for row in range(len(sources)):
         lowest = best[row].argmin()
@@ -157,8 +157,9 @@ def keep_best(links: Links, sources: Ints, direction: int, scores: Floats, first
 
 
 class Choice(NamedTuple):
-    """Selects a random part of the links, the same from both ends. Each link draws a number from 0 to 1 by the `key`.
-    It is chosen if that lies from `low` to `high`, and it has an edge in one of the `directions` that is not hidden.
+    """A random subset of the links. Each link draws one number from 0 to 1, seeded by `key`, for both its arcs.
+
+    A link is chosen if its number lies from `low` to `high`, and it has a visible edge in one of the `directions`.
     """
 
     key: int = 0

@@ -18,7 +18,7 @@ SEARCH_SPEED = 16  # comparisons with earlier draws that cost as much as a draw
 # Ways to draw: without replacement; with it; or by systematic sampling, evenly spaced from one random start. A SPREAD
 # draw has the distribution of an INDEPENDENT one, but the mean of several varies far less.
 DISTINCT, INDEPENDENT, SPREAD = range(3)
-_AHEAD = 32  # arcs, by which neighbours are prefetched
+_AHEAD = 32  # how many arcs ahead neighbours are prefetched
 
 
 class Sample(NamedTuple):
@@ -33,7 +33,7 @@ class Sample(NamedTuple):
 class NeighborSampler:
     """Samples neighbours for one thread.
 
-    `incoming` lists the sources of each node's edges. Draws are by weight if there are `aliases`, its alias tables.
+    `incoming` lists each node's in-neighbours. Draws are by weight, unless `aliases` (its alias tables) is empty.
     """
 
     def __init__(self, incoming: Adjacency, aliases: np.ndarray) -> None:
@@ -48,7 +48,7 @@ class NeighborSampler:
         return self._renumbered(targets, offsets, arcs, self._graph.neighbors)
 
     def resample(self, targets: np.ndarray, candidates: Sample, chances: np.ndarray, fanout: int, key: int) -> Sample:
-        """Make SPREAD draws from a sample of these targets, by `chances` that add up to 1 for each target."""
+        """Draw `fanout` of each target's `candidates` by systematic sampling. A target's `chances` add up to 1."""
         count = len(targets)
         offsets = np.empty(count + 1, np.int64)
         arcs = np.empty(_count(candidates.offsets, np.arange(count, dtype=np.int32), fanout, True, offsets), np.int64)
@@ -167,10 +167,9 @@ def _choose_by_chances(starts: Ints, chances: Floats, offsets: Ints, key: int, a
 
 @kernel
 def _number(targets: Ints, arcs: Ints, sources: Ints, places: Ints, nodes: Ints, neighbors: Ints) -> int:
-    """List the targets and the drawn nodes in `nodes`, and each draw's place there in `neighbors`. Returns the count.
+    """List the targets and the drawn nodes in `nodes`, and each draw's index into it in `neighbors`. Returns its size.
 
-    `places` is all zero before and after. `nodes` has a spare entry, so that writing a node needs no test that it is
-    new.
+    `places` is scratch, all zero before and after. `nodes` has a spare entry, so the loop can write without a branch.
     """
     count = len(targets)
     for place in range(count - 1, -1, -1):  # a repeated target is known by its first place

@@ -33,7 +33,7 @@ class Rows(NamedTuple):
 
 
 def state_width(floats: int, optimizer: int) -> int:
-    """Return the floats of optimiser state for a row of so many floats."""
+    """Return how many floats of optimiser state a row of `floats` parameters needs."""
     return {ADAGRAD: 1, ADAM: 2 * padded(floats) + LINE}.get(optimizer, 0)
 
 
@@ -51,7 +51,7 @@ def some_rows(rows: Rows, first: int, count: int) -> Rows:
 
 
 def stored(name: str, rows: Rows) -> dict[str, np.ndarray]:
-    """Return views of the rows and their state, as a model keeps them."""
+    """Return unpadded views of the rows, and their optimiser state, under the names that a model's files use."""
     return {name: rows.values[:, : rows.floats]} | ({name + STATE: rows.state} if rows.state.shape[1] else {})
 
 
@@ -62,7 +62,7 @@ def row_address(values: Floats, row: int) -> int:
 
 @helper
 def wide_size(rows: Rows) -> int:
-    """Return the bytes of a padded row as float32."""
+    """Return the bytes that a padded row takes as float32, even if it is stored as bfloat16."""
     return 4 * rows.values.shape[1]
 
 
@@ -112,7 +112,7 @@ def _adam(like: Any, values: int, state: int, push: int, size: int, rate: float)
 class Sums(NamedTuple):
     """One thread's pushes, added up by row in a hash table until the batch ends."""
 
-    pushes: np.ndarray  # float32, a padded row a slot
+    pushes: np.ndarray  # float32, one padded row for each slot
     slots: np.ndarray  # int32, a hash table of slot numbers from 1
     entries: np.ndarray  # int64, for each slot: its row, its uses, and its place in the hash table
     filled: np.ndarray  # int64, one number
@@ -172,7 +172,7 @@ class Steps:
     """The optimiser's operations that Python calls between kernels. Each device has its own version."""
 
     def new_sums(self, rows: Rows, most_rows: int) -> Sums:
-        """Allocate sums for a batch that pushes at most so many different rows."""
+        """Allocate gradient sums for a batch that updates at most `most_rows` different rows."""
         return new_sums(min(len(rows.values), most_rows), rows.floats)
 
     def apply_sums(self, sums: Sums, rows: Rows, rate: float) -> None:

@@ -107,9 +107,7 @@ def alias_tables(weights: np.ndarray, offsets: np.ndarray | None = None) -> np.n
 
 @kernel
 def _fill_alias_tables(weights: Floats, offsets: Ints, table: Ints) -> None:
-    """Fill alias tables in one pass: each item above the mean weight fills the slots of items below it, until it is
-    below the mean itself. Two cursors replace the usual stacks.
-    """
+    """Fill alias tables by Vose's method, with two cursors in place of its stacks of light and heavy items."""
     for run in range(len(offsets) - 1):
         start, stop = offsets[run], offsets[run + 1]
         mean = 0.0

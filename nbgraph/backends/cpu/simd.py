@@ -178,9 +178,9 @@ def nearest_whole(builder: Any, a: Any) -> Any:
 
 @_operation
 def two_to_the(builder: Any, whole: Any) -> Any:
-    """Return 2 to the power of whole numbers.
+    """Return 2 ** whole, for lanes that hold whole numbers.
 
-    Adding the constant puts the biased power in a float's lowest bits, and the shift moves those to its exponent.
+    Adding 1.5 * 2 ** 23 + 127 puts the biased power in a float's lowest bits, and the shift moves it to the exponent.
     """
     integers = ir.VectorType(_INT, whole.type.count)
     biased = builder.bitcast(builder.fadd(whole, ir.Constant(whole.type, 1.5 * 2**23 + 127)), integers)
@@ -205,7 +205,7 @@ def add_pair_products(builder: Any, sums: Any, a: Any, b: Any) -> Any:
 
 
 def _pair_products(builder: Any, a: Any, b: Any) -> Any:
-    """Emit x86's pmaddwd by name if there is one. LLVM does not find it in the generic code, which is far slower."""
+    """Multiply int16 lanes and add adjacent pairs. LLVM does not infer x86's much faster pmaddwd, so it is named."""
     integers = ir.VectorType(_INT, lanes := a.type.count // 2)
 
     def both(picked: range) -> list[Any]:

@@ -15,16 +15,16 @@ from nbgraph.backends.cpu.simd import LANES, fma, load, splat, store
 from nbgraph.backends.cpu.vector_math import add_scaled, dot, prefetch_row_to_read
 from nbgraph.features import Sparse
 
-_AHEAD = 8  # entries, by which rows are prefetched
+_AHEAD = 8  # how many entries ahead dense rows are prefetched
 _WIDE, _HALF = max(LINE, 8 * LANES), max(LINE, 4 * LANES)  # floats of a sum that stay in registers
 _SMALLEST_TOTAL = 1e-30  # under it, a mean's reciprocal could overflow
 _NONE = np.empty(0, np.float32)
 
 
 class Mean(NamedTuple):
-    """Makes each row of an SpMM a weighted mean, in which row i also includes `dense[i]` with the weight `own[i]`.
+    """Asks `spmm` for weighted means in place of sums. Row i's mean also includes `dense[i]`, with weight `own[i]`.
 
-    A row whose weights add up to zero is `dense[i]`; or zeros, if `own` is empty.
+    If a row's weights add up to zero, its result is `dense[i]`, or zeros if `own` is empty.
     """
 
     own: np.ndarray = _NONE  # float32
@@ -65,7 +65,7 @@ def _value(matrix: Sparse, entry: int) -> float:
 
 @helper
 def _factors(matrix: Sparse, row: int, mean: bool, own: Floats) -> tuple[float, float]:
-    """Return the factor of a row's values, and that of its own dense row. In a mean, they normalise the weights."""
+    """Return the multipliers of a row's values and of `dense[row]`: (1, 0) for a sum, and normalisers for a mean."""
     if not mean:
         return 1.0, 0.0
     total = weight = np.float64(own[row] if len(own) else 0)
@@ -80,7 +80,7 @@ def _factors(matrix: Sparse, row: int, mean: bool, own: Floats) -> tuple[float, 
 
 
 def _summing(lanes: int) -> Any:
-    """Make a helper that computes so many columns of one row of the product, keeping the sums in registers."""
+    """Make a helper that computes `lanes` columns of one row of the product, keeping the sums in registers."""
 
     @helper
     def add_up(matrix: Sparse, row: int, dense: int, stride: int, factor: float, own: int, share: float) -> Any:
@@ -102,7 +102,7 @@ _add_up_wide, _add_up_half, _add_up_line = _summing(_WIDE), _summing(_HALF), _su
 def _spmm(
     matrix: Sparse, dense: Floats, base: int, base_stride: int, out: int, stride: int, mean: bool, own: Floats
 ) -> None:
-    """Write the product at the address `out`, plus the rows at `base` unless that is 0. A mean weighs those rows."""
+    """Write base + matrix @ dense at the address `out`. `base` is an address or 0; in a mean, `own` weights it."""
     start, size = row_address(dense, 0), 4 * dense.shape[1]
     for row in range(len(matrix.offsets) - 1):
         factor, share = _factors(matrix, row, mean, own)

@@ -127,7 +127,7 @@ def _pointer(builder: Any, like: Any, row: Any, at: Any, lanes: int) -> Any:
 
 @intrinsic(prefer_literal=True)
 def read(typing: Any, like: Any, row: Any, at: Any, lanes: Any) -> Any:
-    """Load so many lanes of a row, from the offset `at`, as float32."""
+    """Load `lanes` numbers of a row, from the offset `at`, as a float32 vector."""
     count = lanes.literal_value
     floats, integers = ir.VectorType(ir.FloatType(), count), ir.VectorType(ir.IntType(32), count)
 

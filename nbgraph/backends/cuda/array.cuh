@@ -35,7 +35,7 @@ INLINE int64 all_threads() { return int64(gridDim.x) * blockDim.x; }
 // Grid-stride loops, so that a grid of any size covers all the tasks.
 #define EACH_THREAD(task, tasks) for (int64 task = first_thread(); task < (tasks); task += all_threads())
 #define EACH_WARP(task, tasks) for (int64 task = first_thread() / LANES; task < (tasks); task += all_threads() / LANES)
-// Mostly one or two iterations, so unrolling would only cost registers.
+// This loop mostly runs once or twice, so unrolling it would only cost registers.
 #define EACH_LANE(index, count) _Pragma("unroll 1") for (int index = lane(); index < (count); index += LANES)
 
 INLINE float4* quads(const Array<float>& array, int64 row) { return reinterpret_cast<float4*>(array.row(row)); }
@@ -104,6 +104,6 @@ INLINE void report(double* total, double share) {
     if (lane() == 0 && share != 0) atomicAdd(total, share);
 }
 
-// Both pass a NaN on, so that it shows in the loss.
+// Both functions return NaN for NaN, so that divergence shows in the loss.
 INLINE float sigmoid(float x) { return 1 / (1 + __expf(-x)); }
 INLINE float softplus(float x) { return fmaxf(x, 0.f) + __logf(1 + __expf(-fabsf(x))); }

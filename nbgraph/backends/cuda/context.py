@@ -20,7 +20,7 @@ from nbgraph.system.machine import size_text
 
 _USABLE_SHARE = 0.9  # of the free memory; cuBLAS and the loaded kernels take some of the rest
 _WORK_SHARE, _MOST_WORK = 1 / 4, 4e9  # of the memory, and in bytes: reserved for the trainers' scratch arrays
-_MOST_AHEAD = 1024  # replays whose numbers may be waiting in pinned memory
+_MOST_AHEAD = 1024  # replays that may be queued at once, each with its arguments in pinned memory
 
 
 class Recording(NamedTuple):
@@ -47,7 +47,7 @@ class Context:
             self.memory = min(_USABLE_SHARE * runtime.memGetInfo()[0], memory or math.inf)
         self.work_bytes = min(_WORK_SHARE * self.memory, _MOST_WORK)
         self.recording: Recording | None = None
-        self._sizes: dict[int, int] = {}  # of the live arrays, by address
+        self._sizes: dict[int, int] = {}  # the bytes of each live array, by its id()
 
     @cached_property
     def blas(self) -> int:
@@ -94,7 +94,7 @@ class Context:
         return size <= self.free_bytes
 
     def can_keep(self, size: float) -> bool:
-        """Say whether so many bytes of lasting data would leave `work_bytes` free. Ask before allocating scratch."""
+        """Say whether `size` more bytes would still leave `work_bytes` free. Call it before allocating any scratch."""
         return not size or self.can_allocate(size + self.work_bytes)
 
     def empty(self, *shape: int, dtype: Any = np.float32) -> Any:
@@ -139,12 +139,12 @@ class Context:
         return np.asarray(block).view(dtype).reshape(shape)
 
     def kept_zeros(self, *shape: int, dtype: Any = np.float32) -> Any:
-        """Allocate lasting data on the GPU if `can_keep` allows; else in pinned host memory, which kernels can read."""
+        """Allocate long-lived zeros on the GPU if `can_keep` allows, else in pinned memory that kernels can read."""
         fits = self.can_keep(math.prod(shape) * np.dtype(dtype).itemsize)
         return (self.zeros if fits else self.host_zeros)(*shape, dtype=dtype)
 
     def put(self, value: Any) -> Any:
-        """Copy a host array, or a named tuple of them, to `kept_zeros`."""
+        """Copy a host array, or a named tuple of them, to the GPU, or to pinned memory if the GPU has no room."""
         if isinstance(value, tuple):
             return type(value)(*map(self.put, value))
         if not isinstance(value, np.ndarray):

@@ -17,7 +17,7 @@ from nbgraph.system.blocks import slices
 from nbgraph.tables import Arrays
 
 _SMALLEST_PIECE = 16 << 20  # bytes
-_PIECES = 8  # that a partition is copied in, roughly. Many more calls would fill the driver's queue
+_PIECES = 8  # roughly how many copies move one partition. Many more would fill the driver's queue
 
 
 class Gpu(Context):
@@ -63,13 +63,13 @@ class _Transfer:
 
 
 class Staging:
-    """Double-buffered uploads of arrays `like` some others: the host fills one buffer while the GPU reads the other."""
+    """Double-buffered uploads: the host fills one buffer while the GPU reads the other. `like` gives the shapes."""
 
     def __init__(self, context: Context, like: Sequence[np.ndarray]) -> None:
         self._context, self._transfers = context, cycle([_Transfer(context, like) for _ in range(2)])
 
     def next_buffer(self, rows: int) -> list[np.ndarray]:
-        """Return the next buffer's pinned arrays, cut to so many rows, for the host to fill."""
+        """Return the first `rows` rows of the next buffer's pinned arrays, for the host to fill."""
         self._transfer, self._rows = next(self._transfers), rows
         self._context.wait_for(self._transfer.sent)
         return [array[:rows] for array in self._transfer.host]
@@ -99,9 +99,9 @@ class _Copy(NamedTuple):
 
 
 class Swapper:
-    """A `Mover` that copies partitions between a GPU's slots and pinned memory, where `home(part)` finds them.
+    """A `Mover` that copies partitions between a GPU's slots and the pinned host arrays that `home(part)` returns.
 
-    A partition is copied in pieces, so that the next one's upload into a slot overlaps the last one's download from it.
+    Partitions are copied in pieces, so that an upload into a slot can overlap the download of the partition it evicts.
     """
 
     def __init__(self, context: Context, home: Callable[[int], Arrays]) -> None:

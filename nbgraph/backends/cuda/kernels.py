@@ -1,6 +1,6 @@
-"""Launchers of the CUDA kernels that families share: optimisers, matrix products, scans and neighbour sampling.
+"""Launchers of the CUDA kernels that several methods share: optimisers, matrix products, scans and neighbour sampling.
 
-Their methods do what the CPU's of the same names do, in backends/cpu/.
+They mirror the classes and functions of the same names in backends/cpu/, which are documented there.
 """
 
 from functools import partial
@@ -184,7 +184,7 @@ class Scanner:
             kernel.by_warp(len(sums), counts, stretch, sums)
 
     def total(self, counts: Any, most: int) -> int:
-        """Call `add_up`, and return the last total. A recording cannot wait for that, and gets `most` instead."""
+        """Call `add_up`, and return the grand total; or, while a `Replay` is recorded, its upper bound `most`."""
         self.add_up(counts)
         return most if self._context.recording else int(self._context.get(counts[len(counts) - 1 :])[0])
 

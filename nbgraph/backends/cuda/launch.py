@@ -50,7 +50,7 @@ class Kernel:
             self.context.submit(partial(self._function, (blocks,), (threads,), packed, shared_mem=shared_bytes))
 
     def resident_blocks(self, threads: int, shared_bytes: int) -> int:
-        """Return how many such blocks one multiprocessor holds at once, given the kernel's registers too."""
+        """Return the occupancy: how many blocks of this size and shared memory fit on one multiprocessor at once."""
         if shared_bytes > self.context.properties["sharedMemPerBlockOptin"]:
             return 0
         self._allow_shared(shared_bytes)

@@ -70,7 +70,7 @@ extern "C" __global__ void step_all(Rows rows, Array<float> pushes, float rate) 
     EACH_WARP(row, pushes.length) step_row(rows, row, [&](int q) { return quads(pushes, row)[q]; }, 1, rate);
 }
 
-// A step on `weight` times the squared norm of every row.
+// Weight decay: takes a step on the penalty `weight` times each row's squared norm, and adds that to `penalty`.
 extern "C" __global__ void decay(Rows rows, float weight, float rate, Array<double> penalty) {
     double squares = 0;
     EACH_WARP(row, rows.values.length) {

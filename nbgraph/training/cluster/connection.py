@@ -23,15 +23,15 @@ _CONNECT_SECONDS = 15
 _WAIT_SECONDS = 0.1  # between checks while waiting for workers to join
 POLL_SECONDS = 0.5  # between checks of the cluster's workers while training
 _MOST_LOSSES = 8  # workers that one call may lose before the run fails
-# Dask closes a worker for good if it is away 15 s after it was lost, though it may only be slow to restart.
+# By default Dask gives up on a lost worker after 15 s, though it may only be slow to restart.
 AWAIT_LOST_WORKERS = {"distributed.deploy.lost-worker-timeout": "1 day"}
 
 
 @contextmanager
 def joined(asked: dict[str, Any], client: Any) -> Iterator[Any]:
-    """Yield a client for the cluster in the options `asked`, or None if they name none.
+    """Yield a Dask client for the cluster that the user's options (`asked`) name, or None if they name none.
 
-    Unless `asked` has `trainers` and `threads`, they are set in it from a remote cluster's workers.
+    For a remote cluster, a missing `trainers` or `threads` is added to `asked`, to match the cluster's workers.
     """
     if "cluster" not in asked:
         yield None
@@ -123,10 +123,9 @@ def check_workers(client: Any, workers: Sequence[str], file: Path) -> None:
 
 
 class Call:
-    """A call that has been sent to a worker. It may be run more than once.
+    """A function call that has been sent to a Dask worker. It may be run more than once.
 
-    Dask keeps a task waiting for the very worker that it was meant for, and forgets all tasks at a restart. So when a
-    worker is gone, its call is sent anew from here.
+    Dask leaves a task waiting if its worker is lost, and forgets all tasks at a restart. So this class resends it.
     """
 
     def __init__(self, client: Any, function: Callable[[], Any], worker: str) -> None:

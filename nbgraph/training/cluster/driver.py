@@ -76,7 +76,7 @@ class Cluster(TrainerPool):
     def has_changed(self) -> bool:
         try:
             return self._workers() != self._training
-        except ClusterError:  # which `trainers` raises, once the trainers are at rest
+        except ClusterError:  # `trainers` raises it again once the trainers have stopped
             return True
 
     def wait_for_trainers(self) -> None:
@@ -93,7 +93,7 @@ class Cluster(TrainerPool):
         return self._present
 
     def run(self, worker: str, epoch: int, stage: Stage, items: range, rate: float) -> tuple[LossSums, int | None]:
-        """Train some items in one task, at `rate` times --lr. Returns their tally and the worker's number."""
+        """Train `items` in one task at `rate` times --lr. Returns their loss sums and the worker's trainer number."""
         with self._lock:
             if self._sweep != (epoch, stage.sweep):
                 self._sweep = epoch, stage.sweep
@@ -125,7 +125,7 @@ class Cluster(TrainerPool):
         return Call(self._client, partial(run_task, self._job, task), worker)
 
     def _commit(self, task: Task, result: Result, seen: Mapping[str, np.ndarray]) -> None:
-        """Take over a task's files and merge its changes. `seen` is each row's count of merges when it was sent."""
+        """Adopt a task's files and merge its changes. `seen` counts each row's merges at the time the task was sent."""
         for part, name in result.files.items():
             self._files.adopt(part, name)
         if result.prepared:

@@ -64,7 +64,7 @@ class Change(NamedTuple):
 
 
 class Result(NamedTuple):
-    """What a task sends back. `files` and `prepared` name the files that it wrote."""
+    """A task's result. `files` names the partition files that it wrote, and `prepared` any file of samples."""
 
     tally: LossSums
     files: Mapping[int, str]
@@ -161,7 +161,7 @@ _locks: dict[str, threading.Lock] = {}
 
 
 def run_task(job: Job, task: Task | None) -> Result | None:
-    """Run a task on this worker. With None, only index the graph and allocate the buffers."""
+    """Run a task on this worker. If `task` is None, only warm up: index the graph and allocate the buffers."""
     from distributed import get_worker
 
     worker = get_worker()
