@@ -41,8 +41,8 @@ def counted(work: Callable[[], Any]) -> tuple[Counter[str], Any]:
 def one_item(graph: nbgraph.Graph, **options: Any) -> tuple[Counter[str], int]:
     """Count a work item of a model that is warm, and return its samples too."""
     work, items = warm_worker(open_gpu(0), graph, **options)
-    counts, tally = counted(lambda: work(items[:1]))
-    return counts, tally.samples
+    counts, loss_sums = counted(lambda: work(items[:1]))
+    return counts, loss_sums.samples
 
 
 def host_calls(name: str, calls: Counter[str]) -> Counts:

@@ -12,10 +12,10 @@ from nbgraph.api.examples import planted_edges
 from nbgraph.backends.cpu.optimizers import OPTIMIZERS, new_rows
 from nbgraph.backends.device import Device
 from nbgraph.features import Features
-from nbgraph.methods.table import family_of, resolve
+from nbgraph.methods.registry import family_of, resolve
 from nbgraph.training.objective import LossSums
 from nbgraph.training.schedule import epochs
-from nbgraph.training.shards import InPlace
+from nbgraph.training.shared_parameters import InPlace
 
 COMMUNITIES, DEGREE = 50, 10
 

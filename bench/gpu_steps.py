@@ -17,7 +17,7 @@ from peers import HERE, last_json
 
 import nbgraph
 from nbgraph.backends.gpus import open_gpu
-from nbgraph.methods.table import family_of, resolve
+from nbgraph.methods.registry import family_of, resolve
 from nbgraph.metrics.classification import f1_scores
 from nbgraph.training.devices import check_against_cpu
 

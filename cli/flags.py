@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from nbgraph.methods.table import all_options
+from nbgraph.methods.registry import all_options
 from nbgraph.options.declarations import Option, declared, flag
 from nbgraph.options.reading import ReadingOptions
 

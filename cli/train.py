@@ -14,7 +14,7 @@ import nbgraph
 from nbgraph.cli.flags import EDGES, READING, TRAINING, Command, Json, ModelMemory, ModelPath, with_options
 from nbgraph.cli.output import one_field
 from nbgraph.errors import OptionError
-from nbgraph.methods.table import infer_options
+from nbgraph.methods.registry import infer_options
 from nbgraph.options.training import RUN_GROUP
 from nbgraph.system.console import log
 

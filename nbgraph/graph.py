@@ -522,3 +522,14 @@ def is_symmetric(size: int, rows: np.ndarray, columns: np.ndarray, values: np.nd
         np.add.at(gaps, columns[part], -own * probe[rows[part]])
         np.add.at(squares, rows[part], own * own)
     return bool((np.abs(gaps) <= 5 * _ROUNDING * np.sqrt(squares)).all())
+
+
+def joined_types(graph: Graph) -> list[tuple[int, int, int]]:
+    """Return the distinct (relation, source type, target type) of the edges, sorted. With no relations, that is -1."""
+    found, count = set[int](), len(graph.nodes.type_names)
+    for part in row_blocks(graph.sources) if count else ():
+        sources, targets = (graph.nodes.types_of(end[part]) for end in (graph.sources, graph.targets))
+        relations = -1 if graph.relations is None else graph.relations[part].astype(np.int64)
+        keys = (relations * count + sources.astype(np.int64)) * count + targets
+        found.update(np.unique(keys[np.append(True, keys[1:] != keys[:-1])]).tolist())
+    return [(key // count**2, *divmod(key % count**2, count)) for key in sorted(found)]

@@ -181,6 +181,10 @@ class Nodes:
         shown = "" if self.display_names is None else self.display_names[row]
         return f"{self.names[row]} ({shown})" if shown else self.names[row]
 
+    def types_of(self, rows: np.ndarray) -> np.ndarray:
+        """Return the number of each row's type, which is 0 where nodes have no types."""
+        return np.zeros(len(rows), np.int32) if self.type_ids is None else gather(self.type_ids, rows)
+
     def type_id(self, type_name: str) -> int:
         if type_name not in self.type_names:
             known = f"The types are {', '.join(self.type_names)}." if self.type_names else "These nodes have no types."

@@ -18,7 +18,7 @@ import typer
 import nbgraph
 from nbgraph.cli.flags import READING, TRAINING
 from nbgraph.cli.main import _app
-from nbgraph.methods.table import FAMILIES, all_settings, resolve
+from nbgraph.methods.registry import FAMILIES, all_settings, resolve
 from nbgraph.options import operators
 from nbgraph.options.declarations import Option, flag
 

@@ -12,7 +12,7 @@ from nbgraph.api.model import Model, embedding_of
 from nbgraph.api.training import train
 from nbgraph.errors import InputError, OptionError, require
 from nbgraph.graph import Graph
-from nbgraph.methods.table import split_options
+from nbgraph.methods.registry import split_options
 from nbgraph.search.names import edges_named
 from nbgraph.updating.node_matching import with_model_types
 

@@ -13,7 +13,7 @@ from nbgraph.graph import Graph, seen_edges, select_edges
 from nbgraph.io.nodes.labels import labels_from, read_labels
 from nbgraph.io.tabular.reading import ExtraColumn
 from nbgraph.io.tabular.table import is_frame
-from nbgraph.methods.table import FOR_LINKS, family_of, scorer_of
+from nbgraph.methods.registry import FOR_LINKS, family_of, scorer_of
 from nbgraph.metrics.classification import f1_scores, pair_figures, working_bytes
 from nbgraph.metrics.ranking import rank_edges
 from nbgraph.metrics.top_k import TrueLists, count_trained_on
@@ -26,8 +26,8 @@ from nbgraph.search.scorer import Scorer, edge_scores, screen_on
 from nbgraph.system.blocks import gather
 from nbgraph.system.budget import check_resident
 from nbgraph.system.console import log
+from nbgraph.tasks.model_cache import Served
 from nbgraph.tasks.query import COUNT, Query
-from nbgraph.tasks.served import Served
 
 _TOP = 20
 _TEXT, _SWITCH = Option(str, None, "", ""), Option(bool, None, "", "")

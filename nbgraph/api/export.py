@@ -9,14 +9,14 @@ from nbgraph.graph import Graph
 from nbgraph.io.export import formats
 from nbgraph.io.export.rows import Rows
 from nbgraph.io.pbg.export import export_folder
-from nbgraph.methods.table import options_of, scorer_of
+from nbgraph.methods.registry import options_of, scorer_of
 from nbgraph.model import Embedding
 from nbgraph.options.declarations import flag
 from nbgraph.options.training import portable, write_config
 from nbgraph.search.names import in_rows_of
 from nbgraph.store.folder import check_not_input
 from nbgraph.system.console import log
-from nbgraph.tasks.served import Served
+from nbgraph.tasks.model_cache import Served
 
 
 def export(model: Embedding, path: Path, *, edges: Any = None, force: bool = False, **options: Any) -> dict[str, Any]:
@@ -65,7 +65,7 @@ def _export_vectors(
         raise OptionError("--as writes nodes, so it does not go with --relations. Leave one out.")
 
     def make_rows() -> Rows:
-        from nbgraph.tasks.vectors import every_vector
+        from nbgraph.tasks.query_vectors import every_vector
 
         served = Served(scorer_of(model, paths=False))
         chosen, vectors = every_vector(served, as_ == "queries", relation, options.get("type"))

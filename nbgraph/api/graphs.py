@@ -14,7 +14,7 @@ from nbgraph.errors import InputError, OptionError
 from nbgraph.graph import FLOAT32, Graph, count_where, edges_where, with_direction, with_only_relation, with_unused
 from nbgraph.io.tabular.headers import renamed_as
 from nbgraph.io.tabular.reading import TEXT_OPTIONS, TYPE_OPTIONS, ExtraColumn
-from nbgraph.methods.table import options_of
+from nbgraph.methods.registry import options_of
 from nbgraph.model import Embedding, learns_relations
 from nbgraph.nodes import Nodes
 from nbgraph.options.declarations import checked, declared, flag, list_options

@@ -13,7 +13,7 @@ import numpy as np
 
 from nbgraph.errors import InputError, OptionError
 from nbgraph.graph import Graph
-from nbgraph.methods.table import family_of, options_of, scorer_of
+from nbgraph.methods.registry import family_of, options_of, scorer_of
 from nbgraph.model import Embedding, Trained, check_files
 from nbgraph.nodes import UNKNOWN
 from nbgraph.options.declarations import declared
@@ -24,11 +24,11 @@ from nbgraph.store.model import PendingChecksums, open_model, save_model
 from nbgraph.system.budget import allowed, memory_budget
 from nbgraph.system.console import log
 from nbgraph.tables import averaged
+from nbgraph.tasks.model_cache import Served
 from nbgraph.tasks.query import RECALL, Query, Result
-from nbgraph.tasks.routes import Routes, listed_histories
-from nbgraph.tasks.served import Served
+from nbgraph.tasks.query_types import Routes, listed_histories
+from nbgraph.tasks.query_vectors import every_vector, query_vectors
 from nbgraph.tasks.similar import similar
-from nbgraph.tasks.vectors import every_vector, query_vectors
 
 if TYPE_CHECKING:
     from nbgraph.tasks.explain import Explanation

@@ -11,14 +11,14 @@ from nbgraph.errors import OptionError
 from nbgraph.io.export.text import Columns
 from nbgraph.model import Embedding, learns_relations
 from nbgraph.nodes import UNKNOWN
-from nbgraph.search.candidates import ends, type_ids
+from nbgraph.search.candidates import ends
 from nbgraph.search.names import Key, in_rows_of, is_seen, seen_part
 from nbgraph.search.scorer import SIDES, edge_scores
 from nbgraph.system.blocks import row_blocks, slices
 from nbgraph.system.console import log
+from nbgraph.tasks.model_cache import Served
 from nbgraph.tasks.query import Query
 from nbgraph.tasks.recommend import recommend_in_batches, relations_between
-from nbgraph.tasks.served import Served
 
 _VISITOR = "(visitor)"
 _EDGES_AT_ONCE = 1 << 15
@@ -50,7 +50,7 @@ def predicted_edges(model: Embedding, query: Query, filters: Sequence[str] | Non
             relations = _named(model.graph.relation_names, result.relations[owners, places]) if has_relations else None
             columns = _edge_columns(model, (names[owners], result.names[owners, places])[::turn], rows, relations)
             for end, own in zip(("source_type", "target_type"), rows, strict=True) if model.nodes.type_names else ():
-                columns[end] = np.where(own == UNKNOWN, "", _named(model.nodes.type_names, type_ids(model, own)))
+                columns[end] = np.where(own == UNKNOWN, "", _named(model.nodes.type_names, model.nodes.types_of(own)))
             yield columns | {"score": result.scores[owners, places], "rank": (owners if query.overall else places) + 1}
 
 

@@ -11,8 +11,8 @@ from nbgraph.api.graphs import graph_from, read_with, without_light_edges
 from nbgraph.errors import InputError, OptionError
 from nbgraph.graph import Graph, renumbered, select_edges, summary
 from nbgraph.io.tabular.reading import ExtraColumn
+from nbgraph.methods.registry import FOR_LINKS, FOR_PLAIN_GRAPHS, FOR_RELATIONS, IMPLIED_BY, options_of
 from nbgraph.methods.schema import as_trained
-from nbgraph.methods.table import FOR_LINKS, FOR_PLAIN_GRAPHS, FOR_RELATIONS, IMPLIED_BY, options_of
 from nbgraph.metrics.graph_statistics import describe
 from nbgraph.metrics.holdout import Facts, split_by_time, split_edges
 from nbgraph.options.declarations import Option

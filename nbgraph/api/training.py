@@ -15,7 +15,14 @@ from nbgraph.api.model import Model, load
 from nbgraph.api.training_inputs import TrainingRequest, inputs_of
 from nbgraph.errors import OptionError
 from nbgraph.graph import Graph
-from nbgraph.methods.table import FOR_PLAIN_GRAPHS, all_options, family_of, resolve, split_options, with_implied_method
+from nbgraph.methods.registry import (
+    FOR_PLAIN_GRAPHS,
+    all_options,
+    family_of,
+    resolve,
+    split_options,
+    with_implied_method,
+)
 from nbgraph.options.declarations import declared, list_options
 from nbgraph.options.reading import ReadingOptions
 from nbgraph.store.folder import ModelFolder
@@ -23,8 +30,8 @@ from nbgraph.store.model import open_model
 from nbgraph.system.budget import in_memory, memory_budget
 from nbgraph.system.console import showing_notes
 from nbgraph.training.checkpoints import RunFolder, RunState
-from nbgraph.training.cluster.connection import joined
-from nbgraph.training.run import carry_out, plan_run
+from nbgraph.training.cluster.connection import cluster_client
+from nbgraph.training.run import plan_run, train_and_store
 
 
 def train(
@@ -77,7 +84,7 @@ def train_as(
         inputs = inputs_of(request, folder, init)
         state = RunState.from_entry(folder.entry)
         scratch = folder.path if folder.kept else None
-        with memory_budget(inputs.memory, scratch), joined(inputs.asked, request.client) as client:
+        with memory_budget(inputs.memory, scratch), cluster_client(inputs.asked, request.client) as client:
             with state.phase("read"):
                 family, edges, options = inputs.read(graph)
                 if not inputs.has_work(edges, options, state):
@@ -86,7 +93,7 @@ def train_as(
             with state.phase("prepare"):
                 plan = replace(plan_run(family, edges, options, state, valid), watch=watch)
                 start = inputs.start(plan, state)
-            trained = carry_out(plan, state, start, folder, client, verbose)
+            trained = train_and_store(plan, state, start, folder, client, verbose)
     if output is not None:
         return Model(replace(open_model(folder.path, just_written=True), report=trained.report))
     vectors = trained.vectors

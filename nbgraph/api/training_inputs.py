@@ -23,8 +23,8 @@ from nbgraph.features import Features
 from nbgraph.graph import Graph, grouped_by_type, with_direction
 from nbgraph.io.nodes.features import read_features
 from nbgraph.methods.family import Family
+from nbgraph.methods.registry import default_method, family_of, options_of, resolve, split_options, with_implied_method
 from nbgraph.methods.schema import states_types, with_schema
-from nbgraph.methods.table import default_method, family_of, options_of, resolve, split_options, with_implied_method
 from nbgraph.metrics.ranking import is_seen
 from nbgraph.metrics.top_k import count_trained_on
 from nbgraph.model import Embedding, check_files

@@ -16,7 +16,7 @@ from nbgraph.api.training import train_as
 from nbgraph.api.training_inputs import RunInputs, TrainingRequest
 from nbgraph.errors import DivergedError, OptionError, require
 from nbgraph.graph import Graph, select_edges
-from nbgraph.methods.table import all_options, family_of, resolve, scorer_of
+from nbgraph.methods.registry import all_options, family_of, resolve, scorer_of
 from nbgraph.metrics.holdout import Facts, split_edges
 from nbgraph.metrics.ranking import rank_edges
 from nbgraph.model import Embedding

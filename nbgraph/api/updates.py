@@ -13,7 +13,7 @@ from nbgraph.api.graphs import check_reading, read_for, refuse_reading, with_mod
 from nbgraph.errors import InputError, OptionError
 from nbgraph.graph import Graph
 from nbgraph.methods.family import Family
-from nbgraph.methods.table import family_of, infer_options
+from nbgraph.methods.registry import family_of, infer_options
 from nbgraph.model import Embedding
 from nbgraph.options.declarations import checked, declared
 from nbgraph.options.reading import ReadingOptions

@@ -33,7 +33,7 @@ class Device(Protocol):
     def version_of(self, kernels: Callable[Arguments, Value]) -> Callable[Arguments, Value]:
         """Return this device's version of a class of CPU kernels, which has the same methods.
 
-        On a GPU, that is the class of the same name in the family's `cuda` module, or in backends/cuda/kernels.py.
+        On a GPU, that is the class of the same name in the family's `cuda` module, or in backends/cuda/launchers.py.
         """
 
     def zeros(self, *shape: int, dtype: Any = np.float32) -> Array: ...

@@ -1,1 +1,1 @@
-"""A folder for each family of methods. table.py lists the families, and family.py defines their interface."""
+"""A folder for each family of methods. registry.py lists the families, and family.py defines their interface."""

@@ -92,7 +92,7 @@ class Family(ABC, Generic[OwnOptions]):
         """Yield the nodes of each walk of the first epoch. Only a family that takes --walks has any."""
         raise NotImplementedError
 
-    def check_options(self, options: OwnOptions) -> dict[str, Any]:
+    def gpu_check_options(self, options: OwnOptions) -> dict[str, Any]:
         """Return the family's options for the tiny trial run that checks a GPU before a run with these `options`."""
         return {}
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from nbgraph.errors import OptionError, suggest
 from nbgraph.graph import Graph, split_by_type, warn_of_shared_names
-from nbgraph.methods.table import FOR_RELATIONS, options_of
+from nbgraph.methods.registry import FOR_RELATIONS, options_of
 from nbgraph.options.training import Options
 from nbgraph.system.console import log
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from nbgraph.backends.cpu.links import IN, OUT, degrees_of, links_of
 from nbgraph.model import Embedding
-from nbgraph.ranker.path_counts import HOPS, KINDS, PathCounter, Paths
+from nbgraph.ranker.path_counts import HOPS, KINDS, PathCounter, PathSettings
 from nbgraph.ranker.paths import PathFeatures, passes
 from nbgraph.search.candidates import Queries
 from nbgraph.search.scorer import Popularity, Scorer, TermScorer
@@ -38,7 +38,7 @@ class _PlainPaths(PathFeatures):
 
     def counter(self) -> PathCounter:
         ones, zeros = np.ones((2, KINDS), np.float32), np.zeros(KINDS, np.float32)
-        paths = Paths(passes([self.route] * KINDS, self.side), ones, ones, zeros, _MOST_ARCS, 16 * self.k + 256)
+        paths = PathSettings(passes([self.route] * KINDS, self.side), ones, ones, zeros, _MOST_ARCS, 16 * self.k + 256)
         return PathCounter(self.links, self.degrees, paths)
 
     @cached_property

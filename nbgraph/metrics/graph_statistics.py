@@ -4,17 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from nbgraph.graph import Graph, count_where
+from nbgraph.graph import Graph, count_where, joined_types
 from nbgraph.metrics.holdout import NEARLY_ALL, Facts, overlaps
-from nbgraph.system.blocks import row_blocks
+from nbgraph.system.blocks import count_values, row_blocks
 
 
 def describe(graph: Graph) -> dict[str, Any]:
     """Return the statistics. Degrees and components ignore direction, and a repeated edge counts each time."""
-    degrees = np.zeros(graph.node_count, np.int64)
-    for part in row_blocks(graph.sources):
-        for ends in graph.sources, graph.targets:
-            np.add.at(degrees, ends[part], 1)
+    degrees = count_values(graph.node_count, graph.sources, graph.targets)
     least, median, p99, most = np.percentile(degrees, [0, 50, 99, 100], method="lower").tolist()
     spread = {"min": least, "median": median, "p99": p99, "max": most}
     sizes = np.bincount(_components(graph))
@@ -51,14 +48,8 @@ def _by_relation(graph: Graph) -> dict[str, dict[str, Any]]:
     """Return each relation's number of edges and the pairs of types that it joins, the commonest relation first."""
     if graph.relations is None:
         return {}
-    counts, types, joined = np.zeros(len(graph.relation_names), int), graph.nodes.type_names, set[int]()
-    shape = len(counts), len(types), len(types)
-    for part in row_blocks(graph.sources):
-        np.add.at(counts, graph.relations[part], 1)
-        if (ids := graph.nodes.type_ids) is not None:
-            kinds = graph.relations[part], ids[graph.sources[part]], ids[graph.targets[part]]
-            joined.update(np.unique(np.ravel_multi_index(kinds, shape)).tolist())
+    counts, types = count_values(len(graph.relation_names), graph.relations), graph.nodes.type_names
     found: list[dict[str, Any]] = [{"edges": count, "types": []} for count in counts.tolist()]
-    for relation, source, target in (np.unravel_index(key, shape) for key in sorted(joined)):
+    for relation, source, target in joined_types(graph):
         found[relation]["types"].append([types[source], types[target]])
     return {graph.relation_names[at]: found[at] for at in np.argsort(-counts, kind="stable")}

@@ -7,7 +7,7 @@ import numpy as np
 from nbgraph.graph import Graph
 from nbgraph.model import ANY_RELATION, Embedding, learns_relations
 from nbgraph.nodes import UNKNOWN
-from nbgraph.search.candidates import KnownEdges, KnownEnds, PairIndex, Queries, type_ids
+from nbgraph.search.candidates import KnownEdges, KnownEnds, PairIndex, Queries
 from nbgraph.search.names import is_seen, seen_part
 from nbgraph.system.blocks import groups, slices
 from nbgraph.system.budget import allowed
@@ -77,5 +77,5 @@ def _within_a_type(model: Embedding, edges: Graph, as_read: Graph) -> np.ndarray
     if (types := as_read.nodes.type_ids) is not None:
         return types[as_read.sources] == types[as_read.targets]
     seen = (edges.sources != UNKNOWN) & (edges.targets != UNKNOWN)
-    alike = type_ids(model, edges.sources * seen) == type_ids(model, edges.targets * seen)
+    alike = model.nodes.types_of(edges.sources * seen) == model.nodes.types_of(edges.targets * seen)
     return alike & (seen | (model.nodes.type_ids is None))

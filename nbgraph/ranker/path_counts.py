@@ -26,7 +26,7 @@ _PAGE = mmap.PAGESIZE
 _madvise = types.ExternalFunction("madvise", types.intc(types.intp, types.intp, types.intc))
 
 
-class Paths(NamedTuple):
+class PathSettings(NamedTuple):
     """Settings for counting paths. A path's weight is the product of its arcs' weights and of a factor at each node.
 
     Kind 0 decides which nodes are expanded and which targets are kept, so it must allow every arc that another does.
@@ -71,21 +71,21 @@ class _Workspace(NamedTuple):
     bins: Ints
     carried: Floats  # by hop, place and kind
     best: Floats  # by hop and kind
-    hands_back: Ints  # whether to unmap the pages of the links' neighbours, weights and flags
+    releases: Ints  # whether to unmap the pages of the links' neighbours, weights and flags
 
 
 class PathCounter:
     """Counts paths, in a workspace of its own. One thread may use it at a time."""
 
-    def __init__(self, links: Links, degrees: Floats, paths: Paths) -> None:
+    def __init__(self, links: Links, degrees: Floats, paths: PathSettings) -> None:
         # Three extra places: 0 (unreached), a source outside the graph, and one that `_follow` writes speculatively.
         self._given, most = (links, degrees, paths), min(len(degrees), HOPS * paths.most_arcs) + 3
         places, nodes = (np.zeros(size, np.int32) for size in (len(degrees) + 1, most))  # the last is a visitor's
         counts, bins = zeros(HOPS, most, KINDS), np.zeros(_BINS, int)
         too_large = sum(array.nbytes for array in links[1:]) > _LINKS_SHARE * allowed()
-        hands_back = np.array([too_large and is_large_mapping(array) for array in links[1:]])
+        releases = np.array([too_large and is_large_mapping(array) for array in links[1:]])
         small = zeros(HOPS - 1, most, KINDS), zeros(HOPS, KINDS)
-        self._workspace = _Workspace(places, nodes, counts, zeros(most), bins, *small, hands_back)
+        self._workspace = _Workspace(places, nodes, counts, zeros(most), bins, *small, releases)
         self.passes = paths.passes
         self._most = min(len(degrees), 2 * paths.most_ends)
 
@@ -145,7 +145,7 @@ def _weigh(shares: Floats, weights: Floats, out: Floats) -> None:
 def _count_paths(
     links: Links,
     degrees: Floats,
-    paths: Paths,
+    paths: PathSettings,
     work: _Workspace,
     sources: _Sources,
     ends: tuple,
@@ -160,7 +160,7 @@ def _count_paths(
         for hop in range(1, len(paths.passes)):
             reached = _spread(links, degrees, paths, work, hop, reached)
         _mark_targets(own, owner, work, reached, ends[0], ends[1], way, step)
-        _hand_back(links, work)
+        _release_pages(links, work)
         out.offsets[line + 1] = _keep_best(degrees, paths, work, reached, out, out.offsets[line])
         if sources.traced:
             return
@@ -172,7 +172,7 @@ def _count_paths(
 
 @helper
 def _follow(
-    links: Links, paths: Paths, work: _Workspace, node: int, carried: Any, hop: int, step: int, reached: int
+    links: Links, paths: PathSettings, work: _Workspace, node: int, carried: Any, hop: int, step: int, reached: int
 ) -> int:
     """Add `carried` to the counts of every `step`th neighbour of a node. Returns how many nodes are now reached."""
     counts, passes = row_address(work.counts, hop), row_address(paths.passes, hop)
@@ -191,11 +191,11 @@ def _follow(
 
 
 @helper
-def _hand_back(links: Links, work: _Workspace) -> None:
+def _release_pages(links: Links, work: _Workspace) -> None:
     """Release memory-mapped links' pages. A node's arcs may map 2 MB: too fast for the memory budget's own thread."""
-    _unmap(links.neighbors, work.hands_back[0])
-    _unmap(links.weights, work.hands_back[1])
-    _unmap(links.flags, work.hands_back[2])
+    _unmap(links.neighbors, work.releases[0])
+    _unmap(links.weights, work.releases[1])
+    _unmap(links.flags, work.releases[2])
 
 
 @helper
@@ -225,7 +225,7 @@ def _lowest_bin(bins: Ints, most: int) -> tuple[int, int]:
 
 
 @helper
-def _spread(links: Links, degrees: Floats, paths: Paths, work: _Workspace, hop: int, reached: int) -> int:
+def _spread(links: Links, degrees: Floats, paths: PathSettings, work: _Workspace, hop: int, reached: int) -> int:
     """Take one hop from the nodes with the highest counts for their degree, until `most_arcs` arcs are followed."""
     before = reached
     for place in range(2, before + 1):
@@ -245,7 +245,7 @@ def _spread(links: Links, degrees: Floats, paths: Paths, work: _Workspace, hop: 
             carried, spare = where_positive(count, carried, 0.0), spare - arcs
             store(row_address(work.carried, hop - 1) + 4 * KINDS * place, carried)
             reached = _follow(links, paths, work, node, carried, hop, 1, reached)
-            _hand_back(links, work)
+            _release_pages(links, work)
     return reached
 
 
@@ -266,7 +266,7 @@ def _mark_targets(
 
 
 @helper
-def _keep_best(degrees: Floats, paths: Paths, work: _Workspace, reached: int, out: Reached, first: int) -> int:
+def _keep_best(degrees: Floats, paths: PathSettings, work: _Workspace, reached: int, out: Reached, first: int) -> int:
     """Write to `out` the new targets with most paths, and known ones above that cutoff. Returns the end offset."""
     two = three = float32(0)
     for place in range(2, reached + 1):

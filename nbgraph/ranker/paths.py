@@ -12,11 +12,11 @@ import numpy as np
 
 from nbgraph.backends.cpu.links import EITHER, FLAGS, HIDDEN, Links
 from nbgraph.ranker.features import SHORTLIST, FeatureGroup, HiddenEdges, Shortlist, forward
-from nbgraph.ranker.path_counts import HOPS, KINDS, PathCounter, Paths, Reached, path_features, worth
+from nbgraph.ranker.path_counts import HOPS, KINDS, PathCounter, PathSettings, Reached, path_features, worth
 from nbgraph.search.candidates import PairIndex, Queries
 from nbgraph.system.blocks import Spans
 
-# By kind of path. No one way to count suits every graph, so the ranker weighs four. `Paths` says what each is.
+# By kind of path. No one way to count suits every graph, so the ranker weighs four. `PathSettings` says what each is.
 _ROUTES = "---", "ffb", "fbf", "bff"
 _POWERS = np.array([[1, 0.5, 0, 0.5], [0.5, 0.5, 0.5, 0.75]], np.float32)
 _CONTRASTS = np.array([[1, 1, 1, 1], [1, 1.5, 2, 2.5]], np.float32)
@@ -26,7 +26,7 @@ _SHORTLIST_KIND = 2
 
 
 def passes(routes: Sequence[str], side: str) -> np.ndarray:
-    """Build `Paths.passes`, the table of the arcs that each kind of path may take, from a route for each kind.
+    """Build `PathSettings.passes`, the table of the arcs that each kind of path may take, from a route for each kind.
 
     A route has a letter for each hop: f follows an edge forward, b follows one backward, and - does either.
     """
@@ -47,7 +47,7 @@ class PathFeatures(FeatureGroup):
 
     def counter(self) -> PathCounter:
         """Return a new counter of this group's paths."""
-        paths = Paths(passes(_ROUTES, self.side), _POWERS, _CONTRASTS, _END_POWERS, _MOST_ARCS, _MOST_ENDS)
+        paths = PathSettings(passes(_ROUTES, self.side), _POWERS, _CONTRASTS, _END_POWERS, _MOST_ARCS, _MOST_ENDS)
         return PathCounter(self.links, self.degrees, paths)
 
     def terms(self, queries: Queries, weights: np.ndarray, targets: range, histories: Spans | None) -> Spans:

@@ -10,7 +10,7 @@ from nbgraph.backends.cpu.links import Links, degrees_of
 from nbgraph.ranker.features import FeatureGroup
 from nbgraph.ranker.paths import PathFeatures
 from nbgraph.ranker.vectors import VectorFeatures
-from nbgraph.search.candidates import Queries, type_ids
+from nbgraph.search.candidates import Queries
 from nbgraph.search.scorer import SIDES, Scorer, TermScorer
 from nbgraph.system.blocks import Spans
 from nbgraph.system.parallel import Parallel
@@ -49,7 +49,7 @@ class Ranker(TermScorer):
 
     def weighted_groups(self, anchors: np.ndarray) -> Iterator[tuple[FeatureGroup, np.ndarray]]:
         """Yield each group, with a row of its weights for each of these anchors."""
-        weights, start = self.weights[SIDES.index(self.side)][type_ids(self.model, anchors)], 0
+        weights, start = self.weights[SIDES.index(self.side)][self.model.nodes.types_of(anchors)], 0
         for group in self.groups:
             yield group, weights[:, start : start + len(group.prior)]
             start += len(group.prior)

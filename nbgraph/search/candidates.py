@@ -12,10 +12,10 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from nbgraph.graph import Graph
+from nbgraph.graph import Graph, joined_types
 from nbgraph.model import ANY_RELATION, Embedding, learns_relations
 from nbgraph.nodes import feature_type
-from nbgraph.system.blocks import Spans, gather, groups, joined_ranges, positions_in, row_blocks
+from nbgraph.system.blocks import Spans, count_values, groups, joined_ranges, positions_in, row_blocks
 from nbgraph.system.budget import affordable
 
 Types = tuple[int, ...]  # ascending
@@ -74,17 +74,13 @@ def relation_types(model: Embedding) -> RelationTypes:
     return _found.get(model) or _found.setdefault(model, RelationTypes(model))
 
 
-def type_ids(model: Embedding, rows: np.ndarray) -> np.ndarray:
-    return np.zeros(len(rows), np.int32) if model.nodes.type_ids is None else gather(model.nodes.type_ids, rows)
-
-
 def are_possible(model: Embedding, sources: np.ndarray, targets: np.ndarray, relations: np.ndarray) -> np.ndarray:
     """Say whether each edge's relation ever joins the types of its ends. Only a model of relations rules any out."""
     count, possible = len(model.nodes.type_names), np.ones(len(sources), bool)
     for own in groups(relations) if count > 1 and learns_relations(model) else ():
         reach = relation_types(model).reach(int(relations[own[0]]), "target")
         joined = [source * count + target for source, others in reach.items() for target in others]
-        possible[own] = np.isin(type_ids(model, sources[own]) * count + type_ids(model, targets[own]), joined)
+        possible[own] = np.isin(model.nodes.types_of(sources[own]) * count + model.nodes.types_of(targets[own]), joined)
     return possible
 
 
@@ -95,13 +91,8 @@ def _joined(model: Embedding) -> Iterator[tuple[int, int, int]]:
         if table.get(name, {}).keys() >= {"source", "target"}:
             stated.add(relation)
             yield relation, model.nodes.type_id(table[name]["source"]), model.nodes.type_id(table[name]["target"])
-    count = len(model.nodes.type_names)
-    for part in () if stated and len(stated) == len(graph.relation_names) else row_blocks(graph.sources):
-        keys = type_ids(model, graph.sources[part]).astype(np.int64) * count + type_ids(model, graph.targets[part])
-        keys += count**2 * (ANY_RELATION if graph.relations is None else graph.relations[part].astype(np.int64))
-        for key in np.unique(keys[np.append(True, keys[1:] != keys[:-1])]).tolist():
-            if (relation := key // count**2) not in stated:
-                yield relation, *divmod(key % count**2, count)
+    if not stated or len(stated) < len(graph.relation_names):
+        yield from (triple for triple in joined_types(graph) if triple[0] not in stated)
 
 
 class Queries(NamedTuple):
@@ -217,12 +208,8 @@ class KnownEdges:
         self._node_count, self._was_asked = len(model.nodes), False
         self._most = max(_FEWEST_KNOWN, _KNOWN_SHARE * affordable() / _BYTES_A_KNOWN_END)
         columns = [column for graph in graphs for column in ends(graph, side)[: 1 if model.graph.directed else 2]]
-        self._ends, self._degrees = sum(map(len, columns)), None
-        if self._ends > self._most:
-            self._degrees = np.zeros(len(model.nodes), np.int64)
-            for column in columns:
-                for part in row_blocks(column):
-                    np.add.at(self._degrees, column[part], 1)
+        self._ends = sum(map(len, columns))
+        self._degrees = count_values(len(model.nodes), *columns) if self._ends > self._most else None
 
     def indexed(self, anchors: np.ndarray) -> Iterator[tuple[np.ndarray, KnownEnds]]:
         """Yield (positions in `anchors`, their `KnownEnds` index), in batches that fit the memory budget.

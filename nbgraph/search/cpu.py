@@ -98,7 +98,7 @@ class Form(NamedTuple):
     rooted: bool = False  # whether the square root is taken (l2); two further columns then hold any biases
 
 
-class Questions(NamedTuple):
+class QueryBatch(NamedTuple):
     """A batch of queries as the kernel takes them. Each field has a row for each query."""
 
     lifted: Floats
@@ -107,8 +107,8 @@ class Questions(NamedTuple):
     terms: Spans  # nodes whose scores gain a term
     best: Ints  # int64: its heap of the best so far
 
-    def take(self, lines: np.ndarray) -> "Questions":
-        return Questions(
+    def take(self, lines: np.ndarray) -> "QueryBatch":
+        return QueryBatch(
             self.lifted[lines], self.anchors[lines], self.known.take(lines), self.terms.take(lines), self.best[lines]
         )
 
@@ -143,7 +143,7 @@ def screened_columns(width: int, form: Form) -> int:
     return form.apart + 2 if form.rooted else width
 
 
-def search(catalog: Catalog, form: Form, limits: Limits, floor: float | None, questions: Questions) -> None:
+def search(catalog: Catalog, form: Form, limits: Limits, floor: float | None, questions: QueryBatch) -> None:
     """Add a catalog's best candidates to the queries' heaps. A `floor` resets the heaps and is their minimum score."""
     lines = len(questions.best) + TILE
     numbers, rounded = np.empty((2, lines), np.float32), np.zeros((lines, catalog.panels.shape[1], 2), np.int16)
@@ -152,7 +152,7 @@ def search(catalog: Catalog, form: Form, limits: Limits, floor: float | None, qu
 
 
 def rescore(
-    catalog: Catalog, form: Form, limits: Limits, floor: float | None, asked: Questions, lists: Ints, cuts: Floats
+    catalog: Catalog, form: Form, limits: Limits, floor: float | None, asked: QueryBatch, lists: Ints, cuts: Floats
 ) -> np.ndarray:
     """Score exactly each query's shortlist (`lists`) and its nodes that have terms, and add them to its heap.
 
@@ -235,7 +235,9 @@ def _is_among(spans: Spans, line: int, node: int) -> bool:
 
 
 @routine
-def _offer(catalog: Catalog, form: Form, asked: Questions, barred: np.ndarray, line: int, node: int, term: int) -> None:
+def _offer(
+    catalog: Catalog, form: Form, asked: QueryBatch, barred: np.ndarray, line: int, node: int, term: int
+) -> None:
     """Score a node exactly and offer it to a query's heap. `term` indexes its term; -1 skips a node that has one."""
     if node < 0 or node == asked.anchors[line] or (len(barred) and barred[np.uint64(node)]):
         return
@@ -249,7 +251,14 @@ def _offer(catalog: Catalog, form: Form, asked: Questions, barred: np.ndarray, l
 
 @routine
 def _offer_lanes(
-    catalog: Catalog, form: Form, asked: Questions, barred: np.ndarray, work: _Workspace, line: int, at: int, lanes: int
+    catalog: Catalog,
+    form: Form,
+    asked: QueryBatch,
+    barred: np.ndarray,
+    work: _Workspace,
+    line: int,
+    at: int,
+    lanes: int,
 ) -> None:
     simd.never_inline()
     if line < len(asked.best):
@@ -268,7 +277,14 @@ def _slack(catalog: Catalog) -> np.float32:
 
 @routine
 def _scan_one(
-    catalog: Catalog, form: Form, asked: Questions, barred: np.ndarray, work: _Workspace, line: int, low: int, high: int
+    catalog: Catalog,
+    form: Form,
+    asked: QueryBatch,
+    barred: np.ndarray,
+    work: _Workspace,
+    line: int,
+    low: int,
+    high: int,
 ) -> None:
     size, slack, query = 4 * catalog.panels.shape[1], _slack(catalog), address_of(work.rounded[line])
     for panel in range(low, high):
@@ -282,7 +298,7 @@ def _scan_one(
 
 
 @helper
-def _scan_tiles(catalog: Catalog, form: Form, asked: Questions, barred: np.ndarray, work: _Workspace) -> None:
+def _scan_tiles(catalog: Catalog, form: Form, asked: QueryBatch, barred: np.ndarray, work: _Workspace) -> None:
     size, slack = 4 * catalog.panels.shape[1], _slack(catalog)
     for place in range(0, len(catalog.nodes), _WIDE):
         values = address_of(catalog.panels) + place // PANEL * size * PANEL + place % PANEL * 4
@@ -323,7 +339,7 @@ def _find_lists(catalog: Catalog, query: Floats, nearest: Ints) -> None:
 
 
 @helper
-def _begin(catalog: Catalog, form: Form, asked: Questions, barred: np.ndarray, line: int, floor: float) -> None:
+def _begin(catalog: Catalog, form: Form, asked: QueryBatch, barred: np.ndarray, line: int, floor: float) -> None:
     """Reset a query's heap to `floor`, unless that is NaN. Then offer it the nodes whose scores have an added term."""
     if not np.isnan(floor):
         empty(asked.best[line], floor)
@@ -334,7 +350,7 @@ def _begin(catalog: Catalog, form: Form, asked: Questions, barred: np.ndarray, l
 
 @kernel
 def _rescore(
-    catalog: Catalog, form: Form, asked: Questions, barred: np.ndarray, floor: float, lists: Ints, floors: Floats
+    catalog: Catalog, form: Form, asked: QueryBatch, barred: np.ndarray, floor: float, lists: Ints, floors: Floats
 ) -> None:
     for line in range(len(lists)):
         _begin(catalog, form, asked, barred, line, floor)
@@ -345,7 +361,7 @@ def _rescore(
 
 
 @kernel
-def _search(catalog: Catalog, form: Form, asked: Questions, limits: Limits, work: _Workspace, floor: float) -> None:
+def _search(catalog: Catalog, form: Form, asked: QueryBatch, limits: Limits, work: _Workspace, floor: float) -> None:
     barred, low, high = limits.barred, catalog.first, catalog.first + len(catalog.lifted)
     columns = form.apart + 2 if form.rooted else asked.lifted.shape[1]
     work.floors[:] = np.inf

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from nbgraph.backends.cuda.context import Scratch
-from nbgraph.backends.cuda.kernels import multiply
 from nbgraph.backends.cuda.launch import Kernel
+from nbgraph.backends.cuda.launchers import multiply
 from nbgraph.system.blocks import slices
 
 

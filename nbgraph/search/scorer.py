@@ -18,7 +18,7 @@ from nbgraph.errors import InputError, OptionError
 from nbgraph.graph import Graph
 from nbgraph.model import ANY_RELATION, Embedding, learns_relations
 from nbgraph.options.training import gpu_numbers
-from nbgraph.search.candidates import PairIndex, Queries, Types, are_possible, ends, relation_types, type_ids
+from nbgraph.search.candidates import PairIndex, Queries, Types, are_possible, ends, relation_types
 from nbgraph.search.names import is_seen
 from nbgraph.system.blocks import Spans, gather, groups, normalize, row_blocks, slices
 from nbgraph.system.budget import affordable, allowed
@@ -189,7 +189,7 @@ class TermScorer(Scorer, ABC):
 def grouped_by_candidates(scorer: Scorer, queries: Queries) -> Iterator[tuple[np.ndarray, Types]]:
     """Group the queries that have the same candidates. Yields each group's positions, and those candidates' types."""
     kinds, count = relation_types(scorer.model), len(scorer.model.nodes.type_names) or 1
-    keys = queries.relations.astype(np.int64) * count + type_ids(scorer.model, queries.anchors)
+    keys = queries.relations.astype(np.int64) * count + scorer.model.nodes.types_of(queries.anchors)
     keys, places = np.unique(keys, return_inverse=True)
     shared = [(kinds.reach(key // count, scorer.side).get(key % count, ()), key % count) for key in keys.tolist()]
     numbers = {each: number for number, each in enumerate(dict.fromkeys(shared))}
@@ -222,9 +222,9 @@ def index_terms(scorer: TermScorer, queries: Queries, candidates: np.ndarray) ->
         order = np.argsort(keys)  # here, on many threads, so that the last sort has only runs to merge
         return keys[order], terms.values[order]
 
-    ranges = [model.nodes.type_ranges[each] for each in np.flatnonzero(np.bincount(type_ids(model, candidates)))]
+    ranges = [model.nodes.type_ranges[each] for each in np.flatnonzero(np.bincount(model.nodes.types_of(candidates)))]
     parts = [
-        own[part] for own in groups(type_ids(model, queries.anchors)) for part in slices(len(own), _QUERIES_A_TASK)
+        own[part] for own in groups(model.nodes.types_of(queries.anchors)) for part in slices(len(own), _QUERIES_A_TASK)
     ]
     found = Parallel(affordable_threads(scorer, scorer.threads)).map(find, [(p, r) for r in ranges for p in parts])
     keys, values = map(np.concatenate, zip(*found, strict=True))

@@ -17,7 +17,7 @@ from nbgraph.search.cpu import (
     Catalog,
     Form,
     Limits,
-    Questions,
+    QueryBatch,
     pack,
     rescore,
     screened_columns,
@@ -168,7 +168,7 @@ class Search:
         parallel, parts, heaps = Parallel(threads), slices(count, size), np.empty((count, wanted.k), np.int64)
         floor: float | None = wanted.floor
 
-        def ask(rows: range, part: slice) -> Questions:
+        def ask(rows: range, part: slice) -> QueryBatch:
             (anchors, relations), own = queries.take(part), visitors and visitors.take(part)
             lifted = as_float32(scorer.anchors(anchors, relations, own and own.vectors))
             if isinstance(scorer, TermScorer):
@@ -176,7 +176,7 @@ class Search:
             else:
                 terms = Spans.none(len(anchors))
             selves = np.full(len(anchors), -1, np.int32) if own else anchors.astype(np.int32)
-            return Questions(lifted, selves, known.take(part), terms, heaps[part])
+            return QueryBatch(lifted, selves, known.take(part), terms, heaps[part])
 
         for type_id in types:
             questions = parallel.map(partial(ask, scorer.model.nodes.type_ranges[type_id]), parts)
@@ -202,7 +202,7 @@ class Search:
 
 
 def _search_on(
-    screen: Any, catalog: Catalog, form: Form, limits: Limits, floor: float | None, asked: Questions
+    screen: Any, catalog: Catalog, form: Form, limits: Limits, floor: float | None, asked: QueryBatch
 ) -> None:
     """Search a catalog with a GPU, which shortlists candidates. Exact rescoring makes the result equal the CPU's."""
     length, rows = asked.best.shape[1] + _SPARE, slice(catalog.first, catalog.first + len(catalog.lifted))
@@ -216,7 +216,7 @@ def _search_on(
         asked.best[doubtful] = again.best
 
 
-def _skipped(asked: Questions, rows: slice) -> np.ndarray:
+def _skipped(asked: QueryBatch, rows: slice) -> np.ndarray:
     """Return the flat (query, node) positions for the GPU to skip: excluded nodes, and those with terms to add."""
     own = np.arange(len(asked.anchors)), asked.anchors
     lines, nodes = map(np.concatenate, zip(own, asked.known.flat(), asked.terms.flat(), strict=True))

@@ -50,6 +50,15 @@ def row_blocks(array: np.ndarray, elements: int = 1 << 19) -> Iterator[slice]:
         release_pages()
 
 
+def count_values(size: int, *columns: np.ndarray) -> np.ndarray:
+    """Count how often each number under `size` occurs in some arrays, a block at a time."""
+    counts = np.zeros(size, np.int64)
+    for column in columns:
+        for part in row_blocks(column):
+            np.add.at(counts, column[part], 1)
+    return counts
+
+
 def gather(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """Return `array[rows]`. A large mapped array is read a window at a time, since touching a row may map 2 MB."""
     if not is_large_mapping(array) or not len(rows):

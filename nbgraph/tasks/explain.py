@@ -15,12 +15,11 @@ from nbgraph.ranker.features import forward
 from nbgraph.ranker.path_counts import HOPS, KINDS, path_features
 from nbgraph.ranker.paths import PathFeatures
 from nbgraph.ranker.ranker import Ranker
-from nbgraph.search.candidates import type_ids
 from nbgraph.search.names import edges_named
 from nbgraph.search.scorer import edge_scores
 from nbgraph.system.blocks import gather, joined_ranges, positions_in, row_blocks
+from nbgraph.tasks.model_cache import Served
 from nbgraph.tasks.query import COUNT
-from nbgraph.tasks.served import Served
 
 _MOST_ARCS = 1 << 22  # to look through for the middle edge of a path of three
 
@@ -119,7 +118,7 @@ def _parts_of_score(
 ) -> list[tuple[_Paths, np.ndarray]]:
     """Return the paths and what each adds to the score. A feature's value is split among the paths that it counts."""
     links, counter = group.links, group.counter()
-    targets = group.model.nodes.type_ranges[type_ids(group.model, np.array([target]))[0]]
+    targets = group.model.nodes.type_ranges[group.model.nodes.types_of(np.array([target]))[0]]
     reached, (places, counts, carried) = counter.trace(source, targets, forward(group.side))
     if not len(shares := reached.shares[reached.targets == target]):
         return []

@@ -14,7 +14,7 @@ from nbgraph.errors import InputError, OptionError
 from nbgraph.graph import Graph, select_edges
 from nbgraph.model import learns_relations
 from nbgraph.nodes import UNKNOWN
-from nbgraph.search.candidates import KnownEnds, Queries, rows_of, type_ids
+from nbgraph.search.candidates import KnownEnds, Queries, rows_of
 from nbgraph.search.index import lists_to_probe, open_index
 from nbgraph.search.names import edges_named, find_keys, keys_in
 from nbgraph.search.scorer import NODE_BYTES, Popularity, edge_scores, screen_on
@@ -22,10 +22,10 @@ from nbgraph.search.top_k import NO_FLOOR, Search, SearchSettings, Visitors, lim
 from nbgraph.system.blocks import Spans, groups, slices
 from nbgraph.system.budget import check_resident
 from nbgraph.system.console import log
+from nbgraph.tasks.model_cache import Served
 from nbgraph.tasks.query import COUNT, Query, Result
-from nbgraph.tasks.routes import Routes
-from nbgraph.tasks.served import Served
-from nbgraph.tasks.vectors import visitor_vectors
+from nbgraph.tasks.query_types import Routes
+from nbgraph.tasks.query_vectors import visitor_vectors
 
 _UNKNOWN_CHOICES = ("error", "empty", "popular")
 _FIRST_ANCHORS = 16  # in the search for the best edges of the whole graph
@@ -203,7 +203,7 @@ class _Recommender:
 
     def _of_nodes(self, anchors: np.ndarray, search: Search, wanted: SearchSettings) -> _Best:
         served, query = self._served, self._query
-        best, types = _Best.empty(len(anchors), self._k), type_ids(served.model, anchors)
+        best, types = _Best.empty(len(anchors), self._k), served.model.nodes.types_of(anchors)
         known = served.known_edges(query.side, query.distinct).indexed(anchors) if not self._known else None
         for part, ends in known or [(np.arange(len(anchors)), self._known)]:
             for own in [part] if len(part) == 1 else (part[chosen] for chosen in groups(types[part])):

@@ -5,13 +5,13 @@ import numpy as np
 from nbgraph.errors import OptionError
 from nbgraph.model import Embedding
 from nbgraph.nodes import UNKNOWN
-from nbgraph.search.candidates import Queries, type_ids
+from nbgraph.search.candidates import Queries
 from nbgraph.search.names import find_keys, is_many, keys_in
 from nbgraph.search.scorer import row_by_row
 from nbgraph.system.blocks import Spans, groups, row_blocks, slices
 from nbgraph.system.budget import check_resident
+from nbgraph.tasks.model_cache import Served
 from nbgraph.tasks.query import COUNT, Query, Result
-from nbgraph.tasks.served import Served
 
 
 def similar(served: Served, query: Query) -> Result:
@@ -28,7 +28,7 @@ def similar(served: Served, query: Query) -> Result:
     anchors[absent] = find_keys(nodes, [keys[at] for at in absent], every_type, required=query.unknown == "error")
     shape, known = (len(keys), min(COUNT.check("k", query.k), len(nodes))), np.flatnonzero(anchors != UNKNOWN)
     rows, cosines = np.full(shape, UNKNOWN, np.int32), np.full(shape, -np.inf, np.float32)
-    for chosen in groups(types := type_ids(model, anchors[known])):
+    for chosen in groups(types := model.nodes.types_of(anchors[known])):
         own, type_id = known[chosen], int(types[chosen[0]]) if listed is None else listed
         if is_many(nodes, query.nodes):
             _search(served, anchors, own, type_id, rows, cosines)

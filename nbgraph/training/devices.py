@@ -62,7 +62,7 @@ def check_against_cpu(gpu: Device, family: Method, options: Options) -> None:
     is_summed = optimizer != SGD
     small = {"method": options.method, "dim": _DIM, "epochs": 1, "seed": 0, "threads": 1, "negatives": 4}
     small |= {"optimizer": "adagrad", "lr": _RATE * _DAMPING} if is_summed else {"optimizer": "sgd", "lr": _RATE}
-    small |= {"lr_floor": 1.0, **family.check_options(options)}
+    small |= {"lr_floor": 1.0, **family.gpu_check_options(options)}
     options = with_defaults(type(options), small, _NODES, _EDGES)
     sources, targets, relations = np.random.default_rng(0).integers([[_NODES], [_NODES], [3]], size=(3, _EDGES))
     types = tuple(np.array(["even", "odd"])[end % 2] for end in (sources, targets))

@@ -246,13 +246,13 @@ class Loop:
             own = (items.start + items.stop) / 2 * item_buckets
             self._begun[at] = max(self._begun.get(at, 0), own)
             middle = self._share_of_epoch({**self._begun, at: own})  # a later item may have overtaken this one
-        tally = worker(items, rate_share(options, (state.epoch + middle) / options.epochs))
-        if not math.isfinite(tally.loss):
+        loss_sums = worker(items, rate_share(options, (state.epoch + middle) / options.epochs))
+        if not math.isfinite(loss_sums.loss):
             raise diverged(options)
         with self._lock:
             self._begun[at] = max(self._begun[at], items.stop * item_buckets)
-            state.marks[int(middle * len(state.marks))] += tally
-            self.progress.add((state.epoch + self._share_of_epoch(self._begun)) / options.epochs, tally)
+            state.marks[int(middle * len(state.marks))] += loss_sums
+            self.progress.add((state.epoch + self._share_of_epoch(self._begun)) / options.epochs, loss_sums)
         self.checkpoints.note_work()
 
     def _share_of_epoch(self, begun: dict[int, float]) -> float:

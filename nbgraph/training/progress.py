@@ -37,12 +37,12 @@ class Progress:
         self._first_samples = 0
         self._began = self._said = math.inf
 
-    def add(self, share: float, tally: LossSums) -> None:
+    def add(self, share: float, loss_sums: LossSums) -> None:
         """Record some finished work, which brings the run to this `share` of its length."""
         if self._began == math.inf:  # the first item may have been compiling, so rates start after it
             self._began = self._said = time.monotonic()
-            self._first_share, self._first_samples = share, tally.samples
-        self._share, self._total = max(share, self._share), self._total + tally
+            self._first_share, self._first_samples = share, loss_sums.samples
+        self._share, self._total = max(share, self._share), self._total + loss_sums
 
     def show(self, last: bool = False) -> None:
         """Update the display, unless that was done too recently and this is not the `last` time."""

@@ -68,7 +68,7 @@ def _without_empty_partitions(options: Options, nodes: int) -> Options:
     return replace(options, partitions=most, slots=slots, device_slots=device_slots)
 
 
-def carry_out(
+def train_and_store(
     plan: Plan, state: RunState, start: Start | None, output: RunFolder, client: Any, verbose: bool
 ) -> Embedding:
     """Train, compute the final vectors, and store the model if it is kept. `client` is Dask's, or None."""

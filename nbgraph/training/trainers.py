@@ -19,7 +19,7 @@ from nbgraph.training.objective import Worker, Workload
 from nbgraph.training.parameters import Parameters
 from nbgraph.training.plan import Plan
 from nbgraph.training.schedule import Stage
-from nbgraph.training.shards import InPlace, Replica, ShardedRows
+from nbgraph.training.shared_parameters import InPlace, Replica, ShardedRows
 
 _TICK_SECONDS = 0.1
 _POLL_SECONDS = 0.05  # how often an idle trainer checks whether to pause

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nbgraph.graph import Graph, edges_from
+from nbgraph.graph import edges_from
 from nbgraph.model import Embedding, inferred_rows
 from nbgraph.search.scorer import Scorer, SoftmaxScorer, row_by_row
-from nbgraph.system.blocks import Spans, gather, groups, normalize, row_blocks
+from nbgraph.system.blocks import Spans, count_values, gather, groups, normalize, row_blocks
 from nbgraph.system.budget import affordable, big_array
 from nbgraph.updating.merge import NewNodes
 from nbgraph.updating.neighbor_means import BYTES_AN_ARC, Arcs, Fetch, arcs_of, neighbor_means, propagated_means
@@ -46,9 +46,9 @@ def fold_in_by_type(scorer: Scorer, new_nodes: NewNodes) -> np.ndarray:
     arcs = arcs_of(graph, new)
     means, reached = propagated_means(_damped(arcs), lambda rows: units(gather(vectors, rows)), vectors.shape[1])
     degrees, folded = np.bincount(arcs.owners, minlength=len(new)), big_array(means.shape, np.float32)
-    for fold_in, some in _blocks_by_type(scorer, _types(graph, new)):
+    for fold_in, some in _blocks_by_type(scorer, graph.nodes.types_of(new)):
         folded[some] = fold_in.vectors(means[some], degrees[some]) * reached[some, None]
-    descend(scorer, folded, means, arcs, _types(graph, arcs.neighbors))
+    descend(scorer, folded, means, arcs, graph.nodes.types_of(arcs.neighbors))
     for part in row_blocks(folded):
         vectors[new[part]] = folded[part]
     return reached
@@ -84,7 +84,7 @@ def fold_in_visitors(scorer: Scorer, fold_in: FoldIn, histories: Spans, relation
     arcs = Arcs(np.arange(len(histories.bounds)), owners, nodes, np.ones(len(nodes)), np.full(len(nodes), kind))
     means = mean_directions(scorer, arcs, partial(gather, model.vectors))
     vectors = fold_in.vectors(means, np.diff(histories.bounds)[:, 0])
-    descend(scorer, vectors, means, arcs, _types(model.graph, nodes))
+    descend(scorer, vectors, means, arcs, model.nodes.types_of(nodes))
     return vectors
 
 
@@ -104,12 +104,10 @@ def move_touched(scorer: Scorer, new_nodes: NewNodes, touched: np.ndarray) -> No
     model, graph, vectors, *_ = new_nodes
     arcs = arcs_of(edges_from(new_nodes.graph, new_nodes.model.graph.edge_count), touched)
     means = mean_directions(scorer, arcs, partial(gather, vectors))
-    had = np.zeros(graph.node_count, np.int64)
-    for column in graph.sources[: model.graph.edge_count], graph.targets[: model.graph.edge_count]:
-        for part in row_blocks(column):
-            np.add.at(had, column[part], 1)
+    old = model.graph.edge_count
+    had = count_values(graph.node_count, graph.sources[:old], graph.targets[:old])
     ratios = np.bincount(arcs.owners, minlength=len(touched)) / had[touched].clip(1)
-    for fold_in, some in _blocks_by_type(scorer, _types(graph, touched)):
+    for fold_in, some in _blocks_by_type(scorer, graph.nodes.types_of(touched)):
         own, ratio = gather(vectors, touched[some]), ratios[some, None]
         pull = ratio**_POWER * (np.linalg.norm(means[some], axis=1, keepdims=True) > 0)
         directions = units(units(own) + pull * fold_in.directions(means[some]))
@@ -221,7 +219,3 @@ def _damped(arcs: Arcs) -> Arcs:
 
 def _positions(ascending: np.ndarray, values: range | slice) -> slice:
     return slice(*np.searchsorted(ascending, [values.start, values.stop]))
-
-
-def _types(graph: Graph, rows: np.ndarray) -> np.ndarray:
-    return np.zeros(len(rows), int) if graph.nodes.type_ids is None else gather(graph.nodes.type_ids, rows)

@@ -18,8 +18,8 @@ from nbgraph.methods.edges.cpu import chunks
 from nbgraph.methods.edges.family import EdgeFamily
 from nbgraph.methods.edges.options import COMPARATORS, LOSSES
 from nbgraph.methods.edges.sorted_edges import SortedEdges
+from nbgraph.methods.registry import resolve
 from nbgraph.methods.schema import with_schema
-from nbgraph.methods.table import resolve
 from nbgraph.options.operators import OPERATORS
 from nbgraph.system.budget import memory_budget
 from nbgraph.tables import Layout

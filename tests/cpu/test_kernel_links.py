@@ -21,7 +21,7 @@ from nbgraph.backends.cpu.links import (
 from nbgraph.methods.lightgcn.step import Chooser
 from nbgraph.ranker import paths
 from nbgraph.ranker.features import forward
-from nbgraph.ranker.path_counts import PathCounter, Paths, path_features, worth
+from nbgraph.ranker.path_counts import PathCounter, PathSettings, path_features, worth
 from nbgraph.ranker.paths import passes
 from nbgraph.system.budget import memory_budget
 from nbgraph.system.parallel import Parallel
@@ -35,7 +35,7 @@ def flags_of(links):
 
 def counter(links, side="target", most_arcs=1000, most_ends=1000):
     kinds = passes(paths._ROUTES, side), paths._POWERS, paths._CONTRASTS, paths._END_POWERS
-    return PathCounter(links, degrees_of(links, False, ONE)[0], Paths(*kinds, most_arcs, most_ends))
+    return PathCounter(links, degrees_of(links, False, ONE)[0], PathSettings(*kinds, most_arcs, most_ends))
 
 
 @given(small_graphs(), st.sampled_from([1, 4, 1000]))
@@ -143,5 +143,5 @@ def test_links_in_a_file_give_the_same_paths_while_their_pages_are_handed_back(m
     expected = counter(links_of(graph)).count(sources, range(300), OUT)
     with memory_budget("100k"):
         tight = counter(links_of(graph))
-        assert tight._workspace.hands_back.all()
+        assert tight._workspace.releases.all()
         assert all(map(np.array_equal, tight.count(sources, range(300), OUT), expected))

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nbgraph.search.cpu import PANEL, Form, Questions, search, unpack
+from nbgraph.search.cpu import PANEL, Form, QueryBatch, search, unpack
 from nbgraph.search.top_k import EVERY_NODE, NO_FLOOR, packed
 from nbgraph.system.blocks import Spans
 
@@ -23,7 +23,7 @@ def spans_of(mask, values=None):
 
 def found(catalog, queries, k, form=None, limits=EVERY_NODE, floor=NO_FLOOR, known=None, terms=None):
     none, heaps = Spans.none(len(queries)), np.empty((len(queries), k), np.int64)
-    asked = Questions(
+    asked = QueryBatch(
         queries.astype(np.float32), np.full(len(queries), -1, np.int32), known or none, terms or none, heaps
     )
     search(catalog, form or Form(), limits, floor, asked)

@@ -12,7 +12,7 @@ from nbgraph import Graph, NbgraphError
 from nbgraph.backends.cpu import adjacency as stored_adjacency
 from nbgraph.backends.cpu.adjacency import build_adjacency
 from nbgraph.backends.cpu.device import Cpu
-from nbgraph.methods.table import resolve
+from nbgraph.methods.registry import resolve
 from nbgraph.methods.walks.cpu.walks import StoredWalker, index_walks
 from nbgraph.methods.walks.walks import Walks
 from nbgraph.system.budget import in_memory, memory_budget

@@ -22,7 +22,7 @@ from nbgraph.backends.cpu.device import Cpu
 from nbgraph.backends.cpu.optimizers import new_rows, some_rows
 from nbgraph.backends.cuda import source
 from nbgraph.backends.gpus import open_gpu
-from nbgraph.methods.table import family_of
+from nbgraph.methods.registry import family_of
 from nbgraph.methods.walks.cpu.pairs import PairSorter
 from nbgraph.methods.walks.cpu.skipgram import Settings, SkipGramTrainer
 from nbgraph.methods.walks.cpu.walks import Walker
@@ -343,7 +343,7 @@ def test_auto_says_why_it_passes_over_a_gpu(emulator, monkeypatch, caplog, empti
 
 @pytest.mark.parametrize("method", ["lightgcn", "node2vec", "line", "transe", "complex", "rotate", "rescal", "sage"])
 def test_a_sound_gpu_passes_the_check(gpu, method):
-    from nbgraph.methods.table import resolve
+    from nbgraph.methods.registry import resolve
     from nbgraph.training.devices import check_against_cpu
 
     assert check_against_cpu(gpu, family_of(method), resolve({"method": method})) is None

@@ -114,7 +114,7 @@ def test_data_that_leaves_room_for_work_goes_to_the_gpu(emulator):
 
 
 def test_the_host_s_threads_take_none_of_a_gpu_s_memory(emulator):
-    from nbgraph.methods.table import family_of, resolve
+    from nbgraph.methods.registry import family_of, resolve
     from nbgraph.training.plan import place
 
     def placed(threads):

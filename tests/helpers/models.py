@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from nbgraph import Model
 from nbgraph.api.model import embedding_of
-from nbgraph.methods import table
+from nbgraph.methods import registry
 from nbgraph.model import Embedding
 
 
@@ -18,4 +18,4 @@ def with_fields(model, **fields):
 
 
 def scorer_of(model, paths=True):
-    return table.scorer_of(embedding_of(model), paths)
+    return registry.scorer_of(embedding_of(model), paths)

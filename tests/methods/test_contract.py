@@ -12,7 +12,7 @@ from helpers.arrivals import parted
 from helpers.graphs import communities, purity
 from helpers.runs import interrupted
 from nbgraph import Graph, NbgraphError
-from nbgraph.methods.table import all_options, resolve
+from nbgraph.methods.registry import all_options, resolve
 
 pytestmark = pytest.mark.parametrize("method", all_options()["method"].words)
 

@@ -14,7 +14,7 @@ from helpers.arrivals import parted
 from helpers.environment import ROOT
 from helpers.graphs import communities, purity, write_edges
 from nbgraph import NbgraphError
-from nbgraph.methods import table
+from nbgraph.methods import registry
 from nbgraph.methods.family import NODES, Family
 from nbgraph.options.declarations import under
 from nbgraph.options.training import Options
@@ -72,7 +72,9 @@ class SpringFamily(Family):
 
 
 def test_a_toy_family_trains_stores_loads_ranks_and_infers(monkeypatch, tmp_path, cli):
-    monkeypatch.setattr(table, "FAMILIES", [*table.FAMILIES, table.Row(SpringOptions, f"{__name__}:SpringFamily")])
+    monkeypatch.setattr(
+        registry, "FAMILIES", [*registry.FAMILIES, registry.FamilyEntry(SpringOptions, f"{__name__}:SpringFamily")]
+    )
     old, new = parted(communities(), 180)
     nbgraph.train(old, method="springs", stiffness=0.8, dim=8, epochs=30, seed=0, output=tmp_path / "model")
     model = nbgraph.load(tmp_path / "model")
@@ -129,9 +131,9 @@ def test_a_toy_operator_trains_and_scores(tmp_path, monkeypatch):
 
 
 def test_only_its_folder_the_table_the_options_and_the_converter_name_a_method():
-    names = set(table.all_options()["method"].words) - {"dot", "line", "complex"}  # these are plain words too
+    names = set(registry.all_options()["method"].words) - {"dot", "line", "complex"}  # these are plain words too
     named = re.compile(rf"\b({'|'.join(names)})\b|nbgraph\.methods\.(\w+)\.", re.IGNORECASE)
-    allowed = re.compile(r"nbgraph/(methods/(\w+/|table)|options/|io/pbg)")
+    allowed = re.compile(r"nbgraph/(methods/(\w+/|registry)|options/|io/pbg)")
     sources = [path for folder in ("nbgraph", "cli") for path in (ROOT / folder).rglob("*.py")]
     found = {
         (name, match[0])

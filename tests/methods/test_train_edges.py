@@ -10,7 +10,7 @@ from nbgraph import Graph, NbgraphError
 from nbgraph.api.examples import planted_edges
 from nbgraph.graph import select_edges
 from nbgraph.methods.edges.options import COMPARATORS, LOSSES, EdgeOptions
-from nbgraph.methods.table import resolve
+from nbgraph.methods.registry import resolve
 from nbgraph.metrics.ranking import rank_edges
 from nbgraph.options.operators import OPERATORS
 from nbgraph.options.training import OPTIMIZERS

@@ -22,7 +22,7 @@ import nbgraph
 from helpers.bigraph import write_bucket, write_config, write_names
 from helpers.environment import ROOT, need
 from nbgraph.cli.flags import READING, TRAINING
-from nbgraph.methods.table import FAMILIES
+from nbgraph.methods.registry import FAMILIES
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 ON_GPUS = ("gpus.md", "clusters.md")

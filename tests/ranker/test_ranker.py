@@ -14,9 +14,9 @@ from nbgraph.ranker.features import FeatureGroup
 from nbgraph.search.names import edges_named
 from nbgraph.search.scorer import edge_scores
 from nbgraph.system.blocks import Spans
+from nbgraph.tasks.model_cache import Served
 from nbgraph.tasks.query import Query
 from nbgraph.tasks.recommend import recommend
-from nbgraph.tasks.served import Served
 
 
 @dataclass(frozen=True, eq=False)

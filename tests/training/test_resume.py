@@ -14,7 +14,7 @@ from helpers.runs import assert_tidy, fail_at, fill_the_disk, interrupted
 from nbgraph import NbgraphError
 from nbgraph.api.model import embedding_of
 from nbgraph.graph import select_edges
-from nbgraph.methods.table import resolve
+from nbgraph.methods.registry import resolve
 from nbgraph.store import folder
 from nbgraph.system.budget import allowed
 from nbgraph.tables import Layout, Tables, averaged

@@ -17,10 +17,10 @@ from helpers.runs import assert_tidy, interrupted
 from nbgraph import Graph, NbgraphError
 from nbgraph.backends.cpu.device import Cpu
 from nbgraph.backends.cpu.optimizers import OPTIMIZERS, Steps, new_rows
-from nbgraph.methods.table import resolve
+from nbgraph.methods.registry import resolve
 from nbgraph.options.training import BUCKET_ORDERS, continued
 from nbgraph.training import loop, schedule
-from nbgraph.training.shards import Replica, ShardedRows
+from nbgraph.training.shared_parameters import Replica, ShardedRows
 from nbgraph.training.trainers import StageQueue
 
 EDGES = {"dim": 16, "epochs": 8, "seed": 0, "threads": 1}

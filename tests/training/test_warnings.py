@@ -5,7 +5,7 @@ import pytest
 
 import nbgraph
 from helpers.graphs import CLANS, communities
-from nbgraph.methods.table import family_of, resolve
+from nbgraph.methods.registry import family_of, resolve
 
 GRAPH = communities()
 

@@ -6,7 +6,6 @@ from scipy.special import logsumexp
 from helpers.link_twins import make_model
 from nbgraph import Graph
 from nbgraph.api.model import embedding_of
-from nbgraph.search.candidates import type_ids
 from nbgraph.search.scorer import SoftmaxScorer
 from nbgraph.updating.fold_in import descend, mean_directions, units
 from nbgraph.updating.neighbor_means import Arcs
@@ -18,7 +17,7 @@ def test_a_folded_in_vector_takes_one_step_down_the_softmax():
     embedding_of(model).options["temperature"] = 0.3
     owners, neighbors, weights = np.array([0, 0, 0, 1]), np.array([2, 10, 12, 14]), np.array([1.0, 4, 9, 2])
     scorer, arcs = SoftmaxScorer(embedding_of(model)), Arcs(np.arange(2), owners, neighbors, weights, np.zeros(4, int))
-    types, every = type_ids(embedding_of(model), neighbors), units(model.vectors).astype(float)
+    types, every = embedding_of(model).nodes.types_of(neighbors), units(model.vectors).astype(float)
 
     def loss(vector, owner):
         cosines, mine = every @ vector / np.linalg.norm(vector), owners == owner

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nbgraph.backends.cuda import kernels as shared_kernels
+from nbgraph.backends.cuda import launchers
 from nbgraph.backends.cuda.context import Context, Replay, address_of
 from nbgraph.store.buffer import Mover
 from nbgraph.system.blocks import slices
@@ -28,7 +28,7 @@ class Gpu(Context):
         super().__init__(number, memory)
         self.name, self.model = f"cuda:{number}", self.properties["name"].decode()
         self.table_bytes = self.memory - self.work_bytes
-        self.Steps: Any = partial(shared_kernels.Steps, self)
+        self.Steps: Any = partial(launchers.Steps, self)
 
     def version_of(self, kernels: Any) -> Any:
         return partial(gpu_class(kernels), self)
@@ -49,7 +49,7 @@ class Gpu(Context):
 def gpu_class(cpu_class: type) -> type:
     """Return the GPU's counterpart of a class of CPU kernels. Its constructor takes a `Context` first."""
     package = cpu_class.__module__.partition(".cpu")[0]
-    module = shared_kernels if package == "nbgraph.backends" else import_module(f"{package}.cuda")
+    module = launchers if package == "nbgraph.backends" else import_module(f"{package}.cuda")
     return getattr(module, cpu_class.__name__)
 
 

@@ -21,7 +21,7 @@ from nbgraph.io.tabular.kernels import BATCH, MAX_NAME_BYTES, PADDING, NameTable
 from nbgraph.io.tabular.reading import ExtraColumn, Reading
 from nbgraph.io.tabular.rows import Fields
 from nbgraph.io.tabular.streams import shown_name
-from nbgraph.methods.table import FOR_RELATIONS, options_of
+from nbgraph.methods.registry import FOR_RELATIONS, options_of
 from nbgraph.nodes import MAX_NODES, Names, Nodes
 from nbgraph.system.budget import allowed, check_resident, map_file, scratch_failures, scratch_file
 from nbgraph.system.console import log

@@ -14,7 +14,7 @@ from nbgraph.graph import Graph, count_where, type_sizes
 from nbgraph.io.export.formats import fill_dataset
 from nbgraph.io.export.rows import FLOAT, Rows, node_rows
 from nbgraph.io.pbg import files
-from nbgraph.methods.table import scorer_of
+from nbgraph.methods.registry import scorer_of
 from nbgraph.model import Embedding, check_files, learns_relations
 from nbgraph.nodes import UNKNOWN
 from nbgraph.options.operators import OPERATORS, operators_of

@@ -10,7 +10,7 @@ from nbgraph.io.pbg.config import Config, run_config
 from nbgraph.io.pbg.files import holds_entities, local_path, read_dictionary
 from nbgraph.io.pbg.graph import Imported, read_imported
 from nbgraph.methods.edges.options import COMPARATORS, EdgeOptions
-from nbgraph.methods.table import resolve, split_options
+from nbgraph.methods.registry import resolve, split_options
 from nbgraph.options.declarations import declared, flag
 from nbgraph.system.console import log
 from nbgraph.system.machine import usable_cores

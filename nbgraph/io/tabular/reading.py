@@ -6,7 +6,7 @@ from typing import Any
 
 from nbgraph.errors import OptionError
 from nbgraph.io.tabular.headers import plain
-from nbgraph.methods.table import options_of
+from nbgraph.methods.registry import options_of
 from nbgraph.nodes import Names, Nodes
 from nbgraph.options.declarations import flag
 from nbgraph.options.reading import ReadingOptions

@@ -14,8 +14,8 @@ from nbgraph.backends.cpu.memory import padded
 from nbgraph.backends.cpu.optimizers import ADAGRAD
 from nbgraph.backends.cuda.context import Context
 from nbgraph.backends.cuda.device import Staging
-from nbgraph.backends.cuda.kernels import Steps, multiply
 from nbgraph.backends.cuda.launch import Kernel
+from nbgraph.backends.cuda.launchers import Steps, multiply
 from nbgraph.methods.edges.cpu.chunks import GROUP_COLUMNS, ChunkLoader, EdgeIndex
 from nbgraph.methods.edges.cpu.parameters import Parameters, Settings
 from nbgraph.methods.edges.cpu.scores import DOT, L2, TERMS

@@ -37,7 +37,7 @@ class EdgeFamily(Family[EdgeOptions]):
         return graph
 
     def graph_defaults(self, graph: Graph, options: EdgeOptions, given: Mapping[str, Any]) -> EdgeOptions:
-        from nbgraph.methods.edges.defaults import with_relation_loss, with_tried_epochs
+        from nbgraph.methods.edges.graph_defaults import with_relation_loss, with_tried_epochs
 
         return with_tried_epochs(self, graph, with_relation_loss(graph, options, given), given)
 
@@ -82,7 +82,7 @@ class EdgeFamily(Family[EdgeOptions]):
 
         return EdgeStart(model, plan)
 
-    def check_options(self, options: EdgeOptions) -> dict[str, Any]:
+    def gpu_check_options(self, options: EdgeOptions) -> dict[str, Any]:
         kept = ("operator", "comparator", "bias", "loss", "reciprocal", "n3", "dura", "relation_loss")
         # The choice of GPU kernel also depends on a global vector, and on whether rows are over 256 floats.
         return {name: getattr(options, name) for name in (*kept, "global_vector")} | {"dim": min(options.dim, 272)}

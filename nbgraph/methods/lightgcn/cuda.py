@@ -8,8 +8,8 @@ import numpy as np
 from nbgraph.backends.cpu.links import Choice, Links
 from nbgraph.backends.cpu.optimizers import Rows
 from nbgraph.backends.cuda.context import Context, Scratch
-from nbgraph.backends.cuda.kernels import DenseKernels, Scanner, SparseKernels, multiply
 from nbgraph.backends.cuda.launch import Kernel
+from nbgraph.backends.cuda.launchers import DenseKernels, Scanner, SparseKernels, multiply
 from nbgraph.features import Sparse
 from nbgraph.methods.lightgcn.cpu import Batch, Strata
 

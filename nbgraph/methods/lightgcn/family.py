@@ -47,9 +47,9 @@ class LightGcnFamily(Family[LightGcnOptions]):
     def finish(
         self, trained: Trained[LightGcnOptions], memory: float, device: "Device | None"
     ) -> dict[str, np.ndarray]:
-        from nbgraph.methods.lightgcn.objective import finished
+        from nbgraph.methods.lightgcn.objective import final_arrays
 
-        return finished(trained, memory)
+        return final_arrays(trained, memory)
 
     def scorer(self, model: Embedding) -> Scorer:
         if not model.options["paths"]:
@@ -72,5 +72,5 @@ class LightGcnFamily(Family[LightGcnOptions]):
 
         return LightGcnStart(model, plan)
 
-    def check_options(self, options: LightGcnOptions) -> dict[str, Any]:
+    def gpu_check_options(self, options: LightGcnOptions) -> dict[str, Any]:
         return {"hops": options.hops, "edge_dropout": options.edge_dropout, "paths": False}  # the host fits the ranker

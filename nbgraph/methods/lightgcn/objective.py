@@ -18,7 +18,7 @@ from nbgraph.backends.cpu.optimizers import OPTIMIZERS, Rows, state_width
 from nbgraph.backends.cpu.random import fill_uniform, subkey
 from nbgraph.backends.device import Device
 from nbgraph.features import Sparse
-from nbgraph.graph import Graph
+from nbgraph.graph import Graph, joined_types
 from nbgraph.methods.family import NODES
 from nbgraph.methods.lightgcn.cpu import BATCH_BYTES, STRIP_SHARE, Propagator
 from nbgraph.methods.lightgcn.options import STEPS, LightGcnOptions
@@ -82,7 +82,7 @@ class LightGcn(Objective):
     def workload(self, layout: Layout, sweeps: int) -> Workload:
         links, random = links_of(self.graph), np.random.default_rng([self.options.seed, _ASKING])
         fit = RankerFit(self.graph, links, _FITTED_ON[self.options.preset], random, self.options.threads)
-        self._workload = _Workload(self, links, fit, self._kinds(), sweeps)
+        self._workload = _Workload(self, links, fit, self._type_pairs(), sweeps)
         return self._workload
 
     def initialize(self, tables: Mapping[str, Rows], part: int) -> None:
@@ -92,13 +92,10 @@ class LightGcn(Objective):
         spare = host_zeros(self.work_in_memory, *rows.values.shape)
         smooth_rows(rows, matrix, spare, subkey(options.seed, _START), options.threads)
 
-    def _kinds(self) -> list[tuple[range, range]]:
+    def _type_pairs(self) -> list[tuple[range, range]]:
         """Return the row ranges of each pair of node types that some edge joins, in both orders."""
-        graph, joined = self.graph, np.full((len(self.types),) * 2, len(self.types) == 1)
-        starts = np.array([rows.stop for rows in self.types])
-        for part in row_blocks(graph.sources) if len(self.types) > 1 else ():
-            joined[tuple(np.searchsorted(starts, end[part], "right") for end in (graph.sources, graph.targets))] = True
-        return [(self.types[anchors], self.types[targets]) for anchors, targets in np.argwhere(joined | joined.T)]
+        pairs = {triple[1:] for triple in joined_types(self.graph)} or {(0, 0)}
+        return [(self.types[a], self.types[b]) for a, b in sorted(pairs | {pair[::-1] for pair in pairs})]
 
 
 @dataclass(frozen=True)
@@ -219,7 +216,7 @@ def smooth_rows(rows: Rows, matrix: Sparse, spare: np.ndarray, key: int, threads
             parallel.map(lambda block: matmul(spare[block], turn, values[block]), blocks)
 
 
-def finished(trained: Trained[LightGcnOptions], memory: float) -> dict[str, np.ndarray]:
+def final_arrays(trained: Trained[LightGcnOptions], memory: float) -> dict[str, np.ndarray]:
     """Return the final arrays by name: the propagated vectors and, with `paths`, the ranker's weights and links."""
     graph, options, tables, shared = trained
     links, shape = links_of(graph), (graph.node_count, padded(options.dim))

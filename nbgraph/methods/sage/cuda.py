@@ -8,8 +8,8 @@ import numpy as np
 from nbgraph.backends.cpu.adjacency import Adjacency
 from nbgraph.backends.cpu.neighbors import Sample
 from nbgraph.backends.cuda.context import Context
-from nbgraph.backends.cuda.kernels import DenseKernels, Scanner, SparseKernels, Sums
 from nbgraph.backends.cuda.launch import Kernel
+from nbgraph.backends.cuda.launchers import DenseKernels, Scanner, SparseKernels, Sums
 from nbgraph.features import Sparse
 
 

@@ -65,7 +65,7 @@ class SageFamily(Family[SageOptions]):
 
         return SageStart(model, plan)
 
-    def check_options(self, options: SageOptions) -> dict[str, Any]:
+    def gpu_check_options(self, options: SageOptions) -> dict[str, Any]:
         return {"sampler": options.sampler, "fanouts": "2,2"}  # few draws, since rounding could change one of PASS's
 
     def _run_network(self, new_nodes: NewNodes, rows: np.ndarray, given: Mapping[str, Any]) -> np.ndarray:

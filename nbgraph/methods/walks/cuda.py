@@ -18,8 +18,8 @@ from nbgraph.backends.cpu.random import subkey
 from nbgraph.backends.cpu.sparse import Mean
 from nbgraph.backends.cuda.context import Context, Scratch
 from nbgraph.backends.cuda.device import Staging
-from nbgraph.backends.cuda.kernels import DenseKernels, SparseKernels, Steps, multiply
 from nbgraph.backends.cuda.launch import LANES, Kernel
+from nbgraph.backends.cuda.launchers import DenseKernels, SparseKernels, Steps, multiply
 from nbgraph.features import Sparse
 from nbgraph.methods.walks.cpu.refinement import own_weights
 from nbgraph.methods.walks.cpu.skipgram import TILE, Settings

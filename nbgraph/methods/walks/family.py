@@ -77,7 +77,7 @@ class WalkFamily(Family[WalkOptions]):
 
         return Walks(with_relation_weights(graph, options.relations), options).first_epoch()
 
-    def check_options(self, options: WalkOptions) -> dict[str, Any]:
+    def gpu_check_options(self, options: WalkOptions) -> dict[str, Any]:
         by_types = {"metapath": "even,odd,odd,even"} if options.metapath else {}
         return {"walks": 1, "walk_length": 12, "p": options.p, "q": options.q, "order": options.order, **by_types}
 

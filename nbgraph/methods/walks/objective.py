@@ -182,13 +182,13 @@ class WalkLearner:
         trainers = [self._device.version_of(SkipGramTrainer)(vertex, context, *given) for vertex, context in tables]
 
         def work(items: range, rate_share: float) -> LossSums:
-            tally = LossSums()
+            loss_sums = LossSums()
             for some, walks, steps in self._walks_of(items, out):
-                tally += LossSums(samples=steps)
+                loss_sums += LossSums(samples=steps)
                 for order, trainer in enumerate(trainers):
                     key = self._key(_TRAIN_STREAM, self._numbers[some.start], order)
                     trainer.train(walks, key, objective.options.lr * rate_share)
-            return sum((LossSums(0, *trainer.take_totals()) for trainer in trainers), tally)
+            return sum((LossSums(0, *trainer.take_totals()) for trainer in trainers), loss_sums)
 
         return work
 
@@ -265,12 +265,12 @@ class PoolLearner(WalkLearner):
         most_pairs = _PAIRS_A_BLOCK * self._device.items_that_fit(16 * _PAIRS_A_BLOCK)
 
         def sort(items: range) -> LossSums:
-            tally = LossSums()
+            loss_sums = LossSums()
             for some, walks, steps in self._walks_of(items, out):
                 keys = [self._key(_SORT_STREAM, self._numbers[item]) for item in some]
                 pool.fill(sorter, walks, keys, some)
-                tally += LossSums(samples=steps)
-            return tally
+                loss_sums += LossSums(samples=steps)
+            return loss_sums
 
         def train(items: range, rate: float) -> LossSums:
             weight = 0

@@ -28,7 +28,7 @@ AWAIT_LOST_WORKERS = {"distributed.deploy.lost-worker-timeout": "1 day"}
 
 
 @contextmanager
-def joined(asked: dict[str, Any], client: Any) -> Iterator[Any]:
+def cluster_client(asked: dict[str, Any], client: Any) -> Iterator[Any]:
     """Yield a Dask client for the cluster that the user's options (`asked`) name, or None if they name none.
 
     For a remote cluster, a missing `trainers` or `threads` is added to `asked`, to match the cluster's workers.

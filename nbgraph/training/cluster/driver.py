@@ -114,7 +114,7 @@ class Cluster(TrainerPool):
                 self._running -= 1
         with self._lock:
             self._commit(task, result, seen)
-        return result.tally, self._numbers.get(result.worker)
+        return result.loss_sums, self._numbers.get(result.worker)
 
     def close(self) -> None:
         self._drop(*self._prepared, self._index)
@@ -193,6 +193,6 @@ class _RemoteTrainer(Trainer):
         return max(1, self._items if self._stage.parts else min(smooth, -(-self._items // _FEWEST_TASKS)))
 
     def _work(self, items: range, rate_share: float) -> LossSums:
-        tally, number = self._cluster.run(self._address, self._epoch, self._stage, items, rate_share)
+        loss_sums, number = self._cluster.run(self._address, self._epoch, self._stage, items, rate_share)
         self.number = self.number if number is None else number
-        return tally
+        return loss_sums

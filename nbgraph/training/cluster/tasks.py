@@ -28,7 +28,7 @@ from nbgraph.training.buffers import BufferFactory, TrainerRows
 from nbgraph.training.devices import choose_devices, fall_back
 from nbgraph.training.objective import LossSums, Method, Worker
 from nbgraph.training.schedule import Stage
-from nbgraph.training.shards import InPlace
+from nbgraph.training.shared_parameters import InPlace
 from nbgraph.training.trainers import LocalTrainer, work_through
 
 
@@ -66,7 +66,7 @@ class Change(NamedTuple):
 class Result(NamedTuple):
     """A task's result. `files` names the partition files that it wrote, and `prepared` any file of samples."""
 
-    tally: LossSums
+    loss_sums: LossSums
     files: Mapping[int, str]
     prepared: str | None
     changes: Mapping[str, Change]
@@ -146,8 +146,10 @@ class _WorkerState:
         finish(trainer.release(()))
         prepared = None if task.stage.buckets else add_file(files.folder, "prepared", workload.prepared(task.items))
         changes = {name: _change(task.shared[name], rows) for name, rows in self._shared.items()}
-        tally = sum(tallies, LossSums())
-        return Result(tally, dict(files.names), prepared, changes, self._traffic.bytes_moved, worker, self._device.name)
+        loss_sums = sum(tallies, LossSums())
+        return Result(
+            loss_sums, dict(files.names), prepared, changes, self._traffic.bytes_moved, worker, self._device.name
+        )
 
 
 def _change(before: Rows, after: Rows) -> Change:

@@ -15,10 +15,10 @@ from nbgraph.methods.edges.bags import bags_of
 from nbgraph.methods.edges.cpu import chunks
 from nbgraph.methods.edges.family import EdgeFamily
 from nbgraph.methods.edges.objective import EdgeObjective
+from nbgraph.methods.registry import resolve
 from nbgraph.methods.schema import with_schema
-from nbgraph.methods.table import resolve
 from nbgraph.training import schedule
-from nbgraph.training.shards import InPlace
+from nbgraph.training.shared_parameters import InPlace
 
 RATE = 2.0**-13  # small enough that the order of the updates does not matter
 
@@ -161,7 +161,7 @@ def check_one_epoch(device, graph, **given):
     shared.fetch()
     learner = workload.learner(device, nodes, shared)
     learner.begin(0, stage, {0: 0})
-    tally = learner.new_worker()(range(workload.count_items(0, stage)), 1.0)
+    loss_sums = learner.new_worker()(range(workload.count_items(0, stage)), 1.0)
     shared.store()
     tables = [device.get(nodes["nodes"].values), *(rows.values for rows in first.values())]
 
@@ -169,9 +169,9 @@ def check_one_epoch(device, graph, **given):
         return twin(graph, options, learner, nodes[:, : options.dim], relations, shifts[:, : options.dim])
 
     loss, penalty, violators = expected(*before)
-    assert (tally.loss, tally.regularizer) == pytest.approx((loss, penalty), rel=0.01)
-    assert tally.violators == pytest.approx(violators, abs=1, rel=0.01)
-    assert tally.samples == graph.edge_count
+    assert (loss_sums.loss, loss_sums.regularizer) == pytest.approx((loss, penalty), rel=0.01)
+    assert loss_sums.violators == pytest.approx(violators, abs=1, rel=0.01)
+    assert loss_sums.samples == graph.edge_count
     for number, (table, start) in enumerate(zip(tables, before, strict=True)):
         if not table.size:  # the model has no relations, or no global vectors
             continue

@@ -10,7 +10,7 @@ from helpers.graphs import numbered
 from nbgraph import Graph
 from nbgraph.backends.cpu.adjacency import build_adjacency
 from nbgraph.backends.cpu.device import Cpu
-from nbgraph.methods.table import resolve
+from nbgraph.methods.registry import resolve
 from nbgraph.methods.walks.cpu.walks import STOPPED, Walker, index_walks
 from nbgraph.methods.walks.walks import Walks
 

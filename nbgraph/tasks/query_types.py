@@ -9,12 +9,12 @@ import numpy as np
 from nbgraph.errors import InputError, OptionError, UnknownNameError
 from nbgraph.model import ANY_RELATION, Embedding, learns_relations
 from nbgraph.nodes import UNKNOWN, Nodes
-from nbgraph.search.candidates import Types, relation_types, type_ids
+from nbgraph.search.candidates import Types, relation_types
 from nbgraph.search.names import find_keys, is_many, keys_in, relation_ids
 from nbgraph.system.blocks import Spans
 from nbgraph.system.console import log
+from nbgraph.tasks.model_cache import Served
 from nbgraph.tasks.query import Query
-from nbgraph.tasks.served import Served
 
 Route = tuple[np.ndarray, Types]  # some relations, and the types that they lead to
 
@@ -81,7 +81,7 @@ class Routes:
 
     def visitor_type(self, history: np.ndarray) -> int:
         """Return the one type of anchor that could have edges to all these nodes."""
-        theirs = set(np.unique(type_ids(self._model, history)).tolist()) if self._model.nodes.type_names else {0}
+        theirs = set(np.unique(self._model.nodes.types_of(history)).tolist()) if self._model.nodes.type_names else {0}
         fitting = [each for each in self.usual if len(self.usual) == 1 or theirs <= set(self._reached([each]))]
         if len(fitting) != 1:
             cause = f"A visitor with this history could be a {self._spelt(fitting or self.usual)}."

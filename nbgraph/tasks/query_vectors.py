@@ -12,9 +12,9 @@ from nbgraph.model import unreached_rows
 from nbgraph.search.candidates import rows_of
 from nbgraph.system.blocks import Spans, slices
 from nbgraph.system.budget import big_array, release_pages
+from nbgraph.tasks.model_cache import Served
 from nbgraph.tasks.query import Query
-from nbgraph.tasks.routes import Routes
-from nbgraph.tasks.served import Served
+from nbgraph.tasks.query_types import Routes
 from nbgraph.updating.fold_in import fit_fold_ins, fold_in_visitors
 
 

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from nbgraph.search.scorer import Scorer
 
 
-class Row(NamedTuple):
+class FamilyEntry(NamedTuple):
     """One family of methods."""
 
     options: type[Options]
@@ -32,10 +32,10 @@ class Row(NamedTuple):
 
 
 FAMILIES = [
-    Row(WalkOptions, "nbgraph.methods.walks.family:WalkFamily"),
-    Row(EdgeOptions, "nbgraph.methods.edges.family:EdgeFamily"),
-    Row(SageOptions, "nbgraph.methods.sage.family:SageFamily"),
-    Row(LightGcnOptions, "nbgraph.methods.lightgcn.family:LightGcnFamily"),
+    FamilyEntry(WalkOptions, "nbgraph.methods.walks.family:WalkFamily"),
+    FamilyEntry(EdgeOptions, "nbgraph.methods.edges.family:EdgeFamily"),
+    FamilyEntry(SageOptions, "nbgraph.methods.sage.family:SageFamily"),
+    FamilyEntry(LightGcnOptions, "nbgraph.methods.lightgcn.family:LightGcnFamily"),
 ]
 # The default method for each kind of input.
 FOR_PLAIN_GRAPHS, FOR_RELATIONS, FOR_FEATURES, FOR_LINKS = "deepwalk", "complex", "sage", "lightgcn"
@@ -117,7 +117,7 @@ def _united(declarations: Callable[[type[Options]], Mapping[str, Option]]) -> di
     return united
 
 
-def _row_of(method: str) -> Row:
+def _row_of(method: str) -> FamilyEntry:
     for row in FAMILIES:
         if method in row.options.METHODS:
             return row
