@@ -13,7 +13,6 @@ from scipy import sparse
 from helpers import twins
 from nbgraph import Graph, NbgraphError
 from nbgraph import graph as graphs
-from nbgraph.api.model import embedding_of
 from nbgraph.model import Embedding
 from nbgraph.nodes import Names
 from nbgraph.store import graph as stored
@@ -154,7 +153,7 @@ def test_a_declared_column_survives_merging():
     model = Embedding(aged("ab", "bc", [1, 2]), np.zeros((3, 2), np.float32), {}, {}, {}, {})
     new = aged("aec", "bad", [3, 4, 5], weights=[1, 1, 1])
     new = graphs.with_unused(graphs.select_edges(new, np.arange(2)), graphs.edges_from(new, 2))
-    used, unused = graphs.seen_edges(merge(embedding_of(model), new, lambda *_: [], whole=False).graph)
+    used, unused = graphs.seen_edges(merge(model, new, lambda *_: [], whole=False).graph)
     assert (edges_of(used), used.ages.tolist()) == ([("a", "b"), ("b", "c"), ("e", "a")], [1, 2, 4])
     assert (edges_of(unused), unused.ages.tolist()) == ([("c", "d")], [5])
 

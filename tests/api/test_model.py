@@ -79,7 +79,7 @@ def test_a_saved_model_opens_whole(model, tmp_path):
 
 def test_changing_loaded_vectors_leaves_the_files(model, tmp_path):
     model.save(tmp_path)
-    nbgraph.load(tmp_path).vectors[:] = 0
+    embedding_of(nbgraph.load(tmp_path)).vectors[:] = 0
     assert np.array_equal(nbgraph.load(tmp_path).vectors, model.vectors)
 
 

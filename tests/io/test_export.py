@@ -114,7 +114,7 @@ def test_names_and_vectors_come_back(through, format):
     embedding = model(["NA", "007", "-1", "Zoë", "東京", 'a,"b"', "#x"])
     found = through(embedding, format)
     assert_same_bits(found.pop("vectors"), embedding.vectors)
-    assert found == {"names": embedding.names}
+    assert found == {"names": embedding.graph.names}
 
 
 NAMES = st.text(st.sampled_from(" \t\n\r\0\x85\u2028\ufeff\"',;=-_\\a1") | st.characters(codec="utf-8"), max_size=4)
@@ -147,7 +147,7 @@ def test_types_are_written_or_their_clash_is_refused(through, format):
         assert through(model(["1", "2"], ["user", "item"]), format)["names"] == ["1", "2"]
     else:
         found = through(embedding, format)
-        assert (found["names"], found["types"]) == (embedding.names, embedding.types)
+        assert (found["names"], found["types"]) == (embedding.graph.names, embedding.nodes.types())
     items = through(embedding, format, type="item")
     assert items["names"] == ["1", "3", "4"]
     assert_same_bits(items["vectors"], embedding.vectors[[1, 3, 4]])
@@ -157,12 +157,12 @@ def test_relations_go_alone_or_beside_the_nodes(through, format):
     embedding = model(["a", "b"], relations=["likes", "knows", "owns"])
     alone = through(embedding, format, relations=True)
     assert_same_bits(alone.pop("vectors"), embedding.relation_vectors)
-    assert alone == {"names": embedding.relation_names}
+    assert alone == {"names": list(embedding.graph.relation_names)}
     if format in CONTAINERS:
         both = through(embedding, format)
         assert_same_bits(both["vectors"], embedding.vectors)
         assert_same_bits(both["relation_vectors"], embedding.relation_vectors)
-        assert (both["names"], both["relation_names"]) == (embedding.names, embedding.relation_names)
+        assert (both["names"], both["relation_names"]) == (embedding.graph.names, list(embedding.graph.relation_names))
 
 
 @pytest.mark.parametrize("kind", WORD2VEC)
@@ -193,7 +193,7 @@ def test_formulas_gain_an_apostrophe_and_numbers_do_not(through, kind):
     found = through(embedding, kind)
     assert found["names"] == ["'" + name for name in formulas] + plain
     assert set(found["types"]) == {"'=T"}
-    assert through(embedding, kind, exact_names=True)["names"] == embedding.names
+    assert through(embedding, kind, exact_names=True)["names"] == embedding.graph.names
 
 
 @pytest.mark.parametrize("name", ["out.csv", "out.tsv"])

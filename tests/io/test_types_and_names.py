@@ -142,11 +142,11 @@ def test_exports_have_the_display_names(named, tmp_path):
 def test_an_update_keeps_names_and_tells_types_by_the_known_ends(named, write):
     newer = named.update(write("head,relation,tail\nd0,binds,g9\nThe D1,treats,s0\n"))
     assert {("gene", "g9"), ("drug", "The D1")} <= set(newer)
-    assert newer.display_names[newer.nodes.row("d0")] == "The D0"
+    assert newer.display_names[newer.graph.nodes.row("d0")] == "The D0"
     with pytest.raises(NbgraphError, match=r"'x' to 'g0'.*--nodes"):
         named.update(unclear := write("head,relation,tail\nx,binds,g0\n"))
     newer = named.update(unclear, nodes=pd.DataFrame({"id": ["x"], "type": "drug", "name": "Ex"}))
-    assert newer.nodes.key(newer.nodes.row("Ex")) == ("drug", "x")
+    assert newer.graph.nodes.key(newer.graph.nodes.row("Ex")) == ("drug", "x")
     again = nbgraph.train("facts.csv", init=named, epochs=1)
     assert (again.report["init"]["kept"], dict(zip(again.names, again.display_names, strict=True))) == (15, SHOWN)
 

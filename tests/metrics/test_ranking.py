@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import nbgraph
 from helpers.link_twins import figures, listed, make_model, random_triples, shop, triples, with_vectors
-from helpers.models import scorer_of
+from helpers.models import scorer_of, with_fields
 from nbgraph import NbgraphError
 from nbgraph.api.evaluation import evaluate_edges
 from nbgraph.api.model import embedding_of
@@ -90,7 +90,7 @@ def test_rivals_are_of_the_right_type(options, small_tiles):
 
 def test_a_model_with_no_training_edges_ranks():
     whole = shop()
-    model = replace(whole, graph=select_edges(whole.graph, np.arange(0)))
+    model = with_fields(whole, graph=select_edges(whole.graph, np.arange(0)))
     assert rank_edges(scorer_of(model), whole.graph, [model.graph]) == pytest.approx(figures(whole, whole.graph, []))
 
 

@@ -12,6 +12,7 @@ from helpers.graphs import held_out, numbered
 from helpers.link_twins import listed, make_model, random_triples
 from helpers.models import scorer_of, with_fields
 from nbgraph import NbgraphError, nodes
+from nbgraph.api.model import embedding_of
 from nbgraph.graph import select_edges
 from nbgraph.metrics import holdout
 from nbgraph.metrics.ranking import rank_edges
@@ -146,7 +147,7 @@ def test_known_edges_are_left_out_a_part_at_a_time(monkeypatch, directed):
     expected = results()
     monkeypatch.setattr(candidates, "_FEWEST_KNOWN", 30)
     with memory_budget("7k"):
-        assert len(candidates.KnownEdges(model, [model.graph], "target").parts(test.sources)) > 3
+        assert len(candidates.KnownEdges(embedding_of(model), [model.graph], "target").parts(test.sources)) > 3
         assert results() == expected
 
 

@@ -63,13 +63,13 @@ def test_edges_are_read_split_and_stored_within_the_budget(tmp_path):
     prepare = """
 from pathlib import Path
 from nbgraph import read_graph
-from nbgraph.system.budget import limited
+from nbgraph.system.budget import memory_budget
 from nbgraph.metrics.holdout import Facts, split_edges
 from nbgraph.store.graph import check_edges, write_graph
 read_graph("few.txt", weight_column=3)
 """
     work = """
-with limited("50M", Path()):
+with memory_budget("50M", Path()):
     graph = read_graph("many.txt", weight_column=3, bipartite=True)
     train, _ = split_edges(graph, 0.05, 0, Facts.of(graph, False))
     del graph
@@ -84,7 +84,7 @@ def test_lightgcn_trains_within_the_budget(tmp_path):
     """Its rows, their state and a step's matrices take 180 MB."""
     prepare = """
 import nbgraph, numpy as np
-from nbgraph.api.demo import planted_edges
+from nbgraph.api.examples import planted_edges
 nbgraph.train(nbgraph.Graph.from_edges(*planted_edges(300, 3000, 4, 0.1, 0)), method="lightgcn", dim=64, epochs=1)
 graph = nbgraph.Graph.from_edges(*planted_edges(110_000, 400_000, 1000, 0.1, 0))
 """

@@ -1,7 +1,6 @@
 """Vectors for other tools, and the index."""
 
 import json
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,6 +8,7 @@ import pytest
 import nbgraph
 from helpers.graphs import communities
 from helpers.link_twins import make_model, random_triples, shop, with_vectors
+from helpers.models import with_fields
 from nbgraph import NbgraphError
 from nbgraph.api.model import embedding_of
 from nbgraph.methods.edges.options import COMPARATORS
@@ -78,7 +78,7 @@ def test_an_index_serves_any_comparator(comparator):
 
 
 def test_an_index_is_stored_and_mapped(indexed, cli, tmp_path):
-    replace(indexed, search_index=None).save(path := tmp_path / "model")
+    with_fields(indexed, search_index=None).save(path := tmp_path / "model")
     assert "nbgraph index" in cli("predict", path, "--source", 7, "--approximate", expect=2).stderr
     cli("index", path, "--recall", 0.9)
     indexed.save(tmp_path / "saved")
@@ -91,9 +91,9 @@ def test_an_index_is_stored_and_mapped(indexed, cli, tmp_path):
 
 
 def test_a_stale_index_is_never_used(indexed, cli, tmp_path):
-    changed = with_vectors(indexed, indexed.vectors.copy())
-    changed.recommend("7", approximate=True)
-    changed.vectors[4001, 3] += 1
+    with_vectors(indexed, vectors := indexed.vectors.copy()).recommend("7", approximate=True)
+    vectors[4001, 3] += 1
+    changed = with_vectors(indexed, vectors)
     with pytest.raises(NbgraphError, match="has changed since its index"):
         changed.recommend("7", approximate=True)
     (edges := tmp_path / "edges.tsv").write_text("1\t2\n2\tnew\n")

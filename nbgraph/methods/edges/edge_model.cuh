@@ -9,7 +9,7 @@ enum Total { LOSS, PENALTY, VIOLATORS };
 enum Column { EDGES = 1, TYPE = 3, FIRST_ROW = 5, ROWS = 7 };  // of Chunks.groups; see cpu/chunks.py
 enum { IDLE = -1 };  // in place of a node: nothing is here
 constexpr int ALL = -1;  // as a number of negatives
-constexpr float MASKED = -1e30f;  // the score of a negative that does not count
+[[maybe_unused]] constexpr float MASKED = -1e30f;  // the score of a negative that does not count
 
 // Settings, Entities and Parameters are explained in cpu/parameters.py.
 struct Settings {
