@@ -100,6 +100,11 @@ def test_partitions_paths_and_weights_join_into_one_graph(tmp_path):
     entities = {"user": {"num_partitions": 2}, "item": {"num_partitions": 1}}
     relations = [{"name": "r", "lhs": "user", "rhs": rhs} for rhs in ("item", "user")]
     config = write_config(tmp_path, entities=entities, relations=relations, edge_paths=["data/one", "data/two"])
+    with pytest.raises(NbgraphError, match=r"lacks 3 of its 4 buckets, such as edges_0_0\.h5"):
+        read_job(config, {})
+    for folder, empty in ("one", "0_0 0_1 1_1"), ("two", "0_0 1_0 1_1"):
+        for parts in empty.split():
+            write_bucket(tmp_path / "data" / folder, parts, **dict.fromkeys(("lhs", "rhs", "rel"), np.empty(0, int)))
     graph, options = read_job(config, {})
     assert named_edges(graph) == [
         (("user", "d"), ("item", "x")),
@@ -109,6 +114,19 @@ def test_partitions_paths_and_weights_join_into_one_graph(tmp_path):
     assert graph.weights.tolist() == [0.5, 1, 1]
     assert named_edges(read_job(config, {}, [str(tmp_path / "data/two")])[0]) == named_edges(graph)[1:]
     assert options["relations"]["r#0"] == {"source": "user", "target": "item"}
+    write_bucket(tmp_path / "data/two", "2_0", lhs=[0], rhs=[0])
+    with pytest.raises(NbgraphError, match="beyond the config's num_partitions"):
+        read_job(config, {})
+
+
+def test_a_bucket_that_no_relation_reaches_need_not_exist(tmp_path):
+    write_names(tmp_path, "user", "a", "b")
+    write_names(tmp_path, "item", "x")
+    for parts, relation in ("0_0", 0), ("1_0", 0), ("0_1", 1):
+        write_bucket(tmp_path / "data/train", parts, lhs=[0], rhs=[0], rel=[relation])
+    entities = {"user": {"num_partitions": 2}, "item": {"num_partitions": 1}}
+    relations = [{"name": "buys", "lhs": "user", "rhs": "item"}, {"name": "suits", "lhs": "item", "rhs": "user"}]
+    assert read_job(write_config(tmp_path, entities=entities, relations=relations), {})[0].edge_count == 3
 
 
 @pytest.mark.parametrize(
@@ -158,6 +176,8 @@ def test_the_exported_config_keeps_names_as_text_and_follows_its_folder(tmp_path
 def test_a_checkpoint_opens_without_its_edges_but_not_without_its_names(cli, tmp_path):
     folder = tmp_path / "out"
     by_hand().export(folder, format="pbg")
+    (folder / "train/edges_0_0.h5").write_text("cut short")
+    assert "damaged" in cli("info", folder, expect=2).stderr
     shutil.rmtree(folder / "train")
     run = cli("info", folder)
     assert "PyTorch-BigGraph checkpoint" in run.stdout

@@ -82,16 +82,16 @@ def _entity_folder(path: Path, config: Config) -> Path:
 
 
 def _with_training_edges(path: Path, config: Config, dictionary: Dictionary) -> Imported:
-    """Read the training edges if they can be found. The vectors are of use even if those are gone."""
+    """Read the training edges unless all are gone. The vectors are of use even then."""
     stored = config.edge_paths
     folders = [
         next(filter(Path.is_dir, _possible_paths(path, config, each)), files.local_path(each)) for each in stored
     ]
-    try:
-        return read_imported(config, dictionary, folders)
-    except InputError as error:
-        log.warning("The model has no training edges, so eval and predict cannot leave them out. %s", error)
-        return read_imported(config, dictionary, [])
+    if not any(any(folder.glob(files.BUCKET.format("*", "*"))) for folder in folders):
+        note = "The model has no training edges, so eval and predict cannot leave them out. They were in %s."
+        log.warning(note, ", ".join(stored) or "no folder")
+        folders = []
+    return read_imported(config, dictionary, folders)
 
 
 def _read_partition(path: Path, rows: np.ndarray) -> None:

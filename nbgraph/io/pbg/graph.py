@@ -14,7 +14,6 @@ from nbgraph.io.pbg import files
 from nbgraph.io.pbg.config import Config
 from nbgraph.io.pbg.files import Dictionary
 from nbgraph.nodes import MAX_NODES, Names, Nodes, feature_type
-from nbgraph.system.console import log
 
 _SIDES = ("lhs", "rhs")
 _SEPARATORS = " ,;|\t\x1f"
@@ -57,15 +56,23 @@ def read_imported(config: Config, dictionary: Dictionary, edge_folders: Sequence
 
 def _bucket_files(folder: Path, config: Config) -> Iterator[tuple[Path, tuple[int, ...]]]:
     """Return the bucket files that exist, each with the partitions of its sources and targets."""
-    counts = [max(config.entities[getattr(each, side)].num_partitions for each in config.relations) for side in _SIDES]
+    ends = {tuple(config.entities[getattr(each, side)].num_partitions for side in _SIDES) for each in config.relations}
+    counts = map(max, zip(*ends, strict=True))
     expected = {folder / files.BUCKET.format(*parts): parts for parts in product(*map(range, counts))}
     found = set(folder.glob(files.BUCKET.format("*", "*[0-9]")))
     if not found & expected.keys():
         raise InputError(f"{folder} holds no imported edges. Run torchbiggraph_import_from_tsv, or mend edge_paths.")
-    if missing := expected.keys() - found:  # its importer writes no file for an empty bucket
-        log.warning("%s lacks %s bucket(s), taken as empty, such as %s.", folder, len(missing), min(missing).name)
+    # PyTorch-BigGraph's importer writes no file for an empty bucket, but its trainer refuses to go without one, and an
+    # empty bucket cannot be told from a lost one. Only a bucket that no relation's partitions reach is surely empty.
+    reached = (product(*map(range, each)) for each in ends)
+    if missing := {folder / files.BUCKET.format(*parts) for parts in chain.from_iterable(reached)} - found:
+        raise InputError(
+            f"{folder} lacks {len(missing):,} of its {len(expected):,} buckets, such as {min(missing).name}. Restore "
+            "them. If they were too small to get any edge, import again with a lower num_partitions."
+        )
     if extra := found - expected.keys():
-        log.warning("%s has %s bucket(s) beyond num_partitions, left out: %s.", folder, len(extra), min(extra).name)
+        cause = f"{folder} has buckets beyond the config's num_partitions, such as {min(extra).name}."
+        raise InputError(f"{cause} Set it as it was for the import, or remove them if an earlier import left them.")
     return ((path, parts) for path, parts in expected.items() if path in found)
 
 
