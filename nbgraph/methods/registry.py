@@ -39,15 +39,12 @@ FAMILIES = [
 ]
 # The default method for each kind of input.
 FOR_PLAIN_GRAPHS, FOR_RELATIONS, FOR_FEATURES, FOR_LINKS = "deepwalk", "complex", "sage", "lightgcn"
-IMPLIED_BY = {"features": FOR_FEATURES, "metapath": "metapath2vec"}  # options that choose a method, if none is named
-# Every method declares these, but FOR_LINKS has no use for them.
-_NOT_FOR_LINKS = {"batch_size", "partitions", "slots", "sweeps", "bucket_order", "device_slots"}
-_NOT_FOR_LINKS |= {"trainers", "sync_every", "cluster"}
+IMPLIED_BY = {"metapath": "metapath2vec"}  # options that choose a method on any graph, if none is named
 
 # Help texts that name methods. The options themselves are declared in options/.
 _HELP = {
     "method": f"Default: {FOR_PLAIN_GRAPHS}; {FOR_LINKS} if nodes have types; {FOR_RELATIONS} if edges have "
-    f"relations; {FOR_FEATURES} with --features.",
+    f"relations; {FOR_FEATURES} with --features, if there are neither.",
     "temperature": "Divides the cosines in the loss. Default: 0.33 for sage; for lightgcn, 0.16 to 0.09 by size.",
     "optimizer": "Default: sgd for walks, adagrad for edges, adam for sage and lightgcn.",
     "sync_every": "Batches that a trainer sums before it updates shared parameters; for sage, 1.",
@@ -68,12 +65,17 @@ def with_implied_method(given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def default_method(graph: "Graph", given: Mapping[str, Any]) -> str:
-    """Choose FOR_RELATIONS, else FOR_LINKS for several node types if it takes all `given` options, else deepwalk."""
+    """Choose the method that suits the graph. Where nodes have types, an option that only one family has chooses that
+    family. No option that families share changes the method, and features do so only on a plain graph.
+    """
     if graph.relations is not None:
         return FOR_RELATIONS
-    usable = declared(options_of(FOR_LINKS)).keys() - _NOT_FOR_LINKS
-    takes_all = given.keys() <= usable and given.get("negatives") != 0 and "," not in given.get("device", "")
-    return FOR_LINKS if len(graph.nodes.type_names) > 1 and takes_all else FOR_PLAIN_GRAPHS
+    if len(graph.nodes.type_names) < 2:
+        return FOR_FEATURES if "features" in given else FOR_PLAIN_GRAPHS
+    families = [{kind for kind, _ in FAMILIES if name in declared(kind)} for name in given]
+    # The options of FOR_FEATURES go with --features, which on this graph need the method to be named.
+    implied = {each.pop() for each in families if len(each) == 1} - {options_of(FOR_FEATURES)}
+    return implied.pop().METHODS[0] if len(implied) == 1 else FOR_LINKS
 
 
 def options_of(method: str) -> type[Options]:

@@ -133,21 +133,46 @@ def test_init_and_averages_keep_the_fitted_ranker():
 
 
 @pytest.mark.parametrize(
-    "given",
+    ("given", "method"),
     [
-        {"walks": 2},
-        {"partitions": 1},
-        {"partitions": 2},
-        {"trainers": 2},
-        {"batch_size": 8},
-        {"sweeps": 2},
-        {"refine": 1},
+        ({}, "lightgcn"),
+        ({"partitions": 1, "trainers": 1, "sweeps": 2, "sync_every": 2, "hops": 1}, "lightgcn"),
+        ({"walks": 2}, "deepwalk"),
+        ({"refine": 1, "partitions": 2}, "deepwalk"),
+        ({"margin": 1}, "dot"),
     ],
     ids=str,
 )
-def test_it_is_the_default_for_two_types_unless_an_option_is_not_its_own(given):
-    assert nbgraph.train(SHOP, **QUICK).options["method"] == "lightgcn"
-    assert nbgraph.train(SHOP, **QUICK, **given).options["method"] == "deepwalk"
+def test_it_is_the_default_for_two_types_unless_an_option_is_another_familys_alone(given, method):
+    assert nbgraph.train(SHOP, **QUICK, **given).options["method"] == method
+
+
+@pytest.mark.parametrize(
+    "given", [{"partitions": 2}, {"trainers": 2}, {"batch_size": 8}, {"negatives": "all"}, {"slots": 2}], ids=str
+)
+def test_a_shared_option_never_changes_the_method(given):
+    with pytest.raises(NbgraphError, match=r"lightgcn.*use --method dot"):
+        nbgraph.train(SHOP, **QUICK, **given)
+
+
+def test_features_choose_sage_only_on_a_plain_graph():
+    related = replace(PLAIN, relations=np.zeros(PLAIN.edge_count, np.int32), relation_names=("likes",))
+    for graph, method in (SHOP, "lightgcn"), (related, "complex"):
+        with pytest.raises(NbgraphError, match=f"--features does not apply to {method}.*--method sage"):
+            nbgraph.train(graph, features=np.eye(graph.node_count), **QUICK)
+
+
+@pytest.mark.parametrize(
+    ("given", "advised", "not_advised"),
+    [
+        ({"method": "lightgcn", "memory": "1k", "threads": 1}, "--dim", "--batch-size --threads --partitions"),
+        ({"method": "dot", "memory": "20M", "threads": 1024}, "--threads", "--partitions --trainers"),
+    ],
+)
+def test_a_refusal_for_memory_advises_only_what_helps(given, advised, not_advised):
+    with pytest.raises(NbgraphError, match=f"Raise --memory, or lower .*{advised}") as refusal:
+        nbgraph.train(PLAIN, **given)
+    assert not any(each in str(refusal.value) for each in not_advised.split())
 
 
 def test_other_graphs_keep_their_defaults():

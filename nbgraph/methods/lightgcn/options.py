@@ -47,12 +47,14 @@ class LightGcnOptions(Options):
         return {**super().search_space(), **own, "edge_dropout": sorted({0.0, 0.2, 0.4, 0.6, self.edge_dropout or 0.0})}
 
     def conflicts(self) -> Rules:
-        yield self.negatives in ("all", 0), "lightgcn needs a number of --negatives, of at least 1."
-        yield self.batch_size, "Each of lightgcn's steps takes the whole graph. Leave out --batch-size."
+        drawn = "lightgcn needs a number of --negatives, of at least 1. Give one, or use --method dot."
+        yield self.negatives in ("all", 0), drawn
+        unbatched = "Each of lightgcn's steps takes the whole graph. Leave out --batch-size, or use --method dot."
+        yield self.batch_size, unbatched
         alone = "lightgcn trains in one process, on one device. For --trainers, a --cluster or GPUs, use --method dot."
         yield self.trainers > 1 or self.cluster, alone
-        whole = "lightgcn keeps to --memory without --partitions. Leave it out, or use --method dot."
-        yield (self.partitions or 1) > 1, whole
+        whole = "lightgcn keeps to --memory without --partitions or their slots. Leave them out, or use --method dot."
+        yield (self.partitions or 1) > 1 or self.slots or self.device_slots, whole
 
     def idle(self) -> Iterator[tuple[str, Any, str]]:
         yield from super().idle()
