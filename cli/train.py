@@ -26,6 +26,7 @@ def _run(*names: str, **details: Any) -> Any:
 
 _OUTPUT = typer.Option("--output", "-o", metavar="MODEL", help="Default: named after the first file.")
 _PBG_CONFIG = _run(metavar="FILE.py", help="Run a PyTorch-BigGraph config; EDGES replace its edge_paths.")
+_PRUNE = "In replacing the --init model, agree to lose the nodes and the added edges that EDGES lacks."
 _WALKING = ("method", "walks", "walk_length", "p", "q", "metapath", "seed")  # the options that shape the walks
 
 
@@ -39,6 +40,7 @@ def train(
     force: Annotated[bool, _run("--force", help="Replace the model, once the new one is whole.")] = False,
     resume: Annotated[bool, _run("--resume", help="Go on from the model's checkpoint, if it has one.")] = False,
     init: Annotated[Path | None, _run(metavar="MODEL", help="Start from this model's vectors and options.")] = None,
+    prune: Annotated[bool, _run("--prune", help=_PRUNE)] = False,
     as_json: Annotated[bool, _run("--json", help="Print one JSON object.")] = False,
     **options: Any,
 ) -> None:
@@ -59,7 +61,7 @@ def train(
         source, options = read_job(pbg_config, (read_config(config) if config else {}) | options, edges or ())
         output = output or Path(f"{pbg_config.stem}-model")
     output = output or (_named_after(Path(edges[0])) if edges else _unused_demo_folder(force))
-    options |= {"force": force, "resume": resume, "init": init, "config": config}
+    options |= {"force": force, "resume": resume, "init": init, "prune": prune, "config": config}
     model = nbgraph.train(source, output=output, verbose=True, **options)
     report = {**model.report, "model": str(output)}
     lines = [f"{output} holds {len(model):,} vectors of {model.vectors.shape[1]} floats."]

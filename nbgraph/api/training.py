@@ -41,6 +41,7 @@ def train(
     force: bool = False,
     resume: bool = False,
     init: Model | PathLike | None = None,
+    prune: bool = False,
     config: PathLike | None = None,
     verbose: bool = False,
     **options: Any,
@@ -53,6 +54,8 @@ def train(
         force: Replace a model that is in `output`, once the new one is whole.
         resume: Go on from the checkpoint in `output`, if it has one.
         init: A model, or its folder, to start from. Its options are then the defaults.
+        prune: Where `output` holds the `init` model, agree to lose those of its nodes, and of the edges that `update`
+            added to it, that `graph` lacks.
         config: A TOML file of options, which `options` override.
         verbose: Show notes and progress on standard error.
         options: The flags of `nbgraph train`, with underscores. Besides what the flags take, `cluster` takes a
@@ -63,7 +66,7 @@ def train(
         >>> nbgraph.train(graph, dim=32, seed=0).vectors.shape
         (5, 32)
     """
-    return train_as(TrainingRequest.of(options, config), graph, output, force, resume, init, verbose)
+    return train_as(TrainingRequest.of(options, config), graph, output, force, resume, init, verbose, prune=prune)
 
 
 list_options(train, all_options() | declared(ReadingOptions))
@@ -78,10 +81,11 @@ def train_as(
     init: Model | PathLike | None = None,
     verbose: bool = False,
     watch: Callable[[float, float], None] | None = None,
+    prune: bool = False,
 ) -> Model:
     """Train as `train` does, with options that are already checked. `Plan.watch` describes `watch`."""
     with showing_notes() if verbose else nullcontext(), _run_folder(output, force, resume) as folder:
-        inputs = inputs_of(request, folder, init)
+        inputs = inputs_of(request, folder, init, prune)
         state = RunState.from_entry(folder.entry)
         scratch = folder.path if folder.kept else None
         with memory_budget(inputs.memory, scratch), cluster_client(inputs.asked, request.client) as client:
@@ -91,7 +95,8 @@ def train_as(
                     return load(folder.path)
                 valid = inputs.valid_edges(edges, options)
             with state.phase("prepare"):
-                plan = replace(plan_run(family, edges, options, state, valid), watch=watch)
+                plan = plan_run(family, edges, options, state, valid, inputs.split, inputs.fixed(options))
+                plan = replace(plan, watch=watch)
                 start = inputs.start(plan, state)
             trained = train_and_store(plan, state, start, folder, client, verbose)
     if output is not None:

@@ -20,17 +20,16 @@ from nbgraph.api.updates import check_usable
 from nbgraph.backends.gpus import check_present
 from nbgraph.errors import InputError, OptionError
 from nbgraph.features import Features
-from nbgraph.graph import Graph, grouped_by_type, with_direction
+from nbgraph.graph import Graph, edges_where, grouped_by_type, with_direction
 from nbgraph.io.nodes.features import read_features
 from nbgraph.methods.family import Family
 from nbgraph.methods.registry import default_method, family_of, options_of, resolve, split_options, with_implied_method
 from nbgraph.methods.schema import states_types, with_schema
-from nbgraph.metrics.ranking import is_seen
-from nbgraph.metrics.top_k import count_trained_on
+from nbgraph.metrics.holdout import Facts, split_edges
 from nbgraph.model import Embedding, check_files
-from nbgraph.options.declarations import flag
-from nbgraph.options.training import Options, applicable, continued, gpu_numbers, read_config
-from nbgraph.search.names import in_rows_of
+from nbgraph.options.declarations import declared, flag
+from nbgraph.options.training import CHANGEABLE, Options, applicable, continued, gpu_numbers, read_config
+from nbgraph.search.names import in_rows_of, is_seen, seen_part
 from nbgraph.store.manifest import Entry
 from nbgraph.store.model import open_entry, verify_model
 from nbgraph.system.console import log
@@ -40,6 +39,7 @@ from nbgraph.training.plan import Plan
 from nbgraph.training.validation import out_of_patience
 from nbgraph.updating.merge import with_display_names
 from nbgraph.updating.node_matching import matching_rows, with_model_types
+from nbgraph.updating.old_edges import among, check_nothing_lost, unseen_holdout, were_in
 from nbgraph.updating.warm_start import inherited_options, inherited_tables, with_warmup
 
 _IN_MEMORY = "(in memory)"  # recorded in place of a path, for features or edges that were given as objects
@@ -68,10 +68,16 @@ class TrainingRequest(NamedTuple):
         return cls(*split_options(given), features, client, valid)
 
 
-def inputs_of(request: TrainingRequest, folder: RunFolder, init: Any) -> "RunInputs":
+def inputs_of(request: TrainingRequest, folder: RunFolder, init: Any, prune: bool) -> "RunInputs":
     if folder.entry:
         return ResumedInputs(request, folder, folder.entry, init)
-    return RunInputs(request) if init is None else WarmStartInputs(request, init)
+    if prune and init is None:
+        raise OptionError("--prune applies only with --init. Leave it out.")
+    return RunInputs(request) if init is None else WarmStartInputs(request, init, None if prune else folder)
+
+
+def _parted(graph: Graph, held: np.ndarray) -> tuple[Graph, Graph]:
+    return edges_where(graph, lambda part: ~held[part]), edges_where(graph, held.__getitem__)
 
 
 class RunInputs:
@@ -106,7 +112,7 @@ class RunInputs:
         return family, graph, family.graph_defaults(graph, options, given)
 
     def valid_edges(self, graph: Graph, options: Options) -> Graph | None:
-        """Read the edges of --valid, if any, numbered as the graph numbers its nodes."""
+        """Read the edges of --valid, if any, numbered as the graph numbers its nodes, less any that it has too."""
         source = options.valid if self._request.valid is None else self._request.valid
         if source is None:
             return None
@@ -114,13 +120,27 @@ class RunInputs:
             raise OptionError("The run began with edges in memory to validate on. Give them again, as `valid`.")
         model = Embedding(graph, np.empty(0), applicable(options), {})
         edges = in_rows_of(model, edges_for(model, source, {}))
-        if not is_seen(model, edges, slice(None)).any():
+        if not (known := is_seen(model, edges, slice(None))).any():
             cause = "Every edge of --valid has a node or a relation that the training edges lack."
             cure = f"Check how its columns were read: their names look like {graph.nodes.names[0]!r}."
             raise InputError(f"{cause} {cure}")
-        if shared := count_trained_on(model, edges):
-            log.warning("%s of the edges of --valid are also trained on, which flatters the figures.", f"{shared:,}")
+        facts, shared = Facts.of(graph, options.LEARNS_RELATIONS, inverses=False), known.copy()
+        shared[known] = among(seen_part(model, edges), [graph], facts)
+        if np.array_equal(shared, known):
+            raise InputError("The edges of --valid are also trained on. Set some apart, as `nbgraph split` does.")
+        if shared.any():
+            log.info("Left %s edges out of --valid, since they are also trained on.", f"{np.count_nonzero(shared):,}")
+            edges = _parted(edges, shared)[0]
+        self._check_unseen(seen_part(model, edges), facts)
         return edges
+
+    def split(self, graph: Graph, options: Options, facts: Facts) -> tuple[Graph, Graph]:
+        """Return the edges to train on, and those of --holdout."""
+        return split_edges(graph, options.holdout, options.seed, facts)
+
+    def fixed(self, options: Options) -> tuple[str, ...]:
+        """Return the options that the user cannot change for this run."""
+        return ()
 
     def has_work(self, graph: Graph, options: Options, state: RunState) -> bool:
         """Record the graph's hash and the chosen options in `state`, and say whether there is anything to train."""
@@ -133,6 +153,9 @@ class RunInputs:
             if is_idle and name in self.asked:
                 log.info("%s %s.", flag(name), words)
         return None
+
+    def _check_unseen(self, valid: Graph, facts: Facts) -> None:
+        """Refuse edges to validate on that the run's first parameters were trained on."""
 
     def _chosen(self) -> dict[str, Any]:
         """Return the options that were not left to their defaults."""
@@ -192,6 +215,15 @@ class ResumedInputs(RunInputs):
             log.info("From here on, the rate is what it would have been in a run of %d epochs.", options.epochs)
         return True
 
+    def split(self, graph: Graph, options: Options, facts: Facts) -> tuple[Graph, Graph]:
+        """Under --init the split depended on a model that may be gone, so find it from the stored training edges."""
+        if not self._entry.progress.get("init"):
+            return super().split(graph, options, facts)
+        return _parted(graph, among(graph, [self._stored_graph()], facts))[::-1]
+
+    def fixed(self, options: Options) -> tuple[str, ...]:
+        return tuple(declared(type(options)).keys() - CHANGEABLE)
+
     def start(self, plan: Plan, state: RunState) -> None:
         return None
 
@@ -214,23 +246,43 @@ class ResumedInputs(RunInputs):
 class WarmStartInputs(RunInputs):
     """The inputs of a run under `--init`, which starts from another model's parameters and options."""
 
-    def __init__(self, request: TrainingRequest, init: Any) -> None:
+    def __init__(self, request: TrainingRequest, init: Any, guarded: RunFolder | None) -> None:
+        """If the `guarded` output folder holds the model, the run must lose nothing of it."""
         if not isinstance(init, Model | str | os.PathLike):
             raise InputError(f"init must be a Model or the path of one, not this {type(init).__name__}.")
         super().__init__(request)
-        self._init = init
+        self._init, self._guarded = init, guarded
 
     @property
     def memory(self) -> str | None:
         had = self._init.options.get("memory") if isinstance(self._init, Model) else stored_memory(Path(self._init))
         return self.asked.get("memory", had)
 
+    def split(self, graph: Graph, options: Options, facts: Facts) -> tuple[Graph, Graph]:
+        return _parted(graph, unseen_holdout(self._model.graph, graph, options, facts))
+
+    def fixed(self, options: Options) -> tuple[str, ...]:
+        return options.ROW_OPTIONS
+
     def start(self, plan: Plan, state: RunState) -> Start:
         model = vars(self).pop("_model")  # so that it is freed along with the initial parameters
         start = family_of(plan.options.method).start(model, plan)
+        if (folder := self._guarded) and (entry := folder.folder.manifest.model) and self._is_in(folder.path, entry):
+            check_nothing_lost(open_entry(folder.path, entry, 0), plan.graph)  # which may be newer than a loaded one
         state.init = start.counts
         super().start(plan, state)
         return start
+
+    def _is_in(self, path: Path, entry: Entry) -> bool:
+        """Say whether a folder holds the model to start from, or what `update` has made of it."""
+        if not isinstance(self._init, Model):
+            return path.samefile(self._init)
+        return all(self._init.report.get(key) == entry.report.get(key) for key in ("method", "seed", "loss"))
+
+    def _check_unseen(self, valid: Graph, facts: Facts) -> None:
+        if count := np.count_nonzero(were_in(self._model.graph, valid, facts)):
+            cause = f"The --init model has learned from {count:,} of the edges of --valid, so they cannot judge it."
+            raise InputError(f"{cause} Give edges that it has not seen, or leave out --valid.")
 
     @cached_property
     def _model(self) -> Embedding:

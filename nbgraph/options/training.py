@@ -31,9 +31,9 @@ _PATIENCE = 5  # the default with --valid
 _AVERAGING = {"average_kind", "average_span"}
 _HARDWARE = {"device", "device_memory", "trainers", "threads", "cluster"}
 _FILES = {"features", "id_column", "valid"}
-_CHANGEABLE = {"epochs", "memory", "checkpoint_every", "sync_every", *_FILES, *_HARDWARE}  # when a run is resumed
+CHANGEABLE = {"epochs", "memory", "checkpoint_every", "sync_every", *_FILES, *_HARDWARE}  # when a run is resumed
 # These depend on the machine or on the input files, so they are not passed on to another run.
-_NOT_PORTABLE = {*_CHANGEABLE - {"epochs"}, "partitions", "slots", "sweeps", "device_slots", "bucket_order", "nodes"}
+_NOT_PORTABLE = {*CHANGEABLE - {"epochs"}, "partitions", "slots", "sweeps", "device_slots", "bucket_order", "nodes"}
 
 
 @dataclass(frozen=True)
@@ -200,7 +200,7 @@ def gpu_numbers(device: str) -> list[int]:
 def continued(stored: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
     """Return a resumed run's options: the stored ones, updated by those `given`. Only some may change."""
     for name, value in given.items():
-        if name not in _CHANGEABLE and value != stored.get(name):
+        if name not in CHANGEABLE and value != stored.get(name):
             had = f"with {flag(name)} {stored[name]}" if name in stored else f"without {flag(name)}"
             cause = f"The run began {had}, and cannot resume with {value}."
             raise OptionError(f"{cause} Leave it out, or start anew with --force.")

@@ -1,7 +1,7 @@
 """A run's plan: what is decided before it starts, such as the partitions that fit the host's and the GPUs' memory."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -15,7 +15,7 @@ from nbgraph.backends.device import Device
 from nbgraph.errors import DeviceError, OptionError
 from nbgraph.graph import Graph
 from nbgraph.model import Trained
-from nbgraph.options.declarations import declared
+from nbgraph.options.declarations import declared, flag
 from nbgraph.options.training import PARTITIONS_A_TRAINER, Options
 from nbgraph.store.buffer import buffer_rows
 from nbgraph.system.budget import MAPPED_BYTES, allowed, check_resident, in_memory
@@ -27,9 +27,11 @@ from nbgraph.training.schedule import nested_order
 
 # With c slots a sweep moves bytes in proportion to c / (c - 2): 4 slots move a third less than 3, and more save little.
 _FEWEST_SLOTS, _GOOD_SLOTS = 3, 4
+_MOST_PARTITIONS = int(declared(Options)["partitions"].at_most or 0)
 # Speeds are assumed and not measured, so that the same options always give the same schedule.
 _DISK_BYTES_A_SECOND, _BUS_BYTES_A_SECOND, _CORES_A_GPU = 1.5e9, 2e10, 200
 _SECONDS_A_TASK = 0.05  # on Dask, besides moving its partitions
+_WORTH_ADVISING = 0.02  # the share of the memory that a change of option must save, unless less makes the run fit
 _SAMPLES_A_SPAN = 6  # samples of the parameters in each --average-span, if sweeps cost no swaps
 
 
@@ -46,12 +48,17 @@ class Placement(NamedTuple):
         return allowed() - self.buffer_bytes - self.other_bytes
 
 
-def place(objective: Objective, options: Options, gpu_bytes: float | None, resumed: bool) -> tuple[Options, Placement]:
-    """Choose partitions, slots and sweeps to fit in memory. `gpu_bytes` is a GPU's room for parameters, or None."""
+def place(
+    objective: Objective, options: Options, gpu_bytes: float | None, resumed: bool, fixed: Collection[str] = ()
+) -> tuple[Options, Placement]:
+    """Choose partitions, slots and sweeps to fit in memory. `gpu_bytes` is a GPU's room for parameters, or None.
+
+    A refusal does not advise changing the options that are `fixed`.
+    """
     sizes = _Sizes(objective, options, gpu_bytes)
     choices = list(_choices(options, has_tables=bool(objective.widths) and objective.partitions_tables))
     partitions, slots = next((choice for choice in choices if sizes.fit(*choice)), choices[-1])
-    sizes.check(partitions, slots, resumed)
+    sizes.check(partitions, slots, resumed, fixed)
     on_gpu, on_host = options.device_slots or slots, options.slots or slots
     if sizes.trainers == 1 and not options.cluster and partitions > 1 and not resumed:
         on_gpu, on_host = sizes.most_slots(partitions, on_gpu, on_host)
@@ -86,13 +93,13 @@ def place(objective: Objective, options: Options, gpu_bytes: float | None, resum
 
 def _choices(options: Options, has_tables: bool) -> Iterator[tuple[int, int]]:
     """Yield the pairs of partitions and slots that the options allow, in order of preference."""
-    for flag, slots in [("--slots", options.slots), ("--device-slots", options.device_slots)]:
+    for name, slots in [("--slots", options.slots), ("--device-slots", options.device_slots)]:
         if slots and (options.partitions or 0) < slots:
-            raise OptionError(f"{flag} {slots} needs --partitions of at least as many.")
+            raise OptionError(f"{name} {slots} needs --partitions of at least as many.")
     if (options.device_slots or 0) > (options.slots or math.inf):
         raise OptionError("--device-slots cannot be more than --slots, through which they are filled.")
     many = has_tables and (options.trainers > 1 or options.cluster)
-    most = int(declared(Options)["partitions"].at_most or 0)
+    most = _MOST_PARTITIONS
     if many and (options.partitions or most) < 2 * options.trainers:
         raise OptionError(
             f"Each trainer needs two partitions to itself, so {options.trainers} need {2 * options.trainers} or more, "
@@ -164,8 +171,11 @@ class _Sizes:
             "files' pages": int(min(MAPPED_BYTES, self.tables)),
         }
 
+    def host_bytes(self, partitions: int, slots: int, pooled: bool = False) -> int:
+        return sum(self.on_host(partitions, slots, pooled).values())
+
     def fit_host(self, partitions: int, slots: int, pooled: bool = False) -> bool:
-        return sum(self.on_host(partitions, slots, pooled).values()) <= allowed()
+        return self.host_bytes(partitions, slots, pooled) <= allowed()
 
     def fit_gpu(self, partitions: int, slots: int, besides: int = 0) -> bool:
         return self.gpu_bytes is None or self.on_gpu(partitions, slots) + besides <= self.gpu_bytes
@@ -173,19 +183,42 @@ class _Sizes:
     def fit(self, partitions: int, slots: int) -> bool:
         return self.fit_gpu(partitions, slots) and self.fit_host(partitions, self.options.slots or slots)
 
-    def check(self, partitions: int, slots: int, resumed: bool) -> None:
+    def check(self, partitions: int, slots: int, resumed: bool, fixed: Collection[str]) -> None:
         """Raise an error that says what to change, unless this choice fits."""
-        options = self.options
         if self.gpu_bytes is not None and not self.fit_gpu(partitions, slots):
-            cure = "raise --partitions, or lower --dim" if self.objective.partitions_tables else "or lower --dim"
-            cure = "resume with --device cpu" if resumed else cure
+            cures = self._cures(_Sizes.on_gpu, self.gpu_bytes, partitions, slots, fixed)
             raise DeviceError(
                 f"The parameters need {size_text(self.on_gpu(partitions, slots))} of the GPU's memory, and may use "
-                f"{size_text(self.gpu_bytes)} of it. Free some, raise --device-memory, {cure}."
+                f"{size_text(self.gpu_bytes)} of it. Free some, or raise --device-memory{cures}"
+                f"{', or resume with --device cpu' * resumed}."
             )
-        cure = "Raise --memory or --partitions" if options.partitions else "Raise --memory"
-        cure = "Raise --memory" if resumed else f"{cure}, or lower --dim, --batch-size or --negatives"
-        check_resident(self.on_host(partitions, options.slots or slots), cure)
+        if not self.fit_host(partitions, slots := self.options.slots or slots):
+            cures = self._cures(_Sizes.host_bytes, allowed(), partitions, slots, fixed)
+            check_resident(self.on_host(partitions, slots), f"Raise --memory{cures}")
+
+    def _cures(
+        self,
+        size: Callable[["_Sizes", int, int], int],
+        room: float,
+        partitions: int,
+        slots: int,
+        fixed: Collection[str],
+    ) -> str:
+        """Name the changes of option that would save much of `size`, by estimating it anew under each."""
+        options, now = self.options, size(self, partitions, slots)
+        goal = max(room, (1 - _WORTH_ADVISING) * now)
+        can_cut = options.partitions and "partitions" not in fixed and self.objective.partitions_tables
+        cut = size(self, _MOST_PARTITIONS, slots or _FEWEST_SLOTS) if can_cut else now
+        build: Callable[..., Objective] = type(self.objective)
+        lower = []
+        for name, least in {"threads": 1, "trainers": 1, "dim": 2, "batch_size": 2, "negatives": 1}.items():
+            if name not in fixed and (value := getattr(options, name)) and (value == "all" or value > least):
+                other = replace(options, **{name: least})  # type: ignore[arg-type]
+                sizes = _Sizes(build(self.objective.graph, other), other, self.gpu_bytes)
+                lower += [flag(name)] * (size(sizes, partitions, slots) <= goal)
+        if "slots" not in fixed and slots > _FEWEST_SLOTS and (options.slots or options.device_slots):
+            lower += ["--slots" if slots == options.slots else "--device-slots"] * (size(self, partitions, 2) <= goal)
+        return " or --partitions" * (cut <= goal) + f", or lower {' or '.join(lower)}" * bool(lower)
 
     def most_slots(self, partitions: int, on_gpu: int, on_host: int) -> tuple[int, int]:
         """Return the GPU's and the host's slots, increased to fill memory where the user's options leave them open."""

@@ -1,6 +1,7 @@
-"""A whole training run: `plan_run` plans it, and `carry_out` trains, computes the vectors and stores them."""
+"""A whole training run: `plan_run` plans it, and `train_and_store` trains, computes the vectors and stores them."""
 
 import gc
+from collections.abc import Callable, Collection
 from contextlib import closing, nullcontext
 from dataclasses import replace
 from functools import partial
@@ -12,7 +13,7 @@ from nbgraph.backends.cpu.device import Cpu
 from nbgraph.backends.device import Device
 from nbgraph.errors import DeviceError
 from nbgraph.graph import Graph, with_unused
-from nbgraph.metrics.holdout import Facts, split_edges
+from nbgraph.metrics.holdout import Facts
 from nbgraph.model import Embedding
 from nbgraph.options.training import Options
 from nbgraph.system.blocks import row_blocks
@@ -31,14 +32,27 @@ _WORTH_COLLECTING = 30e6  # bytes; below it, garbage collection would take longe
 # Warn if the heaviest 1% of the edges, or at most 10,000, have 90% of the weight; in a graph of 5 edges or more.
 _FEW, _MOST_FEW, _NEARLY_ALL, _FEWEST_EDGES = 0.01, 10_000, 0.9, 5
 
+Split = Callable[[Graph, Options, Facts], tuple[Graph, Graph]]  # parts a graph into edges to train and to validate on
 
-def plan_run(family: Method, graph: Graph, options: Options, state: RunState, valid: Graph | None = None) -> Plan:
-    """Choose the held-out edges, devices and partitions, or raise. A resumed run gets the same ones as before."""
+
+def plan_run(
+    family: Method,
+    graph: Graph,
+    options: Options,
+    state: RunState,
+    valid: Graph | None,
+    split: Split,
+    fixed: Collection[str],
+) -> Plan:
+    """Choose the held-out edges, devices and partitions, or raise. A resumed run gets the same ones as before.
+
+    `fixed` names the options that the user cannot change for this run.
+    """
     total, held_out = graph.edge_count, valid
     resumed = bool(state.buckets or state.marks)
     if options.holdout:
         facts = Facts.of(graph, options.LEARNS_RELATIONS, inverses=state.asked is not None)
-        graph, held_out = split_edges(graph, options.holdout, options.seed, facts)
+        graph, held_out = split(graph, options, facts)
         graph = with_unused(graph, held_out)
         log.info("Set %s of %s edges aside to validate on.", f"{held_out.edge_count:,}", f"{total:,}")
     options = options if resumed else _without_empty_partitions(options, graph.node_count)
@@ -48,7 +62,7 @@ def plan_run(family: Method, graph: Graph, options: Options, state: RunState, va
         gpu_bytes = min((device.table_bytes for device in devices if not device.on_host), default=None)
         if options.cluster and options.device_memory:
             gpu_bytes = parse_size(options.device_memory, "--device-memory") / 2
-        placed, placement = place(objective, options, gpu_bytes, resumed)
+        placed, placement = place(objective, options, gpu_bytes, resumed, fixed)
         return Plan(family, graph, placed, objective, devices, placement, held_out)
 
     devices = [] if options.cluster else choose_devices(family, options)

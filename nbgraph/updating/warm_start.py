@@ -26,7 +26,6 @@ from nbgraph.updating.node_matching import matching_rows
 # row out; with all, the rate would dwindle from run to run.
 SUMS_KEPT = 0.5
 _SAMPLED_SUMS = 1000  # from which the sum of a seldom trained row is estimated
-_MANY_DROPPED = 0.1  # the share of the old nodes whose loss earns a warning
 _WARMUP = 0.2
 # Options that are never inherited, since they describe one run's inputs, or suit only its graph and machine.
 _NOT_INHERITED = {"features", "id_column", "valid", "seed", "partitions", "slots", "sweeps", "bucket_order"}
@@ -52,15 +51,6 @@ class WarmStart(Start):
             )
         self.counts = {"kept": kept, "new": graph.node_count - kept, "dropped": len(model.vectors) - kept}
         log.info("Nodes from the --init model: %s kept, %s new, %s dropped.", *map("{:,}".format, self.counts.values()))
-        if self.counts["dropped"] > _MANY_DROPPED * len(model.vectors):
-            log.warning(
-                "The new model will lack %s of the old one's %s nodes, since --init keeps only the nodes and edges "
-                "that it is given. To add edges and drop nothing, use `nbgraph update`.",
-                f"{self.counts['dropped']:,}",
-                f"{len(model.vectors):,}",
-            )
-        if plan.options.holdout:
-            log.info("The --init model may have trained on edges that are now set aside, which flatters their figures.")
         self.old_rows[np.isin(self.old_rows, self.lacking_rows())] = UNKNOWN
         self._tables = averaged(model.tables, model.shared)[0] if model.tables else None
         self._new, self._low_sums = np.flatnonzero(self.old_rows == UNKNOWN), dict[str, float]()

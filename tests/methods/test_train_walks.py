@@ -122,6 +122,8 @@ def test_what_is_no_graph_is_refused():
 
 def test_what_cannot_fit_is_refused_by_name():
     with pytest.raises(NbgraphError, match=r"may use 10\.0 MB: .*the tables 16\.0 MB.*Raise --memory or --partitions"):
+        nbgraph.train(GRAPH, dim=10_000, memory="10M", partitions=1, refine=0)
+    with pytest.raises(NbgraphError, match=r"refinement 4\.0 GB.*Raise --memory, or lower --dim\.$"):
         nbgraph.train(GRAPH, dim=10_000, memory="10M", partitions=1)
     with pytest.raises(NbgraphError, match=r"may use 50\.0 kB: .*the adjacency 17\.3 kB"):
         nbgraph.train(GRAPH, memory="50k")

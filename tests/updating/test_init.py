@@ -11,6 +11,7 @@ from helpers.graphs import CLANS, communities
 from helpers.runs import assert_tidy, fail_at, interrupted
 from nbgraph import NbgraphError
 from nbgraph.api.model import embedding_of
+from nbgraph.graph import seen_edges
 
 STILL = {"lr": 1e-12, "epochs": 1, "seed": 1, "threads": 1}  # so that a run ends where it began
 
@@ -190,3 +191,60 @@ def test_an_option_that_was_chosen_stays_though_it_was_the_default(tmp_path):
     once = nbgraph.train(large, init=nbgraph.load(tmp_path).infer(large), negatives=1)
     assert (once.options["epochs"], nbgraph.train(large, init=once).options["epochs"]) == (50, 50)
     assert nbgraph.train(large, init=nbgraph.train(small, **fast), negatives=1).options["epochs"] < 50
+
+
+def test_replacing_the_model_loses_nothing_unless_pruned(walker, tmp_path, monkeypatch):
+    (link := tmp_path / "link").symlink_to(path := tmp_path / "m")
+    walker.save(path)
+    stale = nbgraph.load(path)
+    stale.update(NEW).save(path, force=True)
+    before = {each.name: each.read_bytes() for each in path.iterdir()}
+    for init in path, link, path / ".." / "m", nbgraph.load(path), stale:
+        with pytest.raises(NbgraphError, match=r"lack 20 of the 200 nodes.*--prune"):
+            nbgraph.train(OLD, init=init, output=path, force=True, **STILL)
+    assert {each.name: each.read_bytes() for each in path.iterdir()} == before
+    shutil.copytree(path, tmp_path / "copy")
+    assert len(nbgraph.train(OLD, init=path, output=tmp_path / "copy", force=True, **STILL)) == 180
+    assert not interrupted(monkeypatch, OLD, path, 1, init=path, force=True, prune=True, threads=1)
+    assert len(nbgraph.train(OLD, output=path, resume=True)) == 180
+    with pytest.raises(NbgraphError, match="only with --init"):
+        nbgraph.train(OLD, prune=True)
+
+
+@pytest.mark.parametrize("holdout", [0, 0.1])
+def test_replacing_the_model_keeps_the_edges_that_were_added(tmp_path, holdout):
+    added, options = [("1", "2", "novel"), ("3", "77", "next")], {"output": tmp_path, "force": True, **STILL}
+    nbgraph.train(CLANS, **EDGES | {"epochs": 1}, holdout=holdout).update(graph_of(added)).save(tmp_path)
+    for count in 0, 1:
+        with pytest.raises(NbgraphError, match=f"lack {2 - count} that were added"):
+            nbgraph.train(graph_of([*rows_of(CLANS), *added[:count]]), init=tmp_path, **options)
+    nbgraph.train(graph_of([*added, *rows_of(CLANS)[1:]]), init=tmp_path, **options)
+
+
+def pairs(graph):
+    return {frozenset(row[:2]) for row in rows_of(graph)}
+
+
+def test_only_edges_that_the_old_model_has_not_seen_are_held_out(walker):
+    new = nbgraph.train(changed(communities()), init=walker, holdout=0.1, **STILL)
+    trained, held = seen_edges(new.graph)
+    assert not pairs(held) & (pairs(OLD) | pairs(trained))
+    assert 0.3 < held.edge_count / NEW.edge_count < 0.6
+    assert {*trained.sources, *trained.targets} == set(range(200))
+    again = nbgraph.train(communities(), init=new, **STILL | {"seed": 2})
+    held_again = pairs(seen_edges(again.graph)[1])
+    assert held_again <= pairs(held)
+    assert len(held_again) > 0.9 * len(pairs(held))
+    with pytest.raises(NbgraphError, match=r"all but 0 of these edges.*--holdout 0,"):
+        nbgraph.train(changed(OLD), init=walker, holdout=0.1)
+
+
+def test_no_edge_of_valid_was_trained_on(walker):
+    seen = graph_of([row[1::-1] for row in rows_of(OLD)[:50]])
+    rest = graph_of([row for row in rows_of(OLD) if frozenset(row[:2]) not in pairs(seen)])
+    with pytest.raises(NbgraphError, match="has learned from 50 of the edges of --valid"):
+        nbgraph.train(rest, init=walker, valid=seen)
+    with pytest.raises(NbgraphError, match="also trained on"):
+        nbgraph.train(OLD, valid=seen)
+    mixed = graph_of([row[:2] for row in (*rows_of(seen), *rows_of(rest)[:9])])
+    assert nbgraph.train(rest, valid=mixed, **WALKS).report["holdout"]["edges"] == 50
