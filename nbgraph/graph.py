@@ -10,7 +10,7 @@ from collections import namedtuple
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -33,7 +33,20 @@ class EdgeColumn(NamedTuple):
     indexes: str | None = None  # the field of Graph that the values are positions in; None if they are quantities
     absent: float | None = None  # the value of edges that lack the column, when they are joined to some that have it
     positive: bool = False  # whether a quantity must be above zero, as well as finite
-    kept_if_unused: bool = True
+    identifies: bool = True  # whether edges that differ in it are different edges. Unused edges keep only such columns
+
+
+class ReadOnlyList(list[Any]):
+    """A list that all its readers share, so none may change it. A copy of it is a plain list."""
+
+    def _refuse(self, *args: Any, **options: Any) -> NoReturn:
+        raise TypeError("This list is read-only. Change a copy of it, such as list(names) or sorted(names).")
+
+    append = extend = insert = remove = pop = clear = sort = reverse = _refuse
+    __setitem__ = __delitem__ = __iadd__ = __imul__ = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (list(self),)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -43,10 +56,11 @@ class Graph:
     A name is text, so `7` and `"7"` are one node.
 
     Attributes:
-        names: The nodes' names, in the order of a trained model's rows.
+        names: A read-only list of the nodes' names, in the order of a trained model's rows.
         node_count: How many nodes it has.
         edge_count: How many edges it has, repeats included.
         directed: Whether an edge leads only from its source to its target.
+        weights: A read-only array with the weight of each edge, or None.
 
     Example:
         >>> graph.names, graph.edge_count
@@ -56,7 +70,7 @@ class Graph:
     nodes: Nodes
     sources: Annotated[np.ndarray, EdgeColumn(np.int32, indexes="nodes")]
     targets: Annotated[np.ndarray, EdgeColumn(np.int32, indexes="nodes")]
-    weights: Annotated[np.ndarray | None, EdgeColumn(np.float32, absent=1, positive=True, kept_if_unused=False)] = None
+    weights: Annotated[np.ndarray | None, EdgeColumn(np.float32, absent=1, positive=True, identifies=False)] = None
     relations: Annotated[np.ndarray | None, EdgeColumn(np.int32, indexes="relation_names")] = None
     relation_names: tuple[str, ...] = ()
     directed: bool = False
@@ -66,10 +80,17 @@ class Graph:
     unused: Mapping[str, np.ndarray] | None = None  # the columns of the unused edges
     files: tuple[str, ...] = ()  # the files that it was read from, which an export must not overwrite
 
+    def __post_init__(self) -> None:
+        # A model shares the arrays of its graph. Users are shown the quantities, but not the columns of positions.
+        for name, values in edge_columns(self).items():
+            if not declared_columns(self)[name].indexes:
+                self.__dict__[name] = view = values.view()
+                view.flags.writeable = False
+
     @cached_property
     def names(self) -> list[str]:
         """The nodes' names, in the order of a trained model's rows."""
-        return self.nodes.names.tolist()
+        return ReadOnlyList(self.nodes.names.tolist())
 
     @property
     def node_count(self) -> int:
@@ -86,6 +107,8 @@ class Graph:
         self.__dict__.update(state)
         if isinstance(unused := state.get("unused"), Unused):
             self.__dict__["unused"] = {name: each for name, each in unused._asdict().items() if each is not None}
+        self.__dict__.pop("names", None)
+        self.__post_init__()
 
     @classmethod
     def from_edges(
@@ -384,7 +407,7 @@ def with_unused(graph: Graph, *more: Graph) -> Graph:
     parts = [part for part in (*seen_edges(graph)[1:], *more) if part.edge_count]
     if not parts:
         return graph
-    kept = [name for name in edge_columns(graph) if declared_columns(graph)[name].kept_if_unused]
+    kept = [name for name in edge_columns(graph) if declared_columns(graph)[name].identifies]
     return replace(graph, unused={name: each for name in kept if (each := joined_column(name, parts)) is not None})
 
 

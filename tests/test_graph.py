@@ -151,11 +151,24 @@ def test_a_declared_column_is_stored_and_checked(tmp_path, monkeypatch):
 
 def test_a_declared_column_survives_merging():
     model = Embedding(aged("ab", "bc", [1, 2]), np.zeros((3, 2), np.float32), {}, {}, {}, {})
-    new = aged("aec", "bad", [3, 4, 5], weights=[1, 1, 1])
-    new = graphs.with_unused(graphs.select_edges(new, np.arange(2)), graphs.edges_from(new, 2))
-    used, unused = graphs.seen_edges(merge(model, new, lambda *_: [], whole=False).graph)
-    assert (edges_of(used), used.ages.tolist()) == ([("a", "b"), ("b", "c"), ("e", "a")], [1, 2, 4])
+    new = aged("aaec", "bbad", [1, 3, 4, 5], weights=[1, 1, 1, 1])
+    new = graphs.with_unused(graphs.select_edges(new, np.arange(3)), graphs.edges_from(new, 3))
+    used, unused = graphs.seen_edges(merge(model, new, lambda *_: [], reweigh=True).graph)
+    assert (edges_of(used), used.ages.tolist()) == ([("a", "b"), ("b", "c"), ("a", "b"), ("e", "a")], [1, 2, 3, 4])
     assert (edges_of(unused), unused.ages.tolist()) == ([("c", "d")], [5])
+
+
+@pytest.mark.parametrize("reopen", [lambda graph: graph, lambda graph: pickle.loads(pickle.dumps(graph))])
+def test_what_a_graph_shows_is_read_only(reopen):
+    graph = Graph.from_edges(["b", "a"], ["a", "c"], weights=[1, 2])
+    assert graph.names == pd.Index(graph.names).tolist() == pd.Series(graph.names).tolist() == ["b", "a", "c"]
+    graph = reopen(graph)
+    for change in "sort", "reverse", "clear", "pop":
+        with pytest.raises(TypeError, match="read-only"):
+            getattr(graph.names, change)()
+    with pytest.raises(ValueError, match="read-only"):
+        graph.weights[0] = 5
+    assert (graph.names, graph.weights.tolist()) == (["b", "a", "c"], [1, 2])
 
 
 def test_a_pickle_whose_unused_edges_are_a_tuple_opens():

@@ -45,7 +45,7 @@ def add_edges(model: Embedding, edges: Any, given: Mapping[str, Any], job: str) 
     check_edges(edges)
     read = time.perf_counter()
     with threadpool_limits(options["threads"]) if "threads" in options else nullcontext():
-        merged = merge(model, edges, family.implied_nodes, whole=job == "update")
+        merged = merge(model, edges, family.implied_nodes, reweigh=job == "update")
         if old := model.graph.features:
             from nbgraph.io.nodes.features import extended_features  # imports numba
 
@@ -60,29 +60,27 @@ def add_edges(model: Embedding, edges: Any, given: Mapping[str, Any], job: str) 
         new = extended(new_nodes, merged, reached)
         new = replace(new, shared={**new.shared, **family.reindex(new)})
     counts = new.report["infer"] | more | {"seconds": {"read": read - start, job: time.perf_counter() - read}}
-    _note(model, edges, counts)
+    _note(model, new, edges, counts)
     return replace(new, report={**new.report, job: counts})
 
 
 def _move(family: Family[Any], new_nodes: NewNodes, merged: Merged, options: Mapping[str, Any]) -> dict[str, int]:
     """Move the old nodes that have gained edges, and return the counts that only an update reports."""
     model, graph = new_nodes.model, new_nodes.graph
-    if 2 * merged.held > (added := graph.edge_count - model.graph.edge_count):
-        note = "The model already had %s of these %s edges, which now count twice. To add only the others, use `infer`."
-        log.warning(note, f"{merged.held:,}", f"{added:,}")
     touched = touched_nodes(new_nodes)
     moved = family.move(new_nodes, touched, options) if len(touched) else touched
     new_relations = len(graph.relation_names) - len(model.graph.relation_names)
-    return {"moved": len(moved), "repeated_edges": merged.held, "new_relations": new_relations}
+    known = {"repeated_edges": merged.held, "reweighted_edges": merged.reweighted}
+    return {"moved": len(moved), **known, "new_relations": new_relations}
 
 
-def _note(model: Embedding, edges: Graph, counts: Mapping[str, Any]) -> None:
+def _note(model: Embedding, new: Embedding, edges: Graph, counts: Mapping[str, Any]) -> None:
     if counts["new_nodes"] == edges.node_count and not counts["inferred"]:
         log.warning("None of these nodes is in the model, whose names look like %r.", model.nodes.names[0])
     if counts["unreached"]:
         shown = ", ".join([*map(repr, counts["unreached_nodes"][:_SHOWN]), *["..."] * (counts["unreached"] > _SHOWN)])
         log.warning("Nodes that reach no known node get a vector of zeros: %s (%s).", f"{counts['unreached']:,}", shown)
-    if model.search_index is not None:
+    if model.search_index is not None and new.search_index is None:
         log.info("The old index does not fit the new model, which has none. `nbgraph index` makes one.")
 
 

@@ -3,7 +3,7 @@
 A new node is "unreached" if no path joins it to a node that has a vector. Its own vector is then zero.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -13,7 +13,11 @@ import numpy as np
 from nbgraph.errors import InputError, suggest
 from nbgraph.graph import (
     Graph,
+    count_where,
+    declared_columns,
+    edge_columns,
     edges_where,
+    joined_column,
     joined_edges,
     mapped,
     pair_keys,
@@ -42,27 +46,30 @@ class Merged(NamedTuple):
 
     graph: Graph
     old_rows: np.ndarray  # for each node, its row in the model, or UNKNOWN
-    left_out: int  # edges that were dropped because the model lacks their relation
     held: int  # edges that the model already had
+    reweighted: int  # edges of the model whose weight has changed
 
 
-def merge(model: Embedding, edges: Graph, implied: Callable[[Embedding, Nodes], list[Nodes]], whole: bool) -> Merged:
-    """Append edges to a model's graph. `implied` returns any further nodes that the method needs for the new ones.
+def merge(model: Embedding, edges: Graph, implied: Callable[[Embedding, Nodes], list[Nodes]], reweigh: bool) -> Merged:
+    """Append to a model's graph the edges that it lacks. With `reweigh`, those that it has take their given weights.
 
-    With `whole`, every edge is added. Otherwise those of unseen relations are left out, and so are those that the graph
-    already has, so that `edges` may be the complete, current graph.
+    Repeats of a new edge all count, as they do in training. An unused edge was never learned from, so it is new.
+    `implied` returns any further nodes that the method needs for the new ones.
     """
     old, edges = model.graph, _with_unused_weighing_nothing(edges)
-    given = edges.edge_count
-    edges = with_model_types(model, _with_relations(model, with_direction(edges, old.directed), whole))
-    rows, left_out = matching_rows(old.nodes, edges.nodes), given - edges.edge_count
+    edges = with_model_types(model, _with_relations(model, with_direction(edges, old.directed)))
+    rows = matching_rows(old.nodes, edges.nodes)
     unknown = np.flatnonzero(rows == UNKNOWN)
     added = edges.nodes.take(unknown)
     nodes = joined_nodes([with_display_names(old.nodes, edges.nodes, rows), added, *implied(model, added)])
     rows[unknown] = old.node_count + np.arange(len(unknown))
     edges, unused = _apart_from_unused(renumbered(edges, rows))
-    new = _without_held(old, edges)
-    graph = with_unused(joined_edges(old, edges if whole else new), *unused)
+    places = _places_in(old, edges)
+    new = edges_where(edges, lambda part: places[part] == UNKNOWN)
+    graph, reweighted = _reweighted(old, edges, places) if reweigh else (old, 0)
+    still_unused = [_without(each, replace(new, nodes=nodes)) for each in seen_edges(old)[1:]]
+    unused = [_without(each, *seen_edges(old)) for each in unused]
+    graph = with_unused(replace(joined_edges(graph, new), unused=None), *still_unused, *unused)
     files = tuple(dict.fromkeys(old.files + edges.files))
     graph = replace(graph, nodes=nodes, relation_names=edges.relation_names, files=files)
     old_rows = np.arange(len(nodes), dtype=np.int32)
@@ -72,7 +79,7 @@ def merge(model: Embedding, edges: Graph, implied: Callable[[Embedding, Nodes], 
         graph, *unused = (renumbered(each, moved) for each in seen_edges(graph))
         graph = with_unused(replace(graph, nodes=nodes.take(old_rows), unused=None), *unused)
     old_rows[old_rows >= old.node_count] = UNKNOWN
-    return Merged(graph, old_rows, left_out, held=edges.edge_count - new.edge_count)
+    return Merged(graph, old_rows, edges.edge_count - new.edge_count, reweighted)
 
 
 def with_display_names(old: Nodes, given: Nodes, rows: np.ndarray) -> Nodes:
@@ -89,9 +96,9 @@ def _with_unused_weighing_nothing(edges: Graph) -> Graph:
     """Append `edges.unused` to the edges with weight zero, so that they are renumbered along with the rest."""
     if edges.weights is None or edges.unused is None:
         return replace(edges, unused=None)
-    joined = replace(joined_edges(*seen_edges(edges)), unused=None)
-    np.asarray(joined.weights)[edges.edge_count :] = 0
-    return joined
+    weights = joined_column("weights", seen_edges(edges))
+    weights[edges.edge_count :] = 0
+    return replace(joined_edges(*seen_edges(edges)), weights=weights, unused=None)
 
 
 def _apart_from_unused(edges: Graph) -> tuple[Graph, list[Graph]]:
@@ -100,8 +107,8 @@ def _apart_from_unused(edges: Graph) -> tuple[Graph, list[Graph]]:
     return edges_where(edges, lambda part: weights[part] > 0), [edges_where(edges, lambda part: weights[part] == 0)]
 
 
-def _with_relations(model: Embedding, edges: Graph, whole: bool) -> Graph:
-    """Renumber the relations to match the model's. Unless `whole`, drop edges it cannot use, but keep their nodes."""
+def _with_relations(model: Embedding, edges: Graph) -> Graph:
+    """Renumber the relations to match the model's. New ones come after those."""
     known = model.graph.relation_names
     if not known:
         if edges.relations is not None and model.options.get("operator", "none") != "none":
@@ -114,49 +121,76 @@ def _with_relations(model: Embedding, edges: Graph, whole: bool) -> Graph:
         return with_only_relation(edges, known)
     ids = {name: relation for relation, name in enumerate(dict.fromkeys(known + edges.relation_names))}
     numbers = np.array([ids[name] for name in edges.relation_names], np.int32)
-    relations = mapped(numbers, edges.relations)
-    edges = replace(edges, relations=relations, relation_names=tuple(ids))
-    if whole or len(ids) == len(known) or not (learns_relations(model) or model.options.get("relations")):
-        return edges
-    usable = edges_where(replace(edges, relation_names=known), lambda part: relations[part] < len(known))
-    name = str(edges.relation_names[len(known)])
-    advice = f"such as {name!r}.{suggest(name, map(str, known))} `nbgraph update` learns new relations."
-    if not usable.edge_count:
-        raise InputError(f"Every edge has a relation that the model has not seen, {advice}")
-    log.warning("Left out %s edges of unseen relations, %s", f"{edges.edge_count - usable.edge_count:,}", advice)
-    return usable
+    for name in list(ids)[len(known) :][:1]:
+        log.info("New relations: %d, such as %r.%s", len(ids) - len(known), str(name), suggest(name, map(str, known)))
+    return replace(edges, relations=mapped(numbers, edges.relations), relation_names=tuple(ids))
 
 
-def _without_held(old: Graph, edges: Graph) -> Graph:
-    """Drop the edges that the old graph already has. They are looked up in blocks that fit the memory budget."""
-    is_new = big_array((edges.edge_count,), bool)
-    for part in row_blocks(is_new, int(min(edges.edge_count, max(allowed() / _BYTES_A_LOOKUP, 1 << 16)))):
-        is_new[part] = np.maximum(edges.sources[part], edges.targets[part]) >= old.node_count
-        doubtful = np.flatnonzero(~is_new[part])
+def _reweighted(old: Graph, edges: Graph, places: np.ndarray) -> tuple[Graph, int]:
+    """Give each of the old graph's edges the last weight that `edges` has for it, and count those that change.
+
+    A repeated edge has several weights, so it stays as it is if any of them is the given one.
+    """
+    had, given = old.weights, edges.weights
+    if had is None or given is None or places.max(initial=UNKNOWN) == UNKNOWN:
+        return old, 0
+    weights, alike = joined_column("weights", [old]), _places_in(old, edges, also={"weights"})
+    for part in row_blocks(places):
+        held = part.start + np.flatnonzero(places[part] != UNKNOWN)
+        weights[places[held]] = np.where(alike[held] == UNKNOWN, given[held], gather(had, places[held]))
+    return replace(old, weights=weights), count_where(old, lambda part: weights[part] != had[part])
+
+
+def _without(edges: Graph, *others: Graph) -> Graph:
+    for other in others:
+        places = _places_in(other, edges)
+        edges = edges_where(edges, lambda part: places[part] == UNKNOWN)  # noqa: B023
+    return edges
+
+
+def _places_in(old: Graph, edges: Graph, also: Collection[str] = ()) -> np.ndarray:
+    """Return each edge's last position in the old graph, or UNKNOWN. They are looked up in blocks that fit the budget.
+
+    Edges are equal if they agree in each column that both graphs have, and that identifies an edge or is in `also`.
+    """
+    table, shared = declared_columns(old), edge_columns(old).keys() & edge_columns(edges).keys()
+    names = [name for name in shared - {"sources", "targets"} if table[name].identifies or name in also]
+
+    def identities(graph: Graph, part: slice) -> list[np.ndarray]:
+        return [pair_keys(graph, part, MAX_NODES), *(getattr(graph, name)[part] for name in names)]
+
+    places = big_array((edges.edge_count,), np.int64)
+    for part in row_blocks(places, int(min(edges.edge_count, max(allowed() / _BYTES_A_LOOKUP, 1 << 16)))):
+        places[part] = UNKNOWN
+        doubtful = np.flatnonzero(np.maximum(edges.sources[part], edges.targets[part]) < old.node_count)
         if len(doubtful):
-            is_new[part][doubtful] = ~_are_held(old, *(column[doubtful] for column in _identities(edges, part)))
-    return edges_where(edges, is_new.__getitem__)
+            wanted = [column[doubtful] for column in identities(edges, part)]
+            blocks = ((own.start, identities(old, own)) for own in row_blocks(old.sources))
+            places[part][doubtful] = _last_places(wanted, blocks)
+    return places
 
 
-def _identities(graph: Graph, part: slice) -> tuple[np.ndarray, np.ndarray]:
-    """Return each edge's two ends as one number, and its relation."""
-    pairs = pair_keys(graph, part, MAX_NODES)
-    return pairs, np.zeros(len(pairs), np.int32) if graph.relations is None else graph.relations[part]
-
-
-def _are_held(old: Graph, pairs: np.ndarray, relations: np.ndarray) -> np.ndarray:
-    """Return a mask of the edges, given by their `_identities`, that the old graph has."""
-    pairs, ranks = np.unique(pairs, return_inverse=True)
-    keys, positions = np.unique(ranks.astype(np.int64) << 32 | relations, return_inverse=True)
-    held = np.zeros(len(keys), bool)
-    for part in row_blocks(old.sources):
-        its_pairs, its_relations = _identities(old, part)
-        order = np.argsort(its_pairs)  # searching in order stays in the cache
-        ranks = np.searchsorted(pairs, its_pairs[order]).clip(max=len(pairs) - 1)
-        its_keys = (ranks << 32 | its_relations[order])[pairs[ranks] == its_pairs[order]]
-        places = np.searchsorted(keys, its_keys).clip(max=len(keys) - 1)
-        held[places[keys[places] == its_keys]] = True
-    return held[positions]
+def _last_places(wanted: list[np.ndarray], blocks: Iterable[tuple[int, list[np.ndarray]]]) -> np.ndarray:
+    """Return the last position of each wanted row in a table, or UNKNOWN. Both are lists of columns, and the table
+    comes in blocks, each with the position of its first row.
+    """
+    ranks, levels = np.zeros(len(wanted[0]), np.int64), []
+    for column in wanted:  # rank the rows by one more column at a time, so that any number of them fit in one key
+        values, codes = np.unique(column, return_inverse=True)
+        keys, ranks = np.unique(ranks * len(values) + codes, return_inverse=True)
+        levels.append((values, keys))
+    last = np.full(len(keys), UNKNOWN)
+    for start, columns in blocks:
+        rows = np.argsort(columns[0])  # searching in order stays in the cache
+        own = np.zeros(len(rows), np.int64)
+        for column, (values, keys) in zip(columns, levels, strict=True):
+            codes = np.searchsorted(values, column[rows]).clip(max=len(values) - 1)
+            found = values[codes] == column[rows]
+            rows, sought = rows[found], own[found] * len(values) + codes[found]
+            own = np.searchsorted(keys, sought).clip(max=len(keys) - 1)
+            rows, own = rows[keys[own] == sought], own[keys[own] == sought]
+        np.maximum.at(last, own, start + rows)
+    return last[ranks]
 
 
 class NewNodes(NamedTuple):
@@ -191,7 +225,7 @@ class NewNodes(NamedTuple):
 
 def extended(new_nodes: NewNodes, merged: Merged, reached: np.ndarray) -> Embedding:
     """Build the merged graph's model once its new vectors are computed. `reached` is a mask over `new_nodes.new`."""
-    (model, graph, vectors, new, shared), (_, old_rows, left_out, _) = new_nodes, merged
+    (model, graph, vectors, new, shared), old_rows = new_nodes, merged.old_rows
     is_new = old_rows == UNKNOWN
     untrained = np.flatnonzero(is_new | np.isin(old_rows, inferred_rows(model))).astype(np.int32)
     counts = {
@@ -201,10 +235,12 @@ def extended(new_nodes: NewNodes, merged: Merged, reached: np.ndarray) -> Embedd
         "unreached": int((~reached).sum()),
         "unreached_nodes": [graph.nodes.key(row) for row in new[~reached][:_MOST_NAMED].tolist()],
         "new_edges": graph.edge_count - model.graph.edge_count,
-        "unseen_relation_edges": left_out,
+        "unseen_relation_edges": 0,  # none is left out, but programs may read the key
         "trained_on": trained_on(model),
     }
     report = {name: value for name, value in model.report.items() if name not in _OUTDATED}
     report |= {**summary(graph), "infer": counts}
     shared = {**shared, INFERRED: untrained, UNREACHED: new[~reached]}
-    return Embedding(graph, vectors, model.options, report, model.tables, shared, unchecked=model.unchecked)
+    is_same = not (counts["new_nodes"] or counts["new_edges"] or counts["inferred"] or merged.reweighted)
+    index = model.search_index if is_same else None
+    return Embedding(graph, vectors, model.options, report, model.tables, shared, {}, index, model.unchecked)

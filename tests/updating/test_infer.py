@@ -5,6 +5,7 @@ import sys
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -93,7 +94,7 @@ def edge_lists(names):
 def test_merging_adds_the_edges_that_are_not_held(old, new, directed, bipartite):
     graph, edges = (graph_of(rows, directed=directed, bipartite=bipartite) for rows in (old, new))
     model = model_of(graph, np.empty(0), {"method": "deepwalk"}, {})
-    merged, old_rows, *_ = merge(embedding_of(model), edges, lambda model, added: [], whole=False)
+    merged, old_rows, *_ = merge(embedding_of(model), edges, lambda model, added: [], reweigh=False)
     held = {*old, *(() if directed or bipartite else ((t, s, r) for s, t, r in old))}
     assert rows_of(merged) == old + [edge for edge in new if edge not in held]
     keys = list(map(merged.nodes.key, range(merged.node_count)))
@@ -246,6 +247,20 @@ def test_sage_runs_its_network_and_trains_on_from_it():
         nbgraph.train(OLD, features=(names, features), fanouts="5", **still)
 
 
+def test_features_are_matched_by_heading(tmp_path):
+    values = np.eye(4)[np.arange(200) % 4] + np.random.default_rng(0).normal(scale=0.3, size=(200, 4))
+    frame = pd.DataFrame(values.round(3), columns=list("abcd")).rename_axis("id")
+    nbgraph.train(OLD, features=frame[:180], dim=8, epochs=1, seed=0, threads=1, output=tmp_path / "m")
+    old, turned = nbgraph.load(tmp_path / "m"), frame[list("dabc")]
+    turned.to_csv(tmp_path / "turned.csv")
+    expected = old.infer(NEW, features=(frame.index, frame.to_numpy())).vectors
+    for features in turned, turned.reset_index(), tmp_path / "turned.csv":
+        new = old.infer(NEW, features=features)
+        assert np.array_equal(new.vectors, expected)
+    with pytest.raises(NbgraphError, match="lacks the model's features b, and has features that the model lacks: e"):
+        new.update(NEW, features=frame.rename(columns={"b": "e"}))
+
+
 def test_an_imported_checkpoint(tmp_path):
     options = {"operator": "complex_diagonal", "loss": "ranking", "comparator": "cos", "global_vector": True}
     nbgraph.train(OLD_CLANS, **EDGES | options).export(tmp_path / "pbg", format="pbg")
@@ -317,14 +332,16 @@ def test_a_walk_model_infers_without_numba(walker, tmp_path):
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
 
 
-def test_edges_of_an_unseen_relation_are_counted_and_left_out(caplog):
+def test_the_edges_of_a_new_relation_are_kept(caplog):
     old = nbgraph.train(OLD_CLANS, **EDGES | {"epochs": 1, "method": "transe"})
-    new = old.infer(graph_of([("a", "1", "next"), ("b", "1", "novel"), ("a", "2", "novel")]))
-    assert new.report["infer"].items() >= {"unseen_relation_edges": 2, "new_edges": 1, "unreached_nodes": ["b"]}.items()
-    assert "Left out 2 edges of unseen relations, such as 'novel'" in caplog.text
-    offered = [name for name, _ in new.predict("5", relation="next", k=200)]
-    assert "a" in offered
-    assert "b" not in offered
+    with caplog.at_level("INFO", "nbgraph"):
+        new = old.infer(graph_of(rows := [("a", "1", "next"), ("b", "1", "nxet"), ("a", "2", "nxet")]))
+    assert rows_of(new.graph)[old.graph.edge_count :] == rows
+    assert new.report["infer"].items() >= {"new_edges": 3, "inferred": 2, "unreached": 0}.items()
+    assert "such as 'nxet'. Did you mean 'next'" in caplog.text
+    assert_old_bits(old, new)
+    assert np.array_equal(new.relation_vectors[:-1], old.relation_vectors)
+    assert "b" in dict(new.predict("5", relation="nxet", k=200))
 
 
 def test_mistakes_are_refused(walker, tmp_path, monkeypatch):
@@ -340,7 +357,6 @@ def test_mistakes_are_refused(walker, tmp_path, monkeypatch):
         (walker, graph_of([("1", "x")], bipartite=True), {}, "have types"),
         (walker, replace(numbered(2, [0], [1]), targets=np.array([7], np.int32)), {}, "damaged"),
         (nbgraph.load(tmp_path), NEW, {}, "--resume"),
-        (related, graph_of([("1", "x", "nxet")]), {}, "such as 'nxet'. Did you mean 'next'"),
         (related, NEW, {}, "--relation-column"),
         (related, NEW_CLANS, {"device": "cuda:0,1"}, "one GPU"),
         (related, NEW_CLANS, {"memory": "20k"}, "Raise --memory"),

@@ -1,13 +1,15 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import nbgraph
+from helpers.arrivals import rows_of
 from helpers.graphs import CLANS, communities, right_clan, write_edges
 from helpers.link_twins import listed
 from nbgraph import Graph
-from nbgraph.graph import select_edges
+from nbgraph.graph import seen_edges, select_edges
 
 
 @pytest.fixture(scope="module")
@@ -15,16 +17,46 @@ def model():
     return nbgraph.train(communities(), method="lightgcn", dim=16, epochs=6, seed=0)
 
 
-def test_nothing_is_dropped(model, caplog):
+def test_only_the_edges_that_the_model_lacks_are_added(model):
     again = model.graph.sources[:3], model.graph.targets[:3]
     new = model.update(Graph.from_edges([*again[0], "far"], [*again[1], "away"]))
-    assert listed(new.graph)[:-1] == listed(model.graph) + listed(model.graph)[:3]
+    assert listed(new.graph)[:-1] == listed(model.graph)
     assert new.names == [*model.names, "far", "away"]
-    assert new.report["update"].items() >= {"new_edges": 4, "repeated_edges": 3, "unreached": 2}.items()
-    assert "now count twice" in caplog.text
+    assert new.report["update"].items() >= {"new_edges": 1, "repeated_edges": 3, "unreached": 2}.items()
     later = new.update(Graph.from_edges(["far"], ["1"]))
     assert later.report["update"].items() >= {"new_nodes": 0, "inferred": 2, "moved": 1}.items()
     assert "update" not in later.infer(Graph.from_edges(["next"], ["1"])).report
+
+
+def test_the_same_update_again_changes_nothing(model):
+    once = model.update(Graph.from_edges(["new", "new", "1"], ["2", "2", "2"]))
+    assert once.graph.edge_count == model.graph.edge_count + 3  # a file's own repeats count, as in training
+    once.index()
+    twice = once.update(Graph.from_edges(["2", "2"], ["new", "1"]))
+    assert listed(twice.graph) == listed(once.graph)
+    assert np.array_equal(twice.vectors, once.vectors)
+    assert np.array_equal(twice.recommend("1", approximate=True).rows, once.recommend("1", approximate=True).rows)
+
+
+def test_an_update_takes_a_changed_weight_and_infer_does_not():
+    old = nbgraph.train(Graph.from_edges(list("aabc"), list("bbcd"), [1, 2, 3, 4]), dim=4, walks=1)
+    edges = Graph.from_edges(list("acbd"), list("bbce"), [1, 7, 5, 6])
+    new = old.update(edges)
+    assert (new.graph.weights.tolist(), new.report["update"]["reweighted_edges"]) == ([1, 2, 5, 4, 6], 1)
+    assert new.update(edges).graph.weights.tolist() == [1, 2, 5, 4, 6]
+    assert old.update(Graph.from_edges(["b"], ["c"])).graph.weights.tolist() == [1, 2, 3, 4]
+    assert old.infer(edges).graph.weights.tolist() == [1, 2, 3, 4, 6]
+
+
+def test_an_unused_edge_is_known_once_and_may_come_into_use():
+    def frame(*rows):
+        return pd.DataFrame(rows, columns=["source", "target", "weight"])
+
+    old = nbgraph.train(frame(("a", "b", 5), ("b", "c", 1), ("c", "d", 1)), min_weight=2, dim=4, walks=1)
+    today = frame(("b", "c", 5), ("c", "d", 1), ("a", "d", 1))
+    for new in (once := old.update(today)), once.update(today):
+        used, unused = ([row[:2] for row in rows_of(part)] for part in seen_edges(new.graph))
+        assert (used, unused) == ([("a", "b"), ("b", "c")], [("c", "d"), ("a", "d")])
 
 
 def test_a_model_is_updated_in_place_and_trains_on(model, cli, tmp_path):
