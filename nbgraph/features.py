@@ -1,6 +1,6 @@
 """Node features in memory: a dense or sparse matrix with a row for each node."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +27,7 @@ class Features(NamedTuple):
     matrix: Matrix  # float32; sparse if few of the numbers differ from zero, whatever form they came in
     width: int
     given: np.ndarray  # bool: which nodes were given features; the rows of the others hold zeros
+    headings: tuple[str, ...] = ()  # of the table's columns that were used, in order; none if it had no header
 
     def arrays(self) -> dict[str, np.ndarray]:
         """Return the arrays to store in a graph file, by name."""
@@ -35,12 +36,12 @@ class Features(NamedTuple):
         return {_STORED + name: array for name, array in parts.items()}
 
     @classmethod
-    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Features | None":
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray], headings: Iterable[str] = ()) -> "Features | None":
         parts = {name.removeprefix(_STORED): array for name, array in arrays.items() if name.startswith(_STORED)}
         if not parts:
             return None
         matrix = parts["matrix"] if "matrix" in parts else Sparse(*(parts[name] for name in Sparse._fields))
-        return cls(matrix, int(parts["width"][0]), parts["given"])
+        return cls(matrix, int(parts["width"][0]), parts["given"], tuple(headings))
 
     def fits(self, nodes: int) -> bool:
         """Say whether the arrays are consistent and have `nodes` rows, so that kernels would stay in bounds."""

@@ -32,6 +32,8 @@ def write_graph(path: Path, graph: Graph, with_checksum: bool = False) -> None:
     names = {"type_names": nodes.type_names, "relation_names": graph.relation_names}
     source = {"directed": graph.directed, "folded": graph.folded, "reading": dict(graph.reading)}
     about = {"format": FORMAT, "version": VERSION, **names, **source, "files": graph.files}
+    if graph.features and graph.features.headings:
+        about["feature_headings"] = graph.features.headings
     present = {name: array for name, array in arrays.items() if array is not None}
     write_arrays(path, present, about | ({"checksum": _checksum(present, about)} if with_checksum else {}))
 
@@ -76,7 +78,8 @@ def open_graph(path: Path) -> Graph:
         parts |= {"relation_names": tuple(about["relation_names"]), "files": tuple(about.get("files", ()))}
         parts |= {name: arrays[name] for name in columns if name in arrays or name in ("sources", "targets")}
         unused = {name: arrays[_UNUSED + name] for name in columns if _UNUSED + name in arrays}
-        return Graph(nodes, **parts, features=Features.from_arrays(arrays), unused=unused or None)
+        features = Features.from_arrays(arrays, about.get("feature_headings", ()))
+        return Graph(nodes, **parts, features=features, unused=unused or None)
     except KeyError as error:
         raise InputError(f"{path} is damaged: it lacks {error}.") from error
 

@@ -137,3 +137,12 @@ def test_columns_in_any_order(tmp_path, header, form, columns):
 def test_numbers_that_could_be_the_nodes_are_not_guessed_at(tmp_path, text):
     with pytest.raises(InputError, match="--id-column 2"):
         read(tmp_path, text, nodes=NUMBERED)
+
+
+@pytest.mark.parametrize(
+    ("given", "kept"),
+    [("-1 0 1", "0 1"), ("-1.0 2.0 1.0", "1.0 2.0"), ("x -1 y", "x y"), ("-1 +1 -1", "+1 -1"), ("-2 -1 0", "-1 -2 0")],
+)
+def test_minus_one_is_no_label_unless_it_is_a_sign_or_on_a_scale(tmp_path, given, kept):
+    lines = [f"{name},{label}\n" for name, label in zip(["a", "NA", "007"], given.split(), strict=True)]
+    assert read(tmp_path, "".join(["id,label\n", *lines])).label_names == kept.split()

@@ -182,3 +182,34 @@ def test_scaling_matches_its_twin_in_either_form(table, all_given):
     for matrix in (plain, Sparse(listed.indptr, listed.indices, listed.data)):
         form = features._replace(matrix=matrix)
         np.testing.assert_allclose(dense(scaled(form, fit_scaling(form)), 9), expected, atol=1e-5)
+
+
+def forms_of(frame, path):
+    frame.to_csv(path.with_suffix(".csv"))
+    frame.to_parquet(path.with_suffix(".parquet"))
+    paths = path.with_suffix(".csv"), path.with_suffix(".parquet")
+    return *paths, frame, frame.reset_index(), (frame.index, frame.reset_index(drop=True))
+
+
+def frame_of(**columns):
+    return pd.DataFrame(columns, pd.Index(["b", "c d", "#a"], name="id"))
+
+
+@pytest.mark.parametrize("heading", ["label", "Class", "target", "y", "label_0"])
+def test_a_column_of_labels_is_left_out(heading, tmp_path):
+    frame = frame_of(age=[1.5, 0, 1], **{heading: [0, None, 1]}, income=[0, -2, 1])
+    for source in forms_of(frame, tmp_path / "features"):
+        assert read(source) == ROWS
+    with pytest.raises(NbgraphError, match="No column is left"):
+        read(frame[[heading]])
+
+
+def test_columns_are_matched_with_a_models_by_heading(tmp_path):
+    like = read_features(frame_of(age=[1, 2, 3], income=[4, 5, 6]), NODES)
+    for source in forms_of(frame_of(Income=[0, -2, 1], label=0, age=[1.5, 0, 1]), tmp_path / "features"):
+        assert read(source, like=like) == ROWS
+    for columns, words in [({}, "lacks the model's features income"), ({"income": 1, "z": 2}, "model lacks: z")]:
+        with pytest.raises(NbgraphError, match=words):
+            read(frame_of(age=1, **columns), like=like)
+    assert read(pd.DataFrame(ROWS, NODES.names.tolist()), like=like) == ROWS
+    assert read(frame_of(label=[1.5, 0, 1], age=[0, -2, 1]), like=like._replace(headings=())) == ROWS

@@ -1,11 +1,13 @@
 """Parses a table of features, which has a column of node names and columns of numbers, a block of rows at a time."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from nbgraph.errors import InputError
+from nbgraph.features import Features
 from nbgraph.io.nodes.tables import NodeText, id_column, is_id_heading
 from nbgraph.io.tabular.headers import plain
 from nbgraph.io.tabular.layout import Row
@@ -18,13 +20,15 @@ from nbgraph.system.console import log
 
 _TRUTHS = {"True": 1, "TRUE": 1, "true": 1, "False": 0, "FALSE": 0, "false": 0}
 _BLANK = re.compile(r"(?i)|na|#?n/a|null|none|[-?.]")
+_LABEL = re.compile(r"(node|true|class)?(label|class|target)(s|es|id)?|(label|class)\d+|y|ytrue|groundtruth")
 _LARGEST = np.finfo(np.float32).max
 _NUMBERS_AT_ONCE = 1 << 20
 
-Block = tuple[list[str], np.ndarray, Place]  # the names, numbers and positions in the file of some rows
+# The names, numbers and positions in the file of some rows, and the headings of the columns of numbers.
+Block = tuple[list[str], np.ndarray, Place, tuple[str, ...]]
 
 
-def read_text(text: NodeText, nodes: Nodes, asked: str | None) -> Iterator[Block]:
+def read_text(text: NodeText, nodes: Nodes, asked: str | None, like: Features | None) -> Iterator[Block]:
     """Yield the rows of a text table. `asked` is the value of --id-column."""
     by_name = asked is not None and not asked.isdecimal()
     header = text.header_with(lambda cell: plain(cell) == plain(asked or "") if by_name else is_id_heading(cell))
@@ -38,23 +42,23 @@ def read_text(text: NodeText, nodes: Nodes, asked: str | None) -> Iterator[Block
     is_header_above = first > 0 and 0 <= len(cells) - len(above) < 2 and not above[0].isdecimal()
     sample = text.sample(first, has_header=header is not None or is_header_above)
     width, numbers = sample.width if sample.header else len(cells), _Numbers()
-    ids, chosen = _columns(text.file, Sample(sample.header, width, sample.cells), nodes, asked)
+    ids, chosen, headings = _columns(text.file, Sample(sample.header, width, sample.cells), nodes, asked, like)
     for rows in text.rows(first):
         if (wrong := (rows.widths > width) | (rows.widths <= max(ids, *chosen))).any():
             row, model = int(wrong.argmax()), text.top[first - 1].line if sample.header else line
             cause = f"{rows.place(row)} has {rows.widths[row]:,} fields, but line {model} has {width:,}."
             raise InputError(f"{cause} Give each node a name and the same count of numbers, with none left blank.")
         if len(rows):
-            yield rows.names(ids).tolist(), numbers.of_rows(rows, chosen), rows.place
+            yield rows.names(ids).tolist(), numbers.of_rows(rows, chosen), rows.place, headings
     numbers.finish(semicolons=text.delimiter == ";")
 
 
-def read_columns(file: str, table: Table, nodes: Nodes, asked: str | None) -> Iterator[Block]:
+def read_columns(file: str, table: Table, nodes: Nodes, asked: str | None, like: Features | None) -> Iterator[Block]:
     """Yield blocks of a typed table's rows. A column of lists, as `nbgraph export` writes, gives several features."""
     if not table.height:
         raise InputError(f"{file} holds no rows of features.")
     sample, parser = table.sample(), _Numbers()
-    ids, chosen = _columns(file, sample, nodes, asked)
+    ids, chosen, headings = _columns(file, sample, nodes, asked, like)
     size = max(_NUMBERS_AT_ONCE // len(chosen) // 16, 1 << 10)
     for (names, *columns), place in table.located_parts(file, [ids, *chosen], size):
         blocks = []
@@ -66,12 +70,14 @@ def read_columns(file: str, table: Table, nodes: Nodes, asked: str | None) -> It
             each = max(len(found) // len(names), 1)
             blocks.append(parser.checked(found, lambda at: f"{place(at // each)}, column {sample.label(column)}"))  # noqa: B023
         numbers = np.hstack([block.reshape(len(names), -1) for block in blocks])
-        yield table.names_in(names, sample.label(ids), place).tolist(), numbers, place
+        yield table.names_in(names, sample.label(ids), place).tolist(), numbers, place, headings
     parser.finish()
 
 
-def _columns(file: str, sample: Sample, nodes: Nodes, asked: str | None) -> tuple[int, list[int]]:
-    """Return the column of ids, and those of features: all others but an index and columns of text."""
+def _columns(
+    file: str, sample: Sample, nodes: Nodes, asked: str | None, like: Features | None
+) -> tuple[int, list[int], tuple[str, ...]]:
+    """Return the column of ids, those of features, and the headings of these. An index and text are no features."""
 
     def is_text(column: int) -> bool:
         values = sample.values(column)
@@ -87,7 +93,43 @@ def _columns(file: str, sample: Sample, nodes: Nodes, asked: str | None) -> tupl
     if texts:
         columns = listed(list(map(sample.label, texts)))
         log.warning("%s: left out the columns of text: %s. To use one, turn it into columns of 0 and 1.", file, columns)
-    return ids, [at for at in others if at not in texts]
+    numeric = [at for at in others if at not in texts]
+    if not sample.header:
+        return ids, numeric, ()
+    chosen = feature_columns(file, {at: sample.header[at] for at in numeric}, like)
+    return ids, list(chosen), tuple(chosen.values())
+
+
+def feature_columns(file: str, headings: dict[int, str], like: Features | None) -> dict[int, str]:
+    """Choose among columns of numbers, given as {position: heading}. Leave out the nodes' labels, and put the rest in
+    the order of `like`, the features that a model was trained on.
+    """
+    if like and not like.headings and like.width == len(headings):
+        return headings  # the model takes every column, by position
+    spared = {"y"} if "x" in map(plain, headings.values()) else set()  # a coordinate
+    labels = {name for name in headings.values() if _LABEL.fullmatch(plain(name)) and plain(name) not in spared}
+    labels -= set(like.headings if like else ())
+    chosen = {at: name for at, name in headings.items() if name not in labels}
+    if labels:
+        cause = f"{file}: left out {listed(sorted(labels))}, since a label among the features gives the answer away."
+        if not chosen:
+            raise InputError(f"{cause} No column is left. If one is a feature, rename it.")
+        log.warning("%s To use such a column, rename it.", cause)
+    return _in_order(file, chosen, like.headings) if like and like.headings else chosen
+
+
+def _in_order(file: str, headings: dict[int, str], wanted: Sequence[str]) -> dict[int, str]:
+    """Order columns as the `wanted` headings are, whatever their case. Columns with one heading keep their order."""
+    have, need = (Counter(map(str.casefold, names)) for names in (headings.values(), wanted))
+    if have != need:
+        if any(_counts_columns("", list(names)) for names in (headings.values(), wanted)):
+            return headings  # pandas made those headings up, and they say nothing
+        gaps = {"lacks the model's features": need - have, "has features that the model lacks:": have - need}
+        faults = ", and ".join(f"{words} {listed(list(names))}" for words, names in gaps.items() if names)
+        raise InputError(f"{file} {faults}. Give the columns that the model was trained on, in any order.")
+    ranked = sorted(headings, key=lambda at: (headings[at].casefold(), headings[at]))
+    places = sorted(range(len(wanted)), key=lambda at: (wanted[at].casefold(), wanted[at]))
+    return {at: wanted[place] for place, at in sorted(zip(places, ranked, strict=True))}
 
 
 def _first_of_data(top: list[Row], is_node: Callable[[str], bool]) -> int | None:

@@ -10,7 +10,7 @@ import numpy as np
 from nbgraph.errors import InputError, OptionError, UnknownNameError
 from nbgraph.features import Features, Matrix, Sparse, entries, sparse_from
 from nbgraph.graph import Graph
-from nbgraph.io.nodes.feature_table import Block, read_columns, read_text
+from nbgraph.io.nodes.feature_table import Block, feature_columns, read_columns, read_text
 from nbgraph.io.nodes.tables import NodeText, is_id_heading, table_in
 from nbgraph.io.tabular.binary_files import load_numpy, matrix_entries, naming_arrow_failures
 from nbgraph.io.tabular.reading import Place
@@ -32,6 +32,7 @@ class _Array(NamedTuple):
     names: list[str] | None
     matrix: Matrix  # float32, not yet checked for NaN
     shape: tuple[int, int]
+    headings: tuple[str, ...] = ()
 
 
 class _Piece(NamedTuple):
@@ -42,6 +43,7 @@ class _Piece(NamedTuple):
     width: int
     names: list[str] | None
     place: Place
+    headings: tuple[str, ...]
 
 
 def read_features(
@@ -51,11 +53,13 @@ def read_features(
     order_is_known: bool = True,
     held: Any = False,
     id_column: str | None = None,
+    like: Features | None = None,
 ) -> Features:
     """Read features from a path, an array, a sparse matrix, a (names, array) pair, a mapping or a data frame.
 
     Rows without names are matched with nodes by number or, if `order_is_known`, by the graph's order. Pass False for a
     graph from a file, whose order the user did not choose. `held` masks the nodes that already have features.
+    `like` holds a model's features, with whose columns these are matched: by heading, or else by position.
     """
     is_path = isinstance(source, str | os.PathLike)
     label = shown_name(os.fspath(source)) if is_path else "`features`"
@@ -63,14 +67,16 @@ def read_features(
         id_column or not hasattr(source, "iloc") or any(is_id_heading(str(name)) for name in source.columns)
     )
     if is_path:
-        pieces = _pieces_in_file(os.fspath(source), nodes, encoding, order_is_known, id_column)
+        pieces = _pieces_in_file(os.fspath(source), nodes, encoding, order_is_known, id_column, like)
     elif has_id_column:
-        pieces = _pieces(read_columns(label, Table.of_frame(source), nodes, id_column), nodes)
+        pieces = _pieces(read_columns(label, Table.of_frame(source), nodes, id_column, like), nodes)
     else:
-        pieces = iter([_piece(_array_of(source, label), nodes, label, order_is_known)])
+        pieces = iter([_piece(_array_of(source, label, like), nodes, label, order_is_known)])
     given, kept, size = np.zeros(len(nodes), bool), [], 0
     surplus, example = 0, ""
     for piece in pieces:
+        if like and piece.width != like.width:
+            raise InputError(f"The model was trained on {like.width:,} features a node, and these are {piece.width:,}.")
         _mark_given(piece, given, nodes)
         unknown = np.flatnonzero(piece.rows == UNKNOWN)
         if len(unknown) and not surplus:
@@ -89,7 +95,8 @@ def read_features(
             f"{label} has no features for {missing:,} of the {len(nodes):,} nodes, such as "
             f"{nodes.names[int((given | held).argmin())]!r}. Their vectors come from their neighbours' features."
         )
-    return Features(_assembled(kept, given, piece.width), piece.width, given)
+    headings = like.headings if like and like.headings else piece.headings
+    return Features(_assembled(kept, given, piece.width), piece.width, given, headings)
 
 
 def extended_features(
@@ -103,17 +110,19 @@ def extended_features(
     pieces = [(np.where(old.given, places, UNKNOWN), old.matrix)]
     if source is not None:
         encoding = graph.reading.get("encoding", "utf-8")
-        new = read_features(source, graph.nodes, encoding, order_is_known=False, held=given, id_column=id_column)
-        if new.width != old.width:
-            raise InputError(f"The model was trained on {old.width:,} features a node, and these are {new.width:,}.")
+        new = read_features(
+            source, graph.nodes, encoding, order_is_known=False, held=given, id_column=id_column, like=old
+        )
         pieces.append((np.where(new.given & ~given, np.arange(len(given)), UNKNOWN), new.matrix))
         given |= new.given
     elif len(places) < graph.node_count:
         log.warning("With no --features, the new nodes' vectors come from their neighbours' features.")
-    return Features(_assembled(pieces, given, old.width), old.width, given)
+    return old._replace(matrix=_assembled(pieces, given, old.width), given=given)
 
 
-def _pieces_in_file(path: str, nodes: Nodes, encoding: str, order_is_known: bool, ids: str | None) -> Iterator[_Piece]:
+def _pieces_in_file(
+    path: str, nodes: Nodes, encoding: str, order_is_known: bool, ids: str | None, like: Features | None
+) -> Iterator[_Piece]:
     file = shown_name(path)
     if path != "-" and os.path.isdir(path):  # noqa: PTH112
         raise InputError(f"{file} is a folder. {_FORMS}")
@@ -125,14 +134,14 @@ def _pieces_in_file(path: str, nodes: Nodes, encoding: str, order_is_known: bool
             array = _array_of(saved, file) if kind == "npy" else _array_in_archive(saved, file)
             yield _piece(array, nodes, file, order_is_known)
         elif isinstance(table := table_in(kind, file, stream, encoding, nodes), NodeText):
-            yield from _pieces(read_text(table, nodes, ids), nodes)
+            yield from _pieces(read_text(table, nodes, ids, like), nodes)
         else:
-            yield from _pieces(read_columns(file, table, nodes, ids), nodes)
+            yield from _pieces(read_columns(file, table, nodes, ids, like), nodes)
 
 
 def _pieces(blocks: Iterator[Block], nodes: Nodes) -> Iterator[_Piece]:
-    for names, numbers, place in blocks:
-        yield _Piece(_find(nodes, names), _compact(numbers), numbers.shape[1], names, place)
+    for names, numbers, place, headings in blocks:
+        yield _Piece(_find(nodes, names), _compact(numbers), numbers.shape[1], names, place, headings)
 
 
 def _piece(table: _Array, nodes: Nodes, label: str, order_is_known: bool) -> _Piece:
@@ -144,7 +153,7 @@ def _piece(table: _Array, nodes: Nodes, label: str, order_is_known: bool) -> _Pi
             raise InputError(f"{cause} Fill it in, or leave the node out.")
     count, names = table.shape[0], table.names
     rows = _unnamed_rows(count, nodes, label, order_is_known) if names is None else _find(nodes, names)
-    return _Piece(rows, table.matrix, table.shape[1], table.names, lambda row: f"{label}[{row}]")
+    return _Piece(rows, table.matrix, table.shape[1], table.names, lambda row: f"{label}[{row}]", table.headings)
 
 
 def _find(nodes: Nodes, names: list[str]) -> np.ndarray:
@@ -231,14 +240,23 @@ def _filled_by_row(matrix: Matrix) -> np.ndarray:
     return np.concatenate([np.count_nonzero(matrix[part], axis=1) for part in row_blocks(matrix)])
 
 
-def _array_of(source: Any, label: str) -> _Array:
+def _array_of(source: Any, label: str, like: Features | None = None) -> _Array:
     if isinstance(source, Mapping):
         source = list(source), list(source.values())
     elif hasattr(source, "iloc") and hasattr(source, "columns"):
         source = _parts_of_frame(source)
     if isinstance(source, tuple) and len(source) == 2:
-        return _named(_unnamed(source[1], label), source[0], label)
+        return _named(_headed(source[1], label, like), source[0], label)
     return _unnamed(source, label)
+
+
+def _headed(numbers: Any, label: str, like: Features | None) -> _Array:
+    """Take an array as it is, and a frame by its headings."""
+    if not is_frame(numbers):
+        return _unnamed(numbers, label)
+    headings = getattr(numbers, "column_names", None) or numbers.columns
+    chosen = feature_columns(label, dict(enumerate(map(str, headings))), like)
+    return _unnamed(np.asarray(numbers)[:, list(chosen)], label)._replace(headings=tuple(chosen.values()))
 
 
 def _array_in_archive(saved: dict[str, np.ndarray], file: str) -> _Array:
@@ -260,11 +278,11 @@ def _array_in_archive(saved: dict[str, np.ndarray], file: str) -> _Array:
 def _parts_of_frame(frame: Any) -> Any:
     """Split off the names: a first column of text, or else the index, unless pandas made that up."""
     if frame.shape[1] and frame.dtypes.iloc[0].kind not in "biufc":
-        return frame.iloc[:, 0], frame.iloc[:, 1:].to_numpy()
+        return frame.iloc[:, 0], frame.iloc[:, 1:]
     if type(frame.index).__name__ == "RangeIndex" and frame.index.name is None:
         cause = "The data frame of features does not say which node each row is."
         raise InputError(f"{cause} Use frame.set_index(COLUMN), or give frame.to_numpy() if it has no column of names.")
-    return frame.index, frame.to_numpy()
+    return frame.index, frame
 
 
 def _named(table: _Array, names: Any, label: str) -> _Array:

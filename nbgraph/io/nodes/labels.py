@@ -1,5 +1,6 @@
 """Reads the nodes' labels from a table of (node, label) rows, or from a mapping."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +16,7 @@ from nbgraph.system.console import log
 
 # In order of preference.
 _HEADINGS = "label", "labels", "class", "category", "group", "community", "cluster", "topic", "genre", "target", "y"
+_WHOLE = re.compile(r"([-+]?[0-9]{1,18})(\.0*)?")
 _MOST_CELLS = 2**32  # of `truth`
 _LINE_BYTES = 350  # as Python objects, besides the text
 _CURE = "Raise --memory, or label fewer nodes"
@@ -106,7 +108,21 @@ def _is_given(label: Any) -> bool:
     return isinstance(label, str) or str(label) not in ("None", "nan", "<NA>")
 
 
+def _without_unlabelled(pairs: list[tuple[str, str]]) -> list[tuple[str, str]]:
+    """Drop the label -1, which to scikit-learn is none. It is a class beside only 1, or beside lower numbers."""
+    labels = {label for _, label in pairs}
+    numbers = {label: int(whole[1]) for label in labels if (whole := _WHOLE.fullmatch(label))}
+    if min(numbers.values(), default=0) != -1 or {numbers.get(label) for label in labels} == {-1, 1}:
+        return pairs
+    kept = [pair for pair in pairs if numbers.get(pair[1]) != -1]
+    if not kept:
+        raise InputError("Every label is -1, which stands for none.")
+    log.info(f"Left out {len(pairs) - len(kept):,} labels of -1, which stands for none. If it is a class, rename it.")
+    return kept
+
+
 def _labels(path: str, pairs: list[tuple[str, str]], nodes: Nodes, type_name: str | None) -> Labels:
+    pairs = _without_unlabelled(pairs)
     rows = nodes.find(names := [name for name, _ in pairs], type_name)
     rows = nodes.or_by_display_name(rows, names, type_name) if (rows == UNKNOWN).mean() > 0.5 else rows
     known = rows != UNKNOWN
