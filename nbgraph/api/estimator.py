@@ -1,19 +1,23 @@
 """`GraphEmbedder`, which offers nbgraph's training as a scikit-learn transformer."""
 
 import os
-from collections.abc import Callable, Iterable
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
 from inspect import signature
 from typing import Any
 
 import numpy as np
 
 from nbgraph.api.graphs import read_for
-from nbgraph.api.model import Model, embedding_of
+from nbgraph.api.model import Model, embedding_of, load
 from nbgraph.api.training import train
 from nbgraph.errors import InputError, OptionError, require
-from nbgraph.graph import Graph
+from nbgraph.graph import Graph, pair_keys
 from nbgraph.methods.registry import split_options
-from nbgraph.search.names import edges_named
+from nbgraph.nodes import MAX_NODES
+from nbgraph.search.names import edges_named, in_rows_of
 from nbgraph.updating.node_matching import with_model_types
 
 try:
@@ -44,6 +48,9 @@ class _NotFittedError(InputError, NotFittedError):
 class GraphEmbedder(TransformerMixin, BaseEstimator):
     """A scikit-learn transformer that turns nodes, or pairs of nodes, into vectors. Needs scikit-learn.
 
+    A pair that is an edge of the graph is refused, since its vectors would give it away. Set some edges aside as pairs,
+    and train on the others.
+
     Args:
         graph: The graph to train on. `X` then lists names or pairs of names, so a Pipeline can split and score them
             like any samples. Without it, `X` is itself the graph, and the result has a row for each of its nodes. A
@@ -53,13 +60,17 @@ class GraphEmbedder(TransformerMixin, BaseEstimator):
 
     Attributes:
         model_: The `Model`, once fitted.
+        names_: Without `graph`, the node of each row that `fit_transform` returns. A table's nodes come in ascending
+            order if all are whole numbers, and otherwise in order of appearance.
 
     Example:
-        >>> nbgraph.GraphEmbedder(graph, dim=8).fit_transform([("Ada", "Bob"), ("Ada", "Eve")]).shape
+        >>> nbgraph.GraphEmbedder(graph, dim=8).fit_transform([("Ada", "Di"), ("Ada", "Eve")]).shape
         (2, 8)
     """
 
     model_: Model
+    names_: list[Any]
+    _sorts_edges = False  # every pair is an edge, and the target is which kind
 
     def __init__(self, graph: Any = None, **options: Any) -> None:
         self.graph = graph
@@ -83,8 +94,17 @@ class GraphEmbedder(TransformerMixin, BaseEstimator):
             options["bipartite"] = None  # it has its types already
         self.model_ = train(graph, **options)
         self._fitted_on_pairs = X is None or self._are_pairs(X)  # with no samples, `combine` tells what is to come
-        for name in "n_features_in_", "feature_names_in_":
+        for name in "n_features_in_", "feature_names_in_", "names_", "_trained_pairs":
             self.__dict__.pop(name, None)
+        self._sorts_edges = False
+        if self.graph is None:
+            self.names_, self._order = self._nodes_in(X, self.model_.graph)
+        elif X is not None and self._fitted_on_pairs:
+            pairs, trained = self._pairs(X), self.model_.graph
+            has_kinds = y is not None and len(set(map(str, y))) > 1
+            is_blind = trained.weights is None and trained.relations is None  # or else training saw the kinds
+            self._sorts_edges = has_kinds and is_blind and bool(self._are_trained(pairs).all())
+            self._check_untrained(pairs)
         if _width(X):
             self.n_features_in_ = _width(X)
         if header := _header(X):
@@ -94,8 +114,7 @@ class GraphEmbedder(TransformerMixin, BaseEstimator):
     def transform(self, X: Any) -> Any:
         model = self._fitted_model()
         if self._are_pairs(X):
-            sources, targets, *_ = _edge_columns(X)
-            edges = edges_named(embedding_of(model), sources, targets, None, any_relation=True)
+            self._check_untrained(edges := self._pairs(X))
             return self._combination()(model.vectors[edges.sources], model.vectors[edges.targets])
         if self.graph is not None and _width(X) == 2:  # a type and a name in each row
             return model[list(map(tuple, np.array(X, object)))]
@@ -106,17 +125,14 @@ class GraphEmbedder(TransformerMixin, BaseEstimator):
             graph = read_for(embedding_of(model), graph, {})
         if {*graph.nodes.type_names} - {*model.graph.nodes.type_names}:
             graph = with_model_types(embedding_of(model), graph)
-        keys = list(map(str, X) if _is_networkx(X) else map(graph.nodes.key, range(graph.node_count)))
+        keys, _ = self._nodes_in(X, graph)
         return self._indexed_by_node(model[keys], keys)
 
     def fit_transform(self, X: Any, y: Any = None) -> Any:
-        model = self.fit(X).model_
+        model = self.fit(X, y).model_
         if self.graph is not None:
             return self.transform(X)
-        if _is_networkx(X):  # keep the order of its nodes, which the model groups by type
-            names = list(map(str, X))
-            return self._indexed_by_node(model[names], names)
-        return self._indexed_by_node(model.vectors.copy(), model)
+        return self._indexed_by_node(model.vectors[self._order], self.names_)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         width = self._fitted_model().vectors.shape[1]
@@ -140,11 +156,48 @@ class GraphEmbedder(TransformerMixin, BaseEstimator):
             return False
         return _width(X) > 2 or not set(map(str, np.array(X, object)[:, 0])) <= set(self.model_.graph.nodes.type_names)
 
-    def _indexed_by_node(self, vectors: np.ndarray, keys: Iterable[Any]) -> Any:
+    def _pairs(self, X: Any) -> Graph:
+        sources, targets, *_ = _edge_columns(X)
+        return edges_named(embedding_of(self.model_), sources, targets, None, any_relation=True)
+
+    @cached_property
+    def _trained_pairs(self) -> np.ndarray:
+        """The sorted keys of the pairs that the vectors were trained on, here or in the model of `init`."""
+        model = embedding_of(self.model_)
+        graphs = [model.graph]
+        if (init := self.options.get("init")) is not None:
+            old = (init if isinstance(init, Model) else load(init)).graph
+            graphs.append(in_rows_of(model, old))
+        return np.sort(np.concatenate(list(map(_undirected_keys, graphs))))
+
+    def _are_trained(self, pairs: Graph) -> np.ndarray:
+        keys, known = _undirected_keys(pairs), self._trained_pairs
+        return known[np.searchsorted(known, keys).clip(max=len(known) - 1)] == keys
+
+    def _check_untrained(self, pairs: Graph) -> None:
+        """Refuse pairs that were trained on. A classifier would learn, or be tested on, what the vectors memorised."""
+        if not self._sorts_edges and len(trained := np.flatnonzero(self._are_trained(pairs))):
+            example = tuple(pairs.nodes.names[end[trained[0]]] for end in (pairs.sources, pairs.targets))
+            raise InputError(
+                f"{len(trained):,} of these pairs, such as {example}, are edges that the vectors were trained on, so "
+                "they would give themselves away. Set some edges aside as pairs, and give GraphEmbedder a graph of "
+                "only the others."
+            )
+
+    def _nodes_in(self, X: Any, graph: Graph) -> tuple[list[Any], np.ndarray]:
+        """Return the keys and rows of the nodes of X, which was read as `graph`, in the order of the result."""
+        if _is_networkx(X):  # keep the order of its nodes, which a Graph groups by type
+            return (names := list(map(str, X))), graph.nodes.rows(names)
+        rows = np.arange(graph.node_count)
+        if not (isinstance(X, Graph) or hasattr(X, "tocoo")):  # each form of a table numbers its nodes in its own way
+            rows = _table_order(graph, by_type=bool(self.options.get("bipartite") or graph.nodes.shared_name))
+        return list(map(graph.nodes.key, rows.tolist())), rows
+
+    def _indexed_by_node(self, vectors: np.ndarray, keys: list[Any]) -> Any:
         """If `set_output` asks for pandas, index the rows by node: scikit-learn would use the index of X's edges."""
         if getattr(self, "_sklearn_output_config", {}).get("transform", get_config()["transform_output"]) != "pandas":
             return vectors
-        return require("pandas", "pandas", "set_output").DataFrame(vectors, list(keys))
+        return require("pandas", "pandas", "set_output").DataFrame(vectors, keys)
 
     def _as_graph(self, value: Any) -> Any:
         """Return a Graph, or what `train` can read as one."""
@@ -154,6 +207,21 @@ class GraphEmbedder(TransformerMixin, BaseEstimator):
             return value
         sources, targets, *weights = _edge_columns(value)
         return Graph.from_edges(sources, targets, *weights, bipartite=bool(self.options.get("bipartite")))
+
+
+def _table_order(graph: Graph, by_type: bool) -> np.ndarray:
+    """Order the rows by their names if all are whole numbers, and otherwise by their first appearance on an edge."""
+    ranks = np.arange(graph.node_count)  # the readers number untyped nodes as they appear
+    if all(map(re.compile(r"0|-?[1-9][0-9]*").fullmatch, graph.names)):
+        ranks = np.argsort(sorted(ranks, key=lambda row: int(graph.names[row])))
+    elif graph.nodes.type_ids is not None and not by_type:
+        ranks += 2 * graph.edge_count
+        np.minimum.at(ranks, np.column_stack([graph.sources, graph.targets]).ravel(), np.arange(2 * graph.edge_count))
+    return np.lexsort([ranks, graph.nodes.types_of(np.arange(graph.node_count)) * by_type])
+
+
+def _undirected_keys(edges: Graph) -> np.ndarray:
+    return pair_keys(replace(edges, directed=False), slice(None), MAX_NODES)
 
 
 def _is_networkx(value: Any) -> bool:

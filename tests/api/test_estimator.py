@@ -5,6 +5,7 @@ import sys
 import networkx as nx
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from sklearn import config_context
 from sklearn.base import clone
@@ -12,7 +13,7 @@ from sklearn.cluster import KMeans
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import adjusted_rand_score, f1_score
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.utils import estimator_html_repr
 
@@ -22,6 +23,7 @@ from nbgraph.metrics.classification import _f1
 
 GRAPH, LABELS = communities(), np.arange(200) % 4
 EDGES = np.c_[GRAPH.sources, GRAPH.targets]
+NETWORK = nx.Graph(EDGES.tolist())
 
 
 def test_it_is_searched_over_in_a_pipeline_of_nodes():
@@ -40,7 +42,7 @@ def test_it_takes_the_graph_as_its_input(kind, tmp_path):
     pipeline = make_pipeline(GraphEmbedder(dim=8, walks=2, seed=0, threads=1), KMeans(4, n_init=5, random_state=0)).fit(
         graph
     )
-    assert adjusted_rand_score(np.array(pipeline[0].model_.names, int) % 4, pipeline.predict(graph)) > 0.9
+    assert adjusted_rand_score(LABELS, pipeline.predict(graph)) > 0.9
 
 
 def test_it_may_end_a_pipeline():
@@ -100,6 +102,7 @@ def test_it_takes_weighted_and_bipartite_arrays():
 @pytest.mark.parametrize(("combine", "width"), [("hadamard", 8), ("l1", 8), ("concatenate", 16)])
 def test_pairs_give_a_row_each_for_classifying_edges(combine, width):
     pairs = np.random.default_rng(0).integers(200, size=(400, 2))
+    pairs = pairs[[not NETWORK.has_edge(*pair) for pair in pairs]]
     alike = np.equal(*LABELS[pairs.T])
     embedder = GraphEmbedder(GRAPH, dim=8, seed=0, combine=combine)
     pipeline = clone(make_pipeline(embedder, LogisticRegression(C=100))).fit(pairs, alike)
@@ -107,10 +110,48 @@ def test_pairs_give_a_row_each_for_classifying_edges(combine, width):
     assert combine == "concatenate" or pipeline.score(pairs, alike) > 0.95
 
 
+def test_pairs_that_were_trained_on_are_refused():
+    strangers = np.array(list(nx.non_edges(NETWORK))[:20])
+    pipeline = make_pipeline(GraphEmbedder(GRAPH, dim=4, walks=1), LogisticRegression())
+    with pytest.raises(ValueError, match="give themselves away"):
+        cross_val_score(pipeline, np.vstack([EDGES[:20], strangers]), np.arange(40) < 20, cv=2)
+    pipeline.fit(strangers, np.arange(20) % 2)
+    warm = GraphEmbedder(Graph.from_edges(range(199), range(1, 200)), init=pipeline[0].model_).fit()
+    for embedder in pipeline[0], warm:
+        with pytest.raises(NbgraphError, match="20 of these pairs"):
+            embedder.transform(EDGES[:20, ::-1])
+
+
+def test_edges_may_be_sorted_into_kinds_that_training_did_not_see():
+    kinds = LABELS[EDGES[:, 0]]
+    assert GraphEmbedder(GRAPH, dim=4, walks=1).fit_transform(EDGES, kinds).shape == (len(EDGES), 4)
+    for graph, y in (GRAPH, None), (Graph.from_edges(*EDGES.T, weights=1 + kinds), kinds):
+        with pytest.raises(NbgraphError, match="give themselves away"):
+            GraphEmbedder(graph, dim=4, walks=1).fit(EDGES, y)
+
+
+@pytest.mark.parametrize("headings", [["source", "target"], ["user", "item"]])
+@pytest.mark.parametrize(
+    ("pairs", "names"),
+    [([(10, 3), (2, 7), (10, 1)], ["1", "2", "3", "7", "10"]), ([("e", "b"), ("a", "d"), ("e", "c")], list("ebadc"))],
+)
+def test_every_form_of_a_table_gives_its_rows_in_one_order(pairs, names, headings, tmp_path):
+    frame = pd.DataFrame(pairs, columns=headings)
+    frame.to_csv(tmp_path / "edges.csv", index=False)
+    text = frame.astype(str).to_numpy()
+    for form in frame, frame.to_numpy(), text, pairs, pl.DataFrame(frame.to_dict("list")), tmp_path / "edges.csv":
+        embedder = GraphEmbedder(method="deepwalk", dim=4, walks=1, refine=0)
+        rows = embedder.fit_transform(form)
+        assert np.array_equal(rows, embedder.model_[names])
+        assert np.array_equal(rows, embedder.model_[embedder.names_])
+        assert np.array_equal(rows, embedder.transform(form))
+        assert np.array_equal(rows, embedder.transform(pairs))
+
+
 def test_a_pair_of_types_is_found_by_its_ends():
     embedder = GraphEmbedder(Graph.from_edges([1, 2], [2, 1], bipartite=True), dim=4).fit()
     model = embedder.model_
-    assert np.array_equal(embedder.transform([[1, 2]]), [model["source", "1"] * model["target", "2"]])
+    assert np.array_equal(embedder.transform([[1, 1]]), [model["source", "1"] * model["target", "1"]])
 
 
 def test_frames_go_in_by_their_headers_and_come_out_with_their_index():
@@ -118,7 +159,7 @@ def test_frames_go_in_by_their_headers_and_come_out_with_their_index():
     whole = clone(GraphEmbedder(dim=4).set_output(transform="pandas"))
     assert whole.fit_transform(frame).index.tolist() == ["a", "b", "c"]
     assert (whole.model_.graph.weights.tolist(), whole.feature_names_in_.tolist()) == ([1.5, 2], list(frame))
-    embedder = GraphEmbedder(whole.model_.graph, dim=4, combine="concatenate")
+    embedder = GraphEmbedder(Graph.from_edges(list("abc"), list("ddd")), dim=4, combine="concatenate")
     with config_context(transform_output="pandas"):
         rows = embedder.fit_transform(frame)
     assert (rows.index.tolist(), list(rows)) == ([7, 9], embedder.get_feature_names_out().tolist())
