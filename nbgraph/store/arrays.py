@@ -71,7 +71,7 @@ def read_arrays(path: Path, into: Mapping[str, np.ndarray], offsets: Offsets) ->
 
 
 def map_arrays(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
-    """Map a file's arrays, and read its `about`. Writing to an array changes a private copy, never the file."""
+    """Map a file's arrays, and read its `about`. The arrays must not be written to."""
     with _opened(path) as file:
         return {name: _mapped(path, dataset) for name, dataset in file.items()}, json.loads(file.attrs[_ABOUT])
 

@@ -144,7 +144,7 @@ def _scratch_folder() -> Path:
 
 
 def map_file(file: IO[bytes], dtype: Any, shape: tuple[int, ...], offset: int = 0, shared: bool = False) -> np.ndarray:
-    """Map part of a file as an array, which outlives the file. Unless `shared`, writing changes a private copy."""
+    """Map part of a file as an array, which outlives the file. Unless `shared`, it must not be written to."""
     lead, count = offset % mmap.ALLOCATIONGRANULARITY, math.prod(shape)
     pages = map_bytes(file, lead + count * np.dtype(dtype).itemsize, offset - lead, shared)
     if budget := _current.get():
@@ -180,7 +180,10 @@ def _watch(budget: _Budget, done: threading.Event) -> None:
 
 
 def map_bytes(file: IO[bytes], size: int, offset: int, shared: bool) -> mmap.mmap:
-    """Map part of a file, from a multiple of the allocation granularity. Unless `shared`, writes go to a private copy.
+    """Map part of a file, from a multiple of the allocation granularity. Unless `shared`, it must not be written to.
+
+    On Windows it is then read-only, since a copy-on-write mapping is charged whole against the page file. Elsewhere it
+    is copy-on-write, since numba would compile each kernel a second time for read-only arrays.
 
     Python keeps a descriptor open for each mapping of a file, and macOS allows 256. So the file is mapped over an
     anonymous mapping, which needs none.
@@ -188,7 +191,7 @@ def map_bytes(file: IO[bytes], size: int, offset: int, shared: bool) -> mmap.mma
     if offset + size > os.fstat(file.fileno()).st_size:
         raise OSError(errno.EIO, "The file is shorter than it should be")
     if not hasattr(mmap, "MAP_PRIVATE"):  # Windows, which has no such limit
-        return mmap.mmap(file.fileno(), size, access=mmap.ACCESS_WRITE if shared else mmap.ACCESS_COPY, offset=offset)
+        return mmap.mmap(file.fileno(), size, access=mmap.ACCESS_WRITE if shared else mmap.ACCESS_READ, offset=offset)
     pages = mmap.mmap(-1, size, private := mmap.MAP_PRIVATE | _NO_RESERVE)
     address, flags = ctypes.addressof(ctypes.c_char.from_buffer(pages)), mmap.MAP_SHARED if shared else private
     if _mmap()(address, size, mmap.PROT_READ | mmap.PROT_WRITE, flags | _FIXED, file.fileno(), offset) != address:

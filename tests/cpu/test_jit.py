@@ -115,6 +115,14 @@ def test_a_kernel_is_compiled_and_cached_without_some_of_numbas_private_hooks(go
         assert python(script, tmp_path) == f"[0.0, 5.0, 10.0] {origin}\n"
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="limits the size of files")
+def test_a_kernel_runs_uncached_on_a_full_disk(tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "cache"))
+    full = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (3000, 3000))"  # the index fits, and no code
+    assert python(full + TINY, tmp_path) == "[0.0, 5.0, 10.0] compiled\n"
+    assert not [path for path in (tmp_path / "cache").rglob("*") if path.is_file()]
+
+
 def test_it_trains_without_any_of_numbas_private_hooks(tmp_path, monkeypatch):
     expected = python(WALK, tmp_path)
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "cache"))

@@ -1,11 +1,13 @@
 """The decorators that compile this project's functions with numba, and the disk cache of compiled kernels.
 
-Some of numba's private hooks are used, each only for speed. If a hook is gone, compiling goes on without it.
+Some of numba's private hooks are used, for speed and to go on when the disk is full. If a hook is gone, compiling goes
+on without it.
 """
 
 import hashlib
 import logging
 import os
+import pickle
 import re
 import tempfile
 from collections.abc import Callable
@@ -57,11 +59,33 @@ def kernel(function: Function) -> Function:
     theirs, numba.config.CACHE_DIR = numba.config.CACHE_DIR, folder or ""
     try:
         compiled: Any = _compile(function, cache=bool(folder))
+    except RuntimeError:  # numba found no folder that it can write
+        return _compile(function)
     finally:
         numba.config.CACHE_DIR = theirs
-    if folder and "_nrt" in _PRIVATE_OPTIONS:
+    if not folder or not Path(compiled.stats.cache_path).is_relative_to(folder):
+        return _compile(function)  # in any other folder, an edit to an imported file would go unnoticed
+    if "_nrt" in _PRIVATE_OPTIONS:
         _load_quickly(compiled)
+    _ignore_cache_failures(compiled)
     return compiled
+
+
+def _ignore_cache_failures(compiled: Any) -> None:
+    """Make a kernel run uncached if its cache cannot be read or written, as when the disk is full."""
+
+    def attempt(action: Callable[..., Any], index: Path, *arguments: Any) -> Any:
+        try:
+            return action(*arguments)
+        except (OSError, EOFError, pickle.UnpicklingError):
+            with suppress(OSError):
+                index.unlink()  # it is written first, and so may name a file that holds another signature's code
+            return None
+
+    with suppress(AttributeError):
+        cache = compiled._cache
+        for name in "load_overload", "save_overload":
+            setattr(cache, name, partial(attempt, getattr(cache, name), Path(cache._cache_file._index_path)))
 
 
 def _load_quickly(compiled: Any) -> None:
