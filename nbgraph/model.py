@@ -1,5 +1,6 @@
 """A trained model as plain data, which all the layers below the public `Model` work on."""
 
+import secrets
 import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -20,6 +21,17 @@ INFERRED = "inferred_nodes"  # the tables are still the trained model's, and hol
 UNREACHED = "unreached_nodes"  # those of them that are zeros until an edge links them to the rest
 
 
+class Lineage(NamedTuple):
+    """Where a model comes from, so that saving it cannot undo a later change to the stored model."""
+
+    ids: tuple[str, ...] = ()  # of the models that it was made from, oldest first, and then its own
+    folder: str | None = None  # the absolute path from which it was loaded, or else its nearest ancestor was
+
+    def child(self) -> "Lineage":
+        """Return the lineage of a new model that is made from this one."""
+        return self._replace(ids=(*self.ids, secrets.token_hex(6)))
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Embedding:
     """A model's arrays and options. A stored model's are mapped from its files, so a row is read only when used."""
@@ -33,6 +45,7 @@ class Embedding:
     progress: Mapping[str, Any] = field(default_factory=dict)  # what a resumed run needs to know
     search_index: Mapping[str, np.ndarray] | None = None  # for approximate answers
     unchecked: Callable[..., None] | None = None  # of a stored model: what `check_files` calls
+    lineage: Lineage = field(default_factory=Lineage().child)
 
     @property
     def nodes(self) -> Nodes:

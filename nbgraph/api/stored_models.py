@@ -54,7 +54,8 @@ def infer_into(
     """Run `job` ("infer" or "update") on the model at `path`, save the result to `output`, and return the report.
     `output` is locked first, so that no other run can change a model that is being replaced.
     """
-    with ModelFolder(output, force) as folder, opened(path, memory, output / "scratch") as model:
+    with ModelFolder(output, force, needs_finished=True) as folder, opened(path, memory, output / "scratch") as model:
+        folder.check_not_stale(embedding_of(model).lineage.child())
         tables = link_tables(path, folder)
         if tables and read_manifest(path).current.report != model.report:
             raise InputError(f"Another run replaced {path} just as it was opened. Try again.")

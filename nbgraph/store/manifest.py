@@ -2,7 +2,7 @@
 
 import json
 import zlib
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -24,6 +24,8 @@ class Entry:
     layout: dict[str, Any] | None  # of the tables, if there are any
     files: dict[str, str]  # by role: graph, shared, vectors, any index, and tables-N for each part
     checksums: dict[str, int]  # CRC-32, by file name
+    lineage: list[str]  # the ids of the models that it was made from, oldest first, and then its own
+    replaced: list[str]  # the ids of its ancestors that this folder has held
 
 
 @dataclass(frozen=True)
@@ -41,8 +43,12 @@ class Manifest:
         raise InputError(f"The model's {MANIFEST} is damaged: it names no files.")
 
     @property
+    def entries(self) -> list[Entry]:
+        return [entry for entry in (self.model, self.checkpoint) if entry]
+
+    @property
     def checksums(self) -> dict[str, int]:
-        return {name: crc for entry in (self.model, self.checkpoint) if entry for name, crc in entry.checksums.items()}
+        return {name: crc for entry in self.entries for name, crc in entry.checksums.items()}
 
     def to_json(self) -> str:
         return json.dumps({"format": FORMAT, "version": VERSION, "written_by": __version__, **asdict(self)}, indent=1)
@@ -60,13 +66,15 @@ class _Stored(dict[str, Any]):
 
 
 def _entry(stored: _Stored) -> Entry:
-    entry = Entry(*(stored[each.name] for each in fields(Entry)))
-    for name, value in vars(entry).items():
+    parts = {name: stored[name] for name in ("options", "report", "progress", "layout", "files", "checksums")}
+    for name, value in parts.items():
         if not (isinstance(value, dict) or (name, value) == ("layout", None)):
             raise TypeError(f"its {name} are {value!r}")
-    for role in "graph", "shared", *["vectors"] * bool(entry.report.get("finished", True)):
-        entry.checksums[entry.files[role]]  # raises if either key is missing
-    return entry
+    files = parts["files"]
+    for role in "graph", "shared", *["vectors"] * bool(parts["report"].get("finished", True)):
+        parts["checksums"][files[role]]  # raises if either key is missing
+    lineage = stored.get("lineage") or [files.get("vectors", files["shared"])]  # a random name serves as an id
+    return Entry(**parts, lineage=list(map(str, lineage)), replaced=list(map(str, stored.get("replaced", ()))))
 
 
 def read_manifest(folder: Path) -> Manifest:

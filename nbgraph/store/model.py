@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from nbgraph.errors import InputError
-from nbgraph.model import Embedding, check_files
+from nbgraph.model import Embedding, Lineage, check_files
 from nbgraph.store.arrays import map_arrays
 from nbgraph.store.folder import ModelFolder
 from nbgraph.store.graph import open_graph
@@ -46,8 +46,9 @@ def open_entry(folder: Path, entry: Entry, checked_bytes: float | None) -> Embed
         finished = arrays.get("vectors", {"vectors": np.empty((0, 0), np.float32)})
         vectors = finished.pop("vectors")
         shared = arrays["shared"] | finished
+        index, lineage = arrays.get("index"), Lineage(tuple(entry.lineage), str(folder.absolute()))
         return Embedding(
-            graph, vectors, entry.options, entry.report, tables, shared, entry.progress, arrays.get("index"), unchecked
+            graph, vectors, entry.options, entry.report, tables, shared, entry.progress, index, unchecked, lineage
         )
     except FileNotFoundError as error:
         raise InputError(f"{error.filename} is missing or damaged.") from error
@@ -60,14 +61,18 @@ def open_entry(folder: Path, entry: Entry, checked_bytes: float | None) -> Embed
 def verify_model(folder: Path) -> list[str]:
     """Verify the checksums of all the files, a checkpoint's too, and return the files' names."""
     manifest = read_manifest(folder)
-    for entry in filter(None, (manifest.model, manifest.checkpoint)):
+    for entry in manifest.entries:
         check_files(open_entry(folder, entry, math.inf))
     return list(manifest.checksums)
 
 
 def save_model(model: Embedding, path: Path, force: bool) -> None:
-    with ModelFolder(path, force) as folder:
-        write_model(model, folder, {})
+    with ModelFolder(path, force, needs_finished=True) as folder:
+        folder.check_not_stale(model.lineage)
+        stored = folder.manifest.model
+        is_same = stored and stored.lineage[-1] == model.lineage.ids[-1]
+        index = stored.files.get("index") if stored and is_same and not model.search_index else None
+        write_model(model, folder, {"index": index} if index else {})  # which was built after the model was loaded
 
 
 def link_tables(source: Path, folder: ModelFolder) -> dict[str, str]:
@@ -85,7 +90,7 @@ def write_model(model: Embedding, folder: ModelFolder, added: Mapping[str, str])
     contents = {"vectors": {"vectors": model.vectors}, "shared": model.shared, **parts}
     contents |= {"index": model.search_index} if model.search_index else {}
     check_files(model, "graph", *(contents.keys() - added.keys()))  # before they get new checksums
-    files = {role: added.get(role) or folder.add(role, each) for role, each in contents.items()}
+    files = {**added, **{role: folder.add(role, each) for role, each in contents.items() if role not in added}}
     files["graph"] = folder.add("graph", model.graph)
     folder.commit(files, model, finished=model.report.get("finished", True), alone=True)
 

@@ -4,15 +4,18 @@ import errno
 import os
 import secrets
 import shutil
+import stat
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
 from nbgraph.errors import NbgraphError, OutputError
 from nbgraph.system.console import log
+from nbgraph.system.machine import exiting_on_signals
 
+SOFT_LOCK = ".held"  # ends the name of the file that stands in for a lock, where the file system has none
 _ON_WINDOWS = os.name == "nt"
 _UNSUPPORTED = {errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOLCK}  # by a file system
 _PAUSES = (0.01, 0.05, 0.2, 1.0)  # seconds between tries
@@ -22,34 +25,48 @@ def check_writable(path: Path, force: bool) -> None:
     """Refuse, before any work is done, a file that `atomic_files` could not or must not write."""
     if path.is_dir():
         raise OutputError(f"{path} is a folder. Name a file.")
+    if path.exists() and not path.is_file():
+        raise OutputError(f"{path} is a device or a pipe. Name a file.")
     if os.path.lexists(path) and not force:
         raise OutputError(f"{path} already exists. Pass --force to replace it.")
     _check_parent(path)
 
 
 def _check_parent(path: Path) -> None:
-    if not path.parent.is_dir():
-        raise OutputError(f"Cannot write {path}: there is no folder {path.parent}.")
-    if not os.access(path.parent, os.W_OK | os.X_OK):
-        raise OutputError(f"Cannot write {path}: no permission to write in {path.parent}.")
+    folder = followed(path).parent
+    if not folder.is_dir():
+        raise OutputError(f"Cannot write {path}: there is no folder {folder}.")
+    if not os.access(folder, os.W_OK | os.X_OK):
+        raise OutputError(f"Cannot write {path}: no permission to write in {folder}.")
+
+
+def followed(path: Path) -> Path:
+    """Return the target of a symbolic link, which need not exist. Any other path is returned as it is."""
+    return Path(os.path.realpath(path)) if path.is_symlink() else path
 
 
 @contextmanager
 def atomic_files(*paths: Path, force: bool) -> Iterator[list[Path]]:
-    """Yield a temporary path for each of `paths`; they take their places once the block has written them all."""
+    """Yield a temporary path for each of `paths`; they take their places once the block has written them all.
+
+    A file that is replaced keeps its permissions, and a symbolic link is written through.
+    """
     for path in paths:
         check_writable(path, force)
-    drafts = [path.with_name(f".nbgraph-{secrets.token_hex(4)}.part") for path in paths]
-    try:
-        with reporting_write_errors(paths[0]):
-            yield drafts
-            for draft in drafts:
-                sync(draft)
-            for draft, path in zip(drafts, paths, strict=True):
-                rename(draft, path)
-    finally:
-        for draft in drafts:
-            draft.unlink(missing_ok=True)
+    targets = list(map(followed, paths))
+    drafts = [target.with_name(f".nbgraph-{secrets.token_hex(4)}.part") for target in targets]
+    private = least_open(targets)  # a new file holds the same kind of data as the others that are written with it
+    originals = [target if target.exists() else private for target in targets]
+    with exiting_on_signals(), reporting_write_errors(paths[0]), ExitStack() as cleanup:
+        for draft, original in zip(drafts, originals, strict=True):
+            cleanup.callback(draft.unlink, missing_ok=True)
+            create_like(draft, original)
+        yield drafts
+        for draft, original in zip(drafts, originals, strict=True):
+            sync(draft)
+            copy_access(original, draft)
+        for draft, target in zip(drafts, targets, strict=True):
+            rename(draft, target)
 
 
 @contextmanager
@@ -62,20 +79,58 @@ def atomic_folder(path: Path) -> Iterator[Path]:
     if target == Path.cwd():
         raise OutputError(f"{path} is the current folder, and would be replaced. Name another.")
     draft, old = (target.with_name(f".nbgraph-{secrets.token_hex(4)}.{suffix}") for suffix in ("part", "old"))
-    try:
-        with reporting_write_errors(path):
-            draft.mkdir()
+    with exiting_on_signals(), reporting_write_errors(path):
+        try:
+            draft.mkdir(0o700 if target.exists() else 0o777)
             yield draft
+            private = least_open(each for each in target.rglob("*") if each.is_file())
             for written in (*draft.rglob("*"), draft):
                 sync(written)
+                same = target / written.relative_to(draft)
+                copy_access(same if same.exists() else target if written.is_dir() else private, written)
             if target.exists():
                 target.rename(old)
             draft.rename(target)
-    finally:
-        if old.exists() and not target.exists():
-            old.rename(target)
-        for leftover in (draft, old):
-            shutil.rmtree(leftover, ignore_errors=True)
+        finally:
+            if old.exists() and not target.exists():
+                old.rename(target)
+            for leftover in (draft, old):
+                shutil.rmtree(leftover, ignore_errors=True)
+
+
+def access_of(path: Path) -> tuple[int, int, int]:
+    """Return a file's mode, owner and group."""
+    status = path.stat()
+    return stat.S_IMODE(status.st_mode), status.st_uid, status.st_gid
+
+
+def least_open(paths: Iterable[Path]) -> Path | None:
+    """Return the file that gives other users the fewest permissions, or None if none of these exists."""
+    return min(filter(Path.exists, paths), key=lambda path: (path.stat().st_mode & 0o077).bit_count(), default=None)
+
+
+def create_like(path: Path, original: Path | None) -> None:
+    """If `original` exists, create an empty file with its permissions, except that the owner may always write."""
+    if original and original.exists():
+        path.touch(0o600)
+        copy_access(original, path, add=0o600)
+
+
+def copy_access(original: Path | None, path: Path, add: int = 0) -> None:
+    """Give a file the owner, group, mode and ACL of any `original`, as far as is allowed, and the mode bits `add`."""
+    if not (original and original.exists()):
+        return
+    mode, owner, group = access_of(original)
+    for user in () if _ON_WINDOWS else (-1, owner):  # only root may give a file away
+        with suppress(OSError):
+            os.chown(path, user, group)
+    with suppress(OSError):  # some file systems have no modes
+        if path.stat().st_gid == group:
+            shutil.copystat(original, path)  # for the ACL; it copies the times too
+            os.utime(path)
+        else:
+            mode &= ~0o070 | mode << 3  # another group gets no more than everyone had
+        path.chmod(mode | add)
 
 
 @contextmanager
@@ -129,35 +184,42 @@ def reserve(file: IO[bytes], size: int) -> None:
             raise
 
 
-def lock(path: Path, refusal: str) -> Callable[[], None]:
-    """Lock a file, or raise an OutputError with the message `refusal`. Returns a function that unlocks and removes it.
+@contextmanager
+def locked(path: Path, output: Path, like: Path) -> Iterator[None]:
+    """Hold the lock file `path` while `output` is written, or refuse. The file has the permissions of `like`.
 
     The system releases the lock when the process dies, however it dies.
     """
-    while not _try_lock(held := path.open("ab"), refusal):
-        held.close()  # its last holder removed it just as we opened it
+    refusal = f"Another run is writing {output}. Wait for it, or name another."
+    with exiting_on_signals(), ExitStack() as cleanup:
+        with reporting_write_errors(output):
+            create_like(path, None if path.exists() else like)
+            while not _try_lock(held := cleanup.enter_context(path.open("ab")), refusal, cleanup):
+                held.close()  # its last holder removed it just as we opened it
+        try:
+            yield
+        finally:
+            if _ON_WINDOWS:  # which removes a file only while nobody has it open
+                held.close()
+            with suppress(OSError):
+                path.unlink()
 
-    def unlock() -> None:
-        if _ON_WINDOWS:  # which removes a file only while nobody has it open
-            held.close()
-        with suppress(OSError):
-            path.unlink()
-        held.close()
 
-    return unlock
-
-
-def _try_lock(file: IO[bytes], refusal: str) -> bool:
-    """Lock an open file, and say whether it still exists in its folder."""
-    from filelock import lock_descriptor  # slow to import, and only writers need it
+def _try_lock(file: IO[bytes], refusal: str, cleanup: ExitStack) -> bool:
+    """Lock an open file, and say whether it still exists in its folder. `cleanup` releases any soft lock."""
+    from filelock import SoftFileLock, Timeout, lock_descriptor  # slow to import, and only writers need it
 
     try:
         if not lock_descriptor(file.fileno(), blocking=False):
             raise OutputError(refusal)
+        return os.fstat(file.fileno()).st_nlink > 0
     except OSError as error:
         if error.errno not in _UNSUPPORTED:
-            file.close()
             raise
-        note = "The file system of %s has no locks. Take care that no other run writes there meanwhile."
-        log.warning(note, Path(file.name).parent)
-    return os.fstat(file.fileno()).st_nlink > 0
+    marker = file.name + SOFT_LOCK
+    try:
+        cleanup.enter_context(SoftFileLock(marker, timeout=0.2))  # time to clear the file of a run that has died
+    except Timeout:
+        raise OutputError(f"{refusal} If that run was killed, remove {marker}.") from None
+    log.info("The file system has no locks, so the file %s keeps other runs out.", marker)
+    return True

@@ -5,7 +5,10 @@ import math
 import os
 import platform
 import signal
-from contextlib import suppress
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 _CGROUPS = Path("/sys/fs/cgroup")
@@ -77,6 +80,25 @@ def _cgroup_limits(controller: str, *files: str) -> list[list[int]]:
                 with suppress(OSError, ValueError):  # no such file, or "max"
                     limits.append([int(word) for name in files for word in (folder / name).read_text().split()])
     return [numbers for numbers in limits if numbers and min(numbers) > 0]
+
+
+@contextmanager
+def exiting_on_signals() -> Iterator[None]:
+    """Raise SystemExit at a stop signal that would kill the process at once, so that temporary files are removed."""
+    numbers = STOPS if threading.current_thread() is threading.main_thread() else ()
+    fatal = [number for number in numbers if signal.getsignal(number) == signal.SIG_DFL]
+    try:
+        for number in fatal:
+            signal.signal(number, _exit)
+        yield
+    finally:
+        for number in fatal:
+            signal.signal(number, signal.SIG_DFL)
+
+
+def _exit(number: int, frame: object) -> None:
+    if not isinstance(sys.exception(), SystemExit):  # a second signal must not cut the cleaning up short
+        raise SystemExit(128 + number)
 
 
 def leave_process_group() -> None:

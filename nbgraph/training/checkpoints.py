@@ -8,14 +8,14 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
 
 import numpy as np
 
 from nbgraph.errors import InputError
 from nbgraph.graph import Graph
-from nbgraph.model import Embedding
+from nbgraph.model import Embedding, Lineage
 from nbgraph.store.buffer import Traffic
 from nbgraph.store.folder import ModelFolder, PartitionFiles
 from nbgraph.store.manifest import MANIFEST, Entry
@@ -185,6 +185,12 @@ class RunFolder:
         self._files = dict(self.entry.files) if self.entry else {}
         self._files.pop("index", None)  # the vectors are about to change
         self.partitions = PartitionFiles(folder, self._files)
+        self.parent = Lineage(tuple(self.entry.lineage) if self.entry else ())  # of the model that the run starts from
+
+    def start_from(self, model: Embedding) -> None:
+        """Record that the run starts from this model, and refuse if the folder holds a newer version of it."""
+        self.folder.check_not_stale(model.lineage.child())
+        self.parent = model.lineage
 
     def graph_file(self, graph: Graph) -> str:
         """Write the graph, unless that has been done, and return its file's name."""
@@ -201,7 +207,7 @@ class RunFolder:
         self._files.pop("vectors", None)
         contents = {f"tables-{RESIDENT}": resident, "shared": shared} | ({"vectors": best} if best else {})
         self._files |= self.partitions.seal() | {role: self.folder.add(role, each) for role, each in contents.items()}
-        self.folder.commit(self._files, description, finished=False)
+        self.folder.commit(self._files, replace(description, lineage=self.parent.child()), finished=False)
 
     def open_checkpoint(self) -> tuple[Tables, Arrays]:
         """Map the tables and the shared arrays of the checkpoint that this run last saved."""
@@ -213,4 +219,4 @@ class RunFolder:
     def save_model(self, description: Embedding, arrays: Arrays) -> None:
         """Commit the last checkpoint as the model, with `arrays` as its vectors unless the best epoch's are saved."""
         self._files["vectors"] = self._files.get("vectors") or self.folder.add("vectors", arrays)
-        self.folder.commit(self._files, description, finished=True)
+        self.folder.commit(self._files, replace(description, lineage=self.parent.child()), finished=True)

@@ -17,6 +17,7 @@ from helpers.environment import COMMAND
 from helpers.graphs import CLANS, communities, write_edges
 from helpers.runs import assert_tidy
 from nbgraph import Graph
+from nbgraph.store.folder import ModelFolder
 from nbgraph.store.manifest import read_manifest
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's /dev/full, /proc or signals")
@@ -94,14 +95,15 @@ def failing(code):
 
 @on_linux
 @pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])
-def test_a_file_system_need_not_lock_reserve_or_sync_a_folder(monkeypatch, tmp_path, caplog, code):
+def test_a_file_system_need_not_lock_reserve_or_sync_a_folder(monkeypatch, tmp_path, code):
     fsync = os.fsync
     monkeypatch.setattr(os, "fsync", lambda file: (failing(errno.EINVAL) if os.path.isdir(file) else fsync)(file))  # noqa: PTH112
     monkeypatch.setattr("fcntl.flock", failing(code))
     monkeypatch.setattr(os, "posix_fallocate", failing(code))
     nbgraph.train(communities(4000, 12_000), output=tmp_path, walks=1, memory="30M")
     assert_tidy(tmp_path)
-    assert "has no locks" in caplog.text
+    with ModelFolder(tmp_path / "new"), pytest.raises(nbgraph.NbgraphError, match="Another run is writing"):
+        nbgraph.load(tmp_path).save(tmp_path / "new")
 
 
 def test_a_sync_that_fails_is_still_an_error(monkeypatch, tmp_path):
@@ -149,6 +151,7 @@ import nbgraph
 for options in {"method": "lightgcn"}, {"partitions": 4}:
     model = nbgraph.train("edges.tsv", output="model", force=True, dim=8, memory="60M", device="cpu", **options)
     print(*nbgraph.load("model").update("edges.tsv").recommend("0", 5).names)
+assert not nbgraph.store.model.open_model(nbgraph.store.model.Path("model")).vectors.flags.writeable
 """
 
 

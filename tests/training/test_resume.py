@@ -109,6 +109,16 @@ def test_a_checkpoint_saved_over_a_model_replaces_it(monkeypatch, tmp_path):
     assert nbgraph.load(tmp_path / "old").vectors.shape == (200, 4)
 
 
+def test_only_a_new_run_replaces_a_checkpoint(cli, monkeypatch, tmp_path):
+    model = nbgraph.train(GRAPH, output=tmp_path, **WALKS)
+    assert not interrupted(monkeypatch, GRAPH, tmp_path, 5, force=True, **WALKS | {"dim": 4})
+    for job in "update", "infer":
+        assert "train --resume" in cli(job, tmp_path, "unread.tsv", "-o", tmp_path, "--force", expect=2).stderr
+    with pytest.raises(NbgraphError, match="checkpoint would be lost"):
+        model.save(tmp_path, force=True)
+    assert nbgraph.train(GRAPH, output=tmp_path, resume=True).vectors.shape == (200, 4)
+
+
 def test_two_runs_cannot_write_one_model(tmp_path):
     with folder.ModelFolder(tmp_path), pytest.raises(NbgraphError, match="Another run is writing"):
         nbgraph.train(GRAPH, output=tmp_path, force=True)
