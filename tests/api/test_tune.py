@@ -1,5 +1,7 @@
 import json
+import sqlite3
 import tomllib
+from functools import partial
 
 import pytest
 
@@ -53,6 +55,64 @@ def test_it_is_interrupted_and_goes_on(cli, tmp_path, monkeypatch, tried):
     cli("train", "e.tsv", "--config", "best.toml", "-o", "m")
     assert found["options"].items() <= nbgraph.load("m").options.items()
     assert "other edges or options" in cli(*command.split(), "--dim", 4, expect=2).stderr
+
+
+LABELS = {node: node % 4 for node in range(200)}
+tune_quickly = partial(nbgraph.tune, communities(), method="dot", dim=4, epochs=1, threads=1, trials=1)
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def test_a_search_that_is_refused_or_fails_changes_no_file(tmp_path, monkeypatch):
+    tune = partial(tune_quickly, output=tmp_path / "best.toml", labels=LABELS)
+    tune()
+    before = contents(tmp_path)
+    for other in {"labels": {node: node % 3 for node in LABELS}}, {"labels": None}, {"partitions": 2}, {"seed": 1}:
+        with pytest.raises(NbgraphError, match="other labels"):
+            tune(trials=2, **other)
+    with pytest.raises(NbgraphError, match="absent"):
+        tune(labels="absent.tsv", force=True)
+    with pytest.raises(NbgraphError, match="absent"):
+        nbgraph.tune("absent.tsv", output=tmp_path / "best.toml", force=True)
+    with monkeypatch.context() as patch:
+        patch.setattr(tuning, "train_as", lambda *given, **more: tune())
+        with pytest.raises(NbgraphError, match="Another run is writing"):
+            tune(force=True)
+
+    class OnFullDisk(sqlite3.Connection):
+        def backup(self, target):
+            target.execute("PRAGMA max_page_count = 1")
+            super().backup(target)
+
+    monkeypatch.setattr(sqlite3, "connect", partial(sqlite3.connect, factory=OnFullDisk))
+    with pytest.raises(NbgraphError, match="disk is full"):
+        tune(force=True)
+    assert contents(tmp_path) == before
+
+
+def test_an_edited_config_is_kept(tmp_path, monkeypatch, tried):
+    path, train_as = tmp_path / "best.toml", tuning.train_as
+    best = tune_quickly(output=path)
+    path.write_text(edited := path.read_text() + "# mine\n")
+    with pytest.raises(NbgraphError, match="has changed"):
+        tune_quickly(output=path, trials=2)
+    assert (path.read_text(), len(tried)) == (edited, 1)
+    path.unlink()
+    assert tune_quickly(output=path) == best == tomllib.loads(path.read_text())
+    monkeypatch.setattr(tuning, "train_as", lambda *given, **more: path.write_text(edited) and train_as(*given, **more))
+    with pytest.raises(NbgraphError, match="has changed"):
+        tune_quickly(output=path, trials=3)
+    assert (path.read_text(), len(tried)) == (edited, 2)
+
+
+def test_the_trials_lie_beside_any_path(tmp_path, tried):
+    (folder := tmp_path / "a?b%20c#d").mkdir()
+    for _ in "first", "resumed":
+        tune_quickly(output=folder / "e?%41.toml")
+    assert {path.name for path in tmp_path.rglob("*")} == {folder.name, "e?%41.toml", "e?%41.trials.db"}
+    assert len(tried) == 1
 
 
 def test_it_prunes_and_keeps_to_its_minutes(caplog, tried):
