@@ -5,6 +5,7 @@ in the graph, and in the model's matrix of vectors.
 """
 
 import heapq
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -28,6 +29,9 @@ _MOST_IN_DICT = 100_000  # a dict is the quickest index, but takes 130 bytes a n
 _NAMES_AT_ONCE = 1 << 14
 _FEW_NAMES = 64  # up to this many are quicker to decode one by one than to gather first
 _ROW_BITS = np.uint64(2**32 - 1)
+# Names that are numbers: a whole one, the same as pandas writes it in a column with gaps, and one like 1.5 or 1.0.2.
+WHOLE, POINTED = (re.compile(rf"(0|-?[1-9][0-9]*){end}\Z") for end in ("", r"\.0"))
+DOTTED = re.compile(r"-?[0-9]+\.(?!0\Z)[0-9]")
 
 
 @dataclass(frozen=True, eq=False)
@@ -268,7 +272,34 @@ class Nodes:
             raise UnknownNameError(f"{cause} Say which: --type {types[0]}, or ({types[0]!r}, {name!r}) in Python.")
         return rows
 
+    def has_like(self, pattern: re.Pattern[str], type_name: str | None = None) -> bool:
+        """Say whether a pattern matches any of the first names of a type, or of any type."""
+        if (pattern, type_name) not in self._likenesses:
+            types = self.type_names if type_name is None else [type_name]
+            groups = list(map(self.rows_of_type, types)) or [np.arange(min(len(self), _NAMES_AT_ONCE))]
+            firsts = (self.names.some(rows[:_NAMES_AT_ONCE]) for rows in groups)
+            self._likenesses[pattern, type_name] = any(any(map(pattern.match, names)) for names in firsts)
+        return self._likenesses[pattern, type_name]
+
+    def or_by_other_spelling(self, rows: np.ndarray, new: "Nodes") -> np.ndarray:
+        """Fill the UNKNOWN entries of `rows`, which has one for each `new` node, in place, where 7 is 7.0 here."""
+        for number, name in enumerate(new.type_names or [None]):
+            is_ours = name in (self.type_names or [None])
+            own = np.flatnonzero((rows == UNKNOWN) & (True if new.type_ids is None else new.type_ids == number))
+            if is_ours and len(own) and (self.has_like(POINTED, name) or new.has_like(POINTED, name)):
+                rows[own] = UNKNOWN if new.has_like(DOTTED, name) else self.find(new.names.some(own), name)
+        return rows
+
     def _look_up(self, names: Sequence[str], type_name: str | None) -> np.ndarray:
+        """Find names as they are, or else 7 as 7.0 and 7.0 as 7. Beside a name like 7.5, those are two versions."""
+        rows = self._look_up_exactly(names, type_name)
+        twins = {at: twin for at in np.flatnonzero(rows == UNKNOWN).tolist() if (twin := _other_spelling(names[at]))}
+        found = self._look_up_exactly(list(twins.values()), type_name) if twins else rows[:0]
+        if (found != UNKNOWN).any() and not self.has_like(DOTTED, type_name) and not any(map(DOTTED.match, names)):
+            rows[list(twins)] = found
+        return rows
+
+    def _look_up_exactly(self, names: Sequence[str], type_name: str | None) -> np.ndarray:
         if len(self) <= _MOST_IN_DICT:
             index = self._index(type_name)
             return np.fromiter((index.get(name, UNKNOWN) for name in names), np.int32, len(names))
@@ -320,6 +351,14 @@ class Nodes:
     def _indexes(self) -> dict[str | None, dict[str, int]]:
         return {}
 
+    @cached_property
+    def _likenesses(self) -> dict[tuple[re.Pattern[str], str | None], bool]:
+        return {}
+
+
+def _other_spelling(name: str) -> str | None:
+    return name + ".0" if WHOLE.match(name) else name.removesuffix(".0") if POINTED.match(name) else None
+
 
 def joined_nodes(groups: Sequence[Nodes]) -> Nodes:
     """Concatenate tables of nodes. Types that have the same name become one type."""
@@ -350,14 +389,25 @@ def column(values: Any, label: str) -> np.ndarray:
     return array
 
 
+def is_exact_whole(values: Any) -> Any:
+    """Say of a float, or of each in an array, whether it is a whole number too small to have lost digits."""
+    return (values == np.floor(values)) & (np.abs(values) < 2 ** (np.finfo(np.result_type(values)).nmant + 1))
+
+
+def _whole_if_floats(values: np.ndarray) -> np.ndarray:
+    return values.astype(np.int64) if values.dtype.kind == "f" and is_exact_whole(values).all() else values
+
+
 def name_strings(values: np.ndarray, label: str) -> list[str]:
-    """Return names as text. A float is refused: it is a missing value, or an id that may have lost digits."""
+    """Return names as text. A float must be an exact whole number, or else it is a missing value or has lost digits."""
     if values.dtype.kind in "mM":
         raise InputError(f"{label} holds dates or times, but a name is text or a whole number.")
-    names = values.tolist()
+    names = _whole_if_floats(values).tolist()
     for position, name in enumerate(names):
         if isinstance(name, str):
             continue
+        if isinstance(name, float | np.floating) and is_exact_whole(values[position]):
+            name = int(name)
         if isinstance(name, bool) or not isinstance(name, Integral):
             cause = f"{label}[{position}] is {name!r}, but a name is text or a whole number."
             raise InputError(f"{cause} Drop missing values, and convert the rest with astype(int) or astype(str).")
@@ -367,6 +417,7 @@ def name_strings(values: np.ndarray, label: str) -> list[str]:
 
 def number_names(columns: Mapping[str, np.ndarray]) -> tuple[list[str], list[np.ndarray]]:
     """Return the distinct names in equally long columns, and each column as int32 positions among them."""
+    columns = {label: _whole_if_floats(values) for label, values in columns.items()}
     if not all(values.dtype.kind in "iu" for values in columns.values()):
         texts = [name_strings(values, label) for label, values in columns.items()]
         if not all(isinstance(value, Integral) for values in columns.values() for value in values):

@@ -1,7 +1,7 @@
 """`read_graph`, and how the other public functions turn an argument into a graph, for training or for a model."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -13,10 +13,9 @@ import numpy as np
 from nbgraph.errors import InputError, OptionError
 from nbgraph.graph import FLOAT32, Graph, count_where, edges_where, with_direction, with_only_relation, with_unused
 from nbgraph.io.tabular.headers import renamed_as
-from nbgraph.io.tabular.reading import TEXT_OPTIONS, TYPE_OPTIONS, ExtraColumn
+from nbgraph.io.tabular.reading import NONE, TEXT_OPTIONS, TYPE_OPTIONS, ExtraColumn
 from nbgraph.methods.registry import options_of
 from nbgraph.model import Embedding, learns_relations
-from nbgraph.nodes import Nodes
 from nbgraph.options.declarations import checked, declared, flag, list_options
 from nbgraph.options.reading import ReadingOptions
 from nbgraph.store.graph import check_edges, check_graph_file, open_graph
@@ -55,11 +54,13 @@ def read_with(
     method: str | None,
     options: Mapping[str, Any],
     every_row: bool = False,
-    like: Nodes | None = None,
+    like: Graph | None = None,
     extra: ExtraColumn | None = None,
+    inherited: Collection[str] = (),
 ) -> Graph:
-    """Implement `read_graph`. `like` holds the nodes of the model that the edges are for, if any. `every_row` keeps
-    edges of weight zero or under --min-weight, so that an `extra` column lines up with the edges.
+    """Implement `read_graph`. `like` is the graph of the model that the edges are for, if any, and `inherited` names
+    the options that came from it. `every_row` keeps edges of weight zero or under --min-weight, so that an `extra`
+    column lines up with the edges.
     """
     given = checked(ReadingOptions, options)
     if method is not None:
@@ -75,8 +76,10 @@ def read_with(
         from nbgraph.io.edges.networks import read_object  # these import numba, which a stored graph does without
         from nbgraph.io.edges.reader import read_files
 
-        extra = extra or ExtraColumn()
-        graph = read_files(tables, given, method, like, extra) if tables else read_object(source, given, like)
+        if tables:
+            graph = read_files(tables, given, method, like, extra or ExtraColumn(), inherited)
+        else:
+            graph = read_object(source, given, like.nodes if like else None)
     read = [file for file in (*files, given.get("nodes")) if isinstance(file, str) and Path(file).is_file()]
     graph = replace(graph, files=graph.files + tuple(str(Path(file).resolve()) for file in read))
     if every_row or (stored and "min_weight" not in given):
@@ -159,13 +162,13 @@ def without_light_edges(graph: Graph, min_weight: float, file: str) -> Graph:
     return edges_where(graph, is_kept) if dropped else graph
 
 
-def graph_from(source: Any, reading: Mapping[str, Any], method: str | None) -> Graph:
+def graph_from(source: Any, reading: Mapping[str, Any], method: str | None, like: Graph | None = None) -> Graph:
     """Return a Graph as it is, or read one from any other source, and check that kernels can safely use it."""
     if isinstance(source, Graph):
         refuse_reading(reading.keys() - {"directed"})
         graph = with_direction(source, reading["directed"]) if reading else source
     else:
-        graph = read_graph(source, method=method, **reading)
+        graph = read_with(source, method, reading, like=like)
     check_edges(graph)
     return graph
 
@@ -207,7 +210,7 @@ def read_for(
         inherited = {name: value for name, value in inherited.items() if name == "min_weight"}
     implied = implied_reading(model.graph)
     try:
-        return _read(model, source, {**inherited, **implied, **given}, every_row, extra)
+        return _read(model, source, inherited | implied, given, every_row, extra)
     except (InputError, OptionError) as error:
         unweighted = _without(inherited, "weight_column", "min_weight")
         untyped = _without(unweighted, *TYPE_OPTIONS)
@@ -215,10 +218,14 @@ def read_for(
         columns: dict[str, Any] = {"relation_column": 2} if model.graph.relation_names else {}
         as_trained = columns or {"weight_column": "none" if model.graph.weights is None else 3}
         attempts = [as_trained | inherited, unweighted, columns | unweighted, untyped, columns | untyped, any_format]
+        if (heading := inherited.get("weight_column", NONE)) != NONE and not str(heading).isdecimal():
+            # The weights' heading shows whether a file has them. If it does, they and --min-weight must not be lost.
+            has_bad_weight = "--weight-column none" in str(error).partition("\n")[0]
+            attempts = [] if has_bad_weight else [attempts[0], _without(inherited, *_OF_FILES), *attempts[1:]]
         can_repeat = all(not isinstance(each, str) or Path(each).is_file() for each in tables)  # a pipe reads once
         for attempt in attempts if can_repeat else ():
             with suppress(InputError, OptionError):
-                graph = _read(model, source, {**attempt, **implied, **given}, every_row, extra)
+                graph = _read(model, source, attempt | implied, given, every_row, extra)
                 cause = str(error).partition("\n")[0]
                 log.info("It was read so because the model's own reading options failed: %s", cause)
                 return graph
@@ -245,9 +252,15 @@ def with_model_type_names(model: Embedding, graph: Graph) -> Graph:
 
 
 def _read(
-    model: Embedding, source: Any, options: Mapping[str, Any], every_row: bool, extra: ExtraColumn | None
+    model: Embedding,
+    source: Any,
+    inherited: Mapping[str, Any],
+    given: Mapping[str, Any],
+    every_row: bool,
+    extra: ExtraColumn | None,
 ) -> Graph:
-    graph = read_with(source, model.options["method"], options, every_row, model.nodes, extra)
+    options, method = {**inherited, **given}, model.options["method"]
+    graph = read_with(source, method, options, every_row, model.graph, extra, inherited.keys() - given.keys())
     return _with_the_relation(model, graph, f"none were read from {_label_of(source)}")
 
 

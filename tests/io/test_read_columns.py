@@ -16,7 +16,7 @@ NUMBERED = [(str(a), str(b)) for a, b in NUMBERS]
 
 def test_the_layouts_of_other_tools(inputs, cli):
     cases = [json.loads(line) for line in (inputs / "layouts" / "expected.jsonl").read_text("utf-8").splitlines()]
-    refused = {"count-line.txt", "triples-index.tsv", "htr-text.tsv", "edge_index.txt", "tuples.txt", "float-ids.csv"}
+    refused = {"count-line.txt", "triples-index.tsv", "htr-text.tsv", "edge_index.txt", "tuples.txt"}
     assert len(cases) > len(refused)
     for case in cases:
         fails = case["file"] in (*refused, "network.mat")
@@ -189,7 +189,6 @@ def test_long_delimiters(write, delimiter):
         (table("", zip(*PAIRS, strict=True)), "two rows"),
         ("".join(f"{pair}\n" for pair in PAIRS), "brackets"),
         ("".join(f"{list(pair)},\n" for pair in NUMBERS), "brackets"),
-        (table("source,target", ((float(a), b) for a, b in NUMBERS)), "0 and 0.0 would be two nodes"),
         ("source,target,note\na,b,x\nc,,\n", "line 3, column 2: the field is empty"),
     ],
 )

@@ -125,7 +125,7 @@ def test_parquet(tmp_path):
         read_graph(tmp_path / "e", delimiter=",")
 
 
-@pytest.mark.parametrize(("targets", "message"), [(["b", None], "row 2.*no value"), ([1.0, 2.0], "floats")])
+@pytest.mark.parametrize(("targets", "message"), [(["b", None], "row 2.*no value"), ([1.0, 2.5], "floats")])
 def test_bad_parquet(tmp_path, targets, message):
     pd.DataFrame({"source": ["a", "b"], "target": targets}).to_parquet(tmp_path / "e")
     with pytest.raises(NbgraphError, match=message):

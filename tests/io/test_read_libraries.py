@@ -85,7 +85,8 @@ def test_frames(frame):
     ("targets", "message"),
     [
         (["a", None], "row 2.*no value"),
-        ([1.0, 2.0], "floats"),
+        ([1.0, 2.5], "row 2.*floats"),
+        (np.float32([1, 2**24]), "row 2.*floats"),
         (pd.array([1, None]), "row 2.*no value"),
         ([True, False], "bool"),
     ],

@@ -10,8 +10,8 @@ import numpy as np
 from nbgraph.errors import InputError, OptionError
 from nbgraph.io.edges.batches import BATCH_EDGES, Batch, end_types, weights_from
 from nbgraph.io.tabular.binary_files import naming_arrow_failures
-from nbgraph.io.tabular.columns import Columns, check_decimal_points, choose_columns
-from nbgraph.io.tabular.headers import are_two_kinds, named_roles, plain
+from nbgraph.io.tabular.columns import Columns, choose_columns
+from nbgraph.io.tabular.headers import named_roles, plain
 from nbgraph.io.tabular.kernels import SPACE
 from nbgraph.io.tabular.layout import (
     DELIMITERS,
@@ -38,6 +38,7 @@ def read_edgelist(reading: Reading, text: Text) -> Iterator[Batch]:
     konect = _KONECT.match(text.start)
     layout = find_layout(reading, text, " " if konect else text.delimiter)
     delimiter, sample = layout.delimiter, layout.sample
+    reading.is_text, reading.may_be_ours = True, reading.is_results or delimiter == "\t"  # as `split` writes
     if not sample.cells(0) and re.match(rb"[#%]\w", text.head):
         reading.remarks.append("lines that start with # or % are comments (--comment none would read them)")
     if not text.delimiter:
@@ -51,8 +52,6 @@ def read_edgelist(reading: Reading, text: Text) -> Iterator[Batch]:
     attributes = AttributeWeights(reading) if layout.syntax.attributes else None
     fixed = {"relation": None, "weight": 2 if sample.width > 2 else None} if konect else None
     columns = Columns(0, None, 1) if attributes or not sample.cells(0) else choose_columns(reading, sample, fixed)
-    if not reading.given.get("bipartite", reading.bipartite or are_two_kinds(*reading.end_headings)):
-        check_decimal_points(reading, sample, columns.source, columns.target)
     comments, decimals, directions = CommentFilter(reading, sample.width), DecimalMarks(), Directions(reading)
     edges = node_rows = 0
     for chunk in text.rows(layout.syntax):
@@ -177,6 +176,7 @@ def _read_neighbors(reading: Reading, text: Text, delimiter: str, is_sif: bool) 
 
 def read_table(reading: Reading, table: Table, what: str) -> Iterator[Batch]:
     """Read a table with typed columns and an edge a row. `what` names its format in messages."""
+    reading.notice_results(table.header or ())
     reading.refuse_options(what, *TEXT_OPTIONS)
     reading.how.append(what.removeprefix("a ").removeprefix("an "))
     if not table.height:

@@ -18,7 +18,7 @@ from nbgraph.io.tabular.binary_files import (
     parquet_folder,
     sheet_as_text,
 )
-from nbgraph.io.tabular.headers import named_roles
+from nbgraph.io.tabular.headers import first_cells, named_roles
 from nbgraph.io.tabular.reading import NONE, TEXT_OPTIONS, Reading
 from nbgraph.io.tabular.rows import Fields, Text
 from nbgraph.io.tabular.streams import STANDARD_INPUT, Stream, format_of, keys_of, open_stream, parts_in
@@ -34,7 +34,8 @@ def read_batches(source: Any, reading: Reading) -> Generator[Batch, None, None]:
         yield from read_table(reading, Table.of_frame(source), "a frame")
     elif source == STANDARD_INPUT or not (kind == "ogb" or Path(source).is_dir()):
         with open_stream(source) as stream:
-            yield from _read_file(kind or _format(reading, stream), reading, stream)
+            reading.notice_results(first_cells(stream.peek()))
+            yield from _read_file(reading.options.input_format or _format(reading, stream), reading, stream)
     elif kind == "ogb" or is_ogb(Path(source)):
         yield from read_ogb(reading, Path(source))
     else:
@@ -93,7 +94,8 @@ def _read_parts(reading: Reading, folder: Path) -> Iterator[Batch]:
             raise InputError(f"{own.file} and {found.file} have different headers, so they are no parts of one table.")
     if found:
         reading.how, reading.remarks = reading.how + found.how, reading.remarks + found.remarks
-        for finding in "header", "roles", "weighted", "lacks_weights", "directed", "states_types":
+        findings = "header", "roles", "weighted", "lacks_weights", "directed", "states_types"
+        for finding in *findings, "trained", "is_results", "is_text", "may_be_ours":
             setattr(reading, finding, getattr(found, finding))
 
 

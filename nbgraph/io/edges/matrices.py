@@ -148,7 +148,7 @@ def _read_columns(reading: Reading, saved: dict[str, np.ndarray], edges: int) ->
     for role, at in named_roles(list(saved)).items():
         if (name := list(saved)[at]) not in columns:
             raise InputError(f"{reading.file} has {edges:,} edges, but its {role}s have shape {saved[name].shape}.")
-    table = Table.of_columns(list(columns), list(columns.values()), whole_floats_are_names=True)
+    table = Table.of_columns(list(columns), list(columns.values()))
     return read_table(reading, table, "NumPy arrays")
 
 
@@ -165,4 +165,4 @@ def _read_array(reading: Reading, array: np.ndarray) -> Iterator[Batch]:
             f"{reading.file} holds an array of shape {array.shape}, but a list of edges has shape (edges, 2 to "
             f"{_WIDEST}) or (2, edges). Save an adjacency matrix with scipy.sparse.save_npz."
         )
-    return read_table(reading, Table.of_columns(header, columns, whole_floats_are_names=True), what)
+    return read_table(reading, Table.of_columns(header, columns), what)

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from nbgraph.errors import InputError
-from nbgraph.graph import Graph, split_by_type, warn_of_shared_names
+from nbgraph.graph import Graph, joined_types, split_by_type, warn_of_shared_names
 from nbgraph.io.nodes.node_table import NodeTable, read_node_table, with_node_table
-from nbgraph.io.tabular.headers import are_two_kinds, renamed_as, thing_in
+from nbgraph.io.tabular.headers import PEERS, are_two_kinds, renamed_as, thing_in, words
 from nbgraph.io.tabular.reading import Reading
 from nbgraph.nodes import UNKNOWN, Nodes, joined_nodes
 from nbgraph.system.blocks import row_blocks
@@ -30,8 +30,9 @@ class RowTypes(NamedTuple):
     kinds: np.ndarray | None  # into `pairs`, for each edge of the files that have such columns
 
 
-def typed_graph(graph: Graph, readings: list[Reading], rows: RowTypes, like: Nodes | None) -> Graph:
-    """Give types and display names to the nodes of the graph that these files make."""
+def typed_graph(graph: Graph, readings: list[Reading], rows: RowTypes, trained: Graph | None) -> Graph:
+    """Give types and display names to the nodes of these files' graph. `trained` is that of a model, if any."""
+    like = trained.nodes if trained else None
     tables = [reading.nodes for reading in readings if reading.nodes]
     table = NodeTable(readings[0].file, joined_nodes(tables)) if tables else None
     if (source := readings[0].given.get("nodes")) is not None:
@@ -40,7 +41,7 @@ def typed_graph(graph: Graph, readings: list[Reading], rows: RowTypes, like: Nod
         return with_node_table(graph, table, like)
     known = table.nodes.type_names if table and table.nodes.type_names else like.type_names if like else ()
     has_columns = any(reading.has_types for reading in readings)
-    graph = _by_rows(graph, readings, rows, known) if has_columns else _by_headers(graph, readings, known)
+    graph = _by_rows(graph, readings, rows, known) if has_columns else _by_headers(graph, readings, known, trained)
     return with_node_table(graph, table, like) if table else graph
 
 
@@ -55,7 +56,7 @@ def _by_rows(graph: Graph, readings: list[Reading], rows: RowTypes, known: Seque
         return graph
     names = sorted(rows.names)
     pairs = np.array([names.index(name) for name in rows.names])[np.array(rows.pairs)]
-    if first.states_types or {*names} <= {*known}:
+    if first.states_types or {*names} <= {*known} or (first.is_results and not known and "" not in names):
         return warn_of_shared_names(split_by_type(graph, tuple(names), pairs, rows.kinds), "Check the columns of types")
     flags = " ".join(f"--{end}-type-column {(first.roles[f'{end}_type'] or 0) + 1}" for end in ("source", "target"))
     if "" not in names and 1 < len(names) <= graph.node_count**0.5 + 2:
@@ -67,13 +68,15 @@ def _by_rows(graph: Graph, readings: list[Reading], rows: RowTypes, known: Seque
     return graph
 
 
-def _by_headers(graph: Graph, readings: list[Reading], known: Sequence[str]) -> Graph:
+def _by_headers(graph: Graph, readings: list[Reading], known: Sequence[str], trained: Graph | None) -> Graph:
     """Apply the types that the headings name. `known` are those of a model or a table of nodes."""
     first, spellings = readings[0], {thing_in(name) or name: name for name in known}
     if first.given.get("bipartite") is False:
         return graph
     pairs = [_pair_of(reading, spellings) for reading in readings]
     pairs = [pair and renamed_as(known, pair) for pair in pairs]
+    if trained and known == trained.nodes.type_names:
+        pairs = [_as_trained(reading, pair, trained) for reading, pair in zip(readings, pairs, strict=True)]
     if all(pair and {*pair} <= {*known} for pair in pairs):
         return _split(graph, readings, pairs)
     sure = next((reading for reading in readings if _names_two_kinds(reading)), None)
@@ -106,6 +109,22 @@ def _by_headers(graph: Graph, readings: list[Reading], known: Sequence[str]) -> 
     for reading, pair in doubted:
         _check_unknown_kinds(typed.nodes, reading.file, pair or usual, usual)
     return typed
+
+
+def _as_trained(reading: Reading, pair: Pair | None, trained: Graph) -> Pair | None:
+    """Correct the types that a file's headings suggest by what is known of the model's own files."""
+    headings, types = [heading.casefold() for heading in reading.end_headings], trained.nodes.type_names
+    roles = reading.trained["roles"] if reading.trained else {}
+    if reading.trained and headings == [roles[end].casefold() for end in ("source", "target")]:
+        return reading.trained["types"] and tuple(reading.trained["types"])
+    if {*reading.end_headings} <= {*types}:
+        return reading.end_headings
+    # A bare heading such as `id` was given the other end's type, which is wrong if no edges join two of that type.
+    is_guess = any(not (thing_in(name) or _id_space(name) or PEERS & {*words(name)}) for name in reading.end_headings)
+    if pair and is_guess and pair[0] == pair[1] and pair[0] in types:
+        own = types.index(pair[0])
+        return pair if any(joined[1:] == (own, own) for joined in joined_types(trained)) else None
+    return pair
 
 
 def _check_unknown_kinds(nodes: Nodes, file: str, pair: Pair, sure: Pair) -> None:
@@ -154,7 +173,7 @@ def _split(graph: Graph, readings: list[Reading], pairs: Sequence[Pair | None]) 
             kinds[start : (start := start + reading.edges)] = distinct.index(pair)
         if reading.header and (len(distinct) > 1 or "bipartite" not in reading.given):
             reading.remarks.append(f"node types {pair[0]} and {pair[1]}, by the header")
-        reading.bipartite = pair[0] != pair[1]
+        reading.bipartite, reading.end_types = pair[0] != pair[1], pair
     return split_by_type(graph, names, np.array([list(map(names.index, pair)) for pair in distinct]), kinds)
 
 

@@ -1,12 +1,12 @@
 """Reads files and frames into one graph: numbers the names in their batches, and collects the edges' columns."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from contextvars import copy_context
 from dataclasses import dataclass, field, replace
-from itertools import islice
+from itertools import accumulate, islice
 from typing import IO, Any
 
 import numpy as np
@@ -16,9 +16,11 @@ from nbgraph.graph import Graph, declared_columns, edges_where, is_symmetric
 from nbgraph.io.edges.batches import Batch
 from nbgraph.io.edges.formats import read_batches
 from nbgraph.io.edges.node_types import RowTypes, typed_graph
+from nbgraph.io.edges.spellings import respelt
+from nbgraph.io.tabular.formulas import escaped_among
 from nbgraph.io.tabular.headers import is_thing
 from nbgraph.io.tabular.kernels import BATCH, MAX_NAME_BYTES, PADDING, NameTable, intern
-from nbgraph.io.tabular.reading import ExtraColumn, Reading
+from nbgraph.io.tabular.reading import ExtraColumn, Header, Reading
 from nbgraph.io.tabular.rows import Fields
 from nbgraph.io.tabular.streams import shown_name
 from nbgraph.methods.registry import FOR_RELATIONS, options_of
@@ -35,21 +37,38 @@ _LONGEST_SHOWN = 60  # characters of a name in the note
 
 
 def read_files(
-    sources: Sequence[Any], given: Mapping[str, Any], method: str | None, like: Nodes | None, extra: ExtraColumn
+    sources: Sequence[Any],
+    given: Mapping[str, Any],
+    method: str | None,
+    like: Graph | None,
+    extra: ExtraColumn,
+    inherited: Collection[str] = (),
 ) -> Graph:
-    """Read paths or frames into one graph, without dropping edges of low or zero weight. `like` holds the nodes of the
-    model that the edges are for, if any.
+    """Read paths or frames into one graph, without dropping edges of low or zero weight. `like` is the graph of the
+    model that the edges are for, if any, and `inherited` names those of the `given` options that came from it.
     """
     files = [shown_name(each) if isinstance(each, str) else "the frame" for each in sources]
-    readings = [Reading(file, given, method, len(files) > 1, extra) for file in files]
-    graph, row_types = _read_untyped(sources, readings)  # which frees the name table
+    headers = _training_headers(like) if like else ()
+    readings = [Reading(file, given, method, len(files) > 1, extra, inherited, headers) for file in files]
+    graph, row_types = _read_untyped(sources, readings, like)  # which frees the name table
     graph = typed_graph(graph, [reading for reading in readings if reading.edges], row_types, like)
     for reading in readings:
         log.info("%s", _note(reading))
     return graph
 
 
-def _read_untyped(sources: Sequence[Any], readings: list[Reading]) -> tuple[Graph, RowTypes]:
+def _training_headers(graph: Graph) -> Sequence[Header]:
+    """Return how a model's files were read. Where that is not stored, two types may be named after their headings."""
+    if len(graph.nodes.type_names) != 2 or not graph.edge_count:
+        return ()
+    (source, last_source), (target, last_target) = (
+        [graph.nodes.key(row)[0] for row in end[[0, -1]]] for end in (graph.sources, graph.targets)
+    )
+    is_one_way = source == last_source != target == last_target
+    return [{"roles": {"source": source, "target": target}, "types": [source, target]}] if is_one_way else ()
+
+
+def _read_untyped(sources: Sequence[Any], readings: list[Reading], like: Graph | None) -> tuple[Graph, RowTypes]:
     with closing(Sink()) as sink:
         reader = Reader(sink)
         for source, reading in zip(sources, readings, strict=True):
@@ -61,6 +80,17 @@ def _read_untyped(sources: Sequence[Any], readings: list[Reading]) -> tuple[Grap
         files, remarks = ", ".join(each.file for each in readings), "".join(f"; {each}" for each in readings[0].remarks)
         raise InputError(f"There are no edges in {files}, so there is nothing to learn from{remarks}.")
     names = {name: reader.numberings[name].names() for name in ("nodes", "relations", "types", "extra")}
+    type_pairs = list(reader.type_pairs)
+    del reader  # and its hash tables, since respelling makes others
+    known = like.nodes if like else None
+    names["nodes"] = respelt(names["nodes"], [edges["sources"], edges["targets"]], found, known, _numbered)
+    if "relations" in edges:
+        known = Nodes(Names.from_strings(like.relation_names if like else ()))
+        names["relations"] = respelt(names["relations"], [edges["relations"]], found, known, _numbered)
+    types = Fields.from_names(names["types"])
+    if any(reading.has_types and reading.is_text for reading in found):
+        known = Nodes(Names.from_strings(like.nodes.type_names if like else ()))
+        types.spans[escaped_among(types, known, any(reading.may_be_ours for reading in found)), 0] += 1
     extra, extra_ids, pair_ids = found[0].extra, edges.pop("extra", ()), edges.pop("types", None)
     extra.texts, extra.ids = (names["extra"], extra_ids) if len(extra_ids) == len(edges["sources"]) else (None, None)
     extra.has_header = any(not reading.roles or reading.header for reading in found)
@@ -68,10 +98,17 @@ def _read_untyped(sources: Sequence[Any], readings: list[Reading]) -> tuple[Grap
         raise OptionError(f"--weight-column {found[0].options.weight_column} names no column of any of the files.")
     graph = Graph(Nodes(names["nodes"]), **edges, relation_names=tuple(names["relations"].tolist()))
     graph = replace(graph, directed=bool(found[0].directed), reading=found[0].recorded, folded=found[0].folded)
+    for reading, start in zip(found, accumulate((each.edges for each in found), initial=0), strict=False):
+        reading.first_edge = _first_edge(graph, start, reading.weighted is not False)
     is_square = all(each.may_be_symmetric for each in found)
     if is_square and is_symmetric(graph.node_count, graph.sources, graph.targets, graph.weights):
         graph = _folded(graph, found)
-    return graph, RowTypes(names["types"].tolist(), list(reader.type_pairs), pair_ids)
+    return graph, RowTypes(types.tolist(), type_pairs, pair_ids)
+
+
+def _numbered(names: Fields) -> tuple[np.ndarray, Names]:
+    numbering = Numbering()
+    return numbering.ids(names), numbering.names()
 
 
 def _folded(graph: Graph, readings: list[Reading]) -> Graph:
@@ -264,7 +301,6 @@ class Reader:
             columns["types"] = np.array(numbers, np.int32)[positions]
         self._sink.add(columns)
         if not reading.edges:
-            reading.first_edge = _first_edge(batch)
             reading.has_relations, reading.has_types = "relations" in columns, "types" in columns
         reading.edges += len(columns["sources"])
 
@@ -284,10 +320,9 @@ def _overlapped(batches: Iterator[Batch], take: Callable[[Batch], None]) -> None
             previous.result()
 
 
-def _first_edge(batch: Batch) -> str:
-    positions = np.arange(len(batch.names))
-    source, target = (repr(batch.names[positions[end][0]][:_LONGEST_SHOWN]) for end in (batch.sources, batch.targets))
-    relations, weights = batch.columns.get("relations"), batch.columns.get("weights")
-    relation = "" if relations is None else f", relation {relations[0][:_LONGEST_SHOWN]!r}"
-    weight = "" if weights is None else f", weight {weights[0]:g}"
+def _first_edge(graph: Graph, edge: int, is_weighted: bool) -> str:
+    source, target = (repr(graph.nodes.names[end[edge]][:_LONGEST_SHOWN]) for end in (graph.sources, graph.targets))
+    relations, weights = graph.relations, graph.weights if is_weighted else None
+    relation = "" if relations is None else f", relation {graph.relation_names[relations[edge]][:_LONGEST_SHOWN]!r}"
+    weight = "" if weights is None else f", weight {weights[edge]:g}"
     return f"{source} to {target}{relation}{weight}"

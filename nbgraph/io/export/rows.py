@@ -13,6 +13,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from nbgraph.errors import InputError, OptionError
+from nbgraph.io.tabular.formulas import escape_formula
 from nbgraph.model import Embedding
 from nbgraph.nodes import Names, Nodes
 from nbgraph.system.blocks import gather, slices
@@ -21,8 +22,6 @@ from nbgraph.system.budget import check_resident, release_pages
 BLOCK_NUMBERS = 1 << 20  # floats in a block of rows
 FLOAT = np.dtype("<f4")
 _MOST_REPEATED_HASHES = 1000  # hash collisions to examine; one true clash is enough to report
-# Text that a spreadsheet would run. Leading apostrophes are skipped, so that `=1` and `'=1` still differ once escaped.
-_FORMULA = re.compile(r"'*(?![+-]([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?\Z)([\t\r]|\s*[=+\-@])")
 
 Blocks = Callable[[], Iterator[list[str]]]  # each call starts a new pass over a column of text
 _Key = tuple[str | None, str]  # a node's type and name
@@ -155,11 +154,6 @@ class Speller:
             return escape_formula(name) if self.escapes_formulas else name
 
         return spell
-
-
-def escape_formula(name: str) -> str:
-    """Put an apostrophe before a name that a spreadsheet would evaluate as a formula."""
-    return "'" + name if _FORMULA.match(name) else name
 
 
 def _keys(rows: Rows) -> Iterator[_Key]:

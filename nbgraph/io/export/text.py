@@ -11,9 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from nbgraph.errors import InputError, OptionError, require
+from nbgraph.errors import InputError, NbgraphError, OptionError, require
 from nbgraph.graph import Graph
-from nbgraph.io.export.rows import Rows, escape_formula
+from nbgraph.io.export.rows import Rows
+from nbgraph.io.tabular.formulas import escape_formula
+from nbgraph.options.declarations import flag
 from nbgraph.system.blocks import row_blocks
 from nbgraph.system.console import log
 from nbgraph.system.files import atomic_files, check_writable
@@ -21,9 +23,9 @@ from nbgraph.system.files import atomic_files, check_writable
 Columns = Mapping[str, np.ndarray]  # a batch of results by heading: equally long arrays, of numbers or of str objects
 DELIMITERS = {".csv": ",", ".tsv": "\t"}
 
-# What puts a field in quotes. A spreadsheet may split at another delimiter than ours, which must not expose a formula.
-_NEEDS_QUOTES = {each: re.compile(rf'[{each}"\t\r\n]|[,;]\s*[=+\-@]') for each in DELIMITERS.values()}
-_NEEDS_QUOTES_IN_EDGE_LIST = re.compile(r'["\t]|^[\s#%]|\s$')  # the reader strips spaces and skips comments
+# What puts a field in quotes. A spreadsheet may split at another delimiter than ours, which must not expose a formula,
+# and the reader strips spaces and a byte-order mark, and skips comments.
+_NEEDS_QUOTES = {each: re.compile(rf'[{each}"\t\r\n]|[,;]\s*[=+\-@]|^[\s#%\ufeff]|\s$') for each in DELIMITERS.values()}
 _EDGES_AT_ONCE = 1 << 16
 
 
@@ -141,25 +143,53 @@ def _write_parquet_records(batches: Iterable[Columns], path: Path) -> int:
 
 
 def write_edge_lists(graphs: Mapping[Path, Graph], wants_header: bool, force: bool) -> list[str]:
-    """Write each graph as a tab-separated file, all or none. Return the flags with which nbgraph reads them back."""
-    first = next(iter(graphs.values()))
-    types = first.nodes.type_names
-    is_bipartite = len(types) == 2 and all(map(_joins_first_type_to_second, graphs.values()))
-    has_types = bool(types) and not is_bipartite
-    has_relations = first.relations is not None
-    source, target = map(_edge_list_field, types) if is_bipartite else ("source", "target")
-    header = [source, *["relation"] * has_relations, target, *["weight"] * (first.weights is not None)]
-    flags = []
-    if has_types:
-        header += ["source_type", "target_type"]
-        flags = ["--source-type-column source_type", "--target-type-column target_type"]
-    elif is_bipartite:
-        flags = ["--bipartite", "--header"] if wants_header and types != ("source", "target") else ["--bipartite"]
-    has_header = wants_header or len(header) > 3
+    """Write each graph as a tab-separated file, all or none. Return the flags with which nbgraph reads them back.
+
+    They take the plainest form that does read back, since a name may pass for a header or for another format's mark.
+    """
     with atomic_files(*graphs, force=force) as drafts:
-        for draft, graph in zip(drafts, graphs.values(), strict=True):
-            write_lines(draft, chain([header] if has_header else [], _edge_lines(graph, has_types)), "\t")
-    return flags + ["--relation-column 2"] * (has_relations and not has_header) + ["--directed"] * first.directed
+        for header, options in _forms(list(graphs.values()), wants_header):
+            for draft, graph in zip(drafts, graphs.values(), strict=True):
+                lines = _edge_lines(graph, has_types="source_type_column" in options)
+                write_lines(draft, chain([map(_edge_list_field, header)] if header else [], lines), "\t")
+                if graph.edge_count and not _reads_back(draft, graph, header, options):
+                    break
+            else:
+                return [flag(name) + ("" if value is True else f" {value}") for name, value in options.items()]
+        raise InputError("Some name is empty or has a zero byte, which a tab-separated file cannot hold. Rename it.")
+
+
+def _forms(graphs: Sequence[Graph], wants_header: bool) -> Iterator[tuple[list[str], dict[str, Any]]]:
+    """Yield the headers that edge lists may have, the plainest first, each with the options for reading it."""
+    first, types = graphs[0], graphs[0].nodes.type_names
+    is_bipartite = len(types) == 2 and all(map(_joins_first_type_to_second, graphs))
+    relation, weight = ["relation"] * (first.relations is not None), ["weight"] * (first.weights is not None)
+    directed: dict[str, Any] = {"directed": True} if first.directed else {}
+    sides = {"bipartite": True} if is_bipartite else {}
+    if not wants_header and not (relation and weight) and (is_bipartite or not types):
+        yield [], sides | ({"relation_column": "2"} if relation else {}) | directed
+    if is_bipartite:
+        stated = {} if types == ("source", "target") else {"header": True}
+        yield [types[0], *relation, types[1], *weight], sides | stated | directed
+    columns = {f"{end}_type_column": f"{end}_type" for end in ("source", "target") if types}
+    for source, target in ("source", "target"), ("from", "to"):  # a row that repeats the header is skipped
+        yield [source, *relation, target, *weight, *columns.values()], columns | directed
+
+
+def _reads_back(path: Path, graph: Graph, header: list[str], options: Mapping[str, Any]) -> bool:
+    """Say whether the reader finds this header in a file, a graph's count of edges, and each column in its place."""
+    from nbgraph.io.edges.formats import read_batches  # these import numba
+    from nbgraph.io.tabular.reading import Reading
+
+    reading = Reading(str(path), options)
+    try:
+        edges = sum(len(batch.names) // 2 for batch in read_batches(str(path), reading))
+    except NbgraphError:
+        return False
+    has = {"source": True, "relation": graph.relations is not None, "target": True, "weight": graph.weights is not None}
+    roles = {role: at for role, at in reading.roles.items() if role in has and at is not None}
+    in_place = roles == {role: at for at, role in enumerate(filter(has.get, has))}
+    return in_place and reading.may_be_ours and (edges, len(reading.header or ())) == (graph.edge_count, len(header))
 
 
 def _joins_first_type_to_second(graph: Graph) -> bool:
@@ -183,4 +213,4 @@ def _edge_lines(graph: Graph, has_types: bool) -> Iterator[Sequence[str]]:
 def _edge_list_field(name: str) -> str:
     if "\n" in name or "\r" in name:
         raise InputError(f"The name {name!r} has a line break, which a tab-separated file cannot hold. Rename it.")
-    return _quoted(name, _NEEDS_QUOTES_IN_EDGE_LIST)
+    return _quoted(escape_formula(name), _NEEDS_QUOTES["\t"])

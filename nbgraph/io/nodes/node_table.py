@@ -44,6 +44,7 @@ def read_node_table(source: Any, known: Nodes, encoding: str) -> NodeTable:
         if not (header and (shown or types is not None)):
             raise InputError(f"{file} must have a header, with a column id and any of type and name.")
         rows: dict[tuple[str, str], str] = {}
+        marks = "" if "d0" in header else ":"  # Neo4j puts a colon before a label, and `export` does not
         for columns, place in parts(chosen := [at for at in (ids, types, *shown[:1]) if at is not None]):
             found = dict(zip(chosen, columns, strict=True))
             blank = [""] * len(columns[0])
@@ -51,7 +52,7 @@ def read_node_table(source: Any, known: Nodes, encoding: str) -> NodeTable:
             for row, (name, kind, display) in enumerate(zip(*listed, strict=True)):
                 if name and types is not None and not kind:
                     raise InputError(f"{place(row)}: {name!r} has no type. Fill it in, or leave the column out.")
-                if name and rows.setdefault((name, kind.lstrip(":")), display) != display:
+                if name and rows.setdefault((name, kind.lstrip(marks)), display) != display:
                     raise InputError(f"{place(row)}: {name!r} is listed above under another name. Keep one row for it.")
             check_resident({f"the first {len(rows):,} rows of {file}": _ROW_BYTES * len(rows)})
         if not share_of_nodes(sample, known, ids) and not known.has_each([name for name, _ in rows]).any():

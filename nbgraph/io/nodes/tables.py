@@ -17,7 +17,8 @@ import numpy as np
 
 from nbgraph.errors import InputError, require
 from nbgraph.io.tabular.binary_files import ARROW_FORMATS, arrow_table, naming_arrow_failures, sheet_as_text
-from nbgraph.io.tabular.headers import is_thing, plain, thing_in, words
+from nbgraph.io.tabular.formulas import escaped_among
+from nbgraph.io.tabular.headers import first_cells, is_own_header, is_thing, plain, thing_in, words
 from nbgraph.io.tabular.layout import (
     DELIMITERS,
     TOP_ROWS,
@@ -29,7 +30,7 @@ from nbgraph.io.tabular.layout import (
     usual_width,
 )
 from nbgraph.io.tabular.reading import Place, Reading
-from nbgraph.io.tabular.rows import Rows, Text, count_lines
+from nbgraph.io.tabular.rows import Fields, Rows, Text, count_lines
 from nbgraph.io.tabular.sample import Content, Sample
 from nbgraph.io.tabular.streams import Stream, format_of, open_stream, shown_name
 from nbgraph.io.tabular.table import Table, is_frame, texts_in
@@ -52,10 +53,12 @@ class NodeText:
         while count_lines(text.head) < _FEWEST_LINES and text.widen_head():
             pass
         self.file, self._text, self._nodes, reading = text.file, text, nodes, Reading(text.file, {})
-        present = [each for each in DELIMITERS if each.encode() in text.head] or [","]
+        self._is_ours = reading.is_results = is_own_header(first_cells(text.head))
+        start = text.start.partition(b"\n")[0] if self._is_ours else text.head
+        present = [each for each in DELIMITERS if each.encode() in start] or [","]
         self.delimiter = text.delimiter or max(present, key=lambda each: self._fit(head_rows(reading, text, each)))
         self._syntax = syntax_for(reading, self.delimiter)
-        self._head = self._without_comments(head_rows(reading, text, self.delimiter))
+        self._head = self._cleaned(head_rows(reading, text, self.delimiter))
         self.top = top_rows(self._head)[:_FEWEST_LINES]
 
     def is_node(self, name: str) -> bool:
@@ -67,7 +70,7 @@ class NodeText:
         for at, (_, cells) in enumerate(self.top):
             below = {cell for row in self.top[at + 1 :] for cell in row.cells}
             headings = (cell for cell in cells if is_heading(cell) and cell not in below)
-            if len(cells) > 1 and not all(map(self.is_node, headings)):
+            if self._is_ours or (len(cells) > 1 and not all(map(self.is_node, headings))):
                 return at
             if len(cells) >= width:
                 break
@@ -83,7 +86,7 @@ class NodeText:
 
     def rows(self, first: int) -> Iterator[Rows]:
         for chunk in self._text.rows(self._syntax) if self.top[first:] else ():
-            yield self._without_comments(chunk.where(chunk.lines >= self.top[first].line))
+            yield self._cleaned(chunk.where(chunk.lines >= self.top[first].line))
 
     def _fit(self, head: Rows) -> tuple[int, int]:
         """Score a delimiter: the rows in which it yields a node's name, and then the rows that it splits at all."""
@@ -91,7 +94,11 @@ class NodeText:
         found = [self._nodes.has_each(head.texts(column, split)) for column in range(_SEARCHED)]
         return max(int(each.sum()) for each in found), len(split)
 
-    def _without_comments(self, rows: Rows) -> Rows:
+    def _cleaned(self, rows: Rows) -> Rows:
+        """Drop the comments, and the apostrophes that escape formulas."""
+        if len(rows):
+            fields = Fields(rows.fields.text, rows.fields.spans[rows.firsts[0] : rows.firsts[-1] + rows.widths[-1]])
+            fields.spans[escaped_among(fields, self._nodes, self._is_ours), 0] += 1
         comments = rows.comments.copy()
         for row in np.flatnonzero(comments):
             comments[row] = not (rows.widths[row] > 1 and self.is_node(rows.fields[rows.firsts[row]]))
@@ -209,7 +216,11 @@ def _from_text(path: str, nodes: Nodes) -> list[str]:
     lines = [line.removesuffix("\n") for line in text if line.strip()]
     known = zip(lines, nodes.has_each(lines, or_display_name=True), strict=True)
     kept = [(line, is_known) for line, is_known in known if is_known or line[0] != "#"]
-    return [line if is_known else _only_field(path, line, nodes) for line, is_known in kept]
+    names = [line if is_known else _only_field(path, line, nodes) for line, is_known in kept]
+    if any(name.startswith("'") for name in names):
+        for at in escaped_among(Fields.from_strings(names), nodes, may_be_ours=False):
+            names[at] = names[at][1:]
+    return names
 
 
 def _only_field(path: str, line: str, nodes: Nodes) -> str:

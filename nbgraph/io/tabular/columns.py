@@ -4,7 +4,6 @@ Flags come first, then the header's words, and then the usual positions. Whichev
 file, frame and array go through `_check_columns`. In doubt, it raises an error that shows the flags for each reading.
 """
 
-import re
 from collections.abc import Iterator
 from itertools import combinations
 from typing import NamedTuple
@@ -37,8 +36,11 @@ class Columns(NamedTuple):
 
 def choose_columns(reading: Reading, sample: Sample, fixed: Roles | None = None) -> Columns:
     """Choose and check the columns, and record them in `reading`. `fixed` has any roles that the format dictates."""
+    trained = reading.trained_roles(sample.header or ())
     known = _by_flags(reading, sample)
     named: Roles = dict(fixed or named_roles(sample.header or ()))
+    named = trained | {role: at for role, at in named.items() if role not in trained}
+    named = {"relation": None} | named if reading.is_results else named
     if "bipartite" in reading.given or known.keys() & {"source", "target", "source_type", "target_type"}:
         named = {role: at for role, at in named.items() if not role.endswith("_type")}
     known |= {role: at for role, at in named.items() if role not in known and (at is None or at not in known.values())}
@@ -51,7 +53,9 @@ def choose_columns(reading: Reading, sample: Sample, fixed: Roles | None = None)
     for at in spare if reading.extra.is_optional else ():
         if plain(sample.label(at)) == reading.extra.usual or (not sample.header and at == sample.width - 1):
             roles["extra"] = at
-    _check_columns(reading, sample, roles, known, spare)
+    is_as_trained = reading.trained and {*reading.trained.get("header", ())} == {*(sample.header or ())}
+    if not reading.is_results and not is_as_trained:
+        _check_columns(reading, sample, roles, known, spare)
     _record(reading, sample, roles, spare)
     return Columns(*map(roles.get, Columns._fields))  # type: ignore[arg-type]
 
@@ -214,19 +218,6 @@ def _check_no_matrix(reading: Reading, sample: Sample, source: int, target: int)
 def matrix_error(file: str) -> InputError:
     cure = "Write it with one edge a row, or pass it as a SciPy matrix."
     return InputError(f"{file} looks like an adjacency matrix. {cure} {OVERRULE}")
-
-
-def check_decimal_points(reading: Reading, sample: Sample, source: int, target: int) -> None:
-    """Raise if 1 in one end is 1.0 in the other, as pandas writes a column that once had a missing value."""
-    for whole, pointed in (source, target), (target, source):
-        if sample.values(pointed) and all(re.fullmatch(r"\d+\.0+", value) for value in sample.values(pointed)):
-            twins = {value.partition(".")[0]: value for value in sample.values(pointed)}
-            for name in sorted(twins.keys() & set(sample.values(whole)))[:1]:
-                raise InputError(
-                    f"{reading.file}: column {sample.label(pointed)} has decimal points and the other end has none, so "
-                    f"{name} and {twins[name]} would be two nodes. Save the floats as whole numbers, as astype(int) "
-                    "makes them. If the two columns list different things, pass --bipartite."
-                )
 
 
 def ambiguity_error(reading: Reading, sample: Sample, cause: str, first_row: list[str] | None = None) -> InputError:

@@ -12,6 +12,9 @@ _RELATION = re.compile(r"(relation|relationship|rel|predicate)(type|id|name)?|ed
 _DECORATED_RELATION = re.compile(r".*:TYPE|_type|~label|type\(\w+\)")  # as Neo4j and Gremlin have it
 _INITIALS = ["h", "r", "t"], ["s", "p", "o"]
 _MOST_NAMED_COLUMNS = 200
+# The headers of the tables that nbgraph writes: of scored edges, and of nodes with their vectors or their classes.
+_RESULTS = "source(,relation)?,target(,source_[a-z_]+,target_[a-z_]+)*,(score|probability)(,probability|,rank)*"
+_OWN_HEADER = re.compile(rf"{_RESULTS}|name(,type)?(,display_name)?(,d\d+)+|node(,[a-z_]+)*,label,confidence")
 
 
 def _sets(text: str) -> list[frozenset[str]]:
@@ -27,7 +30,7 @@ _ROLES = [
 _USER_AND_ITEM = _sets("user customer; item movie product book artist track song business")
 _MARKS = [_sets(each) for each in ("1; 2", "a; b", "0; 1", "x; y", "i; j", "u; v", "out; in")]
 # Words that add nothing to a heading; that mean a type; that head a quantity; and that mean "one like the other end".
-FILLERS, _TYPES, MEASURES, _PEERS = _sets(
+FILLERS, _TYPES, MEASURES, PEERS = _sets(
     """node vertex entity n v id ids idx index name label key;
     type kind category;
     time timestamp ts date datetime at year month day hour weight score rating count value age lat lon lng latitude
@@ -69,9 +72,19 @@ def words(name: str) -> tuple[str, ...]:
     return tuple(re.findall(r"\w+", name))
 
 
+def is_own_header(header: Sequence[str]) -> bool:
+    """Say whether a header is that of a table that nbgraph writes."""
+    return bool(_OWN_HEADER.fullmatch(",".join(header)))
+
+
+def first_cells(start: bytes) -> list[str]:
+    """Split the first line of a CSV or TSV file, so as to see whether nbgraph wrote it."""
+    return re.split("[,\t]", re.split(rb"[\r\n]", start, maxsplit=1)[0].decode("utf-8-sig", "replace"))
+
+
 def thing_in(name: str) -> str:
     """Return the entity kind in a heading: "movie" for `movieId` or `movie2`, and "" for `from` and the like."""
-    unsaid = FILLERS | _OF_ENDS | _PEERS | {"title"}
+    unsaid = FILLERS | _OF_ENDS | PEERS | {"title"}
     own = [word for word in words(name) if not {word, word.removesuffix("s")} & unsaid]
     last = own[-1].removesuffix("s") if own else ""
     return _SYNONYMS.get(last, last) if last in _GROUP_OF else " ".join(own)

@@ -44,6 +44,7 @@ class Syntax(NamedTuple):
     other_comment: int = NO_BYTE
     attributes: bool = False  # whether a { after two fields takes the rest of the line, as in NetworkX's files
     rest: int = 0  # the further bytes of a longer delimiter, the first of them lowest
+    long_quotes: bool = False  # whether quotes may span lines even among tabs or spaces
 
 
 @kernel
@@ -139,7 +140,7 @@ def _closing_quote(text: np.ndarray, at: int, syntax: Syntax) -> int:
     """Find where the field that opens at `at` closes. Quotes that do not wrap a whole field are part of a name."""
     at, delimiter = at + 1, syntax.delimiter
     while at < len(text):
-        if _ends_line(text[at]) and delimiter <= SPACE:
+        if _ends_line(text[at]) and delimiter <= SPACE and not syntax.long_quotes:
             return _LITERAL  # files with tabs or spaces are seldom quoted, and a stray quote would swallow rows
         if text[at] == QUOTE:
             if text[at + 1] != QUOTE:

@@ -12,6 +12,7 @@ import numpy as np
 
 from nbgraph.errors import InputError, OptionError
 from nbgraph.io.tabular.columns import OVERRULE, ambiguity_error, matrix_error
+from nbgraph.io.tabular.formulas import unescape_formula
 from nbgraph.io.tabular.headers import (
     FILLERS,
     are_two_kinds,
@@ -65,7 +66,7 @@ def syntax_for(reading: Reading, delimiter: str, attributes: bool = False) -> Sy
         raise OptionError(f"--comment must be {allowed}, not {marks!r}.")
     first, second = ([ord(mark) for mark in marks if mark != delimiter] + [NO_BYTE, NO_BYTE])[:2]
     lead, *rest = delimiter.encode()
-    return Syntax(lead, first, second, attributes, int.from_bytes(rest, "little"))
+    return Syntax(lead, first, second, attributes, int.from_bytes(rest, "little"), reading.is_results)
 
 
 def asked_delimiter(reading: Reading) -> str | None:
@@ -92,6 +93,7 @@ def find_layout(reading: Reading, text: Text, delimiter: str | None = None) -> L
     remarks = np.flatnonzero(head.comments & (head.lines < rows[0].line))
     comments = _listed(head, remarks[-TOP_ROWS:])
     header, line = (None, 0) if syntax.attributes else _header_among(reading, rows, comments)
+    header = list(map(unescape_formula, header)) if header and delimiter == "\t" else header  # as `split` wrote it
     width = len(header) if header else usual_width([row for row in rows if row.line > line])
     if header and numbers_columns(header) and not reading.options.header:
         sample = sample_of(head, None, width, line, first=int(not header[0]))
@@ -224,7 +226,7 @@ def _find_header(reading: Reading, rows: list[Row]) -> int | None:
     for position, (line, cells) in enumerate(top):
         if filled[:position].count(width) > 2:
             break  # well into the data, where `from` and `to` are nodes
-        if asked and asked <= set(map(plain, cells)):
+        if (asked and asked <= set(map(plain, cells))) or (not position and reading.training_header(cells)):
             return position
         if names_both_ends(cells) and (not position or filled[position] <= max(width + 1, *filled[position + 1 :], 0)):
             above = (top[position - 1].line, filled[position - 1]) if position else None

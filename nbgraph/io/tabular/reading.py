@@ -1,11 +1,11 @@
 """The state of one file while it is read: the options that the user gave, and what its reader has found out."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from nbgraph.errors import OptionError
-from nbgraph.io.tabular.headers import plain
+from nbgraph.io.tabular.headers import is_own_header, named_roles, plain
 from nbgraph.methods.registry import options_of
 from nbgraph.nodes import Names, Nodes
 from nbgraph.options.declarations import flag
@@ -16,8 +16,11 @@ TYPE_OPTIONS = ("source_type_column", "target_type_column")
 NAME_OPTIONS = ("source_column", "target_column", "relation_column", *TYPE_OPTIONS)  # the columns that hold names
 COLUMN_OPTIONS = ("source_column", "target_column", "weight_column", "relation_column", *TYPE_OPTIONS)
 TEXT_OPTIONS = ("header", "delimiter", "encoding", "comment")
+_OF_THE_GRAPH = ("directed", True), ("directed", False), ("bipartite", False)
 Place = Callable[[int], str]  # given a position in a batch, returns its file and line or row, for a message
 Roles = dict[str, int | None]  # the column, from 0, of "source", "weight" and so on; None if there is to be none
+# How a file was read: its "header", the heading of each of its "roles", and the "types" that they gave its two ends.
+Header = Mapping[str, Any]
 
 
 @dataclass
@@ -46,10 +49,16 @@ class Reading:
     method: str | None = None
     is_one_of_several: bool = False
     extra: ExtraColumn = field(default_factory=ExtraColumn)
+    inherited: Collection[str] = ()  # those of `given` that came from a model, and not from the user
+    headers: Sequence[Header] = ()  # of the files that the model was trained on
 
     how: list[str] = field(default_factory=list)  # phrases for the logged note, on the format and the columns
     remarks: list[str] = field(default_factory=list)  # further phrases, on what the user may want to change
     header: Sequence[str] | None = None
+    trained: Header | None = None  # the one of `headers` that this file has
+    is_results: bool = False  # it has the header that `predict` or `score` writes
+    is_text: bool = False
+    may_be_ours: bool = False  # by its form, nbgraph may have written it, and escaped its formulas
     roles: Roles = field(default_factory=dict)
     weighted: bool | None = False  # None where an edge without a weight weighs 1
     lacks_weights: bool = False  # it has no such column as --weight-column names, which another file may have
@@ -58,6 +67,7 @@ class Reading:
     may_be_symmetric: bool = False  # a square matrix that is stored whole
     bipartite: bool = False
     end_names: tuple[str, str] = ("source", "target")  # a bipartite graph's types, if no header names them
+    end_types: tuple[str, str] | None = None  # where the headings decided them
     states_types: bool = False  # the format or a flag gives the types, so they are not guessed from a header
     nodes: Nodes | None = None  # where the file lists them, with types or display names
     edges: int = 0
@@ -89,6 +99,47 @@ class Reading:
         """The headings of the source and target columns; empty if there is no header."""
         source, target = (self.header[self.roles[end] or 0] if self.header else "" for end in ("source", "target"))
         return source, target
+
+    @property
+    def as_read(self) -> Header:
+        header = list(self.header or ())
+        roles = {role: header[at] for role, at in self.roles.items() if header and at is not None and role != "extra"}
+        return {"header": header, "roles": roles, "types": self.end_types and list(self.end_types)}
+
+    def notice_results(self, header: Sequence[str]) -> None:
+        """If this is a table that `predict` or `score` wrote, drop the options that described the training file."""
+        self.is_results = is_own_header(header) and header[0] == "source"
+        if stored := [{*each["header"]} for each in self.headers if "header" in each]:
+            is_like_training = {*header} in stored
+        else:
+            is_like_training = {*header} <= {"source", "relation", "target", "score"}  # as many a graph is headed
+        if self.is_results and not is_like_training:
+            given, self.headers = self.given.items(), ()
+            self.given = dict(each for each in given if each[0] not in self.inherited or each in _OF_THE_GRAPH)
+
+    def training_header(self, header: Sequence[str]) -> Header | None:
+        """Find the training file whose headings of source and target are both here, unless new headings name the ends.
+        Of several files, take the most alike.
+        """
+        names, found = [name.casefold() for name in header], []
+        named = {names[at] for role, at in named_roles(header).items() if role in ("source", "target")}
+        for each in (each for each in self.headers if each["roles"]):
+            ends = [each["roles"][end].casefold() for end in ("source", "target")]
+            if all(names.count(end) == 1 for end in ends) and named <= {*map(str.casefold, each.get("header", ends))}:
+                found.append(each)
+        found.sort(key=lambda each: (each.get("header") != list(header), -len({*header} & {*each.get("header", ())})))
+        return found[0] if found else None
+
+    def trained_roles(self, header: Sequence[str]) -> Roles:
+        """Return the roles that these headings had in training, and make inherited flags follow their columns."""
+        self.trained, names, roles = self.training_header(header), [name.casefold() for name in header], Roles()
+        for role, name in self.trained["roles"].items() if self.trained else ():
+            if name.casefold() in names:
+                roles[role] = at = names.index(name.casefold())
+                name = name if plain(name) and not name.isdecimal() else str(at + 1)
+            if f"{role}_column" in self.inherited:
+                self.given = {**self.given, f"{role}_column": name}
+        return roles
 
     def column_asked(self, role: str, header: Sequence[str] | None) -> str | None:
         """Return the value of --ROLE-column; or "none" if this is one of several files and lacks the weight column."""

@@ -10,9 +10,11 @@ from nbgraph.errors import InputError
 from nbgraph.io.tabular.reading import Place, row_place
 from nbgraph.io.tabular.rows import Fields, padded
 from nbgraph.io.tabular.sample import SAMPLE_ROWS, Content, Sample
+from nbgraph.nodes import is_exact_whole
 from nbgraph.system.blocks import slices
 
 _NAME_RULE = "a name is text or a whole number"
+_FLOATS = "halffloat", "float", "double"  # Arrow's types
 _MISSING = "None", "nan", "<NA>", "NaT"  # how the missing values of Python, NumPy and pandas print
 
 
@@ -24,7 +26,6 @@ class Table(NamedTuple):
     height: int
     parts: Callable[[Sequence[int], int], Iterator[list[Any]]]  # given columns and a count of rows, yields the parts
     declared: Mapping[int, Content] = {}
-    whole_floats_are_names: bool = False  # for a NumPy array, whose ids are floats if it also holds weights
 
     @classmethod
     def of_columns(cls, header: Sequence[str] | None, columns: Sequence[Any], **more: Any) -> "Table":
@@ -62,18 +63,18 @@ class Table(NamedTuple):
         if (missing := _is_missing(values)).any():
             raise InputError(f"{place(int(missing.argmax()))}: column {label} has no value. Fill it or remove the row.")
         if not isinstance(values, np.ndarray):
-            return _arrow_names(values, label, place).filled(place)
-        if values.dtype.kind == "f" and self.whole_floats_are_names:
-            exact = (values == np.floor(values)) & (np.abs(values) < 2 ** (np.finfo(values.dtype).nmant + 1))
-            if not exact.all():
-                cause = f"{values[exact.argmin()]} is no whole number that {values.dtype} holds exactly."
-                raise InputError(f"{place(int(exact.argmin()))}: {cause} Save integers.")
+            if str(values.type) not in _FLOATS:
+                return _arrow_names(values, label, place).filled(place)
+            values = values.to_numpy()
+        if values.dtype.kind == "f":  # as ids are in a column that had gaps, or in an array that also holds weights
+            if not (exact := is_exact_whole(values)).all():
+                cause = f"column {label} holds floats, and {values[exact.argmin()]} is no whole number that"
+                raise InputError(f"{place(int(exact.argmin()))}: {cause} {values.dtype} holds exactly. Save integers.")
             values = values.astype(np.int64)
         if values.dtype.kind in "iu":
             return Fields.from_integers(values)
         if values.dtype.kind not in "SUTO":
-            kind = "floats" if values.dtype.kind == "f" else values.dtype
-            raise InputError(f"{place(0)}: column {label} holds {kind}, but {_NAME_RULE}. Convert it.")
+            raise InputError(f"{place(0)}: column {label} holds {values.dtype}, but {_NAME_RULE}. Convert it.")
         names = values.tolist()
         for row in [] if {*map(type, names)} == {str} else range(len(names)):
             names[row] = _name(names[row], place(row))
@@ -133,6 +134,7 @@ def _name(value: Any, place: str) -> str:
         except UnicodeError as error:
             raise InputError(f"{place}: a name is not valid UTF-8 ({error}).") from error
     is_whole = isinstance(value, int | np.integer) or (hasattr(value, "as_tuple") and value == value.to_integral())
+    is_whole = is_whole or (isinstance(value, float | np.floating) and is_exact_whole(value))
     if isinstance(value, bool) or not (isinstance(value, str) or is_whole or type(value).__name__ == "UUID"):
         raise InputError(f"{place}: found {value!r}, but {_NAME_RULE}. Convert it.")
     return str(int(value) if is_whole else value)
@@ -141,6 +143,9 @@ def _name(value: Any, place: str) -> str:
 def _whole_if_decimal(values: Any) -> Any:
     """Cast whole decimals to scale 0. Databases export ids as decimals, which would print as 7.000 or 0E-10."""
     values = values.dictionary_decode() if hasattr(values, "dictionary") else values
+    if str(values.type) in _FLOATS:  # which would print as 1e+10
+        with suppress(ValueError):
+            return values.cast("int64")
     if str(values.type).startswith("decimal"):
         import pyarrow
 
@@ -152,7 +157,7 @@ def _whole_if_decimal(values: Any) -> Any:
 def _arrow_names(values: Any, label: str, place: Place) -> Fields:
     """Convert an Arrow array to names through its buffers, without a Python object for each."""
     values = _whole_if_decimal(values)
-    if str(values.type).startswith(("halffloat", "float", "double")) or getattr(values.type, "scale", False):
+    if str(values.type) in _FLOATS or getattr(values.type, "scale", False):
         raise InputError(f"{place(0)}: column {label} holds floats, but {_NAME_RULE}. Convert it.")
     try:
         values = values.cast("large_string")
