@@ -63,12 +63,26 @@ def evaluate(
 
 
 def _print_figures(result: dict[str, Any], as_json: bool) -> None:
-    by_relation = {} if as_json else result.pop("per_relation", {})
-    by_rule = {} if as_json else result.pop("baselines", {})
-    by_side = {} if as_json else result.pop("sides", {})
+    if as_json:
+        print_facts(result, as_json)
+        return
+    by_side, by_source, by_rule = (result.pop(key, {}) for key in ("sides", "sources", "baselines"))
+    by_relation = result.pop("per_relation", {})
+    by_source = by_source if result.get("unseen") else {}  # or else it would repeat the figures above
+    rules_by_source = {
+        f"{name}, {who}": own
+        for who, figures in by_source.items()
+        for name, own in figures.pop("baselines", {}).items()
+    }
     print_facts(result, as_json)
-    for heading, table in ("side", by_side), ("baseline", by_rule), ("relation", by_relation):
-        if table:
-            print(f"\n{heading}", *next(iter(table.values())), sep="\t")
+    tables = {"side": by_side, "sources": by_source, "baseline, sources": rules_by_source}
+    for heading, table in (tables | {"baseline": by_rule, "relation": by_relation}).items():
+        columns = max(table.values(), key=len, default=())
+        if columns:
+            print(f"\n{heading}", *columns, sep="\t")
         for name, figures in table.items():
-            print(one_field(name), *(f"{x:.4f}" if isinstance(x, float) else x for x in figures.values()), sep="\t")
+            print(one_field(name), *(_cell(figures.get(column)) for column in columns), sep="\t")
+
+
+def _cell(figure: float | None) -> str:
+    return "-" if figure is None else f"{figure:.4f}" if isinstance(figure, float) else str(figure)

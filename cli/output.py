@@ -1,6 +1,7 @@
 """Printing results on standard output, or writing them to a table."""
 
 import json
+import re
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from pathlib import Path
@@ -13,6 +14,8 @@ if TYPE_CHECKING:
 
 _ESCAPES = ESCAPES | {ord("\\"): "\\\\"}
 _PRINTED = "source", "source_display_name", "relation", "target", "target_display_name"
+_STRING_OR_CONSTANT = re.compile(r'"(?:[^"\\]|\\.)*"|Infinity|NaN')
+_CONSTANTS = {"Infinity": "1e999", "NaN": "null"}
 
 
 def one_field(name: str) -> str:
@@ -20,9 +23,17 @@ def one_field(name: str) -> str:
     return name.translate(_ESCAPES)
 
 
+def to_json(value: Any) -> str:
+    """Return valid JSON, which has no NaN or infinity: those become null and 1e999."""
+    text = json.dumps(value)
+    if "Infinity" not in text and "NaN" not in text:
+        return text
+    return _STRING_OR_CONSTANT.sub(lambda found: _CONSTANTS.get(found[0], found[0]), text)
+
+
 def print_facts(facts: Mapping[str, Any], as_json: bool) -> None:
     if as_json:
-        print(json.dumps(facts))
+        print(to_json(facts))
         return
     width = max(map(len, facts))
     for name, value in facts.items():
@@ -54,12 +65,11 @@ def _print_lines(batches: Iterable["Columns"]) -> None:
 
 
 def _print_json(batches: Iterable["Columns"], key: str) -> None:
-    """Stream the edges as a JSON list under `key`, as they may not fit in memory. NaN is null, and -inf is -1e999."""
+    """Stream the edges as a JSON list under `key`, as they may not fit in memory."""
     before = opening = f'{{"{key}": ['
     for columns in batches:
         for values in zip(*(each.tolist() for each in columns.values()), strict=True):
-            edge = {name: value if value == value else None for name, value in zip(columns, values, strict=True)}
-            print(before + json.dumps(edge).replace('"score": -Infinity', '"score": -1e999'), end="")
+            print(before + to_json(dict(zip(columns, values, strict=True))), end="")
             before = ", "
     print(opening * (before == opening) + "]}")
 

@@ -18,7 +18,7 @@ from nbgraph.cli.flags import (
     Threads,
     with_options,
 )
-from nbgraph.cli.output import edge_output, one_field
+from nbgraph.cli.output import edge_output, one_field, to_json
 from nbgraph.errors import OptionError
 from nbgraph.tasks.query import RECALL, Query
 
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 _SIDE = typer.Option(metavar="END", help="The end that is being ranked: target (the default) or source.")
 
 _NAMES = typer.Argument(metavar="NAME...", help="The nodes. Put -- before a name that starts with -.")
-_TYPE = typer.Option("--type", help="The type to list, and NAME's if it has one such. Default: NAME's.")
+_TYPE = typer.Option("--type", help="The type to list; NAME's too if it has one such, or is a number.")
 _UNKNOWN_NODE = typer.Option(metavar="WHAT", help="For a name that the model lacks: error (the default) or empty.")
 
 _RECALL = typer.Option(
@@ -188,7 +188,7 @@ def explain(
             for (path, share), edges, more in zip(found, found.edges, shown, strict=True)
         ]
         facts = {"score": found.score, "parts_of_score": found.parts_of_score, "worth": found.worth}
-        print(json.dumps({"source": source, "target": target, **facts, "paths": listed}))
+        print(to_json({"source": source, "target": target, **facts, "paths": listed}))
         return
     print(f"Score {found.score:.4f}. {_meaning(found)}")
     for path, (_, share), edges in zip(spelt, found, found.edges, strict=True):

@@ -18,10 +18,11 @@ from nbgraph.metrics.classification import f1_scores, pair_figures, working_byte
 from nbgraph.metrics.ranking import rank_edges
 from nbgraph.metrics.top_k import TrueLists, count_trained_on
 from nbgraph.model import ANY_RELATION, Embedding
+from nbgraph.nodes import UNKNOWN
 from nbgraph.options.declarations import Option, checked, declared, flag
 from nbgraph.options.reading import ReadingOptions
 from nbgraph.search.candidates import KnownEnds
-from nbgraph.search.names import in_rows_of, relation_ids
+from nbgraph.search.names import Key, in_rows_of, relation_ids, strangers_edges
 from nbgraph.search.scorer import Scorer, edge_scores, screen_on
 from nbgraph.system.blocks import gather
 from nbgraph.system.budget import check_resident
@@ -155,7 +156,8 @@ def evaluate_edges(
     edges = in_rows_of(model, as_read := edges_for(model, source, reading, labels))
     if (truth := _truth(labels)) is not None and not truth.all():
         raise InputError(f"Some edges of {path} are labelled 0, and --edges takes all for true. Pass it as --pairs.")
-    others = [in_rows_of(model, edges_for(model, each, reading)) for each in filters]
+    filters = [edges_for(model, each, reading) for each in filters]
+    others = [in_rows_of(model, each) for each in filters]
     if relation is not None:
         chosen = _of_relation(model, edges, relation)
         others, edges, as_read = [*others, edges], select_edges(edges, chosen), select_edges(as_read, chosen)
@@ -167,31 +169,40 @@ def evaluate_edges(
     result = rank_edges(
         scorer, edges, known, per_relation=per_relation, sample=sample, seed=seed or 0, by_side=True, screen=screen
     )
-    if not result["ranked"]:
+    has_strangers = sample is None and ((edges.sources == UNKNOWN) & (edges.targets != UNKNOWN)).any()
+    if not result["ranked"] and not has_strangers:
         refuse_unseen(model, path)
     if result["unseen"]:
-        log.info("Edges with an unseen node or relation count as misses: %s.", f"{result['unseen']:,}")
+        note = "For the MRR and the hits, edges with an unseen node or relation count as misses: %s."
+        log.info(note, f"{result['unseen']:,}")
     result |= {"filtered": not raw, "trained_on": _trained_on(model, edges)}
-    if sample is None:
-        lists, k = TrueLists(model, edges, as_read), k or _TOP
-        known = known and [*known[: 1 + len(filters)], *seen_edges(model.graph)[1:]]  # as `predict` leaves out
-        result |= lists.figures(partial(_predict, Served(scorer), Query(k=k, device=device)), known or (), k)
-        if baselines:
-            from nbgraph.metrics.baselines import baselines_for  # imports numba
+    if sample is not None:
+        return result
+    lists, k, scorers = TrueLists(model, edges, as_read), k or _TOP, {"": scorer}
+    known = known and [*known[: 1 + len(filters)], *seen_edges(model.graph)[1:]]  # as `predict` leaves out
+    strangers = strangers_edges(filters, others)
+    for who, count in lists.source_counts().items():
+        result["sources"][who] = {"count": count, **result["sources"].get(who, {})}
+    if baselines:
+        from nbgraph.metrics.baselines import baselines_for  # imports numba
 
-            result["baselines"] = {
-                name: lists.figures(partial(_predict, Served(baseline), Query(k=k)), known or (), k)
-                for name, baseline in baselines_for(model, k).items()
-            }
+        scorers |= baselines_for(model, k)
+    for name, own in scorers.items():
+        query = Query(k=k, unknown="popular", device="cpu" if name else device)
+        figures = lists.figures(partial(_predict, Served(own).knowing((), strangers), query), known or (), k)
+        for who, place in {"all": result, **result["sources"]}.items():
+            (place.setdefault("baselines", {}).setdefault(name, {}) if name else place).update(figures[who])
     return result
 
 
-def _predict(served: Served, query: Query, sources: np.ndarray, relation: int, known: KnownEnds) -> np.ndarray:
+def _predict(
+    served: Served, query: Query, sources: np.ndarray, relation: int, known: KnownEnds, keys: list[Key] | None
+) -> np.ndarray:
     """Return the targets that `predict` would list for some sources."""
     from nbgraph.tasks.recommend import recommend  # imports numba
 
     name = None if relation == ANY_RELATION else served.model.graph.relation_names[relation]
-    return recommend(served, replace(query, rows=sources, relation=name), known).rows
+    return recommend(served, replace(query, rows=sources, nodes=keys, relation=name), known).rows
 
 
 def refuse_unseen(model: Embedding, path: Any) -> NoReturn:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from nbgraph.errors import InputError, OptionError
-from nbgraph.graph import Graph
+from nbgraph.graph import Graph, edge_columns
 from nbgraph.methods.registry import family_of, options_of, scorer_of
 from nbgraph.model import Embedding, Trained, check_files
 from nbgraph.nodes import UNKNOWN
@@ -23,8 +23,10 @@ from nbgraph.store.manifest import MANIFEST
 from nbgraph.store.model import PendingChecksums, open_model, save_model
 from nbgraph.system.budget import allowed, memory_budget
 from nbgraph.system.console import log
+from nbgraph.system.forks import delays_forks, methods_delay_forks
+from nbgraph.system.read_only import ReadOnlyList, read_only
 from nbgraph.tables import averaged
-from nbgraph.tasks.model_cache import Served
+from nbgraph.tasks.model_cache import Served, check_room
 from nbgraph.tasks.query import RECALL, Query, Result
 from nbgraph.tasks.query_types import Routes, listed_histories
 from nbgraph.tasks.query_vectors import every_vector, query_vectors
@@ -34,8 +36,11 @@ if TYPE_CHECKING:
     from nbgraph.tasks.explain import Explanation
 
 _PICKLED = "graph", "vectors", "options", "report", "tables", "shared", "progress", "search_index"
+_MOST_PADDED = 100_000  # a larger k means "all"
+_TUPLE_BYTES = 160
 
 
+@methods_delay_forks
 class Model:
     """A trained model, as `train` and `load` return it. Any number of threads may ask it questions at once.
 
@@ -44,7 +49,7 @@ class Model:
 
     Attributes:
         vectors: float32, with a row for each node. It is read-only: `vectors.copy()` gives one to change.
-        names: The name of each row.
+        names: The name of each row. Like the next two, it is a read-only list: `list(names)` gives one to change.
         types: The type of each row, or None.
         display_names: The name for people to read of each row, or None.
         relation_names: The names of the relations.
@@ -70,19 +75,19 @@ class Model:
 
     @property
     def vectors(self) -> np.ndarray:
-        return _read_only(embedding_of(self, "vectors").vectors)
+        return read_only(embedding_of(self, "vectors").vectors)
 
     @property
     def names(self) -> list[str]:
-        return self.graph.names
+        return self._names
 
-    @cached_property
+    @property
     def types(self) -> list[str] | None:
-        return self.graph.nodes.types()
+        return self._types
 
-    @cached_property
+    @property
     def display_names(self) -> list[str] | None:
-        return None if (names := self.graph.nodes.display_names) is None else names.tolist()
+        return self._display_names
 
     @property
     def relation_names(self) -> list[str]:
@@ -91,7 +96,7 @@ class Model:
     @property
     def relation_vectors(self) -> np.ndarray | None:
         vectors = embedding_of(self).relation_vectors
-        return None if vectors is None else _read_only(vectors)
+        return None if vectors is None else read_only(vectors)
 
     @property
     def options(self) -> dict[str, Any]:
@@ -103,7 +108,7 @@ class Model:
 
     @property
     def graph(self) -> Graph:
-        return embedding_of(self, "graph").graph
+        return self._graph
 
     def __len__(self) -> int:
         return self.graph.node_count
@@ -129,10 +134,13 @@ class Model:
     def similar(self, node: Any, k: int = 10, *, type: str | None = None, unknown: str = "error") -> list[Any]:
         """Return the nearest other nodes as (name, cosine), nearest first. Many nodes get a list each.
 
+        A vector of zeros has no cosine, so its node is never listed, and its own list is empty.
+
         Args:
             node: One node, or many.
             k: How many to list.
-            type: The type to list, by default the node's own. It also settles a name that several types share.
+            type: The type to list, by default the node's own. It also settles a name that several types share,
+                and a name that is a number must be of it.
             unknown: What a name that the model lacks gets: an "error", or an "empty" list.
 
         Example:
@@ -188,7 +196,7 @@ class Model:
 
         Args:
             sources: Many nodes; or one, which gives one row with no first axis.
-            k: How many to list for each.
+            k: How many to list for each. Above 100,000, the rows are no longer than the model has nodes.
             relation: The relation to rank by. Without it, each target is listed once, and targets that any relation
                 already links the source to are left out.
             histories: In place of `sources`, for visitors (sources that the model lacks): for each, a list of the
@@ -199,6 +207,7 @@ class Model:
             approximate: Search the index, which `index` makes.
             paths: As in `score`.
             unknown: What a source that the model lacks gets: an "error", an "empty" row, or the "popular" targets.
+                A history with no known name gets the popular targets, unless this is "empty".
             threads: By default, one for each core.
             device: "cuda" or "cuda:1" gives the same answers from a GPU.
 
@@ -213,7 +222,8 @@ class Model:
         how: dict[str, Any] = {"approximate": approximate, "paths": paths, "threads": threads, "device": device}
         query = Query(**anchors, **filters, **how, k=k, distinct=relation is None, unknown=unknown)
         result = recommend(served := self._served, query)
-        if (spare := k - result.rows.shape[1]) > 0:
+        if k <= _MOST_PADDED and (spare := k - result.rows.shape[1]) > 0:
+            check_room(len(result.rows) * int(k))
             padded = partial(np.pad, pad_width=[(0, 0), (0, spare)], constant_values=UNKNOWN)
             scores = padded(result.scores, constant_values=-np.inf)
             result = served.result(result.anchors, padded(result.rows), scores, padded(result.relations))
@@ -449,6 +459,24 @@ class Model:
             return export(embedding_of(self), Path(path), **options)
 
     @cached_property
+    def _graph(self) -> Graph:
+        graph = embedding_of(self, "graph").graph
+        columns: dict[str, Any] = {name: read_only(values) for name, values in edge_columns(graph).items()}
+        return replace(graph, **columns, reading=deepcopy(graph.reading))
+
+    @cached_property
+    def _names(self) -> list[str]:
+        return ReadOnlyList(self.graph.nodes.names.tolist())
+
+    @cached_property
+    def _types(self) -> list[str] | None:
+        return None if (types := self.graph.nodes.types()) is None else ReadOnlyList(types)
+
+    @cached_property
+    def _display_names(self) -> list[str] | None:
+        return None if (names := self.graph.nodes.display_names) is None else ReadOnlyList(names.tolist())
+
+    @cached_property
     def _served(self) -> Served:
         return Served(scorer_of(embedding_of(self)))
 
@@ -477,14 +505,9 @@ def nearest(model: Model, query: Query) -> Result:
     return similar(model._by_cosine, query)
 
 
-def _read_only(array: np.ndarray) -> np.ndarray:
-    view = array.view()
-    view.flags.writeable = False
-    return view
-
-
 def _tuples(result: Result, relation_names: list[str] | None = None) -> list[list[Any]]:
     """Convert a result to a list of (name, score) per query, or of (name, score, relation) given `relation_names`."""
+    check_room(result.rows.size, _TUPLE_BYTES)
     columns = [result.names, result.scores]
     columns += [] if relation_names is None else [np.array(relation_names, object)[result.relations]]
     sizes = np.count_nonzero(result.rows != UNKNOWN, axis=1).tolist()
@@ -498,6 +521,7 @@ def _within(options: dict[str, Any], folder: Path | None = None) -> AbstractCont
     return memory_budget(str(memory), folder) if memory else nullcontext()
 
 
+@delays_forks
 def load(path: str | os.PathLike[str]) -> Model:
     """Open a stored `Model`. Its rows are read from the disk as they are used.
 

@@ -7,12 +7,12 @@ import numpy as np
 
 from nbgraph.api.evaluation import refuse_unseen, scorer_with_advice
 from nbgraph.api.graphs import check_reading, edges_for, read_for
-from nbgraph.errors import OptionError
+from nbgraph.errors import InputError, OptionError
 from nbgraph.io.export.text import Columns
 from nbgraph.model import Embedding, learns_relations
 from nbgraph.nodes import UNKNOWN
 from nbgraph.search.candidates import ends
-from nbgraph.search.names import Key, in_rows_of, is_seen, seen_part
+from nbgraph.search.names import Key, in_rows_of, is_seen, seen_part, strangers_edges
 from nbgraph.search.scorer import SIDES, edge_scores
 from nbgraph.system.blocks import row_blocks, slices
 from nbgraph.system.console import log
@@ -27,10 +27,13 @@ _EDGES_AT_ONCE = 1 << 15
 def with_filter(served: Served, sources: Any) -> Served:
     """Return a model that also leaves out the edges of one or more graphs or files, as `--filter` asks."""
     model, listed = served.model, sources if isinstance(sources, list | tuple) else [sources]
-    graphs = [seen_part(model, in_rows_of(model, edges_for(model, each, {}))) for each in listed]
-    if not any(each.edge_count for each in graphs):
-        log.warning("No edge of --filter is among the model's nodes, whose names look like %r.", model.nodes.names[0])
-    return served.knowing(graphs)
+    as_read = [edges_for(model, each, {}) for each in listed]
+    graphs = [in_rows_of(model, each) for each in as_read]
+    for graph in graphs:
+        if graph.edge_count and max(graph.sources.max(), graph.targets.max()) == UNKNOWN:
+            cause = "A --filter would leave nothing out, since the model knows none of its nodes."
+            raise InputError(f"{cause} Check its columns: the model's names look like {model.nodes.names[0]!r}.")
+    return served.knowing([seen_part(model, each) for each in graphs], strangers_edges(as_read, graphs))
 
 
 def predicted_edges(model: Embedding, query: Query, filters: Sequence[str] | None) -> Iterator[Columns]:

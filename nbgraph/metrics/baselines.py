@@ -22,7 +22,7 @@ _MOST_ARCS = 1 << 20  # in a hop
 def baselines_for(model: Embedding, k: int) -> dict[str, Scorer]:
     """Return the baselines by name. They use the model's training edges, and serve to list the best `k` targets."""
     links = links_of(model.graph)._replace(weights=np.empty(0, np.float32))
-    degrees = degrees_of(links, model.graph.directed, Parallel(1))
+    degrees, k = degrees_of(links, model.graph.directed, Parallel(1)), min(k, len(model.nodes))
     within = _PlainPaths(model, "target", links, np.maximum(degrees[OUT], 1), "ff", k)
     between = _PlainPaths(model, "target", links, degrees[0], "---", k)
     paths = _PathCounts(model, within_a_type=within, between_types=between, popularity=degrees[IN])

@@ -16,6 +16,7 @@ from numpy.random import Generator
 from nbgraph.errors import InputError
 from nbgraph.graph import Graph, select_edges
 from nbgraph.model import ANY_RELATION, learns_relations
+from nbgraph.nodes import UNKNOWN
 from nbgraph.search.candidates import KnownEdges, KnownEnds, PairIndex, Queries, are_possible, ends, rows_of
 from nbgraph.search.names import is_seen, seen_part
 from nbgraph.search.scorer import (
@@ -82,7 +83,7 @@ def rank_edges(
 
     Other true ends, by the edges of `known` and of `edges` itself, are filtered out of each ranking; with `known` None,
     nothing is. The graphs are as `in_rows_of` gives them. `sample` ranks among so many random candidates instead of
-    all. `screen` is a GPU's float32 pass.
+    all. `screen` is a GPU's float32 pass. An edge that cannot be ranked is a miss, and has no part in the AUC.
     """
     model = scorer.model
     if not edges.edge_count:
@@ -107,6 +108,8 @@ def rank_edges(
     result = _figures(ranks, beaten)
     if by_side:
         result["sides"] = {side: _figures(ranks[at, None], beaten[at, None]) for at, side in enumerate(SIDES)}
+        has_source = edges.sources != UNKNOWN
+        result["sources"] = {"known": _figures(ranks[:, has_source], beaten[:, has_source]) if has_source.any() else {}}
     if per_relation and edges.relations is not None:
         by_name = {edges.relation_names[edges.relations[chosen[0]]]: chosen for chosen in groups(edges.relations)}
         result["per_relation"] = {name: _figures(ranks[:, at], beaten[:, at]) for name, at in sorted(by_name.items())}
@@ -114,10 +117,11 @@ def rank_edges(
 
 
 def _figures(ranks: np.ndarray, beaten: np.ndarray) -> dict[str, Any]:
-    unseen = int(np.isinf(ranks[0]).sum())
+    ranked = np.isfinite(ranks[0])
     hits = {f"hits_at_{k}": float(np.mean(ranks <= k)) for k in (1, 3, 10)}
-    counts = {"ranked": ranks.shape[1] - unseen, "unseen": unseen}
-    return {"mrr": float(np.mean(1 / ranks)), **hits, "auc": float(beaten.mean()), **counts}
+    auc = float(beaten[:, ranked].ravel().mean()) if ranked.any() else None
+    counts = {"ranked": int(ranked.sum()), "unseen": int((~ranked).sum())}
+    return {"mrr": float(np.mean(1 / ranks)), **hits, "auc": auc, **counts}
 
 
 class _Anchors(NamedTuple):

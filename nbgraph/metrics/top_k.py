@@ -8,59 +8,75 @@ from nbgraph.graph import Graph
 from nbgraph.model import ANY_RELATION, Embedding, learns_relations
 from nbgraph.nodes import UNKNOWN
 from nbgraph.search.candidates import KnownEdges, KnownEnds, PairIndex, Queries
-from nbgraph.search.names import is_seen, seen_part
+from nbgraph.search.names import Key, seen_part
 from nbgraph.system.blocks import groups, slices
 from nbgraph.system.budget import allowed
 
 _LISTED_AT_ONCE = 1 << 20
 
-# Given the rows of some sources, a relation and their known ends, it returns the rows of each one's best targets.
-Predict = Callable[[np.ndarray, int, KnownEnds], np.ndarray]
+# Given the rows of some sources, a relation and their known ends, it returns the rows of each one's best targets. If
+# the model lacks the sources, their rows are UNKNOWN, and the last argument names them.
+Predict = Callable[[np.ndarray, int, KnownEnds, list[Key] | None], np.ndarray]
 
 
 class TrueLists:
     """The ground truth for top-k metrics: the distinct test targets of each source (and relation, if learned).
 
     An undirected edge within one type counts for both its ends. `edges` use the model's node numbers. `as_read` are the
-    same edges with the file's own numbers, which tell apart the nodes that the model lacks. Those count as misses.
+    same edges with the file's own numbers, which tell apart the nodes that the model lacks. Such a target is a miss.
     """
 
     def __init__(self, model: Embedding, edges: Graph, as_read: Graph) -> None:
-        seen, self._model = is_seen(model, edges, slice(None)), model
-        relations = np.asarray(edges.relations) if learns_relations(model) else np.full(len(seen), ANY_RELATION)
-        columns = np.array([as_read.sources, as_read.targets, edges.sources, edges.targets, relations, seen], np.int32)
+        self._model, self._read_nodes = model, as_read.nodes
+        relations = np.asarray(edges.relations) if learns_relations(model) else np.full(edges.edge_count, ANY_RELATION)
+        columns = np.array([as_read.sources, as_read.targets, edges.sources, edges.targets, relations], np.int32)
         if not model.graph.directed:
             both = _within_a_type(model, edges, as_read) & (as_read.sources != as_read.targets)
-            columns = np.hstack([columns, columns[[1, 0, 3, 2, 4, 5]][:, both]])
-        names, their_names, anchors, targets, relations, seen = columns
+            columns = np.hstack([columns, columns[[1, 0, 3, 2, 4]][:, both]])
+        names, their_names, anchors, targets, relations = columns
         asked = names.astype(np.int64) * (len(edges.relation_names) + 1) + relations
         _, firsts, lists = np.unique(asked, return_index=True, return_inverse=True)
         distinct = np.unique(lists * as_read.node_count + their_names, return_index=True)[1]
         self._sizes = np.bincount(lists[distinct])
-        distinct = distinct[seen[distinct] > 0]
+        self._names, self._is_known = names[firsts], anchors[firsts] != UNKNOWN
+        distinct = distinct[((targets != UNKNOWN) & (relations < len(model.graph.relation_names)))[distinct]]
         self._truths = PairIndex.of(lists[distinct] * len(model.nodes) + targets[distinct], len(model.nodes))
         self._lists = np.unique(lists[distinct])  # those that can have a hit
         self._queries = Queries(anchors[firsts], relations[firsts]).take(self._lists)
 
-    def figures(self, predict: Predict, known: Sequence[Graph], k: int) -> dict[str, float]:
-        """Return the mean Recall@k and NDCG@k of the function `predict`, with the `known` edges excluded."""
+    def source_counts(self) -> dict[str, int]:
+        """Count the sources that the model has, and those that it lacks."""
+        return {
+            "known": len(np.unique(self._names[self._is_known])),
+            "unknown": len(np.unique(self._names[~self._is_known])),
+        }
+
+    def figures(self, predict: Predict, known: Sequence[Graph], k: int) -> dict[str, dict[str, float | None]]:
+        """Return the mean Recall@k and NDCG@k of the function `predict`, with the `known` edges excluded: over "all"
+        the sources, the "known" ones and the "unknown" ones. A mean over none is None.
+        """
         model, queries = self._model, self._queries
         hits, gains = np.zeros((2, len(self._sizes)))
-        discounts = 1 / np.log2(np.arange(min(k, max(len(model.nodes), self._sizes.max()))) + 2)
-        at_once = max(1, int(min(_LISTED_AT_ONCE, allowed() / 512)) // k)
+        discounts = 1 / np.log2(np.arange(min(k, max(len(model.nodes), int(self._sizes.max())))) + 2)
+        at_once = max(1, int(min(_LISTED_AT_ONCE, allowed() / 512)) // len(discounts))
+        kinds = 2 * queries.relations + self._is_known[self._lists]
         for part, ends in KnownEdges(model, [seen_part(model, graph) for graph in known], "target").indexed(
             queries.anchors
         ):
-            for own in (part[chosen] for chosen in groups(queries.relations[part])):
+            for own in (part[chosen] for chosen in groups(kinds[part])):
                 for some in (own[run] for run in slices(len(own), at_once)):
-                    nodes, lists = (
-                        predict(queries.anchors[some], int(queries.relations[some[0]]), ends),
-                        self._lists[some],
-                    )
+                    lists = self._lists[some]
+                    keys = None if self._is_known[lists[0]] else list(map(self._read_nodes.key, self._names[lists]))
+                    nodes = predict(queries.anchors[some], int(queries.relations[some[0]]), ends, keys)
                     is_hit = (nodes != UNKNOWN) & (self._truths.find(lists[:, None], nodes) >= 0)
                     hits[lists], gains[lists] = is_hit.sum(axis=1), is_hit @ discounts[: nodes.shape[1]]
-        ideal = np.cumsum(discounts)[np.minimum(self._sizes, k) - 1]
-        return {f"recall_at_{k}": float(np.mean(hits / self._sizes)), f"ndcg_at_{k}": float(np.mean(gains / ideal))}
+        ideal = np.cumsum(discounts)[np.minimum(self._sizes, len(discounts)) - 1]
+        by_list = {f"recall_at_{k}": hits / self._sizes, f"ndcg_at_{k}": gains / ideal}
+        chosen = {"all": np.ones_like(self._is_known), "known": self._is_known, "unknown": ~self._is_known}
+        return {
+            who: {name: float(values[own].mean()) if own.any() else None for name, values in by_list.items()}
+            for who, own in chosen.items()
+        }
 
 
 def count_trained_on(model: Embedding, edges: Graph) -> int:

@@ -3,7 +3,7 @@
 Nodes with no types are all of type 0. search/scorer.py defines *anchor* and *side*.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from itertools import product
@@ -41,6 +41,8 @@ class RelationTypes:
             self._pairs[relation].add((source, target))
             self._pairs[ANY_RELATION].add((source, target))
         self._reaches: dict[tuple[int, str, bool], Mapping[int, Types]] = {}
+        self._graph, pairs = model.graph, self.pairs(ANY_RELATION)
+        self.only_sources = {source for source, _ in pairs} - {target for source, target in pairs if source != target}
 
     def reach(self, relation: int, side: str, as_given: bool = False) -> Mapping[int, Types]:
         """Map each type of anchor to its candidates' types. An undirected edge counts both ways unless `as_given`."""
@@ -58,6 +60,23 @@ class RelationTypes:
         """Return the (source type, target type) pairs of a relation."""
         reach = self.reach(relation, "target", as_given=True)
         return [(source, target) for source, targets in reach.items() for target in targets]
+
+    def main_pair(self, pairs: Sequence[tuple[int, int]]) -> tuple[int, int]:
+        """Choose the users and items among some (source type, target type) pairs, which may also hold genres or tags.
+
+        It is the pair with most edges, of those whose sources no other type leads to, if there are any such.
+        """
+        pairs = [pair for pair in pairs if pair[0] in self.only_sources] or pairs
+        return pairs[0] if len(pairs) == 1 else max(pairs, key=self._edge_counts.__getitem__)
+
+    @cached_property
+    def _edge_counts(self) -> Counter[tuple[int, int]]:
+        graph, counts, width = self._graph, Counter[tuple[int, int]](), len(self._graph.nodes.type_names)
+        for part in row_blocks(graph.sources):
+            sources, targets = (graph.nodes.types_of(end[part]) for end in ends(graph, "target"))
+            keys, sizes = np.unique(sources.astype(np.int64) * width + targets, return_counts=True)
+            counts.update({divmod(key, width): size for key, size in zip(keys.tolist(), sizes.tolist(), strict=True)})
+        return counts
 
     def sources(self, relation: int) -> Types:
         return tuple(self.reach(relation, "target", as_given=True))

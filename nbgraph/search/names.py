@@ -1,9 +1,11 @@
 """Finding a model's rows from the names that a user or a file gives.
 
-Where nodes have types, two of them may share a name, and the name's role in an edge says which is meant.
+Where nodes have types, two of them may share a name, and the name's role in an edge says which is meant. Each type
+may count from 1, so a number is never taken for a node whose type does not suit that role.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -12,8 +14,8 @@ from nbgraph.errors import InputError, UnknownNameError, suggest
 from nbgraph.graph import Graph, edges_where
 from nbgraph.model import ANY_RELATION, Embedding, learns_relations
 from nbgraph.nodes import UNKNOWN, Nodes, column, name_strings
-from nbgraph.search.candidates import Types, relation_types
-from nbgraph.system.blocks import gather, groups, row_blocks
+from nbgraph.search.candidates import Types, ends, relation_types
+from nbgraph.system.blocks import groups, row_blocks
 from nbgraph.system.budget import big_array
 
 _EDGES_AT_ONCE = 1 << 17
@@ -75,6 +77,11 @@ def in_rows_of(model: Embedding, graph: Graph) -> Graph:
             typing = np.where(relations[part] < len(model.graph.relation_names), relations[part], ANY_RELATION)
         sources[part] = _matching_rows(model.nodes, graph.nodes, graph.sources[part], of_sources, typing)
         targets[part] = _matching_rows(model.nodes, graph.nodes, graph.targets[part], of_targets, typing)
+        rows = sources[part], targets[part]
+        for end, own, type_id in () if _has_our_types(model.nodes, graph.nodes) else _misfits(model, rows, typing):
+            names = graph.nodes.names.some((graph.sources, graph.targets)[end][part][own])
+            numbers = [at for at, name in enumerate(names) if name.isdecimal()]
+            rows[end][own[numbers]] = model.nodes.find([names[at] for at in numbers], model.nodes.type_names[type_id])
     return Graph(model.nodes, sources, targets, None, relations, relation_names, model.graph.directed)
 
 
@@ -93,6 +100,23 @@ def seen_part(model: Embedding, graph: Graph) -> Graph:
     return edges_where(graph, lambda part: is_seen(model, graph, part))
 
 
+def strangers_edges(as_read: Sequence[Graph], renumbered: Sequence[Graph]) -> dict[tuple[str, str], set[int]]:
+    """Collect the edges between a name that the model lacks and a node that it has, given graphs before and after
+    `in_rows_of`. Returns those nodes' rows, by their end ("target" or "source") and the name at the other end.
+    """
+    found = defaultdict(set)
+    for read, graph in zip(as_read, renumbered, strict=False):
+        for side in "target", "source":
+            anchors, others = ends(graph, side)
+            chosen = np.flatnonzero((anchors == UNKNOWN) & (others != UNKNOWN))
+            for name, row in zip(
+                read.nodes.names.some(ends(read, side)[0][chosen]), others[chosen].tolist(), strict=True
+            ):
+                for listed in [side] if graph.directed else ["target", "source"]:
+                    found[listed, name].add(row)
+    return found
+
+
 def _types_to_search(model: Embedding) -> tuple[TypesOf, TypesOf]:
     """Return two functions from a relation to the node types in which to look up its sources and its targets. If edges
     join several pairs of types and names are unique, both give all types, since an edge may be reversed or ill-typed.
@@ -104,16 +128,36 @@ def _types_to_search(model: Embedding) -> tuple[TypesOf, TypesOf]:
     return kinds.sources, kinds.targets
 
 
-def _matching_rows(ours: Nodes, theirs: Nodes, ends: np.ndarray, types: TypesOf, ids: np.ndarray) -> np.ndarray:
-    """Map node ids `ends` from `theirs` to `ours` by name: in the node's own type, or else in `types(relation id)`."""
-    if theirs.type_ids is not None and set(theirs.type_names) <= set(ours.type_names):
-        types, ids = lambda kind: (ours.type_id(theirs.type_names[kind]),), gather(theirs.type_ids, ends)
-    rows = np.empty(len(ends), np.int32)
+def _misfits(
+    model: Embedding, rows: Sequence[np.ndarray], relations: np.ndarray
+) -> Iterator[tuple[int, np.ndarray, int]]:
+    """Find the edges whose relation never joins their ends' types. `rows` are the edges' sources and their targets.
+
+    Yields an end (0 or 1), the edges at which that end is not of the relation's main type, and that type.
+    """
+    kinds, count = relation_types(model), len(model.nodes.type_names)
+    for own in groups(relations) if len(kinds.pairs(ANY_RELATION)) > 1 else ():
+        main = kinds.main_pair(pairs := kinds.pairs(int(relations[own[0]])))
+        found = [end[own] for end in rows]
+        types = [np.where(found[end] < 0, main[end], model.nodes.types_of(found[end].clip(0))) for end in (0, 1)]
+        fit = np.isin(types[0] * count + types[1], [source * count + target for source, target in pairs])
+        yield from ((end, own[~fit & (types[end] != main[end])], main[end]) for end in (0, 1))
+
+
+def _has_our_types(ours: Nodes, theirs: Nodes) -> bool:
+    return theirs.type_ids is not None and set(theirs.type_names) <= set(ours.type_names)
+
+
+def _matching_rows(ours: Nodes, theirs: Nodes, rows: np.ndarray, types: TypesOf, ids: np.ndarray) -> np.ndarray:
+    """Map `rows` from `theirs` to `ours` by name: in the node's own type, or else in `types(relation id)`."""
+    if _has_our_types(ours, theirs):
+        types, ids = lambda kind: (ours.type_id(theirs.type_names[kind]),), theirs.types_of(rows)
+    found = np.empty(len(rows), np.int32)
     for chosen in groups(ids * (ours.type_ids is not None)):
-        distinct, positions = np.unique(ends[chosen], return_inverse=True)
+        distinct, positions = np.unique(rows[chosen], return_inverse=True)
         names = theirs.names.take(distinct).tolist()
-        rows[chosen] = find_rows(ours, names, types(int(ids[chosen[0]])), required=False, by_either=False)[positions]
-    return rows
+        found[chosen] = find_rows(ours, names, types(int(ids[chosen[0]])), required=False, by_either=False)[positions]
+    return found
 
 
 def edges_named(model: Embedding, sources: Any, targets: Any, relations: Any, any_relation: bool = False) -> Graph:
@@ -132,10 +176,14 @@ def edges_named(model: Embedding, sources: Any, targets: Any, relations: Any, an
         lengths = ", ".join(f"{len(values):,} {label}" for label, values in given.items())
         raise InputError(f"The arrays must be equally long, or single names, but there are {lengths}.")
     ids = np.broadcast_to(ids, counts.pop() if counts else 1)
-    of_sources, of_targets = _types_to_search(model)
-    source_rows = _named_rows(model.nodes, given["sources"], "sources", of_sources, ids)
-    target_rows = _named_rows(model.nodes, given["targets"], "targets", of_targets, ids)
-    return Graph(model.nodes, source_rows, target_rows, None, ids, model.graph.relation_names)
+    labels = "sources", "targets"
+    by_end = zip(labels, _types_to_search(model), strict=True)
+    rows = [_named_rows(model.nodes, given[label], label, types, ids) for label, types in by_end]
+    for end, own, type_id in _misfits(model, rows, ids):
+        names = list(map(str, np.broadcast_to(given[labels[end]], len(ids))[own]))
+        numbers = [at for at, name in enumerate(names) if name.isdecimal()]
+        rows[end][own[numbers]] = find_rows(model.nodes, [names[at] for at in numbers], (type_id,), required=True)
+    return Graph(model.nodes, rows[0], rows[1], None, ids, model.graph.relation_names)
 
 
 def _listed(model: Embedding, names: Any, label: str) -> np.ndarray:
@@ -152,7 +200,7 @@ def _is_pair(value: Any) -> bool:
 
 def _named_rows(nodes: Nodes, given: np.ndarray, label: str, types: TypesOf, relations: np.ndarray) -> np.ndarray:
     if nodes.type_ids is not None and len(given) and _is_pair(given[0]):
-        return np.broadcast_to([nodes.row(pair) for pair in given], len(relations))
+        return np.broadcast_to([nodes.row(pair) for pair in given], len(relations)).copy()
     names = np.broadcast_to(np.array(name_strings(given, label), object), len(relations))
     rows = np.empty(len(relations), np.int32)
     for chosen in groups(relations * (nodes.type_ids is not None)):
@@ -178,6 +226,11 @@ def keys_in(nodes: Nodes, given: Any, label: str) -> list[Key]:
     if isinstance(values, list) and any(isinstance(value, tuple) for value in values):
         return [key for value in values for key in keys_in(nodes, value, label)]
     return list(name_strings(column(values, label), label))
+
+
+def numbers_as(type_name: str, keys: Sequence[Key]) -> list[Key]:
+    """Give this type to each key that is only a number."""
+    return [(type_name, key) if isinstance(key, str) and key.isdecimal() else key for key in keys]
 
 
 def find_keys(nodes: Nodes, keys: Sequence[Key], types: Types, required: bool) -> np.ndarray:

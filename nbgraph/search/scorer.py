@@ -279,6 +279,7 @@ class Popularity(Scorer):
     """Scores a candidate by how many training edges lead to it: those of the query's relation, if relations matter."""
 
     comparator: str = "dot"
+    anchor_type: int | None = None  # count only the edges from nodes of this type, so that an item's tags add nothing
 
     @property
     def moves_candidates(self) -> bool:
@@ -301,8 +302,13 @@ class Popularity(Scorer):
     def _count(self, relation: int) -> np.ndarray:
         graph = self.model.graph
         counts = np.zeros(graph.node_count, np.int64)
-        for column in ends(graph, self.side)[graph.directed :]:
+        anchors, candidates = ends(graph, self.side)
+        for others, column in [(anchors, candidates), (candidates, anchors)][: 1 if graph.directed else 2]:
             for part in row_blocks(column):
-                chosen = slice(None) if relation == ANY_RELATION else np.asarray(graph.relations)[part] == relation
+                chosen: Any = slice(None)
+                if relation != ANY_RELATION:
+                    chosen = np.asarray(graph.relations)[part] == relation
+                elif self.anchor_type is not None and graph.nodes.type_names:
+                    chosen = graph.nodes.types_of(others[part]) == self.anchor_type
                 np.add.at(counts, column[part][chosen], 1)
         return counts

@@ -2,18 +2,20 @@
 
 import copy
 import threading
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 
+from nbgraph.errors import OptionError
 from nbgraph.graph import Graph, seen_edges
 from nbgraph.model import Embedding
 from nbgraph.nodes import UNKNOWN
 from nbgraph.search.candidates import KnownEdges
 from nbgraph.search.scorer import Scorer, TermScorer
 from nbgraph.system.blocks import gather, row_blocks
-from nbgraph.system.machine import usable_cores
+from nbgraph.system.budget import affordable
+from nbgraph.system.machine import size_text, usable_cores
 from nbgraph.tasks.query import COUNT, Result
 
 if TYPE_CHECKING:
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
 
 Cached = TypeVar("Cached")
 _MOST_NAMES = 1 << 17  # to keep as strings
+_RESULT_BYTES = 32  # of a listed node: its row, score, relation and names
 
 
 class Served:
@@ -30,14 +33,15 @@ class Served:
         self.model, self._scorer, self._cores = scorer.model, scorer, usable_cores()
         self.has_terms = isinstance(scorer, TermScorer)
         self.known_graphs: Sequence[Graph] = seen_edges(self.model.graph)  # whose edges are never predicted
+        self.strangers_edges: Mapping[tuple[str, str], set[int]] = {}  # nor these: rows, by side and unknown name
         self._known: dict[Hashable, KnownEdges] = {}
         self._cache: dict[Hashable, Any] = {}
         self._lock, self._was_named = threading.RLock(), False
 
-    def knowing(self, graphs: Sequence[Graph]) -> Self:
-        """Return a copy that also excludes these graphs' edges from predictions. They use the model's node numbers."""
+    def knowing(self, graphs: Sequence[Graph], strangers_edges: Mapping[tuple[str, str], set[int]]) -> Self:
+        """Return a copy that also excludes these edges from predictions. They use the model's node numbers."""
         other = copy.copy(self)
-        other.known_graphs, other._known = [*self.known_graphs, *graphs], {}
+        other.known_graphs, other._known, other.strangers_edges = [*self.known_graphs, *graphs], {}, strangers_edges
         return other
 
     def once(self, key: Hashable, make: Callable[[], Cached]) -> Cached:
@@ -92,6 +96,15 @@ class Served:
         nodes = self.model.nodes
         shown = None if nodes.display_names is None else nodes.shown(rows)
         return Result(self.names(rows), scores, rows, shown, relations, anchors)
+
+
+def check_room(listed: int, bytes_each: int = _RESULT_BYTES) -> None:
+    """Refuse an answer that lists more nodes than fit in memory."""
+    if listed * bytes_each > affordable():
+        cause = f"A list of {listed:,} results needs {size_text(listed * bytes_each)} of memory"
+        raise OptionError(
+            f"{cause}, and may use {size_text(affordable())}. Lower -k or --top, or ask about fewer nodes."
+        )
 
 
 def _isolated(model: Embedding) -> np.ndarray | None:

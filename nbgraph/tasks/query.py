@@ -20,9 +20,9 @@ COUNT = Option(int, None, "", "", at_least=1)  # checks k and threads
 class Query:
     """A request for the best new edges of some nodes, the anchors. `Model.recommend` explains most fields."""
 
-    # The anchors: at most one of these. With none, they are all the nodes that can be one.
+    # The anchors: with none of these, they are all the nodes that can be one.
     nodes: Any = None  # by name
-    rows: "np.ndarray | None" = None
+    rows: "np.ndarray | None" = None  # beside these, `nodes` only says who the UNKNOWN ones are
     histories: Any = None  # a list of names for each visitor
 
     k: int = 10

@@ -10,7 +10,7 @@ from nbgraph.errors import InputError, OptionError, UnknownNameError
 from nbgraph.model import ANY_RELATION, Embedding, learns_relations
 from nbgraph.nodes import UNKNOWN, Nodes
 from nbgraph.search.candidates import Types, relation_types
-from nbgraph.search.names import find_keys, is_many, keys_in, relation_ids
+from nbgraph.search.names import Key, find_keys, is_many, keys_in, numbers_as, relation_ids
 from nbgraph.system.blocks import Spans
 from nbgraph.system.console import log
 from nbgraph.tasks.model_cache import Served
@@ -24,7 +24,8 @@ class Routes:
 
     `usual` lists the types found at the anchor's end of the training edges, such as users in `user,item` rows. A name
     with no type is looked up among those, and its candidates are the types at the other end. An undirected edge can
-    also be queried from its other end, by giving the node's type.
+    also be queried from its other end, by giving the node's type. Where items have genres, they are sources too; a
+    number, or a name that the model lacks, is then taken for a user: see `main_pair`.
     """
 
     def __init__(self, model: Embedding, side: str, relation: str | None, type_name: str | None) -> None:
@@ -39,68 +40,108 @@ class Routes:
             raise OptionError(f"No {side} of {relation or 'an edge'} is of type {type_name}. Leave out --type.")
         self.by_anchor = both_ways | as_given
         self.usual: Types = tuple(sorted(as_given or both_ways))
-        self.offered = self._reached(self.usual)  # the types that the usual anchors lead to
+        self.offered = _reached(self.by_anchor, self.usual)  # the types that the usual anchors lead to
+        self._linked = self.by_anchor if wanted is None else self._found(None, False) | self._found(None, True)
 
     @classmethod
     def of(cls, served: Served, query: Query) -> "Routes":
         key = query.side, None if query.relation is None else str(query.relation), query.type
         return served.once(key, lambda: cls(served.model, *key))
 
-    def anchors(self, given: Any, required: bool) -> np.ndarray:
-        """Find the rows of one or many named anchors. An absent name is an error if `required`, or else UNKNOWN."""
+    def main_pair(self, anchor_types: Sequence[int]) -> tuple[int, int]:
+        """Return the type of anchor, among these, and the type of candidate that most questions are about."""
+        turn = 1 if self._side == "target" else -1
+        pairs: list[Any] = [(own, each)[::turn] for own in anchor_types for each in self.reached(own)]
+        return relation_types(self._model).main_pair(pairs)[::turn]
+
+    def reached(self, anchor_type: int) -> Types:
+        return _reached(self.by_anchor, [anchor_type])
+
+    def anchors(self, keys: Sequence[Key], required: bool) -> np.ndarray:
+        """Find the rows of named anchors. An absent name is an error if `required`, or else UNKNOWN."""
         nodes = self._model.nodes
-        rows = find_keys(nodes, keys := keys_in(nodes, given, "sources"), self.usual, required=False)
+        typed = self._numbers_typed(keys, self.usual, 0) if len(self.usual) > 1 else keys
+        rows = find_keys(nodes, typed, self.usual, required=False)
         if rows.min(initial=0) == UNKNOWN:
-            absent = [key for key, row in zip(keys, rows, strict=True) if row == UNKNOWN]
+            absent = np.flatnonzero(rows == UNKNOWN)
             if required:
-                self._refuse(absent)
-            log.info("Names that the model lacks: %s, such as %r.", f"{len(absent):,}", absent[0])
+                self._refuse(keys[absent[0]], typed[absent[0]])
+            log.info("Names that the model lacks: %s, such as %r.", f"{len(absent):,}", keys[absent[0]])
         for key in keys:
             if isinstance(key, tuple) and nodes.type_id(key[0]) not in self.by_anchor:
                 fitting = self._spelt(sorted(self.by_anchor))
                 raise OptionError(f"{key[1]!r} is of type {key[0]}, but such an edge needs a node of type {fitting}.")
         return rows
 
-    def histories(self, given: Sequence[Any], required: bool) -> tuple[Spans, np.ndarray]:
+    def anchor_types(self, rows: np.ndarray, keys: Sequence[Key]) -> np.ndarray:
+        """Return the type of each anchor. One that is UNKNOWN has the type that its key gives, or else the main one."""
+        nodes = self._model.nodes
+        types = nodes.types_of(rows)
+        if nodes.type_names and len(absent := np.flatnonzero(rows == UNKNOWN).tolist()):
+            named, main = {nodes.type_names[each]: each for each in self.by_anchor}, self.main_pair(self.usual)[0]
+            types[absent] = [named.get(keys[at][0], main) if isinstance(keys[at], tuple) else main for at in absent]
+        return types
+
+    def candidates(self, keys: Sequence[Key], anchor_type: int) -> np.ndarray:
+        """Find the rows of names among the nodes that may be offered to a type of anchor. Others are UNKNOWN."""
+        types = self.reached(anchor_type)
+        typed = self._numbers_typed(keys, [anchor_type], 1) if len(types) > 1 else keys
+        return find_keys(self._model.nodes, typed, types, required=False)
+
+    def histories(self, given: Sequence[Any], required: bool = False) -> tuple[Spans, np.ndarray]:
         """Return the sorted, distinct rows of the known nodes in each history, and how many names each history had.
 
         If `required`, it is an error if a history has names and the model knows none of them.
         """
-        nodes = self._model.nodes
+        nodes, types = self._model.nodes, _reached(self._linked, self.usual)
         listed = [keys_in(nodes, history, "history") for history in given]
+        if len(types) > 1 and self._linked is self.by_anchor:
+            listed = [self._numbers_typed(own, self.usual, 1) for own in listed]
         keys, sizes = [key for own in listed for key in own], np.array(list(map(len, listed)), int)
-        rows, visitors = find_keys(nodes, keys, self.offered, required=False), np.arange(len(listed)).repeat(sizes)
+        rows, visitors = find_keys(nodes, keys, types, required=False), np.arange(len(listed)).repeat(sizes)
         visitors, known = np.divmod(np.unique((visitors * len(nodes) + rows)[rows != UNKNOWN]), len(nodes))
         offsets = np.searchsorted(visitors, np.arange(len(listed) + 1))
         if len(absent := np.flatnonzero(rows == UNKNOWN)):
             for visitor in np.flatnonzero((sizes > 0) & (np.diff(offsets) == 0)) if required else ():
-                find_keys(nodes, listed[visitor], self.offered, required=True)  # which raises
+                find_keys(nodes, listed[visitor], types, required=True)  # which raises
             note = "Left out of the histories %s names that the model lacks, such as %r."
             log.warning(note, f"{len(absent):,}", keys[absent[0]])
         return Spans.between(offsets, known.astype(np.int32)), sizes
 
-    def visitor_type(self, history: np.ndarray) -> int:
-        """Return the one type of anchor that could have edges to all these nodes."""
-        theirs = set(np.unique(self._model.nodes.types_of(history)).tolist()) if self._model.nodes.type_names else {0}
-        fitting = [each for each in self.usual if len(self.usual) == 1 or theirs <= set(self._reached([each]))]
-        if len(fitting) != 1:
-            cause = f"A visitor with this history could be a {self._spelt(fitting or self.usual)}."
-            raise InputError(f"{cause} Give the relation, or the type to list.")
-        return fitting[0]
+    def visitor_types(self, histories: Spans) -> np.ndarray:
+        """Return, for each history, the type of anchor that could have edges to all its nodes."""
+        if not self._model.nodes.type_names:
+            return np.zeros(len(histories.bounds), int)
+        types = self._model.nodes.types_of(histories.nodes).tolist()
+        theirs = [frozenset(types[start:stop]) for start, stop in histories.bounds.tolist()]
+        found = {own: self._visitor_type(own) for own in set(theirs)}
+        return np.array([found[own] for own in theirs], int)
 
-    def _refuse(self, absent: list[Any]) -> None:
-        """Raise the error for names not found in the `usual` types, with a hint if another type has the first name."""
-        nodes, others = self._model.nodes, tuple(sorted(self.by_anchor.keys() - set(self.usual)))
-        if others and (row := find_keys(nodes, absent[:1], others, required=False)[0]) != UNKNOWN:
-            type_name, name = nodes.key(row)[0], nodes.names[row]
-            raise UnknownNameError(
-                f"There is no {self._spelt(self.usual)} named {name!r}, only a {type_name}. "
-                f"To ask about that, say --name-type {type_name}, or ({type_name!r}, {name!r}) in Python."
-            )
-        find_keys(nodes, absent, self.usual, required=True)
+    def _visitor_type(self, theirs: frozenset[int]) -> int:
+        for types in self.usual, self.by_anchor:
+            if fitting := [each for each in types if theirs <= set(_reached(self._linked, [each]))]:
+                return fitting[0] if len(fitting) == 1 else self.main_pair(fitting)[0]
+        cause = f"A history has nodes of type {self._spelt(sorted(theirs))}, and no one type has edges to all of them."
+        raise InputError(f"{cause} Leave some out, or check their types.")
 
-    def _reached(self, anchor_types: Sequence[int]) -> Types:
-        return tuple(sorted({each for own in anchor_types for _, types in self.by_anchor[own] for each in types}))
+    def _numbers_typed(self, keys: Sequence[Key], anchor_types: Sequence[int], end: int) -> list[Key]:
+        """Give numbers the main pair's type of anchor (end 0) or of candidate (1), if it is one of users and items."""
+        main = self.main_pair(anchor_types)
+        if main[self._side != "target"] not in relation_types(self._model).only_sources:
+            return list(keys)
+        return numbers_as(self._model.nodes.type_names[main[end]], keys)
+
+    def _refuse(self, given: Key, typed: Key) -> None:
+        """Raise the error for an anchor that was not found, with a hint if another type has its name."""
+        nodes = self._model.nodes
+        for type_name in (nodes.type_names[each] for each in self.by_anchor if nodes.type_names):
+            if isinstance(given, str) and nodes.has((type_name, given)):
+                sought = self._spelt(self.usual) if isinstance(typed, str) else typed[0]
+                raise UnknownNameError(
+                    f"There is no {sought} named {given!r}, only a {type_name}. "
+                    f"To ask about that, say --name-type {type_name}, or ({type_name!r}, {given!r}) in Python."
+                )
+        find_keys(nodes, [typed], self.usual, required=True)
 
     def _spelt(self, types: Sequence[int]) -> str:
         return " or ".join(self._model.nodes.type_names[each] for each in types)
@@ -112,6 +153,10 @@ class Routes:
                 if wanted is None or wanted in types:
                     relations[anchor][types if wanted is None else (wanted,)].append(relation)
         return {anchor: [(np.array(own), types) for types, own in by.items()] for anchor, by in relations.items()}
+
+
+def _reached(routes: dict[int, list[Route]], anchor_types: Sequence[int]) -> Types:
+    return tuple(sorted({each for own in anchor_types for _, types in routes[own] for each in types}))
 
 
 def listed_histories(nodes: Nodes, given: Any) -> tuple[Sequence[Any], bool]:

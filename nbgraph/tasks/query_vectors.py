@@ -10,7 +10,8 @@ import numpy as np
 from nbgraph.errors import OptionError
 from nbgraph.model import unreached_rows
 from nbgraph.search.candidates import rows_of
-from nbgraph.system.blocks import Spans, slices
+from nbgraph.search.names import keys_in
+from nbgraph.system.blocks import Spans, groups, slices
 from nbgraph.system.budget import big_array, release_pages
 from nbgraph.tasks.model_cache import Served
 from nbgraph.tasks.query import Query
@@ -30,13 +31,16 @@ def query_vectors(served: Served, query: Query) -> np.ndarray:
     """Return a query vector for each of the query's nodes or visitors."""
     routes = Routes.of(served, query)
     if query.histories is None:
-        return _lifted(served, routes, routes.anchors(query.nodes, required=True), as_queries=True)
+        rows = routes.anchors(keys_in(served.model.nodes, query.nodes, "sources"), required=True)
+        return _lifted(served, routes, rows, as_queries=True)
     histories, sizes = routes.histories(query.histories, required=True)
     if not sizes.all():
         raise OptionError("An empty history has no vector. Offer that visitor the popular nodes.")
-    type_id = routes.visitor_type(histories.nodes)
-    rows = np.full(len(sizes), served.model.nodes.type_ranges[type_id].start)
-    return _lifted(served, routes, rows, True, visitor_vectors(served, routes, type_id, histories))
+    rows, vectors = np.empty(len(sizes), int), np.empty((len(sizes), served.model.vectors.shape[1]))
+    for own in groups(types := routes.visitor_types(histories)):
+        rows[own] = served.model.nodes.type_ranges[type_id := int(types[own[0]])].start
+        vectors[own] = visitor_vectors(served, routes, type_id, histories.take(own))
+    return _lifted(served, routes, rows, True, vectors)
 
 
 def every_vector(

@@ -6,6 +6,7 @@ An *anchor* is the node that a query is about. A *visitor* is one that the model
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain, compress
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -16,19 +17,20 @@ from nbgraph.model import learns_relations
 from nbgraph.nodes import UNKNOWN
 from nbgraph.search.candidates import KnownEnds, Queries, rows_of
 from nbgraph.search.index import lists_to_probe, open_index
-from nbgraph.search.names import edges_named, find_keys, keys_in
+from nbgraph.search.names import Key, edges_named, keys_in
 from nbgraph.search.scorer import NODE_BYTES, Popularity, edge_scores, screen_on
-from nbgraph.search.top_k import NO_FLOOR, Search, SearchSettings, Visitors, limits_of, queries_at_once
+from nbgraph.search.top_k import NO_FLOOR, SearchSettings, Visitors, limits_of, queries_at_once
 from nbgraph.system.blocks import Spans, groups, slices
 from nbgraph.system.budget import check_resident
 from nbgraph.system.console import log
-from nbgraph.tasks.model_cache import Served
+from nbgraph.tasks.model_cache import Served, check_room
 from nbgraph.tasks.query import COUNT, Query, Result
 from nbgraph.tasks.query_types import Routes
 from nbgraph.tasks.query_vectors import visitor_vectors
 
 _UNKNOWN_CHOICES = ("error", "empty", "popular")
 _FIRST_ANCHORS = 16  # in the search for the best edges of the whole graph
+_SORTED_BYTES = 128  # of each of those edges
 
 
 def recommend(served: Served, query: Query, known: KnownEnds | None = None) -> Result:
@@ -96,7 +98,14 @@ class _Recommender:
             raise OptionError(f"unknown must be one of {', '.join(_UNKNOWN_CHOICES)}, not {query.unknown!r}.")
         check_resident({"lists of the nodes": NODE_BYTES * len(model.nodes)})
         self._routes = Routes.of(served, query)
-        self._k = min(COUNT.check("k", query.k), len(model.nodes) * len(self._routes.relations))
+        self._k = min(COUNT.check("k", query.k), len(model.nodes) * (query.distinct or len(self._routes.relations)))
+        self._keys = [] if query.nodes is None else keys_in(model.nodes, query.nodes, "sources")
+        if query.histories is not None:
+            self._histories, self._sizes = self._routes.histories(query.histories)
+            self._types = self._routes.visitor_types(self._histories)
+        else:
+            self._anchors = self._anchor_rows()
+            self._types = self._routes.anchor_types(self._anchors, self._keys)
         self._search = served.search(scorer := served.scorer(query.side, query.paths))
         limits = limits_of(model, self._rows("among", query.among), self._rows("exclude", query.exclude))
         if query.approximate and query.device != "cpu":
@@ -110,21 +119,27 @@ class _Recommender:
             self._wanted = self._wanted._replace(lists=partial(lists_to_probe, index, self._wanted))
 
     def results(self, in_batches: bool) -> Iterator[Result]:
-        served, query = self._served, self._query
-        if query.histories is not None:
-            best = self._of_histories(*self._routes.histories(query.histories, query.unknown == "error"))
-            yield served.result(np.full(len(best.nodes), UNKNOWN), *best)
-            return
-        if query.nodes is not None:
-            anchors = self._routes.anchors(query.nodes, required=query.unknown == "error")
-        else:
-            anchors = rows_of(served.model, self._routes.usual) if query.rows is None else query.rows
+        served, query, count = self._served, self._query, len(self._types)
         if query.overall:
-            anchors, best = self._overall(anchors)
+            check_room(min(query.k, count * self._k), _SORTED_BYTES)
+            anchors, best = self._overall(self._anchors)
             yield served.result(anchors, *best)
             return
-        for part in slices(len(anchors), self._anchors_at_once) if in_batches and len(anchors) else [slice(None)]:
-            yield served.result(anchors[part], *self._of_anchors(anchors[part]))
+        if not in_batches:
+            check_room(count * self._k)
+        if query.histories is not None:
+            yield served.result(np.full(count, UNKNOWN), *self._of_histories())
+            return
+        for part in slices(count, self._anchors_at_once) if in_batches and count else [slice(0, count)]:
+            yield served.result(self._anchors[part], *self._of_anchors(part))
+
+    def _anchor_rows(self) -> np.ndarray:
+        query = self._query
+        if query.rows is not None:
+            return query.rows
+        if query.nodes is None:
+            return rows_of(self._served.model, self._routes.usual)
+        return self._routes.anchors(self._keys, required=query.unknown == "error")
 
     @property
     def _anchors_at_once(self) -> int:
@@ -134,11 +149,12 @@ class _Recommender:
         """Find the rows of the names of `among` or `exclude`. Those that cannot be offered are left out."""
         if given is None:
             return None
-        nodes, types = self._served.model.nodes, self._routes.offered
-        rows = find_keys(nodes, keys := keys_in(nodes, given, label), types, required=False)
-        if len(absent := np.flatnonzero(rows == UNKNOWN)):
-            if label == "among" and len(absent) == len(rows):
-                like = nodes.names[nodes.type_ranges[types[0]].start]
+        nodes, routes = self._served.model.nodes, self._routes
+        keys, types = keys_in(nodes, given, label), np.unique(self._types).tolist() or routes.usual
+        rows = np.array([routes.candidates(keys, each) for each in types])
+        if len(absent := np.flatnonzero(rows.max(axis=0) == UNKNOWN)):
+            if label == "among" and len(absent) == len(keys):
+                like = nodes.names[nodes.type_ranges[routes.main_pair(types)[1]].start]
                 cause = "None of the names to choose among can be offered"
                 raise InputError(f"{cause}: they look like {keys[0]!r}, not {like!r}.")
             note = "Names to %s that cannot be offered anyway: %s, such as %r."
@@ -153,8 +169,8 @@ class _Recommender:
         query, start, floor, size = self._query, 0, NO_FLOOR, _FIRST_ANCHORS
         anchors, best = np.empty(0, int), _Best(*(each.ravel() for each in _Best.empty(0, 1)))
         while start < len(rows):  # the batches grow, since each raises the floor that spares the next its work
-            some = rows[start : start + min(size, self._anchors_at_once)]
-            found = self._of_anchors(some, floor)
+            part = slice(start, start + min(size, self._anchors_at_once))
+            some, found = rows[part], self._of_anchors(part, floor)
             owners, places = np.nonzero(found.nodes != UNKNOWN)
             anchors = np.append(anchors, some[owners])
             best = _Best(*(np.append(old, new[owners, places]) for old, new in zip(best, found, strict=True)))
@@ -168,65 +184,74 @@ class _Recommender:
             start, size = start + len(some), 4 * size
         return anchors, _Best(*(each[:, None] for each in best))
 
-    def _of_anchors(self, anchors: np.ndarray, floor: float | None = None) -> _Best:
-        """Return each anchor's best edges, with scores of at least `floor` if given. Anchors may be UNKNOWN."""
+    def _of_anchors(self, part: slice, floor: float | None = None) -> _Best:
+        """Return some anchors' best edges, with scores of at least `floor` if given. Anchors may be UNKNOWN."""
+        anchors, types = self._anchors[part], self._types[part]
         absent = anchors == UNKNOWN
         untrained = self._served.are_untrained(anchors) & ~absent
         wanted, usual = self._wanted if floor is None else self._wanted._replace(floor=floor), ~(absent | untrained)
         if usual.all():
-            return self._of_nodes(anchors, self._search, wanted)
+            return self._of_nodes(anchors, types, wanted)
         best = _Best.empty(len(anchors), self._k)
-        best.put(usual, self._of_nodes(anchors[usual], self._search, wanted))
+        best.put(usual, self._of_nodes(anchors[usual], types[usual], wanted))
         if floor is None and untrained.any():
             note = "Nothing was learned of %s of these nodes, such as %r. They get the popular ones, by edges."
             log.warning(note, f"{np.count_nonzero(untrained):,}", self._served.model.nodes.key(anchors[untrained][0]))
-            best.put(untrained, self._of_nodes(anchors[untrained], *self._by_popularity()))
+            best.put(untrained, self._of_nodes(anchors[untrained], types[untrained], None))
         if self._query.unknown == "popular" and absent.any():
-            best.put(absent, self._of_visitors(Spans.none(int(absent.sum())), popular=True))
+            best.put(absent, self._of_visitors(self._filtered(self._keys[part], absent), types[absent], None))
         return best
 
-    def _of_histories(self, histories: Spans, sizes: np.ndarray) -> _Best:
-        """Return each visitor's best edges. `sizes` are the histories' lengths before unknown names were dropped."""
+    def _filtered(self, keys: Sequence[Key], absent: np.ndarray) -> Spans:
+        """Return the nodes that `filter` joins to each anchor that the model lacks."""
+        names = (key if isinstance(key, str) else key[1] for key in compress(keys, absent))
+        lists = [sorted(self._served.strangers_edges.get((self._query.side, name), ())) for name in names]
+        return Spans.between(np.cumsum([0, *map(len, lists)]), np.fromiter(chain(*lists), np.int32))
+
+    def _of_histories(self) -> _Best:
+        histories, types = self._histories, self._types
         if (has_known := histories.bounds[:, 1] > histories.bounds[:, 0]).all():
-            return self._of_visitors(histories)
-        best = _Best.empty(len(sizes), self._k)
-        best.put(has_known, self._of_visitors(histories.take(has_known)))
-        if (popular := ~has_known & ((sizes == 0) | (self._query.unknown == "popular"))).any():
+            return self._of_visitors(histories, types, self._wanted)
+        best = _Best.empty(len(types), self._k)
+        best.put(has_known, self._of_visitors(histories.take(has_known), types[has_known], self._wanted))
+        if (popular := ~has_known & ((self._sizes == 0) | (self._query.unknown != "empty"))).any():
             log.info("Visitors with no known history get the popular nodes: %s.", f"{np.count_nonzero(popular):,}")
-            best.put(popular, self._of_visitors(histories.take(popular), popular=True))
+            best.put(popular, self._of_visitors(histories.take(popular), types[popular], None))
         return best
 
-    def _by_popularity(self) -> tuple[Search, SearchSettings]:
-        served, side = self._served, self._query.side
-        scorer = served.once(("popularity", side), lambda: Popularity(served.model, side=side))
-        return served.search(scorer), self._wanted._replace(floor=1, lists=None, screen=None)
-
-    def _of_nodes(self, anchors: np.ndarray, search: Search, wanted: SearchSettings) -> _Best:
-        served, query = self._served, self._query
-        best, types = _Best.empty(len(anchors), self._k), served.model.nodes.types_of(anchors)
+    def _of_nodes(self, anchors: np.ndarray, types: np.ndarray, wanted: SearchSettings | None) -> _Best:
+        served, query, best = self._served, self._query, _Best.empty(len(anchors), self._k)
         known = served.known_edges(query.side, query.distinct).indexed(anchors) if not self._known else None
         for part, ends in known or [(np.arange(len(anchors)), self._known)]:
             for own in [part] if len(part) == 1 else (part[chosen] for chosen in groups(types[part])):
                 for some in (own[run] for run in slices(len(own), self._anchors_at_once)):
                     if (type_id := int(types[some[0]])) in self._routes.by_anchor:
-                        best.put(some, self._search_routes(anchors[some], type_id, ends, search, wanted))
+                        best.put(some, self._search_routes(anchors[some], type_id, ends, wanted))
         return best
 
-    def _of_visitors(self, histories: Spans, popular: bool = False) -> _Best:
-        served, best = self._served, _Best.empty(len(histories.bounds), self._k)
-        search, wanted = self._by_popularity() if popular else (self._search, self._wanted)
-        for part in slices(len(histories.bounds), self._anchors_at_once):
-            own, type_id = histories.take(part), self._routes.visitor_type(histories.flat()[1])
-            anchors = np.full(len(own.bounds), served.model.nodes.type_ranges[type_id].start)
-            vectors = np.empty((len(anchors), 0)) if popular else visitor_vectors(served, self._routes, type_id, own)
-            best.put(part, self._search_routes(anchors, type_id, Visitors(vectors, own), search, wanted))
+    def _of_visitors(self, histories: Spans, types: np.ndarray, wanted: SearchSettings | None) -> _Best:
+        served, best = self._served, _Best.empty(len(types), self._k)
+        for chosen in groups(types):
+            for some in (chosen[run] for run in slices(len(chosen), self._anchors_at_once)):
+                own, type_id = histories.take(some), int(types[some[0]])
+                anchors = np.full(len(some), served.model.nodes.type_ranges[type_id].start)
+                vectors = visitor_vectors(served, self._routes, type_id, own) if wanted else np.empty((len(some), 0))
+                best.put(some, self._search_routes(anchors, type_id, Visitors(vectors, own), wanted))
         return best
 
-    def _search_routes(
-        self, anchors: np.ndarray, type_id: int, known: Any, search: Search, wanted: SearchSettings
-    ) -> _Best:
-        """Search each relation for anchors of one type, and merge. `known` is a KnownEnds, or Visitors for visitors."""
-        routes, pieces = self._routes.by_anchor[type_id], []
+    def _search_routes(self, anchors: np.ndarray, type_id: int, known: Any, wanted: SearchSettings | None) -> _Best:
+        """Search each relation for anchors of one type, and merge. `known` is a KnownEnds, or Visitors for visitors.
+
+        With `wanted` None, it lists the popular nodes: of the main type, unless `among` says which may be listed.
+        """
+        routes, search, pieces = self._routes.by_anchor[type_id], self._search, []
+        if wanted is None:
+            served, side, main = self._served, self._query.side, self._routes.main_pair([type_id])[1]
+            make = partial(Popularity, served.model, side=side, anchor_type=type_id)
+            search = served.search(served.once(("popularity", side, type_id), make))
+            wanted = self._wanted._replace(floor=1, lists=None, screen=None)
+            if self._query.among is None:
+                routes = [(relations, (main,)) for relations, types in routes if main in types]
         if search.scorer.moves_candidates:  # each relation then has candidates of its own
             routes = [(relation, types) for relations, types in routes for relation in relations[:, None]]
         for relations, types in routes:

@@ -6,18 +6,19 @@ from nbgraph.errors import OptionError
 from nbgraph.model import Embedding
 from nbgraph.nodes import UNKNOWN
 from nbgraph.search.candidates import Queries
-from nbgraph.search.names import find_keys, is_many, keys_in
+from nbgraph.search.names import find_keys, is_many, keys_in, numbers_as
 from nbgraph.search.scorer import row_by_row
-from nbgraph.system.blocks import Spans, groups, row_blocks, slices
+from nbgraph.system.blocks import Spans, gather, groups, row_blocks, slices
 from nbgraph.system.budget import check_resident
-from nbgraph.tasks.model_cache import Served
+from nbgraph.system.console import log
+from nbgraph.tasks.model_cache import Served, check_room
 from nbgraph.tasks.query import COUNT, Query, Result
 
 
 def similar(served: Served, query: Query) -> Result:
     """List the nearest other nodes of `query.type`, or else of each node's own type. Known edges are not left out.
 
-    `served` must score by cosine.
+    `served` must score by cosine. A vector of zeros has none, so its node is not listed and gets no list.
     """
     if query.unknown not in ("error", "empty"):
         raise OptionError(f"unknown must be error or empty, not {query.unknown!r}.")
@@ -25,8 +26,15 @@ def similar(served: Served, query: Query) -> Result:
     keys, listed = keys_in(nodes, query.nodes, "nodes"), None if query.type is None else nodes.type_id(query.type)
     anchors = np.full(len(keys), UNKNOWN) if listed is None else find_keys(nodes, keys, (listed,), required=False)
     absent, every_type = np.flatnonzero(anchors == UNKNOWN), tuple(range(len(nodes.type_names)))
-    anchors[absent] = find_keys(nodes, [keys[at] for at in absent], every_type, required=query.unknown == "error")
+    others = [keys[at] for at in absent]
+    others = others if query.type is None else numbers_as(query.type, others)
+    anchors[absent] = find_keys(nodes, others, every_type, required=query.unknown == "error")
     shape, known = (len(keys), min(COUNT.check("k", query.k), len(nodes))), np.flatnonzero(anchors != UNKNOWN)
+    if (are_zeros := ~gather(model.vectors, anchors[known]).any(axis=1)).any():
+        note = "Nothing was learned of %s of these nodes, such as %r, so nothing is similar to them."
+        log.warning(note, f"{np.count_nonzero(are_zeros):,}", nodes.key(anchors[known[are_zeros][0]]))
+        known = known[~are_zeros]
+    check_room(shape[0] * shape[1])
     rows, cosines = np.full(shape, UNKNOWN, np.int32), np.full(shape, -np.inf, np.float32)
     for chosen in groups(types := model.nodes.types_of(anchors[known])):
         own, type_id = known[chosen], int(types[chosen[0]]) if listed is None else listed
@@ -34,21 +42,27 @@ def similar(served: Served, query: Query) -> Result:
             _search(served, anchors, own, type_id, rows, cosines)
         else:
             best, values = _scan(model, anchors[0], nodes.type_ranges[type_id], shape[1])
-            rows[0, : len(best)], cosines[0, : len(best)] = best, values.clip(-1)
-    return served.result(anchors, rows, cosines.clip(max=1), np.full(shape, UNKNOWN))
+            rows[0, : len(best)], cosines[0, : len(best)] = best, values
+    cosines[rows != UNKNOWN] = cosines[rows != UNKNOWN].clip(-1, 1)  # which rounding may exceed
+    return served.result(anchors, rows, cosines, np.full(shape, UNKNOWN))
 
 
 def _search(
     served: Served, anchors: np.ndarray, chosen: np.ndarray, type_id: int, rows: np.ndarray, cosines: np.ndarray
 ) -> None:
     """Fill in the nearest rows and cosines of the chosen anchors, by the top-k search."""
-    from nbgraph.search.top_k import SearchSettings, queries_at_once  # imports numba
+    from nbgraph.search.top_k import SearchSettings, limits_of, queries_at_once  # imports numba
 
     search = served.search(served.scorer())
-    wanted = SearchSettings(rows.shape[1], threads=served.threads(None))
+    limits = served.once("nonzero", lambda: limits_of(served.model, excluded=_zero_rows(served.model.vectors)))
+    wanted = SearchSettings(rows.shape[1], limits, served.threads(None))
     for part in (chosen[run] for run in slices(len(chosen), queries_at_once(search.scorer, wanted.k))):
         queries = Queries(anchors[part], np.zeros(len(part), int))
         rows[part], cosines[part] = search.best(queries, (type_id,), Spans.none(len(part)), wanted)
+
+
+def _zero_rows(vectors: np.ndarray) -> np.ndarray:
+    return np.concatenate([part.start + np.flatnonzero(~vectors[part].any(axis=1)) for part in row_blocks(vectors)])
 
 
 def _scan(model: Embedding, anchor: int, among: range, k: int) -> tuple[np.ndarray, np.ndarray]:
@@ -59,7 +73,7 @@ def _scan(model: Embedding, anchor: int, among: range, k: int) -> tuple[np.ndarr
     vectors, cosines = model.vectors[among.start : among.stop], np.empty(len(among), np.float32)
     for part in row_blocks(vectors):
         lengths = np.sqrt(row_by_row(vectors[part], vectors[part]))
-        cosines[part] = vectors[part] @ unit / np.where(lengths > 0, lengths, 1)
+        cosines[part] = np.where(lengths > 0, vectors[part] @ unit / np.where(lengths > 0, lengths, 1), -np.inf)
     if anchor in among:
         cosines[anchor - among.start] = -np.inf
     lowest = np.partition(cosines, -k)[-k] if k < len(cosines) else -np.inf

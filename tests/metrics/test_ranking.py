@@ -114,7 +114,9 @@ def test_eval_filters_and_counts_the_unseen_as_misses(cli, tmp_path):
     test = write(tmp_path / "test.tsv", TEST, "n1\tr0\tnew\nn1\tr9\tn2\n")
     valid = write(tmp_path / "valid.tsv", VALID, "new\tr0\tn1\nn1\tr8\tn2\n")
     for flags, known in [((), [TRAIN]), (("--filter", valid, "--filter", test), [TRAIN, VALID]), (("--raw",), None)]:
-        expected = {name: value * 4 / 6 for name, value in figures(model, TEST, known).items()}
+        expected = {
+            name: value * (1 if name == "auc" else 4 / 6) for name, value in figures(model, TEST, known).items()
+        }
         run = cli("eval", tmp_path / "model", "--edges", test, "--json", *flags)
         found, expected = json.loads(run.stdout), expected | {"ranked": 4, "unseen": 2}
         assert {name: found[name] for name in expected} == pytest.approx(expected)

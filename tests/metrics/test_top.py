@@ -47,7 +47,7 @@ def test_the_figures_are_those_of_what_predict_lists(tmp_path, evaluate, method,
     truths = defaultdict(set)
     for source, target in PAIRS + [pair[::-1] for pair in PAIRS] * (kind == "plain"):
         truths[source].add(target)
-    expected = figures(truths, lambda node: dict(model.predict(node, k=k)) if node.isdigit() else [], k)
+    expected = figures(truths, lambda node: dict(model.predict(node, k=k, unknown="popular")), k)
     assert json.loads(evaluate(PAIRS, "-k", k, "--json").stdout).items() >= expected.items()
 
 

@@ -61,10 +61,11 @@ def offered(model, **query):
 def test_only_the_right_type_is_offered(stated):
     model = shop(stated)
     assert offered(model, source="1", relation="buys") == offered(model, source=("user", 1)) == ["3", "4", "9"]
+    assert offered(model, source="1") == ["3", "4", "9"]
     assert offered(model, source="1", type="tag") == ["2", "3"]
     assert offered(model, target="9") == ["1", "2", "4"]
     for query, message in [
-        ({"source": "1"}, "more than one type"),
+        ({"source": "9"}, "no user named '9', only a item"),
         ({"source": ("tag", "1")}, "needs a node of type user or item"),
         ({"source": "1", "relation": "buys", "type": "tag"}, "No target of buys is of type tag"),
     ]:

@@ -192,8 +192,7 @@ def test_a_visitor_with_no_known_history(trained, caplog):
     )
     assert "'nobody'" in caplog.text
     assert trained.recommend(histories=[["nobody"]], unknown="empty").names[0, 0] == ""
-    with pytest.raises(NbgraphError, match="nobody"):
-        trained.recommend(histories=[["1"], ["nobody"]])
+    assert trained.recommend(histories=[["1"], ["nobody"]]).names[1].tolist() == popular
 
 
 @pytest.mark.parametrize(
