@@ -6,6 +6,7 @@ may count from 1, so a number is never taken for a node whose type does not suit
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
 from typing import Any, cast
 
 import numpy as np
@@ -117,11 +118,15 @@ def strangers_edges(as_read: Sequence[Graph], renumbered: Sequence[Graph]) -> di
     return found
 
 
-def _types_to_search(model: Embedding) -> tuple[TypesOf, TypesOf]:
+def _types_to_search(model: Embedding, are_numbers: bool = False) -> tuple[TypesOf, TypesOf]:
     """Return two functions from a relation to the node types in which to look up its sources and its targets. If edges
     join several pairs of types and names are unique, both give all types, since an edge may be reversed or ill-typed.
+    Edges whose names all `are_numbers` are taken to join users and items, if the graph has such.
     """
     kinds = relation_types(model)
+    if are_numbers and kinds.only_sources:
+        main = cache(lambda relation: kinds.main_pair(kinds.pairs(relation)))
+        return lambda relation: main(relation)[:1], lambda relation: main(relation)[1:]
     if len(kinds.pairs(ANY_RELATION)) > 1 and model.nodes.shared_name is None:
         every = tuple(range(len(model.nodes.type_names)))
         return lambda _: every, lambda _: every
@@ -177,7 +182,9 @@ def edges_named(model: Embedding, sources: Any, targets: Any, relations: Any, an
         raise InputError(f"The arrays must be equally long, or single names, but there are {lengths}.")
     ids = np.broadcast_to(ids, counts.pop() if counts else 1)
     labels = "sources", "targets"
-    by_end = zip(labels, _types_to_search(model), strict=True)
+    may_be_shared = len(model.nodes.type_names) > 2 and model.nodes.shared_name is not None
+    are_numbers = may_be_shared and all(str(name).isdecimal() for label in labels for name in given[label])
+    by_end = zip(labels, _types_to_search(model, are_numbers), strict=True)
     rows = [_named_rows(model.nodes, given[label], label, types, ids) for label, types in by_end]
     for end, own, type_id in _misfits(model, rows, ids):
         names = list(map(str, np.broadcast_to(given[labels[end]], len(ids))[own]))

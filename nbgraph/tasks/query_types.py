@@ -52,7 +52,8 @@ class Routes:
         """Return the type of anchor, among these, and the type of candidate that most questions are about."""
         turn = 1 if self._side == "target" else -1
         pairs: list[Any] = [(own, each)[::turn] for own in anchor_types for each in self.reached(own)]
-        return relation_types(self._model).main_pair(pairs)[::turn]
+        anchor, candidate = relation_types(self._model).main_pair(pairs)[::turn]
+        return anchor, candidate
 
     def reached(self, anchor_type: int) -> Types:
         return _reached(self.by_anchor, [anchor_type])

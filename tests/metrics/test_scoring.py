@@ -53,8 +53,11 @@ def test_the_relation_settles_a_name_s_type():
     assert model.score(("user", "1"), ("item", "1"), "buys") == pytest.approx(expected[:1])
     with pytest.raises(NbgraphError, match="no user named '9'"):
         model.score("9", "1", "buys")
-    with pytest.raises(NbgraphError, match="more than one type"):
-        shop(method="deepwalk").score("1", "9")
+    assert shop(method="deepwalk").score("1", "9") == shop(method="deepwalk").score(("user", 1), ("item", 9))
+    words = Graph.from_edges(["a", "a"], ["a", "b"], types=(["user", "item"], ["item", "tag"]))
+    for ask in make_model(words, method="deepwalk").score, make_model(words, method="deepwalk").explain:
+        with pytest.raises(NbgraphError, match="more than one type"):
+            ask("a", "b")
 
 
 @pytest.mark.parametrize(

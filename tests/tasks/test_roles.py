@@ -36,17 +36,19 @@ def test_a_stranger_gets_popular_items(method, tags, shared):
     assert {name for name, *_ in model.predict(target=3, unknown="popular")} == set("1234")
     with pytest.raises(NbgraphError, match="no user named '50', only a film"):
         model.recommend(50)
+    relation = "rated" if method == "complex" else None
+    assert model.explain(1, 70, relation).score == model.score(("user", 1), ("film", 70), relation)
     for ask in model.score, model.explain:
         with pytest.raises(NbgraphError, match="no user named '50'"):
-            ask(50, 60, "rated" if method == "complex" else None)
+            ask(50, 60, relation)
         with pytest.raises(NbgraphError, match="named '3'"):
-            ask(2, 3, "rated" if method == "complex" else None)
+            ask(2, 3, relation)
     with pytest.raises(NbgraphError, match="no film named '3'"):
         model.similar(3, type="film")
 
 
-def test_a_file_s_numbers_take_their_roles(cli, tmp_path):
-    (model := films()).save(tmp_path / "model")
+def test_a_file_s_numbers_take_their_roles():
+    model = films()
     test = Graph.from_edges([50, 2, 2, 60], [60, 3, 70, 102])
     found = model.evaluate(test, k=2)
     assert (found["ranked"], found["sources"]["unknown"]["recall_at_2"]) == (2, 1)

@@ -37,6 +37,7 @@ for _ in range(5):
     if status := os.waitpid(child, 0)[1]:
         break
 done.set()
+thread.join()
 sys.exit(bool(status))
 """
 
