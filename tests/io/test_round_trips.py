@@ -98,14 +98,14 @@ def test_results_and_exports_read_back(names, suffix):
         write_records([columns], paths[0], False, False)
         export(plain, paths[1])
         export(named, paths[2])
-        write_records([{"node": own, "label": own, "confidence": np.ones(len(own))}], paths[3], False, False)
+        write_records([{"node": own, "label": own + " ", "confidence": np.ones(len(own))}], paths[3], False, False)
         assert not any(map(formulas_in, paths))
         assert facts(nbgraph.read_graph(paths[0])) == facts(read_for(untrained(graph), paths[0], {})) == facts(graph)
         assert np.array_equal(read_features(paths[1], plain.nodes).matrix[:, :3], plain.vectors)
         nodes = read_node_table(paths[2], plain.nodes, "utf-8").nodes
         assert nodes.names.tolist() == nodes.display_names.tolist() == names
         labels = read_labels(paths[3], plain.nodes)
-        assert [labels.label_names[at] for at in labels.truth.argmax(1)] == names
+        assert [labels.label_names[at][:-1] for at in labels.truth.argmax(1)] == names
 
 
 @pytest.mark.parametrize(
