@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from nbgraph.errors import InputError, OptionError
-from nbgraph.graph import Graph, edge_columns
+from nbgraph.graph import Graph, ReadOnlyList, edge_columns
 from nbgraph.methods.registry import family_of, options_of, scorer_of
 from nbgraph.model import Embedding, Trained, check_files
 from nbgraph.nodes import UNKNOWN
@@ -24,7 +24,6 @@ from nbgraph.store.model import PendingChecksums, open_model, save_model
 from nbgraph.system.budget import allowed, memory_budget
 from nbgraph.system.console import log
 from nbgraph.system.forks import delays_forks, methods_delay_forks
-from nbgraph.system.read_only import ReadOnlyList, read_only
 from nbgraph.tables import averaged
 from nbgraph.tasks.model_cache import Served, check_room
 from nbgraph.tasks.query import RECALL, Query, Result
@@ -75,11 +74,11 @@ class Model:
 
     @property
     def vectors(self) -> np.ndarray:
-        return read_only(embedding_of(self, "vectors").vectors)
+        return _read_only(embedding_of(self, "vectors").vectors)
 
     @property
     def names(self) -> list[str]:
-        return self._names
+        return self.graph.names
 
     @property
     def types(self) -> list[str] | None:
@@ -96,7 +95,7 @@ class Model:
     @property
     def relation_vectors(self) -> np.ndarray | None:
         vectors = embedding_of(self).relation_vectors
-        return None if vectors is None else read_only(vectors)
+        return None if vectors is None else _read_only(vectors)
 
     @property
     def options(self) -> dict[str, Any]:
@@ -461,12 +460,8 @@ class Model:
     @cached_property
     def _graph(self) -> Graph:
         graph = embedding_of(self, "graph").graph
-        columns: dict[str, Any] = {name: read_only(values) for name, values in edge_columns(graph).items()}
+        columns: dict[str, Any] = {name: _read_only(values) for name, values in edge_columns(graph).items()}
         return replace(graph, **columns, reading=deepcopy(graph.reading))
-
-    @cached_property
-    def _names(self) -> list[str]:
-        return ReadOnlyList(self.graph.nodes.names.tolist())
 
     @cached_property
     def _types(self) -> list[str] | None:
@@ -503,6 +498,12 @@ def embedding_of(model: Model, *roles: str) -> Embedding:
 def nearest(model: Model, query: Query) -> Result:
     """Do what `Model.similar` does, but return the full `Result`, which also has the nodes' row numbers."""
     return similar(model._by_cosine, query)
+
+
+def _read_only(array: np.ndarray) -> np.ndarray:
+    view = array.view()
+    view.flags.writeable = False
+    return view
 
 
 def _tuples(result: Result, relation_names: list[str] | None = None) -> list[list[Any]]:
