@@ -186,6 +186,6 @@ infer = _updating_command(
 update = _updating_command(
     "update",
     purpose="Take in new edges. New nodes get vectors, old ones at their ends move, and nothing is dropped.",
-    edges_help="The new edges; - is standard input.",
+    edges_help="The new edges, or all; - is standard input.",
     counts="New edges: {new_edges:,}; new nodes: {new_nodes:,}; moved: {moved:,}.",
 )

@@ -56,7 +56,9 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'nbgraph' has no attribute {name!r}")
-    return getattr(import_module(f"nbgraph.{_HOMES[name]}"), name)
+    from nbgraph.system.forks import delays_forks
+
+    return getattr(delays_forks(import_module)(f"nbgraph.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

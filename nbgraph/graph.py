@@ -79,6 +79,7 @@ class Graph:
     features: Features | None = None  # the node features that its model was trained on
     unused: Mapping[str, np.ndarray] | None = None  # the columns of the unused edges
     files: tuple[str, ...] = ()  # the files that it was read from, which an export must not overwrite
+    headers: tuple[Mapping[str, Any], ...] = ()  # how the columns of each were read, so that later files are read alike
 
     def __post_init__(self) -> None:
         # A model shares the arrays of its graph. Users are shown the quantities, but not the columns of positions.

@@ -70,7 +70,7 @@ def test_bipartite_keeps_the_ends_apart():
         (("ab", "cd"), "one-dimensional"),
         ((["a", None], ["b", "c"]), r"sources\[1\] is None"),
         ((["a", "b"], ["b", np.nan]), r"targets\[1\] is nan"),
-        ((np.array([1.0]), np.array([2.0])), "whole number"),
+        ((np.array([1.5]), np.array([2.0])), "whole number"),
         (([1, 2], [2, 3], [1, -1]), r"weights\[1\] is -1"),
         (([1], [2], [np.nan]), "finite"),
         (([1], [2], [1e300]), "finite"),

@@ -60,6 +60,7 @@ def train(
     force: bool = ...,
     resume: bool = ...,
     init: Model | str | PathLike[str] | None = ...,
+    prune: bool = ...,
     config: str | PathLike[str] | None = ...,
     verbose: bool = ...,
     method: Literal[

@@ -34,7 +34,7 @@ from nbgraph.tasks.similar import similar
 if TYPE_CHECKING:
     from nbgraph.tasks.explain import Explanation
 
-_PICKLED = "graph", "vectors", "options", "report", "tables", "shared", "progress", "search_index"
+_PICKLED = "graph", "vectors", "options", "report", "tables", "shared", "progress", "search_index", "lineage"
 _MOST_PADDED = 100_000  # a larger k means "all"
 _TUPLE_BYTES = 160
 
@@ -417,7 +417,7 @@ class Model:
         model stays as it is.
 
         Args:
-            edges: Only the edges that are new, as any graph.
+            edges: Any graph. An edge that the model has is not added again, and takes a changed weight.
             options: The flags of `nbgraph update`, with underscores.
 
         Example:
@@ -434,7 +434,8 @@ class Model:
 
         Args:
             path: The folder.
-            force: Replace a model that is there, once the new one is whole.
+            force: Replace a model that is there, once the new one is whole. It is still refused if that is a newer
+                version of this model or of its ancestor, or if the folder holds the checkpoint of a stopped run.
 
         Example:
             >>> model.save("friends")

@@ -52,8 +52,6 @@ def predicted_edges(model: Embedding, query: Query, filters: Sequence[str] | Non
             has_relations = query.relation is not None or learns_relations(model)
             relations = _named(model.graph.relation_names, result.relations[owners, places]) if has_relations else None
             columns = _edge_columns(model, (names[owners], result.names[owners, places])[::turn], rows, relations)
-            for end, own in zip(("source_type", "target_type"), rows, strict=True) if model.nodes.type_names else ():
-                columns[end] = np.where(own == UNKNOWN, "", _named(model.nodes.type_names, model.nodes.types_of(own)))
             yield columns | {"score": result.scores[owners, places], "rank": (owners if query.overall else places) + 1}
 
 
@@ -94,6 +92,8 @@ def _edge_columns(
     columns = {"source": names[0], **({} if relations is None else {"relation": relations}), "target": names[1]}
     if model.nodes.display_names is not None:
         columns["source_display_name"], columns["target_display_name"] = map(model.nodes.shown, rows)
+    for end, own in zip(("source_type", "target_type"), rows, strict=True) if model.nodes.type_names else ():
+        columns[end] = np.where(own == UNKNOWN, "", _named(model.nodes.type_names, model.nodes.types_of(own)))
     return columns
 
 

@@ -101,7 +101,7 @@ def train_as(
             trained = train_and_store(plan, state, start, folder, client, verbose)
     if output is not None:
         return Model(replace(open_model(folder.path, just_written=True), report=trained.report))
-    vectors = trained.vectors
+    vectors, trained = trained.vectors, replace(trained, lineage=folder.parent.child())
     return Model(replace(trained, vectors=np.ascontiguousarray(vectors) if in_memory(vectors) else vectors))
 
 

@@ -73,7 +73,7 @@ def inputs_of(request: TrainingRequest, folder: RunFolder, init: Any, prune: boo
         return ResumedInputs(request, folder, folder.entry, init)
     if prune and init is None:
         raise OptionError("--prune applies only with --init. Leave it out.")
-    return RunInputs(request) if init is None else WarmStartInputs(request, init, None if prune else folder)
+    return RunInputs(request) if init is None else WarmStartInputs(request, init, folder, prune)
 
 
 def _parted(graph: Graph, held: np.ndarray) -> tuple[Graph, Graph]:
@@ -107,7 +107,8 @@ class RunInputs:
             encoding = graph.reading.get("encoding", "utf-8")
             # A Graph, a sparse matrix and a NetworkX graph order their nodes, so features need no names.
             has_order = isinstance(source, Graph) or any(hasattr(type(source), x) for x in ("tocoo", "is_directed"))
-            features = read_features(features, graph.nodes, encoding, has_order, id_column=given.get("id_column"))
+            how: dict[str, Any] = {"id_column": given.get("id_column"), "like": self._trained_features()}
+            features = read_features(features, graph.nodes, encoding, has_order, **how)
         graph = family.prepare_graph(replace(graph, features=features), options)
         return family, graph, family.graph_defaults(graph, options, given)
 
@@ -176,6 +177,10 @@ class RunInputs:
         """Return the features to use where none are given."""
         return graph.features
 
+    def _trained_features(self) -> Features | None:
+        """Return the features of the model that the run goes on from, whose columns the given ones must match."""
+        return None
+
 
 class ResumedInputs(RunInputs):
     """The inputs of a run that continues the checkpoint or the model in its own folder."""
@@ -231,11 +236,14 @@ class ResumedInputs(RunInputs):
         stored, old = {}, self._stored_graph()
         if not isinstance(source, Graph):
             stored = {**({} if old.relation_names and old.nodes.type_names else implied_reading(old)), **old.reading}
-        graph = graph_from(source, stored | self._reading(source, given), given["method"])
+        graph = graph_from(source, stored | self._reading(source, given), given["method"], like=old)
         new_reading = {name: value for name, value in graph.reading.items() if name not in stored}
         return replace(graph, reading={**old.reading, **new_reading})
 
     def _features(self, graph: Graph) -> Features | None:
+        return self._trained_features()
+
+    def _trained_features(self) -> Features | None:
         return self._stored_graph().features
 
     def _stored_graph(self) -> Graph:
@@ -246,12 +254,12 @@ class ResumedInputs(RunInputs):
 class WarmStartInputs(RunInputs):
     """The inputs of a run under `--init`, which starts from another model's parameters and options."""
 
-    def __init__(self, request: TrainingRequest, init: Any, guarded: RunFolder | None) -> None:
-        """If the `guarded` output folder holds the model, the run must lose nothing of it."""
+    def __init__(self, request: TrainingRequest, init: Any, folder: RunFolder, prune: bool) -> None:
+        """If the output `folder` holds the model, the run must lose nothing of it, unless it may `prune`."""
         if not isinstance(init, Model | str | os.PathLike):
             raise InputError(f"init must be a Model or the path of one, not this {type(init).__name__}.")
         super().__init__(request)
-        self._init, self._guarded = init, guarded
+        self._init, self._folder, self._prune = init, folder, prune
 
     @property
     def memory(self) -> str | None:
@@ -267,8 +275,9 @@ class WarmStartInputs(RunInputs):
     def start(self, plan: Plan, state: RunState) -> Start:
         model = vars(self).pop("_model")  # so that it is freed along with the initial parameters
         start = family_of(plan.options.method).start(model, plan)
-        if (folder := self._guarded) and (entry := folder.folder.manifest.model) and self._is_in(folder.path, entry):
-            check_nothing_lost(open_entry(folder.path, entry, 0), plan.graph)  # which may be newer than a loaded one
+        folder = self._folder
+        if not self._prune and (entry := folder.folder.manifest.model) and self._is_in(folder.path, entry):
+            check_nothing_lost(open_entry(folder.path, entry, 0), plan.graph)
         state.init = start.counts
         super().start(plan, state)
         return start
@@ -277,6 +286,8 @@ class WarmStartInputs(RunInputs):
         """Say whether a folder holds the model to start from, or what `update` has made of it."""
         if not isinstance(self._init, Model):
             return path.samefile(self._init)
+        if (folder := embedding_of(self._init).lineage.folder) and Path(folder).exists() and path.samefile(folder):
+            return True
         return all(self._init.report.get(key) == entry.report.get(key) for key in ("method", "seed", "loss"))
 
     def _check_unseen(self, valid: Graph, facts: Facts) -> None:
@@ -290,7 +301,17 @@ class WarmStartInputs(RunInputs):
         model = embedding_of(self._init if isinstance(self._init, Model) else load(self._init))
         check_files(model)
         check_usable(model)
+        self._folder.start_from(model)
         return model
+
+    def _features(self, graph: Graph) -> Features | None:
+        own, old = (each.headings if each else () for each in (graph.features, self._trained_features()))
+        if own and old and own != old:
+            raise InputError("This graph's features have other headings than the model's. Give them as `features`.")
+        return graph.features
+
+    def _trained_features(self) -> Features | None:
+        return self._model.graph.features
 
     def _chosen(self) -> dict[str, Any]:
         return inherited_options(self._model, options_of(self._model.options["method"]), self.asked)

@@ -61,7 +61,7 @@ def add_edges(model: Embedding, edges: Any, given: Mapping[str, Any], job: str) 
         new = replace(new, shared={**new.shared, **family.reindex(new)})
     counts = new.report["infer"] | more | {"seconds": {"read": read - start, job: time.perf_counter() - read}}
     _note(model, new, edges, counts)
-    return replace(new, report={**new.report, job: counts})
+    return replace(new, report={**new.report, job: counts}, lineage=model.lineage.child())
 
 
 def _move(family: Family[Any], new_nodes: NewNodes, merged: Merged, options: Mapping[str, Any]) -> dict[str, int]:

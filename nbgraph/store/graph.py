@@ -31,7 +31,7 @@ def write_graph(path: Path, graph: Graph, with_checksum: bool = False) -> None:
     arrays |= {_UNUSED + name: array for name, array in (graph.unused or {}).items()}
     names = {"type_names": nodes.type_names, "relation_names": graph.relation_names}
     source = {"directed": graph.directed, "folded": graph.folded, "reading": dict(graph.reading)}
-    about = {"format": FORMAT, "version": VERSION, **names, **source, "files": graph.files}
+    about = {"format": FORMAT, "version": VERSION, **names, **source, "files": graph.files, "headers": graph.headers}
     if graph.features and graph.features.headings:
         about["feature_headings"] = graph.features.headings
     present = {name: array for name, array in arrays.items() if array is not None}
@@ -76,6 +76,7 @@ def open_graph(path: Path) -> Graph:
         columns = declared_columns(Graph)
         parts = {name: about[name] for name in ("directed", "reading", "folded")}
         parts |= {"relation_names": tuple(about["relation_names"]), "files": tuple(about.get("files", ()))}
+        parts |= {"headers": tuple(about.get("headers", ()))}
         parts |= {name: arrays[name] for name in columns if name in arrays or name in ("sources", "targets")}
         unused = {name: arrays[_UNUSED + name] for name in columns if _UNUSED + name in arrays}
         features = Features.from_arrays(arrays, about.get("feature_headings", ()))

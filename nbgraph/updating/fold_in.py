@@ -100,7 +100,7 @@ def touched_nodes(new_nodes: NewNodes) -> np.ndarray:
 
 
 def move_touched(scorer: Scorer, new_nodes: NewNodes, touched: np.ndarray) -> None:
-    """Rotate each `touched` node's vector toward the fold-in of its new edges, by their ratio to its old edges."""
+    """Turn each `touched` node's vector toward the fold-in of its new edges, by their ratio to its old edges."""
     model, graph, vectors, *_ = new_nodes
     arcs = arcs_of(edges_from(new_nodes.graph, new_nodes.model.graph.edge_count), touched)
     means = mean_directions(scorer, arcs, partial(gather, vectors))

@@ -40,7 +40,7 @@ def matching_rows(old: Nodes, new: Nodes) -> np.ndarray:
             alike &= types[waiting] == (0 if old.type_ids is None else gather(old.type_ids, found))
             rows[part][waiting[alike]] = found[alike]
             waiting, places = waiting[~alike], places[~alike] + 1
-    return rows
+    return old.or_by_other_spelling(rows, new)
 
 
 def _types(nodes: Nodes, part: slice) -> np.ndarray:

@@ -96,7 +96,7 @@ def test_numbers_are_rows_or_names_only_where_that_is_plain():
         ({"nodes": [-1]}, "no row -1"),
         ({"nodes": [2**70]}, "no row"),
         ({"nodes": ["x"]}, "no node named 'x'"),
-        ({"nodes": [0.0]}, "text or a whole number"),
+        ({"nodes": [0.5]}, "text or a whole number"),
         ({"nodes": np.ones(3, bool)}, "text or a whole number"),
         ({"nodes": "0"}, "one-dimensional"),
         ({"nodes": ["0"], "by": "row"}, "whole numbers"),

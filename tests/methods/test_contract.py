@@ -133,7 +133,8 @@ def test_it_answers_visitors(method):
 def test_it_updates_the_nodes_that_new_edges_touch(method):
     old, others = trained(method, **unsigned(method)), np.arange(1, 120, 4)
     new = old.update(Graph.from_edges(np.zeros(25, int), others[:25]))
-    assert set(np.flatnonzero((new.vectors != old.vectors).any(axis=1))) == {0, *others[:25]}
+    had = {29}  # the model has that edge already
+    assert set(np.flatnonzero((new.vectors != old.vectors).any(axis=1))) == {0, *others[:25]} - had
     rest = np.setdiff1d(np.arange(1, 120), others[:25])  # the new neighbours move too, and overtake their like
     before, after = (np.argsort(np.argsort(each.score(0, rest, paths=False))) for each in (old, new))
     assert after[rest % 4 == 1].mean() > before[rest % 4 == 1].mean()

@@ -93,7 +93,7 @@ def test_types_that_a_relation_never_joins(tmp_path, cli):
     assert model.evaluate(tmp_path / "e")["mrr"] == 0.5
 
 
-def test_validating_on_a_file_stops_early_and_resumes(stored, caplog):
+def test_validating_on_a_file_stops_early_and_resumes(stored):
     trained = nbgraph.train(TRAIN, valid="test.tsv", output="v", epochs=100, **QUICK)
     figures = [epoch["holdout_mrr"] for epoch in trained.report["by_epoch"]]
     assert len(figures) == np.argmax(figures) + 6 < 100
@@ -104,5 +104,5 @@ def test_validating_on_a_file_stops_early_and_resumes(stored, caplog):
         nbgraph.train(TRAIN, output="w", resume=True, epochs=2)
     assert len(nbgraph.train(TRAIN, valid=VALID, output="w", resume=True, epochs=2).report["by_epoch"]) == 2
     assert "valid" not in nbgraph.train(TRAIN, init="v", epochs=1).options
-    nbgraph.train(CLANS, valid=VALID, epochs=1, **QUICK)
-    assert "also trained on" in caplog.text
+    with pytest.raises(NbgraphError, match="also trained on"):
+        nbgraph.train(CLANS, valid=VALID, epochs=1, **QUICK)

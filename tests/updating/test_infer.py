@@ -257,6 +257,11 @@ def test_features_are_matched_by_heading(tmp_path):
     for features in turned, turned.reset_index(), tmp_path / "turned.csv":
         new = old.infer(NEW, features=features)
         assert np.array_equal(new.vectors, expected)
+    again = {"epochs": 2, "seed": 0, "threads": 1}
+    warm = [nbgraph.train(OLD, features=each, init=old, **again).vectors for each in (frame, turned)]
+    assert np.array_equal(*warm)
+    resumed = nbgraph.train(OLD, features=turned, output=tmp_path / "m", resume=True, **again)
+    assert resumed.graph.features.headings == tuple("abcd")
     with pytest.raises(NbgraphError, match="lacks the model's features b, and has features that the model lacks: e"):
         new.update(NEW, features=frame.rename(columns={"b": "e"}))
 
@@ -302,7 +307,8 @@ def test_the_command_writes_a_whole_model(cli, tmp_path, monkeypatch):
 def test_a_full_disk_at_any_step_leaves_the_old_model_or_the_new(cli, walker, tmp_path, monkeypatch):
     edges, sizes = write_edges(tmp_path / "new.tsv", NEW), []
     while len(sizes) < 2 or sizes[-2] == 180:
-        walker.save(tmp_path / "m", force=True)
+        shutil.rmtree(tmp_path / "m", ignore_errors=True)
+        walker.save(tmp_path / "m")
         with monkeypatch.context() as patch:
             fail_at(patch, len(sizes), fill_the_disk)
             cli("infer", tmp_path / "m", edges, "-o", tmp_path / "m", "--force", expect=2)

@@ -121,7 +121,8 @@ def test_a_kill_leaves_the_old_model_or_the_new(walker, tmp_path, monkeypatch):
         expected = {180: walker.vectors.tobytes(), 200: nbgraph.train(graph, **options).vectors.tobytes()}
     sizes = set()
     for step in range(next(steps) - 1, -1, -3):
-        walker.save(tmp_path, force=True)
+        shutil.rmtree(tmp_path)
+        walker.save(tmp_path)
         if not (child := os.fork()):
             try:
                 fail_at(monkeypatch, step, lambda: os.kill(os.getpid(), signal.SIGKILL))
@@ -199,7 +200,9 @@ def test_replacing_the_model_loses_nothing_unless_pruned(walker, tmp_path, monke
     stale = nbgraph.load(path)
     stale.update(NEW).save(path, force=True)
     before = {each.name: each.read_bytes() for each in path.iterdir()}
-    for init in path, link, path / ".." / "m", nbgraph.load(path), stale:
+    with pytest.raises(NbgraphError, match="newer model"):
+        nbgraph.train(OLD, init=stale, output=path, force=True, prune=True)
+    for init in path, link, path / ".." / "m", nbgraph.load(path):
         with pytest.raises(NbgraphError, match=r"lack 20 of the 200 nodes.*--prune"):
             nbgraph.train(OLD, init=init, output=path, force=True, **STILL)
     assert {each.name: each.read_bytes() for each in path.iterdir()} == before

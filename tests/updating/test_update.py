@@ -66,10 +66,11 @@ def test_a_model_is_updated_in_place_and_trains_on(model, cli, tmp_path):
     assert report.items() >= {"nodes": 201, "new_nodes": 1, "new_edges": 2, "moved": 3}.items()
     assert np.array_equal(nbgraph.load(path).vectors, model.update(today).vectors)
     everything = write_edges(tmp_path / "all.tsv", nbgraph.load(path).graph)
-    assert "will lack" not in cli("train", everything, "--init", path, "-o", path, "--force", "--epochs", 1).stderr
-    warning = cli("train", today, "--init", path, "-o", path, "--force", "--epochs", 1).stderr
-    assert "will lack 197 of the old one's 201 nodes" in warning
-    assert "nbgraph update" in warning
+    in_place = "--init", path, "-o", path, "--force", "--epochs", 1
+    cli("train", everything, *in_place)
+    assert "lack 197 of the 201 nodes" in cli("train", today, *in_place, expect=2).stderr
+    cli("train", today, *in_place, "--prune")
+    assert len(nbgraph.load(path)) == 4
 
 
 @pytest.mark.parametrize("method", ["complex", "rotate", "rescal"])

@@ -52,7 +52,8 @@ def build_adjacency(graph: Graph, directed: bool) -> Adjacency:
     weights = by_target.weights if graph.weights is None else graph.weights
     for sources, targets, mirrored in arcs:
         for part in slices:
-            by_target.add(targets[part], sources[part], weights[part], mirrored)
+            own = np.require(weights[part], requirements="W")  # numba would compile again for a read-only array
+            by_target.add(targets[part], sources[part], own, mirrored)
     for first, last in node_slices(by_target.offsets[:-1], _SLICE):
         bounds = by_target.offsets[first : last + 1]
         targets, part = np.repeat(np.arange(first, last, dtype=np.int32), np.diff(bounds)), slice(bounds[0], bounds[-1])

@@ -54,13 +54,14 @@ def read_files(
     graph = typed_graph(graph, [reading for reading in readings if reading.edges], row_types, like)
     for reading in readings:
         log.info("%s", _note(reading))
-    return graph
+    found = [reading.as_read for reading in readings if reading.edges]
+    return replace(graph, headers=tuple({repr(each): each for each in found}.values()))
 
 
 def _training_headers(graph: Graph) -> Sequence[Header]:
     """Return how a model's files were read. Where that is not stored, two types may be named after their headings."""
-    if len(graph.nodes.type_names) != 2 or not graph.edge_count:
-        return ()
+    if graph.headers or len(graph.nodes.type_names) != 2 or not graph.edge_count:
+        return graph.headers
     (source, last_source), (target, last_target) = (
         [graph.nodes.key(row)[0] for row in end[[0, -1]]] for end in (graph.sources, graph.targets)
     )
