@@ -4,6 +4,7 @@ import gzip
 import json
 import pickle
 import sqlite3
+import uuid
 import zipfile
 from decimal import Decimal
 from importlib import import_module
@@ -148,6 +149,70 @@ def test_folders_of_parts(tmp_path, write):
             read_graph(tmp_path / name)
 
 
+def test_each_parquet_part_has_its_own_types(tmp_path):
+    parts = [
+        {"source": [], "target": []},
+        {"source": [1], "target": [7], "weight": [2]},
+        {"weight": [0.5], "target": ["7"], "source": ["007"]},
+    ]
+    paths = [tmp_path / f"part-{number}.parquet" for number in range(4)]
+    for part, path in zip(parts, paths, strict=False):
+        pq.write_table(pa.table(part), path)
+    assert edges(read_graph(tmp_path)) == edges(read_graph(paths[:3])) == [("1", "7", 2), ("007", "7", 0.5)]
+    pq.write_table(pa.table({"source": [5], "target": [6]}), paths[0])
+    with pytest.raises(NbgraphError, match=r"part-0.parquet has no column weight, but .*part-1"):
+        read_graph(tmp_path)
+    assert read_graph(tmp_path, weight_column="none").edge_count == 3
+    paths[3].write_bytes(paths[2].read_bytes()[:-9])
+    with pytest.raises(NbgraphError, match=r"part-3.parquet is damaged"):
+        read_graph(tmp_path)
+
+
+IDS = [uuid.UUID(int=7**number) for number in (1, 40, 45)]
+
+
+@pytest.mark.parametrize("kind", ["categories", "enum", "views", "uuid parquet", "uuid feather"])
+def test_arrows_newer_types_are_names(tmp_path, kind):
+    def save(name, /, **columns):
+        if kind.startswith("uuid"):
+            columns = {
+                key: own if key == "name" else pa.array([each.bytes for each in own], pa.uuid())
+                for key, own in columns.items()
+            }
+            if kind == "uuid parquet":
+                pq.write_table(pa.table(columns), tmp_path / name, store_schema=False)  # as DuckDB writes it
+            else:
+                import_module("pyarrow.feather").write_feather(pa.table(columns), tmp_path / name)
+        else:
+            dtype = {"categories": pl.Categorical, "enum": pl.Enum([*map(str, IDS), *"xyz"]), "views": pl.String}[kind]
+            pl.DataFrame({key: pl.Series([*map(str, own)], dtype=dtype) for key, own in columns.items()}).write_ipc(
+                tmp_path / name
+            )
+        return tmp_path / name
+
+    graph = read_graph(save("edges", source=IDS[:2], target=IDS[1:]), nodes=save("nodes", id=IDS, name=list("xyz")))
+    assert edges(graph) == [(str(a), str(b)) for a, b in (IDS[:2], IDS[1:])]
+    assert graph.nodes.display_names.tolist() == list("xyz")
+
+
+@pytest.mark.parametrize(
+    "spare", [(1, 2), (1, "x"), ("x" * 3_000_000, ""), ([1], {"a": '\\"' + "[" * 999})], ids=range(4)
+)
+def test_json_lines_are_read_whatever_else_they_hold(write, spare):
+    pairs = [("2024-01-01", "2024-01-02T03:04:05"), ("2024-01-03", "2024-01-01")]
+    rows = [{"start": {"id": a}, "end": {"id": b}, "note": note} for (a, b), note in zip(pairs, spare, strict=True)]
+    for name in "e.jsonl", "e":
+        path = write("\n".join(map(json.dumps, rows)), name)
+        assert edges(read_graph(path, source_column="start.id", target_column="end.id")) == pairs
+
+
+def test_json_lines_whose_names_are_numbers_and_text(write):
+    lines = '{"source": 7, "target": 1, "weight": 1}\n{"source": "007", "target": 1, "weight": 0.5}\n'
+    assert edges(read_graph(write(lines))) == [("7", "1", 1), ("007", "1", 0.5)]
+    with pytest.raises(NbgraphError, match="line 3 is damaged"):
+        read_graph(write(lines + '{"source'))
+
+
 def test_an_edge_index(tmp_path):
     index = np.array([[2, 0], [0, 1]])
     np.savez(tmp_path / "g.npz", edge_index=index, edge_type=[5, 6], edge_weight=[[0.5], [2]], x=np.ones((4, 2)))
@@ -209,6 +274,14 @@ def test_from_networkx_keeps_the_order_of_the_nodes_unless_it_is_told_of_types()
             False,
         ),
         ("*Vertices 3\n*Arcs\n3 1\n", [("3", "1")], True),
+        ('*Vertices 3\n1 "a"\n*Arcs\n3 1\n', [("3", "a")], True),
+        ("*Vertices 2\n*Matrix\n0 0.5\n2.000 0\n", [("1", "2", 0.5), ("2", "1", 2)], True),
+        ("*Vertices 5 2\n*Matrix\n1 0 2\n0 3 0\n", [("1", "3", 1), ("1", "5", 2), ("2", "4", 3)], False),
+        (
+            'graph [ node [ id 1 label "1e5" x 1E3 ] node [ id 2 label "b" ] edge [ source 1 target 2 weight 25e-2 ] ]',
+            [("1e5", "b", 0.25)],
+            False,
+        ),
         (
             "graph [\n node [ id 1 ] node [ id 2 ] edge [ source 1 target 2 ] edge [ source 1 target 2 ] ]",
             [("1", "2")] * 2,
@@ -233,7 +306,13 @@ def test_as_other_programs_write_them(write, content, expected, directed):
         ("*Vertices 3\n*Edgeslist\n1 2 3\n", "Edgeslist"),
         ('*Vertices 2\n1 "a"\n2 "a"\n*Edges\n1 2\n', "1 different labels"),
         ('{"nodes": [{"id": "a"}, {"id": "b"}], "links": [{"source": 0, "target": 1}]}', "lists 2 nodes"),
+        ("*Vertices 2\n*Edges\n1 2\n*Partition\n1\n2\n", "cannot read.*Partition"),
         ("<graphml><graph>", "damaged"),
+        ("<graphml><graph><hyperedge/></graph></graphml>", "cannot read.*hyperedges"),
+        (
+            '<graphml><graph><node id="a"><graph><edge source="b" target="c"/></graph></node></graph></graphml>',
+            "nested",
+        ),
         ("@prefix e: <http://e/> .\ne:a e:b\n", "damaged"),
         (pickle.dumps(PAIRS), "pickle"),
         (np.arange(999).tobytes(), "binary file"),
@@ -242,6 +321,35 @@ def test_as_other_programs_write_them(write, content, expected, directed):
 def test_faulty_files_are_named(write, content, message):
     with pytest.raises(NbgraphError, match=message):
         read_graph(write(content))
+
+
+DEFAULTS = {
+    "graphml": """<graphml><key id="w" attr.name="weight" attr.type="double"><default>5</default></key>
+        <key id="t" for="node" attr.name="type"><default>user</default></key>
+        <key id="n" for="node" attr.name="name"><default/></key>
+        <graph><node id="a"/><node id="b"><data key="t">item</data></node><node id="c"/>
+        <edge source="b" target="a"><data key="w">2</data></edge><edge source="b" target="c"/></graph></graphml>""",
+    "gexf": """<gexf xmlns="http://gexf.net/1.3" version="1.3"><graph>
+        <attributes class="edge"><attribute id="w" title="weight" type="float"><default>5</default></attribute>
+        </attributes><attributes class="node"><attribute id="t" title="type" type="string"><default>user</default>
+        </attribute></attributes><nodes><node id="a"/><node id="c"/>
+        <node id="b"><attvalues><attvalue for="t" value="item"/></attvalues></node></nodes>
+        <edges><edge source="b" target="a" weight="2"/><edge source="b" target="c"/></edges></graph></gexf>""",
+}
+
+
+@pytest.mark.parametrize("kind", DEFAULTS)
+def test_an_absent_attribute_has_its_default(write, kind):
+    graph = read_graph(write(gzip.compress(DEFAULTS[kind].encode())))
+    assert sorted(graph.weights) == [2, 5]
+    assert dict(zip(graph.names, graph.nodes.types(), strict=True)) == {"a": "user", "b": "item", "c": "user"}
+    assert graph.nodes.display_names is None
+
+
+def test_the_modes_of_a_pajek_network_are_types(write):
+    for section in "*Matrix\n1\n1\n", "*Edges\n1 3\n2 3\n":
+        graph = read_graph(write("*Vertices 3 2\n" + section))
+        assert dict(zip(graph.names, graph.nodes.types(), strict=True)) == {"1": "mode1", "2": "mode1", "3": "mode2"}
 
 
 def test_other_binary_formats_are_named(tmp_path):
@@ -260,6 +368,12 @@ def test_rdf(write, notes):
     assert "left out 1 triple" in notes.text
     turtle = write("@prefix e: <e:> .\ne:a a e:T ; e:r [ e:r e:b ], 5 .\n", "g.ttl")
     assert sorted(read_graph(turtle).names) == ["<e:T>", "<e:a>", "<e:b>", "_:g-1"]
+
+
+def test_relative_iris_stay_as_written(write):
+    written = ["<#me>", "<b>", "<../b>", "<../../b>", "</b>", "<>", "<http://e/a/../b>", "<//e/b>"]
+    graph = read_graph(write(f"@prefix : <#> .\n:ann :knows {', '.join(written)} .\n"))
+    assert edges(graph) == [("<#ann>", "<#knows>", each) for each in written]
 
 
 def test_sif(write):

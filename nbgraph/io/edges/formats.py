@@ -72,9 +72,7 @@ def _read_parts(reading: Reading, folder: Path) -> Iterator[Batch]:
     with open_stream(str(parts[0])) as stream:
         is_parquet = format_of(str(parts[0]), stream, reading.options.encoding) == "parquet"
     if is_parquet:
-        with naming_arrow_failures(reading.file, "Parquet"):
-            table = parquet_folder(folder, parts, list(keys_of(folder, parts[0])))
-        yield from read_table(reading, table, "Parquet")
+        yield from read_table(reading, parquet_folder(folder, parts), "Parquet")
         return
     given, key, found = dict(reading.given), _key_of_relations(reading, list(keys_of(folder, parts[0]))), None
     for part in parts:

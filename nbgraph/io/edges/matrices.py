@@ -120,6 +120,7 @@ def _read_saved_matrix(reading: Reading, saved: Mapping[str, np.ndarray]) -> Ite
     reading.refuse_options("a SciPy matrix", *NAME_OPTIONS, "weight_column", *TEXT_OPTIONS)
     reading.how.append("SciPy sparse matrix")
     shape, rows, columns, data = matrix_entries(reading.file, saved)
+    next(numbered_nodes(reading.file, 0, max(shape)), None)  # refuses too many, before an array is made for them
     symmetric = shape[0] == shape[1] and is_symmetric(shape[0], rows, columns, data)
     reading.weighted = reading.options.weight_column != NONE and not ((data == 1) | (data == 0)).all()
     yield from _nodes(reading, shape, 0, symmetric)

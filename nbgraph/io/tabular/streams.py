@@ -17,8 +17,13 @@ from urllib.parse import unquote
 
 from nbgraph.errors import InputError
 from nbgraph.io.tabular.sample import listed
+from nbgraph.system.machine import size_text, usable_memory
 
 STANDARD_INPUT = "-"
+MAX_DEPTH = 200  # of nesting in JSON and XML, which their parsers follow by recursion
+# The share of the memory that a file may take: as text that becomes many small objects, as a decompressed copy, and as
+# arrays that are used as they are.
+DOCUMENT, COPY, ARRAYS = 1 / 8, 1 / 4, 1 / 2
 _ZSTD = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
 _DECOMPRESSORS: dict[bytes, Any] = {
     rb"\x1f\x8b": gzip.open,
@@ -30,7 +35,7 @@ _DECOMPRESSORS: dict[bytes, Any] = {
 _ZIPPED = {r".*\.npy": "npz", r"xl/workbook\.(xml|bin)|content\.xml": "workbook", r".*/data\.pkl": "torch"}
 
 _BLANKS = rb"(?:\s|#[^\n]*\n)*+"
-_PROLOGUE = rb"(?s)\s*(?:<[?!].*?>\s*)*+"
+_PROLOGUE = rb"(?s)\s*(?:(?:<[?!].*?|\]\s*)>\s*)*+"
 _TERM = rb"(<[^>\s]*>|_:\S+)\s+"
 _SIGNATURES = {
     "mtx": rb"(?i)%+MatrixMarket",
@@ -51,6 +56,7 @@ _SIGNATURES = {
 _SUFFIXES = {".adj": "adjlist", ".ndjson": "jsonl", ".nt": "ntriples", ".nq": "ntriples", ".ttl": "turtle"}
 _SUFFIXES |= {f".{kind}": kind for kind in ("adjlist", "mtx", "parquet", "sif", "jsonl")}
 _SAVE = "Save its table as CSV or Parquet."
+_STREAM = "Save it as CSV, or as Parquet in a file of its own, which are read a part at a time."
 # Some of these formats would parse as delimited text without an error, and give a meaningless graph.
 _UNREADABLE = {
     rb"\s*<(\?xml|!DOCTYPE|html|rdf:)": f"XML or HTML, but neither GraphML nor GEXF. {_SAVE}",
@@ -65,6 +71,7 @@ _UNREADABLE = {
     rb"\x80[\x02-\x05]": f"a Python pickle, which could run code if it were opened. {_SAVE}",
     rb"SQLite format 3\0": f"an SQLite database. {_SAVE}",
     rb"(?s).{8}DUCK[\x00-\x7f]\0": f"a DuckDB database. {_SAVE}",
+    rb"PARE[\x00-\x08\x0e-\x1f]": "encrypted Parquet. Save it without encryption.",
     rb"Obj\x01": f"an Avro file. {_SAVE}",
     rb"ORC[\x00-\x08\x0a-\x1f]": f"an ORC file. {_SAVE}",
     rb"(RD[XA]\d\n)?X\n\0\0": f"an R data file. {_SAVE}",
@@ -79,12 +86,30 @@ class Stream(io.BufferedReader):
     """A second buffer around a stream, so that `peek` returns a full buffer where a pipe's might give one byte."""
 
     file_name = ""  # of what it holds: without a suffix such as .gz, or within a zip archive
+    shown = ""  # the name for messages
     zipped_format: str | None = None
 
     def with_seek(self) -> BinaryIO:
         """Return this stream if it can seek cheaply, and else a copy of it in memory."""
         can_seek = isinstance(self.raw, io.BufferedReader | io.BytesIO) and self.seekable()
-        return self if can_seek else io.BytesIO(self.read())
+        return self if can_seek else io.BytesIO(self.whole(COPY))
+
+    def whole(self, share: float = DOCUMENT) -> bytes:
+        """Read all that is left, or raise as soon as that is more than a `share` of the memory."""
+        copy, most = io.BytesIO(), share * usable_memory()
+        while copy.write(self.read(1 << 20)):
+            if copy.tell() > most:
+                raise too_large(self.shown, share)
+        return copy.getvalue()
+
+
+def too_large(file: str, share: float) -> InputError:
+    limit = f"{size_text(share * usable_memory())}, the limit on this machine (1/{1 / share:.0f} of its memory)"
+    return InputError(f"{file} is loaded whole, and holds more than {limit}. {_STREAM}")
+
+
+def too_deep(file: str, limit: int = MAX_DEPTH) -> InputError:
+    return InputError(f"{file} is nested more than {limit:,} deep, which is the limit. Save it without that nesting.")
 
 
 def shown_name(path: str) -> str:
@@ -97,15 +122,17 @@ def open_stream(path: str) -> Iterator[Stream]:
     try:
         with ExitStack() as stack:
             raw = sys.stdin.buffer if path == STANDARD_INPUT else stack.enter_context(open(path, "rb"))  # noqa: PTH123
-            stream = _buffered(raw, path, stack)
+            stream = _buffered(raw, path, shown_name(path), stack)
             if stream.peek().startswith(b"PK\x03\x04"):
                 stream = _unzipped(stream, stack)
             for signature, decompress in _DECOMPRESSORS.items():
                 if re.match(signature, stream.peek()):
-                    stream = _buffered(stack.enter_context(decompress(stream)), stream.file_name, stack)
+                    stream = _buffered(stack.enter_context(decompress(stream)), stream.file_name, stream.shown, stack)
             yield _unzipped(stream, stack) if stream.peek().startswith(b"PK\x03\x04") else stream
     except FileNotFoundError as error:
         raise InputError(f"There is no file {path}.") from error
+    except MemoryError as error:
+        raise InputError(f"{shown_name(path)} is too large to read in the memory that is left. {_STREAM}") from error
     except Exception as error:
         if isinstance(error, OSError) and error.strerror:
             raise InputError(f"Cannot read {shown_name(path)}: {error.strerror}.") from error
@@ -120,26 +147,26 @@ def _unzipped(stream: Stream, stack: ExitStack) -> Stream:
     """Open a zip archive's only file, unless the archive is itself a format such as .npz or .xlsx."""
     if stream.zipped_format:
         return stream
-    archive, file = zipfile.ZipFile(whole := stream.with_seek()), shown_name(stream.file_name)
+    archive, file = zipfile.ZipFile(whole := stream.with_seek()), stream.shown
     names = [name for name in archive.namelist() if not re.search(r"/$|^__MACOSX/|(^|/)\.", name)]
     for pattern, kind in _ZIPPED.items():
         if (all if kind == "npz" else any)(re.fullmatch(pattern, name) for name in names):
             whole.seek(0)
-            stream = stream if whole is stream else _buffered(whole, stream.file_name, stack)
+            stream = stream if whole is stream else _buffered(whole, stream.file_name, file, stack)
             stream.zipped_format = kind
             return stream
     if len(names) > 1:
         cause = f"{file} is a zip archive of several files: {listed(names)}."
         raise InputError(f"{cause} Unpack it, and name those to read.")
     try:
-        return _buffered(stack.enter_context(archive.open(names[0])), names[0], stack)
+        return _buffered(stack.enter_context(archive.open(names[0])), names[0], file, stack)
     except RuntimeError as error:  # it needs a password, or a method that Python lacks
         raise InputError(f"{file} is a zip archive that cannot be opened: {error}. Unpack it.") from error
 
 
-def _buffered(raw: Any, name: str, stack: ExitStack) -> Stream:
+def _buffered(raw: Any, name: str, shown: str, stack: ExitStack) -> Stream:
     stream = Stream(raw)
-    stream.file_name = re.sub(r"(?i)\.(gz|bz2|xz|zstd?)$", "", name)
+    stream.file_name, stream.shown = re.sub(r"(?i)\.(gz|bz2|xz|zstd?)$", "", name), shown
     stack.callback(stream.detach)  # standard input stays open
     return stream
 

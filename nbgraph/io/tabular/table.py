@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,6 +36,17 @@ class Table(NamedTuple):
         return cls(header, len(columns), len(columns[0]) if len(columns) else 0, parts, **more)
 
     @classmethod
+    def of_records(cls, records: Sequence[Mapping[str, Any]], convert: Callable[[Any], Any] = np.asarray) -> "Table":
+        """Make a table with a column for each key. A column is built when read, as each row may have its own keys."""
+        header = list(dict.fromkeys(chain.from_iterable(records)))
+
+        def parts(chosen: Sequence[int], size: int) -> Iterator[list[Any]]:
+            for rows in (records[part] for part in slices(len(records), size)):
+                yield [convert(np.fromiter((row.get(header[at]) for row in rows), object)) for at in chosen]
+
+        return cls(header, len(header), len(records) if header else 0, parts)
+
+    @classmethod
     def of_frame(cls, frame: Any) -> "Table":
         if hasattr(frame, "column_names"):
             return cls.of_columns(frame.column_names, frame.columns)
@@ -47,7 +59,8 @@ class Table(NamedTuple):
 
     def sample(self) -> Sample:
         def cells(column: int) -> list[str]:
-            return next((texts_in(values) for (values,) in self.parts([column], SAMPLE_ROWS)), [])
+            parts = (texts_in(values) for (values,) in self.parts([column], SAMPLE_ROWS))
+            return list(islice(chain.from_iterable(parts), SAMPLE_ROWS))
 
         return Sample(self.header, self.width, cells, self.declared)
 
@@ -116,9 +129,22 @@ def numbers_in(values: Any) -> np.ndarray | Fields:
 def _plain(column: Any, part: slice) -> Any:
     """Return a slice of a column as a NumPy array or an unchunked Arrow array."""
     rows = getattr(column, "iloc", column)[part]
-    if hasattr(rows, "combine_chunks"):
-        return rows.combine_chunks()
-    return rows if isinstance(rows, np.ndarray) or hasattr(rows, "buffers") else rows.to_numpy()
+    if hasattr(rows, "combine_chunks") or hasattr(rows, "buffers"):
+        return decoded(rows.combine_chunks() if hasattr(rows, "combine_chunks") else rows)
+    return rows if isinstance(rows, np.ndarray) else rows.to_numpy()
+
+
+def decoded(values: Any) -> Any:
+    """Return an Arrow array in a basic type. Most of pyarrow's functions take no categories, views or extensions."""
+    import pyarrow
+
+    if hasattr(values, "dictionary"):
+        return decoded(values.dictionary).take(values.indices)
+    if values.type == pyarrow.uuid():
+        return pyarrow.array([each and str(each) for each in values.to_pylist()], "large_string")
+    if (kind := str(values.type)) in ("string_view", "binary_view"):
+        return values.cast("large_" + kind.removesuffix("_view"))
+    return decoded(values.storage) if hasattr(values, "storage") else values
 
 
 def _text(value: Any) -> str:
@@ -142,7 +168,6 @@ def _name(value: Any, place: str) -> str:
 
 def _whole_if_decimal(values: Any) -> Any:
     """Cast whole decimals to scale 0. Databases export ids as decimals, which would print as 7.000 or 0E-10."""
-    values = values.dictionary_decode() if hasattr(values, "dictionary") else values
     if str(values.type) in _FLOATS:  # which would print as 1e+10
         with suppress(ValueError):
             return values.cast("int64")
