@@ -260,6 +260,12 @@ def test_networks_keep_their_types_names_and_relations(tmp_path, kind, directed)
     assert graph.directed == directed
 
 
+def test_min_weight_drops_a_networks_negative_edges():
+    signed = nx.Graph([("a", "b", {"weight": -1}), ("b", "c", {"weight": 2})])
+    assert edges(read_graph(signed, min_weight=1)) == [("b", "c", 2)]
+    assert signed.edges["a", "b"]["weight"] == -1
+
+
 def test_from_networkx_keeps_the_order_of_the_nodes_unless_it_is_told_of_types():
     assert Graph.from_networkx(network()).names == list(network())
     assert Graph.from_networkx(network(), node_type="type").nodes.types() == ["city"] * 2 + ["person"] * 2

@@ -8,6 +8,7 @@ import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
+from numbers import Real
 from pathlib import Path
 from typing import Any
 from xml.parsers import expat
@@ -87,6 +88,10 @@ def _graph_of_network(reading: Reading, network: Any) -> Graph:
         reading.how.append(f"attributes {used}")
     if unused := ", ".join(sorted(map(str, set(present.values()) - {weight, relation, "id", "key"}))):
         reading.remarks.append(f"unused attributes: {unused} (--weight-column or --relation-column would use one)")
+    if weight is not None and "min_weight" in reading.given:  # a negative weight is then a light one
+        for *_, data in (network := network.copy()).edges(data=True):
+            if isinstance(data.get(weight), Real) and -np.inf < data[weight] < 0:
+                data[weight] = 0
     graph = Graph.from_networkx(network, **chosen)
     return graph if reading.options.directed is None else with_direction(graph, reading.options.directed)
 
@@ -292,7 +297,7 @@ def read_rdf(kind: str, reading: Reading, stream: Stream) -> Iterator[Batch]:
 
     def named(term: str) -> str:
         """Take off the base, and number a blank node in place of its random name, so that every reading is alike."""
-        if _MADE_UP.fullmatch(term):
+        if term[0] == "_" and _MADE_UP.fullmatch(term):
             return unnamed.setdefault(term, f"_:{Path(stream.file_name).stem}-{len(unnamed) + 1}")
         return _BASED.sub(_relative, term) if "<x-nbgraph:" in term else term
 

@@ -53,7 +53,9 @@ def arrow_table(kind: str, stream: Stream) -> Table:
     batches, room = [], ARRAYS * usable_memory()
     for batch in map(reader.get_batch, range(reader.num_record_batches)) if kind == "feather" else reader:
         batches.append(batch)
-        if (room := room - sum(getattr(column, "indices", column).nbytes for column in batch.columns)) < 0:
+        if (
+            room := room - sum(getattr(column, "indices", column).get_total_buffer_size() for column in batch.columns)
+        ) < 0:
             raise too_large(stream.shown, ARRAYS)
     return Table.of_frame(sys.modules["pyarrow"].Table.from_batches(batches, reader.schema).flatten())
 
@@ -99,13 +101,14 @@ def _parquet_table(parts: Sequence[_Part]) -> Table:
         names = [header[at] for at in columns]
         for part in filled:
             with naming_arrow_failures(part.file, "Parquet"):
-                own = [name for name in names if name in part.open().schema_arrow.names]
+                present = {*(file := part.open()).schema_arrow.names}
+                own = [name for name in names if name in present]
                 for name in {*names} - {*own, *part.keys} if size != SAMPLE_ROWS else ():
                     cause = f"{part.file} has no column {name}, but {first_with[name]} has."
                     raise InputError(f"{cause} Write all the parts with it, or pass flags that leave it unused.")
                 keys = {name: value for name, value in part.keys.items() if value != _HIVE_NULL}
                 fixed = {name: arrow.scalar(keys.get(name), "string") for name in names}
-                for batch in filter(len, part.open().iter_batches(size, columns=own)):
+                for batch in filter(len, file.iter_batches(size, columns=own)):
                     yield [
                         decoded(batch[name]) if name in own else arrow.repeat(fixed[name], len(batch)) for name in names
                     ]
@@ -285,7 +288,7 @@ def _extents(
     def extent(member: str) -> tuple[int, int]:
         rows, letters = 0, set[bytes]()
         for piece in re.finditer(rb"(?s).{1,1000000}[^<]*(?:<[^>]*>)?", text_of(member)):  # to bound the list below
-            cells = re.findall(rb"""\sr=["']([A-Z]{1,3})(\d{1,10})["'][^>]*+(?<!/)>(?!</)""", piece[0])
+            cells = re.findall(rb""" r=["']([A-Z]{1,3})(\d{1,10})["'][^>]*+(?<!/)>(?!</)""", piece[0])
             rows, letters = max([rows, *map(int, {row for _, row in cells})]), letters | {each for each, _ in cells}
         numbers = (sum((code - 64) * 26**at for at, code in enumerate(each[::-1])) for each in letters)
         return rows, max(numbers, default=0)
