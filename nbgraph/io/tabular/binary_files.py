@@ -86,7 +86,8 @@ def _module(name: str, kind: str) -> Any:
 
 def _parquet_table(parts: Sequence[_Part]) -> Table:
     """Make a table of which only the columns that are asked for are read. Each part keeps its own types."""
-    arrow, height, filled, first_with, declared = sys.modules["pyarrow"], 0, [], dict[str, str](), {}
+    arrow, height, filled = sys.modules["pyarrow"], 0, list[_Part]()
+    first_with, declared = dict[str, str](), dict[int, Content]()  # the first part that has each column
     for part in parts:
         with naming_arrow_failures(part.file, "Parquet"):
             if rows := (file := part.open()).metadata.num_rows:
@@ -165,7 +166,7 @@ def _record(file: str, number: int, line: bytes) -> dict[str, Any]:
         record, flat = json.loads(line), dict[str, Any]()
     except ValueError as error:
         raise InputError(
-            f"{file}, line {number} is damaged, or is not JSON: {getattr(error, 'msg', error)}."
+            f"{file}, line {number} is damaged, or is not one whole JSON object: {getattr(error, 'msg', error)}."
         ) from error
     if not isinstance(record, dict):
         raise InputError(f'{file}, line {number} is no JSON object. Write each line like {{"source": 1, "target": 2}}.')
@@ -194,7 +195,8 @@ def load_numpy(file: str, stream: BinaryIO, suffix: str, only: tuple[str, ...] =
         if suffix == ".npy":
             return np.lib.format.read_array(stream)
         with np.lib.npyio.NpzFile(stream) as archive:
-            sizes = {each.filename.removesuffix(".npy"): each.file_size for each in archive.zip.infolist()}
+            members = zipfile.ZipFile(stream).infolist()
+            sizes = {each.filename.removesuffix(".npy"): each.file_size for each in members}
             if sum(sizes.get(name, 0) for name in only or sizes) > ARRAYS * usable_memory():
                 raise too_large(file, ARRAYS)
             return {name: archive[name] for name in archive if name in only or not only}
