@@ -105,6 +105,9 @@ def _acknowledging_interrupts() -> Iterator[None]:
         while signals := listener.recv(16):
             if presses := signals.count(signal.SIGINT):
                 if heard + presses > 1:
+                    from nbgraph.system.files import remove_drafts  # here, since every start would pay for it
+
+                    remove_drafts()
                     os._exit(128 + signal.SIGINT)  # safe at any moment: no stored file is ever half replaced
                 heard += presses
                 with suppress(OSError):

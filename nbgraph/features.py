@@ -7,6 +7,7 @@ import numpy as np
 
 from nbgraph.system.blocks import row_blocks
 
+_MOST_FACTORS = 1 << 20  # of the hash, so that very wide, sparse features need no more memory
 _STORED = "feature_"
 
 
@@ -42,6 +43,14 @@ class Features(NamedTuple):
             return None
         matrix = parts["matrix"] if "matrix" in parts else Sparse(*(parts[name] for name in Sparse._fields))
         return cls(matrix, int(parts["width"][0]), parts["given"], tuple(headings))
+
+    def row_hashes(self) -> np.ndarray:
+        """Return a hash of each node's features, which is the same whether they are kept dense or sparse."""
+        hashes = self.given.astype(np.uint64)
+        factors = np.random.default_rng(0).integers(2**64, size=min(self.width, _MOST_FACTORS), dtype=np.uint64)
+        for rows, columns, values in entries(self.matrix):
+            np.add.at(hashes, rows, factors[columns % len(factors)] * values.view(np.uint32))
+        return hashes
 
     def fits(self, nodes: int) -> bool:
         """Say whether the arrays are consistent and have `nodes` rows, so that kernels would stay in bounds."""

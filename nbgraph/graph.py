@@ -17,7 +17,7 @@ import numpy as np
 import nbgraph
 from nbgraph.errors import InputError, OptionError
 from nbgraph.features import Features
-from nbgraph.nodes import Names, Nodes, column, joined_nodes, name_strings, number_names
+from nbgraph.nodes import Names, Nodes, column, joined_nodes, name_strings, number_names, spelt_as
 from nbgraph.system.blocks import gather, row_blocks
 from nbgraph.system.budget import big_array, check_resident, in_memory
 from nbgraph.system.console import log
@@ -401,6 +401,14 @@ def seen_edges(graph: Graph) -> list[Graph]:
         return [graph]
     columns: dict[str, Any] = {name: graph.unused.get(name) for name in declared_columns(graph)}
     return [graph, replace(graph, **columns, unused=None)]
+
+
+def with_relations_after(known: tuple[str, ...], graph: Graph) -> Graph:
+    """Number a graph's relations as the `known` ones are, and any others after those."""
+    own = spelt_as(known, graph.relation_names)
+    ids = {name: relation for relation, name in enumerate(dict.fromkeys(known + own))}
+    relations = None if graph.relations is None else mapped(np.array([ids[name] for name in own]), graph.relations)
+    return replace(graph, relations=relations, relation_names=tuple(ids))
 
 
 def with_unused(graph: Graph, *more: Graph) -> Graph:

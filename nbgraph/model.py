@@ -1,5 +1,6 @@
 """A trained model as plain data, which all the layers below the public `Model` work on."""
 
+import json
 import secrets
 import zlib
 from collections.abc import Callable, Mapping
@@ -26,6 +27,13 @@ class Lineage(NamedTuple):
 
     ids: tuple[str, ...] = ()  # of the models that it was made from, oldest first, and then its own
     folder: str | None = None  # the absolute path from which it was loaded, or else its nearest ancestor was
+    unpruned: tuple[str, ...] = ()  # the ancestors that it was trained on from without --prune, and may lack nodes of
+
+    @classmethod
+    def of_report(cls, report: Mapping[str, Any]) -> "Lineage":
+        """Return the lineage of a model that has none recorded. Its folder and its pickles then agree on an id."""
+        facts = json.dumps({name: value for name, value in report.items() if name != "seconds"}, sort_keys=True)
+        return cls((f"{zlib.crc32(facts.encode()):08x}",))
 
     def child(self) -> "Lineage":
         """Return the lineage of a new model that is made from this one."""

@@ -32,6 +32,7 @@ _ROW_BITS = np.uint64(2**32 - 1)
 # Names that are numbers: a whole one, the same as pandas writes it in a column with gaps, and one like 1.5 or 1.0.2.
 WHOLE, POINTED = (re.compile(rf"(0|-?[1-9][0-9]*){end}\Z") for end in ("", r"\.0"))
 DOTTED = re.compile(r"-?[0-9]+\.(?!0\Z)[0-9]")
+_WORDS = re.compile(r"(?!-?[0-9]*\Z)")
 
 
 @dataclass(frozen=True, eq=False)
@@ -219,7 +220,10 @@ class Nodes:
         type_name, name = self._type_and_name(key, type_name)
         row = int(self.or_by_display_name(self.find([name], type_name), [name], type_name)[0])
         if row == UNKNOWN:
-            shown = [] if self.display_names is None else [Nodes(self.display_names, self.type_ids, self.type_names)]
+            for titled in self._titled(name, [type_name]):
+                cause = f"There is no {type_name or 'node'} with the id {name!r}."
+                raise UnknownNameError(f"{cause} For the one with that display name, give {self.key(titled)!r}.")
+            shown = [] if self.display_names is None else [self._by_display_name]
             known = (other for nodes in (self, *shown) for other in nodes._names_near(name, type_name))
             raise UnknownNameError(f"There is no {type_name or 'node'} named {name!r}.{suggest(name, known)}")
         return row
@@ -259,8 +263,22 @@ class Nodes:
         return rows
 
     def _shown_as(self, name: str, types: Sequence[str | None]) -> list[int]:
+        """Return the rows with a display name. Where ids are numbers and display names are words, a number is always
+        an id, so that a new film 300 is not taken for the film titled 300.
+        """
+        return [row for row in self._titled(name, types) if not (WHOLE.match(name) and self._has_number_and_title(row))]
+
+    def _titled(self, name: str, types: Sequence[str | None]) -> list[int]:
         rows = self.display_names.rows_named(name) if name and self.display_names is not None else []
         return [row for row in rows if None in types or self.key(row)[0] in types]
+
+    def _has_number_and_title(self, row: int) -> bool:
+        type_name = self.key(row)[0] if self.type_names else None
+        return bool(WHOLE.match(self.names[row])) and self._by_display_name.has_like(_WORDS, type_name)
+
+    @cached_property
+    def _by_display_name(self) -> "Nodes":
+        return Nodes(self.display_names or self.names, self.type_ids, self.type_names)
 
     def find(self, names: Sequence[str], type_name: str | None = None) -> np.ndarray:
         """Return the rows of many names, UNKNOWN for those that are absent."""
@@ -354,6 +372,14 @@ class Nodes:
     @cached_property
     def _likenesses(self) -> dict[tuple[re.Pattern[str], str | None], bool]:
         return {}
+
+
+def spelt_as(known: Sequence[str], names: Sequence[str]) -> tuple[str, ...]:
+    """Spell names as the `known` ones do, where 7 is 7.0 there or the other way round, as `Nodes` finds them."""
+    if (given := set(names)) <= set(known):
+        return tuple(names)
+    rows = Nodes(Names.from_strings(known)).find(names).tolist()
+    return tuple(name if row < 0 or known[row] in given else known[row] for name, row in zip(names, rows, strict=True))
 
 
 def _other_spelling(name: str) -> str | None:

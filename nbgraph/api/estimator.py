@@ -49,7 +49,7 @@ class GraphEmbedder(TransformerMixin, BaseEstimator):
     """A scikit-learn transformer that turns nodes, or pairs of nodes, into vectors. Needs scikit-learn.
 
     A pair that is an edge of the graph is refused, since its vectors would give it away. Set some edges aside as pairs,
-    and train on the others.
+    and train on the others. Edges alone give nothing away, and may be embedded or sorted into kinds.
 
     Args:
         graph: The graph to train on. `X` then lists names or pairs of names, so a Pipeline can split and score them
@@ -71,6 +71,7 @@ class GraphEmbedder(TransformerMixin, BaseEstimator):
     model_: Model
     names_: list[Any]
     _sorts_edges = False  # every pair is an edge, and the target is which kind
+    _takes_only_edges = False  # every pair is an edge, and there is no target
 
     def __init__(self, graph: Any = None, **options: Any) -> None:
         self.graph = graph
@@ -96,14 +97,15 @@ class GraphEmbedder(TransformerMixin, BaseEstimator):
         self._fitted_on_pairs = X is None or self._are_pairs(X)  # with no samples, `combine` tells what is to come
         for name in "n_features_in_", "feature_names_in_", "names_", "_trained_pairs":
             self.__dict__.pop(name, None)
-        self._sorts_edges = False
+        self._sorts_edges = self._takes_only_edges = False
         if self.graph is None:
             self.names_, self._order = self._nodes_in(X, self.model_.graph)
         elif X is not None and self._fitted_on_pairs:
             pairs, trained = self._pairs(X), self.model_.graph
             has_kinds = y is not None and len(set(map(str, y))) > 1
             is_blind = trained.weights is None and trained.relations is None  # or else training saw the kinds
-            self._sorts_edges = has_kinds and is_blind and bool(self._are_trained(pairs).all())
+            are_edges = bool(self._are_trained(pairs).all())
+            self._sorts_edges, self._takes_only_edges = are_edges and has_kinds and is_blind, are_edges and y is None
             self._check_untrained(pairs)
         if _width(X):
             self.n_features_in_ = _width(X)
@@ -176,7 +178,13 @@ class GraphEmbedder(TransformerMixin, BaseEstimator):
 
     def _check_untrained(self, pairs: Graph) -> None:
         """Refuse pairs that were trained on. A classifier would learn, or be tested on, what the vectors memorised."""
-        if not self._sorts_edges and len(trained := np.flatnonzero(self._are_trained(pairs))):
+        if self._takes_only_edges:
+            if not self._are_trained(pairs).all():
+                raise InputError(
+                    "This was fitted on edges that the vectors were trained on, which would give themselves away "
+                    "beside pairs that are no edges. Set some edges aside as pairs, and train on only the others."
+                )
+        elif not self._sorts_edges and len(trained := np.flatnonzero(self._are_trained(pairs))):
             example = tuple(pairs.nodes.names[end[trained[0]]] for end in (pairs.sources, pairs.targets))
             raise InputError(
                 f"{len(trained):,} of these pairs, such as {example}, are edges that the vectors were trained on, so "

@@ -14,7 +14,7 @@ import numpy as np
 from nbgraph.errors import InputError, OptionError
 from nbgraph.graph import Graph, ReadOnlyList, edge_columns
 from nbgraph.methods.registry import family_of, options_of, scorer_of
-from nbgraph.model import Embedding, Trained, check_files
+from nbgraph.model import Embedding, Lineage, Trained, check_files
 from nbgraph.nodes import UNKNOWN
 from nbgraph.options.declarations import declared
 from nbgraph.search.names import edges_named, is_many, keys_in
@@ -70,6 +70,7 @@ class Model:
         return {name: getattr(self._embedding, name) for name in _PICKLED}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        state = state if "lineage" in state else {**state, "lineage": Lineage.of_report(state["report"])}
         self._embedding = Embedding(**{name: state[name] for name in _PICKLED if name in state})
 
     @property
@@ -436,11 +437,14 @@ class Model:
             path: The folder.
             force: Replace a model that is there, once the new one is whole. It is still refused if that is a newer
                 version of this model or of its ancestor, or if the folder holds the checkpoint of a stopped run.
+                So it is if `train` began from that model, without `prune`, and dropped nodes or added edges of it.
 
         Example:
             >>> model.save("friends")
         """
-        save_model(self._embedding, Path(path), force)
+        from nbgraph.updating.old_edges import check_nothing_lost
+
+        save_model(self._embedding, Path(path), force, check_nothing_lost)
 
     def export(self, path: str | os.PathLike[str], **options: Any) -> dict[str, Any]:
         """Write the vectors for other tools, and return what `nbgraph export --json` prints.

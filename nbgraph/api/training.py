@@ -54,8 +54,8 @@ def train(
         force: Replace a model that is in `output`, once the new one is whole.
         resume: Go on from the checkpoint in `output`, if it has one.
         init: A model, or its folder, to start from. Its options are then the defaults.
-        prune: Where `output` holds the `init` model, agree to lose those of its nodes, and of the edges that `update`
-            added to it, that `graph` lacks.
+        prune: In replacing the `init` model, by `output` or a later `save`, agree to lose those of its nodes, and of
+            the edges that `update` added to it, that `graph` lacks.
         config: A TOML file of options, which `options` override.
         verbose: Show notes and progress on standard error.
         options: The flags of `nbgraph train`, with underscores. Besides what the flags take, `cluster` takes a
@@ -99,9 +99,11 @@ def train_as(
                 plan = replace(plan, watch=watch)
                 start = inputs.start(plan, state)
             trained = train_and_store(plan, state, start, folder, client, verbose)
+    unpruned = () if prune else folder.parent.ids
     if output is not None:
-        return Model(replace(open_model(folder.path, just_written=True), report=trained.report))
-    vectors, trained = trained.vectors, replace(trained, lineage=folder.parent.child())
+        stored = open_model(folder.path, just_written=True)
+        return Model(replace(stored, report=trained.report, lineage=stored.lineage._replace(unpruned=unpruned)))
+    vectors, trained = trained.vectors, replace(trained, lineage=folder.parent.child()._replace(unpruned=unpruned))
     return Model(replace(trained, vectors=np.ascontiguousarray(vectors) if in_memory(vectors) else vectors))
 
 

@@ -27,6 +27,7 @@ from nbgraph.methods.registry import default_method, family_of, options_of, reso
 from nbgraph.methods.schema import states_types, with_schema
 from nbgraph.metrics.holdout import Facts, split_edges
 from nbgraph.model import Embedding, check_files
+from nbgraph.nodes import spelt_as
 from nbgraph.options.declarations import declared, flag
 from nbgraph.options.training import CHANGEABLE, Options, applicable, continued, gpu_numbers, read_config
 from nbgraph.search.names import in_rows_of, is_seen, seen_part
@@ -238,7 +239,8 @@ class ResumedInputs(RunInputs):
             stored = {**({} if old.relation_names and old.nodes.type_names else implied_reading(old)), **old.reading}
         graph = graph_from(source, stored | self._reading(source, given), given["method"], like=old)
         new_reading = {name: value for name, value in graph.reading.items() if name not in stored}
-        return replace(graph, reading={**old.reading, **new_reading})
+        relation_names = spelt_as(old.relation_names, graph.relation_names)
+        return replace(graph, reading={**old.reading, **new_reading}, relation_names=relation_names)
 
     def _features(self, graph: Graph) -> Features | None:
         return self._trained_features()
@@ -275,20 +277,13 @@ class WarmStartInputs(RunInputs):
     def start(self, plan: Plan, state: RunState) -> Start:
         model = vars(self).pop("_model")  # so that it is freed along with the initial parameters
         start = family_of(plan.options.method).start(model, plan)
-        folder = self._folder
-        if not self._prune and (entry := folder.folder.manifest.model) and self._is_in(folder.path, entry):
-            check_nothing_lost(open_entry(folder.path, entry, 0), plan.graph)
+        if not self._prune and (entry := self._folder.folder.manifest.model):
+            path, is_model = self._folder.path, isinstance(self._init, Model)
+            if entry.lineage[-1] in model.lineage.ids if is_model else path.samefile(self._init):
+                check_nothing_lost(open_entry(path, entry, 0), plan.graph)
         state.init = start.counts
         super().start(plan, state)
         return start
-
-    def _is_in(self, path: Path, entry: Entry) -> bool:
-        """Say whether a folder holds the model to start from, or what `update` has made of it."""
-        if not isinstance(self._init, Model):
-            return path.samefile(self._init)
-        if (folder := embedding_of(self._init).lineage.folder) and Path(folder).exists() and path.samefile(folder):
-            return True
-        return all(self._init.report.get(key) == entry.report.get(key) for key in ("method", "seed", "loss"))
 
     def _check_unseen(self, valid: Graph, facts: Facts) -> None:
         if count := np.count_nonzero(were_in(self._model.graph, valid, facts)):
@@ -328,6 +323,7 @@ class WarmStartInputs(RunInputs):
         if not isinstance(source, Graph):
             source, reading = read_for(self._model, source, reading), {}
         graph = with_model_type_names(self._model, graph_from(source, reading, None))
+        graph = replace(graph, relation_names=spelt_as(old.relation_names, graph.relation_names))
         if "directed" in old.reading and not ("directed" in graph.reading or graph.directed or graph.folded):
             graph = with_direction(graph, old.directed)
         given |= inherited_tables(self._model, graph, given)

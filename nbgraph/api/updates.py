@@ -15,6 +15,7 @@ from nbgraph.graph import Graph
 from nbgraph.methods.family import Family
 from nbgraph.methods.registry import family_of, infer_options
 from nbgraph.model import Embedding
+from nbgraph.nodes import UNKNOWN
 from nbgraph.options.declarations import checked, declared
 from nbgraph.options.reading import ReadingOptions
 from nbgraph.options.training import gpu_numbers
@@ -24,6 +25,7 @@ from nbgraph.updating.fold_in import touched_nodes
 from nbgraph.updating.merge import Merged, NewNodes, extended, merge
 
 _SHOWN = 5  # nodes that a warning names
+_CHANGES = "new_nodes", "new_edges", "inferred", "moved", "reweighted_edges"  # any of these outdates the index
 
 
 def add_edges(model: Embedding, edges: Any, given: Mapping[str, Any], job: str) -> Embedding:
@@ -60,27 +62,32 @@ def add_edges(model: Embedding, edges: Any, given: Mapping[str, Any], job: str) 
         new = extended(new_nodes, merged, reached)
         new = replace(new, shared={**new.shared, **family.reindex(new)})
     counts = new.report["infer"] | more | {"seconds": {"read": read - start, job: time.perf_counter() - read}}
-    _note(model, new, edges, counts)
-    return replace(new, report={**new.report, job: counts}, lineage=model.lineage.child())
+    _note(model, edges, counts)
+    index = None if any(map(counts.get, _CHANGES)) else model.search_index
+    return replace(new, report={**new.report, job: counts}, search_index=index, lineage=model.lineage.child())
 
 
 def _move(family: Family[Any], new_nodes: NewNodes, merged: Merged, options: Mapping[str, Any]) -> dict[str, int]:
-    """Move the old nodes that have gained edges, and return the counts that only an update reports."""
+    """Move the old nodes that have new edges or features, and return the counts that only an update reports."""
     model, graph = new_nodes.model, new_nodes.graph
     touched = touched_nodes(new_nodes)
+    if "features" in options and graph.features and model.graph.features:
+        old = np.flatnonzero(merged.old_rows != UNKNOWN).astype(np.int32)
+        changed = old[graph.features.row_hashes()[old] != model.graph.features.row_hashes()]
+        touched = np.union1d(touched, np.setdiff1d(changed, new_nodes.new))
     moved = family.move(new_nodes, touched, options) if len(touched) else touched
     new_relations = len(graph.relation_names) - len(model.graph.relation_names)
     known = {"repeated_edges": merged.held, "reweighted_edges": merged.reweighted}
     return {"moved": len(moved), **known, "new_relations": new_relations}
 
 
-def _note(model: Embedding, new: Embedding, edges: Graph, counts: Mapping[str, Any]) -> None:
+def _note(model: Embedding, edges: Graph, counts: Mapping[str, Any]) -> None:
     if counts["new_nodes"] == edges.node_count and not counts["inferred"]:
         log.warning("None of these nodes is in the model, whose names look like %r.", model.nodes.names[0])
     if counts["unreached"]:
         shown = ", ".join([*map(repr, counts["unreached_nodes"][:_SHOWN]), *["..."] * (counts["unreached"] > _SHOWN)])
         log.warning("Nodes that reach no known node get a vector of zeros: %s (%s).", f"{counts['unreached']:,}", shown)
-    if model.search_index is not None and new.search_index is None:
+    if model.search_index is not None and any(map(counts.get, _CHANGES)):
         log.info("The old index does not fit the new model, which has none. `nbgraph index` makes one.")
 
 

@@ -12,9 +12,9 @@ from typing import Any, cast
 import numpy as np
 
 from nbgraph.errors import InputError, UnknownNameError, suggest
-from nbgraph.graph import Graph, edges_where
+from nbgraph.graph import Graph, edges_where, with_relations_after
 from nbgraph.model import ANY_RELATION, Embedding, learns_relations
-from nbgraph.nodes import UNKNOWN, Nodes, column, name_strings
+from nbgraph.nodes import UNKNOWN, Nodes, column, name_strings, spelt_as
 from nbgraph.search.candidates import Types, ends, relation_types
 from nbgraph.system.blocks import groups, row_blocks
 from nbgraph.system.budget import big_array
@@ -28,8 +28,10 @@ def relation_ids(model: Embedding, names: Sequence[str]) -> np.ndarray:
     known = {name: relation for relation, name in enumerate(model.graph.relation_names)}
     for name in dict.fromkeys(names):
         if name not in known:
-            advice = suggest(name, known) if known else " The model has none, so leave it out."
-            raise UnknownNameError(f"There is no relation named {name!r}.{advice}")
+            if (twin := spelt_as(model.graph.relation_names, [name])[0]) not in known:
+                advice = suggest(name, known) if known else " The model has none, so leave it out."
+                raise UnknownNameError(f"There is no relation named {name!r}.{advice}")
+            known[name] = known[twin]
     return np.array([known[name] for name in names], np.int32)
 
 
@@ -65,16 +67,12 @@ def in_rows_of(model: Embedding, graph: Graph) -> Graph:
 
     A node that the model lacks becomes UNKNOWN, and a relation that it lacks is numbered after its own.
     """
-    relation_names = tuple(dict.fromkeys(model.graph.relation_names + graph.relation_names))
-    ids = {name: relation for relation, name in enumerate(relation_names)}
-    new_ids = np.array([ids[name] for name in graph.relation_names], np.int32)
+    graph = with_relations_after(model.graph.relation_names, graph)
     of_sources, of_targets = _types_to_search(model)
     sources, targets = (big_array((graph.edge_count,), np.int32) for _ in range(2))
-    relations = None if graph.relations is None else big_array((graph.edge_count,), np.int32)
     for part in row_blocks(sources, _EDGES_AT_ONCE):
         typing = np.full(len(sources[part]), ANY_RELATION)
-        if relations is not None:
-            relations[part] = new_ids[np.asarray(graph.relations)[part]]
+        if (relations := graph.relations) is not None:
             typing = np.where(relations[part] < len(model.graph.relation_names), relations[part], ANY_RELATION)
         sources[part] = _matching_rows(model.nodes, graph.nodes, graph.sources[part], of_sources, typing)
         targets[part] = _matching_rows(model.nodes, graph.nodes, graph.targets[part], of_targets, typing)
@@ -83,7 +81,7 @@ def in_rows_of(model: Embedding, graph: Graph) -> Graph:
             names = graph.nodes.names.some((graph.sources, graph.targets)[end][part][own])
             numbers = [at for at, name in enumerate(names) if name.isdecimal()]
             rows[end][own[numbers]] = model.nodes.find([names[at] for at in numbers], model.nodes.type_names[type_id])
-    return Graph(model.nodes, sources, targets, None, relations, relation_names, model.graph.directed)
+    return Graph(model.nodes, sources, targets, None, graph.relations, graph.relation_names, model.graph.directed)
 
 
 def is_seen(model: Embedding, graph: Graph, part: slice) -> np.ndarray:
@@ -110,9 +108,8 @@ def strangers_edges(as_read: Sequence[Graph], renumbered: Sequence[Graph]) -> di
         for side in "target", "source":
             anchors, others = ends(graph, side)
             chosen = np.flatnonzero((anchors == UNKNOWN) & (others != UNKNOWN))
-            for name, row in zip(
-                read.nodes.names.some(ends(read, side)[0][chosen]), others[chosen].tolist(), strict=True
-            ):
+            names = read.nodes.names.some(ends(read, side)[0][chosen])
+            for name, row in zip(names, others[chosen].tolist(), strict=True):
                 for listed in [side] if graph.directed else ["target", "source"]:
                     found[listed, name].add(row)
     return found

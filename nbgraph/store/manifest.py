@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 
 from nbgraph import __version__
 from nbgraph.errors import InputError
+from nbgraph.model import Lineage
 
 MANIFEST = "manifest.json"
 FORMAT = "nbgraph model"
@@ -73,7 +74,7 @@ def _entry(stored: _Stored) -> Entry:
     files = parts["files"]
     for role in "graph", "shared", *["vectors"] * bool(parts["report"].get("finished", True)):
         parts["checksums"][files[role]]  # raises if either key is missing
-    lineage = stored.get("lineage") or [files.get("vectors", files["shared"])]  # a random name serves as an id
+    lineage = stored.get("lineage") or Lineage.of_report(parts["report"]).ids
     return Entry(**parts, lineage=list(map(str, lineage)), replaced=list(map(str, stored.get("replaced", ()))))
 
 

@@ -3,13 +3,14 @@
 import math
 import threading
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from mmap import mmap
 from pathlib import Path
 
 import numpy as np
 
 from nbgraph.errors import InputError
+from nbgraph.graph import Graph
 from nbgraph.model import Embedding, Lineage, check_files
 from nbgraph.store.arrays import map_arrays
 from nbgraph.store.folder import ModelFolder
@@ -66,10 +67,15 @@ def verify_model(folder: Path) -> list[str]:
     return list(manifest.checksums)
 
 
-def save_model(model: Embedding, path: Path, force: bool) -> None:
+def save_model(
+    model: Embedding, path: Path, force: bool, check_kept: Callable[[Embedding, Graph], None] | None = None
+) -> None:
+    """Store a model. If it replaces an unpruned ancestor, `check_kept` first gets that, and the new graph."""
     with ModelFolder(path, force, needs_finished=True) as folder:
         folder.check_not_stale(model.lineage)
         stored = folder.manifest.model
+        if check_kept and stored and stored.lineage[-1] in model.lineage.unpruned:
+            check_kept(open_entry(path, stored, 0), model.graph)
         is_same = stored and stored.lineage[-1] == model.lineage.ids[-1]
         index = stored.files.get("index") if stored and is_same and not model.search_index else None
         write_model(model, folder, {"index": index} if index else {})  # which was built after the model was loaded

@@ -19,6 +19,7 @@ SOFT_LOCK = ".held"  # ends the name of the file that stands in for a lock, wher
 _ON_WINDOWS = os.name == "nt"
 _UNSUPPORTED = {errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOLCK}  # by a file system
 _PAUSES = (0.01, 0.05, 0.2, 1.0)  # seconds between tries
+_drafts: set[Path] = set()
 
 
 def check_writable(path: Path, force: bool) -> None:
@@ -59,7 +60,7 @@ def atomic_files(*paths: Path, force: bool) -> Iterator[list[Path]]:
     originals = [target if target.exists() else private for target in targets]
     with exiting_on_signals(), reporting_write_errors(paths[0]), ExitStack() as cleanup:
         for draft, original in zip(drafts, originals, strict=True):
-            cleanup.callback(draft.unlink, missing_ok=True)
+            cleanup.enter_context(_removing(draft))
             create_like(draft, original)
         yield drafts
         for draft, original in zip(drafts, originals, strict=True):
@@ -79,7 +80,7 @@ def atomic_folder(path: Path) -> Iterator[Path]:
     if target == Path.cwd():
         raise OutputError(f"{path} is the current folder, and would be replaced. Name another.")
     draft, old = (target.with_name(f".nbgraph-{secrets.token_hex(4)}.{suffix}") for suffix in ("part", "old"))
-    with exiting_on_signals(), reporting_write_errors(path):
+    with exiting_on_signals(), reporting_write_errors(path), _removing(draft):
         try:
             draft.mkdir(0o700 if target.exists() else 0o777)
             yield draft
@@ -94,8 +95,28 @@ def atomic_folder(path: Path) -> Iterator[Path]:
         finally:
             if old.exists() and not target.exists():
                 old.rename(target)
-            for leftover in (draft, old):
-                shutil.rmtree(leftover, ignore_errors=True)
+            _remove(old)
+
+
+@contextmanager
+def _removing(draft: Path) -> Iterator[None]:
+    try:
+        _drafts.add(draft)
+        yield
+    finally:
+        _remove(draft)
+        _drafts.discard(draft)
+
+
+def remove_drafts() -> None:
+    """Remove the files and folders that are being written, for a process that is about to exit without unwinding."""
+    for draft in _drafts.copy():
+        _remove(draft)
+
+
+def _remove(path: Path) -> None:
+    with suppress(OSError):
+        shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink()
 
 
 def access_of(path: Path) -> tuple[int, int, int]:

@@ -19,13 +19,13 @@ from nbgraph.graph import (
     edges_where,
     joined_column,
     joined_edges,
-    mapped,
     pair_keys,
     renumbered,
     seen_edges,
     summary,
     with_direction,
     with_only_relation,
+    with_relations_after,
     with_unused,
 )
 from nbgraph.model import INFERRED, UNREACHED, Embedding, inferred_rows, learns_relations, trained_on, unreached_rows
@@ -119,11 +119,10 @@ def _with_relations(model: Embedding, edges: Graph) -> Graph:
         if len(known) > 1:
             raise InputError("The model's edges have relations, and these have none. Name a --relation-column.")
         return with_only_relation(edges, known)
-    ids = {name: relation for relation, name in enumerate(dict.fromkeys(known + edges.relation_names))}
-    numbers = np.array([ids[name] for name in edges.relation_names], np.int32)
-    for name in list(ids)[len(known) :][:1]:
-        log.info("New relations: %d, such as %r.%s", len(ids) - len(known), str(name), suggest(name, map(str, known)))
-    return replace(edges, relations=mapped(numbers, edges.relations), relation_names=tuple(ids))
+    edges = with_relations_after(known, edges)
+    if new := edges.relation_names[len(known) :]:
+        log.info("New relations: %d, such as %r.%s", len(new), str(new[0]), suggest(new[0], map(str, known)))
+    return edges
 
 
 def _reweighted(old: Graph, edges: Graph, places: np.ndarray) -> tuple[Graph, int]:
@@ -142,10 +141,8 @@ def _reweighted(old: Graph, edges: Graph, places: np.ndarray) -> tuple[Graph, in
 
 
 def _without(edges: Graph, *others: Graph) -> Graph:
-    for other in others:
-        places = _places_in(other, edges)
-        edges = edges_where(edges, lambda part: places[part] == UNKNOWN)  # noqa: B023
-    return edges
+    found = [_places_in(other, edges) for other in others]
+    return edges_where(edges, lambda part: np.all([places[part] == UNKNOWN for places in found], axis=0))
 
 
 def _places_in(old: Graph, edges: Graph, also: Collection[str] = ()) -> np.ndarray:
@@ -241,6 +238,4 @@ def extended(new_nodes: NewNodes, merged: Merged, reached: np.ndarray) -> Embedd
     report = {name: value for name, value in model.report.items() if name not in _OUTDATED}
     report |= {**summary(graph), "infer": counts}
     shared = {**shared, INFERRED: untrained, UNREACHED: new[~reached]}
-    is_same = not (counts["new_nodes"] or counts["new_edges"] or counts["inferred"] or merged.reweighted)
-    index = model.search_index if is_same else None
-    return Embedding(graph, vectors, model.options, report, model.tables, shared, {}, index, model.unchecked)
+    return Embedding(graph, vectors, model.options, report, model.tables, shared, unchecked=model.unchecked)

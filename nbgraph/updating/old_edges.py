@@ -92,7 +92,7 @@ def unseen_holdout(old: Graph, graph: Graph, options: Options, facts: Facts) -> 
 
 def check_nothing_lost(old: Embedding, graph: Graph) -> None:
     """Refuse to replace a model by one of a graph that lacks any of its nodes, or any edge added since its training."""
-    cure = "Give all the edges, with those that `nbgraph update` added; or name another output; or agree with --prune."
+    cure = "Give all the edges, with those that `nbgraph update` added; or name another output; or train with --prune."
     if len(lost := np.flatnonzero(matching_rows(graph.nodes, old.nodes) == UNKNOWN)):
         cause = f"These edges lack {len(lost):,} of the {len(old.nodes):,} nodes of the model that they would replace"
         raise OptionError(f"{cause}, such as {old.nodes.key(int(lost[0]))!r}. {cure}")

@@ -125,9 +125,15 @@ def test_pairs_that_were_trained_on_are_refused():
 def test_edges_may_be_sorted_into_kinds_that_training_did_not_see():
     kinds = LABELS[EDGES[:, 0]]
     assert GraphEmbedder(GRAPH, dim=4, walks=1).fit_transform(EDGES, kinds).shape == (len(EDGES), 4)
-    for graph, y in (GRAPH, None), (Graph.from_edges(*EDGES.T, weights=1 + kinds), kinds):
-        with pytest.raises(NbgraphError, match="give themselves away"):
-            GraphEmbedder(graph, dim=4, walks=1).fit(EDGES, y)
+    with pytest.raises(NbgraphError, match="give themselves away"):
+        GraphEmbedder(Graph.from_edges(*EDGES.T, weights=1 + kinds), dim=4, walks=1).fit(EDGES, kinds)
+
+
+def test_edges_alone_are_embedded_but_never_beside_other_pairs():
+    embedder = GraphEmbedder(GRAPH, dim=4, walks=1)
+    assert embedder.fit_transform(EDGES).shape == (len(EDGES), 4)
+    with pytest.raises(NbgraphError, match="give themselves away"):
+        embedder.transform([next(nx.non_edges(NETWORK))])
 
 
 @pytest.mark.parametrize("headings", [["source", "target"], ["user", "item"]])

@@ -47,6 +47,17 @@ def test_nothing_from_an_older_model_replaces_a_newer(path, has_lineage):
     assert "theirs" in nbgraph.load(path)
 
 
+def test_a_pickle_with_no_lineage_is_still_known_for_the_stored_model(path):
+    manifest = json.loads((path / "manifest.json").read_text())
+    del manifest["model"]["lineage"], manifest["model"]["replaced"]
+    (path / "manifest.json").write_text(json.dumps(manifest))
+    state, old = nbgraph.load(path).__getstate__(), object.__new__(nbgraph.Model)
+    del state["lineage"]
+    old.__setstate__(state)
+    nbgraph.load(path).update(edge("theirs")).save(path, force=True)
+    assert_refused(old.update(edge("mine")), path)
+
+
 def test_a_model_that_was_saved_or_trained_anew_is_protected_too(path):
     loaded, saved = nbgraph.load(path), nbgraph.train(GRAPH, **QUICK)
     saved.save(path, force=True)

@@ -107,3 +107,13 @@ def test_eval_gives_known_and_unknown_sources_apart(cli, tmp_path):
     text = cli(*command).stdout
     assert "\nunknown\t2\t-\t" in text
     assert "\npaths, unknown\t0.7500\t" in text
+
+
+def test_a_number_is_an_id_where_titles_are_words():
+    graph = films().graph
+    titles = Names.from_strings({"60": "300", "70": "Up"}.get(name, "") for name in graph.names)
+    model = with_fields(films(), graph=replace(graph, nodes=replace(graph.nodes, display_names=titles)))
+    assert model.recommend(histories=[300], k=4).names.tolist() == POPULAR
+    assert (300 in model, "Up" in model) == (False, True)
+    with pytest.raises(NbgraphError, match=r"id '300'.*give \('film', '60'\)"):
+        model.score(1, 300)

@@ -251,3 +251,16 @@ def test_no_edge_of_valid_was_trained_on(walker):
         nbgraph.train(OLD, valid=seen)
     mixed = graph_of([row[:2] for row in (*rows_of(seen), *rows_of(rest)[:9])])
     assert nbgraph.train(rest, valid=mixed, **WALKS).report["holdout"]["edges"] == 50
+
+
+@pytest.mark.parametrize("output", [None, "draft"])
+def test_saving_over_the_first_model_loses_nothing_unless_pruned(walker, tmp_path, output):
+    walker.update(NEW).save(path := tmp_path / "m")
+    options = {"init": path, "output": output and tmp_path / output, "force": True, **STILL}
+    smaller = nbgraph.train(OLD, **options)
+    for model in smaller, smaller.update(graph_of([("new", "1")])):
+        with pytest.raises(NbgraphError, match=r"lack 20 of the 200 nodes.*--prune"):
+            model.save(path, force=True)
+    assert len(nbgraph.load(path)) == 200
+    nbgraph.train(OLD, prune=True, **options).save(path, force=True)
+    assert len(nbgraph.load(path)) == 180

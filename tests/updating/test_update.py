@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -88,3 +89,14 @@ def test_a_new_relation_is_learned_and_the_old_stay(method, tmp_path):
     assert np.allclose(new.relation_vectors[0], old.relation_vectors[0], atol=1e-6)
     assert right_clan(new, "after") > 0.9
     assert right_clan(nbgraph.train(CLANS, init=new, epochs=1), "after") > 0.9
+
+
+@pytest.mark.parametrize(("had", "given"), [("{}.0", "{}"), ("{}", "{}.0")])
+def test_a_relation_is_the_same_with_a_decimal_point(had, given):
+    numbers = range(len(CLANS.relation_names))
+    old, later = (replace(CLANS, relation_names=tuple(map(form.format, numbers))) for form in (had, given))
+    model = nbgraph.train(old, method="complex", dim=4, epochs=1)
+    assert model.update(later).report["update"].items() >= {"new_edges": 0, "new_relations": 0}.items()
+    assert model.evaluate(select_edges(later, np.arange(5)))["trained_on"] == 5
+    assert model.score("1", "2", given.format(1)) == model.score("1", "2", had.format(1))
+    assert nbgraph.train(later, init=model, epochs=1).report["init"]["new_relations"] == 0
