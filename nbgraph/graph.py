@@ -403,6 +403,12 @@ def seen_edges(graph: Graph) -> list[Graph]:
     return [graph, replace(graph, **columns, unused=None)]
 
 
+def each_changed(graph: Graph, change: Callable[[Graph], Graph]) -> Graph:
+    """Apply a change to a graph's edges, and to its unused ones."""
+    edges, *unused = map(change, seen_edges(graph))
+    return with_unused(replace(edges, unused=None), *unused)
+
+
 def with_relations_after(known: tuple[str, ...], graph: Graph) -> Graph:
     """Number a graph's relations as the `known` ones are, and any others after those."""
     own = spelt_as(known, graph.relation_names)

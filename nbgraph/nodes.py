@@ -376,10 +376,10 @@ class Nodes:
 
 def spelt_as(known: Sequence[str], names: Sequence[str]) -> tuple[str, ...]:
     """Spell names as the `known` ones do, where 7 is 7.0 there or the other way round, as `Nodes` finds them."""
-    if (given := set(names)) <= set(known):
+    if set(names) <= set(known):
         return tuple(names)
     rows = Nodes(Names.from_strings(known)).find(names).tolist()
-    return tuple(name if row < 0 or known[row] in given else known[row] for name, row in zip(names, rows, strict=True))
+    return tuple(name if row == UNKNOWN else known[row] for name, row in zip(names, rows, strict=True))
 
 
 def _other_spelling(name: str) -> str | None:

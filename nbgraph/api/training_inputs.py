@@ -27,7 +27,6 @@ from nbgraph.methods.registry import default_method, family_of, options_of, reso
 from nbgraph.methods.schema import states_types, with_schema
 from nbgraph.metrics.holdout import Facts, split_edges
 from nbgraph.model import Embedding, check_files
-from nbgraph.nodes import spelt_as
 from nbgraph.options.declarations import declared, flag
 from nbgraph.options.training import CHANGEABLE, Options, applicable, continued, gpu_numbers, read_config
 from nbgraph.search.names import in_rows_of, is_seen, seen_part
@@ -39,7 +38,7 @@ from nbgraph.training.objective import Start
 from nbgraph.training.plan import Plan
 from nbgraph.training.validation import out_of_patience
 from nbgraph.updating.merge import with_display_names
-from nbgraph.updating.node_matching import matching_rows, with_model_types
+from nbgraph.updating.node_matching import matching_rows, with_model_spellings, with_model_types
 from nbgraph.updating.old_edges import among, check_nothing_lost, unseen_holdout, were_in
 from nbgraph.updating.warm_start import inherited_options, inherited_tables, with_warmup
 
@@ -239,8 +238,7 @@ class ResumedInputs(RunInputs):
             stored = {**({} if old.relation_names and old.nodes.type_names else implied_reading(old)), **old.reading}
         graph = graph_from(source, stored | self._reading(source, given), given["method"], like=old)
         new_reading = {name: value for name, value in graph.reading.items() if name not in stored}
-        relation_names = spelt_as(old.relation_names, graph.relation_names)
-        return replace(graph, reading={**old.reading, **new_reading}, relation_names=relation_names)
+        return replace(with_model_spellings(old, graph), reading={**old.reading, **new_reading})
 
     def _features(self, graph: Graph) -> Features | None:
         return self._trained_features()
@@ -278,8 +276,8 @@ class WarmStartInputs(RunInputs):
         model = vars(self).pop("_model")  # so that it is freed along with the initial parameters
         start = family_of(plan.options.method).start(model, plan)
         if not self._prune and (entry := self._folder.folder.manifest.model):
-            path, is_model = self._folder.path, isinstance(self._init, Model)
-            if entry.lineage[-1] in model.lineage.ids if is_model else path.samefile(self._init):
+            path, init = self._folder.path, self._init
+            if entry.lineage[-1] in model.lineage.ids if isinstance(init, Model) else path.samefile(init):
                 check_nothing_lost(open_entry(path, entry, 0), plan.graph)
         state.init = start.counts
         super().start(plan, state)
@@ -323,13 +321,13 @@ class WarmStartInputs(RunInputs):
         if not isinstance(source, Graph):
             source, reading = read_for(self._model, source, reading), {}
         graph = with_model_type_names(self._model, graph_from(source, reading, None))
-        graph = replace(graph, relation_names=spelt_as(old.relation_names, graph.relation_names))
         if "directed" in old.reading and not ("directed" in graph.reading or graph.directed or graph.folded):
             graph = with_direction(graph, old.directed)
+        graph = with_model_spellings(old, graph)
         given |= inherited_tables(self._model, graph, given)
         lacks_old_types = old.nodes.type_names and set(old.nodes.type_names).isdisjoint(graph.nodes.type_names)
         if lacks_old_types and not states_types(given.get("relations", {})):
-            graph = grouped_by_type(with_model_types(self._model, graph))
+            graph = with_model_spellings(old, grouped_by_type(with_model_types(self._model, graph)))
         if old.nodes.display_names is None or bool(old.nodes.type_names) != bool(graph.nodes.type_names):
             return graph
         named = with_display_names(graph.nodes, old.nodes, matching_rows(graph.nodes, old.nodes))

@@ -15,6 +15,7 @@ from nbgraph.graph import (
     Graph,
     count_where,
     declared_columns,
+    each_changed,
     edge_columns,
     edges_where,
     joined_column,
@@ -76,8 +77,7 @@ def merge(model: Embedding, edges: Graph, implied: Callable[[Embedding, Nodes], 
     if nodes.type_ids is not None:  # each type's new nodes must follow its old ones
         old_rows = np.argsort(nodes.type_ids, kind="stable").astype(np.int32)
         moved = np.argsort(old_rows).astype(np.int32)
-        graph, *unused = (renumbered(each, moved) for each in seen_edges(graph))
-        graph = with_unused(replace(graph, nodes=nodes.take(old_rows), unused=None), *unused)
+        graph = replace(each_changed(graph, lambda each: renumbered(each, moved)), nodes=nodes.take(old_rows))
     old_rows[old_rows >= old.node_count] = UNKNOWN
     return Merged(graph, old_rows, edges.edge_count - new.edge_count, reweighted)
 

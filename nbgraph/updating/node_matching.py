@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from nbgraph.errors import InputError
-from nbgraph.graph import Graph, renumbered, split_by_type
+from nbgraph.graph import Graph, each_changed, renumbered, split_by_type, with_relations_after
 from nbgraph.model import ANY_RELATION, Embedding
-from nbgraph.nodes import UNKNOWN, Names, Nodes
+from nbgraph.nodes import POINTED, UNKNOWN, Names, Nodes, spelt_as
 from nbgraph.search.candidates import relation_types
 from nbgraph.system.blocks import gather
 from nbgraph.system.budget import check_resident
@@ -41,6 +41,23 @@ def matching_rows(old: Nodes, new: Nodes) -> np.ndarray:
             rows[part][waiting[alike]] = found[alike]
             waiting, places = waiting[~alike], places[~alike] + 1
     return old.or_by_other_spelling(rows, new)
+
+
+def with_model_spellings(old: Graph, graph: Graph) -> Graph:
+    """Where a model has 7.0 and some files have 7, join the nodes, and the relations, that are one in the model."""
+    if (names := spelt_as(old.relation_names, graph.relation_names)) != graph.relation_names:
+        graph = each_changed(graph, lambda edges: with_relations_after((), replace(edges, relation_names=names)))
+    if graph.features or not old.nodes.has_like(POINTED):
+        return graph
+    rows = matching_rows(old.nodes, graph.nodes)
+    exact = np.flatnonzero((rows != UNKNOWN) & _are_equal(old.nodes.names.take(rows.clip(0)), graph.nodes.names))
+    exact_rows = np.full(old.node_count + 1, UNKNOWN)  # UNKNOWN picks the spare last one
+    exact_rows[rows[exact]] = exact
+    meant = np.where(exact_rows[rows] == UNKNOWN, np.arange(len(rows)), exact_rows[rows])
+    kept, places = np.unique(meant, return_inverse=True)
+    if len(kept) == len(rows):
+        return graph
+    return replace(each_changed(graph, lambda edges: renumbered(edges, places)), nodes=graph.nodes.take(kept))
 
 
 def _types(nodes: Nodes, part: slice) -> np.ndarray:

@@ -264,3 +264,16 @@ def test_saving_over_the_first_model_loses_nothing_unless_pruned(walker, tmp_pat
     assert len(nbgraph.load(path)) == 200
     nbgraph.train(OLD, prune=True, **options).save(path, force=True)
     assert len(nbgraph.load(path)) == 180
+
+
+@pytest.mark.parametrize("shift", [0, 100])
+def test_files_of_both_spellings_have_each_of_a_model_s_customers_once(tmp_path, shift):
+    rows = [(f"{user}.0", shift + (3 * user + step) % 11) for user in range(8) for step in range(4)]
+    files, path = [tmp_path / "all.csv", tmp_path / "later.csv"], tmp_path / "m"
+    for file, own in zip(files, (rows, [(1, shift + 9)]), strict=True):
+        file.write_text("user,item\n" + "".join(f"{user},{item}\n" for user, item in own))
+    old = nbgraph.train(nbgraph.Graph.from_edges(*zip(*rows, strict=True), types=("user", "item")), **WALKS)
+    old.update(files[1]).save(path)
+    new = nbgraph.train(files, init=path, output=path, force=True, **STILL)
+    assert (set(new), new.graph.edge_count) == (set(old), len(rows) + 1)
+    assert nbgraph.train(files, output=path, resume=True, epochs=2).names == new.names

@@ -100,3 +100,5 @@ def test_a_relation_is_the_same_with_a_decimal_point(had, given):
     assert model.evaluate(select_edges(later, np.arange(5)))["trained_on"] == 5
     assert model.score("1", "2", given.format(1)) == model.score("1", "2", had.format(1))
     assert nbgraph.train(later, init=model, epochs=1).report["init"]["new_relations"] == 0
+    both = replace(later, relation_names=(had.format(1), *later.relation_names[1:]))
+    assert nbgraph.train(both, init=model, epochs=1).relation_names == list(old.relation_names[1:])
