@@ -57,10 +57,11 @@ def read_with(
     like: Graph | None = None,
     extra: ExtraColumn | None = None,
     inherited: Collection[str] = (),
+    is_resumed: bool = False,
 ) -> Graph:
     """Implement `read_graph`. `like` is the graph of the model that the edges are for, if any, and `inherited` names
     the options that came from it. `every_row` keeps edges of weight zero or under --min-weight, so that an `extra`
-    column lines up with the edges.
+    column lines up with the edges. `is_resumed` says that these are to be the very edges of `like`.
     """
     given = checked(ReadingOptions, options)
     if method is not None:
@@ -77,7 +78,7 @@ def read_with(
         from nbgraph.io.edges.reader import read_files
 
         if tables:
-            graph = read_files(tables, given, method, like, extra or ExtraColumn(), inherited)
+            graph = read_files(tables, given, method, like, extra or ExtraColumn(), inherited, is_resumed)
         else:
             graph = read_object(source, given, like.nodes if like else None)
     read = [file for file in (*files, given.get("nodes")) if isinstance(file, str) and Path(file).is_file()]
@@ -163,12 +164,14 @@ def without_light_edges(graph: Graph, min_weight: float, file: str) -> Graph:
 
 
 def graph_from(source: Any, reading: Mapping[str, Any], method: str | None, like: Graph | None = None) -> Graph:
-    """Return a Graph as it is, or read one from any other source, and check that kernels can safely use it."""
+    """Return a Graph as it is, or read one from any other source, and check that kernels can safely use it.
+    `like` is the graph of a run that is resumed on these edges.
+    """
     if isinstance(source, Graph):
         refuse_reading(reading.keys() - {"directed"})
         graph = with_direction(source, reading["directed"]) if reading else source
     else:
-        graph = read_with(source, method, reading, like=like)
+        graph = read_with(source, method, reading, like=like, is_resumed=like is not None)
     check_edges(graph)
     return graph
 
@@ -201,7 +204,7 @@ def read_for(
     That may fail: a short file may not show what its columns are, and a test file often has no weights. It is then read
     again, with columns like those of the model's graph, and with fewer of the inherited options.
     """
-    inherited = _without(model.graph.reading, "nodes")
+    inherited, extra = _without(model.graph.reading, "nodes"), extra or (_any_labels() if every_row else None)
     tables = [source] if _is_whole_graph(source) else (source := _tables_in(source))
     if not isinstance(tables[0], str):
         unsuited = _OF_FILES if _is_table(tables[0]) else inherited.keys() - {"weight_column", "min_weight"}
@@ -232,6 +235,11 @@ def read_for(
         raise
 
 
+def _any_labels() -> ExtraColumn:
+    """Set a column of labels aside, for edges that are to be scored or filtered out whether they are true or not."""
+    return ExtraColumn(usual="label", is_optional=True)
+
+
 def _without(options: Mapping[str, Any], *names: str) -> dict[str, Any]:
     return {name: value for name, value in options.items() if name not in names}
 
@@ -240,7 +248,7 @@ def edges_for(model: Embedding, source: Any, given: Mapping[str, Any], extra: Ex
     """Return the edges of a Graph, or of whatever `read_graph` takes, for a model to use."""
     check_reading(model.graph, given)
     if not isinstance(source, Graph):
-        return read_for(model, source, given, extra=extra)
+        return read_for(model, source, given, extra=extra or _any_labels())
     refuse_reading(given)
     return _with_the_relation(model, with_model_type_names(model, source), "these edges have none")
 

@@ -25,7 +25,8 @@ class ReadingOptions:
     nodes: str | None = _option(
         str, None, "A table of the nodes, with a column id and any of type and name.", table=True
     )
-    min_weight: float = _option(float, 0.0, "Drop edges lighter than this; their nodes stay.", at_least=0)
+    min_weight: float = _option(float, 0.0, "Drop lighter edges, negative ones too; their nodes stay.", at_least=0)
+    missing: str | None = _option(str, None, "The text that stands for an absent name, such as NA, or none.")
     input_format: str | None = _option(str, None, "The file's format, where its name does not tell.", words=_FORMATS)
     header: bool | None = _option(bool, None, "Whether the first row names the columns.")
     delimiter: str | None = _option(str, None, "What separates fields: tab, space, or characters such as ; or ::.")

@@ -27,5 +27,6 @@ def table(header, rows, delimiter=","):
 def advised(error):
     """The options of each reading that a message offers."""
     lines = (line.split("    (")[0].split() for line in str(error).splitlines() if line.startswith("  --"))
-    flags = (re.findall(r"--(no-)?([a-z-]+)(?: (\w+))?", " ".join(words)) for words in lines)
-    return [{name.replace("-", "_"): value or not denied for denied, name, value in own} for own in flags]
+    flags = (re.findall(r"--(no-)?([a-z-]+)(?: ([^-\s]\S*))?", " ".join(words)) for words in lines)
+    options = [{name.replace("-", "_"): value or not denied for denied, name, value in own} for own in flags]
+    return [own | {"min_weight": float(own["min_weight"])} if "min_weight" in own else own for own in options]

@@ -129,7 +129,7 @@ PLAIN = {
     "a tree": [(n, n // 2, 0.5) for n in range(1, 60)],
     "one hub's edges": [(0, n, n * 7 % 90 + 1) for n in range(1, 100)],
     "all pairs": [(a, b, 10 + a * b % 7919) for a in range(2) for b in range(a + 1, 1200)],
-    "ratings in order": [(n // 20, n * 37 % 500, n % 5 + 1, 10**9 + n) for n in range(400)],
+    "counts in order": [(n // 20, n * 37 % 500, n % 15 + 1, 10**9 + n) for n in range(400)],
     "ids like Unix times": [(10**9 + n * 7 % 30, 10**9 + n * 11 % 30, n % 20 + 1) for n in range(60)],
 }
 
@@ -189,7 +189,7 @@ def test_long_delimiters(write, delimiter):
         (table("", zip(*PAIRS, strict=True)), "two rows"),
         ("".join(f"{pair}\n" for pair in PAIRS), "brackets"),
         ("".join(f"{list(pair)},\n" for pair in NUMBERS), "brackets"),
-        ("source,target,note\na,b,x\nc,,\n", "line 3, column 2: the field is empty"),
+        ("source,target,rel\na,b,x\nc,d,\n", "line 3, column 3: the field is empty"),
     ],
 )
 def test_other_shapes_are_named(write, content, message):

@@ -114,7 +114,7 @@ NUMBERED_TRIPLES = "".join(f"{node} {node % 3} {node * 7 % 100}\n" for node in r
 REFUSED = {
     "long row": ("a,b\nb,c\nSmith, J,d\n", {}, "line 3.*3 fields, not 2"),
     "missing weight": ("a,b,1\nb,c,2\nc,d,\n", {}, "line 3.*--weight-column none"),
-    "empty name": ("a,b\n,c\n", {}, "line 2, column 1.*empty"),
+    "empty relation": ("from,rel,to\na,,c\n", {}, "line 2, column 2.*empty"),
     "open quote": ('a,b\nb,c\n"c,d\nd,e\n', {}, "line 3.*quote"),
     "line after a quoted break": ('"a\nb",c\nd,e\nf\n', {}, "line 4"),
     "word for a weight": ("a b heavy\nb c 1\n", {}, "line 1.*'heavy'"),

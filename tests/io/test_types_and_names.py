@@ -37,9 +37,8 @@ def test_a_header_of_one_kind_does_not(write, header):
     assert read_graph(write(table(header + ",stars", RATINGS))).node_count == 8
 
 
-def test_columns_that_share_no_name_get_a_note(write, notes):
-    assert by_type(write(table("movieId,genre", GENRES))) == {}
-    assert "--bipartite" in notes.text
+def test_two_kinds_that_share_no_name_are_two_types(write):
+    assert by_type(write(table("movieId,genre", GENRES))) == {"movieId": 8, "genre": 2}
 
 
 @pytest.mark.parametrize("options", [{}, {"bipartite": True}, {"weight_column": "rating"}])

@@ -15,6 +15,7 @@ from nbgraph.system.machine import usable_memory
 
 BATCH_EDGES = 1 << 16
 _NODE_BYTES = 64  # about what a name takes while it is being numbered
+_TRUTHS = {spell(word): float(word == "true") for word in ("true", "false") for spell in (str, str.title, str.upper)}
 _CURE = "Correct it, or pass --weight-column none to read no weights."
 
 
@@ -69,17 +70,26 @@ def numbered_nodes(file: str, first: int, count: int) -> Iterator[Batch]:
         yield Batch(Fields.from_integers(numbers), sources=np.s_[:0], targets=np.s_[:0])
 
 
-def weights_from(found: Fields | np.ndarray, place: Place, decimals: DecimalMarks | None = None) -> np.ndarray:
-    """Return a column of numbers or of text as float32 weights, or raise at the first that is invalid."""
+def weights_from(
+    found: Fields | np.ndarray, place: Place, decimals: DecimalMarks | None = None, drops_negatives: bool = False
+) -> np.ndarray:
+    """Return a column of numbers or of text as float32 weights, or raise at the first that is invalid. With
+    `drops_negatives`, a negative weight becomes zero, so that its edge is dropped later.
+    """
     values, marks = found.numbers() if isinstance(found, Fields) else (found, None)
     if values.dtype.kind not in "biuf":
         raise InputError(f"{place(0)}: the weights are {values.dtype}, not real numbers. {_CURE}")
+    if isinstance(found, Fields) and np.isnan(values).any():
+        for word, weight in _TRUTHS.items():
+            values[found.equal_to(word)] = weight
+    values = np.where(np.isfinite(values) & (values < 0), 0, values) if drops_negatives else values
     if (edge := first_invalid_weight(values)) is not None:
         value, written = values[edge], str(found[edge])
         fault = "is negative" if value < 0 else f"is outside {FLOAT32.tiny:.1e} to {FLOAT32.max:.1e}"
         fault = fault if np.isfinite(value) else "is not a finite number"
         fault = f"{written[:40]!r} {fault}" if written else "is missing"
-        raise InputError(f"{place(edge)}: the weight {fault}. {_CURE}")
+        other = " --min-weight 0 would drop such edges." * fault.endswith("is negative")
+        raise InputError(f"{place(edge)}: the weight {fault}. {_CURE}{other}")
     if isinstance(found, Fields) and marks is not None:
         (decimals or DecimalMarks()).watch(found, marks, place)
     return values.astype(np.float32)

@@ -4,6 +4,7 @@ with a node and its neighbours on each line (adjacency lists and Cytoscape's SIF
 
 import re
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from nbgraph.errors import InputError, OptionError
 from nbgraph.io.edges.batches import BATCH_EDGES, Batch, end_types, weights_from
 from nbgraph.io.tabular.binary_files import naming_arrow_failures
 from nbgraph.io.tabular.columns import Columns, choose_columns
-from nbgraph.io.tabular.headers import named_roles, plain
+from nbgraph.io.tabular.headers import named_roles
 from nbgraph.io.tabular.kernels import SPACE
 from nbgraph.io.tabular.layout import (
     DELIMITERS,
@@ -21,13 +22,14 @@ from nbgraph.io.tabular.layout import (
     check_count_line,
     find_delimiter,
     find_layout,
+    first_row_doubt,
     head_rows,
     syntax_for,
 )
-from nbgraph.io.tabular.reading import COLUMN_OPTIONS, NAME_OPTIONS, NONE, TEXT_OPTIONS, TYPE_OPTIONS, Reading
-from nbgraph.io.tabular.rows import DecimalMarks, Fields, Rows, Text
+from nbgraph.io.tabular.reading import COLUMN_OPTIONS, NAME_OPTIONS, NONE, TEXT_OPTIONS, TYPE_OPTIONS, Place, Reading
+from nbgraph.io.tabular.rows import MAX_LINE_BYTES, DecimalMarks, Fields, Rows, Text
 from nbgraph.io.tabular.sample import Sample
-from nbgraph.io.tabular.table import Table, numbers_in, texts_in
+from nbgraph.io.tabular.table import Table, _is_missing, numbers_in, texts_in
 
 _KONECT = re.compile(rb"% *(sym|asym|bip)[ \t]+\w+[ \t]*\n")
 _WEIGHT_CURE = "Give it a weight, or pass --weight-column none."
@@ -46,23 +48,27 @@ def read_edgelist(reading: Reading, text: Text) -> Iterator[Batch]:
         reading.how.append(f"{kind}{DELIMITERS.get(delimiter, repr(delimiter))}-separated")
     if konect:
         reading.directed, reading.bipartite = konect[1] == b"asym", konect[1] == b"bip"
+        reading.states_types = True
     elif reading.options.directed is None and re.search(r"\bdirected\b", " ".join(layout.comments), re.IGNORECASE):
         reading.remarks.append("a comment says directed (--directed would follow edges one way only)")
 
     attributes = AttributeWeights(reading) if layout.syntax.attributes else None
     fixed = {"relation": None, "weight": 2 if sample.width > 2 else None} if konect else None
     columns = Columns(0, None, 1) if attributes or not sample.cells(0) else choose_columns(reading, sample, fixed)
-    comments, decimals, directions = CommentFilter(reading, sample.width), DecimalMarks(), Directions(reading)
-    edges = node_rows = 0
+    widths = max(filter(None, columns[:4])) + 1, sample.width
+    comments = CommentFilter(reading, widths, not sample.without(reading.missing).content(0).is_number)
+    decimals, directions, lone_words = DecimalMarks(), Directions(reading), layout.lone_words
+    edges = absent = repeats = 0
     for chunk in text.rows(layout.syntax):
         filled = _without_repeated_headers(comments.skip(chunk.where(chunk.lines > layout.header_line)), sample)
-        rows = _without_nodes(filled, sample, columns)
-        edges, node_rows = edges + len(rows), node_rows + len(filled) - len(rows)
-        _check_widths(reading, rows, layout, columns)
-        comments.watch(names := rows.names(columns.source, columns.target))
+        rows, names = _with_both_ends(reading, filled, layout, columns)
+        edges, absent = edges + len(rows), absent + len(filled) - len(rows)
+        comments.watch(names)
+        if repeats <= len(lone_words):
+            repeats += sum(len(names.equal_to(word)) for word in lone_words)
         found = {"weights": attributes.read(rows) if attributes else None, "types": _types(reading, rows, columns)}
         if columns.weight is not None:
-            found["weights"] = weights_from(rows.column(columns.weight), rows.place, decimals)
+            found["weights"] = weights_from(rows.column(columns.weight), rows.place, decimals, reading.drops_negatives)
         if columns.relation is not None:
             found["relations"] = rows.names(columns.relation)
         if columns.extra is not None:
@@ -72,11 +78,12 @@ def read_edgelist(reading: Reading, text: Text) -> Iterator[Batch]:
         yield Batch(names, found)
     if attributes:
         attributes.finish()
-    elif not (layout.header_line or konect) and reading.options.header is None:
+    elif not (layout.header_line or konect or reading.is_resumed) and reading.options.header is None:
         check_count_line(reading, sample, edges)
-    if node_rows:
-        reading.remarks.append(f"skipped {node_rows:,} rows whose ends are empty (--nodes would read them as nodes)")
     comments.finish()
+    if lone_words and repeats <= len(lone_words):
+        raise first_row_doubt(reading, sample, "the words of its first row never come again")
+    _note_absent(reading, absent)
     decimals.finish(semicolons=delimiter == ";")
     directions.finish()
 
@@ -92,11 +99,27 @@ def _types(reading: Reading, rows: Rows, columns: Columns) -> Fields | None:
     return end_types(reading, *found)
 
 
-def _without_nodes(rows: Rows, sample: Sample, columns: Columns) -> Rows:
-    """Drop the rows that describe nodes (an id and no ends), which Neo4j's export mixes with those of edges."""
-    if sample.header is None or plain(sample.header[0]) != "id" or min(columns.source, columns.target) < 2:
-        return rows
-    return rows.where(rows.widths > min(at for at in columns[:4] if at is not None))
+def _note_absent(reading: Reading, count: int) -> None:
+    if count:
+        which = f"empty or {reading.missing}" if reading.missing else "empty"
+        reading.remarks.append(f"left out {count:,} row{'s' * (count > 1)} in which an end is {which}")
+
+
+def _with_both_ends(reading: Reading, rows: Rows, layout: Layout, columns: Columns) -> tuple[Rows, Fields]:
+    """Drop the rows that lack an end, and check the widths of the others. Return those, and the names of their ends."""
+    ends = columns.source, columns.target
+    rows = rows.where(~rows.cut | (rows.widths > max(ends)))
+    if (rows.widths <= max(ends)).any():
+        _check_widths(reading, rows.where(rows.widths <= max(ends)), layout, columns)
+    names = rows.fields.take(np.column_stack([rows.firsts + end for end in ends]).ravel())
+    is_named = names.lengths() > 0
+    if reading.missing:
+        is_named[names.equal_to(reading.missing)] = False
+    if not is_named.all():
+        is_kept = is_named[0::2] & is_named[1::2]
+        rows, names = rows.where(is_kept), names.take(np.flatnonzero(is_kept.repeat(2)))
+    _check_widths(reading, rows, layout, columns)
+    return rows, names
 
 
 def _without_repeated_headers(rows: Rows, sample: Sample) -> Rows:
@@ -113,29 +136,60 @@ def _check_widths(reading: Reading, rows: Rows, layout: Layout, columns: Columns
     """Refuse a row with the wrong number of fields: a delimiter within a name may have shifted its columns."""
     width, spaced = layout.sample.width, layout.syntax.delimiter == SPACE
     ragged = reading.options.weight_column == NONE and layout.sample.header is None and not layout.syntax.attributes
-    fewest = width if spaced and not ragged else max(filter(None, columns[:4])) + 1
-    bad = rows.widths < fewest if ragged else (rows.widths < fewest) | (rows.widths > width)
+    bad = rows.widths < (width if spaced and not (ragged or reading.names_ends) else max(filter(None, columns[:4])) + 1)
+    if not ragged and (is_long := rows.widths > width).any():
+        bad[is_long] = _may_be_shifted(reading, rows.where(is_long), layout, columns)
     if not bad.any():
         return
     row = int(bad.argmax())
     count, shown = rows.widths[row], layout.delimiter.join(rows.cells(row)[:20])[:80]
-    if count < width and rows.ends_in_empty_fields(row, layout.delimiter):
+    if count < width and rows.cut[row]:
         empty = min(at for at in columns[:4] if at is not None and at >= count)
         cure = _WEIGHT_CURE if empty == columns.weight else "Fill it in or remove the row."
         raise InputError(f"{rows.place(row)}, column {empty + 1}: the field is empty. {cure}")
     if count > width:
         cure = "Quote a name that holds the delimiter, or name another with --delimiter."
+        if not reading.names_ends and not layout.syntax.attributes and not _is_split(rows, layout, columns)[row]:
+            flags = f"--source-column {columns.source + 1} --target-column {columns.target + 1}"
+            cure += f" If the last fields are spare, pass {flags}."
     elif count == columns.weight:
         cure = _WEIGHT_CURE
     else:
         cure = "Complete or remove the row, or name the right --delimiter."
-    if spaced and count > 1:
+    if count > 1 and (spaced or (count > width and not layout.sample.header)):
         cure += " An adjacency list needs --input-format adjlist."
     raise InputError(f"{rows.place(row)}: {shown!r} has {count} field{'s' * int(count > 1)}, not {width}. {cure}")
 
 
+def _may_be_shifted(reading: Reading, rows: Rows, layout: Layout, columns: Columns) -> np.ndarray:
+    """Tell the overlong rows whose last fields may not be spare: those of an adjacency list, of a weight that only some
+    edges have, or of a name that holds the delimiter.
+    """
+    sample, ends = layout.sample, (columns.source, columns.target)
+    doubted, are_numbers = _is_split(rows, layout, columns), all(sample.content(at).is_number for at in ends)
+    if reading.names_ends:
+        return doubted
+    if not sample.header and (are_numbers or sample.width == 2):
+        doubted |= ~np.isnan(rows.column(sample.width).numbers()[0])
+    if not are_numbers:
+        names = {name for at in ends for name in sample.values(at)}
+        doubted |= (layout.delimiter == " ") | np.array([text in names for text in rows.texts(max(ends) + 1)])
+    return doubted
+
+
+def _is_split(rows: Rows, layout: Layout, columns: Columns) -> np.ndarray:
+    """Tell the overlong rows in which a comma seems to lie within a field that is used: `Smith, J`, or a weight 1,5."""
+    found, last = np.zeros(len(rows), bool), max(filter(None, columns[:4]))
+    for at in range(1, last + 2) if layout.delimiter == "," else ():
+        found |= rows.fields.text[rows.column_or_empty(at).spans[:, 0] - 1] == SPACE
+    if layout.delimiter == "," and columns.weight == last == layout.sample.width - 1:
+        found |= rows.column_or_empty(last + 1).numbers()[0] % 1 == 0
+    return found
+
+
 def read_adjlist(reading: Reading, text: Text) -> Iterator[Batch]:
     reading.refuse_options("an adjacency list", *COLUMN_OPTIONS, "header")
+    reading.is_adjacency_list = True
     return _read_neighbors(reading, text, asked_delimiter(reading) or find_delimiter(reading, text), is_sif=False)
 
 
@@ -154,7 +208,7 @@ def read_sif(reading: Reading, text: Text) -> Iterator[Batch]:
 def _read_neighbors(reading: Reading, text: Text, delimiter: str, is_sif: bool) -> Iterator[Batch]:
     kind = "SIF" if is_sif else "adjacency list"
     reading.how.append(f"{DELIMITERS.get(delimiter, repr(delimiter))}-separated {kind}")
-    comments = CommentFilter(reading, None)
+    comments = CommentFilter(reading, (1, MAX_LINE_BYTES))
     for chunk in text.rows(syntax_for(reading, delimiter)):
         rows = comments.skip(chunk)
         if is_sif and (short := rows.widths == 2).any():
@@ -184,8 +238,15 @@ def read_table(reading: Reading, table: Table, what: str) -> Iterator[Batch]:
     with naming_arrow_failures(reading.file, what):
         sample, decimals, directions = table.sample(), DecimalMarks(), Directions(reading)
         used = {role: at for role, at in choose_columns(reading, sample)._asdict().items() if at is not None}
+        absent, signed = 0, reading.drops_negatives
         for columns, place in table.located_parts(reading.file, list(used.values()), BATCH_EDGES):
             part, texts = dict(zip(used, columns, strict=True)), {}
+            lacks_end = _is_absent(part["source"], reading.missing) | _is_absent(part["target"], reading.missing)
+            absent += int(lacks_end.sum())
+            if lacks_end.all():
+                continue
+            if lacks_end.any():
+                part, place = _only_rows(part, place, np.flatnonzero(~lacks_end))
             weights = part.pop("weight", None)
             for role, values in part.items():
                 if role in ("source", "relation", "target") or f"{role}_column" in reading.given:
@@ -194,12 +255,30 @@ def read_table(reading: Reading, table: Table, what: str) -> Iterator[Batch]:
                     texts[role] = Fields.from_strings(texts_in(values))
             if "direction" in texts:
                 directions.watch(texts["direction"])
-            weights = None if weights is None else weights_from(numbers_in(weights), place, decimals)
+            weights = None if weights is None else weights_from(numbers_in(weights), place, decimals, signed)
             found = {"weights": weights, "relations": texts.get("relation"), "extra": texts.get("extra")}
             found["types"] = end_types(reading, texts.get("source_type"), texts.get("target_type"))
             yield Batch(texts["source"].interleave(texts["target"]), found)
+    _note_absent(reading, absent)
     decimals.finish()
     directions.finish()
+
+
+def _is_absent(values: Any, missing: str) -> np.ndarray:
+    """Tell the values of a NumPy or an Arrow array that are null, empty, or the text `missing`."""
+    absent = _is_missing(values).copy()
+    if isinstance(values, np.ndarray):
+        if values.dtype.kind in "SUTO":
+            absent[~absent] = values[~absent] == (b"" if values.dtype.kind == "S" else "")
+    elif str(values.type) in ("string", "large_string"):
+        from pyarrow import compute
+
+        absent |= compute.equal(values, "").fill_null(True).to_numpy(zero_copy_only=False)
+    return absent | (np.array(texts_in(values), object) == missing) if missing else absent
+
+
+def _only_rows(part: dict[str, Any], place: Place, rows: np.ndarray) -> tuple[dict[str, Any], Place]:
+    return {role: values.take(rows) for role, values in part.items()}, lambda at: place(int(rows[at]))
 
 
 class Directions:
@@ -249,7 +328,8 @@ class AttributeWeights:
             return None
         self._found = True
         weights = np.ones(len(rows), np.float32)
-        weights[owners] = weights_from(_numbers_at(text, values), lambda value: rows.place(owners[value]))
+        found, signed = _numbers_at(text, values), self._reading.drops_negatives
+        weights[owners] = weights_from(found, lambda value: rows.place(owners[value]), None, signed)
         return weights
 
     def finish(self) -> None:

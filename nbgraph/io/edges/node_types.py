@@ -18,8 +18,7 @@ from nbgraph.system.blocks import row_blocks
 from nbgraph.system.budget import big_array
 
 Pair = tuple[str, str]  # the types of a source and of a target
-_FEWEST_EDGES = 4  # with fewer, disjoint sources and targets are no evidence of a bipartite graph
-_DISJOINT_ENDS = "no name is in both columns (--bipartite would make them two types of node)"
+_HANDFUL = 5  # of edges, or of names that come again, which may keep to their own ends by chance
 
 
 class RowTypes(NamedTuple):
@@ -81,22 +80,21 @@ def _by_headers(graph: Graph, readings: list[Reading], known: Sequence[str], tra
         return _split(graph, readings, pairs)
     sure = next((reading for reading in readings if _names_two_kinds(reading)), None)
     usual = pairs[readings.index(sure)] if sure else None
+    usual_names = first.end_headings if len({*first.end_headings} - {""}) == 2 else first.end_names
     if first.bipartite and len({*(pairs[0] or ())}) < 2:
-        usual = first.end_headings if len({*first.end_headings} - {""}) == 2 else first.end_names
-        return _split(graph, readings, [usual] * len(readings))
+        return _split(graph, readings, [usual_names] * len(readings))
     if (usual := pairs[0] if first.bipartite else usual) is None:
-        is_plain = len(readings) == 1 and graph.relations is None
-        if is_plain and graph.edge_count >= _FEWEST_EDGES and not _ends_overlap(graph):
-            first.remarks.append(_DISJOINT_ENDS)
-        elif pairs[0] and len({*pairs[0]}) == 2 and len(readings) == 1:
+        if _may_be_bipartite(readings) and has_separate_ends(graph):
+            first.remarks.append("no name is at both ends, so they are two types (--no-bipartite would make them one)")
+            return _split(graph, readings, [usual_names] * len(readings), is_noted=True)
+        if pairs[0] and len({*pairs[0]}) == 2 and len(readings) == 1:
             first.remarks.append("a name in both columns is one node (--bipartite would make it two)")
         return graph
     # A file that shares no type with another is taken to hold the same kind of edges, under other headings.
     others = [{name for other in pairs if other and other is not pair for name in other} for pair in pairs]
     own = [pair if pair == usual or {*(pair or ())} & rest else None for pair, rest in zip(pairs, others, strict=True)]
-    if not first.bipartite and {*own} <= {usual, None} and not _ends_overlap(graph):
-        first.remarks.append(_DISJOINT_ENDS)
-        return graph
+    if not first.bipartite and {*own} <= {usual, None} and _end_counts(graph):
+        return _split(graph, readings, [usual] * len(readings))
     for reading in (reading for reading, pair in zip(readings, own, strict=True) if pair is None and reading.header):
         if not first.bipartite:
             raise InputError(
@@ -109,6 +107,27 @@ def _by_headers(graph: Graph, readings: list[Reading], known: Sequence[str], tra
     for reading, pair in doubted:
         _check_unknown_kinds(typed.nodes, reading.file, pair or usual, usual)
     return typed
+
+
+def _may_be_bipartite(readings: list[Reading]) -> bool:
+    """Say whether files are plain lists of one kind of edge, and nothing says that both ends are of one type."""
+    first = readings[0]
+    things = {*map(thing_in, first.end_headings)}
+    is_one_kind = (len(things) == 1 and any(things)) or any(PEERS & {*words(name)} for name in first.end_headings)
+    are_lists = all(each.roles or each.is_text or each.is_adjacency_list for each in readings)
+    are_alike = {each.end_headings for each in readings} <= {first.end_headings, ("", "")}
+    is_told = is_one_kind or first.states_types or (first.like and not first.is_resumed)
+    return are_lists and are_alike and not is_told
+
+
+def has_separate_ends(graph: Graph) -> bool:
+    """Say whether a graph with no relations has sources and targets that are different things. A few edges, a star, or
+    pairs whose names seldom come again do not show that.
+    """
+    if graph.relations is not None or min(graph.edge_count, 2 * graph.edge_count - graph.node_count + 1) <= _HANDFUL:
+        return False
+    counts = _end_counts(graph)
+    return counts is not None and min(counts) > 1 and sum(counts) == graph.node_count
 
 
 def _as_trained(reading: Reading, pair: Pair | None, trained: Graph) -> Pair | None:
@@ -162,7 +181,7 @@ def _pair_of(reading: Reading, spellings: dict[str, str]) -> Pair | None:
     return spellings[things[0] or things[1]], spellings[things[1] or things[0]]
 
 
-def _split(graph: Graph, readings: list[Reading], pairs: Sequence[Pair | None]) -> Graph:
+def _split(graph: Graph, readings: list[Reading], pairs: Sequence[Pair | None], is_noted: bool = False) -> Graph:
     names = tuple(dict.fromkeys(name for pair in pairs for name in pair or ()))
     distinct, kinds, start = list(dict.fromkeys(filter(None, pairs))), None, 0
     if len(distinct) > 1:
@@ -171,17 +190,17 @@ def _split(graph: Graph, readings: list[Reading], pairs: Sequence[Pair | None]) 
         assert pair
         if kinds is not None:
             kinds[start : (start := start + reading.edges)] = distinct.index(pair)
-        if reading.header and (len(distinct) > 1 or "bipartite" not in reading.given):
+        if reading.header and not is_noted and (len(distinct) > 1 or "bipartite" not in reading.given):
             reading.remarks.append(f"node types {pair[0]} and {pair[1]}, by the header")
         reading.bipartite, reading.end_types = pair[0] != pair[1], pair
     return split_by_type(graph, names, np.array([list(map(names.index, pair)) for pair in distinct]), kinds)
 
 
-def _ends_overlap(graph: Graph) -> bool:
-    """Say whether any name is both a source and a target. In most graphs the first edges show it."""
+def _end_counts(graph: Graph) -> tuple[int, int] | None:
+    """Count the sources and the targets. Return None if a name is both, which in most graphs the first edges show."""
     is_source, is_target = np.zeros((2, graph.node_count), bool)
     for part in row_blocks(graph.sources):
         is_source[graph.sources[part]] = is_target[graph.targets[part]] = True
         if is_source[graph.targets[part]].any() or is_target[graph.sources[part]].any():
-            return True
-    return False
+            return None
+    return int(is_source.sum()), int(is_target.sum())

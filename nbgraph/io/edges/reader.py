@@ -1,5 +1,6 @@
 """Reads files and frames into one graph: numbers the names in their batches, and collects the edges' columns."""
 
+import shlex
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -25,6 +26,7 @@ from nbgraph.io.tabular.rows import Fields
 from nbgraph.io.tabular.streams import shown_name
 from nbgraph.methods.registry import FOR_RELATIONS, options_of
 from nbgraph.nodes import MAX_NODES, Names, Nodes
+from nbgraph.system.blocks import row_blocks
 from nbgraph.system.budget import allowed, check_resident, map_file, scratch_failures, scratch_file
 from nbgraph.system.console import log
 
@@ -34,6 +36,8 @@ _SLOT_BYTES = 16
 _SPARE_BYTES = 8 << 20  # a hash table this small may be all spare space, so it is never refused
 _SHARE = 1 / 16  # of the memory budget, beyond which the edges move to scratch files
 _LONGEST_SHOWN = 60  # characters of a name in the note
+_MISSING = "NA", "N/A", "n/a", "#N/A", "<NA>", "null", "NULL", "Null", "(null)", "None", "NaN", "nan", "\\N", "?"
+_MANY_MISSING, _MISSING_SHARE = 8, 0.05  # of an end's rows. In fewer, such a word is likely a name, as NA is Namibia's
 
 
 def read_files(
@@ -43,13 +47,16 @@ def read_files(
     like: Graph | None,
     extra: ExtraColumn,
     inherited: Collection[str] = (),
+    is_resumed: bool = False,
 ) -> Graph:
     """Read paths or frames into one graph, without dropping edges of low or zero weight. `like` is the graph of the
     model that the edges are for, if any, and `inherited` names those of the `given` options that came from it.
+    `is_resumed` says that these are to be the very edges of `like`.
     """
     files = [shown_name(each) if isinstance(each, str) else "the frame" for each in sources]
     headers = _training_headers(like) if like else ()
-    readings = [Reading(file, given, method, len(files) > 1, extra, inherited, headers) for file in files]
+    context = given, method, len(files) > 1, extra, inherited, headers, like, is_resumed
+    readings = [Reading(file, *context) for file in files]
     graph, row_types = _read_untyped(sources, readings, like)  # which frees the name table
     graph = typed_graph(graph, [reading for reading in readings if reading.edges], row_types, like)
     for reading in readings:
@@ -101,10 +108,40 @@ def _read_untyped(sources: Sequence[Any], readings: list[Reading], like: Graph |
     graph = replace(graph, directed=bool(found[0].directed), reading=found[0].recorded, folded=found[0].folded)
     for reading, start in zip(found, accumulate((each.edges for each in found), initial=0), strict=False):
         reading.first_edge = _first_edge(graph, start, reading.weighted is not False)
+        _check_missing(reading, graph, start)
     is_square = all(each.may_be_symmetric for each in found)
     if is_square and is_symmetric(graph.node_count, graph.sources, graph.targets, graph.weights):
         graph = _folded(graph, found)
     return graph, RowTypes(types.tolist(), type_pairs, pair_ids)
+
+
+def _check_missing(reading: Reading, graph: Graph, start: int) -> None:
+    """Raise if a word such as NA fills much of an end of a table, whose edges are the graph's from `start` on."""
+    if not (reading.roles or reading.is_text):
+        if reading.missing and "missing" not in reading.inherited:
+            reading.refuse_options("no table of edges", "missing")
+    elif not ("missing" in reading.given or reading.is_results or reading.is_resumed):
+        for word, end, count in missing_words(graph, slice(start, start + reading.edges)):
+            if not (reading.like and reading.like.nodes.has_each([word])[0]):
+                raise InputError(
+                    f"{reading.file} can be read in more than one way: {word} is the {end} in {count:,} of "
+                    f"{reading.edges:,} rows.\nPass the flags of the reading that you mean:\n  --missing "
+                    f"{shlex.quote(word)}    (those rows are no edges)\n  --missing none    ({word} is a node)"
+                )
+
+
+def missing_words(graph: Graph, edges: slice = slice(None)) -> Iterator[tuple[str, str, int]]:
+    """Yield each word for an absent value that is the source or the target of many edges, with that end and count."""
+    names, initials = graph.nodes.names, [ord(word[0]) for word in _MISSING]
+    for part in names.parts():  # a search, since an index of the names would take longer than reading them
+        own = Fields.from_offsets(names.data, names.offsets[part.start : part.stop + 1])
+        own = own.take(rows := np.flatnonzero(np.isin(names.data.take(own.spans[:, 0], mode="clip"), initials)))
+        found = [(word, part.start + rows[at]) for word in _MISSING if len(own) for at in own.equal_to(word)]
+        for word, row in found:
+            for end, ends in ("source", graph.sources[edges]), ("target", graph.targets[edges]):
+                count = sum(int(np.count_nonzero(ends[block] == row)) for block in row_blocks(ends))
+                if count >= max(_MANY_MISSING, _MISSING_SHARE * len(ends)):
+                    yield word, end, count
 
 
 def _numbered(names: Fields) -> tuple[np.ndarray, Names]:

@@ -155,8 +155,18 @@ def write_edge_lists(graphs: Mapping[Path, Graph], wants_header: bool, force: bo
                 if graph.edge_count and not _reads_back(draft, graph, header, options):
                     break
             else:
-                return [flag(name) + ("" if value is True else f" {value}") for name, value in options.items()]
+                flags = [flag(name) + ("" if value is True else f" {value}") for name, value in options.items()]
+                return flags + _flags_for_names(next(iter(graphs.values())))
         raise InputError("Some name is empty or has a zero byte, which a tab-separated file cannot hold. Rename it.")
+
+
+def _flags_for_names(graph: Graph) -> list[str]:
+    """Return the flags without which the reader would find two types among a graph's names, or ask about one."""
+    from nbgraph.io.edges.node_types import has_separate_ends  # these import numba
+    from nbgraph.io.edges.reader import missing_words
+
+    is_split = not graph.nodes.type_names and has_separate_ends(graph)
+    return ["--no-bipartite"] * is_split + ["--missing none"] * any(missing_words(graph))
 
 
 def _forms(graphs: Sequence[Graph], wants_header: bool) -> Iterator[tuple[list[str], dict[str, Any]]]:

@@ -8,7 +8,7 @@ import numpy as np
 from nbgraph.errors import InputError
 from nbgraph.graph import Graph, grouped_by_type
 from nbgraph.io.nodes.tables import id_column, is_id_heading, opened_cells, share_of_nodes
-from nbgraph.io.tabular.headers import is_thing, plain, thing_in
+from nbgraph.io.tabular.headers import are_two_kinds, is_thing, plain, thing_in, words
 from nbgraph.nodes import UNKNOWN, Names, Nodes, joined_nodes
 from nbgraph.system.budget import check_resident
 from nbgraph.system.console import log
@@ -41,6 +41,7 @@ def read_node_table(source: Any, known: Nodes, encoding: str) -> NodeTable:
         ids = id_column(file, sample, known, None, () if types is None else [types])
         thing, others = thing_in(sample.label(ids)), [at for at in range(len(header)) if at != ids]
         shown = [at for word in _NAMES for at in others if header[at] in (word, thing + word)]
+        shown += [at for at in others if _names_the_nodes(sample.label(at), sample.label(ids))]
         if not (header and (shown or types is not None)):
             raise InputError(f"{file} must have a header, with a column id and any of type and name.")
         rows: dict[tuple[str, str], str] = {}
@@ -91,6 +92,12 @@ def with_node_table(graph: Graph, table: NodeTable, like: Nodes | None) -> Graph
     elif len(alone):
         log.info("%s of the nodes in %s are on no edge. They are kept.", f"{len(alone):,}", table.file)
     return grouped_by_type(replace(graph, nodes=joined_nodes([ours, theirs.take(alone)] if len(alone) else [ours])))
+
+
+def _names_the_nodes(heading: str, of_ids: str) -> bool:
+    """Say whether a heading is that of display names, as RecBole's `movie_title` is beside `item_id`."""
+    last = words(heading)[-1:]
+    return last == ("title",) or (last == ("name",) and is_thing(heading) and not are_two_kinds(heading, of_ids))
 
 
 def _is_heading(cell: str) -> bool:

@@ -187,7 +187,7 @@ def _cells_of_text(text: NodeText, is_heading: Callable[[str], bool]) -> Cells:
     def parts(columns: Sequence[int]) -> Iterator[tuple[list[list[str]], Place]]:
         for rows in text.rows(first):
             for row in np.flatnonzero((rows.widths > sample.width) | (rows.widths == 1)).tolist():
-                if rows.widths[row] > 1 or not rows.ends_in_empty_fields(row, text.delimiter):
+                if rows.widths[row] > 1 or not rows.cut[row]:
                     cause = f"{rows.place(row)}: expected {sample.width} fields, found {rows.widths[row]}."
                     raise InputError(f"{cause} Put double quotes around a field that holds the delimiter.")
             yield [rows.texts(column) for column in columns], rows.place

@@ -9,15 +9,17 @@ from itertools import combinations
 from typing import NamedTuple
 
 from nbgraph.errors import ESCAPES, InputError, OptionError
-from nbgraph.io.tabular.headers import MEASURES, are_two_kinds, is_thing, named_roles, plain, thing_in, words
-from nbgraph.io.tabular.reading import NONE, Reading, Roles
-from nbgraph.io.tabular.sample import Content, Sample, listed
+from nbgraph.io.tabular.headers import FILLERS, are_two_kinds, group_of, is_thing, named_roles, plain, thing_in, words
+from nbgraph.io.tabular.reading import NONE, TYPE_OPTIONS, Reading, Roles
+from nbgraph.io.tabular.sample import FEWEST_ROWS, Content, Sample, listed
 from nbgraph.options.declarations import flag
 
 _DIRECTIONS = {"directed", "undirected", "mutual", "mixed"}
 _ENOUGH_ROWS = 50  # to tell numbered relations from nodes
 _MANY = 8  # a column with more distinct values than this may hold nodes
 _ROWS, _COLUMNS, _CHARACTERS = 3, 12, 24  # the most of a table that a message shows
+_SIDES = {"--bipartite": "a number at both ends is two nodes", "--no-bipartite": "it is one node"}
+_TIMES = Content.DATES, Content.TIMES
 OVERRULE = "If it does have an edge a row, say so with --source-column 1."
 
 
@@ -36,7 +38,7 @@ class Columns(NamedTuple):
 
 def choose_columns(reading: Reading, sample: Sample, fixed: Roles | None = None) -> Columns:
     """Choose and check the columns, and record them in `reading`. `fixed` has any roles that the format dictates."""
-    trained = reading.trained_roles(sample.header or ())
+    trained, sample = reading.trained_roles(sample.header or ()), sample.without(reading.missing)
     known = _by_flags(reading, sample)
     named: Roles = dict(fixed or named_roles(sample.header or ()))
     named = trained | {role: at for role, at in named.items() if role not in trained}
@@ -53,8 +55,7 @@ def choose_columns(reading: Reading, sample: Sample, fixed: Roles | None = None)
     for at in spare if reading.extra.is_optional else ():
         if plain(sample.label(at)) == reading.extra.usual or (not sample.header and at == sample.width - 1):
             roles["extra"] = at
-    is_as_trained = reading.trained and {*reading.trained.get("header", ())} == {*(sample.header or ())}
-    if not reading.is_results and not is_as_trained:
+    if not reading.is_results and not reading.is_resumed:
         _check_columns(reading, sample, roles, known, spare)
     _record(reading, sample, roles, spare)
     return Columns(*map(roles.get, Columns._fields))  # type: ignore[arg-type]
@@ -117,8 +118,17 @@ def _check_columns(reading: Reading, sample: Sample, roles: Roles, known: Roles,
     """Raise if the values speak against the chosen `roles`. Flags or headings gave the `known` ones, and the others
     are guesses. The `spare` columns have no role.
     """
-    if cause := next(_objections(reading, sample, roles, known, spare), None):
+    is_as_trained = reading.trained and {*reading.trained.get("header", ())} == {*(sample.header or ())}
+    if not is_as_trained and (cause := next(_objections(reading, sample, roles, known, spare), None)):
         raise ambiguity_error(reading, sample, cause)
+    is_told = "weight_column" in reading.given and (is_as_trained or "weight_column" not in reading.inherited)
+    for at in () if is_told and reading.names_ends else filter(sample.marks_false_edges, spare):
+        if at != roles.get("extra"):
+            ways = {_flags(reading, sample, roles | {"weight": at}): "a row labelled 0 is no edge"}
+            ways |= {_flags(reading, sample, {"weight": None} | roles): "every row is an edge"}
+            raise _question(reading, sample, f"column {sample.label(at)} may say which rows are edges", ways)
+    if _may_be_two_kinds(reading, sample, roles):
+        raise _question(reading, sample, "its two ends may be different things that share numbers", _SIDES)
 
 
 def _objections(reading: Reading, sample: Sample, roles: Roles, known: Roles, spare: list[int]) -> Iterator[str]:
@@ -127,39 +137,81 @@ def _objections(reading: Reading, sample: Sample, roles: Roles, known: Roles, sp
     weight, relation = (None if role in known else roles.get(role) for role in ("weight", "relation"))
     if weight is not None and content(weight) not in (Content.WHOLE, Content.FRACTIONS):
         yield f"column {weight + 1} {content(weight).value}, and so is no likely weight"
-    may_be_triples = weight is not None and not {"relation", "target"} & known.keys()
-    if may_be_triples and [content(at or 0) for at in (source, target, weight)] == [
-        Content.WHOLE,
-        Content.TEXT,
-        Content.WHOLE,
-    ]:
+    is_triple = weight is not None and content(source) is content(weight) is Content.WHOLE
+    if is_triple and content(target) is Content.TEXT and not {"relation", "target"} & known.keys():
         yield "the third column could be a target or a weight"
     others = [at for at in (weight, relation, *spare[:_MANY]) if at is not None]
-    if {"source", "target"} <= known.keys():
-        named = not {"source_column", "target_column"} & reading.given.keys()
-        if (
-            named
-            and content(source) is content(target)
-            and content(source) in (Content.DATES, Content.FRACTIONS)
-            and len(others) > 1
-        ):
-            yield f"{sample.label(source)} {content(source).value}, as does {sample.label(target)}"
-    elif len({thing_in(name) for name in map(sample.label, (source, target)) if is_thing(name)}) < 2:
+    guessed = [each for each in (("source", source, target), ("target", target, source)) if each[0] not in known]
+    if not guessed and not {"source_column", "target_column"} & reading.given.keys():
+        yield from _against_headings(sample, source, target, spare)
+    elif guessed and len({thing_in(name) for name in map(sample.label, (source, target)) if is_thing(name)}) < 2:
         _check_no_matrix(reading, sample, source, target)
-        rivals = [at for at in others if _may_name_nodes(sample, at)]
-        for role, end, other in ("source", source, target), ("target", target, source):
-            if role not in known:
-                yield from (f"column {end + 1} {fault}" for at in rivals for fault in _faults(sample, end, other, at))
-        for pair in combinations(
-            [at for at in rivals if content(at) is Content.TEXT and sample.distinct(at) > _MANY], 2
-        ):
+        rivals = list(filter(sample.may_name_nodes, others))
+        for _, end, other in guessed:
+            yield from (f"column {end + 1} {fault}" for at in rivals for fault in _faults(sample, end, other, at))
+        texts = [at for at in rivals if content(at) is Content.TEXT and sample.distinct(at) > _MANY]
+        for pair in combinations(texts, 2):
             if sample.overlap(*pair) > 0.3 and not sample.overlap(source, target):
                 yield f"columns {pair[0] + 1} and {pair[1] + 1} share their names, as the ends of edges do"
+    for role, end, other in ("source", source, target), ("target", target, source):
+        is_time = sample.is_measure(end) or content(end) is Content.DATES is not content(other)
+        if is_time and content(end) in _TIMES and f"{role}_column" not in reading.given:
+            yield f"column {end + 1} {content(end).value}"
+    expects_weights = reading.drops_negatives or (reading.like and reading.like.weights is not None)
+    if weight is not None and not expects_weights and (fault := sample.against_weights(weight, source, target)):
+        yield f"column {weight + 1} {fault}, and so is no likely weight"
     if relation is not None and "target" not in known and _unlike_triples(sample, source, relation, target):
         yield f"{reading.method} reads three columns as source, relation and target, but these look otherwise"
     spare = [at for at in spare if at != roles.get("extra") or not {*sample.values(at)} <= {"0", "1"}]
     if reading.wants_relations and "relation" not in roles and any(map(sample.values, spare)):
         yield f"{reading.method} learns relations, which column {sample.label(spare[0])} may or may not hold"
+
+
+def _against_headings(sample: Sample, source: int, target: int, spare: list[int]) -> Iterator[str]:
+    """Yield reasons to think that two columns which are headed like ends only describe the edges between others."""
+    content, distinct, labels = sample.content(source), sample.distinct, (sample.label(source), sample.label(target))
+    both, own = " and ".join(labels), {*words(labels[0])}
+    rivals = [at for at in spare[:_COLUMNS] if sample.declared.get(at, Content.WHOLE) is Content.WHOLE]
+    rivals = [at for at in rivals if sample.may_name_nodes(at) and sample.pairs(at, source)]
+    rivals = [at for at in rivals if not sample.counts_rows(at)]
+    if content is sample.content(target) and content in (Content.DATES, Content.FRACTIONS) and len(spare) > 1:
+        yield f"{labels[0]} {content.value}, as does {labels[1]}"
+    if {"start", "from"} & own and not FILLERS & own and content not in (Content.TEXT, Content.NOTHING):
+        has_ends = len(rivals) > 1 and max(map(distinct, rivals)) > min(_MANY, len(sample.cells(source)) / 4)
+        are_years = content is Content.TIMES and max(sample.numbers(source)) < 10_000
+        if are_years or (sample.never_exceeds(source, target) and (has_ends or content is not Content.WHOLE)):
+            yield f"{both} look like a span of time"
+    for first, second in () if are_two_kinds(*labels) else combinations(rivals, 2):
+        are_things = None not in (group_of(sample.label(first)), group_of(sample.label(second)))
+        share_names = sample.content(first) is Content.TEXT and sample.overlap(first, second) > 0.1
+        are_parts = sample.determines(first, source) and sample.determines(second, target)
+        are_few = max(distinct(source), distinct(target)) <= _MANY < min(distinct(first), distinct(second))
+        is_finer = 2 * distinct(first) > 3 * distinct(source) and 2 * distinct(second) > 3 * distinct(target)
+        if is_finer and (are_things or share_names or are_parts or are_few):
+            yield f"{both} have fewer values than columns {first + 1} and {second + 1}, and may only describe them"
+
+
+def _may_be_two_kinds(reading: Reading, sample: Sample, roles: Roles) -> bool:
+    """Say whether the numbers at the two ends may count different things, as those of users and films do."""
+    ends = roles["source"] or 0, roles["target"] or 0
+    is_told = {"bipartite", "nodes", *TYPE_OPTIONS} & reading.given.keys() or reading.like or reading.states_types
+    if is_told or "source_type" in roles or any(sample.content(at) is not Content.WHOLE for at in ends):
+        return False
+    if sample.has_all(ends[0]) and not sample.overlap(*ends):
+        return False
+    if sample.header:
+        labels = list(map(sample.label, ends))
+        if len({*map(thing_in, labels)} - {""}) < 2 or None not in map(group_of, labels):
+            return False
+        if not reading.is_one_of_several and (any(map(is_thing, labels)) or all("id" in words(at) for at in labels)):
+            return True
+    rest = [at for at in range(min(sample.width, _MANY)) if at not in (*ends, roles.get("relation"))]
+    low, high = sorted(max(sample.numbers(at)) for at in ends)
+    is_fair = len(sample.cells(ends[0])) >= FEWEST_ROWS and (
+        sample.has_all(ends[0]) or not any(map(sample.ascends, ends))
+    )
+    has_times = any(sample.content(at) in _TIMES for at in rest)
+    return any(map(sample.holds_stars, rest)) and (has_times or (is_fair and 2 * high > 3 * low))
 
 
 def _faults(sample: Sample, end: int, other: int, rival: int) -> Iterator[str]:
@@ -172,10 +224,12 @@ def _faults(sample: Sample, end: int, other: int, rival: int) -> Iterator[str]:
             yield "counts the rows"
         if content(end) in (Content.DATES, Content.TIMES, Content.FRACTIONS) and content(end) is not content(other):
             yield content(end).value
-        if MEASURES & set(words(sample.label(end))[-1:]):
+        if sample.is_measure(end):
             yield f"is headed {sample.label(end)!r}"
     if sample.header and end > other and sample.are_one_to_one(other, end):
         yield f"only names what column {other + 1} has"
+    if len(values) < len(sample.values(rival)) and its > own == sample.pairs(end, rival) < len(values):
+        yield f"is empty in some rows, and column {rival + 1} may name the same things in all"
     if content(rival) is not content(other):
         return
     shared = sample.overlap(rival, other) * (its > _MANY)
@@ -202,11 +256,6 @@ def _unlike_triples(sample: Sample, source: int, relation: int, target: int) -> 
     return odd and not sample.overlap(source, target)
 
 
-def _may_name_nodes(sample: Sample, column: int) -> bool:
-    is_measure = sample.header and MEASURES & set(words(sample.header[column])[-1:])
-    return not is_measure and sample.content(column) in (Content.TEXT, Content.WHOLE)
-
-
 def _check_no_matrix(reading: Reading, sample: Sample, source: int, target: int) -> None:
     """Raise if both ends are often zero, as the columns of an adjacency matrix are."""
     zeros = ([number == 0 for number in sample.numbers(at)] for at in (source, target))
@@ -224,15 +273,23 @@ def ambiguity_error(reading: Reading, sample: Sample, cause: str, first_row: lis
     """Build the error for a table that can be read in several ways: its first rows, and the flags for each way. Pass
     `first_row` if the doubt is whether that row, just above the sample, is a header or an edge.
     """
+    ways = {}
+    for roles in _likely_readings(reading, sample):
+        flags = "" if first_row and sample.width == 2 else _flags(reading, sample, roles)
+        for side in _SIDES if _may_be_two_kinds(reading, sample, roles) else [""]:
+            ways[" ".join(filter(None, ["--header" * bool(first_row), flags, side]))] = _first_edge(sample, roles)
+    ways |= {"--no-header": "the first row is an edge"} if first_row and len(first_row) == sample.width else {}
+    return _question(reading, sample, cause, ways, first_row)
+
+
+def _question(
+    reading: Reading, sample: Sample, cause: str, ways: dict[str, str], first_row: list[str] | None = None
+) -> InputError:
     columns = range(min(sample.width, _COLUMNS))
     top = [list(sample.header or first_row or ())][: bool(sample.header or first_row)]
     rows = [[str(at + 1) for at in columns], *top, *zip(*(sample.cells(at)[:_ROWS] for at in columns), strict=False)]
     cells = [[(_short(row[at]) if at < len(row) else "") for at in columns] for row in rows]
     table = ["  ".join(row[at].ljust(max(len(each[at]) for each in cells)) for at in columns).rstrip() for row in cells]
-    ways = {_flags(reading, sample, roles): _first_edge(sample, roles) for roles in _likely_readings(reading, sample)}
-    if first_row:
-        ways = {f"--header {flags}".strip(): edge for flags, edge in ways.items()}
-        ways |= {"--no-header": "the first row is an edge"} if len(first_row) == sample.width else {}
     lines = [f"{flags}    ({meaning})" for flags, meaning in ways.items()]
     return InputError(
         "\n  ".join([f"{reading.file} can be read in more than one way: {cause}.", *table])
@@ -249,46 +306,50 @@ def _likely_readings(reading: Reading, sample: Sample) -> Iterator[Roles]:
     }
     named = named_roles(sample.header or ())
     said = {role: at for role, at in named.items() if role in ("weight", "relation") and at not in said.values()} | said
+    headed = named.get("source", 0), named.get("target", 0)
+    is_sound = not any(_against_headings(sample, *headed, [at for at in columns if at not in named.values()]))
 
     def merit(pair: tuple[int, int]) -> tuple[float, ...]:
-        fit = sum(_may_name_nodes(sample, at) and not sample.counts_rows(at) for at in pair)
-        is_named = pair == (named.get("source"), named.get("target"))
-        labels = list(map(sample.label, pair))
-        things = sum(is_thing(name) + (len(words(name)) > 1 and words(name)[-1] == "id") for name in labels)
+        fit = sum(sample.may_name_nodes(at) and not sample.counts_rows(at) for at in pair)
+        as_headed = len({*pair} & {*headed}) * (1 if is_sound else -1) * ("source" in named)
+        labels, filled = list(map(sample.label, pair)), min(len(sample.values(at)) for at in pair)
+        things = sum((group_of(name) is not None) + (words(name)[1:][-1:] == ("id",)) for name in labels)
         is_twice = sample.are_one_to_one(*pair) or sample.cells(pair[0]) == sample.cells(pair[1])
-        alike = content(pair[0]) is content(pair[1]), sample.overlap(*pair), min(map(sample.distinct, pair))
-        return fit, is_named, not is_twice, are_two_kinds(*labels), things, *alike
+        alike = content(pair[0]) is content(pair[1]), sample.overlap(*pair), filled, min(map(sample.distinct, pair))
+        return fit, as_headed, not is_twice, are_two_kinds(*labels), things, *alike
 
-    free = [at for at in columns if at not in said.values()]
+    free = [at for at in sorted({*columns, *named.values()}) if at not in said.values()]
     missing = [role for role in ("source", "target") if role not in said]
     ends = [said | dict(zip(missing, chosen, strict=True)) for chosen in combinations(free, len(missing))]
     best = sorted(ends, key=lambda roles: merit((roles["source"] or 0, roles["target"] or 0)), reverse=True)
-    for roles in [*best[:2], *ends[:1]]:
+    usual = [said | {role: named[role] for role in missing}] if len(missing) == 2 and "source" in named else ends[:1]
+    for roles in [*best[:2], *usual]:
         rest = sorted((at for at in free if at not in roles.values()), key=sample.counts_rows)
         useful = [at for at in rest if not sample.counts_rows(at)]
         between = range(roles["source"] or 0, roles["target"] or 0)
-        relations = [at for at in useful if _may_name_nodes(sample, at) and "relation" not in said]
-        relations.sort(key=lambda at: (content(at) is not Content.TEXT, sample.distinct(at)))
+        relations = [at for at in useful if sample.may_name_relations(at) and "relation" not in said]
+        relations.sort(key=lambda at: (content(at) is not Content.TEXT, at not in between, sample.distinct(at)))
         weights = [at for at in rest if content(at).is_number and "weight" not in said]
+        weights.sort(key=lambda at: (not sample.marks_false_edges(at), at < between.stop, content(at) is Content.TIMES))
         options: list[tuple[bool, Roles]] = []
         for at in relations[:1]:
-            options.append((content(at) is Content.TEXT or at in between or reading.wants_relations, {"relation": at}))
+            is_likely = "source" not in named and (content(at) is Content.TEXT or at in between)
+            options.append((is_likely or reading.wants_relations, {"relation": at}))
         for at in (at for at in weights[:1] if at in useful or at > between.stop):
-            is_likely = content(at) is Content.FRACTIONS or (
-                content(at) is Content.WHOLE and at in useful and at > between.stop
-            )
-            options.append((is_likely, {"weight": at}))
+            is_count = content(at) is Content.WHOLE and at in useful and at > between.stop
+            is_likely = (is_count or content(at) is Content.FRACTIONS) and "source" not in named
+            options.append((is_likely and not sample.against_weights(at, between.start, between.stop), {"weight": at}))
         options = sorted([*options, (True, {})], key=lambda each: not each[0])
-        yield from (roles | more for _, more in (options if roles in (best[0], ends[0]) else options[:1]))
+        yield from (roles | more for _, more in (options if roles in (best[0], *usual) else options[:1]))
 
 
 def _flags(reading: Reading, sample: Sample, roles: Roles) -> str:
-    if sample.width == 2:
-        return ""
     refused = ["relation"] * reading.wants_relations + ["weight"] * (not sample.header and "relation" not in roles)
-    chosen = dict.fromkeys(refused) | roles
+    chosen, weight = dict.fromkeys(refused) | roles, roles.get("weight")
     order = (role for role in ("source", "relation", "target", "weight") if role in chosen)
-    return " ".join(f"--{role}-column {NONE if (at := chosen[role]) is None else at + 1}" for role in order)
+    flags = " ".join(f"--{role}-column {NONE if (at := chosen[role]) is None else at + 1}" for role in order)
+    is_signed = weight is not None and min(sample.numbers(weight), default=0) < 0
+    return flags + " --min-weight 0" * (is_signed and not reading.drops_negatives)
 
 
 def _first_edge(sample: Sample, roles: Roles) -> str:

@@ -34,21 +34,17 @@ FILLERS, _TYPES, MEASURES, PEERS = _sets(
     """node vertex entity n v id ids idx index name label key;
     type kind category;
     time timestamp ts date datetime at year month day hour weight score rating count value age lat lon lng latitude
-    longitude port pos position offset size degree rank overall stars layer;
+    longitude port pos position offset size degree rank overall stars layer amount price quantity;
     friend contact colleague peer trustor truster trustee referrer manager spouse partner related similar
     other next previous"""
 )
 # Kinds of thing. Two of one group, such as buyer and seller, may well be the same things under the same names.
 _GROUPS = _sets(
-    """user uid customer client person member visitor reviewer reader buyer seller shopper student teacher author actor
-    director player patient doctor employee developer voter investor profile account;
-    item iid product asin sku stockcode movie film video book isbn game app course recipe anime show ad job event;
-    paper article document doc patent news post page url question; track song; album; artist; playlist;
-    genre tag category topic keyword hashtag subject skill interest; word term; ingredient; brand; venue journal;
-    order basket cart invoice transaction session; query; project repo repository; bill; exercise problem;
-    business company store shop merchant restaurant hotel organization institution school team club group subreddit;
-    city country place location station airport poi; gene protein; drug compound chemical; disease phenotype symptom;
-    pathway; cell sample tissue; plant; pollinator; device; language"""
+    """user uid customer client person member visitor reviewer buyer seller student author actor director player patient
+    employee account; item iid product asin sku stockcode movie film video book isbn game app course job event;
+    paper article document post page; track song; album; artist; playlist; genre tag category topic keyword subject;
+    word term; order basket invoice transaction session; business company store shop team club group; plant;
+    city country place location station airport; gene protein; drug compound chemical; disease"""
 )
 _LONGEST = 200  # characters of a heading; any cell may be tried as one
 _SYNONYMS = {"uid": "user", "iid": "item", "film": "movie"}
@@ -96,9 +92,14 @@ def is_thing(name: str) -> bool:
     return len(own) == 1 and thing_in(name) in _GROUP_OF
 
 
+def group_of(name: str) -> int | None:
+    """Return a number for the group of known kinds that a heading's thing is in, if any."""
+    return _GROUP_OF.get(thing_in(name))
+
+
 def are_two_kinds(first: str, second: str) -> bool:
     """Say whether two columns surely list different things, as `userId` and `movieId` do."""
-    groups = {_GROUP_OF.get(thing_in(name)) for name in (first, second)}
+    groups = {group_of(first), group_of(second)}
     return len(groups) == 2 and None not in groups
 
 

@@ -52,8 +52,8 @@ def tokenize(text: np.ndarray, syntax: Syntax, spans: np.ndarray, rows: np.ndarr
     """Split `text`, which ends in a newline, and unquote it in place. Stops before a row whose quote is still open.
     A line ends in LF, CR or CR LF; within quotes, those stay as they are.
 
-    A field's start and end go to `spans`. A row's first field, count of fields, line and whether it is a comment go
-    to `rows`. Empty fields at the end of a row are left out. Returns the counts of rows, bytes and lines read.
+    A field's start and end go to `spans`. A row's first field, count of fields, line, whether it is a comment, and
+    whether empty fields at its end were left out go to `rows`. Returns the counts of rows, bytes and lines read.
     """
     delimiter = syntax.delimiter
     second_delimiter = TAB if delimiter == SPACE else delimiter
@@ -108,8 +108,9 @@ def tokenize(text: np.ndarray, syntax: Syntax, spans: np.ndarray, rows: np.ndarr
             if _ends_line(text[at]):
                 break
             at += _delimiter_bytes(text, at, syntax)
-        field = filled
+        is_cut, field = field > filled and delimiter != SPACE, filled
         if field > first:
+            rows[4, row] = is_cut
             rows[0, row], rows[1, row], rows[2, row], rows[3, row] = first, field - first, row_line, comment
             row += 1
         at += 1 + (text[at] == RETURN and at + 1 < len(text) and text[at + 1] == NEWLINE)

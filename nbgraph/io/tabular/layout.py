@@ -26,14 +26,13 @@ from nbgraph.io.tabular.headers import (
 from nbgraph.io.tabular.kernels import LONGEST_DELIMITER, NO_BYTE, SPACE, Syntax
 from nbgraph.io.tabular.reading import COLUMN_OPTIONS, NONE, Reading
 from nbgraph.io.tabular.rows import MAX_COLUMNS, Fields, Rows, Text, count_lines, split
-from nbgraph.io.tabular.sample import DATE, NUMBER, SAMPLE_ROWS, Sample
+from nbgraph.io.tabular.sample import DATE, FEWEST_ROWS, NUMBER, SAMPLE_ROWS, Sample
 
 # In order of preference: names often hold spaces, and a file with semicolons often holds commas.
 DELIMITERS = {"\x01": "control-A", "\t": "tab", ";": "semicolon", ",": "comma", "|": "bar", " ": "space", "::": "'::'"}
 TOP_ROWS = 200  # from which to tell the delimiter and the header
 _ENOUGH_BYTES = 1 << 20  # a head this long is not widened for more rows, if it has any
 _MOST_TITLE_ROWS = 20
-_FEWEST_ROWS = 10  # from which to tell that the first is unlike the rest
 _MOST_COLUMNS = 8  # in which the first row is compared with the rest
 _TRANSPOSE = "Transpose it, or save the two rows with numpy.save."
 _ATTRIBUTES = re.compile(rb"([ \t,;|]) *\{('.*)?\}[ \t]*$")
@@ -55,6 +54,7 @@ class Layout:
     sample: Sample
     header_line: int  # the number of the last line above the edges; 0 if there is none
     comments: list[str]  # those above the first row
+    lone_words: Sequence[str] = ()  # the first row, if it is likely a header should none of its words come again
 
 
 def syntax_for(reading: Reading, delimiter: str, attributes: bool = False) -> Syntax:
@@ -99,9 +99,9 @@ def find_layout(reading: Reading, text: Text, delimiter: str | None = None) -> L
         sample = sample_of(head, None, width, line, first=int(not header[0]))
     else:
         sample = sample_of(head, header, width, line)
-    if not line and reading.options.header is None and not syntax.attributes:
-        _check_first_row(reading, sample)
-    return Layout(delimiter, syntax, sample, line, [" ".join(row.cells) for row in comments])
+    is_sure = line or reading.options.header is not None or syntax.attributes or reading.is_resumed
+    lone_words = () if is_sure else _check_first_row(reading, sample)
+    return Layout(delimiter, syntax, sample, line, [" ".join(row.cells) for row in comments], lone_words)
 
 
 def _widen_past_comments(reading: Reading, text: Text) -> None:
@@ -235,7 +235,9 @@ def _find_header(reading: Reading, rows: list[Row]) -> int | None:
                 raise InputError(f"{cause} Pass --header to start below it, or --no-header to read every row.")
             return position
     position = next((at for at, row in enumerate(top) if filled[at] > 1 and len(row.cells) >= width), 0)
-    return position if wanted or asked or _is_header(rows[position].cells, rows[position + 1 :]) else None
+    places = (position, 0) if position and filled[0] > 2 else (position,)  # a last heading may stand for many fields
+    headers = (at for at in places if _is_header(rows[at].cells, rows[at + 1 :]))
+    return next(headers, position if wanted or asked else None)
 
 
 def numbers_columns(cells: Sequence[str]) -> bool:
@@ -289,25 +291,32 @@ def _refuse_other_tables(reading: Reading, rows: list[list[str]]) -> None:
             raise matrix_error(file)
 
 
-def _check_first_row(reading: Reading, sample: Sample) -> None:
-    """Raise if the first row is unlike the rest, and so may be a header of unfamiliar words."""
+def _check_first_row(reading: Reading, sample: Sample) -> list[str]:
+    """Raise if the first row is unlike the rest, and so may be a header of unfamiliar words. Return its cells if only
+    the rest of the file can tell.
+    """
     columns = [sample.cells(at) for at in range(min(sample.width, _MOST_COLUMNS))]
     first, rows = [own[0] for own in columns], list(zip(*columns, strict=True))[1:]
-    if len(rows) > 1 and first[2:] and not first[-1] and all(map(str.isdecimal, filter(None, first))) and rows[0][-1]:
-        raise _first_row_doubt(reading, sample, "its first row is shorter than the rest, and may count them")
+    is_short = first[2:] and not first[-1] and all(row[-1] for row in rows)
+    if len(rows) > 1 and is_short and all(map(str.isdecimal, (*first[:2], *filter(None, first)))):
+        raise first_row_doubt(reading, sample, "its first row is shorter than the rest, and may count them")
     counts = Counter(cell for row in rows for cell in row)
-    if len(rows) < _FEWEST_ROWS or not all(re.search(r"[^\W\d]", cell) and not counts[cell] for cell in first):
-        return
+    if not all(first[:2]) or not all(re.search(r"[^\W\d]", cell) and not counts[cell] for cell in filter(None, first)):
+        return []
     forms = [set(map(_form, own[1:])) for own in columns]
-    odd = [len(own) <= 2 and _form(cell) not in own for cell, own in zip(first, forms, strict=True)]
-    if sum(odd) > 1 or not any(all(counts[cell] == 1 for cell in row) for row in rows):
-        raise _first_row_doubt(reading, sample, "its first row is unlike the rest")
+    odd = [len(own) <= 2 and _form(cell) not in own for cell, own in zip(first, forms, strict=True) if cell]
+    lone = sum(all(counts[cell] == 1 for cell in row) for row in rows)
+    if len(rows) >= FEWEST_ROWS and (sum(odd) > 1 or not lone):
+        raise first_row_doubt(reading, sample, "its first row is unlike the rest")
+    recur = (len(rows) > 3 and 2 * lone < len(rows)) or (len(rows) > 2 and 1 not in counts.values())
+    are_words = not reading.like and not re.search(r"\d", "".join(first))
+    return first[:2] if are_words and (recur or not sample.has_all(0)) else []
 
 
 def check_count_line(reading: Reading, sample: Sample, edges: int) -> None:
     """Raise if the first row holds the counts of nodes and edges. `edges` is how many rows the whole file had."""
     columns = [sample.cells(at) for at in range(min(sample.width, 3))]
-    if edges <= _FEWEST_ROWS / 2 or not all(cell.isdecimal() and len(cell) < 19 for own in columns[:2] for cell in own):
+    if edges <= FEWEST_ROWS / 2 or not all(cell.isdecimal() and len(cell) < 19 for own in columns[:2] for cell in own):
         return
     first = [int(own[0]) for own in columns if own[0].isdecimal()]
     ids = {int(cell) for own in columns[:2] for cell in own[1:]}
@@ -315,10 +324,10 @@ def check_count_line(reading: Reading, sample: Sample, edges: int) -> None:
         first.remove(edges - 1)
         is_whole = edges == len(columns[0])
         if any(max(ids) <= nodes <= (max(ids) + 1 if is_whole else 2 * edges) for nodes in first):
-            raise _first_row_doubt(reading, sample, "its first row seems to count the nodes and the edges")
+            raise first_row_doubt(reading, sample, "its first row seems to count the nodes and the edges")
 
 
-def _first_row_doubt(reading: Reading, sample: Sample, cause: str) -> InputError:
+def first_row_doubt(reading: Reading, sample: Sample, cause: str) -> InputError:
     first = list(filter(None, (sample.cells(at)[0] for at in range(sample.width))))
     return ambiguity_error(reading, replace(sample, cells=lambda at: sample.cells(at)[1:]), cause, first)
 
@@ -332,13 +341,14 @@ def _form(cell: str) -> str:
 class CommentFilter:
     """Drops comment lines, and notices those that could be edges from a node with a name like #python.
 
-    Such a line is doubtful if a word follows its mark directly and it has `width` fields (any number, if None). It is
-    an error if the name of some other node starts with the same mark.
+    Such a line is doubtful if a word follows its mark directly and its count of fields is within `widths`. It is an
+    error if `are_words`, which says that the first column holds text, or if another name starts with the same mark.
     """
 
-    def __init__(self, reading: Reading, width: int | None) -> None:
+    def __init__(self, reading: Reading, widths: tuple[int, int], are_words: bool = False) -> None:
         self._reading = reading
-        self._width = width
+        self._widths = widths
+        self._are_words = are_words and not reading.is_resumed
         self._doubts: dict[int, str] = {}  # for each comment mark, the place of its first doubtful line
         self._doubt_count = 0
         self._name_starts = np.zeros(256, bool)
@@ -353,10 +363,10 @@ class CommentFilter:
 
     def finish(self) -> None:
         for mark, place in self._doubts.items():
-            if self._name_starts[mark]:
+            if self._are_words or self._name_starts[mark]:
                 raise InputError(
-                    f"{place} could be a comment or an edge, since some names start with {chr(mark)}. Pass --comment "
-                    f"none if no line is a comment, or name the mark that starts one, as in --comment '#'."
+                    f"{place} could be a comment, or an edge from a name that starts with {chr(mark)}. Pass --comment "
+                    f"none if no line is a comment, or name the mark that starts one, as in --comment '{chr(mark)}'."
                 )
         if self._doubts:
             remark = f"comments shaped like edges: {self._doubt_count:,} skipped (--comment none would read them)"
@@ -366,7 +376,10 @@ class CommentFilter:
         firsts = comments.column(0)
         marks, seconds = firsts.text[firsts.spans[:, 0]], firsts.text[firsts.spans[:, 0] + 1]
         joined = (firsts.lengths() > 1) & (seconds != SPACE) & (seconds != marks)
-        doubts = comments.where(joined if self._width is None else joined & (comments.widths == self._width))
+        fewest, most = self._widths
+        doubts = comments.where(joined & (comments.widths >= fewest) & (comments.widths <= most))
+        if len(doubts) and not self._doubts and names_both_ends(doubts.cells(0)):
+            doubts = doubts.where(doubts.lines > doubts.lines[0])  # a header, as in #from,to,value
         self._doubt_count += len(doubts)
         marks = doubts.fields.text[doubts.column(0).spans[:, 0]]
         for mark, row in zip(*np.unique(marks, return_index=True), strict=True):

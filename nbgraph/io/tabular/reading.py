@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from nbgraph.errors import OptionError
+from nbgraph.graph import Graph
 from nbgraph.io.tabular.headers import is_own_header, named_roles, plain
 from nbgraph.methods.registry import options_of
 from nbgraph.nodes import Names, Nodes
@@ -51,6 +52,8 @@ class Reading:
     extra: ExtraColumn = field(default_factory=ExtraColumn)
     inherited: Collection[str] = ()  # those of `given` that came from a model, and not from the user
     headers: Sequence[Header] = ()  # of the files that the model was trained on
+    like: Graph | None = None  # the model's graph
+    is_resumed: bool = False  # these must be the very edges of `like`, which the run checks, so nothing is doubted
 
     how: list[str] = field(default_factory=list)  # phrases for the logged note, on the format and the columns
     remarks: list[str] = field(default_factory=list)  # further phrases, on what the user may want to change
@@ -58,6 +61,7 @@ class Reading:
     trained: Header | None = None  # the one of `headers` that this file has
     is_results: bool = False  # it has the header that `predict` or `score` writes
     is_text: bool = False
+    is_adjacency_list: bool = False
     may_be_ours: bool = False  # by its form, nbgraph may have written it, and escaped its formulas
     roles: Roles = field(default_factory=dict)
     weighted: bool | None = False  # None where an edge without a weight weighs 1
@@ -83,6 +87,21 @@ class Reading:
     def recorded(self) -> dict[str, Any]:
         """The given options that are stored with the graph: all but a frame passed as `nodes`."""
         return {name: value for name, value in self.given.items() if isinstance(value, str | float | int)}
+
+    @property
+    def missing(self) -> str:
+        """The text that stands for an absent name, or an empty string."""
+        return "" if (text := self.given.get("missing", NONE)) == NONE else text
+
+    @property
+    def drops_negatives(self) -> bool:
+        """Whether an edge of negative weight is dropped as a light one, rather than refused."""
+        return "min_weight" in self.given
+
+    @property
+    def names_ends(self) -> bool:
+        """Whether flags name both the source column and the target column."""
+        return {"source_column", "target_column"} <= self.given.keys()
 
     @property
     def wants_relations(self) -> bool:

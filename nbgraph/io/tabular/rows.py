@@ -152,6 +152,7 @@ class Rows:
     widths: np.ndarray
     lines: np.ndarray
     comments: np.ndarray  # whether each row starts with a comment mark
+    cut: np.ndarray  # whether each row ended in empty fields
 
     def __len__(self) -> int:
         return len(self.firsts)
@@ -172,11 +173,6 @@ class Rows:
     def texts(self, column: int, rows: np.ndarray | slice = slice(None)) -> list[str]:
         return self.column_or_empty(column).take(np.arange(len(self))[rows]).tolist()
 
-    def ends_in_empty_fields(self, row: int, delimiter: str) -> bool:
-        end = self.fields.spans[self.firsts[row] + self.widths[row] - 1, 1]
-        rest = self.fields.text[end : end + MAX_COLUMNS].tobytes().splitlines()[0]
-        return delimiter != " " and rest.rstrip(b" ").endswith(delimiter.encode())
-
     def names(self, *columns: int) -> Fields:
         """Return the columns' fields, row by row. None may be empty."""
         names = self.fields.take(np.column_stack([self.firsts + column for column in columns]).ravel())
@@ -185,7 +181,7 @@ class Rows:
     def where(self, chosen: np.ndarray) -> "Rows":
         if chosen.all():
             return self
-        by_row = self.firsts, self.widths, self.lines, self.comments
+        by_row = self.firsts, self.widths, self.lines, self.comments, self.cut
         return Rows(self.file, self.fields, *(each[chosen] for each in by_row))
 
     def place(self, row: int) -> str:
@@ -195,10 +191,11 @@ class Rows:
 def split(file: str, data: bytes, syntax: Syntax, line: int = 1) -> tuple[Rows, int, int]:
     """Tokenize `data`, which starts on `line`. Return its complete rows, the bytes consumed, and the next line."""
     text, size = padded(data), max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
-    spans, found = np.empty((size, 2), np.int64), np.empty((4, size // 2), np.int64)
+    spans, found = np.empty((size, 2), np.int64), np.empty((5, size // 2), np.int64)
     count, taken, lines = tokenize(text[:size], syntax, spans, found)
-    firsts, widths, row_lines, comments = found[:, :count]
-    return Rows(file, Fields(text, spans), firsts, widths, row_lines + line, comments != 0), taken, line + lines
+    firsts, widths, row_lines, comments, cut = found[:, :count]
+    rows = Rows(file, Fields(text, spans), firsts, widths, row_lines + line, comments != 0, cut != 0)
+    return rows, taken, line + lines
 
 
 def count_lines(data: bytes) -> int:
