@@ -129,14 +129,17 @@ PLAIN = {
     "a tree": [(n, n // 2, 0.5) for n in range(1, 60)],
     "one hub's edges": [(0, n, n * 7 % 90 + 1) for n in range(1, 100)],
     "all pairs": [(a, b, 10 + a * b % 7919) for a in range(2) for b in range(a + 1, 1200)],
-    "counts in order": [(n // 20, n * 37 % 500, n % 15 + 1, 10**9 + n) for n in range(400)],
+    "ratings in order": [(n // 20, n * 37 % 500, n % 5 + 1, 10**9 + n) for n in range(400)],
     "ids like Unix times": [(10**9 + n * 7 % 30, 10**9 + n * 11 % 30, n % 20 + 1) for n in range(60)],
 }
 
 
 @pytest.mark.parametrize("case", PLAIN)
 def test_the_usual_reading_stands(write, case):
-    assert edges(read_graph(write(table("", PLAIN[case])))) == [(str(a), str(b), w) for a, b, w, *_ in PLAIN[case]]
+    options = {"bipartite": True} if "ratings" in case else {}
+    assert edges(read_graph(write(table("", PLAIN[case])), **options)) == [
+        (str(a), str(b), w) for a, b, w, *_ in PLAIN[case]
+    ]
 
 
 @given(
