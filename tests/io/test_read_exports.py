@@ -40,6 +40,7 @@ ASKED = {
     "time steps": ("payer,payee,start,end", [(a, b, n // 6, n // 6 + w) for n, (a, b, w) in enumerate(DRAWN)], ENDS),
     "years": ("who,whom,from,to", [(a, b, 1990 + w, 2000 + a) for a, b, w in DRAWN], ENDS),
     "branches": ("from,payer,to,payee", [(f"b{a % 3}", a, f"b{b % 3}", b) for a, b, _ in DRAWN], ENDS),
+    "seconds between": ("who,when,what", [(a, 30 * n, b) for n, (a, b) in enumerate(BOUGHT)], BOUGHT),
     "seconds": ("", [(a, b, 7 * n) for n, (a, b, _) in enumerate(DRAWN)], ENDS),
     "seconds in any order": ("", [(a, b, n * 7919 % 86400) for n, (a, b, _) in enumerate(DRAWN)], ENDS),
     "categories from 0": ("", [(a, b, w - 1) for a, b, w in DRAWN], ENDS),

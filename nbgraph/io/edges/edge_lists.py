@@ -56,7 +56,8 @@ def read_edgelist(reading: Reading, text: Text) -> Iterator[Batch]:
     fixed = {"relation": None, "weight": 2 if sample.width > 2 else None} if konect else None
     columns = Columns(0, None, 1) if attributes or not sample.cells(0) else choose_columns(reading, sample, fixed)
     widths = max(filter(None, columns[:4])) + 1, sample.width
-    comments = CommentFilter(reading, widths, not sample.without(reading.missing).content(0).is_number)
+    starts_with_number = 0 in (columns.source, columns.target) and sample.without(reading.missing).content(0).is_number
+    comments = CommentFilter(reading, widths, not starts_with_number)
     decimals, directions, lone_words = DecimalMarks(), Directions(reading), layout.lone_words
     edges = absent = repeats = 0
     for chunk in text.rows(layout.syntax):

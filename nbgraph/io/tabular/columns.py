@@ -224,6 +224,9 @@ def _faults(sample: Sample, end: int, other: int, rival: int) -> Iterator[str]:
             yield "counts the rows"
         if content(end) in (Content.DATES, Content.TIMES, Content.FRACTIONS) and content(end) is not content(other):
             yield content(end).value
+        is_clock = content(end).is_number and own > 2 and len(values) >= FEWEST_ROWS and sample.ascends(end)
+        if is_clock and content(other) is content(rival) is Content.TEXT:
+            yield "only rises, as times do"
         if sample.is_measure(end):
             yield f"is headed {sample.label(end)!r}"
     if sample.header and end > other and sample.are_one_to_one(other, end):

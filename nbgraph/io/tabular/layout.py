@@ -342,7 +342,7 @@ class CommentFilter:
     """Drops comment lines, and notices those that could be edges from a node with a name like #python.
 
     Such a line is doubtful if a word follows its mark directly and its count of fields is within `widths`. It is an
-    error if `are_words`, which says that the first column holds text, or if another name starts with the same mark.
+    error if `are_words` (the first column is no end of numbers), or if another name starts with the same mark.
     """
 
     def __init__(self, reading: Reading, widths: tuple[int, int], are_words: bool = False) -> None:
