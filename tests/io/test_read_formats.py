@@ -63,6 +63,7 @@ def test_negative_entries_are_refused_unless_weights_are_not_read(save_matrix):
         read_graph(save_matrix(-DIRECTED))
     graph = read_graph(save_matrix(-DIRECTED), weight_column="none")
     assert (graph.edge_count, graph.weights) == (4, None)
+    assert read_graph(save_matrix(np.where(DIRECTED < 2, -DIRECTED, DIRECTED)), min_weight=1).weights.tolist() == [2, 3]
 
 
 @pytest.mark.parametrize(
@@ -106,7 +107,7 @@ def test_npy(tmp_path, array, weights):
         (np.eye(3), "adjacency matrix"),
         (np.arange(4), "shape"),
         (np.array([["a", 1]], object), "numbers or text"),
-        (np.array([["a", ""]]), "row 1.*empty"),
+        (np.array([["a", ""]]), "no edges.*left out 1 row"),
     ],
 )
 def test_bad_npy(tmp_path, array, message):
@@ -125,7 +126,7 @@ def test_parquet(tmp_path):
         read_graph(tmp_path / "e", delimiter=",")
 
 
-@pytest.mark.parametrize(("targets", "message"), [(["b", None], "row 2.*no value"), ([1.0, 2.5], "floats")])
+@pytest.mark.parametrize(("targets", "message"), [([None, None], "no edges.*left out 2 rows"), ([1.0, 2.5], "floats")])
 def test_bad_parquet(tmp_path, targets, message):
     pd.DataFrame({"source": ["a", "b"], "target": targets}).to_parquet(tmp_path / "e")
     with pytest.raises(NbgraphError, match=message):

@@ -85,10 +85,10 @@ def test_frames(frame):
 @pytest.mark.parametrize(
     ("targets", "message"),
     [
-        (["a", None], "row 2.*no value"),
+        (["", None], "no edges.*left out 2 rows"),
         ([1.0, 2.5], "row 2.*floats"),
         (np.float32([1, 2**24]), "row 2.*floats"),
-        (pd.array([1, None]), "row 2.*no value"),
+        (pd.array([None, None], "Int64"), "no edges.*left out 2 rows"),
         ([True, False], "bool"),
     ],
 )

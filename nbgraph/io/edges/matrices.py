@@ -26,7 +26,7 @@ def read_mtx(reading: Reading, text: Text) -> Iterator[Batch]:
     reading.refuse_options("in Matrix Market format", *NAME_OPTIONS, "header", "delimiter", "comment")
     values, symmetric = _banner(reading, text)
     width, decimals = _ENTRY_WIDTHS.get(values, 3), DecimalMarks()
-    shape, promised, count = None, 0, 0
+    shape, promised, count, signed = None, 0, 0, reading.drops_negatives
     for chunk in text.rows(Syntax(SPACE, ord("%"))):
         rows = chunk.where(~chunk.comments)
         if shape is None and len(rows):
@@ -42,7 +42,7 @@ def read_mtx(reading: Reading, text: Text) -> Iterator[Batch]:
         if width == 3 and not reading.weighted:
             rows = rows.where(rows.column(2).numbers()[0] != 0)  # a stored zero is no edge
         sources, targets = (_indices(rows, axis, shape[axis]) for axis in (0, 1))
-        entries = weights_from(rows.column(2), rows.place, decimals) if reading.weighted else None
+        entries = weights_from(rows.column(2), rows.place, decimals, signed) if reading.weighted else None
         yield from numbered_edges(sources, targets, entries)
         if symmetric and reading.needs_both_triangles:
             apart = sources != targets
@@ -129,7 +129,8 @@ def _read_saved_matrix(reading: Reading, saved: Mapping[str, np.ndarray]) -> Ite
         kept &= rows <= columns
     rows, columns, data = rows[kept], columns[kept], data[kept]
     if reading.weighted:
-        data = weights_from(data, lambda at: f"{reading.file}, entry ({rows[at]}, {columns[at]})")
+        signed = reading.drops_negatives
+        data = weights_from(data, lambda at: f"{reading.file}, entry ({rows[at]}, {columns[at]})", None, signed)
     yield from numbered_edges(rows, columns, data if reading.weighted else None)
 
 

@@ -88,7 +88,7 @@ def _graph_of_network(reading: Reading, network: Any) -> Graph:
         reading.how.append(f"attributes {used}")
     if unused := ", ".join(sorted(map(str, set(present.values()) - {weight, relation, "id", "key"}))):
         reading.remarks.append(f"unused attributes: {unused} (--weight-column or --relation-column would use one)")
-    if weight is not None and "min_weight" in reading.given:  # a negative weight is then a light one
+    if weight is not None and reading.drops_negatives:
         for *_, data in (network := network.copy()).edges(data=True):
             if isinstance(data.get(weight), Real) and -np.inf < data[weight] < 0:
                 data[weight] = 0

@@ -48,7 +48,8 @@ def _nodes(raw: Path, counts: np.ndarray) -> Iterator[Batch]:
 def _plain_edges(reading: Reading, raw: Path, edges: Path) -> Iterator[Batch]:
     weights = relations = None
     if (path := _table(raw, "edge_weight")) and reading.options.weight_column != NONE:
-        weights, reading.weighted = weights_from(_whole_column(path), row_place(str(path), 0)), True
+        weights = weights_from(_whole_column(path), row_place(str(path), 0), None, reading.drops_negatives)
+        reading.weighted = True
     if (path := _table(raw, "edge_reltype")) and reading.options.relation_column != NONE:
         relations = _whole_column(path).astype(np.int64)
     start = 0
