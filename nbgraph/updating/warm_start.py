@@ -136,7 +136,8 @@ def inherited_options(model: Embedding, kind: type[Options], given: Mapping[str,
     for name in kind.ROW_OPTIONS:
         if name in had and given.get(name, had[name]) != had[name]:
             raise _mismatch(flag(name), had[name], given[name])
-    stale = _outdated(had, given)
+    # An imported model does not say which edges it held out, so none of its edges would be fit to validate on.
+    stale = _outdated(had, given) | ({"holdout"} - model.options.keys())
     kept = {
         name: had[name]
         for name, option in declared(kind).items()

@@ -97,7 +97,8 @@ def test_a_stale_index_is_never_used(indexed, cli, tmp_path):
     with pytest.raises(NbgraphError, match="has changed since its index"):
         changed.recommend("7", approximate=True)
     (edges := tmp_path / "edges.tsv").write_text("1\t2\n2\tnew\n")
-    for command in (["update", "m", edges], ["infer", "m", edges], ["train", edges, "--init", "m", "--epochs", 1]):
-        indexed.save(path := tmp_path / "m", force=True)
+    train = ["train", edges, "--init", "m", "--epochs", 1, "--prune"]
+    for command in (["update", "m", edges], ["infer", "m", edges], train):
+        indexed.save(path := tmp_path / command[0])
         cli(*(path if word == "m" else word for word in command), "-o", path, "--force")
         assert "no index" in cli("predict", path, "--source", 1, "--approximate", expect=2).stderr
