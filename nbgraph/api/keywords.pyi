@@ -18,6 +18,7 @@ def read_graph(
     target_type_column: str | int | None = ...,
     nodes: Any = ...,
     min_weight: float | None = ...,
+    missing: str | None = ...,
     input_format: Literal[
         "edgelist",
         "adjlist",
@@ -160,6 +161,7 @@ def train(
     target_type_column: str | int | None = ...,
     nodes: Any = ...,
     min_weight: float | None = ...,
+    missing: str | None = ...,
     input_format: Literal[
         "edgelist",
         "adjlist",

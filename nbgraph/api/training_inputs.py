@@ -22,6 +22,7 @@ from nbgraph.errors import InputError, OptionError
 from nbgraph.features import Features
 from nbgraph.graph import Graph, edges_where, grouped_by_type, with_direction
 from nbgraph.io.nodes.features import read_features
+from nbgraph.io.tabular.reading import ExtraColumn
 from nbgraph.methods.family import Family
 from nbgraph.methods.registry import default_method, family_of, options_of, resolve, split_options, with_implied_method
 from nbgraph.methods.schema import states_types, with_schema
@@ -120,7 +121,7 @@ class RunInputs:
         if isinstance(source, str) and source == _IN_MEMORY:
             raise OptionError("The run began with edges in memory to validate on. Give them again, as `valid`.")
         model = Embedding(graph, np.empty(0), applicable(options), {})
-        edges = in_rows_of(model, edges_for(model, source, {}))
+        edges = in_rows_of(model, edges_for(model, source, {}, ExtraColumn()))
         if not (known := is_seen(model, edges, slice(None))).any():
             cause = "Every edge of --valid has a node or a relation that the training edges lack."
             cure = f"Check how its columns were read: their names look like {graph.nodes.names[0]!r}."

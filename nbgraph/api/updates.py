@@ -52,7 +52,7 @@ def add_edges(model: Embedding, edges: Any, given: Mapping[str, Any], job: str) 
             from nbgraph.io.nodes.features import extended_features  # imports numba
 
             source, id_column = options.get("features"), options.get("id_column")
-            features = extended_features(old, merged.graph, merged.old_rows, source, id_column)
+            features = extended_features(old, merged.graph, merged.old_rows, source, id_column, renew=job == "update")
             merged = merged._replace(graph=replace(merged.graph, features=features))
         new_nodes = NewNodes.of(model, merged)
         reached = (

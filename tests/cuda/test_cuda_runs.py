@@ -86,7 +86,9 @@ def test_a_gpu_ranks_as_the_cpu_does(cli, tmp_path):
     found, expected = (json.loads(cli(*given, "--device", each).stdout) for each in ("cuda", "cpu"))
     for side, figures in found.pop("sides").items():
         assert figures == pytest.approx(expected["sides"][side], rel=1e-12)
-    assert found == pytest.approx({name: expected[name] for name in expected.keys() - {"sides"}}, rel=1e-12)
+    sources = found.pop("sources")
+    assert sources == expected["sources"] | {"known": pytest.approx(expected["sources"]["known"], rel=1e-12)}
+    assert found == pytest.approx({name: expected[name] for name in expected.keys() - {"sides", "sources"}}, rel=1e-12)
 
 
 def test_auto_takes_the_gpu_and_says_so(cli, tmp_path, monkeypatch):

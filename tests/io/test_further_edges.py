@@ -14,7 +14,7 @@ BOUGHT = [(user, (user * 3 + step * step) % 11, 1 + step) for user in range(8) f
     "reading",
     [
         {"bipartite": True},
-        {"directed": True},
+        {"directed": True, "bipartite": False},
         {"source_column": 2, "target_column": 1, "weight_column": 3, "bipartite": True},
     ],
 )
@@ -35,3 +35,9 @@ def test_a_customer_is_not_added_again_under_another_spelling(write, stored, lat
     assert model.update(path).names == model.infer(nbgraph.read_graph(path, bipartite=True)).names == model.names
     named = nbgraph.read_graph(write(f"0{stored},a\nb,a\n"), nodes=write(f"id,name\n0{later},Ann\n", "nodes"))
     assert named.nodes.display_names.tolist() == ["Ann", "", ""]
+
+
+def test_a_table_of_items_does_not_turn_users_into_items(write):
+    items = write(table("id,type", [(item, "item") for item in range(11)]), "nodes")
+    with pytest.raises(nbgraph.NbgraphError, match="a user, but"):
+        nbgraph.read_graph(write(table("user,item,n", BOUGHT)), nodes=items)

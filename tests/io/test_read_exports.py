@@ -70,7 +70,8 @@ def test_the_first_answer_is_right_for_text_frames_and_parquet(write, tmp_path, 
 
 
 @pytest.mark.parametrize(
-    ("header", "time"), [("", True), ("taster,wine,stars,time", True), ("user_id,wine_id,n", False)]
+    ("header", "time"),
+    [("", True), ("taster,wine,stars,time", True), ("user_id,wine_id,n", False), ("user_id,id,n", False)],
 )
 def test_numbers_that_may_count_two_things(write, header, time):
     path = write(table(header, ((*row, *[10**9 + n] * time) for n, row in enumerate(DRAWN))))

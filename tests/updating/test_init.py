@@ -253,6 +253,13 @@ def test_no_edge_of_valid_was_trained_on(walker):
     assert nbgraph.train(rest, valid=mixed, **WALKS).report["holdout"]["edges"] == 50
 
 
+def test_a_false_edge_of_valid_is_not_taken_for_a_true_one(tmp_path):
+    rows = [f"{row[0]},{row[1]},{at % 2}\n" for at, row in enumerate(rows_of(OLD)[:50])]
+    (path := tmp_path / "valid.csv").write_text("".join(["source,target,label\n", *rows]))
+    with pytest.raises(NbgraphError, match="may say which rows are edges"):
+        nbgraph.train(graph_of(rows_of(OLD)[50:]), valid=path, **WALKS)
+
+
 @pytest.mark.parametrize("output", [None, "draft"])
 def test_saving_over_the_first_model_loses_nothing_unless_pruned(walker, tmp_path, output):
     walker.update(NEW).save(path := tmp_path / "m")

@@ -102,3 +102,14 @@ def test_a_relation_is_the_same_with_a_decimal_point(had, given):
     assert nbgraph.train(later, init=model, epochs=1).report["init"]["new_relations"] == 0
     both = replace(later, relation_names=(had.format(1), *later.relation_names[1:]))
     assert nbgraph.train(both, init=model, epochs=1).relation_names == list(old.relation_names[1:])
+
+
+@pytest.mark.parametrize("zeros", [0, 40])
+def test_a_known_node_takes_its_changed_features(zeros):
+    graph, features = communities(), np.pad(np.random.default_rng(0).normal(size=(200, 4)), [(0, 0), (0, zeros)])
+    old = nbgraph.train(graph, features=(graph.names, features), dim=8, epochs=1, seed=0, threads=1)
+    features[5] *= -1
+    new, kept = (job(graph, features=(graph.names, features)) for job in (old.update, old.infer))
+    assert np.flatnonzero((new.vectors != old.vectors).any(axis=1)).tolist() == [5]
+    assert new.update(graph, features=(graph.names, features)).report["update"]["moved"] == 0
+    assert np.array_equal(kept.vectors, old.vectors)

@@ -14,7 +14,7 @@ from nbgraph.system.blocks import slices
 from nbgraph.system.machine import usable_memory
 
 BATCH_EDGES = 1 << 16
-_NODE_BYTES = 64  # about what a name takes while it is being numbered
+_NODE_BYTES = 128  # about what a name takes while the hash table grows
 _TRUTHS = {spell(word): float(word == "true") for word in ("true", "false") for spell in (str, str.title, str.upper)}
 _CURE = "Correct it, or pass --weight-column none to read no weights."
 

@@ -29,7 +29,7 @@ from nbgraph.io.tabular.layout import (
 from nbgraph.io.tabular.reading import COLUMN_OPTIONS, NAME_OPTIONS, NONE, TEXT_OPTIONS, TYPE_OPTIONS, Place, Reading
 from nbgraph.io.tabular.rows import MAX_LINE_BYTES, DecimalMarks, Fields, Rows, Text
 from nbgraph.io.tabular.sample import Sample
-from nbgraph.io.tabular.table import Table, _is_missing, numbers_in, texts_in
+from nbgraph.io.tabular.table import Table, is_missing, numbers_in, texts_in
 
 _KONECT = re.compile(rb"% *(sym|asym|bip)[ \t]+\w+[ \t]*\n")
 _WEIGHT_CURE = "Give it a weight, or pass --weight-column none."
@@ -267,7 +267,7 @@ def read_table(reading: Reading, table: Table, what: str) -> Iterator[Batch]:
 
 def _is_absent(values: Any, missing: str) -> np.ndarray:
     """Tell the values of a NumPy or an Arrow array that are null, empty, or the text `missing`."""
-    absent = _is_missing(values).copy()
+    absent = is_missing(values).copy()
     if isinstance(values, np.ndarray):
         if values.dtype.kind in "SUTO":
             absent[~absent] = values[~absent] == (b"" if values.dtype.kind == "S" else "")

@@ -37,7 +37,10 @@ def typed_graph(graph: Graph, readings: list[Reading], rows: RowTypes, trained: 
     if (source := readings[0].given.get("nodes")) is not None:
         table = read_node_table(source, graph.nodes, readings[0].options.encoding)
     if table and table.has_one_type_an_id and not any(reading.states_types for reading in readings):
-        return with_node_table(graph, table, like)
+        # Under `userId,movieId`, a name in both columns is two nodes, whatever one type the table has for it.
+        is_doubled = len(readings) == 1 and _names_two_kinds(readings[0]) and not _end_counts(graph)
+        if not is_doubled or readings[0].given.get("bipartite") is False:
+            return with_node_table(graph, table, like)
     known = table.nodes.type_names if table and table.nodes.type_names else like.type_names if like else ()
     has_columns = any(reading.has_types for reading in readings)
     graph = _by_rows(graph, readings, rows, known) if has_columns else _by_headers(graph, readings, known, trained)

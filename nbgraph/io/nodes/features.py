@@ -100,10 +100,10 @@ def read_features(
 
 
 def extended_features(
-    old: Features, graph: Graph, old_rows: np.ndarray, source: Any, id_column: str | None
+    old: Features, graph: Graph, old_rows: np.ndarray, source: Any, id_column: str | None, renew: bool
 ) -> Features:
     """Return the features of a model's graph after new nodes were merged in. `old_rows` has each node's row in the
-    model. A node keeps the features that it had, or else takes those in `source`.
+    model. A node keeps the features that it had, or else takes those in `source`. With `renew`, those come first.
     """
     places, given = np.flatnonzero(old_rows != UNKNOWN), np.zeros(graph.node_count, bool)
     given[places] = old.given
@@ -113,6 +113,9 @@ def extended_features(
         new = read_features(
             source, graph.nodes, encoding, order_is_known=False, held=given, id_column=id_column, like=old
         )
+        if renew:
+            given &= ~new.given
+            pieces = [(np.where(given[places], places, UNKNOWN), old.matrix)]
         pieces.append((np.where(new.given & ~given, np.arange(len(given)), UNKNOWN), new.matrix))
         given |= new.given
     elif len(places) < graph.node_count:

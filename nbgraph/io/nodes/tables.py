@@ -33,7 +33,7 @@ from nbgraph.io.tabular.reading import Place, Reading
 from nbgraph.io.tabular.rows import Fields, Rows, Text, count_lines
 from nbgraph.io.tabular.sample import Content, Sample
 from nbgraph.io.tabular.streams import Stream, format_of, open_stream, shown_name
-from nbgraph.io.tabular.table import Table, is_frame, texts_in
+from nbgraph.io.tabular.table import Table, decoded, is_frame, texts_in
 from nbgraph.nodes import Nodes, name_strings
 from nbgraph.system.console import log
 
@@ -210,7 +210,7 @@ def read_names(path: str, nodes: Nodes) -> list[str]:
 def _from_text(path: str, nodes: Nodes) -> list[str]:
     try:
         with open_stream(path) as stream:
-            text = io.StringIO(stream.read().decode("utf-8-sig"), newline=None)
+            text = io.StringIO(stream.whole().decode("utf-8-sig"), newline=None)
     except UnicodeDecodeError as error:
         raise InputError(f"{shown_name(path)} is not UTF-8 text. Save it as UTF-8.") from error
     lines = [line.removesuffix("\n") for line in text if line.strip()]
@@ -242,7 +242,8 @@ def _from_parquet(path: str) -> list[str]:
     columns = [name for name in table.column_names if not name.startswith("__index_level_")]
     if len(columns) != 1:
         raise InputError(f"{path} has the columns {', '.join(columns)}. Give it one column of names.")
-    return name_strings(table[columns[0]].to_numpy(), f"{path}: {columns[0]}")
+    names = decoded(table[columns[0]].combine_chunks()).to_numpy(zero_copy_only=False)
+    return name_strings(names, f"{path}: {columns[0]}")
 
 
 def _is_heading(names: list[str], nodes: Nodes) -> bool:

@@ -201,6 +201,8 @@ def _may_be_two_kinds(reading: Reading, sample: Sample, roles: Roles) -> bool:
         return False
     if sample.header:
         labels = list(map(sample.label, ends))
+        if "id" in map(plain, labels) and any(group_of(label) is not None for label in labels):
+            return True  # `user_id,id`, where `id` is the key of some other table
         if len({*map(thing_in, labels)} - {""}) < 2 or None not in map(group_of, labels):
             return False
         if not reading.is_one_of_several and (any(map(is_thing, labels)) or all("id" in words(at) for at in labels)):

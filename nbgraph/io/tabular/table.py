@@ -73,7 +73,7 @@ class Table(NamedTuple):
 
     def names_in(self, values: Any, label: str, place: Place) -> Fields:
         """Convert a part of the column headed `label` to names, or raise if one is missing or is no valid name."""
-        if (missing := _is_missing(values)).any():
+        if (missing := is_missing(values)).any():
             raise InputError(f"{place(int(missing.argmax()))}: column {label} has no value. Fill it or remove the row.")
         if not isinstance(values, np.ndarray):
             if str(values.type) not in _FLOATS:
@@ -98,7 +98,7 @@ def is_frame(value: Any) -> bool:
     return hasattr(type(value), "columns") and hasattr(type(value), "shape")
 
 
-def _is_missing(values: Any) -> np.ndarray:
+def is_missing(values: Any) -> np.ndarray:
     if not isinstance(values, np.ndarray):
         return values.is_null(nan_is_null=True).to_numpy(zero_copy_only=False)
     if values.dtype != object:
@@ -115,7 +115,7 @@ def texts_in(values: Any) -> list[str]:
             return [text or "" for text in _whole_if_decimal(values).cast("large_string").to_pylist()]
         return [""] * len(values)
     listed = values.astype(str).tolist() if values.dtype.kind in "mM" else values.tolist()
-    return ["" if missing else _text(value) for value, missing in zip(listed, _is_missing(values), strict=True)]
+    return ["" if missing else _text(value) for value, missing in zip(listed, is_missing(values), strict=True)]
 
 
 def numbers_in(values: Any) -> np.ndarray | Fields:
