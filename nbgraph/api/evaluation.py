@@ -39,7 +39,6 @@ _OF_EDGES = dict.fromkeys(["raw", "per_relation", "baselines", "paths"], _SWITCH
 _OF_EDGES |= dict.fromkeys(["device", "filter", "relation"], _TEXT)
 _OF_EDGES |= {"k": COUNT, "sample": COUNT, "seed": Option(int, None, "", "", at_least=0)}
 _OF_PAIRS = {"label_column": _TEXT, "relation": _TEXT, "paths": _SWITCH, **_READING}
-_TRUTHS = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "-1": False, "false": False}
 
 
 def evaluate(model: Embedding, edges: Any, labels: Any, pairs: Any, options: Mapping[str, Any]) -> dict[str, Any]:
@@ -70,7 +69,7 @@ def evaluate_pairs(
     check_reading(model.graph, reading)
     labels = ExtraColumn("--label-column", label_column, "label")
     edges = in_rows_of(model, read_for(model, source, {"weight_column": "none", **reading}, True, labels))
-    if (truth := _truth(labels)) is None:
+    if (truth := labels.truth()) is None:
         raise InputError(
             "--pairs needs a table of edges with a column of 1 and 0. Head it label, or name it with --label-column."
         )
@@ -86,12 +85,6 @@ def evaluate_pairs(
         log.warning("Left out the edges with an unseen node or relation: %s.", f"{counts['unseen']:,}")
     counts["trained_on"] = _trained_on(model, select_edges(edges, truth))
     return pair_figures(scores[seen], truth[seen]) | counts
-
-
-def _truth(labels: ExtraColumn) -> np.ndarray | None:
-    """Parse the label column as booleans. Return None if it is missing or has a value that is not true or false."""
-    known = [_TRUTHS.get(text.lower()) for text in labels.texts.tolist()] if labels.texts else [None]
-    return None if None in known else np.array(known)[labels.ids]
 
 
 def _of_relation(model: Embedding, edges: Graph, relation: str | None) -> np.ndarray:
@@ -154,7 +147,7 @@ def evaluate_edges(
     screen, path = screen_on(device), source if isinstance(source, PathTypes) else "the test edges"
     labels = ExtraColumn(usual="label", is_optional=True)
     edges = in_rows_of(model, as_read := edges_for(model, source, reading, labels))
-    if (truth := _truth(labels)) is not None and not truth.all():
+    if (truth := labels.truth()) is not None and not truth.all():
         raise InputError(f"Some edges of {path} are labelled 0, and --edges takes all for true. Pass it as --pairs.")
     filters = [edges_for(model, each, reading) for each in filters]
     others = [in_rows_of(model, each) for each in filters]

@@ -11,7 +11,16 @@ import h5py
 import numpy as np
 
 from nbgraph.errors import InputError, OptionError
-from nbgraph.graph import FLOAT32, Graph, count_where, edges_where, with_direction, with_only_relation, with_unused
+from nbgraph.graph import (
+    FLOAT32,
+    Graph,
+    count_where,
+    edges_where,
+    select_edges,
+    with_direction,
+    with_only_relation,
+    with_unused,
+)
 from nbgraph.io.tabular.headers import renamed_as
 from nbgraph.io.tabular.reading import NONE, TEXT_OPTIONS, TYPE_OPTIONS, ExtraColumn
 from nbgraph.methods.registry import options_of
@@ -251,6 +260,12 @@ def edges_for(model: Embedding, source: Any, given: Mapping[str, Any], extra: Ex
         return read_for(model, source, given, extra=extra or _any_labels())
     refuse_reading(given)
     return _with_the_relation(model, with_model_type_names(model, source), "these edges have none")
+
+
+def true_edges_for(model: Embedding, source: Any) -> Graph:
+    """Return the edges to validate a model on: those of `source`, less any that a column of labels marks as false."""
+    edges = edges_for(model, source, {}, labels := _any_labels())
+    return edges if (truth := labels.truth()) is None else select_edges(edges, truth)
 
 
 def with_model_type_names(model: Embedding, graph: Graph) -> Graph:

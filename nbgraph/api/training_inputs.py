@@ -13,7 +13,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nbgraph.api.graphs import PathLike, edges_for, graph_from, implied_reading, read_for, with_model_type_names
+from nbgraph.api.graphs import (
+    PathLike,
+    graph_from,
+    implied_reading,
+    read_for,
+    true_edges_for,
+    with_model_type_names,
+)
 from nbgraph.api.model import Model, embedding_of, load
 from nbgraph.api.stored_models import stored_memory
 from nbgraph.api.updates import check_usable
@@ -22,7 +29,6 @@ from nbgraph.errors import InputError, OptionError
 from nbgraph.features import Features
 from nbgraph.graph import Graph, edges_where, grouped_by_type, with_direction
 from nbgraph.io.nodes.features import read_features
-from nbgraph.io.tabular.reading import ExtraColumn
 from nbgraph.methods.family import Family
 from nbgraph.methods.registry import default_method, family_of, options_of, resolve, split_options, with_implied_method
 from nbgraph.methods.schema import states_types, with_schema
@@ -121,7 +127,7 @@ class RunInputs:
         if isinstance(source, str) and source == _IN_MEMORY:
             raise OptionError("The run began with edges in memory to validate on. Give them again, as `valid`.")
         model = Embedding(graph, np.empty(0), applicable(options), {})
-        edges = in_rows_of(model, edges_for(model, source, {}, ExtraColumn()))
+        edges = in_rows_of(model, true_edges_for(model, source))
         if not (known := is_seen(model, edges, slice(None))).any():
             cause = "Every edge of --valid has a node or a relation that the training edges lack."
             cure = f"Check how its columns were read: their names look like {graph.nodes.names[0]!r}."

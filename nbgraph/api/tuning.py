@@ -13,14 +13,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import tomli_w
 
-from nbgraph.api.graphs import PathLike, PathTypes, edges_for
+from nbgraph.api.graphs import PathLike, PathTypes, true_edges_for
 from nbgraph.api.model import embedding_of
 from nbgraph.api.training import train_as
 from nbgraph.api.training_inputs import RunInputs, TrainingRequest
 from nbgraph.errors import DivergedError, InputError, OptionError, OutputError, require
 from nbgraph.graph import Graph, select_edges
 from nbgraph.io.nodes.labels import labels_from, read_labels
-from nbgraph.io.tabular.reading import ExtraColumn
 from nbgraph.io.tabular.table import is_frame
 from nbgraph.methods.registry import all_options, family_of, resolve, scorer_of
 from nbgraph.metrics.holdout import Facts, split_edges
@@ -202,7 +201,7 @@ class _Search:
             self._graph, self._valid = split_edges(graph, _HOLDOUT, self.seed, facts, "the holdout")
             log.info(f"Set {self._valid.edge_count:,} edges aside to validate on.")
         elif labels is None:
-            self._valid = edges_for(Embedding(graph, np.empty(0), applicable(settled), {}), valid, {}, ExtraColumn())
+            self._valid = true_edges_for(Embedding(graph, np.empty(0), applicable(settled), {}), valid)
             identity.append(graph_hash(self._valid))
         else:
             self._labels_hash = _labels_hash(labels, graph)

@@ -256,8 +256,8 @@ def test_no_edge_of_valid_was_trained_on(walker):
 def test_a_false_edge_of_valid_is_not_taken_for_a_true_one(tmp_path):
     rows = [f"{row[0]},{row[1]},{at % 2}\n" for at, row in enumerate(rows_of(OLD)[:50])]
     (path := tmp_path / "valid.csv").write_text("".join(["source,target,label\n", *rows]))
-    with pytest.raises(NbgraphError, match="may say which rows are edges"):
-        nbgraph.train(graph_of(rows_of(OLD)[50:]), valid=path, **WALKS)
+    rest = graph_of([row for row in rows_of(OLD) if frozenset(row[:2]) not in pairs(graph_of(rows_of(OLD)[:50]))])
+    assert nbgraph.train(rest, valid=path, **WALKS).report["holdout"]["edges"] == 25
 
 
 @pytest.mark.parametrize("output", [None, "draft"])

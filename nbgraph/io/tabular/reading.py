@@ -4,6 +4,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from nbgraph.errors import OptionError
 from nbgraph.graph import Graph
 from nbgraph.io.tabular.headers import is_own_header, named_roles, plain
@@ -12,6 +14,7 @@ from nbgraph.nodes import Names, Nodes
 from nbgraph.options.declarations import flag
 from nbgraph.options.reading import ReadingOptions
 
+_TRUTHS = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "-1": False, "false": False}
 NONE = "none"
 TYPE_OPTIONS = ("source_type_column", "target_type_column")
 NAME_OPTIONS = ("source_column", "target_column", "relation_column", *TYPE_OPTIONS)  # the columns that hold names
@@ -39,6 +42,11 @@ class ExtraColumn:
     def column(self, header: Sequence[str] | None, width: int) -> str | None:
         """Return the name or number of the column that the file must have, if any."""
         return self.name or (None if self.is_optional or not self.usual else self.usual if header else str(width))
+
+    def truth(self) -> np.ndarray | None:
+        """Parse the column as booleans. Return None if it is missing or has a value that is not true or false."""
+        known = [_TRUTHS.get(text.lower()) for text in self.texts.tolist()] if self.texts else [None]
+        return None if None in known else np.array(known)[self.ids]
 
 
 @dataclass
