@@ -311,6 +311,8 @@ class Nodes:
     def _look_up(self, names: Sequence[str], type_name: str | None) -> np.ndarray:
         """Find names as they are, or else 7 as 7.0 and 7.0 as 7. Beside a name like 7.5, those are two versions."""
         rows = self._look_up_exactly(names, type_name)
+        if UNKNOWN not in rows:
+            return rows
         twins = {at: twin for at in np.flatnonzero(rows == UNKNOWN).tolist() if (twin := _other_spelling(names[at]))}
         found = self._look_up_exactly(list(twins.values()), type_name) if twins else rows[:0]
         if (found != UNKNOWN).any() and not self.has_like(DOTTED, type_name) and not any(map(DOTTED.match, names)):

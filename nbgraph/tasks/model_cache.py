@@ -78,7 +78,7 @@ class Served:
 
     def are_untrained(self, rows: np.ndarray) -> np.ndarray:
         """Say whether nothing was learned of each node: its vector is zeros, or still its random start."""
-        are_zeros = np.count_nonzero(gather(self.model.vectors, rows), axis=1) == 0
+        are_zeros = ~np.asarray(gather(self.model.vectors, rows).any(axis=1))
         isolated = self.once("isolated", lambda: _isolated(self.model))
         return are_zeros if isolated is None else are_zeros | isolated[rows]
 

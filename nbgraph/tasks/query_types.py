@@ -78,7 +78,7 @@ class Routes:
         """Return the type of each anchor. One that is UNKNOWN has the type that its key gives, or else the main one."""
         nodes = self._model.nodes
         types = nodes.types_of(rows)
-        if nodes.type_names and len(absent := np.flatnonzero(rows == UNKNOWN).tolist()):
+        if nodes.type_names and (absent := (rows == UNKNOWN).nonzero()[0].tolist()):
             named, main = {nodes.type_names[each]: each for each in self.by_anchor}, self.main_pair(self.usual)[0]
             types[absent] = [named.get(keys[at][0], main) if isinstance(keys[at], tuple) else main for at in absent]
         return types

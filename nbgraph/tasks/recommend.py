@@ -188,11 +188,11 @@ class _Recommender:
         """Return some anchors' best edges, with scores of at least `floor` if given. Anchors may be UNKNOWN."""
         anchors, types = self._anchors[part], self._types[part]
         absent = anchors == UNKNOWN
-        untrained = self._served.are_untrained(anchors) & ~absent
-        wanted, usual = self._wanted if floor is None else self._wanted._replace(floor=floor), ~(absent | untrained)
+        usual = ~(absent | self._served.are_untrained(anchors))
+        wanted = self._wanted if floor is None else self._wanted._replace(floor=floor)
         if usual.all():
             return self._of_nodes(anchors, types, wanted)
-        best = _Best.empty(len(anchors), self._k)
+        best, untrained = _Best.empty(len(anchors), self._k), ~(usual | absent)
         best.put(usual, self._of_nodes(anchors[usual], types[usual], wanted))
         if floor is None and untrained.any():
             note = "Nothing was learned of %s of these nodes, such as %r. They get the popular ones, by edges."
