@@ -139,12 +139,17 @@ def test_two_gpus_learn_as_well_as_one(emulator, monkeypatch, memory):
     if memory:  # each then has a buffer of its own on the host, over the files
         monkeypatch.setattr("nbgraph.training.plan._Sizes.fit_host", lambda _, p, s, pooled=False: not pooled)
     options = EDGES | {"epochs": 5, "negatives": 8, "partitions": 6, "sync_every": 1}
-    one, two = (nbgraph.train(CLANS, device=name, **options) for name in ("cpu", "cuda:0,1"))
-    assert two.report["device"] == "cuda:0,1"
-    assert right_clan(two) > 0.9
-    assert two.report["loss"][-1] < 1.05 * one.report["loss"][-1]
-    assert sum(two.report["buckets_by_trainer"]) == 5 * 36
-    assert min(two.report["buckets_by_trainer"]) > 0
+    # Timing decides the order in which two trainers take the buckets, and the order alone moves one epoch's loss by
+    # several percent. So the losses are compared as a mean over epochs and seeds.
+    ratios = []
+    for seed in range(3):
+        one, two = (nbgraph.train(CLANS, device=name, **options | {"seed": seed}) for name in ("cpu", "cuda:0,1"))
+        assert two.report["device"] == "cuda:0,1"
+        assert right_clan(two) > 0.9
+        assert sum(two.report["buckets_by_trainer"]) == 5 * 36
+        assert min(two.report["buckets_by_trainer"]) > 0
+        ratios.append(sum(two.report["loss"][-2:]) / sum(one.report["loss"][-2:]))
+    assert np.mean(ratios) < 1.05
 
 
 def test_two_gpus_learn_a_walk_model(emulator):
