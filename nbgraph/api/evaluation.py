@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from nbgraph.api.graphs import PathTypes, check_reading, edges_for, read_for, refuse_reading
+from nbgraph.api.graphs import PathTypes, any_labels, check_reading, edges_for, read_for, refuse_reading
 from nbgraph.errors import InputError, OptionError
 from nbgraph.graph import Graph, seen_edges, select_edges
 from nbgraph.io.nodes.labels import labels_from, read_labels
@@ -145,7 +145,7 @@ def evaluate_edges(
     if baselines and not model.graph.edge_count:
         raise OptionError("--baselines counts the training edges, and this model holds none.")
     screen, path = screen_on(device), source if isinstance(source, PathTypes) else "the test edges"
-    labels = ExtraColumn(usual="label", is_optional=True)
+    labels = any_labels()
     edges = in_rows_of(model, as_read := edges_for(model, source, reading, labels))
     if (truth := labels.truth()) is not None and not truth.all():
         raise InputError(f"Some edges of {path} are labelled 0, and --edges takes all for true. Pass it as --pairs.")

@@ -213,7 +213,7 @@ def read_for(
     That may fail: a short file may not show what its columns are, and a test file often has no weights. It is then read
     again, with columns like those of the model's graph, and with fewer of the inherited options.
     """
-    inherited, extra = _without(model.graph.reading, "nodes"), extra or (_any_labels() if every_row else None)
+    inherited, extra = _without(model.graph.reading, "nodes"), extra or (any_labels() if every_row else None)
     tables = [source] if _is_whole_graph(source) else (source := _tables_in(source))
     if not isinstance(tables[0], str):
         unsuited = _OF_FILES if _is_table(tables[0]) else inherited.keys() - {"weight_column", "min_weight"}
@@ -244,8 +244,8 @@ def read_for(
         raise
 
 
-def _any_labels() -> ExtraColumn:
-    """Set a column of labels aside, for edges that are to be scored or filtered out whether they are true or not."""
+def any_labels() -> ExtraColumn:
+    """Return a request to set the column of labels aside, if the edges have one, so that it takes no other role."""
     return ExtraColumn(usual="label", is_optional=True)
 
 
@@ -257,14 +257,14 @@ def edges_for(model: Embedding, source: Any, given: Mapping[str, Any], extra: Ex
     """Return the edges of a Graph, or of whatever `read_graph` takes, for a model to use."""
     check_reading(model.graph, given)
     if not isinstance(source, Graph):
-        return read_for(model, source, given, extra=extra or _any_labels())
+        return read_for(model, source, given, extra=extra or any_labels())
     refuse_reading(given)
     return _with_the_relation(model, with_model_type_names(model, source), "these edges have none")
 
 
 def true_edges_for(model: Embedding, source: Any) -> Graph:
     """Return the edges to validate a model on: those of `source`, less any that a column of labels marks as false."""
-    edges = edges_for(model, source, {}, labels := _any_labels())
+    edges = edges_for(model, source, {}, labels := any_labels())
     return edges if (truth := labels.truth()) is None else select_edges(edges, truth)
 
 
