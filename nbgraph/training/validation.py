@@ -15,6 +15,7 @@ from nbgraph.training.plan import Plan
 
 _MOST_EDGES = 2000  # ranked after each epoch: the same ones each time, so that epochs compare
 _MOST_SCORES = 10**8  # and fewer where the nodes are many
+_CHANCE_AUC = 0.6  # a random ranking gets 0.5, give or take the noise of a small sample
 
 Results = list[dict[str, float]]  # the figures after each epoch
 
@@ -56,5 +57,11 @@ def kept_epoch(results: Results, options: Options) -> int:
 
 
 def out_of_patience(results: Results, options: Options) -> bool:
-    """Say whether --patience epochs have passed since the best one."""
-    return bool(results) and 0 < options.patience <= len(results) - 1 - kept_epoch(results, options)
+    """Say whether --patience epochs have passed since the best one, which must rank better than chance.
+
+    A run may stay at chance for its first epochs, and the best of those is merely the luckiest.
+    """
+    if not (results and options.patience):
+        return False
+    best = kept_epoch(results, options)
+    return len(results) - 1 - best >= options.patience and (results[best]["auc"] or 0) > _CHANCE_AUC

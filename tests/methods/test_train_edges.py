@@ -153,6 +153,14 @@ def test_early_stopping_keeps_the_best_epoch():
     assert np.array_equal(stopped.relation_vectors, straight.relation_vectors)
 
 
+def test_early_stopping_waits_for_a_run_that_still_ranks_by_chance(monkeypatch):
+    figures = [(0.025, 0.51), *[(0.02, 0.5)] * 6, (0.1, 0.7), (0.3, 0.9), *[(0.29, 0.9)] * 20]
+    results = iter({"mrr": mrr, "auc": auc} for mrr, auc in figures)
+    monkeypatch.setattr("nbgraph.training.validation.rank_edges", lambda *args, **options: next(results))
+    report = nbgraph.train(CLANS, patience=3, **QUICK | {"holdout": 0.1, "epochs": 20}).report
+    assert (report["holdout"]["epoch"], len(report["by_epoch"])) == (9, 12)
+
+
 TYPES = {"next": {"source": "a", "target": "b"}}
 
 
