@@ -23,7 +23,7 @@ Force = Annotated[bool, typer.Option("--force", help="Replace the output if it e
 Memory = Annotated[str | None, typer.Option("--memory", metavar="SIZE", help=TRAINING["memory"].help)]
 _MODEL_MEMORY = "Most memory to use, such as 4G. Default: as in training."
 ModelMemory = Annotated[str | None, typer.Option("--memory", metavar="SIZE", help=_MODEL_MEMORY)]
-PATHS_HELP = "With --no-paths, a model that counts paths scores by the inner product of its vectors."
+PATHS_HELP = "With --no-paths, a model that has a ranker scores by its vectors alone."
 Paths = Annotated[bool, typer.Option("--paths/--no-paths", help=PATHS_HELP, show_default=False)]
 Threads = Annotated[int | None, typer.Option(metavar="N", help="Default: one for each core.")]
 _TABLE = "Write a table with a header: .csv, .tsv or .parquet."

@@ -27,6 +27,10 @@ if TYPE_CHECKING:
     from nbgraph.tasks.explain import Explanation
 
 _SIDE = typer.Option(metavar="END", help="The end that is being ranked: target (the default) or source.")
+_PROBABILITY = typer.Option(
+    "--probability",
+    help="Give the chance that the edge is true, among as many missing true edges as plausible false ones.",
+)
 
 _NAMES = typer.Argument(metavar="NAME...", help="The nodes. Put -- before a name that starts with -.")
 _TYPE = typer.Option("--type", help="The type to list; NAME's too if it has one such, or is a number.")
@@ -49,7 +53,7 @@ _SOURCE = _who(metavar="NAME...", help="List targets for these nodes.")
 _SOURCES = _who(metavar="FILE", help="List targets for the nodes of a file, one a line; - is standard input.")
 _HISTORY = _who(metavar="NAME...", help="List targets for a visitor who has these, and whom the model does not know.")
 _TARGET = _who(metavar="NAME...", help="List sources for these nodes. With one --source, list relations.")
-_TOP = _who(metavar="N", min=1, help="List the N likeliest new edges of the whole graph.")
+_TOP = _who(metavar="N", min=1, help="List the N likeliest new edges of the whole graph, by probability.")
 _FILTER = _what("--filter", metavar="FILE", help="More known edges to leave out; may be repeated.")
 _DISTINCT = _what("--distinct", help="Each node once, and none that any relation already joins.")
 _UNKNOWN = typer.Option(metavar="WHAT", help="For a name that the model lacks: error (the default), empty or popular.")
@@ -139,6 +143,7 @@ def score(
     model: ModelPath,
     edges: Annotated[list[str], typer.Argument(metavar="EDGES...", help="Edge lists; - is standard input.")],
     side: Annotated[str, _SIDE] = "target",
+    probability: Annotated[bool, _PROBABILITY] = False,
     paths: Paths = True,
     output: TablePath = None,
     exact_names: ExactNames = False,
@@ -154,7 +159,7 @@ def score(
 
     write = edge_output(output, force, exact_names, as_json, "scores")
     with opened(model, memory, output, edges) as loaded:
-        write(scored_edges(embedding_of(loaded), edges, side, paths, reading))
+        write(scored_edges(embedding_of(loaded), edges, side, paths, probability, reading))
 
 
 def explain(
@@ -169,7 +174,7 @@ def explain(
     memory: ModelMemory = None,
     as_json: Json = False,
 ) -> None:
-    """List the paths of known edges that most support an edge, each with its share of the support."""
+    """List the paths of known edges that most support an edge, each with its share and any rule that it satisfies."""
     from nbgraph.api.stored_models import opened
 
     ends = _typed([source], name_type) + _typed([target], target_type)
@@ -181,23 +186,28 @@ def explain(
             {"display_names": [nodes.display_names[row] for row in rows]} if nodes.display_names else {}
             for rows in found.rows
         ]
+    rules: list[Any] = found.rules or [None] * len(found)
     if as_json:
         keys = "source", "relation", "target"
         listed = [
             {"path": path, "share": share, "edges": [dict(zip(keys, edge, strict=True)) for edge in edges], **more}
-            for (path, share), edges, more in zip(found, found.edges, shown, strict=True)
+            | ({"rule": rule.text, **rule._asdict()} if rule else {})
+            for (path, share), edges, more, rule in zip(found, found.edges, shown, rules, strict=True)
         ]
         facts = {"score": found.score, "parts_of_score": found.parts_of_score, "worth": found.worth}
         print(to_json({"source": source, "target": target, **facts, "paths": listed}))
         return
     print(f"Score {found.score:.4f}. {_meaning(found)}")
-    for path, (_, share), edges in zip(spelt, found, found.edges, strict=True):
+    for path, (_, share), edges, rule in zip(spelt, found, found.edges, rules, strict=True):
         has_relations = any(name is not None for _, name, _ in edges)
         facts_along = ["; ".join(" ".join(map(str, edge)) for edge in edges)] * has_relations
-        print(f"{share:.1%}", *map(one_field, [" > ".join(path), *facts_along]), sep="\t")
+        of_rule = [rule.text, f"confidence {rule.confidence:.3f}", f"{rule.examples:,} examples"] if rule else []
+        print(f"{share:.1%}", *map(one_field, [" > ".join(path), *facts_along, *of_rule]), sep="\t")
 
 
 def _meaning(found: "Explanation") -> str:
+    if found.rules is not None:
+        return "These rules predict it, the surest first." if found else "No rule for this relation joins the two."
     if not found:
         return "No path of up to three known edges joins the two."
     if found.parts_of_score:

@@ -88,6 +88,11 @@ def learns_relations(model: Embedding) -> bool:
     return "operator" in model.options and bool(model.graph.relation_names)
 
 
+def has_ranker(model: Embedding) -> bool:
+    """Say whether a model holds the index of its graph that a ranker reads."""
+    return "arc_degrees" in model.shared or "link_degrees" in model.shared
+
+
 def trained_on(model: Embedding) -> list[int]:
     """Return the numbers of nodes and edges that a model was trained on, before any were added by inference."""
     sizes = [model.report.get("nodes", len(model.vectors)), model.report.get("edges", model.graph.edge_count)]

@@ -23,7 +23,7 @@ from nbgraph.options.declarations import Option, checked, declared, flag
 from nbgraph.options.reading import ReadingOptions
 from nbgraph.search.candidates import KnownEnds
 from nbgraph.search.names import Key, in_rows_of, relation_ids, strangers_edges
-from nbgraph.search.scorer import Scorer, edge_scores, screen_on
+from nbgraph.search.scorer import Scorer, screen_on
 from nbgraph.system.blocks import gather
 from nbgraph.system.budget import check_resident
 from nbgraph.system.console import log
@@ -65,7 +65,10 @@ def evaluate_pairs(
     paths: bool = True,
     **reading: Any,
 ) -> dict[str, Any]:
-    """Return the AUROC and average precision on edges labelled true or false, skipping those with no score."""
+    """Return the AUROC and average precision on edges labelled true or false, skipping those with no score.
+
+    They are ranked by their probabilities if the model has any.
+    """
     check_reading(model.graph, reading)
     labels = ExtraColumn("--label-column", label_column, "label")
     edges = in_rows_of(model, read_for(model, source, {"weight_column": "none", **reading}, True, labels))
@@ -75,7 +78,8 @@ def evaluate_pairs(
         )
     chosen = _of_relation(model, edges, relation)
     edges, truth = select_edges(edges, chosen), truth[chosen]
-    scores = edge_scores(scorer_with_advice(model, paths), edges)
+    served = Served(scorer_with_advice(model))
+    scores = served.scores(edges, slice(None), "target", paths, probability=bool(served.probabilities(paths)))
     seen = ~np.isnan(scores)
     counts = {"positives": int(truth[seen].sum()), "negatives": int((~truth[seen]).sum()), "unseen": int((~seen).sum())}
     if not (counts["positives"] and counts["negatives"]):

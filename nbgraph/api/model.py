@@ -18,7 +18,7 @@ from nbgraph.model import Embedding, Lineage, Trained, check_files
 from nbgraph.nodes import UNKNOWN
 from nbgraph.options.declarations import declared
 from nbgraph.search.names import edges_named, is_many, keys_in
-from nbgraph.search.scorer import SIDES, Scorer, edge_scores
+from nbgraph.search.scorer import Scorer
 from nbgraph.store.manifest import MANIFEST
 from nbgraph.store.model import PendingChecksums, open_model, save_model
 from nbgraph.system.budget import allowed, memory_budget
@@ -151,7 +151,14 @@ class Model:
         return lists if is_many(self.graph.nodes, node) else lists[0]
 
     def score(
-        self, sources: Any, targets: Any, relations: Any = None, side: str = "target", *, paths: bool = True
+        self,
+        sources: Any,
+        targets: Any,
+        relations: Any = None,
+        side: str = "target",
+        *,
+        paths: bool = True,
+        probability: bool = False,
     ) -> np.ndarray:
         """Return a float32 score for each edge; higher is likelier. An edge scores minus infinity if its relation never
         joins nodes of its ends' types.
@@ -161,17 +168,18 @@ class Model:
             targets: An array of nodes, or one node for all edges.
             relations: An array of relations, or one for all edges. Needed only if the model tells several apart.
             side: The end being ranked, "target" or "source". A relation may have separate parameters for each.
-            paths: If False, a model that counts paths gives the inner product of the two vectors.
+            paths: If False, a model that has a ranker scores by its vectors alone.
+            probability: Give the chance that the edge is true, supposing that it comes from an even mix of true edges
+                that the model lacks and of plausible false ones. Unlike a score, it compares across sources and
+                relations, and has no side. It is 1 for an edge that the model was trained on.
 
         Example:
             >>> near, far = model.score("Ada", ["Bob", "Eve"])
             >>> bool(near > far)
             True
         """
-        if side not in SIDES:
-            raise OptionError(f"side must be 'target' or 'source', not {side!r}.")
         edges = edges_named((served := self._served).model, sources, targets, relations)
-        return edge_scores(served.scorer(side, paths), edges)
+        return served.scores(edges, slice(None), side, paths, probability)
 
     def recommend(
         self,
@@ -298,6 +306,9 @@ class Model:
 
         The list's `score` is the edge's score. If its `parts_of_score` is true, `worth` is what all the paths add to
         that score. Otherwise the paths are only evidence, and add nothing.
+
+        For a model that has rules, each path satisfies a rule that predicts the relation, the surest first. The list's
+        `rules` then has each one's `body`, `head`, `confidence`, `examples` and `pairs`. Its `edges` has the facts.
 
         Args:
             source: The edge's source.

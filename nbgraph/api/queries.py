@@ -1,19 +1,19 @@
 """Predicted and scored edges as the rows of a table, for `nbgraph predict` and `nbgraph score`."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from nbgraph.api.evaluation import refuse_unseen, scorer_with_advice
 from nbgraph.api.graphs import check_reading, edges_for, read_for
-from nbgraph.errors import InputError, OptionError
+from nbgraph.errors import InputError
 from nbgraph.io.export.text import Columns
 from nbgraph.model import Embedding, learns_relations
 from nbgraph.nodes import UNKNOWN
 from nbgraph.search.candidates import ends
 from nbgraph.search.names import Key, in_rows_of, is_seen, seen_part, strangers_edges
-from nbgraph.search.scorer import SIDES, edge_scores
 from nbgraph.system.blocks import row_blocks, slices
 from nbgraph.system.console import log
 from nbgraph.tasks.model_cache import Served
@@ -65,11 +65,11 @@ def predicted_relations(model: Embedding, source: Key, target: Key, k: int) -> I
 
 
 def scored_edges(
-    model: Embedding, files: Sequence[str], side: str, paths: bool, reading: Mapping[str, Any]
+    model: Embedding, files: Sequence[str], side: str, paths: bool, probability: bool, reading: Mapping[str, Any]
 ) -> Iterator[Columns]:
     """Yield every edge of some files with its score, in order. One with an unseen node or relation scores NaN."""
-    if side not in SIDES:
-        raise OptionError(f"--side must be target or source, not {side!r}.")
+    scores = partial(Served(scorer_with_advice(model)).scores, side=side, paths=paths, probability=probability)
+    scores(model.graph, slice(0))  # refuses bad options before a long read
     check_reading(model.graph, reading)
     edges = in_rows_of(model, as_read := read_for(model, files, reading, every_row=True))
     unseen = sum(int(np.count_nonzero(~is_seen(model, edges, part))) for part in row_blocks(edges.sources))
@@ -77,12 +77,11 @@ def scored_edges(
         refuse_unseen(model, files[0])
     if unseen:
         log.warning("Edges with an unseen node or relation get no score: %s.", f"{unseen:,}")
-    scorer = scorer_with_advice(model, paths).facing(side)
     for part in row_blocks(edges.sources, _EDGES_AT_ONCE):
         names = [np.array(as_read.nodes.names.some(end[part]), object) for end in ends(as_read, "target")]
         relations = None if as_read.relations is None else _named(as_read.relation_names, as_read.relations[part])
         columns = _edge_columns(model, names, (edges.sources[part], edges.targets[part]), relations)
-        yield columns | {"score": edge_scores(scorer, edges, part)}
+        yield columns | {"score": scores(edges, part)}
 
 
 def _edge_columns(

@@ -21,7 +21,7 @@ from nbgraph.errors import DivergedError, InputError, OptionError, OutputError, 
 from nbgraph.graph import Graph, select_edges
 from nbgraph.io.nodes.labels import labels_from, read_labels
 from nbgraph.io.tabular.table import is_frame
-from nbgraph.methods.registry import all_options, family_of, resolve, scorer_of
+from nbgraph.methods.registry import all_options, family_of, options_of, resolve, scorer_of
 from nbgraph.metrics.holdout import Facts, split_edges
 from nbgraph.metrics.ranking import rank_edges
 from nbgraph.model import Embedding
@@ -311,6 +311,8 @@ class _Search:
         given["seed"] = self.seed
         if self._labels is None:
             given |= {"valid": self._valid_sample(_EDGES_AFTER_AN_EPOCH), "patience": 0}
+        if options_of(given["method"]).LEARNS_RELATIONS:
+            given["paths"] = False  # its ranker would be fitted on the very edges that judge the trial
         with _quiet(log):
             model = train_as(TrainingRequest.of(given, None), self._graph, watch=after_epoch)
             if self._labels is not None:

@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING, Any, Generic
 import numpy as np
 
 from nbgraph.graph import Graph
-from nbgraph.model import Embedding, Trained
+from nbgraph.model import Embedding, Trained, has_ranker
 from nbgraph.nodes import Nodes
 from nbgraph.options.training import OwnOptions
 from nbgraph.search.scorer import Scorer
 from nbgraph.system.budget import big_array
+from nbgraph.system.machine import usable_cores
 from nbgraph.tables import Arrays
 from nbgraph.updating.fold_in import move_touched
 from nbgraph.updating.merge import NewNodes
@@ -79,8 +80,12 @@ class Family(ABC, Generic[OwnOptions]):
         return touched
 
     def reindex(self, model: Embedding) -> Arrays:
-        """Recompute any `outputs` that describe the graph, after edges have been added to it."""
-        return {}
+        """Recompute the arrays that describe the graph, after edges have been added to it."""
+        if not has_ranker(model):
+            return {}
+        from nbgraph.ranker.ranker import graph_arrays
+
+        return graph_arrays(model, usable_cores())
 
     def start(self, model: Embedding, plan: "Plan") -> "WarmStart":
         """Return the starting parameters of a run that has this model as its --init."""
@@ -99,6 +104,15 @@ class Family(ABC, Generic[OwnOptions]):
     def check_finishing(self, graph: Graph, device: "Device") -> Arrays:
         """Run the kernels that only `finish` uses, and return arrays that the GPU check compares across devices."""
         return {}
+
+
+def with_ranker(by_vectors: Scorer) -> Scorer:
+    """Return the model's ranker if it has one, and otherwise this scorer of its vectors."""
+    if not has_ranker(by_vectors.model):
+        return by_vectors
+    from nbgraph.ranker.ranker import Ranker
+
+    return Ranker.of(by_vectors, by_vectors.model.shared)
 
 
 def new_vectors(count: int, floats: int, memory: float) -> np.ndarray:

@@ -9,7 +9,7 @@ from nbgraph.backends.cpu.links import IN, OUT, degrees_of, links_of
 from nbgraph.model import Embedding
 from nbgraph.ranker.path_counts import HOPS, KINDS, PathCounter, PathSettings
 from nbgraph.ranker.paths import PathFeatures, passes
-from nbgraph.search.candidates import Queries
+from nbgraph.search.candidates import Queries, Visitors
 from nbgraph.search.scorer import Popularity, Scorer, TermScorer
 from nbgraph.system.blocks import Spans
 from nbgraph.system.parallel import Parallel
@@ -61,7 +61,7 @@ class _PathCounts(TermScorer):
     def candidates(self, rows: np.ndarray, relations: np.ndarray | int) -> np.ndarray:
         return self.popularity[rows, None].astype(float)
 
-    def terms(self, queries: Queries, targets: range, histories: Spans | None = None) -> Spans:
+    def terms(self, queries: Queries, targets: range, visitors: Visitors | None = None) -> Spans:
         paths = self.within_a_type if int(queries.anchors[0]) in targets else self.between_types
         terms = paths.terms(queries, paths.weights, targets, None)
         # Many targets tie. A hash orders them, so that the order of the file, which favours old nodes, does not.

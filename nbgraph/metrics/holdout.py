@@ -126,6 +126,12 @@ def split_edges(graph: Graph, share: float, seed: int, facts: Facts, flag: str =
     return split(graph, share, seed, facts, flag)
 
 
+def random_facts(graph: Graph, part: slice, seed: int, facts: Facts) -> np.ndarray:
+    """Return a random number from 0 to 1 for each edge in `part`, which is the same for all the edges of a fact."""
+    pairs, classes = facts.keys(graph, part)
+    return _hashed(_hashed(pairs.view(np.uint64) ^ np.uint64(seed)) + classes.astype(np.uint64)) / 2.0**64
+
+
 def hold_out_count(graph: Graph, count: int, seed: int, facts: Facts) -> tuple[Graph, Graph]:
     """Split a small graph so that about `count` edges are held out. It is no error if fewer can be spared, or none."""
     return _split_by_sorting(graph, count / graph.edge_count, seed, facts, flag="")

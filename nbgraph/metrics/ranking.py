@@ -150,8 +150,8 @@ class _Ranking:
 
     def __init__(self, scorer: Scorer, edges: Graph, known: KnownEnds | None) -> None:
         model, side = scorer.model, scorer.side
-        # A square root keeps the order, unless a bias is added after it.
-        unrooted = scorer.comparator == "l2" and not scorer.bias
+        # A square root keeps the order, unless a bias or a term is added after it.
+        unrooted = scorer.comparator == "l2" and not scorer.bias and not isinstance(scorer, TermScorer)
         self._scorer = replace(scorer, comparator="squared_l2") if unrooted else scorer
         anchors, self._truths = ends(edges, side)
         relations = np.full(edges.edge_count, ANY_RELATION) if edges.relations is None else edges.relations

@@ -124,6 +124,11 @@ class Options:
         yield "sync_every", self.cluster, once_a_task
 
 
+def paths_option() -> Any:
+    """Declare --paths, which the families that have a ranker share."""
+    return _main(bool, True, "Add the graph's paths or rules to the score, by a ranker that fits itself.")
+
+
 def around(value: Any, *factors: float) -> list[Any]:
     """Return a number and its multiples by these factors, rounded and sorted."""
     if isinstance(value, int):

@@ -1,1 +1,1 @@
-"""Scores an edge by a fitted, weighted sum of features: of its two vectors, and of the paths between its ends."""
+"""Scores an edge by fitted features: of its two vectors, and of the paths or the rules that join its ends."""

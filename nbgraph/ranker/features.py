@@ -1,8 +1,10 @@
 """The interface of a group of ranker features. search/scorer.py defines *anchor*, *candidate* and *term*.
 
-A group's features are dense or sparse. The weighted sum of dense ones is an inner product, of columns that the group
-adds to the anchor's and the candidate's vectors, so a top-k search covers every node. Sparse ones are zero for all but
-a few candidates of each query, and the group gives their weighted sum as a term to add to those candidates' scores.
+Each group proposes a *shortlist* of a query's candidates, and gives features for all that were proposed.
+
+A group with a `prior` can also be weighed over every candidate. Its features are then dense or sparse. The weighted sum
+of dense ones is an inner product, of columns that the group adds to the anchor's and the candidate's vectors. Sparse
+ones are zero for all but a few candidates of each query, and the group gives their weighted sum as a term.
 """
 
 from abc import ABC, abstractmethod
@@ -12,12 +14,10 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from nbgraph.backends.cpu.links import HIDDEN, IN, OUT, Links, look_up
+from nbgraph.backends.cpu.links import IN, OUT
 from nbgraph.model import Embedding
-from nbgraph.search.candidates import Queries
+from nbgraph.search.candidates import Queries, Types, Visitors
 from nbgraph.system.blocks import Spans
-
-SHORTLIST = 32  # candidates that each group proposes for a source, to fit the weights on
 
 
 def forward(side: str) -> int:
@@ -25,39 +25,43 @@ def forward(side: str) -> int:
     return OUT if side == "target" else IN
 
 
-class HiddenEdges(NamedTuple):
-    """The ranker's training examples: anchors whose edges to one node type were partly hidden from training."""
+class Asked(NamedTuple):
+    """Some queries whose anchors are of one type, and which have the same candidates."""
 
-    anchors: np.ndarray
-    counts: np.ndarray  # of each one's hidden edges
-    targets: range  # the rows of that type
-    arcs: Links  # a copy of the anchors' arcs to those, hidden or not
-    owners: np.ndarray  # each anchor's number in `arcs`
-    direction: int  # the flag of the arcs that count
-
-    def look_up(self, positions: np.ndarray | slice, candidates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return two masks over each anchor's row of `candidates`: joined to it by a visible edge, by a hidden one."""
-        look_up(self.arcs, self.owners[positions], candidates, flags := np.empty(candidates.shape, np.uint8))
-        is_hidden = flags >> HIDDEN & self.direction > 0
-        return (flags & self.direction > 0) & ~is_hidden, is_hidden
+    queries: Queries
+    types: Types  # of the candidates
+    rows: range  # from the first of those to the last
+    known: Spans  # the nodes that an edge already joins to each anchor, ascending. No shortlist has them
+    visitors: Visitors | None = None
 
 
 class Shortlist(NamedTuple):
-    """The candidates that a feature group proposes for fitting the ranker, and a function for its features."""
+    """The candidates that a feature group proposes, and a function for its features."""
 
-    candidates: np.ndarray  # for each anchor, the SHORTLIST best by a cheap score of the group's; -1 in spare places
-    # Given the positions of some of the anchors and a row of any candidates for each, it returns their features.
-    features: Callable[[np.ndarray, np.ndarray], np.ndarray]
+    candidates: np.ndarray  # int32, a row for each query; -1 in spare places
+    # Given all the groups' candidates side by side, it returns their features by query, candidate and feature.
+    features: Callable[[np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)
 class FeatureGroup(ABC):
-    """Some features of a query and a candidate. `weights` are always the group's own: a row for each query."""
+    """Some features of a query and a candidate. `weights` are always the group's own: a row for each query.
+
+    Stored models depend on the definitions of the features.
+    """
 
     model: Embedding
     side: str
 
     prior: ClassVar[np.ndarray]  # a weight for each feature, which the fit starts from and is pulled toward
+
+    @abstractmethod
+    def shortlist(self, asked: Asked, earlier: np.ndarray) -> Shortlist:
+        """Propose candidates that are not among the `earlier` groups'. Any number of threads may call it at once."""
+
+    def known(self, queries: Queries) -> Spans:
+        """Return the nodes that an edge joins to each anchor, ascending. A ranker's last group must implement it."""
+        raise NotImplementedError
 
     def anchors(self, queries: Queries, weights: np.ndarray, vectors: np.ndarray | None) -> np.ndarray:
         """Return the anchors' columns of any dense features. `vectors`, if given, replace the anchors' stored ones."""
@@ -67,10 +71,12 @@ class FeatureGroup(ABC):
         """Return the candidates' columns of any dense features."""
         return np.empty((len(rows), 0))
 
-    def terms(self, queries: Queries, weights: np.ndarray, targets: range, histories: Spans | None) -> Spans | None:
+    def terms(self, queries: Queries, weights: np.ndarray, targets: range, visitors: Visitors | None) -> Spans | None:
         """Return the weighted sum of any sparse features, as `TermScorer.terms` does."""
         return None
 
-    @abstractmethod
-    def shortlister(self, hidden: HiddenEdges, threads: int) -> Callable[[slice], Shortlist]:
-        """Return a thread-safe function from a slice of the anchors to their `Shortlist`. It ignores hidden edges."""
+
+def two_ways(values: np.ndarray) -> np.ndarray:
+    """Give features that are not negative in two forms: as a logarithm, and as a share of the list's best."""
+    best = values.max(axis=1, keepdims=True)
+    return np.concatenate([np.log(values + 1e-3), values / (best + 1e-9)], axis=2)

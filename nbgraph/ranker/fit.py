@@ -1,125 +1,156 @@
-"""Fitting the ranker's weights.
+"""Fitting the ranker to edges that its vectors have not seen.
 
-A share of some nodes' edges is hidden while the vectors train. Each such node then gets a list of candidates, and the
-weights are those under which a softmax over its list best picks out the ends of its hidden edges.
+Each query of those edges gets a list of candidates, chosen with no regard to the truth. The fit is the one under which
+a softmax over each list best picks out the true ends.
 """
 
-from dataclasses import replace
+import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
 
-from nbgraph.backends.cpu.links import EITHER, HIDDEN, Links, arc_array, by_nodes, hide
 from nbgraph.graph import Graph
-from nbgraph.ranker.features import SHORTLIST, HiddenEdges, forward
-from nbgraph.ranker.ranker import FEATURES, Ranker, link_arrays
-from nbgraph.search.scorer import SIDES, THREAD_BYTES, Scorer, affordable_threads
-from nbgraph.system.blocks import row_blocks, slices
+from nbgraph.model import ANY_RELATION, learns_relations
+from nbgraph.ranker.network import UNLISTED, Lists, Network, fit_network, with_ones
+from nbgraph.ranker.ranker import FEATURES, PRIOR, Ranker
+from nbgraph.search.candidates import PairIndex, Queries, Types, ends
+from nbgraph.search.scorer import QUERIES_A_TASK, SIDES, THREAD_BYTES, affordable_threads
+from nbgraph.system.blocks import groups, slices
 from nbgraph.system.budget import allowed, big_array, release_pages
 from nbgraph.system.parallel import Parallel, one_blas_thread
+from nbgraph.tables import converted
 
-_HIDDEN_SHARE = 0.1  # of the edges of the nodes that the ranker is fitted on
-_RANDOM = 96  # candidates in a list that are drawn at random, besides each group's shortlist
+_RANDOM = 96  # candidates that are drawn at random for a weighted sum's list, since that sum scores all nodes
+_LONGEST = 160  # list
 _LISTS_SHARE = 1 / 8  # of the budget; more lists wait in a file
-_ANCHORS_A_TASK = 16
+_FEWEST_LISTS = 40  # to fit a network on
 _PENALTY, _LEAST_PENALTY = 1e-3, 0.25  # on a weight's squared distance from the prior: for each list, and in all
 _MOST_STEPS, _CLOSE_ENOUGH = 30, 1e-3
 
 
-class Lists(NamedTuple):
-    """Training examples for the ranker: a list of candidates per anchor. Arrays are indexed by (anchor, candidate)."""
-
-    features: np.ndarray
-    eligible: np.ndarray  # False for a known end, the anchor itself, and a second copy of a candidate
-    truths: np.ndarray  # each candidate's share of the anchor's hidden edges
+def fitting_bytes(lists: int) -> float:
+    """Return the memory that it takes to fit on so many lists."""
+    return min(lists * 4 * FEATURES * _LONGEST, _LISTS_SHARE * allowed()) + THREAD_BYTES
 
 
-def fitting_bytes(anchors: int) -> float:
-    """Return the memory that it takes to fit on so many anchors of a type."""
-    return min(anchors * 4 * FEATURES * (2 * SHORTLIST + _RANDOM), _LISTS_SHARE * allowed()) + THREAD_BYTES
+class Examples(NamedTuple):
+    """The distinct queries of some held-out edges from one side, with their true ends."""
+
+    queries: Queries
+    truths: PairIndex  # by the position of a query, and a node
+    counts: np.ndarray  # of each query's true ends
+
+    @classmethod
+    def of(cls, ranker: Ranker, anchors: np.ndarray, relations: np.ndarray, nodes: np.ndarray) -> "Examples":
+        distinct, lines = np.unique([anchors, relations], axis=1, return_inverse=True)
+        width = len(ranker.model.nodes)
+        truths = PairIndex.of(lines.ravel() * width + nodes, width)
+        return cls(Queries(*distinct), truths, np.bincount(truths.keys[:-1] // width))
+
+    def are_true(self, lines: np.ndarray, lists: np.ndarray) -> np.ndarray:
+        return (self.truths.find(lines[:, None], lists) >= 0) & (lists >= 0)
 
 
-class RankerFit:
-    """Hides some of a graph's links, and later fits a ranker to find them."""
-
-    def __init__(self, graph: Graph, links: Links, most_anchors: int, random: Generator, threads: int) -> None:
-        """Draw up to `most_anchors` nodes of each type to fit on."""
-        self._graph, self._links, self._threads = graph, links, threads
-        self._anchors = [
-            rows.start + np.sort(random.choice(len(rows), min(most_anchors, len(rows)), replace=False))
-            for rows in graph.nodes.type_ranges
-        ]
-
-    def hide(self, key: int) -> None:
-        """Flag a random share of the sampled nodes' edges as hidden. `key` is the random seed."""
-        is_anchor = np.isin(np.arange(self._graph.node_count), np.concatenate(self._anchors))
-        by_nodes(self._links, Parallel(self._threads), hide, is_anchor, key, _HIDDEN_SHARE, self._graph.directed)
-
-    def show(self) -> None:
-        """Clear the hidden flag of every edge."""
-        for part in row_blocks(self._links.flags):
-            self._links.flags[part] &= EITHER
-
-    def weights(self, by_vectors: Scorer, type_pairs: list[tuple[range, range]], random: Generator) -> np.ndarray:
-        """Fit the weights, for vectors that have not seen the hidden edges. `type_pairs` are those that edges join."""
-        types = self._graph.nodes.type_ranges
-        weights = np.zeros((len(SIDES), len(types), FEATURES), np.float32)
-        arrays = link_arrays(self._links, self._graph.directed, self._threads)
-        ranker = replace(Ranker.of(by_vectors, {**arrays, "ranker": weights}), threads=self._threads)
-        prior = np.concatenate([group.prior for group in ranker.groups])
-        for at, side in enumerate(SIDES[: 1 + self._graph.directed]):
-            for type_id, anchors in enumerate(self._anchors):
-                ends = (targets for rows, targets in type_pairs if rows == types[type_id])
-                hidden = (_hidden_edges(self._links, anchors, targets, forward(side)) for targets in ends)
-                lists = [some for each in hidden for some in _lists_of(ranker.facing(side), each, random)]
-                weights[at:, type_id] = best_weights(lists, prior)  # an undirected graph's serve both sides
-        return weights
+def sides_of(ranker: Ranker, edges: Graph) -> Iterator[tuple[Ranker, np.ndarray, np.ndarray, np.ndarray]]:
+    """Yield the ranker for each side that has weights of its own, with the edges' anchors, relations and other ends."""
+    relations = (
+        np.asarray(edges.relations) if learns_relations(ranker.model) else np.full(edges.edge_count, ANY_RELATION)
+    )
+    if ranker.model.graph.directed:
+        for side in SIDES:
+            anchors, others = ends(edges, side)
+            yield ranker.facing(side), anchors, relations, others
+    else:
+        yield (
+            ranker.facing(SIDES[0]),
+            np.append(*ends(edges, SIDES[0])),
+            np.tile(relations, 2),
+            np.append(*ends(edges, SIDES[1])),
+        )
 
 
-def _hidden_edges(links: Links, anchors: np.ndarray, targets: range, direction: int) -> HiddenEdges:
-    """Copy the anchors' arcs to the targets. They are looked up often, and the links may be in a file."""
-    spans, counts = [], np.zeros(len(anchors), int)
-    for start, stop in zip(links.offsets[anchors], links.offsets[anchors + 1], strict=True):
-        spans.append(slice(*start + np.searchsorted(links.neighbors[start:stop], [targets.start, targets.stop])))
-        release_pages()
-    offsets = np.cumsum([0, *(span.stop - span.start for span in spans)])
-    arcs = Links(offsets, arc_array(offsets[-1], np.int32), np.empty(0, np.float32), arc_array(offsets[-1], np.uint8))
-    for owner, span in enumerate(spans):
-        into = slice(*offsets[owner : owner + 2])
-        arcs.neighbors[into], arcs.flags[into] = links.neighbors[span], links.flags[span]
-        counts[owner] = np.count_nonzero(links.flags[span] & direction << HIDDEN)
-        release_pages()
-    owners = np.flatnonzero(counts)
-    return HiddenEdges(anchors[owners], counts[owners], targets, arcs, owners, direction)
+def network_lists(ranker: Ranker, held_out: Graph, most: int, random: Generator) -> Lists | None:
+    """Make the lists of up to `most` queries of some held-out edges, or None if there are too few."""
+    sides = [(own, Examples.of(own, *columns)) for own, *columns in sides_of(ranker, held_out)]
+    share, tasks, count = most / max(1, sum(len(examples.counts) for _, examples in sides)), [], 0
+    for own, examples in sides:
+        chosen = np.flatnonzero(random.random(len(examples.counts)) < share)
+        for lines, types in own.tasks(examples.queries.take(chosen)):
+            tasks.append((own, examples, chosen[lines], types, slice(count, count := count + len(lines))))
+    if count < _FEWEST_LISTS:
+        return None
+
+    def make(own: Ranker, examples: Examples, lines: np.ndarray, types: Types) -> Lists:
+        asked, counts = own.asked(examples.queries.take(lines), types), examples.counts[lines].astype(np.float32)
+        candidates, features = own.shortlists(asked)
+        offsets = np.where(candidates < 0, -np.inf, features[0][:, :, 0] - math.log(UNLISTED))
+        # A query with many true ends counts for more than one with few, but not in proportion.
+        weights, are_true = counts**-0.5, examples.are_true(lines, candidates)
+        truths, missed = are_true * weights[:, None], (counts - are_true.sum(axis=1, dtype=np.float32)) * weights
+        return Lists(converted(with_ones(features), np.uint16), offsets, truths, missed, own.contexts(asked.queries))
+
+    lists = Lists(*(big_array((count, *each.shape[1:]), each.dtype, _LISTS_SHARE) for each in make(*tasks[0][:-1])))
+
+    def fill(task: tuple[Ranker, Examples, np.ndarray, Types, slice]) -> None:
+        for whole, some in zip(lists, make(*task[:-1]), strict=True):
+            whole[task[-1]] = some
+
+    with one_blas_thread():
+        Parallel(affordable_threads(ranker, ranker.threads)).map(fill, tasks)
+    return lists
 
 
-def _lists_of(ranker: Ranker, hidden: HiddenEdges, random: Generator) -> list[Lists]:
-    """Build each anchor's list of candidates, with their features: each group's shortlist plus random nodes.
+def fitted_network(ranker: Ranker, held_out: Graph, most: int, seed: int) -> tuple[Network | None, dict[str, float]]:
+    """Fit a network on up to `most` queries. Returns it if it beats the vectors alone, and figures to report."""
+    if (lists := network_lists(ranker, held_out, most, np.random.default_rng(seed))) is None:
+        return None, {"lists": 0}
+    network, figures = fit_network(lists, seed, ranker.threads)
+    return network, {"lists": len(lists.contexts), **figures}
 
-    The true (hidden) targets are not added, since that would bias the weights against the features that chose the
-    shortlists. An anchor whose list has no true target is therefore dropped.
-    """
-    if not (count := len(hidden.anchors)):
-        return []
-    drawn = random.integers(hidden.targets.start, hidden.targets.stop, (count, _RANDOM))
-    shortlisters = [group.shortlister(hidden, ranker.threads) for group in ranker.groups]
-    shape = count, len(ranker.groups) * SHORTLIST + _RANDOM, ranker.weights.shape[-1]
-    buffer = big_array(shape, np.float32, _LISTS_SHARE)
+
+def fitted_weights(ranker: Ranker, held_out: Graph, sampled: np.ndarray, random: Generator) -> np.ndarray:
+    """Fit a weighted sum for each side and type of anchor, on the queries of the nodes in the mask `sampled`."""
+    nodes, weights = ranker.model.nodes, np.array(ranker.weights)
+    for at, (own, anchors, relations, others) in enumerate(sides_of(ranker, held_out)):
+        chosen = np.flatnonzero(sampled[anchors])
+        for of_a_type in (chosen[some] for some in groups(nodes.types_of(anchors[chosen]))):
+            pieces = []
+            for edges in (of_a_type[some] for some in groups(nodes.types_of(others[of_a_type]))):
+                examples = Examples.of(own, anchors[edges], relations[edges], others[edges])
+                pieces += _weighted_lists(own, examples, int(nodes.types_of(others[edges[:1]])[0]), random)
+            # An undirected graph's weights serve both sides.
+            weights[at:, nodes.types_of(anchors[of_a_type[:1]])[0]] = best_weights(pieces, PRIOR)
+    return weights
+
+
+def _weighted_lists(ranker: Ranker, examples: Examples, type_id: int, random: Generator) -> list[Lists]:
+    """List the shortlisted candidates of one type, and random ones. A list with no true end is dropped."""
+    count, rows = len(examples.counts), ranker.model.nodes.type_ranges[type_id]
+    drawn, width = random.integers(rows.start, rows.stop, (count, _RANDOM), np.int32), len(ranker.model.nodes)
+    buffer = big_array((count, _LONGEST, FEATURES), np.float32, _LISTS_SHARE)
 
     def listed(part: slice) -> Lists:
-        shortlists = [shortlister(part) for shortlister in shortlisters]
-        filled = [np.where(each.candidates < 0, drawn[part, :SHORTLIST], each.candidates) for each in shortlists]
-        candidates = np.sort(np.hstack([*filled, drawn[part]]))
-        is_known, is_hidden = hidden.look_up(part, candidates)
-        eligible = ~is_known & (np.diff(candidates, prepend=-1) > 0) & (candidates != hidden.anchors[part, None])
-        truths = (eligible & is_hidden) / hidden.counts[part, None]
+        asked, lines = ranker.asked(examples.queries.take(part), (type_id,)), np.arange(part.stop - part.start)
+        candidates, by_group = ranker.shortlists(asked, drawn[part])
+        is_first = np.zeros(candidates.shape, bool)
+        is_first.flat[np.unique(keys := lines[:, None] * width + candidates, return_index=True)[1]] = True
+        known_lines, known = asked.known.flat()
+        eligible = is_first & (candidates >= 0) & (candidates != asked.queries.anchors[:, None])
+        eligible &= ~np.isin(keys, known_lines * width + known)
+        truths = (eligible & examples.are_true(part.start + lines, candidates)) / examples.counts[part, None]
         useful = np.flatnonzero(truths.any(axis=1))
-        by_group = [each.features(useful, candidates[useful]) for each in shortlists]
-        features = np.concatenate(by_group, axis=2, out=buffer[part][: len(useful)])
-        return Lists(features, eligible[useful], truths[useful].astype(np.float32))
+        features = np.concatenate([each[useful] for each in by_group], axis=2, out=buffer[part][: len(useful)])
+        return plain_lists(features, np.where(eligible, 0, -np.inf)[useful], truths[useful])
 
-    return Parallel(affordable_threads(ranker, ranker.threads)).map(listed, slices(count, _ANCHORS_A_TASK))
+    return Parallel(affordable_threads(ranker, ranker.threads)).map(listed, slices(count, QUERIES_A_TASK))
+
+
+def plain_lists(features: np.ndarray, offsets: np.ndarray, truths: np.ndarray) -> Lists:
+    """Make lists that miss no true end, and have no contexts."""
+    count = len(features)
+    return Lists(features, offsets.astype("f"), truths.astype("f"), np.zeros(count, "f"), np.zeros(count, np.int32))
 
 
 def best_weights(pieces: list[Lists], prior: np.ndarray) -> np.ndarray:
@@ -146,9 +177,9 @@ def loss_of(
     """Return the cross-entropy of a softmax over each list, plus a ridge penalty; and its gradient and Hessian."""
     away = weights - prior
     loss, gradient, hessian = penalty * away @ away, 2 * penalty * away, 2 * penalty * np.eye(len(prior))
-    for features, eligible, truths in pieces:
+    for features, offsets, truths, *_ in pieces:
         flat, totals = features.reshape(-1, len(prior)), truths.sum(axis=1, keepdims=True)
-        scores = np.where(eligible, (flat @ weights.astype(flat.dtype)).reshape(eligible.shape), -1e4)
+        scores = np.maximum((flat @ weights.astype(flat.dtype)).reshape(offsets.shape) + offsets, -1e4)
         scores -= scores.max(axis=1, keepdims=True)
         chances = np.exp(np.maximum(scores, -40))
         chances /= (sums := chances.sum(axis=1, keepdims=True))

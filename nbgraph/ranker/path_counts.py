@@ -4,26 +4,21 @@ Counts spread outward a hop at a time. Each hop follows a fixed number of arcs a
 counts for their degree. Four kinds of path are counted side by side, one in each SIMD lane.
 """
 
-import mmap
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import types
 
+from nbgraph.backends.cpu.adjacency import too_large_to_keep, unmap
 from nbgraph.backends.cpu.jit import Floats, Ints, float32, helper, int64, kernel
 from nbgraph.backends.cpu.links import Links, flags_between, visible_directions, weight_of
 from nbgraph.backends.cpu.memory import zeros
 from nbgraph.backends.cpu.optimizers import row_address
 from nbgraph.backends.cpu.simd import address_of, at_least, fma, load, splat, store, total, where_positive
 from nbgraph.backends.cpu.vector_math import exponential, logarithm
-from nbgraph.system.budget import DONT_NEED, allowed, is_large_mapping
 
 HOPS, KINDS = 3, 4  # the longest path, and the kinds of path that are counted side by side
 _BINS, _BIN_SHIFT = 1 << 12, 19  # of positive floats by their highest bits: 16 to an octave
 _SMALL_SHARE, _LOG_SCALE = 0.01, 0.25  # a share's log levels off under the first; the second scales it
-_LINKS_SHARE = 1 / 4  # of the budget, that the pages of links in a file may take
-_PAGE = mmap.PAGESIZE
-_madvise = types.ExternalFunction("madvise", types.intc(types.intp, types.intp, types.intc))
 
 
 class PathSettings(NamedTuple):
@@ -82,8 +77,7 @@ class PathCounter:
         self._given, most = (links, degrees, paths), min(len(degrees), HOPS * paths.most_arcs) + 3
         places, nodes = (np.zeros(size, np.int32) for size in (len(degrees) + 1, most))  # the last is a visitor's
         counts, bins = zeros(HOPS, most, KINDS), np.zeros(_BINS, int)
-        too_large = sum(array.nbytes for array in links[1:]) > _LINKS_SHARE * allowed()
-        releases = np.array([too_large and is_large_mapping(array) for array in links[1:]])
+        releases = np.array(too_large_to_keep(links[1:]))
         small = zeros(HOPS - 1, most, KINDS), zeros(HOPS, KINDS)
         self._workspace = _Workspace(places, nodes, counts, zeros(most), bins, *small, releases)
         self.passes = paths.passes
@@ -192,19 +186,9 @@ def _follow(
 
 @helper
 def _release_pages(links: Links, work: _Workspace) -> None:
-    """Release memory-mapped links' pages. A node's arcs may map 2 MB: too fast for the memory budget's own thread."""
-    _unmap(links.neighbors, work.releases[0])
-    _unmap(links.weights, work.releases[1])
-    _unmap(links.flags, work.releases[2])
-
-
-@helper
-def _unmap(array: np.ndarray, wanted: bool) -> None:
-    if not DONT_NEED:  # a constant, so that a system without `madvise` compiles no call of it
-        return
-    if wanted:
-        start = address_of(array) // _PAGE * _PAGE
-        _madvise(start, address_of(array) + len(array) * array.itemsize - start, DONT_NEED)
+    unmap(links.neighbors, work.releases[0])
+    unmap(links.weights, work.releases[1])
+    unmap(links.flags, work.releases[2])
 
 
 @helper

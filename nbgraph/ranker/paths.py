@@ -1,20 +1,21 @@
 """The ranker's sparse features: counts of the paths of up to three edges from an anchor to a candidate.
 
 For each length and kind of path, a candidate's *share* is its count over the highest of any new candidate's. The
-features are the shares and their logarithms. Stored models depend on these definitions.
+features are the shares and their logarithms.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from nbgraph.backends.cpu.links import EITHER, FLAGS, HIDDEN, Links
-from nbgraph.ranker.features import SHORTLIST, FeatureGroup, HiddenEdges, Shortlist, forward
+from nbgraph.ranker.features import Asked, FeatureGroup, Shortlist, forward
 from nbgraph.ranker.path_counts import HOPS, KINDS, PathCounter, PathSettings, Reached, path_features, worth
-from nbgraph.search.candidates import PairIndex, Queries
-from nbgraph.system.blocks import Spans
+from nbgraph.search.candidates import PairIndex, Queries, Visitors
+from nbgraph.system.blocks import Spans, gather, joined_ranges
+from nbgraph.system.parallel import Pool
 
 # By kind of path. No one way to count suits every graph, so the ranker weighs four. `PathSettings` says what each is.
 _ROUTES = "---", "ffb", "fbf", "bff"
@@ -22,7 +23,7 @@ _POWERS = np.array([[1, 0.5, 0, 0.5], [0.5, 0.5, 0.5, 0.75]], np.float32)
 _CONTRASTS = np.array([[1, 1, 1, 1], [1, 1.5, 2, 2.5]], np.float32)
 _END_POWERS = np.array([0, 0.5, 0.25, 0], np.float32)
 _MOST_ARCS, _MOST_ENDS = 1 << 14, 512
-_SHORTLIST_KIND = 2
+_SHORTLIST, _SHORTLIST_KIND = 32, 2
 
 
 def passes(routes: Sequence[str], side: str) -> np.ndarray:
@@ -50,41 +51,43 @@ class PathFeatures(FeatureGroup):
         paths = PathSettings(passes(_ROUTES, self.side), _POWERS, _CONTRASTS, _END_POWERS, _MOST_ARCS, _MOST_ENDS)
         return PathCounter(self.links, self.degrees, paths)
 
-    def terms(self, queries: Queries, weights: np.ndarray, targets: range, histories: Spans | None) -> Spans:
-        reached = self._count(queries.anchors, targets, histories)
+    def known(self, queries: Queries) -> Spans:
+        lines, arcs = joined_ranges(self.links.offsets[queries.anchors], self.links.offsets[queries.anchors + 1])
+        flags = gather(self.links.flags, arcs)
+        is_known = flags & ~(flags >> HIDDEN) & forward(self.side) > 0
+        offsets = np.searchsorted(lines[is_known], np.arange(len(queries.anchors) + 1))
+        return Spans.between(offsets, gather(self.links.neighbors, arcs[is_known]))
+
+    def terms(self, queries: Queries, weights: np.ndarray, targets: range, visitors: Visitors | None) -> Spans:
+        reached = self._count(queries.anchors, targets, visitors)
         return Spans.between(reached.offsets, reached.targets, worth(reached.shares, weights[0].reshape(2, -1)))
 
-    def shortlister(self, hidden: HiddenEdges, threads: int) -> Callable[[slice], Shortlist]:
-        def shortlist(part: slice) -> Shortlist:
-            anchors, width = hidden.anchors[part], len(self.model.nodes)
-            offsets, targets, shares = self._count(anchors, hidden.targets, None)
-            owners = np.repeat(np.arange(len(anchors)), np.diff(offsets))
-            is_known = hidden.look_up(part.start + owners, targets[:, None].astype(np.int64))[0][:, 0]
-            order = np.lexsort((-np.where(is_known, -1, shares[:, :, _SHORTLIST_KIND].sum(axis=1)), owners))
-            ranks, best = np.arange(len(owners)) - offsets[owners], np.full((len(anchors), SHORTLIST), -1)
-            best[owners[ranks < SHORTLIST], ranks[ranks < SHORTLIST]] = targets[order[ranks < SHORTLIST]]
-            places = PairIndex.of(owners * width + targets, width, np.arange(1, len(owners) + 1))
-            shares = np.concatenate([np.zeros((1, HOPS, KINDS), np.float32), shares])  # place 0 is for no path
-            return Shortlist(best, lambda some, nodes: path_features(shares[places.values_at(some[:, None], nodes)]))
+    def shortlist(self, asked: Asked, earlier: np.ndarray) -> Shortlist:
+        offsets, targets, shares = self._count(asked.queries.anchors, asked.rows, asked.visitors)
+        lines, width = np.arange(len(earlier)), len(self.model.nodes)
+        owners = lines.repeat(np.diff(offsets))
+        places = PairIndex.of(owners * width + targets, width, np.arange(1, len(owners) + 1))
+        priorities = np.append(0, shares[:, :, _SHORTLIST_KIND].sum(axis=1) + 1e-9)  # place 0 is for no path
+        priorities[places.values_at(*asked.known.flat())] = 0
+        priorities[places.values_at(lines[:, None], earlier) * (earlier >= 0)] = 0
+        order = np.lexsort((-priorities[1:], owners))
+        ranks, best = np.arange(len(owners)) - offsets[owners], np.full((len(lines), _SHORTLIST), -1, np.int32)
+        kept = (ranks < _SHORTLIST) & (priorities[1 + order] > 0)
+        best[owners[kept], ranks[kept]] = targets[order[kept]]
+        shares = np.concatenate([np.zeros((1, HOPS, KINDS), np.float32), shares])
+        return Shortlist(
+            best, lambda lists: path_features(shares[places.values_at(lines[:, None], lists) * (lists >= 0)])
+        )
 
-        return shortlist
-
-    def _count(self, anchors: np.ndarray, targets: range, histories: Spans | None) -> Reached:
-        try:
-            counter = self._idle_counters.pop()
-        except IndexError:
-            counter = self.counter()
+    def _count(self, anchors: np.ndarray, targets: range, visitors: Visitors | None) -> Reached:
         direction = forward(self.side)
-        if histories is None:
-            reached = counter.count(anchors, targets, direction)
-        else:
-            offsets, nodes = np.append(0, np.cumsum(np.diff(histories.bounds))), histories.flat()[1]
+        with self._counters.one() as counter:
+            if visitors is None:
+                return counter.count(anchors, targets, direction)
+            offsets, nodes = np.append(0, np.cumsum(np.diff(visitors.histories.bounds))), visitors.histories.flat()[1]
             flags = np.full(len(nodes), direction if self.model.graph.directed else EITHER, np.uint8)
-            reached = counter.count_from(Links(offsets, nodes, np.empty(0, np.float32), flags), targets, direction)
-        self._idle_counters.append(counter)
-        return reached
+            return counter.count_from(Links(offsets, nodes, np.empty(0, np.float32), flags), targets, direction)
 
     @cached_property
-    def _idle_counters(self) -> list[PathCounter]:
-        """The counters that no thread is using. Making one takes longer than a count."""
-        return []
+    def _counters(self) -> Pool[PathCounter]:
+        return Pool(self.counter)

@@ -1,72 +1,186 @@
-"""The ranker: it scores an edge by a weighted sum of features, which come in groups."""
+"""The ranker: it scores an edge by features, which come in groups. It has two parts, and may lack either.
+
+A weighted sum of the features covers every candidate. Without it, that part is the model's score by its vectors. A
+network then adds a term to the few candidates that the groups shortlist.
+"""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
-from nbgraph.backends.cpu.links import Links, degrees_of
-from nbgraph.ranker.features import FeatureGroup
+from nbgraph.backends.cpu.links import Links, degrees_of, links_of
+from nbgraph.model import Embedding, learns_relations
+from nbgraph.ranker.features import Asked, FeatureGroup
+from nbgraph.ranker.network import Network, outputs, with_ones
 from nbgraph.ranker.paths import PathFeatures
-from nbgraph.ranker.vectors import VectorFeatures
-from nbgraph.search.candidates import Queries
-from nbgraph.search.scorer import SIDES, Scorer, TermScorer
-from nbgraph.system.blocks import Spans
+from nbgraph.ranker.rule_walks import RelationArcs, Rules
+from nbgraph.ranker.rules import RuleFeatures, relation_arcs, rules_for
+from nbgraph.ranker.vectors import Scan, ScoreFeatures, VectorFeatures
+from nbgraph.search.candidates import Queries, Types, Visitors
+from nbgraph.search.scorer import QUERIES_A_TASK, SIDES, Scorer, TermScorer, grouped_by_candidates
+from nbgraph.system.blocks import Spans, slices
 from nbgraph.system.parallel import Parallel
 
-PRIOR = np.concatenate([VectorFeatures.prior, PathFeatures.prior])  # of the groups that `Ranker.of` gives
+PRIOR = np.concatenate([VectorFeatures.prior, PathFeatures.prior])  # of the groups of a weighted sum
 FEATURES = len(PRIOR)
+
+
+def named(prefix: str, arrays: Any) -> dict[str, np.ndarray]:
+    """Return a named tuple's arrays by the names that a model stores them under."""
+    return {f"{prefix}_{name}": array for name, array in arrays._asdict().items()}
+
+
+def opened(prefix: str, kind: Any, arrays: Mapping[str, np.ndarray]) -> Any:
+    """Return the named tuple that `named` stored, or None if the arrays lack it."""
+    names = [f"{prefix}_{name}" for name in kind._fields]
+    return kind(*map(arrays.__getitem__, names)) if names[0] in arrays else None
 
 
 def link_arrays(links: Links, directed: bool, threads: int) -> dict[str, np.ndarray]:
     """Return a graph's links as a model stores them, so that a prediction reads only those near its source."""
-    arrays = {f"link_{name}": array for name, array in links._asdict().items()}
-    return arrays | {"link_degrees": degrees_of(links, directed, Parallel(threads))}
+    return named("link", links) | {"link_degrees": degrees_of(links, directed, Parallel(threads))}
+
+
+def graph_arrays(model: Embedding, threads: int, seconds: float = 0) -> dict[str, np.ndarray]:
+    """Index a model's graph for its ranker: the links, or if the model learns relations, the facts and `rules_for`."""
+    graph = model.graph
+    if not learns_relations(model):
+        return link_arrays(links_of(graph), graph.directed, threads)
+    arcs = relation_arcs(graph)
+    rules = rules_for(model, arcs, opened("rule", Rules, model.shared), seconds, threads)
+    return named("arc", arcs) | named("rule", rules) | {"arc_degrees": np.diff(arcs.offsets).astype(np.float32)}
+
+
+def carried_over(arrays: Mapping[str, np.ndarray], old_numbers: Mapping[int, int], count: int) -> dict[str, np.ndarray]:
+    """Return a ranker's network and calibration for a graph with `count` relations, or if it has none, types.
+
+    `old_numbers` maps the number of each that the old graph has too to its number there.
+    """
+    fitted = {"calibration": arrays["calibration"]} if "calibration" in arrays else {}
+    if network := opened("network", Network, arrays):
+        unseen = len(network.weights) - 1
+        rows = np.minimum([2 * old_numbers.get(at // 2, unseen) + at % 2 for at in range(2 * count + 1)], unseen)
+        by_context = {name: getattr(network, name)[rows] for name in ("own_biases", "weights", "applies")}
+        fitted |= named("network", network._replace(**by_context))
+    return {name: np.array(array) for name, array in fitted.items()}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Ranker(TermScorer):
-    """Scores an edge by its weighted features: dense ones as an inner product, and sparse ones as added terms."""
+    """Scores an edge by an inner product, to which sparse features and the network add terms."""
 
     by_vectors: Scorer  # the model's score without the ranker
     groups: tuple[FeatureGroup, ...]
-    weights: np.ndarray  # by side, type of the anchor, and feature, with the groups' features end to end
+    weights: np.ndarray | None  # by side, type of the anchor, and feature, with the groups' features end to end
+    network: Network | None
+    calibration: np.ndarray | None  # as probability.py describes it
 
     @classmethod
     def of(cls, by_vectors: Scorer, arrays: Mapping[str, np.ndarray]) -> Self:
-        """Open a ranker from its `link_arrays`, and its weights under "ranker"."""
-        model, degrees = by_vectors.model, arrays["link_degrees"]
-        links = Links(*(arrays[f"link_{name}"] for name in Links._fields))
-        groups = VectorFeatures(model, SIDES[0], degrees), PathFeatures(model, SIDES[0], links, degrees[0])
-        return cls(model, by_vectors=by_vectors, groups=groups, weights=arrays["ranker"])
+        """Open a ranker from its `graph_arrays`, and whichever it has of rules, weights, network and calibration."""
+        model, side, weights = by_vectors.model, by_vectors.side, arrays.get("ranker")
+        last: FeatureGroup
+        if arcs := opened("arc", RelationArcs, arrays):
+            degrees, last = arrays["arc_degrees"], RuleFeatures(model, side, arcs, opened("rule", Rules, arrays))
+        else:
+            degrees = arrays["link_degrees"][0]
+            last = PathFeatures(model, side, opened("link", Links, arrays), degrees)
+        scan = Scan(by_vectors, degrees)
+        first: FeatureGroup = ScoreFeatures(model, side, by_vectors, degrees, scan)
+        if weights is not None:
+            first = VectorFeatures(model, side, arrays["link_degrees"], scan)
+        fitted = {"weights": weights, "network": opened("network", Network, arrays)}
+        how = by_vectors.comparator, by_vectors.bias, by_vectors.ranks_self, side
+        calibration = arrays.get("calibration")
+        return cls(model, *how, by_vectors=by_vectors, groups=(first, last), calibration=calibration, **fitted)
 
     def facing(self, side: str) -> Self:
-        return replace(self, side=side, groups=tuple(replace(group, side=side) for group in self.groups))
+        groups = tuple(replace(group, side=side) for group in self.groups)
+        return replace(self, side=side, by_vectors=self.by_vectors.facing(side), groups=groups)
 
     def without_paths(self) -> Scorer:
-        return self.by_vectors.facing(self.side)
+        return self.by_vectors
+
+    @property
+    def moves_candidates(self) -> bool:
+        return self.by_vectors.moves_candidates
 
     def weighted_groups(self, anchors: np.ndarray) -> Iterator[tuple[FeatureGroup, np.ndarray]]:
-        """Yield each group, with a row of its weights for each of these anchors."""
-        weights, start = self.weights[SIDES.index(self.side)][self.model.nodes.types_of(anchors)], 0
-        for group in self.groups:
-            yield group, weights[:, start : start + len(group.prior)]
-            start += len(group.prior)
+        """Yield each group of the weighted sum, with a row of its weights for each of these anchors."""
+        if self.weights is not None:
+            weights, start = self.weights[SIDES.index(self.side)][self.model.nodes.types_of(anchors)], 0
+            for group in self.groups:
+                yield group, weights[:, start : start + len(group.prior)]
+                start += len(group.prior)
 
     def anchors(self, rows: np.ndarray, relations: np.ndarray, vectors: np.ndarray | None = None) -> np.ndarray:
+        if self.weights is None:
+            return self.by_vectors.anchors(rows, relations, vectors)
         columns = [group.anchors(Queries(rows, relations), own, vectors) for group, own in self.weighted_groups(rows)]
         return np.concatenate(columns, axis=1)
 
     def candidates(self, rows: np.ndarray, relations: np.ndarray | int) -> np.ndarray:
+        if self.weights is None:
+            return self.by_vectors.candidates(rows, relations)
         return np.concatenate([group.candidates(rows) for group in self.groups], axis=1)
 
-    def terms(self, queries: Queries, targets: range, histories: Spans | None = None) -> Spans:
-        each = (group.terms(queries, own, targets, histories) for group, own in self.weighted_groups(queries.anchors))
+    def terms(self, queries: Queries, targets: range, visitors: Visitors | None = None) -> Spans:
+        each = (group.terms(queries, own, targets, visitors) for group, own in self.weighted_groups(queries.anchors))
         found = [terms for terms in each if terms]
-        if len(found) < 2:
+        if self.network is None and len(found) < 2:
             return found[0] if found else Spans.none(len(queries.anchors))
-        owners, nodes, values = map(np.concatenate, zip(*((*own.flat(), own.values) for own in found), strict=True))
-        keys, places = np.unique(owners * targets.stop + nodes, return_inverse=True)
+        parts = [(*own.flat(), own.values) for own in found]
+        parts += self._network_terms(self.network, queries, visitors) if self.network else ()
+        lines, nodes, values = map(np.concatenate, zip(*parts, strict=True))
+        inside = (nodes >= targets.start) & (nodes < targets.stop)
+        keys, places = np.unique((lines * targets.stop + nodes)[inside], return_inverse=True)
         offsets = np.searchsorted(keys, np.arange(len(queries.anchors) + 1) * targets.stop)
-        return Spans.between(offsets, (keys % targets.stop).astype(np.int32), np.bincount(places, values).astype("f"))
+        sums = np.bincount(places, values[inside]).astype(np.float32)
+        return Spans.between(offsets, (keys % targets.stop).astype(np.int32), sums)
+
+    def _network_terms(
+        self, network: Network, queries: Queries, visitors: Visitors | None
+    ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """Yield the network's terms, as arrays of the queries' positions, the nodes and the values."""
+        yield np.empty(0, int), np.empty(0, np.int32), np.empty(0, np.float32)
+        for lines, types in self.tasks(queries):
+            asked = self.asked(queries.take(lines), types, visitors and visitors.take(lines))
+            lists, features = self.shortlists(asked)
+            values = np.where(lists < 0, 0, outputs(network, with_ones(features), self.contexts(asked.queries)))
+            owners, places = np.nonzero(lists >= 0)
+            yield lines[owners], lists[owners, places], values[owners, places]
+            # Known edges are in no list. They get their list's best term, so that the network never demotes them.
+            owners, known = asked.known.flat()
+            yield lines[owners], known, values.max(axis=1, initial=0)[owners]
+
+    def tasks(self, queries: Queries) -> Iterator[tuple[np.ndarray, Types]]:
+        """Cut queries into small batches that can be `Asked`. Yields their positions, and their candidates' types."""
+        for lines, types in grouped_by_candidates(self, queries):
+            if any(self.model.nodes.type_ranges[each] for each in types):
+                yield from ((lines[part], types) for part in slices(len(lines), QUERIES_A_TASK))
+
+    def asked(self, queries: Queries, types: Types, visitors: Visitors | None = None) -> Asked:
+        ranges = self.model.nodes.type_ranges
+        known = visitors.histories if visitors else self.groups[-1].known(queries)
+        return Asked(queries, types, range(ranges[types[0]].start, ranges[types[-1]].stop), known, visitors)
+
+    def shortlists(self, asked: Asked, more: np.ndarray | None = None) -> tuple[np.ndarray, list[np.ndarray]]:
+        """Return each query's candidates, with -1 in spare places, and each group's features of them.
+
+        `more` are further candidates, for groups that can describe any node. They may repeat others, or be known.
+        """
+        lists, found = np.empty((len(asked.queries.anchors), 0), np.int32), []
+        for group in self.groups:
+            found.append(group.shortlist(asked, lists))
+            lists = np.hstack([lists, found[-1].candidates])
+        if len(asked.types) <= asked.types[-1] - asked.types[0]:  # other types lie between them
+            lists[~np.isin(self.model.nodes.types_of(lists), asked.types)] = -1
+        lists = lists if more is None else np.hstack([lists, more])
+        return lists, [each.features(lists) for each in found]
+
+    def contexts(self, queries: Queries) -> np.ndarray:
+        """Number each query's context for the network: its relation, or else its anchor's type; and then its side."""
+        kinds = queries.relations if learns_relations(self.model) else self.model.nodes.types_of(queries.anchors)
+        return (2 * kinds + (self.side == "source" and self.model.graph.directed)).astype(np.int32)

@@ -124,6 +124,16 @@ class Queries(NamedTuple):
         return Queries(self.anchors[chosen], self.relations[chosen])
 
 
+class Visitors(NamedTuple):
+    """Query nodes that the model lacks, with the nodes they have edges to. `Queries.anchors` then give only a type."""
+
+    vectors: np.ndarray
+    histories: Spans  # ascending
+
+    def take(self, lines: np.ndarray | slice) -> "Visitors":
+        return Visitors(self.vectors[lines], self.histories.take(lines))
+
+
 def ends(graph: Graph, side: str) -> tuple[np.ndarray, np.ndarray]:
     """Return the edges' ends as (anchors, candidates), where the candidates are the ends that `side` names."""
     return (graph.sources, graph.targets) if side == "target" else (graph.targets, graph.sources)

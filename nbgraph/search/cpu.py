@@ -241,6 +241,8 @@ def _offer(
     """Score a node exactly and offer it to a query's heap. `term` indexes its term; -1 skips a node that has one."""
     if node < 0 or node == asked.anchors[line] or (len(barred) and barred[np.uint64(node)]):
         return
+    if term >= 0 and _is_in_order(asked.known, line, node):  # a hub has many such terms
+        return
     score, heap = _score(asked.lifted[line], catalog.lifted[node - catalog.first], form), asked.best[line]
     new = entry(score + asked.terms.values[term] if term >= 0 else score, node)
     if new <= heap[0] or np.isnan(score) or _is_in_order(asked.known, line, node):

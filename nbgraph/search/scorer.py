@@ -18,7 +18,7 @@ from nbgraph.errors import InputError, OptionError
 from nbgraph.graph import Graph
 from nbgraph.model import ANY_RELATION, Embedding, learns_relations
 from nbgraph.options.training import gpu_numbers
-from nbgraph.search.candidates import PairIndex, Queries, Types, are_possible, ends, relation_types
+from nbgraph.search.candidates import PairIndex, Queries, Types, Visitors, are_possible, ends, relation_types
 from nbgraph.search.names import is_seen
 from nbgraph.system.blocks import Spans, gather, groups, normalize, row_blocks, slices
 from nbgraph.system.budget import affordable, allowed
@@ -33,7 +33,7 @@ NODE_BYTES = 32  # while ranking: the index of names, lists of candidates, degre
 _FEWEST_FLOATS, _MOST_FLOATS = 1 << 18, 1 << 21  # in a block of vectors
 _SOFTMAX_FLOATS = 1 << 23  # of the nodes that a softmax is over; a larger type is sampled
 _SCORES_AT_ONCE = 1 << 21
-_QUERIES_A_TASK, _MOST_QUERIES = 32, 2048  # whose terms one thread finds at a time, and that are held at once
+QUERIES_A_TASK, _MOST_QUERIES = 32, 2048  # whose terms one thread finds at a time, and that are held at once
 THREAD_BYTES = 16e6  # of a thread that finds terms, besides 4 for each node
 
 Product = Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -175,10 +175,10 @@ class TermScorer(Scorer, ABC):
     threads: int = field(default_factory=usable_cores)
 
     @abstractmethod
-    def terms(self, queries: Queries, targets: range, histories: Spans | None = None) -> Spans:
+    def terms(self, queries: Queries, targets: range, visitors: Visitors | None = None) -> Spans:
         """Return each query's candidates among `targets` that get a term, in no order, with the terms.
 
-        The anchors are of one type. With `histories`, each stands for a visitor who has edges to those nodes.
+        The anchors are of one type. With `visitors`, each stands for one of those.
         """
 
     @property
@@ -224,7 +224,7 @@ def index_terms(scorer: TermScorer, queries: Queries, candidates: np.ndarray) ->
 
     ranges = [model.nodes.type_ranges[each] for each in np.flatnonzero(np.bincount(model.nodes.types_of(candidates)))]
     parts = [
-        own[part] for own in groups(model.nodes.types_of(queries.anchors)) for part in slices(len(own), _QUERIES_A_TASK)
+        own[part] for own, _ in grouped_by_candidates(scorer, queries) for part in slices(len(own), QUERIES_A_TASK)
     ]
     found = Parallel(affordable_threads(scorer, scorer.threads)).map(find, [(p, r) for r in ranges for p in parts])
     keys, values = map(np.concatenate, zip(*found, strict=True))

@@ -10,7 +10,7 @@ import numpy as np
 
 from nbgraph.backends.cpu.memory import zeros
 from nbgraph.model import ANY_RELATION, Embedding, unreached_rows
-from nbgraph.search.candidates import Queries, Types
+from nbgraph.search.candidates import Queries, Types, Visitors
 from nbgraph.search.cpu import (
     PANEL,
     TILE,
@@ -53,11 +53,11 @@ def form_of(scorer: Scorer) -> Form:
 
 
 @np.errstate(over="ignore")
-def lift(scorer: Scorer, rows: range, relation: int, width: int, allocate: Allocate) -> np.ndarray:
-    """Return the float32 candidate vectors of a range of nodes, as `Scorer.candidates` computes them."""
+def lift(scorer: Scorer, rows: range | np.ndarray, relation: int, width: int, allocate: Allocate) -> np.ndarray:
+    """Return the float32 candidate vectors of some nodes, as `Scorer.candidates` computes them."""
     lifted = allocate((len(rows), width), np.float32)
     for part in slices(len(rows), max(1, scorer.rows_at_once // 8)):
-        lifted[part] = scorer.candidates(rows.start + np.arange(part.start, part.stop), relation)
+        lifted[part] = scorer.candidates(np.asarray(rows[part]), relation)
         release_pages()
     return lifted
 
@@ -103,16 +103,6 @@ class Catalogs:
 
 def _aligned(shape: tuple[int, ...], dtype: type) -> np.ndarray:
     return zeros(*shape, dtype=dtype)
-
-
-class Visitors(NamedTuple):
-    """Query nodes that the model lacks, with the nodes they have edges to. `Queries.anchors` then give only a type."""
-
-    vectors: np.ndarray
-    histories: Spans  # ascending
-
-    def take(self, lines: np.ndarray | slice) -> "Visitors":
-        return Visitors(self.vectors[lines], self.histories.take(lines))
 
 
 class SearchSettings(NamedTuple):
@@ -172,7 +162,7 @@ class Search:
             (anchors, relations), own = queries.take(part), visitors and visitors.take(part)
             lifted = as_float32(scorer.anchors(anchors, relations, own and own.vectors))
             if isinstance(scorer, TermScorer):
-                terms = scorer.terms(queries.take(part), rows, own and own.histories)
+                terms = scorer.terms(queries.take(part), rows, own)
             else:
                 terms = Spans.none(len(anchors))
             selves = np.full(len(anchors), -1, np.int32) if own else anchors.astype(np.int32)

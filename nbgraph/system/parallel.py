@@ -1,11 +1,12 @@
 """Running one computation on several threads."""
 
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from contextvars import copy_context
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
@@ -32,6 +33,23 @@ class Parallel:
         if self._pool is None or len(tasks := list(tasks)) == 1:
             return list(map(run, tasks))
         return [each.result() for each in [self._pool.submit(copy_context().run, run, task) for task in tasks]]
+
+
+class Pool(Generic[Result]):
+    """Workspaces that take long to make, so that they are kept. Each is lent to one thread at a time."""
+
+    def __init__(self, make: Callable[[], Result]) -> None:
+        self._make, self.idle = make, list[Result]()
+
+    @contextmanager
+    def one(self) -> Iterator[Result]:
+        """Lend a workspace. It is dropped if the block raises, since it may be half changed."""
+        try:
+            lent = self.idle.pop()
+        except IndexError:
+            lent = self._make()
+        yield lent
+        self.idle.append(lent)
 
 
 def cache_by_thread(make: Callable[..., Result]) -> Callable[..., Result]:

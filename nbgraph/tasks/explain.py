@@ -1,4 +1,4 @@
-"""Explaining a predicted edge by the paths of known edges between its ends."""
+"""Explaining a predicted edge by the paths of known edges between its ends, and by the rules that those satisfy."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -15,6 +15,7 @@ from nbgraph.ranker.features import forward
 from nbgraph.ranker.path_counts import HOPS, KINDS, path_features
 from nbgraph.ranker.paths import PathFeatures
 from nbgraph.ranker.ranker import Ranker
+from nbgraph.ranker.rules import RuleFeatures
 from nbgraph.search.names import edges_named
 from nbgraph.search.scorer import edge_scores
 from nbgraph.system.blocks import gather, joined_ranges, positions_in, row_blocks
@@ -24,6 +25,26 @@ from nbgraph.tasks.query import COUNT
 _MOST_ARCS = 1 << 22  # to look through for the middle edge of a path of three
 
 
+class Rule(NamedTuple):
+    """A path of relations that predicts another relation between its two ends."""
+
+    body: list[tuple[str, bool]]  # from the source on: each relation, and whether the path follows it forward
+    head: str
+    confidence: float  # about `examples / pairs`, and lower where those are few
+    examples: int  # known facts that it predicts
+    pairs: int  # of nodes that its body joins, from the sources that have a fact of its head
+
+    @property
+    def text(self) -> str:
+        """The rule as in `treats(X, Y) <= binds(X, A), causes(A, Y)`."""
+        nodes = ["X", *"ABCDEFG"[: len(self.body) - 1], "Y"] if self.body else ["X"]
+        atoms = (
+            f"{name}({', '.join(ends[:: 1 if ahead else -1])})"
+            for (name, ahead), ends in zip(self.body, pairwise(nodes), strict=True)
+        )
+        return f"{self.head}(X, {nodes[-1]}) <= {', '.join(atoms) or 'true'}"
+
+
 class Explanation(list[tuple[tuple[str, ...], float]]):
     """A list of (the names along a path, that path's share of the support for the edge), largest first."""
 
@@ -31,6 +52,7 @@ class Explanation(list[tuple[tuple[str, ...], float]]):
     worth: float | None  # what all such paths add to the score, or None if they are only evidence and add nothing
     edges: list[list[tuple[str, str | None, str]]]  # of each path: the known sources, relations and targets along it
     rows: list[list[int]]  # of each path's nodes
+    rules: list[Rule] | None = None  # that each path satisfies, if the model has rules
 
     @property
     def parts_of_score(self) -> bool:
@@ -53,10 +75,14 @@ def explain(served: Served, source: Any, target: Any, relation: Any, k: int, pat
         raise OptionError("Give one source and one target to explain.")
     source, target = int(edge.sources[0]), int(edge.targets[0])
     found.score = float(edge_scores(served.scorer(paths=paths), edge)[0])
-    parts, links = [], None
-    for group, weights in ranker.weighted_groups(edge.sources) if isinstance(ranker := served.scorer(), Ranker) else ():
+    ranker = served.scorer()
+    last = ranker.groups[-1] if isinstance(ranker, Ranker) else None
+    if paths and isinstance(last, RuleFeatures):
+        return _by_rules(served, last, edge, k, found)
+    parts, links = [], last.links if isinstance(last, PathFeatures) else None
+    for group, weights in ranker.weighted_groups(edge.sources) if paths and isinstance(ranker, Ranker) else ():
         if isinstance(group, PathFeatures):
-            parts, links = _parts_of_score(group, weights[0], source, target) if paths else [], group.links
+            parts = _parts_of_score(group, weights[0], source, target)
     found.worth = sum(float(values.clip(0).sum()) for _, values in parts) or None
     if not found.worth:
         links = links or served.once("links", lambda: links_of(model.graph))
@@ -68,6 +94,26 @@ def explain(served: Served, source: Any, target: Any, relation: Any, k: int, pat
     found += [(tuple(served.names(nodes)), float(value / total)) for value, nodes in best]
     found.rows = [nodes.tolist() for _, nodes in best]
     found.edges = _edges_along(model.graph, found.rows)
+    return found
+
+
+def _by_rules(served: Served, group: RuleFeatures, edge: Graph, k: int, found: Explanation) -> Explanation:
+    """Fill in the `k` surest rules that predict an edge. A rule's share is of the confidences of all that do."""
+    names, relation, rules = served.model.graph.relation_names, int(np.asarray(edge.relations)[0]), group.rules
+    fired = sorted(
+        group.fired(int(edge.sources[0]), relation, int(edge.targets[0])),
+        key=lambda each: -rules.confidences[each[0], 0],
+    )
+    total = sum(float(rules.confidences[rule, 0]) for rule, *_ in fired)
+    found.worth, found.rules, found.rows, found.edges = None, [], [], []
+    for rule, labels, rows in fired[:k]:
+        body, path = [(names[label // 2], not label % 2) for label in labels], tuple(served.names(np.array(rows)))
+        confidence, (pairs, hits) = float(rules.confidences[rule, 0]), rules.counts[rule].tolist()
+        found.append((path, confidence / total))
+        found.rules.append(Rule(body, names[relation], confidence, hits, pairs))
+        found.rows.append(rows)
+        steps = zip(pairwise(path), body, strict=True)
+        found.edges.append([(a, name, b) if ahead else (b, name, a) for (a, b), (name, ahead) in steps])
     return found
 
 

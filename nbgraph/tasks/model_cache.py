@@ -3,7 +3,7 @@
 import copy
 import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 import numpy as np
 
@@ -12,13 +12,15 @@ from nbgraph.graph import Graph, seen_edges
 from nbgraph.model import Embedding
 from nbgraph.nodes import UNKNOWN
 from nbgraph.search.candidates import KnownEdges
-from nbgraph.search.scorer import Scorer, TermScorer
+from nbgraph.search.scorer import SIDES, Scorer, TermScorer, edge_scores
 from nbgraph.system.blocks import gather, row_blocks
 from nbgraph.system.budget import affordable
 from nbgraph.system.machine import size_text, usable_cores
 from nbgraph.tasks.query import COUNT, Result
 
 if TYPE_CHECKING:
+    from nbgraph.ranker.probability import Probabilities
+    from nbgraph.ranker.ranker import Ranker
     from nbgraph.search.top_k import Search
 
 Cached = TypeVar("Cached")
@@ -66,6 +68,27 @@ class Served:
             return Search(scorer)
 
         return self.once(scorer, make)
+
+    def probabilities(self, paths: bool = True) -> "Probabilities | None":
+        """Return what computes the probabilities of edges, or None without `paths` or a calibration."""
+        if not (paths and self.has_terms and "calibration" in self.model.shared):
+            return None
+        from nbgraph.ranker.probability import Probabilities  # imports numba
+
+        return self.once("probabilities", lambda: Probabilities(cast("Ranker", self._scorer)))
+
+    def scores(self, edges: Graph, part: slice, side: str, paths: bool, probability: bool) -> np.ndarray:
+        """Return the scores of some edges, or their probabilities. They are numbered as `edge_scores` takes them."""
+        if side not in SIDES:
+            raise OptionError(f"--side must be target or source, not {side!r}.")
+        if not probability:
+            return edge_scores(self.scorer(side, paths), edges, part)
+        if probabilities := self.probabilities(paths):
+            return probabilities.of_edges(edges, part)
+        if self.probabilities():
+            raise OptionError("Probabilities are the ranker's, so --probability does not go with --no-paths.")
+        cure = "Train an edge model or a recommender anew, without --no-paths; under --init, add --valid."
+        raise OptionError(f"This model has no probabilities, which are fitted with its ranker. {cure}")
 
     def known_edges(self, side: str, any_relation: bool) -> KnownEdges:
         key = side if self.model.graph.directed else None, any_relation

@@ -15,14 +15,15 @@ from nbgraph.errors import InputError, OptionError
 from nbgraph.graph import Graph, select_edges
 from nbgraph.model import learns_relations
 from nbgraph.nodes import UNKNOWN
-from nbgraph.search.candidates import KnownEnds, Queries, rows_of
+from nbgraph.search.candidates import KnownEnds, Queries, Visitors, rows_of
 from nbgraph.search.index import lists_to_probe, open_index
 from nbgraph.search.names import Key, edges_named, keys_in
 from nbgraph.search.scorer import NODE_BYTES, Popularity, edge_scores, screen_on
-from nbgraph.search.top_k import NO_FLOOR, SearchSettings, Visitors, limits_of, queries_at_once
+from nbgraph.search.top_k import NO_FLOOR, SearchSettings, limits_of, queries_at_once
 from nbgraph.system.blocks import Spans, groups, slices
 from nbgraph.system.budget import check_resident
 from nbgraph.system.console import log
+from nbgraph.tasks.likeliest import Likeliest
 from nbgraph.tasks.model_cache import Served, check_room
 from nbgraph.tasks.query import COUNT, Query, Result
 from nbgraph.tasks.query_types import Routes
@@ -122,8 +123,12 @@ class _Recommender:
         served, query, count = self._served, self._query, len(self._types)
         if query.overall:
             check_room(min(query.k, count * self._k), _SORTED_BYTES)
-            anchors, best = self._overall(self._anchors)
-            yield served.result(anchors, *best)
+            if probabilities := served.probabilities(query.paths):
+                edges, chances = Likeliest(served, probabilities, query, self._wanted.limits).edges()
+                yield served.result(edges[0], edges[1, :, None], chances[:, None], edges[2, :, None])
+            else:
+                anchors, best = self._overall(self._anchors)
+                yield served.result(anchors, *best)
             return
         if not in_batches:
             check_room(count * self._k)
@@ -162,7 +167,7 @@ class _Recommender:
         return rows[rows != UNKNOWN]
 
     def _overall(self, rows: np.ndarray) -> tuple[np.ndarray, _Best]:
-        """Return the top `k` edges over all these anchors: each edge's anchor, and a `_Best` with one edge per row.
+        """Return the top `k` edges by score of all these anchors: their anchors, and a `_Best` with one edge per row.
 
         An undirected edge comes once, from the end that scores it higher.
         """

@@ -50,6 +50,8 @@ class RunState:
     traffic: Traffic = field(default_factory=Traffic)
     seconds: dict[str, float] = field(default_factory=dict)
     init: dict[str, int] = field(default_factory=dict)  # how many nodes it took from a model, if it began from one
+    hidden: dict[str, float] = field(default_factory=dict)  # the `share` of the edges that is hidden `until` an epoch
+    ranker: dict[str, Any] = field(default_factory=dict)  # figures of the ranker's fit, once that is done
     asked: dict[str, Any] | None = None  # the options that the user chose; None if a checkpoint lacks them
 
     @classmethod
@@ -217,6 +219,6 @@ class RunFolder:
         return stored.tables, stored.shared
 
     def save_model(self, description: Embedding, arrays: Arrays) -> None:
-        """Commit the last checkpoint as the model, with `arrays` as its vectors unless the best epoch's are saved."""
-        self._files["vectors"] = self._files.get("vectors") or self.folder.add("vectors", arrays)
+        """Commit the last checkpoint as the model, with its vectors and other final `arrays`."""
+        self._files["vectors"] = self.folder.add("vectors", arrays)
         self.folder.commit(self._files, replace(description, lineage=self.parent.child()), finished=True)

@@ -23,6 +23,7 @@ from nbgraph.training.objective import LossSums, Start, Worker, Workload
 from nbgraph.training.parameters import Parameters, diverged
 from nbgraph.training.plan import Plan
 from nbgraph.training.progress import Progress, describe, no_progress
+from nbgraph.training.ranker_fit import RankerFit
 from nbgraph.training.schedule import Bucket, Stage
 from nbgraph.training.trainers import LocalTrainers, StageQueue, Tick, Trainer, TrainerPool, run_all, work_through
 from nbgraph.training.validation import Validation, kept_epoch, out_of_patience
@@ -47,6 +48,7 @@ def run_epochs(
     output: RunFolder | None = None,
     trainers_for: Callable[[Workload, Parameters], TrainerPool] | None = None,
     progress: Callable[[], AbstractContextManager[Progress]] = no_progress,
+    ranker: RankerFit | None = None,
 ) -> Outcome:
     """Train all the epochs, from `start` or from the checkpoint in `output`, and return the parameters.
 
@@ -58,6 +60,8 @@ def run_epochs(
         with state.phase("prepare"):
             earlier = output.open_earlier() if output else None
             workload = plan.objective.workload(plan.layout, options.sweeps)
+            if ranker:
+                ranker.begin(workload, earlier, start)
             parameters = stack.enter_context(closing(Parameters(plan, output.partitions if output else None, state)))
             if earlier:
                 parameters.restore(earlier)
@@ -80,12 +84,14 @@ def run_epochs(
         def save(folder: RunFolder) -> None:
             with state.phase("save"):
                 tables, shared = snapshot()
+                shared = {**shared, **(ranker.fitted if ranker else {})}
                 folder.save_checkpoint(describe(plan, state, finished=False), tables.parts[RESIDENT], shared, best())
 
         checkpoints = Checkpoints(partial(save, kept) if kept else None, options.checkpoint_every)
         with checkpoints.catching_signals():
             with state.phase("train"), progress() as shown:
-                Loop(plan, workload, trainers, parameters, state, checkpoints, validation, shown).run()
+                before_sweep = partial(ranker.before_sweep, snapshot) if ranker else lambda sweep: None
+                Loop(plan, workload, trainers, parameters, state, checkpoints, validation, shown, before_sweep).run()
             checkpoints.commit()
         # A kept run's tables are mapped from their files, which frees memory for the final vectors.
         return Outcome(*(kept.open_checkpoint() if kept else snapshot()), best())
@@ -108,6 +114,7 @@ class Loop:
     checkpoints: Checkpoints
     validation: Validation | None
     progress: Progress
+    before_sweep: Callable[[int], None]  # called with the sweep whenever no trainer is at work
     _lock: threading.Lock = field(default_factory=threading.Lock)
     _stop: threading.Event = field(default_factory=threading.Event)
     _begun: dict[int, float] = field(default_factory=dict)  # the progress of each unfinished stage, in buckets
@@ -129,6 +136,7 @@ class Loop:
             is_prepared = False
             while state.stage < len(self._stages):
                 sweep = self._stages[state.stage].sweep
+                self.before_sweep(sweep)
                 if (deal := self.workload.assignment_of(state.epoch, sweep)) != state.deal:
                     self.pool.release()
                     self.parameters.repartition(deal)

@@ -113,6 +113,10 @@ class Workload(ABC):
         """Return the sweep's `Layout.deal`: the seed of the assignment of nodes to partitions."""
         return 0
 
+    def hide(self, is_hidden: Callable[[slice], np.ndarray], until: int) -> None:
+        """Leave out some edges before the last sweep of the epoch `until`. Needed if `Objective.fits_ranker`."""
+        raise NotImplementedError
+
     def index_of(self, epoch: int) -> Arrays:
         """Build any index that an epoch needs, and return its arrays: the same object until they change."""
         return {}
@@ -142,6 +146,7 @@ class Objective(ABC):
     partitions_tables = True  # if False, the method never swaps partitions, and reads its tables in blocks
     tables_in_memory = True  # if False, the tables are mapped from a scratch file
     work_bytes = 0  # that a GPU must hold besides the parameters
+    fits_ranker = False  # True if the run is to fit a ranker, as ranker_fit.py does
     damps_weights = False  # True if it compresses edge weights, so that a few heavy edges need no warning
     untrained_loss = math.inf  # the mean loss of a model that scores all edges alike
 
@@ -188,6 +193,7 @@ class Start:
     """Initial values that override the objective's own, as for a warm start from another model."""
 
     anchors: Arrays = {}  # arrays kept unchanged in checkpoints for `finish` to use; their names begin with ANCHOR
+    ranker: Arrays | None = None  # the fitted arrays of the old model's ranker, if the run starts from a model
 
     def fill(self, tables: Mapping[str, Rows], part: int) -> None:
         """Overwrite some of a part's rows."""

@@ -67,7 +67,10 @@ class Parameters:
         assert earlier.tables
         self._anchors = {name: array for name, array in earlier.shared.items() if name.startswith(ANCHOR)}
         copy_arrays(earlier.tables.parts[RESIDENT], as_stored(self.resident))
-        copy_arrays(earlier.shared, as_stored(self.shared))
+        # A parameter that the run began without, under an earlier release, starts at zero.
+        copy_arrays(
+            earlier.shared, {name: own for name, own in as_stored(self.shared).items() if name in earlier.shared}
+        )
         if self._averager and self._state.averaged:
             self._averager.prepare(*self.current())
             copy_arrays(earlier.shared, self._averager.arrays())

@@ -131,6 +131,7 @@ def describe(plan: Plan, state: RunState, finished: bool) -> Embedding:
         "seconds": state.seconds | {"wait": state.traffic.waited},
         **({} if state.asked is None else {"asked": sorted(state.asked)}),
         **({"init": state.init} if state.init else {}),
+        **({"ranker": state.ranker} if state.ranker else {}),
         **({"holdout": state.holdout[kept_epoch(state.holdout, options)]} if state.holdout else {}),
     }
     tables = Tables(replace(plan.layout, deal=state.deal), ())

@@ -27,6 +27,7 @@ from nbgraph.training.loop import run_epochs
 from nbgraph.training.objective import Method, Start
 from nbgraph.training.plan import Plan, place
 from nbgraph.training.progress import announce, describe, showing_progress
+from nbgraph.training.ranker_fit import RankerFit
 
 _WORTH_COLLECTING = 30e6  # bytes; below it, garbage collection would take longer than the run
 # Warn if the heaviest 1% of the edges, or at most 10,000, have 90% of the weight; in a graph of 5 edges or more.
@@ -92,13 +93,18 @@ def train_and_store(
     with state.phase("prepare"):
         cluster = Cluster(client, plan, output, state) if client else None
     progress = partial(showing_progress, plan.objective.unit, verbose)
+    ranker, trainers = (
+        RankerFit(plan, state) if plan.objective.fits_ranker else None,
+        cluster.start if cluster else None,
+    )
     with closing(cluster) if cluster else nullcontext():
-        tables, shared, best = run_epochs(plan, state, start, output, cluster.start if cluster else None, progress)
+        tables, shared, best = run_epochs(plan, state, start, output, trainers, progress, ranker)
     freed = plan.placement.buffer_bytes * output.kept
     if freed > _WORTH_COLLECTING:
         gc.collect()
     with state.phase("refine"):
         arrays = dict(best or plan.finish(tables, shared, plan.placement.spare_bytes + freed))
+    arrays |= ranker.finish(arrays) if ranker else {}
     if output.kept:
         with state.phase("save"):
             output.save_model(describe(plan, state, finished=True), arrays)

@@ -11,7 +11,7 @@ from helpers.reading import edges, table
 from nbgraph import NbgraphError
 from nbgraph.api import tuning
 
-QUICK = {"dim": 8, "negatives": 10, "epochs": 6, "threads": 1}
+QUICK = {"dim": 8, "negatives": 10, "epochs": 6, "threads": 1, "paths": False}
 
 
 @pytest.fixture
@@ -31,7 +31,8 @@ def test_it_starts_from_the_defaults_and_returns_the_best(tried):
     best = nbgraph.tune(train, valid=valid, trials=7, method=["transe", "complex"], **QUICK)
     for options in tried[:2]:
         usual = nbgraph.train(train, method=options["method"], **QUICK).options
-        assert all(usual[name] == options[name] for name in options.keys() - {"seed", "valid"})
+        assert all(usual[name] == options[name] for name in options.keys() - {"seed", "valid", "paths"})
+        assert not options["paths"]
     first, tuned = (
         nbgraph.train(train, **own | {"seed": 0, "threads": 1}).evaluate(valid)["mrr"] for own in (QUICK, best)
     )

@@ -14,9 +14,7 @@ from nbgraph.backends.cpu.links import (
     by_nodes,
     degrees_of,
     hide,
-    keep_best,
     links_of,
-    look_up,
 )
 from nbgraph.methods.lightgcn.step import Chooser
 from nbgraph.ranker import paths
@@ -47,9 +45,6 @@ def test_links_match_their_twin_however_they_are_cut(graph, at_once):
     assert twins.as_dense(*links[:3]) == pytest.approx(weights, rel=1e-4)
     assert np.array_equal(flags_of(links), OUT * leads + IN * leads.T)
     assert degrees == pytest.approx(np.array([weights.sum(axis=1), leads.sum(axis=1), leads.sum(axis=0)]), rel=1e-4)
-    nodes, found = np.arange(graph.node_count), np.empty(leads.shape, np.uint8)
-    look_up(links, nodes, np.tile(nodes, (len(nodes), 1)), found)
-    assert np.array_equal(found, flags_of(links))
 
 
 def test_weights_of_any_size_stay_finite():
@@ -127,14 +122,6 @@ def test_hubs_are_left_out_and_only_so_many_targets_kept():
     assert len(kept) == 40
     assert set(kept) > set(near)
     assert len(counter(links, most_arcs=64).count(np.array([1]), range(5100), OUT).targets) <= 3 * 64
-
-
-def test_the_best_new_targets_are_kept_across_blocks():
-    links, scores = links_of(graph := communities(40, 300)), np.random.default_rng(0).random((40, 40), np.float32)
-    best, at = np.full((40, 5), -np.inf, np.float32), np.zeros((40, 5), int)
-    for first in (0, 20):
-        keep_best(links, np.arange(40), OUT, scores[:, first : first + 20].copy(), first, best, at)
-    assert np.array_equal(np.sort(at), np.sort(np.argsort(-scores * ~twins.dense_links(graph)[0])[:, :5]))
 
 
 def test_links_in_a_file_give_the_same_paths_while_their_pages_are_handed_back(monkeypatch):

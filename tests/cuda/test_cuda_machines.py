@@ -16,7 +16,7 @@ pytestmark = pytest.mark.cuda
 
 GRAPH = communities(40, 200)
 WALKS = {"dim": 8, "walks": 1, "walk_length": 5}
-EDGES = {"dim": 16, "epochs": 6, "negatives": 20, "seed": 0, "threads": 1}
+EDGES = {"dim": 16, "epochs": 6, "negatives": 20, "seed": 0, "threads": 1, "paths": False}
 T4, A10, H100 = (7, 5), (8, 6), (9, 0)
 
 
@@ -99,7 +99,7 @@ def test_a_tight_budget_neither_collects_garbage_nor_pins_for_each_stage(emulato
 
     def count(epochs):
         events.clear()
-        options = {"method": "dot", "dim": 128, "negatives": 8, "batch_size": 20, "device_memory": "2M"}
+        options = {"method": "dot", "dim": 128, "negatives": 8, "batch_size": 20, "device_memory": "2M", "paths": False}
         assert nbgraph.train(communities(6000, 3000), device="cuda", epochs=epochs, **options).report["swaps"]
         return events.count("collect"), events.count("pin")
 

@@ -14,7 +14,7 @@ pytestmark = [pytest.mark.cuda, pytest.mark.usefixtures("cuda")]
 GRAPH = communities(120, 1200)
 # A GPU takes a team's steps in turn, so its loss falls within each team; the higher the rate, the further.
 WALKS = {"dim": 16, "walks": 8, "walk_length": 20, "lr": 0.03, "refine": 0, "seed": 0, "threads": 1}
-EDGES = {"dim": 16, "epochs": 6, "negatives": 20, "seed": 0, "threads": 1}
+EDGES = {"dim": 16, "epochs": 6, "negatives": 20, "seed": 0, "threads": 1, "paths": False}
 SWAPPED = {"partitions": 5, "device_slots": 3, "sweeps": 2}
 NESTED = {"partitions": 8, "slots": 6, "device_slots": 3, "sweeps": 1}
 

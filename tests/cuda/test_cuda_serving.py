@@ -49,10 +49,12 @@ def test_visitors_and_single_sources(links):
 
 @pytest.mark.parametrize("relation", [None, "next"])
 @pytest.mark.parametrize(
-    "options", [{}, {"method": "rotate"}, {"comparator": "cos", "bias": True}, {"reciprocal": False}], ids=str
+    "options",
+    [{}, {"method": "rotate"}, {"comparator": "cos", "bias": True}, {"reciprocal": False}, {"paths": True}],
+    ids=str,
 )
 def test_facts(options, relation):
-    model = nbgraph.train(CLANS, dim=8, epochs=1, seed=0, device="cpu", **options)
+    model = nbgraph.train(CLANS, dim=8, epochs=1, seed=0, device="cpu", **{"paths": False} | options)
     assert_same(model, model.names[:30], relation=relation)
     on_cpu, on_gpu = (model.predict(target="5", relation=relation, device=device) for device in ("cpu", "cuda"))
     assert [answer[:-1] for answer in on_gpu] == [answer[:-1] for answer in on_cpu]

@@ -6,7 +6,7 @@ from helpers.graphs import CLANS, communities
 from nbgraph import Graph
 
 WALKS = {"dim": 16, "walks": 4, "walk_length": 30, "seed": 0, "threads": 1}
-EDGES = {"dim": 16, "epochs": 12, "seed": 0, "threads": 1}
+EDGES = {"dim": 16, "epochs": 12, "seed": 0, "threads": 1, "paths": False}
 SHOP = {
     "relations": {
         "bought": {"source": "user", "target": "item"},

@@ -1,5 +1,7 @@
 """Graphs for tests."""
 
+from dataclasses import replace
+
 import numpy as np
 from hypothesis import strategies as st
 
@@ -74,7 +76,13 @@ def shelved(**options):
         relations=["in"] * 600 + ["finds"] * 600,
     )
     relations = {"in": {"source": "item", "target": "shelf"}, "finds": {"source": "query", "target": "item"}}
-    given = {"relations": relations, "entities": {"query": {"featurized": True}}, "global_vector": True, "max_norm": 2}
+    given = {
+        "relations": relations,
+        "entities": {"query": {"featurized": True}},
+        "global_vector": True,
+        "max_norm": 2,
+        "paths": False,
+    }
     model = nbgraph.train(graph, partitions=4, **{"dim": 16, "epochs": 8, "seed": 0, "threads": 1} | given | options)
     shelves = np.stack([model.score(np.arange(200), shelf, "in") for shelf in range(4)]).argmax(axis=0)
     queries = np.stack([model.score(f"w{n} x", np.arange(200), "finds", "source") for n in range(4)]).argmax(axis=0)
@@ -90,3 +98,31 @@ NOISY_FEATURES = np.random.default_rng(0).normal(size=(400, 64)) + 1.2 * np.eye(
 
 def held_out(graph, share, seed, by_relation):
     return split_edges(graph, share, seed, Facts.of(graph, by_relation))
+
+
+@st.composite
+def small_facts(draw):
+    """With loops, repeats and isolated nodes, and dense enough to have rules."""
+    nodes, relations = draw(st.integers(2, 7)), draw(st.integers(1, 3))
+    node = st.integers(0, nodes - 1)
+    facts = draw(st.lists(st.tuples(node, st.integers(0, relations - 1), node), min_size=8, max_size=20))
+    sources, kinds, targets = np.array(facts, np.int32).T.copy()
+    graph = numbered(nodes, sources, targets, directed=draw(st.booleans()))
+    return replace(graph, relations=kinds, relation_names=tuple("abc"[:relations]))
+
+
+def medicine(drugs=400, held=0.15):
+    """(train, valid, test) facts. A drug treats just the diseases that the genes it binds cause; some facts of `treats`
+    are held out. The links are random, so vectors can do little and one rule does all.
+    """
+    random = np.random.default_rng(0)
+    binds, causes = random.integers(drugs, size=(drugs, 2)), random.integers(drugs, size=drugs)
+    facts = [(f"drug{drug}", "binds", f"gene{gene}") for drug, genes in enumerate(binds) for gene in genes]
+    facts += [(f"gene{gene}", "causes", f"disease{disease}") for gene, disease in enumerate(causes)]
+    treats = sorted(
+        {(f"drug{drug}", "treats", f"disease{causes[gene]}") for drug, own in enumerate(binds) for gene in own}
+    )
+    treats, cut = random.permutation(treats).tolist(), int(held * len(treats))
+    parts = facts + treats[2 * cut :], treats[:cut], treats[cut : 2 * cut]
+    columns = (list(zip(*part, strict=True)) for part in parts)
+    return [Graph.from_edges(sources, targets, relations=relations) for sources, relations, targets in columns]

@@ -20,11 +20,14 @@ GRAPH = communities(120, 1400)
 OLD, NEW = parted(GRAPH, 108)
 FEATURES = np.arange(120), np.random.default_rng(0).normal(size=(120, 8)) + np.eye(8)[np.arange(120) % 4]
 SMALL = {"dim": 16, "epochs": 12, "seed": 0, "threads": 1, "walks": 2, "walk_length": 20, "negatives": 10}
+# The other edge models are tested by their vectors alone, which a ranker would mask.
+WITH_RANKERS = "lightgcn", "transe"
 
 
 def small(method, **more):
     """The options for a quick run, less those that the method does not take."""
     options = SMALL | {"features": FEATURES, "metapath": "node,node"}
+    options |= {"paths": method in WITH_RANKERS}
     return {"method": method, **{n: v for n, v in options.items() if all_options()[n].applies_to(method)}, **more}
 
 

@@ -15,7 +15,7 @@ from nbgraph.metrics.ranking import rank_edges
 from nbgraph.options.operators import OPERATORS
 from nbgraph.options.training import OPTIMIZERS
 
-QUICK = {"dim": 16, "epochs": 30, "seed": 0, "threads": 1}
+QUICK = {"dim": 16, "epochs": 30, "seed": 0, "threads": 1, "paths": False}
 
 
 @pytest.mark.parametrize(
@@ -45,7 +45,7 @@ def test_threads_do_not_spoil_each_others_distances(method):
     sources, targets = planted_edges(2000, 30_000, 20, outside=0.1, seed=0)
     relations = np.arange(len(sources)) % 3
     graph = Graph.from_edges(sources, (targets + 1 + relations) % 2000, relations=relations)
-    options = {"method": method, "dim": 32, "epochs": 5, "negatives": 200, "seed": 0, "device": "cpu"}
+    options = {"method": method, "dim": 32, "epochs": 5, "negatives": 200, "seed": 0, "device": "cpu", "paths": False}
     one, two = (nbgraph.train(graph, threads=threads, **options).report["loss"][-1] for threads in (1, 2))
     assert two < 1.025 * one
 
@@ -83,7 +83,9 @@ def test_the_stored_model_scores_as_training_did(operator, reciprocal, tmp_path)
 def test_triples_train_complex_and_each_epoch_is_reported(cli, tmp_path):
     rows = zip(CLANS.sources, CLANS.relations, CLANS.targets, strict=True)
     (tmp_path / "kg.csv").write_text("head,relation,tail\n" + "".join(f"n{s},r{r},n{t}\n" for s, r, t in rows))
-    done = cli("train", tmp_path / "kg.csv", "-o", tmp_path / "kg", "--epochs", 3, "--negatives", 10, "--json")
+    done = cli(
+        "train", tmp_path / "kg.csv", "-o", tmp_path / "kg", "--epochs", 3, "--negatives", 10, "--no-paths", "--json"
+    )
     report = json.loads(done.stdout)
     assert (report["method"], report["relations"], report["samples"], len(report["loss"])) == ("complex", 2, 7500, 3)
     assert all(word in done.stderr for word in ("Epoch 3 of 3: loss", "regularizer", "violators", "count 2,500"))
@@ -134,7 +136,15 @@ def test_a_bag_is_the_mean_of_its_features():
 
 @pytest.mark.parametrize("method", ["deepwalk", "complex"])
 def test_a_holdout_is_never_trained_on(method):
-    model = nbgraph.train(communities(), method=method, holdout=0.1, **QUICK | {"epochs": 2})
+    model = nbgraph.train(
+        communities(),
+        method=method,
+        holdout=0.1,
+        dim=16,
+        epochs=2,
+        seed=0,
+        **{"paths": False} if method == "complex" else {},
+    )
     held = model.report["holdout"]
     assert model.graph.edge_count + held["edges"] == model.report["edges"] == 1600
     assert held["edges"] == pytest.approx(160, abs=30)
@@ -203,7 +213,7 @@ def test_types_from_a_config(data, cli, tmp_path):
         for name, edge in zip(graph.relation_names, firsts, strict=True)
     ]
     (tmp_path / "dblp.toml").write_text(
-        'method = "distmult"\nseed = 0\ndim = 32\nepochs = 3\nnegatives = 50\n' + "".join(tables)
+        'method = "distmult"\nseed = 0\ndim = 32\nepochs = 3\nnegatives = 50\npaths = false\n' + "".join(tables)
     )
     cli("train", data / "dblp-typed" / "edges.tsv.gz", "--config", tmp_path / "dblp.toml", "-o", tmp_path / "model")
     model = nbgraph.load(tmp_path / "model")
@@ -230,13 +240,15 @@ def skewed_facts(noise):
 
 def test_a_small_noisy_graph_is_not_learned_by_heart():
     train, _, test = nbgraph.split(skewed_facts(0.3), valid=0, test=0.15)
-    tried, full = (nbgraph.train(train, preset="fast", seed=0, threads=1, epochs=epochs) for epochs in (None, 50))
+    tried, full = (
+        nbgraph.train(train, preset="fast", seed=0, threads=1, epochs=epochs, paths=False) for epochs in (None, 50)
+    )
     assert tried.options["epochs"] < 50
     assert tried.evaluate(test)["mrr"] > 1.05 * full.evaluate(test)["mrr"]
 
 
 def test_a_small_clean_graph_keeps_its_epochs():
-    assert nbgraph.train(skewed_facts(0), preset="fast", seed=0, threads=1).options["epochs"] == 50
+    assert nbgraph.train(skewed_facts(0), preset="fast", seed=0, threads=1, paths=False).options["epochs"] == 50
 
 
 @pytest.mark.parametrize(
@@ -262,5 +274,7 @@ def test_at_most_one_regulariser_is_on_by_default(given, edges, on):
 
 def test_only_the_best_preset_predicts_relations():
     quick = {"dim": 4, "epochs": 1}
-    weights = [nbgraph.train(CLANS, preset=each, **quick).options["relation_loss"] for each in ("default", "best")]
+    weights = [
+        nbgraph.train(CLANS, preset=each, paths=False, **quick).options["relation_loss"] for each in ("default", "best")
+    ]
     assert weights == [0, len(CLANS.relation_names) / 100]

@@ -69,7 +69,13 @@ def test_no_paths_leaves_the_inner_product(tmp_path, cli):
 def test_the_ranker_s_gradient_and_hessian_are_slopes():
     random = np.random.default_rng(0)
     allowed, weights = random.random((6, 9)) < 0.8, random.normal(size=FEATURES) / 4
-    lists = fitting.Lists(random.normal(size=(6, 9, FEATURES)), allowed, allowed * (random.random((6, 9)) < 0.3) / 3)
+    lists = fitting.Lists(
+        random.normal(size=(6, 9, FEATURES)),
+        np.where(allowed, 0, -np.inf),
+        allowed * (random.random((6, 9)) < 0.3) / 3,
+        None,
+        None,
+    )
     _, gradient, hessian = fitting.loss_of([lists], weights, PRIOR, 0.5)
     assert gradient == pytest.approx(
         slopes(lambda: fitting.loss_of([lists], weights, PRIOR, 0.5)[0], weights), abs=1e-6

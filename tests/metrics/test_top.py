@@ -112,7 +112,7 @@ def test_the_baselines_list_the_best_by_their_formulas(data, monkeypatch, name):
     need((script := data.parent / "tools" / "judge_top.py").exists(), "the folder tools beside NBGRAPH_DATA")
     judge, plain, listed, best = runpy.run_path(str(script)), name != "artists", defaultdict(dict), Search.best
     train, test = (data / "links" / name / f"{part}.tsv.gz" for part in ("train", "test"))
-    model = nbgraph.train(train, method="dot", dim=4, epochs=1, bipartite=not plain)
+    model = nbgraph.train(train, method="dot", dim=4, epochs=1, bipartite=not plain, paths=False)
 
     def note(search, queries, *rest):
         found = best(search, queries, *rest)
@@ -121,7 +121,7 @@ def test_the_baselines_list_the_best_by_their_formulas(data, monkeypatch, name):
 
     monkeypatch.setattr(Search, "best", note)
     figures, names = model.evaluate(edges=test, baselines=True)["baselines"], np.array(model.names)
-    graph = nbgraph.read_graph(train, bipartite=not plain)
+    graph = nbgraph.read_graph(train, bipartite=not plain, paths=False)
     arcs = sparse.csr_array((np.ones(graph.edge_count), (graph.sources, graph.targets)), (len(names),) * 2)
     arcs = (arcs + arcs.T).sign()
     degrees = arcs.sum(axis=0)

@@ -31,11 +31,11 @@ class Toy(FeatureGroup):
     def candidates(self, rows):
         return rows[:, None] % 2.0
 
-    def terms(self, queries, weights, targets, histories):
+    def terms(self, queries, weights, targets, visitors):
         following = ((queries.anchors + 1) % len(targets)).astype(np.int32)
         return Spans.between(np.arange(len(following) + 1), following, weights[:, 1].copy())
 
-    def shortlister(self, hidden, threads):
+    def shortlist(self, asked, earlier):
         raise NotImplementedError
 
 

@@ -19,7 +19,7 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.setattr(stored_model, "_QUICKLY_CHECKED", 0)
     write_edges(tmp_path / "edges.tsv", communities())
     (tmp_path / "labels.tsv").write_text("".join(f"{node}\t{node % 4}\n" for node in range(200)))
-    nbgraph.train("edges.tsv", output="model", method="distmult", dim=8, epochs=1)
+    nbgraph.train("edges.tsv", output="model", method="distmult", dim=8, epochs=1, paths=False)
     return tmp_path / "model"
 
 

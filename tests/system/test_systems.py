@@ -133,7 +133,7 @@ def test_a_file_that_cannot_be_removed_yet_is_removed_later(monkeypatch, tmp_pat
         windows.setattr(
             Path, "unlink", lambda path, **more: (failing(errno.EACCES) if path.suffix == ".h5" else unlink)(path)
         )
-        nbgraph.train(CLANS, output=tmp_path, dim=8, epochs=2, partitions=4)
+        nbgraph.train(CLANS, output=tmp_path, dim=8, epochs=2, partitions=4, paths=False)
     nbgraph.train(CLANS, output=tmp_path, resume=True)
     assert_tidy(tmp_path)
 

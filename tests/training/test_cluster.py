@@ -24,7 +24,7 @@ from nbgraph import NbgraphError
 from nbgraph.backends.cpu.optimizers import OPTIMIZERS, new_rows
 from nbgraph.training.cluster import connection, driver, tasks
 
-EDGES = {"dim": 16, "epochs": 5, "partitions": 4, "sweeps": 1, "seed": 0, "device": "cpu"}
+EDGES = {"dim": 16, "epochs": 5, "partitions": 4, "sweeps": 1, "seed": 0, "device": "cpu", "paths": False}
 WALKS = {"dim": 16, "walks": 40, "walk_length": 30, "refine": 0, "partitions": 4, "sweeps": 4, "seed": 0}
 WALKS |= {"device": "cpu"}
 
@@ -245,7 +245,10 @@ def test_a_local_cluster_keeps_to_loopback_and_a_killed_driver_resumes(workers, 
     done = subprocess.run(map(str, command), capture_output=True, text=True, check=True)
     assert "on the cluster local" in done.stderr
     assert "Traceback" not in done.stderr
-    assert json.loads(done.stdout)["samples"] == 6 * 1600
+    report = json.loads(done.stdout)
+    hidden = 1600 - report["by_epoch"][0]["count"]  # for the ranker
+    assert [epoch["count"] for epoch in report["by_epoch"]] == [1600 - hidden] * 4 + [1600] * 2
+    assert report["ranker"]["lists"] > hidden / 2 > 0
     assert purity(nbgraph.load(tmp_path / "model")[np.arange(200)]) > 0.9
     assert not [each for each in family if each.is_running() and each.status() != psutil.STATUS_ZOMBIE]
 

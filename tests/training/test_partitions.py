@@ -173,7 +173,7 @@ def test_a_pair_costs_the_same_loss_in_partitions():
     "options", [{}, {"bucket_order": "inside_out", "reciprocal": False}, {"weight_decay": 1e-4}], ids=str
 )
 def test_edge_models_learn_in_partitions(options):
-    model = nbgraph.train(CLANS, partitions=4, dim=16, epochs=20, seed=0, threads=1, **options)
+    model = nbgraph.train(CLANS, partitions=4, dim=16, epochs=20, seed=0, threads=1, paths=False, **options)
     assert right_clan(model) > 0.9
     assert model.report["samples"] == 20 * CLANS.edge_count
 
@@ -191,7 +191,7 @@ def test_small_types_and_bags_stay_resident():
     graph = Graph.from_edges(sources, [*(items % 4), *items], relations=["in"] * 600 + ["finds"] * 600)
     relations = {"in": {"source": "item", "target": "shelf"}, "finds": {"source": "query", "target": "item"}}
     options = {"relations": relations, "entities": {"query": {"featurized": True}}, "global_vector": True}
-    model = nbgraph.train(graph, partitions=3, dim=16, epochs=20, seed=0, threads=1, **options)
+    model = nbgraph.train(graph, partitions=3, dim=16, epochs=20, seed=0, threads=1, paths=False, **options)
     assert embedding_of(model).tables.layout.part_rows == [4 + 4 + 5, 67, 67, 66]
     shelves = np.stack([model.score(np.arange(200), shelf, "in") for shelf in range(4)]).argmax(axis=0)
     queries = np.stack([model.score(f"w{n} x", np.arange(200), "finds", "source") for n in range(4)]).argmax(axis=0)
@@ -199,7 +199,9 @@ def test_small_types_and_bags_stay_resident():
 
 
 def test_an_edge_model_s_partitions_end_on_one_mean():
-    model = nbgraph.train(communities(3000, 6000), method="dot", dim=8, epochs=1, negatives=8, partitions=3, threads=1)
+    model = nbgraph.train(
+        communities(3000, 6000), method="dot", dim=8, epochs=1, negatives=8, partitions=3, threads=1, paths=False
+    )
     parts, rows = embedding_of(model).tables.layout.locate(np.arange(3000))[1], np.empty_like(model.vectors)
     embedding_of(model).tables.gather("nodes", rows)
     for part in (1, 2, 3):
@@ -240,7 +242,7 @@ def test_nodes_keep_their_vectors_from_deal_to_deal(options):
         "seed": 0,
         "threads": 1,
     } | options
-    dealt, kept = (nbgraph.train(CLANS, redeal=each, **still) for each in (True, False))
+    dealt, kept = (nbgraph.train(CLANS, redeal=each, paths=False, **still) for each in (True, False))
     assert (embedding_of(dealt).tables.layout.deal, embedding_of(kept).tables.layout.deal) == (7, 0)
     np.testing.assert_allclose(dealt.vectors, kept.vectors, atol=1e-5)
 

@@ -19,7 +19,7 @@ from nbgraph.tables import converted, widened
 
 HALF = {"precision": "bfloat16", "dim": 16, "seed": 0, "threads": 1}
 WALKS = {"walks": 20, "walk_length": 30, "lr": 0.03, "refine": 0}
-EDGES = {"method": "dot", "epochs": 8, "negatives": 20}
+EDGES = {"method": "dot", "epochs": 8, "negatives": 20, "paths": False}
 
 
 @numba.njit

@@ -22,7 +22,16 @@ from nbgraph.training.parameters import Averager
 
 GRAPH = communities()
 WALKS = {"dim": 8, "walks": 2, "walk_length": 10, "epochs": 2, "seed": 0, "threads": 1}
-EDGES = {"method": "complex", "dim": 8, "epochs": 3, "negatives": 5, "batch_size": 40, "seed": 0, "threads": 1}
+EDGES = {
+    "method": "complex",
+    "dim": 8,
+    "epochs": 3,
+    "negatives": 5,
+    "batch_size": 40,
+    "seed": 0,
+    "threads": 1,
+    "paths": False,
+}
 
 
 @pytest.mark.parametrize(
@@ -34,6 +43,8 @@ EDGES = {"method": "complex", "dim": 8, "epochs": 3, "negatives": 5, "batch_size
         (CLANS, EDGES | {"global_vector": True, "weight_decay": 1e-3, "weight_decay_interval": 9}),
         (CLANS, EDGES | {"holdout": 0.1, "patience": 1, "epochs": 6, "lr": 2}),
         (CLANS, EDGES | {"partitions": 4, "sweeps": 2, "average_parameters": True, "average_kind": "exponential"}),
+        (CLANS, EDGES | {"paths": True, "partitions": 2, "sweeps": 2}),
+        (CLANS, EDGES | {"paths": True, "holdout": 0.1, "patience": 1, "epochs": 6, "lr": 2}),
     ],
 )
 def test_a_run_stopped_again_and_again_ends_on_the_same_bits(monkeypatch, tmp_path, graph, options):
@@ -47,9 +58,8 @@ def test_a_run_stopped_again_and_again_ends_on_the_same_bits(monkeypatch, tmp_pa
         assert_tidy(tmp_path)
     assert stops > 2
     assert model.vectors.tobytes() == unbroken.vectors.tobytes()
-    assert np.array_equal(
-        embedding_of(model).shared.get("relations", []), embedding_of(unbroken).shared.get("relations", [])
-    )
+    for name in "relations", "network_hidden", "calibration", "rule_confidences":
+        assert np.array_equal(embedding_of(model).shared.get(name, []), embedding_of(unbroken).shared.get(name, []))
     assert all(
         model.report[key] == unbroken.report[key] for key in ("samples", "loss", "by_epoch", "buckets_by_trainer")
     )

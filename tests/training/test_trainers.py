@@ -23,7 +23,7 @@ from nbgraph.training import loop, schedule
 from nbgraph.training.shared_parameters import Replica, ShardedRows
 from nbgraph.training.trainers import StageQueue
 
-EDGES = {"dim": 16, "epochs": 8, "seed": 0, "threads": 1}
+EDGES = {"dim": 16, "epochs": 8, "seed": 0, "threads": 1, "paths": False}
 WALKS = {"dim": 16, "walks": 40, "walk_length": 30, "refine": 0, "sweeps": 6, "seed": 0, "threads": 1}
 
 

@@ -31,7 +31,7 @@ def test_a_run_that_gains_nothing_says_so(method, caplog):
     ids=str,
 )
 def test_the_untrained_loss_is_that_of_a_run_that_does_not_move(options):
-    options = options | {"lr": 1e-12, "epochs": 1, "seed": 0}
+    options = options | {"lr": 1e-12, "epochs": 1, "seed": 0, "paths": False}
     objective = family_of(options["method"]).objective(CLANS, resolve(options, CLANS.node_count, CLANS.edge_count))
     assert nbgraph.train(CLANS, **options).report["loss"][-1] == pytest.approx(objective.untrained_loss, rel=0.05)
 

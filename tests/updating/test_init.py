@@ -150,7 +150,7 @@ def test_a_gpu_starts_from_the_same_rows(cuda, walker):
 
 
 def test_chosen_options_are_inherited_and_defaults_follow_the_graph(walker):
-    old = nbgraph.train(OLD_CLANS, dim=8, lr=0.2, epochs=1, partitions=2, threads=1)
+    old = nbgraph.train(OLD_CLANS, dim=8, lr=0.2, epochs=1, partitions=2, threads=1, paths=False)
     larger = graph_of([*rows_of(CLANS), *((f"n{each}", "1", "next") for each in range(500))])
     new = nbgraph.train(larger, init=old, threads=1).options
     assert (new["dim"], new["lr"], new["epochs"], new["partitions"]) == (8, 0.2, 1, 1)
@@ -186,7 +186,11 @@ def test_mistakes_are_refused(walker, tmp_path, monkeypatch):
 
 
 def test_an_option_that_was_chosen_stays_though_it_was_the_default(tmp_path):
-    small, large, fast = communities(), communities(1000, 40_000), {"method": "dot", "preset": "fast", "dim": 4}
+    small, large, fast = (
+        communities(),
+        communities(1000, 40_000),
+        {"method": "dot", "preset": "fast", "dim": 4, "paths": False},
+    )
     assert nbgraph.train(small, **fast).options["epochs"] == 50
     nbgraph.train(small, output=tmp_path, epochs=50, **fast)
     once = nbgraph.train(large, init=nbgraph.load(tmp_path).infer(large), negatives=1)

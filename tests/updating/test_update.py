@@ -82,7 +82,7 @@ def test_a_new_relation_is_learned_and_the_old_stay(method, tmp_path):
         Graph.from_edges(names[part.sources], names[part.targets], relations=[relation] * part.edge_count)
         for part, relation in zip(parts, ("next", "after"), strict=True)
     )
-    old = nbgraph.train(before, method=method, dim=16, epochs=30, seed=0, threads=1)
+    old = nbgraph.train(before, method=method, dim=16, epochs=30, seed=0, threads=1, paths=method == "complex")
     old.update(after, threads=1).save(tmp_path / "new")
     new = nbgraph.load(tmp_path / "new")
     assert (new.relation_names, new.report["update"]["new_relations"]) == (["next", "after"], 1)

@@ -4,18 +4,21 @@ An *arc* is one entry in a node's list. An undirected edge is an arc at each of 
 """
 
 import math
-from collections.abc import Iterator
+import mmap
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba import types
 
 from nbgraph.backends.cpu.jit import Floats, Ints, float32, helper, int64, kernel
 from nbgraph.backends.cpu.random import alias_tables, below, draw
+from nbgraph.backends.cpu.simd import address_of
 from nbgraph.graph import Graph
 from nbgraph.system.blocks import row_blocks
-from nbgraph.system.budget import allowed, big_array, in_memory, release_pages
+from nbgraph.system.budget import DONT_NEED, allowed, big_array, in_memory, is_large_mapping, release_pages
 from nbgraph.tables import copy_arrays
 
 STORED_SHARE = 1 / 4  # of the memory budget: for building an adjacency in files, and then for walking over it
@@ -26,6 +29,8 @@ _SORTING_BYTES = 48  # for each arc of the range of nodes that is being sorted
 _SLICE = 1 << 22  # arcs in one call of a kernel, so that Ctrl-C is noticed
 _EDGES_AT_ONCE = 1 << 18
 _NODE_SHIFT, _NEIGHBOR_SHIFT = 33, 2  # of an arc's sort key, whose two lowest bits are flags
+_PAGE = mmap.PAGESIZE
+_madvise = types.ExternalFunction("madvise", types.intc(types.intp, types.intp, types.intc))
 
 
 class Adjacency(NamedTuple):
@@ -245,6 +250,22 @@ def arc_aliases(graph: Adjacency) -> np.ndarray:
         aliases[start:stop] = alias_tables(graph.weights[start:stop], graph.offsets[first : last + 1] - start)
         release_pages()
     return aliases
+
+
+def too_large_to_keep(arrays: Sequence[np.ndarray]) -> list[bool]:
+    """Say of each array of a graph's arcs whether it lies in a file, whose pages a kernel must `unmap` as it goes."""
+    too_large = sum(array.nbytes for array in arrays) > STORED_SHARE * allowed()
+    return [too_large and is_large_mapping(array) for array in arrays]
+
+
+@helper
+def unmap(array: np.ndarray, wanted: bool) -> None:
+    """Release a mapped array's pages. A node's arcs may map 2 MB: too fast for the memory budget's own thread."""
+    if not DONT_NEED:  # a constant, so that a system without `madvise` compiles no call of it
+        return
+    if wanted:
+        start = address_of(array) // _PAGE * _PAGE
+        _madvise(start, address_of(array) + len(array) * array.itemsize - start, DONT_NEED)
 
 
 @helper

@@ -130,30 +130,15 @@ def flags_between(links: Links, node: int, other: int) -> int:
     return int64(links.flags[arc]) if arc >= 0 else 0
 
 
-@kernel
-def look_up(links: Links, sources: Ints, targets: Ints, out: np.ndarray) -> None:
-    """Set `out[i, j]` to the flags between `sources[i]` and `targets[i, j]`."""
-    for row in range(len(sources)):
-        for place in range(targets.shape[1]):
-            out[row, place] = flags_between(links, sources[row], targets[row, place])
-
-
-@kernel
-def keep_best(links: Links, sources: Ints, direction: int, scores: Floats, first: int, best: Floats, at: Ints) -> None:
-    """Merge a block of scores into each source's unsorted top k: the scores in `best`, and their targets in `at`.
-
-    Column j of `scores` is target `first + j`. Targets that a visible edge joins to the source in `direction` are
-    skipped.
-    """
-    for row in range(len(sources)):
-        lowest = best[row].argmin()
-        floor = best[row, lowest]
-        for place in range(scores.shape[1]):
-            score = scores[row, np.uint64(place)]
-            if score > floor and not visible_directions(flags_between(links, sources[row], first + place)) & direction:
-                best[row, lowest], at[row, lowest] = score, first + place
-                lowest = best[row].argmin()
-                floor = best[row, lowest]
+def hidden_edges(graph: Graph, links: Links) -> Graph:
+    """Return the edges of a graph that its links flag as hidden, each once."""
+    found = [np.empty((2, 0), np.int32)]
+    for part in row_blocks(links.flags):
+        arcs = part.start + np.flatnonzero(links.flags[part] & OUT << HIDDEN)
+        ends = np.array([np.searchsorted(links.offsets, arcs, "right") - 1, links.neighbors[arcs]], np.int32)
+        found.append(ends[:, (ends[0] < ends[1]) | graph.directed])
+    sources, targets = np.hstack(found)
+    return Graph(graph.nodes, sources, targets, directed=graph.directed)
 
 
 class Choice(NamedTuple):

@@ -10,7 +10,7 @@ from nbgraph.graph import Graph
 from nbgraph.methods.edges.bags import average_bags, new_features, separators_of, with_feature_nodes
 from nbgraph.methods.edges.options import EdgeOptions
 from nbgraph.methods.edges.relations import EdgeScorer, RelationLayout
-from nbgraph.methods.family import Family
+from nbgraph.methods.family import Family, with_ranker
 from nbgraph.model import Embedding, Trained
 from nbgraph.nodes import Nodes
 from nbgraph.search.scorer import Scorer
@@ -60,7 +60,7 @@ class EdgeFamily(Family[EdgeOptions]):
         return {"vectors": vectors, "relations": relations.for_model(shared["relation_rows"])}
 
     def scorer(self, model: Embedding) -> Scorer:
-        return EdgeScorer.of(model)
+        return with_ranker(EdgeScorer.of(model))
 
     def implied_nodes(self, model: Embedding, added: Nodes) -> list[Nodes]:
         return new_features(model, added)

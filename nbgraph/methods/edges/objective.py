@@ -34,6 +34,7 @@ _LARGEST_CHUNK = 160  # edges, unless --batch-negatives is given: enough to hide
 _FEWEST_CHUNKS = 12  # to aim for in a stage, so that threads finish together
 _FEWEST_ITEMS = 64  # work items in a stage, for the same reason
 _ENOUGH_SWEEPS = 8  # in an epoch, unless the edges of a stage would not fit in memory
+_SWEEPS_OF_ONE_EPOCH = 3  # so that the ranker can be fitted before the last
 _ITEM_PRODUCTS = 2**27  # multiplications in scoring a work item: some tens of milliseconds
 _FEWEST_STEPS = 256  # optimiser steps in an epoch, on a device that takes many batches at once
 
@@ -46,6 +47,7 @@ class EdgeObjective(Objective):
     def __init__(self, graph: Graph, options: EdgeOptions) -> None:
         self.graph, self.options = graph, options
         self.widths, self.max_norm = {"nodes": options.dim}, options.max_norm
+        self.fits_ranker = options.paths
         relations = self.relations = RelationLayout(asdict(options), graph)
         self._sizes = type_sizes(graph)
         self._global_vectors = len(self._sizes) if options.global_vector else 0
@@ -127,10 +129,11 @@ class EdgeObjective(Objective):
         """Choose the sweeps per epoch: enough for a stage's edges to fit in memory, more if all threads stay busy."""
         stage_bytes = self.needs(partitions).sample_bytes * stage_share
         fewest = stage_bytes / (SAMPLES_SHARE * allowed())
+        least = _SWEEPS_OF_ONE_EPOCH if self.fits_ranker and self.options.epochs == 1 and not self.options.valid else 1
         if partitions == 1 and fewest <= 1:
-            return 1
+            return least
         full = 2 * self.graph.edge_count / partitions**2 / (_FEWEST_CHUNKS * self._chunk)
-        return max(math.ceil(1.2 * fewest), int(min(affordable / 10, full, _ENOUGH_SWEEPS)), 1)
+        return max(math.ceil(1.2 * fewest), int(min(affordable / 10, full, _ENOUGH_SWEEPS)), least)
 
     def workload(self, layout: Layout, sweeps: int) -> Workload:
         return EdgeWorkload(self, layout, sweeps)

@@ -7,7 +7,7 @@ from typing import Any
 
 from nbgraph.options.declarations import Option, under
 from nbgraph.options.operators import OPERATORS
-from nbgraph.options.training import LARGE_GROUP, RELATION_WEIGHT, Options, Rules, around
+from nbgraph.options.training import LARGE_GROUP, RELATION_WEIGHT, Options, Rules, around, paths_option
 
 COMPARATORS = ("dot", "cos", "l2", "squared_l2")
 LOSSES = ("ranking", "logistic", "softmax")
@@ -63,7 +63,7 @@ class EdgeOptions(Options):
     LEARNS_RELATIONS = True
     TRIPLE_METHODS = tuple(name for name, (operator, _) in _MODELS.items() if operator != "none")
     ROW_OPTIONS = ("dim", "operator", "comparator", "bias", "reciprocal")
-    FORMERLY = {"dura": 0.0, "relation_loss": 0.0, "redeal": False}
+    FORMERLY = {"dura": 0.0, "relation_loss": 0.0, "redeal": False, "paths": False}
     SETTINGS = Options.SETTINGS | {
         "relations.weight": RELATION_WEIGHT,
         "relations.operator": Option(str, None, "In place of --operator.", "", words=tuple(OPERATORS)),
@@ -96,6 +96,7 @@ class EdgeOptions(Options):
     max_norm: float = _edge(float, 0.0, "Longest that a node's row may grow; 0 for no limit.", at_least=0)
     global_vector: bool = _edge(bool, False, "Learn a vector for each node type, added to all its nodes.")
     redeal: bool = under(LARGE_GROUP)(bool, True, "Reassign the nodes to partitions, up to four times an epoch.")
+    paths: bool = paths_option()
     relation_init: str = _edge(str, "random", "How relations that multiply start.", words=("random", "identity"))
     init_scale: float = _edge(
         float, None, "Standard deviation of the first rows. Default: by method.", within=(1e-6, 1000)

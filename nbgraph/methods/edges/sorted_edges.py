@@ -5,7 +5,8 @@ bucket that join the same two types and, unless relations are reciprocal, have t
 assignment of the nodes to partitions, as in `Layout`.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -39,6 +40,11 @@ class SortedEdges:
         self._shape = sweeps, parts, parts, types, types, 1 if options.reciprocal else len(graph.relation_names) or 1
         self._deals = min(_MOST_DEALS, sweeps) if options.redeal and not all(layout.resident) else 0  # in an epoch
         self._share_deals = np.empty(0, int)  # the deal for which each share is sorted
+        self._is_hidden: Callable[[slice], np.ndarray] | None = None
+        self._shown_in = 0  # the epoch
+
+    def hide(self, is_hidden: Callable[[slice], np.ndarray], until: int) -> None:
+        self._is_hidden, self._shown_in = is_hidden, until
 
     def assignment_of(self, epoch: int, sweep: int) -> int:
         """Return the number of a sweep's deal. Deals change because negatives come only from the answer's partition."""
@@ -50,7 +56,7 @@ class SortedEdges:
             size, count = bytes_an_edge(self._graph, self._options), self._graph.edge_count
             self._ends = big_array((count, 3), np.int32, SAMPLES_SHARE * 12 / size)
             self._weights = big_array((count if size > 12 else 0,), np.float32, SAMPLES_SHARE * 4 / size)
-        if is_first or (self._deals and epoch != self._epoch):
+        if is_first or (epoch != self._epoch and (self._deals or epoch == self._shown_in)):
             self._begin(epoch)
             keys, sizes = self._count_groups()
             self.adopt_index(epoch, {"ends": self._ends, "weights": self._weights, "keys": keys, "sizes": sizes})
@@ -133,26 +139,33 @@ class SortedEdges:
         small = np.min_scalar_type(len(self._keys))  # NumPy sorts narrow numbers by radix
         heaviest = 0.0
         for block in row_blocks(graph.sources, _BLOCK_EDGES):
-            keys, ends = self._located(block)
+            keys, ends, given = self._located(block)
             groups = np.searchsorted(self._keys, keys).astype(small)
             order, counts = np.argsort(groups, kind="stable"), np.bincount(groups, minlength=len(cursors))
             places = np.repeat(cursors - (np.cumsum(counts) - counts), counts) + np.arange(len(order))
             cursors += counts
             self._ends[places] = ends[order]
             if len(self._weights):
-                weights = by_relation[ends[:, 2]] * (1 if graph.weights is None else graph.weights[block])
-                self._weights[places], heaviest = weights[order].clip(max=1e30), max(heaviest, weights.max())
+                weights = by_relation[ends[:, 2]] * given
+                self._weights[places], heaviest = weights[order].clip(max=1e30), weights.max(initial=heaviest)
         if len(self._weights) and not 1e-6 <= heaviest <= 1e12:  # the optimisers square the gradients, in float32
             raise OptionError(
                 f"The heaviest edge weighs {heaviest:g}, and {self._options.method} needs that to be from 1e-6 to "
                 "1e12. Rescale the weights, or ignore them with --weight-column none."
             )
 
-    def _located(self, block: slice) -> tuple[np.ndarray, np.ndarray]:
-        """Return each edge's group key and its (source, target, relation) row of `EdgeIndex.ends`, for a block."""
+    def _located(self, block: slice) -> tuple[np.ndarray, np.ndarray, np.ndarray | int]:
+        """For a block's edges that are not hidden now, return the group keys, the (source, target, relation) rows of
+        `EdgeIndex.ends`, and the weights.
+        """
         graph, layout = self._graph, self.layout
         count, random = len(graph.sources[block]), np.random.default_rng([self._options.seed, block.start])
         chance = random.integers(self._sweeps * layout.partitions, size=count)
+        shown: Any = slice(None)
+        if self._is_hidden:
+            is_hidden = self._is_hidden(block)
+            chance[is_hidden] += self._shares(self._shown_in)[-1] - chance[is_hidden] % self._sweeps
+            shown = ~is_hidden if self._epoch < self._shown_in else shown
         deals = self._share_deals[chance % self._sweeps] if self._share_deals.any() else None
         source_types, source_parts, sources = layout.locate(graph.sources[block], deals)
         target_types, target_parts, targets = layout.locate(graph.targets[block], deals)
@@ -164,7 +177,8 @@ class SortedEdges:
             target_parts = np.where(target_parts == RESIDENT, either, target_parts)
         bucket, types = (source_parts, target_parts), (source_types, target_types)
         groups = np.ravel_multi_index((chance % self._sweeps, *bucket, *types, relations % self._shape[5]), self._shape)
-        return groups, np.stack([sources, targets, relations], axis=1, dtype=np.int32)
+        ends = np.stack([sources, targets, relations], axis=1, dtype=np.int32)
+        return groups[shown], ends[shown], 1 if graph.weights is None else graph.weights[block][shown]
 
 
 def _relation_weights(graph: Graph, options: EdgeOptions) -> np.ndarray:

@@ -7,12 +7,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nbgraph.graph import Graph
-from nbgraph.methods.family import Family
+from nbgraph.methods.family import Family, with_ranker
 from nbgraph.methods.lightgcn.options import DROPOUT_WITHIN_A_TYPE, LightGcnOptions
 from nbgraph.model import Embedding, Trained
 from nbgraph.search.scorer import Scorer, SoftmaxScorer
 from nbgraph.system.blocks import gather, row_blocks
-from nbgraph.tables import Arrays
 from nbgraph.updating.fold_in import fold_in_by_type
 from nbgraph.updating.merge import NewNodes
 
@@ -24,7 +23,7 @@ if TYPE_CHECKING:
 
 
 class LightGcnFamily(Family[LightGcnOptions]):
-    outputs = ("ranker", "link_offsets", "link_neighbors", "link_weights", "link_flags", "link_degrees")
+    outputs = ("ranker", "calibration", "link_offsets", "link_neighbors", "link_weights", "link_flags", "link_degrees")
 
     def graph_defaults(self, graph: Graph, options: LightGcnOptions, given: Mapping[str, Any]) -> LightGcnOptions:
         """Turn on edge dropout by default if most edges join two nodes of the same type. In such a graph, an edge that
@@ -52,20 +51,10 @@ class LightGcnFamily(Family[LightGcnOptions]):
         return final_arrays(trained, memory)
 
     def scorer(self, model: Embedding) -> Scorer:
-        if not model.options["paths"]:
-            return SoftmaxScorer(model)
-        from nbgraph.ranker.ranker import Ranker
-
-        return Ranker.of(SoftmaxScorer(model), model.shared)
+        return with_ranker(SoftmaxScorer(model))
 
     def infer(self, new_nodes: NewNodes, given: Mapping[str, Any]) -> np.ndarray:
         return fold_in_by_type(SoftmaxScorer(new_nodes.model), new_nodes)
-
-    def reindex(self, model: Embedding) -> Arrays:
-        from nbgraph.backends.cpu.links import links_of
-        from nbgraph.ranker.ranker import link_arrays
-
-        return link_arrays(links_of(model.graph), model.graph.directed, 1) if model.options["paths"] else {}
 
     def start(self, model: Embedding, plan: "Plan") -> "WarmStart":
         from nbgraph.methods.lightgcn.objective import LightGcnStart

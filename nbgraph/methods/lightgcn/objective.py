@@ -5,14 +5,25 @@ fitted to them; the later steps see them all.
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from nbgraph.backends.cpu.dense import matmul
-from nbgraph.backends.cpu.links import ARC_BYTES, ARCS_AT_ONCE, Choice, Links, arc_array_bytes, links_of
+from nbgraph.backends.cpu.links import (
+    ARC_BYTES,
+    ARCS_AT_ONCE,
+    EITHER,
+    Choice,
+    Links,
+    arc_array_bytes,
+    by_nodes,
+    hidden_edges,
+    hide,
+    links_of,
+)
 from nbgraph.backends.cpu.memory import LINE_BYTES, padded
 from nbgraph.backends.cpu.optimizers import OPTIMIZERS, Rows, state_width
 from nbgraph.backends.cpu.random import fill_uniform, subkey
@@ -24,8 +35,9 @@ from nbgraph.methods.lightgcn.cpu import BATCH_BYTES, STRIP_SHARE, Propagator
 from nbgraph.methods.lightgcn.options import STEPS, LightGcnOptions
 from nbgraph.methods.lightgcn.step import Chooser, Edges, Workspace, host_zeros, push_rows, sum_of_hops
 from nbgraph.model import Embedding, Trained
-from nbgraph.ranker.fit import RankerFit, fitting_bytes
-from nbgraph.ranker.ranker import FEATURES, PRIOR, link_arrays
+from nbgraph.ranker.fit import fitted_weights, fitting_bytes
+from nbgraph.ranker.probability import calibrate
+from nbgraph.ranker.ranker import FEATURES, PRIOR, Ranker, link_arrays
 from nbgraph.search.scorer import SIDES, SoftmaxScorer
 from nbgraph.system.blocks import row_blocks, slices
 from nbgraph.system.budget import allowed
@@ -35,9 +47,11 @@ from nbgraph.training.objective import ADJACENCY, CostEstimate, LossSums, Object
 from nbgraph.training.schedule import Stage
 from nbgraph.updating.warm_start import WarmStart
 
-# The shared parameter that keeps the ranker through checkpoints. For each side and type it has the weights and then
-# a 1, or zeros until they are fitted. Dividing by that last number undoes any averaging over the steps.
-FITTED = "fitted_ranker"
+# The shared parameters that keep the ranker through checkpoints: its weights by side and type, and its calibration.
+# Each row ends in a 1, or is zeros until it is fitted. Dividing by that number undoes any averaging over the steps.
+FITTED, CALIBRATED = "fitted_ranker", "fitted_calibration"
+_HIDDEN_SHARE = 0.1  # of the edges of the nodes that the ranker is fitted on
+_NODES_A_CALIBRATED_EDGE = 10
 _FITTED_ON = {"fast": 1500, "default": 3000, "best": 6000}  # nodes of each type that the ranker is fitted on
 _FITTED_AFTER = 0.6  # of the steps
 _MATRICES_SHARE = 0.5  # of the budget; what does not fit lies in files
@@ -59,7 +73,8 @@ class LightGcn(Objective):
     def __init__(self, graph: Graph, options: LightGcnOptions) -> None:
         self.graph, self.options, self.types = graph, options, graph.nodes.type_ranges
         self.widths = {NODES: options.dim}
-        self.shared_shapes = {FITTED: (len(SIDES) * len(self.types), FEATURES + 1)} if options.paths else {}
+        ranker = {FITTED: (len(SIDES) * len(self.types), FEATURES + 1), CALIBRATED: (1, 4)}
+        self.shared_shapes = ranker if options.paths else {}
         self.work_bytes = 3 * 4 * graph.node_count * padded(options.dim)
         state = 4 * graph.node_count * state_width(options.dim, OPTIMIZERS[options.optimizer])
         self.work_in_memory = self.work_bytes <= _MATRICES_SHARE * allowed()
@@ -81,13 +96,15 @@ class LightGcn(Objective):
 
     def workload(self, layout: Layout, sweeps: int) -> Workload:
         links, random = links_of(self.graph), np.random.default_rng([self.options.seed, _ASKING])
-        fit = RankerFit(self.graph, links, _FITTED_ON[self.options.preset], random, self.options.threads)
-        self._workload = _Workload(self, links, fit, self._type_pairs(), sweeps)
+        sampled, most = np.zeros(self.graph.node_count, bool), _FITTED_ON[self.options.preset]
+        for rows in self.types:
+            sampled[rows.start + random.choice(len(rows), min(most, len(rows)), replace=False)] = True
+        self._workload = _Workload(self, links, sampled, self._type_pairs(), sweeps)
         return self._workload
 
     def initialize(self, tables: Mapping[str, Rows], part: int) -> None:
         options, workload, rows = self.options, vars(self).pop("_workload"), tables[NODES]
-        workload.hide(options.paths)
+        workload.flag_hidden(options.paths)
         matrix = Chooser(workload.links, Parallel(options.threads), normalized=True).choose(Choice())
         spare = host_zeros(self.work_in_memory, *rows.values.shape)
         smooth_rows(rows, matrix, spare, subkey(options.seed, _START), options.threads)
@@ -102,7 +119,7 @@ class LightGcn(Objective):
 class _Workload(Workload):
     objective: LightGcn
     links: Links
-    fit: RankerFit
+    sampled: np.ndarray  # a mask of the nodes that the ranker is fitted on
     kinds: list[tuple[range, range]]
     sweeps: int
     items_in_turn = True
@@ -113,11 +130,14 @@ class _Workload(Workload):
     def learner(self, device: Device, tables: Mapping[str, Rows], shared: Shared) -> "_Learner":
         return _Learner(self, device, tables[NODES], shared)
 
-    def hide(self, hidden: bool) -> None:
+    def flag_hidden(self, hidden: bool) -> None:
         """Hide the edges that the ranker is fitted to, or show them again."""
-        self.fit.show()
+        for part in row_blocks(self.links.flags):
+            self.links.flags[part] &= EITHER
         if hidden:
-            self.fit.hide(subkey(self.objective.options.seed, _HIDING))
+            options, directed = self.objective.options, self.objective.graph.directed
+            key = subkey(options.seed, _HIDING)
+            by_nodes(self.links, Parallel(options.threads), hide, self.sampled, key, _HIDDEN_SHARE, directed)
 
 
 class _Learner:
@@ -155,7 +175,7 @@ class _Learner:
         self._kernels.step(rows, work.vectors, options.lr * rate_share)
 
     def _hide(self, hidden: bool) -> None:
-        self._workload.hide(hidden)
+        self._workload.flag_hidden(hidden)
         self._hiding, self._edges, self._choose = hidden, None, self._choose_on_host  # frees any old copy first
         if self._options.edge_dropout and not self._device.on_host:  # without dropout the matrices are made only once
             from nbgraph.methods.lightgcn.cuda import LinkChooser
@@ -180,15 +200,26 @@ class _Learner:
         known = self._choose(Choice(), True)
         sum_of_hops(self._kernels, known, options.hops, self._rows.values, work.spare, work.vectors)
         by_vectors = SoftmaxScorer(Embedding(graph, device.get(work.vectors), {}, {}))
-        weights = workload.fit.weights(by_vectors, workload.kinds, np.random.default_rng([options.seed, _FITTING]))
-        device.copy(self._shared.rows[FITTED].values, fitted_rows(weights))
+        arrays = link_arrays(workload.links, graph.directed, options.threads)
+        ranker = replace(Ranker.of(by_vectors, arrays | {"ranker": _usual_weights(graph)}), threads=options.threads)
+        hidden, random = hidden_edges(graph, workload.links), np.random.default_rng([options.seed, _FITTING])
+        weights = fitted_weights(ranker, hidden, workload.sampled, random)
+        most = _FITTED_ON[options.preset] // _NODES_A_CALIBRATED_EDGE
+        calibration = calibrate(replace(ranker, weights=weights), hidden, most, random)
+        for name, fitted in (FITTED, weights), (CALIBRATED, calibration):
+            device.copy(self._shared.rows[name].values, fitted_rows(fitted))
         self._hide(False)
 
 
-def fitted_rows(weights: np.ndarray) -> np.ndarray:
-    """Pack the ranker's weights for the shared parameter FITTED: a row per side and node type, followed by a 1."""
-    rows = np.zeros((weights.size // FEATURES, padded(FEATURES + 1)), np.float32)
-    rows[:, :FEATURES], rows[:, FEATURES] = weights.reshape(-1, FEATURES), 1
+def _usual_weights(graph: Graph) -> np.ndarray:
+    return np.tile(PRIOR.astype(np.float32), (len(SIDES), len(graph.nodes.type_ranges), 1))
+
+
+def fitted_rows(values: np.ndarray) -> np.ndarray:
+    """Pack an array for the shared parameter FITTED or CALIBRATED: rows along its last axis, each followed by a 1."""
+    width = values.shape[-1]
+    rows = np.zeros((values.size // width, padded(width + 1)), np.float32)
+    rows[:, :width], rows[:, width] = values.reshape(-1, width), 1
     return rows
 
 
@@ -228,10 +259,11 @@ def final_arrays(trained: Trained[LightGcnOptions], memory: float) -> dict[str, 
         sums[part] /= options.hops + 1
     if not options.paths:
         return {"vectors": sums[:, : options.dim]}
-    weights, fitted = shared[FITTED][:, :FEATURES], shared[FITTED][:, FEATURES:]
-    ranker = (weights / fitted if fitted.all() else np.broadcast_to(PRIOR, weights.shape)).astype(np.float32)
-    index = link_arrays(links, graph.directed, options.threads)
-    return {"vectors": sums[:, : options.dim], "ranker": ranker.reshape(len(SIDES), -1, FEATURES), **index}
+    arrays = {"ranker": _usual_weights(graph), **link_arrays(links, graph.directed, options.threads)}
+    for name, output, shape in (FITTED, "ranker", arrays["ranker"].shape), (CALIBRATED, "calibration", (-1,)):
+        if name in shared and shared[name][:, -1].all():
+            arrays[output] = (shared[name][:, :-1] / shared[name][:, -1:]).reshape(shape)
+    return {"vectors": sums[:, : options.dim], **arrays}
 
 
 class LightGcnStart(WarmStart):
@@ -240,8 +272,10 @@ class LightGcnStart(WarmStart):
     def fill_shared(self, shared: Mapping[str, Rows]) -> None:
         if FITTED in shared:
             old, names = (graph.nodes.type_names or ("",) for graph in (self.model.graph, self.plan.graph))
-            weights = np.tile(PRIOR, (len(SIDES), len(names), 1))
+            weights = _usual_weights(self.plan.graph)
             for kind, name in enumerate(names):
                 if name in old and "ranker" in self.model.shared:
                     weights[:, kind] = self.model.shared["ranker"][:, old.index(name)]
             shared[FITTED].values[:] = fitted_rows(weights)
+            if "calibration" in self.model.shared:
+                shared[CALIBRATED].values[:] = fitted_rows(self.model.shared["calibration"])

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from nbgraph.options.declarations import under
-from nbgraph.options.training import Options, Rules, around
+from nbgraph.options.training import Options, Rules, around, paths_option
 
 STEPS = 5  # in an epoch, each over the whole graph
 DROPOUT_WITHIN_A_TYPE = 0.4
@@ -32,7 +32,7 @@ class LightGcnOptions(Options):
         f"Share of the edges that a step predicts from the rest. Default: {DROPOUT_WITHIN_A_TYPE}; between types, 0.",
         within=(0, 0.95),
     )
-    paths: bool = _links(bool, True, "Add counts of paths to the score, by a ranker that fits itself.")
+    paths: bool = paths_option()
 
     @classmethod
     def defaults(cls, given: Mapping[str, Any], nodes: int, edges: int) -> dict[str, Any]:
