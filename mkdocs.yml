@@ -24,6 +24,7 @@ nav:
       - walk-models.md
       - links.md
       - edge-models.md
+      - ranker.md
       - features.md
       - knowledge-graphs.md
   - Using a model:

@@ -74,7 +74,7 @@ def sgemm_rate(threads: int, size: int = 2048) -> float:
 
 
 def race(setting: Setting, triples: Path, threads: int, repeats: int) -> None:
-    ours = ["train", triples, "-o", triples.with_name("model"), "--force", "--threads", threads]
+    ours = ["train", triples, "-o", triples.with_name("model"), "--force", "--threads", threads, "--no-paths"]
     ours += [
         "--method",
         "complex",

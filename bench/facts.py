@@ -33,7 +33,10 @@ def main() -> None:
         judged.write_bytes(b"".join(random.Random(0).sample(lines, count := min(JUDGED, len(lines)))))
 
         def ours(*options: Any) -> tuple[float, float]:
-            model, usual = Path(scratch, "model"), ["--method", "complex", "--threads", given.threads, "--seed", 0]
+            model, usual = (
+                Path(scratch, "model"),
+                ["--method", "complex", "--no-paths", "--threads", given.threads, "--seed", 0],
+            )
             _, seconds, _ = measured(nbgraph_command("train", train, "-o", model, "--force", *usual, *options))
             return seconds, run_nbgraph("eval", model, "--edges", judged, "--filter", valid, "--filter", test)["mrr"]
 

@@ -102,7 +102,7 @@ def lightgcn() -> Counts:
 
 def serving() -> Counts:
     """The ten best of 3,000 nodes for 200 sources, once the model is on the GPU; and the ranks of 200 edges."""
-    model = nbgraph.train(communities(3000), method="dot", dim=32, epochs=1, seed=0, device="cpu")
+    model = nbgraph.train(communities(3000), method="dot", dim=32, epochs=1, seed=0, device="cpu", paths=False)
     recommend = partial(model.recommend, model.names[:200], device="cuda", threads=1)
     recommend()
     counts, _ = counted(recommend)

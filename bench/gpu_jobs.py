@@ -51,7 +51,7 @@ class Job(NamedTuple):
     unit: str
 
 
-_COMPLEX = {"method": "complex", "dim": 100, "negatives": 500, "epochs": 3}
+_COMPLEX = {"method": "complex", "dim": 100, "negatives": 500, "epochs": 3, "paths": False}
 JOBS = {
     "deepwalk": Job(communities, {"method": "deepwalk", "dim": 128, "walks": 4, "walk_length": 40}, "steps"),
     "complex, fused": Job(clans, _COMPLEX | {"relation_loss": 0}, "edges"),

@@ -119,7 +119,9 @@ def kernels(scale: Scale, name: str) -> Rows:
 
 
 def serving(scale: Scale) -> Rows:
-    model = nbgraph.train(communities(scale.nodes, 2), method="dot", epochs=1, seed=0, **{"dim": 64} | scale.changes)
+    model = nbgraph.train(
+        communities(scale.nodes, 2), method="dot", epochs=1, seed=0, paths=False, **{"dim": 64} | scale.changes
+    )
     sources, rates, lists = model.names[:2000], [], []
     for device in "cuda", "cpu":
         model.recommend(sources[:2], device=device)

@@ -23,7 +23,7 @@ import nbgraph
 from nbgraph.system.machine import cpu_name
 
 USUAL = {
-    "dot": ["--dim", 100, "--epochs", 1, "--batch-negatives", 50, "--negatives", 50],
+    "dot": ["--dim", 100, "--epochs", 1, "--batch-negatives", 50, "--negatives", 50, "--no-paths"],
     "lightgcn": ["--dim", 64, "--epochs", 1, "--preset", "fast"],
     "deepwalk": ["--preset", "fast"],
 }

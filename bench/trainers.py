@@ -29,7 +29,11 @@ def main() -> None:
         train = ["train", edges, "-o", Path(scratch, "model"), "--force", "--device", "cpu", "--threads", 1]
         if not given.edges:  # its first sources count up, as a row number would
             train += ["--source-column", 1, "--relation-column", 2, "--target-column", 3]
-        train += ["--partitions", 8, *(options or ["--method", "complex", "--preset", "fast", "--epochs", 1])]
+        train += [
+            "--partitions",
+            8,
+            *(options or ["--method", "complex", "--preset", "fast", "--epochs", 1, "--no-paths"]),
+        ]
         print(f"{cpu_name()}; medians of {given.repeats}, run in turn")
         for place, flags in PLACES.items():
             pairs = [
