@@ -21,6 +21,7 @@ from nbgraph.options.reading import ReadingOptions
 from nbgraph.options.training import gpu_numbers
 from nbgraph.store.graph import check_edges
 from nbgraph.system.console import log
+from nbgraph.system.machine import usable_cores
 from nbgraph.updating.fold_in import touched_nodes
 from nbgraph.updating.merge import Merged, NewNodes, extended, merge
 
@@ -60,7 +61,7 @@ def add_edges(model: Embedding, edges: Any, given: Mapping[str, Any], job: str) 
         )
         more = _move(family, new_nodes, merged, options) if job == "update" else {}
         new = extended(new_nodes, merged, reached)
-        new = replace(new, shared={**new.shared, **family.reindex(new)})
+        new = replace(new, shared={**new.shared, **family.reindex(new, options.get("threads") or usable_cores())})
     counts = new.report["infer"] | more | {"seconds": {"read": read - start, job: time.perf_counter() - read}}
     _note(model, edges, counts)
     index = None if any(map(counts.get, _CHANGES)) else model.search_index

@@ -16,7 +16,6 @@ from nbgraph.nodes import Nodes
 from nbgraph.options.training import OwnOptions
 from nbgraph.search.scorer import Scorer
 from nbgraph.system.budget import big_array
-from nbgraph.system.machine import usable_cores
 from nbgraph.tables import Arrays
 from nbgraph.updating.fold_in import move_touched
 from nbgraph.updating.merge import NewNodes
@@ -76,16 +75,17 @@ class Family(ABC, Generic[OwnOptions]):
     def move(self, new_nodes: NewNodes, touched: np.ndarray, given: Mapping[str, Any]) -> np.ndarray:
         """After `infer`, adjust the vectors of the old nodes that have gained edges. Return the nodes that moved."""
         graph = replace(new_nodes.model.graph, relation_names=new_nodes.graph.relation_names)
-        move_touched(self.scorer(replace(new_nodes.model, graph=graph, shared=new_nodes.shared)), new_nodes, touched)
+        scorer = self.scorer(replace(new_nodes.model, graph=graph, shared=new_nodes.shared))
+        move_touched(scorer.without_paths(), new_nodes, touched)
         return touched
 
-    def reindex(self, model: Embedding) -> Arrays:
+    def reindex(self, model: Embedding, threads: int) -> Arrays:
         """Recompute the arrays that describe the graph, after edges have been added to it."""
         if not has_ranker(model):
             return {}
         from nbgraph.ranker.ranker import graph_arrays
 
-        return graph_arrays(model, usable_cores())
+        return graph_arrays(model, threads)
 
     def start(self, model: Embedding, plan: "Plan") -> "WarmStart":
         """Return the starting parameters of a run that has this model as its --init."""

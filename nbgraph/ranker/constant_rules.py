@@ -10,7 +10,7 @@ rules to store, so a query's are counted when it is asked, on bounded samples of
 import numpy as np
 
 from nbgraph.backends.cpu.jit import Floats, Ints, float32, helper, int64, kernel
-from nbgraph.ranker.rule_walks import Firing, RelationArcs, Walk, degree_of, release, with_label
+from nbgraph.ranker.rule_walks import RelationArcs, RuleQueries, Walk, degree_of, release, with_label
 
 FEATURES = 4  # of each kind: the two best confidences, the sum of their squares, and their mean over the attributes
 MOST_ATTRIBUTES = 128  # of a node; of more, an even sample is taken, as it is under each of these limits
@@ -20,7 +20,7 @@ UNSEEN = 3  # added to the denominators, so that a rule with few examples is tru
 _SLOTS = 2 * MOST_ENDS * MOST_ATTRIBUTES
 
 
-def constant_features(arcs: RelationArcs, asked: Firing, directed: bool, walk: Walk) -> Floats:
+def constant_features(arcs: RelationArcs, asked: RuleQueries, directed: bool, walk: Walk) -> Floats:
     """Return the features of both kinds of rule for each candidate of each list."""
     out = np.zeros((*asked.lists.shape, 2, FEATURES), np.float32)
     _by_anchor(arcs, asked, int(directed), walk, np.zeros(asked.lists.shape[1] + 1, np.float32), out)
@@ -41,7 +41,7 @@ def _add(features: Floats, confidence: float, step: int, attributes: int) -> Non
 
 
 @kernel
-def _by_anchor(arcs: RelationArcs, asked: Firing, turn: int, walk: Walk, counts: Floats, out: Floats) -> None:
+def _by_anchor(arcs: RelationArcs, asked: RuleQueries, turn: int, walk: Walk, counts: Floats, out: Floats) -> None:
     places = walk.places
     for line in range(len(asked.lists)):
         listed, owner, head = asked.lists[line], int64(asked.owners[line]), int64(asked.heads[line])
@@ -80,7 +80,7 @@ def _slot(keys: Ints, arcs: RelationArcs, arc: int) -> tuple[int, int]:
 
 @kernel
 def _by_candidate(
-    arcs: RelationArcs, asked: Firing, turn: int, walk: Walk, keys: Ints, counts: Floats, out: Floats
+    arcs: RelationArcs, asked: RuleQueries, turn: int, walk: Walk, keys: Ints, counts: Floats, out: Floats
 ) -> None:
     for line in range(len(asked.lists)):
         first, last = asked.known.bounds[line, 0], asked.known.bounds[line, 1]

@@ -25,7 +25,7 @@ def forward(side: str) -> int:
     return OUT if side == "target" else IN
 
 
-class Asked(NamedTuple):
+class ShortlistQueries(NamedTuple):
     """Some queries whose anchors are of one type, and which have the same candidates."""
 
     queries: Queries
@@ -56,7 +56,7 @@ class FeatureGroup(ABC):
     prior: ClassVar[np.ndarray]  # a weight for each feature, which the fit starts from and is pulled toward
 
     @abstractmethod
-    def shortlist(self, asked: Asked, earlier: np.ndarray) -> Shortlist:
+    def shortlist(self, asked: ShortlistQueries, earlier: np.ndarray) -> Shortlist:
         """Propose candidates that are not among the `earlier` groups'. Any number of threads may call it at once."""
 
     def known(self, queries: Queries) -> Spans:
@@ -76,7 +76,7 @@ class FeatureGroup(ABC):
         return None
 
 
-def two_ways(values: np.ndarray) -> np.ndarray:
+def logs_and_shares(values: np.ndarray) -> np.ndarray:
     """Give features that are not negative in two forms: as a logarithm, and as a share of the list's best."""
     best = values.max(axis=1, keepdims=True)
     return np.concatenate([np.log(values + 1e-3), values / (best + 1e-9)], axis=2)

@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from nbgraph.backends.cpu.links import EITHER, FLAGS, HIDDEN, Links
-from nbgraph.ranker.features import Asked, FeatureGroup, Shortlist, forward
+from nbgraph.ranker.features import FeatureGroup, Shortlist, ShortlistQueries, forward
 from nbgraph.ranker.path_counts import HOPS, KINDS, PathCounter, PathSettings, Reached, path_features, worth
 from nbgraph.search.candidates import PairIndex, Queries, Visitors
 from nbgraph.system.blocks import Spans, gather, joined_ranges
@@ -62,7 +62,7 @@ class PathFeatures(FeatureGroup):
         reached = self._count(queries.anchors, targets, visitors)
         return Spans.between(reached.offsets, reached.targets, worth(reached.shares, weights[0].reshape(2, -1)))
 
-    def shortlist(self, asked: Asked, earlier: np.ndarray) -> Shortlist:
+    def shortlist(self, asked: ShortlistQueries, earlier: np.ndarray) -> Shortlist:
         offsets, targets, shares = self._count(asked.queries.anchors, asked.rows, asked.visitors)
         lines, width = np.arange(len(earlier)), len(self.model.nodes)
         owners = lines.repeat(np.diff(offsets))

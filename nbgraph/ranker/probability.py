@@ -28,6 +28,7 @@ from nbgraph.system.blocks import Spans, slices
 SUMMED = 64  # of a query's best candidates, whose scores make its softmax. The rest are estimated from the last
 USUAL = np.array([1.0, 1.0, 2.0])  # the calibration where no edge can be held out, which a fit is pulled toward
 _SCALES = 2.0 ** np.arange(-2, 6)  # the inverse temperatures to try for scores that no softmax has been fitted to
+_EDGES_AT_ONCE = 1 << 15
 _POOL = 50_000  # edges whose ends stand in for those of true edges
 _LEAST_SLOPE, _PENALTY = 0.01, 0.25
 
@@ -46,8 +47,9 @@ class Probabilities:
         """
         seen = is_seen(self._ranker.model, edges, part)
         chances, rows = np.full(len(seen), np.nan, np.float32), np.arange(*part.indices(edges.edge_count))
-        if seen.any():
-            chances[seen] = self.of_evidence(self.evidence(select_edges(edges, rows[seen])))
+        places = np.flatnonzero(seen)
+        for some in (places[run] for run in slices(len(places), _EDGES_AT_ONCE)):
+            chances[some] = self.of_evidence(self.evidence(select_edges(edges, rows[some])))
         return chances
 
     @np.errstate(over="ignore")

@@ -12,7 +12,7 @@ import numpy as np
 
 from nbgraph.backends.cpu.links import Links, degrees_of, links_of
 from nbgraph.model import Embedding, learns_relations
-from nbgraph.ranker.features import Asked, FeatureGroup
+from nbgraph.ranker.features import FeatureGroup, ShortlistQueries
 from nbgraph.ranker.network import Network, outputs, with_ones
 from nbgraph.ranker.paths import PathFeatures
 from nbgraph.ranker.rule_walks import RelationArcs, Rules
@@ -27,20 +27,20 @@ PRIOR = np.concatenate([VectorFeatures.prior, PathFeatures.prior])  # of the gro
 FEATURES = len(PRIOR)
 
 
-def named(prefix: str, arrays: Any) -> dict[str, np.ndarray]:
+def arrays_of(prefix: str, arrays: Any) -> dict[str, np.ndarray]:
     """Return a named tuple's arrays by the names that a model stores them under."""
     return {f"{prefix}_{name}": array for name, array in arrays._asdict().items()}
 
 
-def opened(prefix: str, kind: Any, arrays: Mapping[str, np.ndarray]) -> Any:
-    """Return the named tuple that `named` stored, or None if the arrays lack it."""
+def tuple_from(prefix: str, kind: Any, arrays: Mapping[str, np.ndarray]) -> Any:
+    """Return the named tuple that `arrays_of` stored, or None if the arrays lack it."""
     names = [f"{prefix}_{name}" for name in kind._fields]
     return kind(*map(arrays.__getitem__, names)) if names[0] in arrays else None
 
 
 def link_arrays(links: Links, directed: bool, threads: int) -> dict[str, np.ndarray]:
     """Return a graph's links as a model stores them, so that a prediction reads only those near its source."""
-    return named("link", links) | {"link_degrees": degrees_of(links, directed, Parallel(threads))}
+    return arrays_of("link", links) | {"link_degrees": degrees_of(links, directed, Parallel(threads))}
 
 
 def graph_arrays(model: Embedding, threads: int, seconds: float = 0) -> dict[str, np.ndarray]:
@@ -49,8 +49,8 @@ def graph_arrays(model: Embedding, threads: int, seconds: float = 0) -> dict[str
     if not learns_relations(model):
         return link_arrays(links_of(graph), graph.directed, threads)
     arcs = relation_arcs(graph)
-    rules = rules_for(model, arcs, opened("rule", Rules, model.shared), seconds, threads)
-    return named("arc", arcs) | named("rule", rules) | {"arc_degrees": np.diff(arcs.offsets).astype(np.float32)}
+    rules = rules_for(model, arcs, tuple_from("rule", Rules, model.shared), seconds, threads)
+    return arrays_of("arc", arcs) | arrays_of("rule", rules) | {"arc_degrees": np.diff(arcs.offsets).astype(np.float32)}
 
 
 def carried_over(arrays: Mapping[str, np.ndarray], old_numbers: Mapping[int, int], count: int) -> dict[str, np.ndarray]:
@@ -59,11 +59,11 @@ def carried_over(arrays: Mapping[str, np.ndarray], old_numbers: Mapping[int, int
     `old_numbers` maps the number of each that the old graph has too to its number there.
     """
     fitted = {"calibration": arrays["calibration"]} if "calibration" in arrays else {}
-    if network := opened("network", Network, arrays):
+    if network := tuple_from("network", Network, arrays):
         unseen = len(network.weights) - 1
         rows = np.minimum([2 * old_numbers.get(at // 2, unseen) + at % 2 for at in range(2 * count + 1)], unseen)
         by_context = {name: getattr(network, name)[rows] for name in ("own_biases", "weights", "applies")}
-        fitted |= named("network", network._replace(**by_context))
+        fitted |= arrays_of("network", network._replace(**by_context))
     return {name: np.array(array) for name, array in fitted.items()}
 
 
@@ -82,16 +82,16 @@ class Ranker(TermScorer):
         """Open a ranker from its `graph_arrays`, and whichever it has of rules, weights, network and calibration."""
         model, side, weights = by_vectors.model, by_vectors.side, arrays.get("ranker")
         last: FeatureGroup
-        if arcs := opened("arc", RelationArcs, arrays):
-            degrees, last = arrays["arc_degrees"], RuleFeatures(model, side, arcs, opened("rule", Rules, arrays))
+        if arcs := tuple_from("arc", RelationArcs, arrays):
+            degrees, last = arrays["arc_degrees"], RuleFeatures(model, side, arcs, tuple_from("rule", Rules, arrays))
         else:
             degrees = arrays["link_degrees"][0]
-            last = PathFeatures(model, side, opened("link", Links, arrays), degrees)
+            last = PathFeatures(model, side, tuple_from("link", Links, arrays), degrees)
         scan = Scan(by_vectors, degrees)
         first: FeatureGroup = ScoreFeatures(model, side, by_vectors, degrees, scan)
         if weights is not None:
             first = VectorFeatures(model, side, arrays["link_degrees"], scan)
-        fitted = {"weights": weights, "network": opened("network", Network, arrays)}
+        fitted = {"weights": weights, "network": tuple_from("network", Network, arrays)}
         how = by_vectors.comparator, by_vectors.bias, by_vectors.ranks_self, side
         calibration = arrays.get("calibration")
         return cls(model, *how, by_vectors=by_vectors, groups=(first, last), calibration=calibration, **fitted)
@@ -156,17 +156,19 @@ class Ranker(TermScorer):
             yield lines[owners], known, values.max(axis=1, initial=0)[owners]
 
     def tasks(self, queries: Queries) -> Iterator[tuple[np.ndarray, Types]]:
-        """Cut queries into small batches that can be `Asked`. Yields their positions, and their candidates' types."""
+        """Cut queries into small batches that can be `ShortlistQueries`. Yields their positions, and their candidates' types."""
         for lines, types in grouped_by_candidates(self, queries):
             if any(self.model.nodes.type_ranges[each] for each in types):
                 yield from ((lines[part], types) for part in slices(len(lines), QUERIES_A_TASK))
 
-    def asked(self, queries: Queries, types: Types, visitors: Visitors | None = None) -> Asked:
+    def asked(self, queries: Queries, types: Types, visitors: Visitors | None = None) -> ShortlistQueries:
         ranges = self.model.nodes.type_ranges
         known = visitors.histories if visitors else self.groups[-1].known(queries)
-        return Asked(queries, types, range(ranges[types[0]].start, ranges[types[-1]].stop), known, visitors)
+        return ShortlistQueries(queries, types, range(ranges[types[0]].start, ranges[types[-1]].stop), known, visitors)
 
-    def shortlists(self, asked: Asked, more: np.ndarray | None = None) -> tuple[np.ndarray, list[np.ndarray]]:
+    def shortlists(
+        self, asked: ShortlistQueries, more: np.ndarray | None = None
+    ) -> tuple[np.ndarray, list[np.ndarray]]:
         """Return each query's candidates, with -1 in spare places, and each group's features of them.
 
         `more` are further candidates, for groups that can describe any node. They may repeat others, or be known.

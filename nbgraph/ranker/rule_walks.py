@@ -21,6 +21,9 @@ BEST, BY_LENGTH, LENGTHS = 0, 3, 4
 NOISY_OR, LIKELY_SUM, LIKELY_BEST, BY_SOURCE, BY_SOURCE_SUM, FIRED = range(7, 13)
 ONE_EDGE, TWO_EDGES, MORE_EDGES, AS_TARGET, AS_SOURCE = range(13, 18)
 RULE_FEATURES = 18
+# The entries of `Rules.limits`: the base of the codes, the most hops, the most arcs in a hop, the most sources that
+# were mined, and the edges that the graph then had.
+BASE, HOPS, ARCS, SOURCES, EDGES = range(5)
 UNIT = 1 << 20  # of a share that is summed as an integer, so that the order of the threads does not matter
 
 
@@ -33,12 +36,12 @@ class RelationArcs(NamedTuple):
 
 
 class Rules(NamedTuple):
-    """Rules, and a tree of their bodies. A body's code is its labels, each plus 1, as digits in the base `limits[0]`.
+    """Rules, and a tree of their bodies. A body's code is its labels, each plus 1, as digits in some base.
 
     With no bodies it is the start of mining: every path is followed, and a state holds its body's code, not its number.
     """
 
-    limits: Ints  # int64: the base; the most hops; the most arcs in a hop; the sources mined; and the edges
+    limits: Ints  # int64
     bodies: Ints  # int64 codes, ascending, of every body and every beginning of one
     children: Ints  # int64 by body, and one more: the first body that is one label longer
     starts: Ints  # int64 by body, and one more: its first rule
@@ -57,13 +60,13 @@ class Walk(NamedTuple):
     ends: Ints  # by hop: how many states there are after it
     table: Ints  # int32: a hash table of one hop's states
     by_degree: Ints  # the arcs of the nodes that have each degree
-    places: Ints  # int32 by node; all zero between calls
-    spare: Ints  # int32 by state
+    places: Ints  # int32 by node: its position, from 1, in the list that a step is working on; zeros between steps
+    spare: Ints  # int32 scratch, as long as the states. Each step says what it keeps there
     releases: bool  # whether to unmap the arcs' pages after each node
 
 
 def new_walk(arcs: RelationArcs, rules: Rules) -> Walk:
-    hops, most = rules.limits[1:3].tolist()
+    hops, most = rules.limits[[HOPS, ARCS]].tolist()
     states, slots = 1 + hops * most, 1 << (2 * most).bit_length()
     sizes = states, states, states, states, hops + 1, slots, most + 1, len(arcs.offsets), states
     kinds = np.int32, np.int64, np.int32, np.float32, np.int64, np.int32, np.int64, np.int32, np.int32
@@ -106,8 +109,8 @@ def degree_of(arcs: RelationArcs, node: int) -> int:
 def _extend(arcs: RelationArcs, rules: Rules, walk: Walk, state: int, owner: int, count: int) -> int:
     """Follow the arcs of `owner` from a state, or an even sample of them. Returns how many states there are then."""
     start, last, parent = arcs.offsets[owner], arcs.offsets[owner + 1], walk.bodies[state]
-    step, mask = (last - start - 1) // rules.limits[2] + 1, len(walk.table) - 1
-    code = (rules.bodies[parent] if len(rules.bodies) else parent) * rules.limits[0] + 1
+    step, mask = (last - start - 1) // rules.limits[ARCS] + 1, len(walk.table) - 1
+    code = (rules.bodies[parent] if len(rules.bodies) else parent) * rules.limits[BASE] + 1
     while start < last:
         label, stop = arcs.labels[start], start + step
         while stop < last and arcs.labels[np.uint64(stop)] == label:
@@ -140,7 +143,7 @@ def _cost(arcs: RelationArcs, rules: Rules, walk: Walk, state: int) -> int:
     """Return the arcs that it takes to go on from a state, or 0 if that is of no use or would take too many."""
     body, degree = walk.bodies[state], degree_of(arcs, int64(walk.nodes[state]))
     is_leaf = len(rules.bodies) > 0 and rules.children[body] == rules.children[body + 1]
-    return 0 if is_leaf or degree > rules.limits[2] else degree
+    return 0 if is_leaf or degree > rules.limits[ARCS] else degree
 
 
 @routine
@@ -154,8 +157,8 @@ def _follow(arcs: RelationArcs, rules: Rules, walk: Walk, own: RelationArcs, own
         for state in range(walk.ends[hop - 2], walk.ends[hop - 1]):
             walk.spare[state] = cost = _cost(arcs, rules, walk, state)
             walk.by_degree[cost] += cost
-        highest, left = 1, rules.limits[2]
-        while highest < rules.limits[2] and walk.by_degree[highest] <= left:
+        highest, left = 1, rules.limits[ARCS]
+        while highest < rules.limits[ARCS] and walk.by_degree[highest] <= left:
             highest, left = highest + 1, left - walk.by_degree[highest]
         for state in range(walk.ends[hop - 2], walk.ends[hop - 1]):
             cost = walk.spare[state]
@@ -177,16 +180,16 @@ def follow(arcs: RelationArcs, rules: Rules, walk: Walk, source: int) -> int:
 def _find_hits(arcs: RelationArcs, rules: Rules, walk: Walk, source: int, hits: Ints) -> int:
     """Follow a source's paths. List as (state, head) each fact of the source that ends where a state does."""
     count, start, filled = _follow(arcs, rules, walk, arcs, source, source), arcs.offsets[source], 0
-    step = (degree_of(arcs, source) - 1) // rules.limits[2] + 1
+    step = (degree_of(arcs, source) - 1) // rules.limits[ARCS] + 1
     sampled = (degree_of(arcs, source) + step - 1) // step if step else 0
-    for number in range(sampled):  # chains the arcs that lead to each neighbour
+    for number in range(sampled):  # `spare` chains the arcs that lead to each neighbour
         node = arcs.neighbors[start + number * step]
         walk.spare[number], walk.places[node] = walk.places[node], number + 1
     for state in range(count):
         number = walk.places[np.uint64(walk.nodes[state])]
         while number and filled < len(hits):
             head, number = arcs.labels[start + (number - 1) * step], walk.spare[number - 1]
-            if walk.bodies[state] != head + 1:  # which would be the fact itself, both as a code and as a number
+            if walk.bodies[state] != head + 1:  # a fact is no rule for itself
                 hits[filled, 0], hits[filled, 1], filled = state, head, filled + 1
     for number in range(sampled):
         walk.places[arcs.neighbors[start + number * step]] = 0
@@ -201,7 +204,7 @@ def propose(arcs: RelationArcs, rules: Rules, walk: Walk, source: int, hits: Int
     """
     count = _find_hits(arcs, rules, walk, source, hits)
     for at in range(count):
-        out[at] = walk.bodies[hits[at, 0]] * rules.limits[0] + hits[at, 1]
+        out[at] = walk.bodies[hits[at, 0]] * rules.limits[BASE] + hits[at, 1]
     return count
 
 
@@ -220,7 +223,7 @@ def tally(arcs: RelationArcs, rules: Rules, walk: Walk, sources: Ints, hits: Int
             if rule >= 0:
                 sums[rule, 1] += 1
                 sums[rule, 3] += UNIT // joined[body]
-        labels = 0
+        labels = 0  # `spare` now lists the source's distinct labels
         for arc in range(arcs.offsets[source], arcs.offsets[source + 1]):
             if labels < len(walk.spare) and (not labels or walk.spare[labels - 1] != arcs.labels[arc]):
                 walk.spare[labels], labels = arcs.labels[arc], labels + 1
@@ -234,7 +237,7 @@ def tally(arcs: RelationArcs, rules: Rules, walk: Walk, sources: Ints, hits: Int
             joined[body] = 0
 
 
-class Firing(NamedTuple):
+class RuleQueries(NamedTuple):
     """Some queries, as `fire` takes them, and its results."""
 
     sources: Ints  # int32; -1 for a visitor
@@ -250,12 +253,12 @@ class Firing(NamedTuple):
 
 
 @kernel
-def fire(arcs: RelationArcs, rules: Rules, walk: Walk, asked: Firing) -> None:
+def fire(arcs: RelationArcs, rules: Rules, walk: Walk, asked: RuleQueries) -> None:
     """Add to each query's list the nodes that rules support most, and write the features of the whole list."""
     for line in range(len(asked.sources)):
         if not line or asked.owners[line] != asked.owners[line - 1]:
             _follow(arcs, rules, walk, asked.own, int64(asked.owners[line]), int64(asked.sources[line]))
-        body = rule = -1
+        body = rule = -1  # `spare` now has each state's rule for this head, or -1
         for state in range(walk.ends[-1]):
             if walk.bodies[state] != body:
                 body = walk.bodies[state]
@@ -281,7 +284,7 @@ def fire(arcs: RelationArcs, rules: Rules, walk: Walk, asked: Firing) -> None:
 
 
 @helper
-def _propose_ends(rules: Rules, walk: Walk, asked: Firing, line: int) -> None:
+def _propose_ends(rules: Rules, walk: Walk, asked: RuleQueries, line: int) -> None:
     """Fill the end of a query's list with the new nodes that have the highest sums of their rules' confidences."""
     listed, earlier = asked.lists[line], asked.lists.shape[1] - len(asked.best)
     for mark in range(-1, 1):  # first bars the nodes, and then clears the bars

@@ -12,12 +12,17 @@ from nbgraph.backends.cpu.links import ARCS_AT_ONCE
 from nbgraph.graph import Graph
 from nbgraph.model import Embedding
 from nbgraph.ranker.constant_rules import constant_features
-from nbgraph.ranker.features import Asked, FeatureGroup, Shortlist, two_ways
+from nbgraph.ranker.features import FeatureGroup, Shortlist, ShortlistQueries, logs_and_shares
 from nbgraph.ranker.rule_walks import (
+    ARCS,
+    BASE,
+    EDGES,
+    HOPS,
     RULE_FEATURES,
+    SOURCES,
     UNIT,
-    Firing,
     RelationArcs,
+    RuleQueries,
     Rules,
     Walk,
     fire,
@@ -89,16 +94,26 @@ def rules_for(model: Embedding, arcs: RelationArcs, old: Rules | None, seconds: 
     limits = limits_for(model, seconds)
     if old is None:
         return mine(arcs, limits, threads)
-    if old.limits[0] == limits[0] and limits[4] < _GROWTH * old.limits[4] and limits[3] < len(model.nodes):
+    if (
+        old.limits[BASE] == limits[BASE]
+        and limits[EDGES] < _GROWTH * old.limits[EDGES]
+        and limits[SOURCES] < len(model.nodes)
+    ):
         return old
-    limits[1:4] = min(limits[1], old.limits[1]), old.limits[2], max(limits[3], old.limits[3])
+    limits[[HOPS, ARCS, SOURCES]] = (
+        min(limits[HOPS], old.limits[HOPS]),
+        old.limits[ARCS],
+        max(limits[SOURCES], old.limits[SOURCES]),
+    )
     return mine(arcs, limits, threads)
 
 
 def mine(arcs: RelationArcs, limits: np.ndarray, threads: int) -> Rules:
     """Find the rules that predict at least two facts of a sample of the sources, and measure their confidences."""
     parallel = Parallel(threads)
-    sources = np.random.default_rng(0).permutation(np.flatnonzero(np.diff(arcs.offsets)))[: limits[3]].astype(np.int32)
+    sources = (
+        np.random.default_rng(0).permutation(np.flatnonzero(np.diff(arcs.offsets)))[: limits[SOURCES]].astype(np.int32)
+    )
     none = _rules_of(np.empty(0, np.int64), limits)._replace(bodies=np.empty(0, np.int64))
     scratch = Pool(lambda: (new_walk(arcs, none), np.empty((_MOST_HITS, 2), np.int32), np.empty(_MOST_HITS, np.int64)))
 
@@ -137,7 +152,7 @@ def _merged(pieces: list[tuple[np.ndarray, np.ndarray]], most: int) -> tuple[np.
 
 def _rules_of(keys: np.ndarray, limits: np.ndarray) -> Rules:
     """Build the tree of rules that are written as `propose` writes them, ascending. Their statistics are empty."""
-    base, hops = limits[:2].tolist()
+    base, hops = limits[[BASE, HOPS]].tolist()
     codes, heads = np.divmod(keys, base)
     # With every body of one label in it, such a body's number is its code.
     bodies = np.unique(np.concatenate([np.arange(base), *(np.unique(codes // base**cut) for cut in range(hops))]))
@@ -163,7 +178,7 @@ class RuleFeatures(FeatureGroup):
         spans_with_label(self.arcs, queries.anchors.astype(np.int32), self.heads(queries.relations), bounds)
         return Spans(bounds, self.arcs.neighbors)
 
-    def shortlist(self, asked: Asked, earlier: np.ndarray) -> Shortlist:
+    def shortlist(self, asked: ShortlistQueries, earlier: np.ndarray) -> Shortlist:
         sources, heads = asked.queries.anchors.astype(np.int32), self.heads(asked.queries.relations)
         own, owners = self.arcs, sources
         if asked.visitors:  # their histories are their only arcs
@@ -174,10 +189,10 @@ class RuleFeatures(FeatureGroup):
         features, rows = np.zeros((*lists.shape, RULE_FEATURES), np.float32), (asked.rows.start, asked.rows.stop)
         with self._walks.one() as walk:
             scratch = np.empty(_SHORTLIST, np.int64), np.empty(len(walk.nodes), np.float32)
-            firing = Firing(sources, heads, own, owners, asked.known, rows, lists, features, *scratch)
+            firing = RuleQueries(sources, heads, own, owners, asked.known, rows, lists, features, *scratch)
             fire(self.arcs, self.rules, walk, firing)
             of_constants = constant_features(self.arcs, firing, self.model.graph.directed, walk)
-        return Shortlist(lists[:, -_SHORTLIST:], lambda _: two_ways(np.dstack([features, of_constants])))
+        return Shortlist(lists[:, -_SHORTLIST:], lambda _: logs_and_shares(np.dstack([features, of_constants])))
 
     def fired(self, anchor: int, relation: int, end: int) -> Iterator[tuple[int, list[int], list[int]]]:
         """Yield each rule that predicts an edge: its number, its body's labels, and the nodes of such a path."""
@@ -188,7 +203,7 @@ class RuleFeatures(FeatureGroup):
             states = [state]
             while states[0]:
                 states.insert(0, int(walk.parents[states[0]]))
-            labels = rules.bodies[walk.bodies[states[1:]]] % rules.limits[0] - 1
+            labels = rules.bodies[walk.bodies[states[1:]]] % rules.limits[BASE] - 1
             for place in np.flatnonzero(rules.heads[start:stop] == head):
                 yield int(start + place), labels.tolist(), walk.nodes[states].tolist()
 

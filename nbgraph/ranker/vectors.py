@@ -8,7 +8,7 @@ import numpy as np
 
 from nbgraph.backends.cpu.links import IN, OUT
 from nbgraph.model import ANY_RELATION
-from nbgraph.ranker.features import Asked, FeatureGroup, Shortlist, forward
+from nbgraph.ranker.features import FeatureGroup, Shortlist, ShortlistQueries, forward
 from nbgraph.search.candidates import Queries, Types, rows_of
 from nbgraph.search.cpu import Catalog, QueryBatch, search, unpack
 from nbgraph.search.scorer import Scorer, as_float32, row_by_row
@@ -31,7 +31,9 @@ class Scan:
         self._scorer, self._degrees, self._lock = scorer, degrees, threading.Lock()
         self._catalog = lru_cache(_KEPT_CATALOGS)(self._make)
 
-    def best(self, scorer: Scorer, asked: Asked, lifted: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    def best(
+        self, scorer: Scorer, asked: ShortlistQueries, lifted: np.ndarray, k: int
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Return the `k` best nodes of each lifted anchor and their scores. Spare places hold -1 and -inf."""
         with self._lock:
             relation = int(asked.queries.relations[0]) if scorer.moves_candidates else ANY_RELATION
@@ -65,7 +67,7 @@ class ScoreFeatures(FeatureGroup):
     degrees: np.ndarray
     scan: Scan
 
-    def shortlist(self, asked: Asked, earlier: np.ndarray) -> Shortlist:
+    def shortlist(self, asked: ShortlistQueries, earlier: np.ndarray) -> Shortlist:
         scorer = self.by_vectors.facing(self.side)
         lifted = scorer.anchors(*asked.queries, asked.visitors and asked.visitors.vectors)
         best, best_scores = self.scan.best(scorer, asked, lifted, BY_SCORE)
@@ -80,7 +82,7 @@ class ScoreFeatures(FeatureGroup):
 
         return Shortlist(best, features)
 
-    def _of_nodes(self, asked: Asked, lists: np.ndarray) -> list[np.ndarray]:
+    def _of_nodes(self, asked: ShortlistQueries, lists: np.ndarray) -> list[np.ndarray]:
         """Give the degrees, the candidate's length, and its cosines with the anchor and with a few known ends."""
         vectors, anchors, sizes = self.model.vectors, asked.queries.anchors, np.diff(asked.known.bounds)
         near = np.zeros((len(lists), 1 + _MOST_KNOWN, vectors.shape[1]), np.float32)
@@ -130,7 +132,7 @@ class VectorFeatures(FeatureGroup):
         degrees = (self.degrees[direction, rows] + 0.5 for direction in (OUT + IN - onward, onward))
         return np.hstack([vectors, np.log(np.column_stack([lengths, *degrees]))])
 
-    def shortlist(self, asked: Asked, earlier: np.ndarray) -> Shortlist:
+    def shortlist(self, asked: ShortlistQueries, earlier: np.ndarray) -> Shortlist:
         anchors = self._scaled(asked.queries.anchors)[0]
 
         def features(lists: np.ndarray) -> np.ndarray:

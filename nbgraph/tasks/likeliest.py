@@ -70,15 +70,17 @@ class Likeliest:
         """
         graph, places = self._graph, np.full(len(self._graph.relation_names) + 1, -1)
         places[self._routes.relations] = np.arange(len(self._routes.relations))
-        keys, counts = np.empty((2, 0), np.int64)
+        found = [np.empty((2, 0), np.int64)]
         for anchors in ends(graph, side)[: 1 if graph.directed else 2]:
             for part in row_blocks(anchors):
                 own = places[np.asarray(graph.relations)[part]] if learns_relations(self._served.model) else 0
                 more = (own * np.int64(graph.node_count) + anchors[part])[
                     (own >= 0) & self._anchors(side)[anchors[part]]
                 ]
-                keys, positions = np.unique(np.append(keys, more), return_inverse=True)
-                counts = np.bincount(positions, np.append(counts, np.ones(len(more))), len(keys))
+                found.append(np.array(np.unique(more, return_counts=True)))
+        every, counts = np.hstack(found)
+        keys, positions = np.unique(every, return_inverse=True)
+        counts = np.bincount(positions, counts, len(keys))
         order = np.argsort(-counts, kind="stable")
         return keys[order], counts[order]
 
@@ -105,7 +107,7 @@ class Likeliest:
             self._offer(np.array([*pair, queries.relations[lines]], np.int32), evidence[lines, places])
             if not (has_more := evidence[:, -1] >= self._floor).any():
                 return
-            # The first search could bar nothing, since its scores make the softmax. So the second begins anew.
+            # Unlike the first search, the later ones skip barred nodes. So only they continue each other's lists.
             queries, shifts, done = queries.take(has_more), shifts[has_more], nodes.shape[1] * (nodes.shape[1] > SUMMED)
             nodes, scores, _ = probabilities.best(
                 asked, queries, 4 * nodes.shape[1], EVERY_NODE._replace(barred=barred)

@@ -3,6 +3,7 @@
 import copy
 import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 import numpy as np
@@ -69,13 +70,14 @@ class Served:
 
         return self.once(scorer, make)
 
-    def probabilities(self, paths: bool = True) -> "Probabilities | None":
+    def probabilities(self, paths: bool = True, threads: int | None = None) -> "Probabilities | None":
         """Return what computes the probabilities of edges, or None without `paths` or a calibration."""
         if not (paths and self.has_terms and "calibration" in self.model.shared):
             return None
         from nbgraph.ranker.probability import Probabilities  # imports numba
 
-        return self.once("probabilities", lambda: Probabilities(cast("Ranker", self._scorer)))
+        key = "probabilities", self.threads(threads)
+        return self.once(key, lambda: Probabilities(replace(cast("Ranker", self._scorer), threads=key[1])))
 
     def scores(self, edges: Graph, part: slice, side: str, paths: bool, probability: bool) -> np.ndarray:
         """Return the scores of some edges, or their probabilities. They are numbered as `edge_scores` takes them."""
@@ -87,7 +89,7 @@ class Served:
             return probabilities.of_edges(edges, part)
         if self.probabilities():
             raise OptionError("Probabilities are the ranker's, so --probability does not go with --no-paths.")
-        cure = "Train an edge model or a recommender anew, without --no-paths; under --init, add --valid."
+        cure = "Train an edge model or a recommender anew, with --paths; under --init, add --valid too."
         raise OptionError(f"This model has no probabilities, which are fitted with its ranker. {cure}")
 
     def known_edges(self, side: str, any_relation: bool) -> KnownEdges:

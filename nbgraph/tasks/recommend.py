@@ -123,7 +123,7 @@ class _Recommender:
         served, query, count = self._served, self._query, len(self._types)
         if query.overall:
             check_room(min(query.k, count * self._k), _SORTED_BYTES)
-            if probabilities := served.probabilities(query.paths):
+            if probabilities := served.probabilities(query.paths, query.threads):
                 edges, chances = Likeliest(served, probabilities, query, self._wanted.limits).edges()
                 yield served.result(edges[0], edges[1, :, None], chances[:, None], edges[2, :, None])
             else:

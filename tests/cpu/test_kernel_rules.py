@@ -8,7 +8,7 @@ from helpers.graphs import numbered, small_facts
 from nbgraph import Graph
 from nbgraph.model import Embedding
 from nbgraph.ranker import rules as mining
-from nbgraph.ranker.features import Asked
+from nbgraph.ranker.features import ShortlistQueries
 from nbgraph.ranker.network import HIDDEN, Lists, Network, add_gradient, outputs
 from nbgraph.ranker.rule_walks import follow, new_walk
 from nbgraph.ranker.rules import RuleFeatures, mine, relation_arcs
@@ -67,9 +67,12 @@ def test_the_features_and_the_shortlist_match_their_twins(graph, side):
     rules = mine(arcs, limits_of(graph), 1)
     group, table = RuleFeatures(Embedding(graph, np.empty(0), {}, {}), side, arcs, rules), as_dict(rules)
     queries = Queries(*np.divmod(np.arange(2 * len(graph.relation_names)), len(graph.relation_names)))
-    asked, earlier = Asked(queries, (0,), range(count), group.known(queries)), np.ones((len(queries.anchors), 1), "i")
+    asked, earlier = (
+        ShortlistQueries(queries, (0,), range(count), group.known(queries)),
+        np.ones((len(queries.anchors), 1), "i"),
+    )
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(mining, "two_ways", lambda values: values)
+        patch.setattr(mining, "logs_and_shares", lambda values: values)
         patch.setattr(mining, "_SHORTLIST", 2)
         proposed, features = group.shortlist(asked, earlier)
         features = features(lists := np.hstack([earlier, proposed]))
@@ -110,7 +113,9 @@ def test_arcs_in_a_file_give_the_same_features_while_their_pages_are_handed_back
 
     def features():
         group = RuleFeatures(Embedding(graph, np.empty(0), {}, {}), "target", relation_arcs(graph), rules)
-        found = group.shortlist(Asked(queries, (0,), range(300), group.known(queries)), np.empty((9, 0), np.int32))
+        found = group.shortlist(
+            ShortlistQueries(queries, (0,), range(300), group.known(queries)), np.empty((9, 0), np.int32)
+        )
         return new_walk(group.arcs, rules).releases, found.features(found.candidates)
 
     with memory_budget("100k"):

@@ -7,9 +7,11 @@ import pytest
 
 import nbgraph
 from helpers.graphs import CLANS, communities, held_out, medicine
+from helpers.models import with_fields
 from nbgraph import Graph
 from nbgraph.api.model import embedding_of
 from nbgraph.errors import OptionError
+from nbgraph.graph import select_edges
 from nbgraph.methods.edges.sorted_edges import SortedEdges
 from nbgraph.ranker import vectors
 from nbgraph.ranker.network import Lists, fit_network
@@ -59,7 +61,7 @@ def test_hidden_edges_are_unseen_until_the_fit_and_trained_on_after_it(options, 
         return found
 
     monkeypatch.setattr(SortedEdges, "stage_index", counted)
-    monkeypatch.setattr("nbgraph.training.ranker_fit.fitted_network", lambda _, held, *more: (events.append(held), {}))
+    monkeypatch.setattr("nbgraph.training.ranker_fit.fitted_network", lambda _, held, *more: (events.append(held), {"lists": 0}))
     report = nbgraph.train(TRAIN, **QUICK | options).report
     counts, (at,) = (
         [epoch["count"] for epoch in report["by_epoch"]],
@@ -146,6 +148,18 @@ def test_new_facts_count_at_once(model):
     updated = model.update(new)
     assert updated.predict("fresh", relation="treats", k=1)[0][0] == "disease309"
     assert updated.explain("fresh", "disease309", "treats")[0][0] == ("fresh", "novel", "disease309")
+
+
+def test_update_moves_the_vectors_as_it_would_with_no_ranker(model):
+    alone, new = with_fields(model, shared={"relations": embedding_of(model).shared["relations"]}), facts_of(TEST)
+    new = Graph.from_edges(*new[:2], relations=new[2])
+    assert np.array_equal(model.update(new, threads=1).vectors, alone.update(new, threads=1).vectors)
+
+
+def test_a_tiny_valid_costs_no_ranker(model):
+    tiny = select_edges(VALID, np.arange(10))
+    for run in nbgraph.train(TRAIN, valid=tiny, **QUICK), nbgraph.train(TRAIN, valid=tiny, init=model, epochs=1):
+        assert run.evaluate(TEST, filter=VALID)["mrr"] > 0.8
 
 
 def test_a_new_relation_gets_rules(model):

@@ -129,7 +129,7 @@ class EdgeObjective(Objective):
         """Choose the sweeps per epoch: enough for a stage's edges to fit in memory, more if all threads stay busy."""
         stage_bytes = self.needs(partitions).sample_bytes * stage_share
         fewest = stage_bytes / (SAMPLES_SHARE * allowed())
-        least = _SWEEPS_OF_ONE_EPOCH if self.fits_ranker and self.options.epochs == 1 and not self.options.valid else 1
+        least = _SWEEPS_OF_ONE_EPOCH if self.fits_ranker and self.options.epochs == 1 else 1
         if partitions == 1 and fewest <= 1:
             return least
         full = 2 * self.graph.edge_count / partitions**2 / (_FEWEST_CHUNKS * self._chunk)
