@@ -20,7 +20,9 @@ from nbgraph.tables import widened
 
 HIDDEN = 32  # units
 FOLDS = 4  # networks that are fitted, each with another share of the lists held back, and then averaged
-UNLISTED = 100  # the unlisted candidates are together about so many times as likely as the best of them
+# The unlisted candidates are together up to so many times as likely as the best of them. With too low a figure, a
+# recommender's listed candidates would sink under unlisted ones.
+UNLISTED = 1000
 _PENALTY, _CONTEXT_PENALTY = 10, 100  # on half the squares of the weights, and of each context's own
 _EPOCHS, _FEWEST_STEPS, _BATCH, _RATE = 5, 150, 64, 0.01
 _SMALLEST_SLOPE = 1e-4  # a candidate with a smaller one is left out of the gradient
@@ -217,6 +219,6 @@ def _ranks(network: Network, lists: Lists) -> np.ndarray:
     for scores in lists.offsets, lists.offsets + outputs(network, lists.features, lists.contexts):
         own = scores[lines, places, None]
         ahead = np.count_nonzero((scores[lines] > own) & (lists.truths[lines] == 0), axis=1)
-        ahead = ahead + UNLISTED * (own[:, 0] < -np.log(UNLISTED) - 1e-3)
+        ahead = ahead + lists.offsets.shape[1] * (own[:, 0] < -np.log(UNLISTED) - 1e-3)
         sums.append(np.bincount(lines, lists.truths[lines, places] / (1 + ahead), len(scores)))
     return np.array(sums)

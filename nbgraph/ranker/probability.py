@@ -16,7 +16,6 @@ from numpy.random import Generator
 from nbgraph.graph import Graph, pair_keys, select_edges
 from nbgraph.model import ANY_RELATION, learns_relations
 from nbgraph.ranker.fit import best_weights, loss_of, plain_lists
-from nbgraph.ranker.network import UNLISTED
 from nbgraph.ranker.ranker import Ranker
 from nbgraph.search.candidates import PairIndex, Queries, ends
 from nbgraph.search.cpu import Limits
@@ -25,7 +24,8 @@ from nbgraph.search.scorer import SIDES, edge_scores, grouped_by_candidates
 from nbgraph.search.top_k import Search, SearchSettings, limits_of, queries_at_once
 from nbgraph.system.blocks import Spans, slices
 
-SUMMED = 64  # of a query's best candidates, whose scores make its softmax. The rest are estimated from the last
+SUMMED = 64  # of a query's best candidates, whose scores make its softmax
+_REST = 100  # the other candidates count as so many of the last of those
 USUAL = np.array([1.0, 1.0, 2.0])  # the calibration where no edge can be held out, which a fit is pulled toward
 _SCALES = 2.0 ** np.arange(-2, 6)  # the inverse temperatures to try for scores that no softmax has been fitted to
 _EDGES_AT_ONCE = 1 << 15
@@ -92,7 +92,7 @@ class Probabilities:
     def shifts(self, best: np.ndarray, known: Spans, scales: np.ndarray | None = None) -> np.ndarray:
         """Return what to add to each query's scaled scores to get its evidence, given its best scores."""
         scaled = (self.scale if scales is None else scales[:, None, None]) * best[:, :SUMMED].astype(float)
-        masses = np.logaddexp(np.logaddexp.reduce(scaled, axis=-1), scaled[..., -1] + np.log(UNLISTED))
+        masses = np.logaddexp(np.logaddexp.reduce(scaled, axis=-1), scaled[..., -1] + np.log(_REST))
         return most_evidence(known) - np.maximum(masses, np.finfo(np.float32).min)
 
     @property

@@ -156,7 +156,7 @@ class Ranker(TermScorer):
             yield lines[owners], known, values.max(axis=1, initial=0)[owners]
 
     def tasks(self, queries: Queries) -> Iterator[tuple[np.ndarray, Types]]:
-        """Cut queries into small batches that can be `ShortlistQueries`. Yields their positions, and their candidates' types."""
+        """Cut queries into small batches with the same candidates. Yields their positions, and those types."""
         for lines, types in grouped_by_candidates(self, queries):
             if any(self.model.nodes.type_ranges[each] for each in types):
                 yield from ((lines[part], types) for part in slices(len(lines), QUERIES_A_TASK))

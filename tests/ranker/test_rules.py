@@ -61,7 +61,9 @@ def test_hidden_edges_are_unseen_until_the_fit_and_trained_on_after_it(options, 
         return found
 
     monkeypatch.setattr(SortedEdges, "stage_index", counted)
-    monkeypatch.setattr("nbgraph.training.ranker_fit.fitted_network", lambda _, held, *more: (events.append(held), {"lists": 0}))
+    monkeypatch.setattr(
+        "nbgraph.training.ranker_fit.fitted_network", lambda _, held, *more: (events.append(held), {"lists": 0})
+    )
     report = nbgraph.train(TRAIN, **QUICK | options).report
     counts, (at,) = (
         [epoch["count"] for epoch in report["by_epoch"]],
