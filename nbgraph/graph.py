@@ -61,6 +61,7 @@ class Graph:
         edge_count: How many edges it has, repeats included.
         directed: Whether an edge leads only from its source to its target.
         weights: A read-only array with the weight of each edge, or None.
+        times: The same with each edge's time. Dates and Unix times are in seconds since 1970.
 
     Example:
         >>> graph.names, graph.edge_count
@@ -80,6 +81,7 @@ class Graph:
     unused: Mapping[str, np.ndarray] | None = None  # the columns of the unused edges
     files: tuple[str, ...] = ()  # the files that it was read from, which an export must not overwrite
     headers: tuple[Mapping[str, Any], ...] = ()  # how the columns of each were read, so that later files are read alike
+    times: Annotated[np.ndarray | None, EdgeColumn(np.float64)] = None  # in seconds since 1970, if they are dates
 
     def __post_init__(self) -> None:
         # A model shares the arrays of its graph. Users are shown the quantities, but not the columns of positions.
