@@ -14,7 +14,7 @@ from nbgraph.errors import DeviceError, OptionError
 from nbgraph.options.declarations import flag
 from nbgraph.system.console import log
 
-_TIME = "Split by this column of numbers or dates, with the latest edges in test. Default: at random."
+_LAST = "Test on each source's last N edges, and validate on the N before them."
 _KIND = "network: citations, with topics. shop: users' purchases. facts: drugs, genes and diseases."
 _FOLDER = typer.Option("--output", "-o", metavar="FOLDER", help="Default: here.", show_default=False)
 
@@ -119,28 +119,29 @@ def split(
     edges: Annotated[list[str], EDGES],
     output: Annotated[Path, typer.Option("--output", "-o", metavar="FOLDER", help="Where to write the three files.")],
     valid: Annotated[float, typer.Option(metavar="X", help="The share to validate on.")] = 0.1,
-    test: Annotated[float, typer.Option(metavar="X", help="The share to test on.")] = 0.1,
-    time_column: Annotated[str | None, typer.Option(help=_TIME)] = None,
+    test: Annotated[float | None, typer.Option(metavar="X", help="The share to test on. Default: 0.1.")] = None,
+    at: Annotated[str | None, typer.Option(metavar="TIME", help="Test on the edges from this time on.")] = None,
+    last: Annotated[int | None, typer.Option(metavar="N", help=_LAST)] = None,
     seed: Annotated[int, typer.Option(metavar="N", help="The seed of a random split.")] = 0,
     force: Force = False,
     as_json: Json = False,
     **reading: Any,
 ) -> None:
-    """Write train.tsv, valid.tsv and test.tsv. An edge stays in one file with its repeats and its inverse."""
-    from nbgraph.api.splits import Split, split_with
+    """Write train.tsv, valid.tsv and test.tsv: cut by time if the edges have times, and otherwise at random."""
+    from nbgraph.api.splits import Split
     from nbgraph.io.export.text import write_edge_lists
-    from nbgraph.io.tabular.reading import ExtraColumn
     from nbgraph.store.folder import check_not_input
     from nbgraph.system.files import check_writable, reporting_write_errors
 
-    paths, times = [output / f"{name}.tsv" for name in Split._fields], ExtraColumn("--time-column", time_column)
+    paths = [output / f"{name}.tsv" for name in Split._fields]
     for path in paths if output.is_dir() else ():
         check_not_input(path, edges)
         check_writable(path, force)
-    parts = split_with(edges, valid, test, seed, reading.pop("method", None), reading, times)
+    parts = nbgraph.split(edges, valid, test, seed, at=at, last=last, **reading)
     with reporting_write_errors(output):
         output.mkdir(parents=True, exist_ok=True)
-    flags = write_edge_lists(dict(zip(paths, parts, strict=True)), times.has_header, force)
+    wants_header = any(each.get("header") or not each.get("is_table", True) for each in parts.train.headers)
+    flags = write_edge_lists(dict(zip(paths, parts, strict=True)), wants_header, force)
     counts = {name: part.edge_count for name, part in zip(Split._fields, parts, strict=True)}
     if as_json:
         print(json.dumps({**counts, "files": list(map(str, paths))}))

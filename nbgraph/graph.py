@@ -21,6 +21,7 @@ from nbgraph.nodes import Names, Nodes, column, joined_nodes, name_strings, numb
 from nbgraph.system.blocks import gather, row_blocks
 from nbgraph.system.budget import big_array, check_resident, in_memory
 from nbgraph.system.console import log
+from nbgraph.times import are_unix, time_range, time_writer, times_of
 
 FLOAT32 = np.finfo(np.float32)
 _ROUNDING = 2e-5  # a relative error above that of a number printed with six digits
@@ -81,7 +82,7 @@ class Graph:
     unused: Mapping[str, np.ndarray] | None = None  # the columns of the unused edges
     files: tuple[str, ...] = ()  # the files that it was read from, which an export must not overwrite
     headers: tuple[Mapping[str, Any], ...] = ()  # how the columns of each were read, so that later files are read alike
-    times: Annotated[np.ndarray | None, EdgeColumn(np.float64)] = None  # in seconds since 1970, if they are dates
+    times: Annotated[np.ndarray | None, EdgeColumn(np.float64, absent=np.nan)] = None  # whoever joins fills in the NaN
 
     def __post_init__(self) -> None:
         # A model shares the arrays of its graph. Users are shown the quantities, but not the columns of positions.
@@ -121,6 +122,7 @@ class Graph:
         weights: Any = None,
         relations: Any = None,
         *,
+        times: Any = None,
         directed: bool | None = None,
         bipartite: bool = False,
         types: tuple[Any, Any] | None = None,
@@ -135,6 +137,7 @@ class Graph:
             targets: The name of each edge's target.
             weights: Finite and not negative. An edge of weight zero is dropped, and its nodes stay.
             relations: The name of each edge's relation.
+            times: When each edge happened: numbers, `datetime64`, `datetime` objects, or dates as text.
             directed: By default, edges count as directed only when the model learns their relations.
             bipartite: Give the nodes the types "source" and "target".
             types: A pair: the sources' type and the targets'. Each is one name, or an array with a name for each edge.
@@ -143,7 +146,7 @@ class Graph:
             >>> nbgraph.Graph.from_edges([1, 1], [1, 2], types=("user", "item"))
             Graph(3 nodes, 2 edges, directed=False)
         """
-        given = {"sources": sources, "targets": targets, "weights": weights, "relations": relations}
+        given = {"sources": sources, "targets": targets, "weights": weights, "relations": relations, "times": times}
         types = ("source", "target") if types is None and bipartite else _two(types, "types")
         for label, own in zip(("source types", "target types"), types or (), strict=False):
             given[label] = None if isinstance(own, str) else own
@@ -157,6 +160,8 @@ class Graph:
         if relations is not None:
             relation_names, (relation_ids,) = number_names({"relations": columns["relations"]})
             graph = replace(graph, relations=relation_ids, relation_names=tuple(relation_names))
+        if times is not None:
+            graph = replace(graph, times=times_of(columns["times"], "times"))
         if types:
             each = np.broadcast_arrays(*(np.array(own if np.ndim(own) else [own], object) for own in types))
             type_names, ends = number_names(dict(zip(("source types", "target types"), each, strict=True)))
@@ -285,7 +290,26 @@ def summary(graph: Graph) -> dict[str, Any]:
     """Return what `info` and `train` report of a graph."""
     counts = {"nodes": graph.node_count, "edges": graph.edge_count, "relations": len(graph.relation_names)}
     kind = {"weighted": graph.weights is not None, "directed": graph.directed, "types": list(graph.nodes.type_names)}
-    return counts | kind | {"nodes_by_type": dict(zip(graph.nodes.type_names, type_sizes(graph), strict=False))}
+    sizes = {"nodes_by_type": dict(zip(graph.nodes.type_names, type_sizes(graph), strict=False))}
+    return counts | kind | sizes | {"timed": graph.times is not None, "time_range": shown_time_range(graph)}
+
+
+def shown_time_range(graph: Graph) -> list[Any]:
+    """Return the earliest time and the latest, as text if they are dates. The list is empty if there are none."""
+    if graph.times is None or not graph.edge_count:
+        return []
+    ends = np.array(time_range(graph.times))
+    return time_writer(ends, has_dates(graph) or are_unix(graph.times))(ends)
+
+
+def has_dates(graph: Graph) -> bool:
+    """Say whether a graph's times were read from dates, and not from numbers."""
+    return any(each.get("dates") for each in graph.headers)
+
+
+def without_times(graph: Graph) -> Graph:
+    unused = graph.unused and {name: values for name, values in graph.unused.items() if name != "times"}
+    return replace(graph, times=None, unused=unused)
 
 
 def type_sizes(graph: Graph) -> list[int]:

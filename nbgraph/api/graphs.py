@@ -20,6 +20,7 @@ from nbgraph.graph import (
     with_direction,
     with_only_relation,
     with_unused,
+    without_times,
 )
 from nbgraph.io.tabular.headers import renamed_as
 from nbgraph.io.tabular.reading import NONE, TEXT_OPTIONS, TYPE_OPTIONS, ExtraColumn
@@ -32,6 +33,7 @@ from nbgraph.system.console import log
 
 _HDF5 = b"\x89HDF\r\n\x1a\n"
 _OF_FILES = *TEXT_OPTIONS, "input_format", "sheet"  # options that do not apply to a frame
+_NO_TIMES = "time_column", NONE  # which applies to a graph that is already made too
 PathLike = str | os.PathLike[str]
 PathTypes = str | os.PathLike  # PathLike in a form that isinstance accepts
 
@@ -137,16 +139,23 @@ def _open_stored(file: str, given: Mapping[str, Any]) -> Graph:
     for name, value in given.items():
         implied = {"input_format": "graph", "bipartite": False}
         holds = isinstance(value, str | float | int) and value in (graph.reading.get(name), implied.get(name))
-        if not holds and name not in ("directed", "min_weight"):
+        if not holds and name not in ("directed", "min_weight") and (name, value) != _NO_TIMES:
             cause = f"{flag(name)} does not apply to {file}, which is already imported."
             raise OptionError(f"{cause} Pass it to `nbgraph import`.")
     changes = {name: given[name] for name in ("directed", "min_weight") if name in given}
     graph = replace(graph, reading={**graph.reading, **changes})
-    graph = with_direction(graph, given["directed"]) if "directed" in given else graph
+    graph = _with_changes(graph, given)
     direction = "directed" if graph.directed else "undirected"
     first = " to ".join(repr(graph.nodes.key(end[0])) for end in (graph.sources, graph.targets))
     log.info("Read %s: imported graph; %s edges, %s; the first is %s.", file, f"{graph.edge_count:,}", direction, first)
     return graph
+
+
+def _with_changes(graph: Graph, given: Mapping[str, Any]) -> Graph:
+    """Apply the reading options that a graph can take once it is made."""
+    if _NO_TIMES in given.items():
+        graph = replace(without_times(graph), reading={**graph.reading, "time_column": NONE})
+    return with_direction(graph, given["directed"]) if "directed" in given else graph
 
 
 def without_light_edges(graph: Graph, min_weight: float, file: str) -> Graph:
@@ -177,8 +186,8 @@ def graph_from(source: Any, reading: Mapping[str, Any], method: str | None, like
     `like` is the graph of a run that is resumed on these edges.
     """
     if isinstance(source, Graph):
-        refuse_reading(reading.keys() - {"directed"})
-        graph = with_direction(source, reading["directed"]) if reading else source
+        refuse_reading(name for name, value in reading.items() if name != "directed" and (name, value) != _NO_TIMES)
+        graph = _with_changes(source, reading)
     else:
         graph = read_with(source, method, reading, like=like, is_resumed=like is not None)
     check_edges(graph)

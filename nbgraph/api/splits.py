@@ -1,24 +1,24 @@
 """What to call before training: `split` holds edges out, and `report` describes a graph and advises a method."""
 
-import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from nbgraph.api.graphs import graph_from, read_with, without_light_edges
+from nbgraph.api.graphs import graph_from
 from nbgraph.errors import InputError, OptionError
-from nbgraph.graph import Graph, renumbered, select_edges, summary
-from nbgraph.io.tabular.reading import ExtraColumn
+from nbgraph.graph import Graph, renumbered, select_edges, shown_time_range, summary
 from nbgraph.methods.registry import FOR_LINKS, FOR_PLAIN_GRAPHS, FOR_RELATIONS, IMPLIED_BY, options_of
 from nbgraph.methods.schema import as_trained
 from nbgraph.metrics.graph_statistics import describe
-from nbgraph.metrics.holdout import Facts, split_by_time, split_edges
+from nbgraph.metrics.holdout import Facts, parts_by_source, parts_by_time, split_edges
 from nbgraph.options.declarations import Option
 from nbgraph.system.console import log
+from nbgraph.times import times_of
 
 _SHARE, _SEED = Option(float, None, "", "", at_least=0, at_most=1), Option(int, None, "", "", at_least=0)
+_LAST = Option(int, None, "", "", at_least=1)
 _FEW_EDGES, _LOW_MEDIAN_DEGREE = 30_000, 4  # below which `report` adds a caution
 
 
@@ -33,24 +33,27 @@ class Split(NamedTuple):
 def split(
     graph: Any,
     valid: float = 0.1,
-    test: float = 0.1,
+    test: float | None = None,
     seed: int = 0,
     *,
-    time_column: str | int | None = None,
+    at: Any = None,
+    last: int | None = None,
     method: str | None = None,
     **reading: Any,
 ) -> Split:
     """Split a graph's edges into three graphs: train, valid and test.
 
-    An edge stays together with its repeats and its inverse. In a random split, every node and relation keeps an edge in
-    train.
+    A graph with times is cut by them, so that test has the latest edges. Any other is split at random, as is one read
+    with `time_column="none"`: an edge then stays with its repeats and its inverse, and every node and relation keeps an
+    edge in train.
 
     Args:
         graph: A `Graph`, or whatever `read_graph` takes.
         valid: The share of the edges to validate on.
-        test: The share of the edges to test on.
+        test: The share of the edges to test on; by default 0.1.
         seed: The seed of a random split.
-        time_column: A column of a file or a frame to split by, so that test has the latest edges.
+        at: Test on the edges from this date or time on, instead of a share.
+        last: Test on each source's last edges, this many, and validate on as many before them unless `valid` is 0.
         method: The method that the graph is meant for, as in `read_graph`.
         reading: The options of `read_graph`.
 
@@ -58,37 +61,32 @@ def split(
         >>> [part.edge_count for part in nbgraph.split(graph, valid=0.17, test=0.17)]
         [4, 1, 1]
     """
-    name = None if time_column is None else str(time_column)
-    return split_with(graph, valid, test, seed, method, reading, ExtraColumn("--time-column", name))
-
-
-def split_with(
-    source: Any, valid: float, test: float, seed: int, method: str | None, reading: dict[str, Any], times: ExtraColumn
-) -> Split:
-    """Implement `split`. The reader fills `times` with the time column, and with whether the file had a header."""
-    valid, test, seed = _SHARE.check("valid", valid), _SHARE.check("test", test), _SEED.check("seed", seed)
+    given = [flag for flag, value in (("--test", test), ("--at", at), ("--last", last)) if value is not None]
+    if len(given) > 1:
+        raise OptionError(f"{given[0]} and {given[1]} each say which edges to test on. Leave one out.")
+    valid, seed = _SHARE.check("valid", valid), _SEED.check("seed", seed)
+    test, last = (
+        _SHARE.check("test", 0.1 if test is None else test),
+        last if last is None else _LAST.check("last", last),
+    )
     if not 0 < valid + test < 1:
         raise OptionError("--valid and --test must add up to more than 0 and less than 1.")
-    if isinstance(source, Graph):
-        graph = graph_from(source, reading, None)
-    else:
-        graph = read_with(source, method, reading, True, extra=times)
-    if times.name is not None and times.ids is None:
-        raise OptionError("--time-column needs a file or a frame that has columns.")
-    ranks = _time_ranks(times) if times.name is not None else None
-    if graph.weights is not None and not isinstance(source, Graph):
-        least = np.float32(reading.get("min_weight") or 0)
-        ranks = None if ranks is None else ranks[(graph.weights > 0) & (graph.weights >= least)]
-        graph = without_light_edges(graph, float(least), "the edges")
-    graph = replace(graph, unused=None)
+    at = at if at is None else float(times_of(np.array([at], object), "--at", reading.get("day_first"))[0])
+    reading = {name: value for name, value in reading.items() if value is not None}
+    graph = replace(graph_from(graph, reading, method), unused=None)
+    if graph.times is not None:
+        if last:
+            parts = parts_by_source(graph.sources, graph.times, last, bool(valid))
+        else:
+            parts = parts_by_time(graph.times, valid, test, at)
+        train, *later = (select_edges(graph, parts == part) for part in range(len(Split._fields)))
+        for name, edges, share in zip(Split._fields, (train, *later), (1, valid, test), strict=True):
+            if share and not edges.edge_count:
+                raise InputError(_why_empty(graph, name, at, last))
+        return Split(_without_later_nodes(train), *later)
+    if at is not None or last:
+        raise OptionError(f"{given[0]} needs times, and these edges have none. Name a --time-column.")
     facts = Facts.of(as_trained(graph, method), options_of(method or FOR_RELATIONS).LEARNS_RELATIONS)
-    if ranks is not None:
-        parts = split_by_time(graph, ranks, [valid, test], facts)
-        for name, part, share in zip(Split._fields, parts, (1, valid, test), strict=True):
-            if share and not part.edge_count:
-                cause = f"The edges have too few different times, and {name} would get none."
-                raise InputError(f"{cause} Change the shares.")
-        return Split(_without_later_nodes(parts[0]), *parts[1:])
     test_edges = valid_edges = select_edges(graph, np.empty(0, int))
     if test:
         graph, test_edges = split_edges(graph, test, seed, facts, "--test")
@@ -97,21 +95,16 @@ def split_with(
     return Split(graph, valid_edges, test_edges)
 
 
-def _time_ranks(times: ExtraColumn) -> np.ndarray:
-    """Return the rank of each edge's time among all times. A date must have the year first, which is unambiguous."""
-    assert times.texts is not None
-    texts = np.array(times.texts.tolist())
-    for kind in float, "datetime64[us]":
-        try:
-            with warnings.catch_warnings(action="ignore"):  # NumPy warns when it converts a time zone to UTC
-                values = texts.astype(kind)
-        except ValueError as error:
-            cause = str(error)
-            continue
-        if np.isnan(values).any():
-            raise InputError(f"--time-column {times.name} is empty in some rows. Fill it in, or remove them.")
-        return np.unique(values, return_inverse=True)[1][times.ids]
-    raise InputError(f"--time-column {times.name} must hold numbers, or dates such as 2024-03-31: {cause}.")
+def _why_empty(graph: Graph, part: str, at: float | None, last: int | None) -> str:
+    if last:
+        cure = "Lower it" + ", or pass --valid 0" * (part == "valid")
+        return f"No source has enough edges for --last {last}, and {part} would get none. {cure}."
+    first, latest = shown_time_range(graph)
+    if at is not None:
+        cure = "Name another time" + ", or pass --valid 0" * (part != "test")
+        return f"With this --at, {part} would get no edges: their times run from {first} to {latest}. {cure}."
+    cure = "Pass --valid 0, or --time-column none to split at random"
+    return f"The edges have too few different times, from {first} to {latest}, and {part} would get none. {cure}."
 
 
 def _without_later_nodes(graph: Graph) -> Graph:
@@ -147,7 +140,9 @@ def report(graph: Any, *, method: str | None = None, **reading: Any) -> dict[str
 
 
 def _cautions(facts: Mapping[str, Any]) -> Iterator[str]:
-    if facts["inverse_relations"] or facts["copied_relations"] or facts["repeats"]:
+    if facts["timed"]:
+        yield "The edges have times, so a random split would show a model the future. `nbgraph split` cuts by time."
+    elif facts["inverse_relations"] or facts["copied_relations"] or facts["repeats"]:
         cause = "Repeats, inverses or copies give edges away, so a plain random split would flatter a model."
         yield f"{cause} `nbgraph split` and --holdout keep them together."
     if facts["largest_component"] < 0.9 * facts["nodes"]:

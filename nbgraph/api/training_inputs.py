@@ -27,7 +27,7 @@ from nbgraph.api.updates import check_usable
 from nbgraph.backends.gpus import check_present
 from nbgraph.errors import InputError, OptionError
 from nbgraph.features import Features
-from nbgraph.graph import Graph, edges_where, grouped_by_type, with_direction
+from nbgraph.graph import Graph, edges_where, grouped_by_type, with_direction, without_times
 from nbgraph.io.nodes.features import read_features
 from nbgraph.methods.family import Family
 from nbgraph.methods.registry import default_method, family_of, options_of, resolve, split_options, with_implied_method
@@ -244,6 +244,7 @@ class ResumedInputs(RunInputs):
         if not isinstance(source, Graph):
             stored = {**({} if old.relation_names and old.nodes.type_names else implied_reading(old)), **old.reading}
         graph = graph_from(source, stored | self._reading(source, given), given["method"], like=old)
+        graph = without_times(graph) if old.times is None else graph  # the run may have left a column of them unused
         new_reading = {name: value for name, value in graph.reading.items() if name not in stored}
         return replace(with_model_spellings(old, graph), reading={**old.reading, **new_reading})
 

@@ -1,7 +1,8 @@
 """Splits a graph's edges for validation and testing, so that no training edge gives a held-out one away.
 
 A *fact* is a set of edges that say the same thing: an edge, its repeats, and the edges between the same two nodes under
-a relation that is a copy or an inverse of its own. All the edges of a fact go to the same part of a split.
+a relation that is a copy or an inverse of its own. All the edges of a fact go to the same part of a random
+split. In a split by time each edge goes by its own time, since a later repeat is what is to be predicted.
 """
 
 from collections import Counter
@@ -137,20 +138,31 @@ def hold_out_count(graph: Graph, count: int, seed: int, facts: Facts) -> tuple[G
     return _split_by_sorting(graph, count / graph.edge_count, seed, facts, flag="")
 
 
-def split_by_time(graph: Graph, times: np.ndarray, shares: list[float], facts: Facts) -> list[Graph]:
-    """Split in order of time: return the earliest edges, and then one later part for each of `shares`.
+def parts_by_time(times: np.ndarray, valid: float, test: float, at: float | None = None) -> np.ndarray:
+    """Return each edge's part: 0 for train, 1 for valid and 2 for test, which has the latest, or those from `at` on.
 
-    A fact has the time of its first edge, and edges of the same time stay together.
+    Edges of one time stay together, so a cut comes as near to its share as it can while each part gets some.
     """
-    numbers = facts.numbered(graph)
-    firsts = np.full(numbers.max() + 1, np.inf)
-    np.minimum.at(firsts, numbers, times)
-    times = firsts[numbers]
     moments, counts = np.unique(times, return_counts=True)
-    later = np.append(np.cumsum(counts[::-1])[::-1], 0) / len(times)  # the share from each moment on
-    cuts = [np.append(moments, np.inf)[np.abs(later - sum(shares[at:])).argmin()] for at in range(len(shares))]
-    parts = np.searchsorted(cuts, times, "right")
-    return [select_edges(graph, parts == at) for at in range(1 + len(shares))]
+    before = np.append(0, np.cumsum(counts))
+
+    def cut(stop: int, share: float, lowest: int) -> int:
+        nearest = int(np.abs(before[stop] - before - share * len(times)).argmin())
+        return max(min(max(nearest, lowest), stop - 1), 0) if share else stop
+
+    second = cut(len(moments), test, 1 + bool(valid)) if at is None else int(np.searchsorted(moments, at))
+    return np.searchsorted(np.append(moments, np.inf)[[cut(second, valid, 1), second]], times, "right")
+
+
+def parts_by_source(sources: np.ndarray, times: np.ndarray, last: int, has_valid: bool) -> np.ndarray:
+    """Like `parts_by_time`, but test has each source's `last` edges, and valid as many before them. A source gives to a
+    part only if that leaves it an edge to train on. Edges of one time keep their order.
+    """
+    order, counts = np.lexsort((times, sources)), np.bincount(sources)
+    later = np.empty(len(order), np.int64)  # how many of its source's edges follow each
+    later[order] = np.cumsum(counts)[sources[order]] - 1 - np.arange(len(order))
+    turns = later // min(last, len(order))
+    return np.where((turns <= has_valid) & (turns < (counts[sources] - 1) // min(last, len(order))), 2 - turns, 0)
 
 
 def _check_enough_held(held: int, total: int, what: str, share: float, flag: str) -> None:

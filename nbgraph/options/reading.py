@@ -20,6 +20,8 @@ class ReadingOptions:
     target_column: str | None = _option(str, None, f"Column of the edges' targets: {_COLUMN}.")
     weight_column: str | None = _option(str, None, f"Column of weights: {_COLUMN}, or none.")
     relation_column: str | None = _option(str, None, f"Column of relations: {_COLUMN}, or none.")
+    time_column: str | None = _option(str, None, f"Column of dates or other times: {_COLUMN}, or none.")
+    day_first: bool | None = _option(bool, None, "Whether 03/04/2024 is 3 April, where no date in the file tells.")
     source_type_column: str | None = _option(str, None, f"Column of the sources' types: {_COLUMN}, or none.")
     target_type_column: str | None = _option(str, None, f"Column of the targets' types: {_COLUMN}, or none.")
     nodes: str | None = _option(

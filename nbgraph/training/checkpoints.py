@@ -122,7 +122,7 @@ def graph_hash(graph: Graph) -> str:
     digest = hashlib.sha256(repr((graph.directed, graph.relation_names, nodes.type_names)).encode())
     names = nodes.names.data, nodes.names.offsets, nodes.type_ids
     features = graph.features.arrays().values() if graph.features else ()
-    for array in (*names, graph.sources, graph.targets, graph.weights, graph.relations, *features):
+    for array in (*names, graph.sources, graph.targets, graph.weights, graph.relations, graph.times, *features):
         for block in () if array is None else row_blocks(array):
             digest.update(np.ascontiguousarray(np.asarray(array)[block]).data)
     return digest.hexdigest()

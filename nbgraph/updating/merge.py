@@ -28,12 +28,14 @@ from nbgraph.graph import (
     with_only_relation,
     with_relations_after,
     with_unused,
+    without_times,
 )
 from nbgraph.model import INFERRED, UNREACHED, Embedding, inferred_rows, learns_relations, trained_on, unreached_rows
 from nbgraph.nodes import MAX_NODES, UNKNOWN, Names, Nodes, joined_nodes
 from nbgraph.system.blocks import gather, row_blocks
 from nbgraph.system.budget import allowed, big_array
 from nbgraph.system.console import log
+from nbgraph.times import check_comparable, time_range
 from nbgraph.updating.neighbor_means import arcs_of, propagated_means
 from nbgraph.updating.node_matching import matching_rows, with_model_types
 
@@ -55,9 +57,13 @@ def merge(model: Embedding, edges: Graph, implied: Callable[[Embedding, Nodes], 
     """Append to a model's graph the edges that it lacks. With `reweigh`, those that it has take their given weights.
 
     Repeats of a new edge all count, as they do in training. An unused edge was never learned from, so it is new.
+    Events at different times are different edges. One with no time is new if its pair is, and counts as the latest.
     `implied` returns any further nodes that the method needs for the new ones.
     """
-    old, edges = model.graph, _with_unused_weighing_nothing(edges)
+    old = model.graph
+    edges = _with_unused_weighing_nothing(without_times(edges) if old.times is None else edges)
+    if old.times is not None and edges.times is not None:
+        check_comparable(old.times, edges.times, "the model and these edges")
     edges = with_model_types(model, _with_relations(model, with_direction(edges, old.directed)))
     rows = matching_rows(old.nodes, edges.nodes)
     unknown = np.flatnonzero(rows == UNKNOWN)
@@ -70,6 +76,9 @@ def merge(model: Embedding, edges: Graph, implied: Callable[[Embedding, Nodes], 
     graph, reweighted = _reweighted(old, edges, places) if reweigh else (old, 0)
     still_unused = [_without(each, replace(new, nodes=nodes)) for each in seen_edges(old)[1:]]
     unused = [_without(each, *seen_edges(old)) for each in unused]
+    if old.times is not None and edges.times is None:
+        latest = time_range(old.times)[1]
+        new, *unused = (replace(each, times=np.broadcast_to(latest, each.edge_count)) for each in (new, *unused))
     graph = with_unused(replace(joined_edges(graph, new), unused=None), *still_unused, *unused)
     files = tuple(dict.fromkeys(old.files + edges.files))
     graph = replace(graph, nodes=nodes, relation_names=edges.relation_names, files=files)

@@ -6,13 +6,14 @@ from dataclasses import replace
 import numpy as np
 
 from nbgraph.errors import OptionError
-from nbgraph.graph import Graph, edges_from, edges_where, mapped, seen_edges
+from nbgraph.graph import Graph, count_where, edges_from, edges_where, mapped, seen_edges
 from nbgraph.metrics.holdout import Facts
 from nbgraph.model import Embedding, trained_on
 from nbgraph.nodes import UNKNOWN
 from nbgraph.options.training import Options
 from nbgraph.system.blocks import row_blocks
 from nbgraph.system.budget import allowed, big_array
+from nbgraph.times import time_range
 from nbgraph.updating.node_matching import matching_rows
 
 _BYTES_A_LOOKUP = 400  # the budget for each edge that is being looked up, which uses about a quarter of it
@@ -100,6 +101,10 @@ def check_nothing_lost(old: Embedding, graph: Graph) -> None:
         return
     held_out = old.report.get("holdout", {}).get("edges", 0) if old.options.get("holdout") else 0
     added, facts = edges_from(old.graph, trained_on(old)[1] - held_out), Facts.of(graph, True, inverses=False)
-    if count := added.edge_count - np.count_nonzero(among(in_graph(graph, added, facts), seen_edges(graph), facts)):
+    count = added.edge_count - int(np.count_nonzero(among(in_graph(graph, added, facts), seen_edges(graph), facts)))
+    if not count and (times := added.times) is not None and graph.times is not None:  # later events of known pairs
+        latest = max(time_range(each.times)[1] for each in seen_edges(graph) if each.times is not None)
+        count = count_where(added, lambda part: times[part] > latest)
+    if count:
         cause = f"These edges lack {count:,} that were added to the model that they would replace, since its training."
         raise OptionError(f"{cause} {cure}")

@@ -10,6 +10,7 @@ import numpy as np
 
 from nbgraph.errors import InputError, OptionError
 from nbgraph.io.edges.batches import BATCH_EDGES, Batch, end_types, weights_from
+from nbgraph.io.edges.edge_times import times_from
 from nbgraph.io.tabular.binary_files import naming_arrow_failures
 from nbgraph.io.tabular.columns import Columns, choose_columns
 from nbgraph.io.tabular.headers import named_roles
@@ -29,7 +30,7 @@ from nbgraph.io.tabular.layout import (
 from nbgraph.io.tabular.reading import COLUMN_OPTIONS, NAME_OPTIONS, NONE, TEXT_OPTIONS, TYPE_OPTIONS, Place, Reading
 from nbgraph.io.tabular.rows import MAX_LINE_BYTES, DecimalMarks, Fields, Rows, Text
 from nbgraph.io.tabular.sample import Sample
-from nbgraph.io.tabular.table import Table, is_missing, numbers_in, texts_in
+from nbgraph.io.tabular.table import Table, is_missing, numbers_in, texts_in, times_in
 
 _KONECT = re.compile(rb"% *(sym|asym|bip)[ \t]+\w+[ \t]*\n")
 _WEIGHT_CURE = "Give it a weight, or pass --weight-column none."
@@ -54,6 +55,7 @@ def read_edgelist(reading: Reading, text: Text) -> Iterator[Batch]:
 
     attributes = AttributeWeights(reading) if layout.syntax.attributes else None
     fixed = {"relation": None, "weight": 2 if sample.width > 2 else None} if konect else None
+    fixed = fixed and fixed | ({"time": 3} if sample.width > 3 else {})
     columns = Columns(0, None, 1) if attributes or not sample.cells(0) else choose_columns(reading, sample, fixed)
     widths = max(filter(None, columns[:4])) + 1, sample.width
     starts_with_number = 0 in (columns.source, columns.target) and sample.without(reading.missing).content(0).is_number
@@ -72,6 +74,8 @@ def read_edgelist(reading: Reading, text: Text) -> Iterator[Batch]:
             found["weights"] = weights_from(rows.column(columns.weight), rows.place, decimals, reading.drops_negatives)
         if columns.relation is not None:
             found["relations"] = rows.names(columns.relation)
+        if columns.time is not None:
+            found["times"] = times_from(reading, rows.column_or_empty(columns.time), rows.place)
         if columns.extra is not None:
             found["extra"] = rows.column_or_empty(columns.extra)
         if columns.direction is not None:
@@ -248,7 +252,7 @@ def read_table(reading: Reading, table: Table, what: str) -> Iterator[Batch]:
                 continue
             if lacks_end.any():
                 part, place = _only_rows(part, place, np.flatnonzero(~lacks_end))
-            weights = part.pop("weight", None)
+            weights, times = part.pop("weight", None), part.pop("time", None)
             for role, values in part.items():
                 if role in ("source", "relation", "target") or f"{role}_column" in reading.given:
                     texts[role] = table.names_in(values, sample.label(used[role]), place)
@@ -258,6 +262,7 @@ def read_table(reading: Reading, table: Table, what: str) -> Iterator[Batch]:
                 directions.watch(texts["direction"])
             weights = None if weights is None else weights_from(numbers_in(weights), place, decimals, signed)
             found = {"weights": weights, "relations": texts.get("relation"), "extra": texts.get("extra")}
+            found["times"] = None if times is None else times_from(reading, times_in(times), place)
             found["types"] = end_types(reading, texts.get("source_type"), texts.get("target_type"))
             yield Batch(texts["source"].interleave(texts["target"]), found)
     _note_absent(reading, absent)

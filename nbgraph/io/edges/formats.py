@@ -85,7 +85,7 @@ def _read_parts(reading: Reading, folder: Path) -> Iterator[Batch]:
                 batch = batch._replace(columns={**batch.columns, "relations": relations})
             yield batch
         if own is found and own.header is None:
-            roles = {role: at for role, at in own.roles.items() if role != "extra"}
+            roles = {role: at for role, at in own.roles.items() if role not in ("extra", "time")}
             given |= {f"{role}_column": NONE if at is None else str(at + 1) for role, at in roles.items()}
             given |= {"header": False} if own.roles and "separated" in own.how[0] else {}
         elif found and own.roles and own.header and own.header != found.header:

@@ -49,6 +49,8 @@ def read_object(source: Any, given: Mapping[str, Any], like: Nodes | None) -> Gr
     """Convert a NetworkX graph or a SciPy matrix, under the reading options that apply to one."""
     reading = Reading("the graph", given)
     reading.refuse_options("in memory", *TEXT_OPTIONS, "input_format", "sheet")
+    if reading.names_times:
+        reading.refuse_options("no table of edges", "time_column")
     if hasattr(source, "tocoo"):
         reading.refuse_options("a matrix", *COLUMN_OPTIONS)
         is_bipartite = reading.options.bipartite or (like is not None and len(like.type_names) == 2)

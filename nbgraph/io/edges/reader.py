@@ -15,6 +15,7 @@ import numpy as np
 from nbgraph.errors import InputError, OptionError
 from nbgraph.graph import Graph, declared_columns, edges_where, is_symmetric
 from nbgraph.io.edges.batches import Batch
+from nbgraph.io.edges.edge_times import settled_times
 from nbgraph.io.edges.formats import read_batches
 from nbgraph.io.edges.node_types import RowTypes, typed_graph
 from nbgraph.io.edges.spellings import respelt
@@ -101,7 +102,7 @@ def _read_untyped(sources: Sequence[Any], readings: list[Reading], like: Graph |
         types.spans[escaped_among(types, known, any(reading.may_be_ours for reading in found)), 0] += 1
     extra, extra_ids, pair_ids = found[0].extra, edges.pop("extra", ()), edges.pop("types", None)
     extra.texts, extra.ids = (names["extra"], extra_ids) if len(extra_ids) == len(edges["sources"]) else (None, None)
-    extra.has_header = any(not reading.roles or reading.header for reading in found)
+    edges["times"] = settled_times(edges.get("times"), found)
     if all(reading.lacks_weights for reading in found):
         raise OptionError(f"--weight-column {found[0].options.weight_column} names no column of any of the files.")
     graph = Graph(Nodes(names["nodes"]), **edges, relation_names=tuple(names["relations"].tolist()))

@@ -12,13 +12,14 @@ from typing import Any
 import numpy as np
 
 from nbgraph.errors import InputError, NbgraphError, OptionError, require
-from nbgraph.graph import Graph
+from nbgraph.graph import Graph, has_dates
 from nbgraph.io.export.rows import Rows
 from nbgraph.io.tabular.formulas import escape_formula
 from nbgraph.options.declarations import flag
 from nbgraph.system.blocks import row_blocks
 from nbgraph.system.console import log
 from nbgraph.system.files import atomic_files, check_writable
+from nbgraph.times import time_writer
 
 Columns = Mapping[str, np.ndarray]  # a batch of results by heading: equally long arrays, of numbers or of str objects
 DELIMITERS = {".csv": ",", ".tsv": "\t"}
@@ -174,16 +175,17 @@ def _forms(graphs: Sequence[Graph], wants_header: bool) -> Iterator[tuple[list[s
     first, types = graphs[0], graphs[0].nodes.type_names
     is_bipartite = len(types) == 2 and all(map(_joins_first_type_to_second, graphs))
     relation, weight = ["relation"] * (first.relations is not None), ["weight"] * (first.weights is not None)
+    time = ["time"] * (first.times is not None)
     directed: dict[str, Any] = {"directed": True} if first.directed else {}
     sides = {"bipartite": True} if is_bipartite else {}
-    if not wants_header and not (relation and weight) and (is_bipartite or not types):
+    if not (wants_header or time or (relation and weight)) and (is_bipartite or not types):
         yield [], sides | ({"relation_column": "2"} if relation else {}) | directed
     if is_bipartite:
         stated = {} if types == ("source", "target") else {"header": True}
-        yield [types[0], *relation, types[1], *weight], sides | stated | directed
+        yield [types[0], *relation, types[1], *weight, *time], sides | stated | directed
     columns = {f"{end}_type_column": f"{end}_type" for end in ("source", "target") if types}
     for source, target in ("source", "target"), ("from", "to"):  # a row that repeats the header is skipped
-        yield [source, *relation, target, *weight, *columns.values()], columns | directed
+        yield [source, *relation, target, *weight, *time, *columns.values()], columns | directed
 
 
 def _reads_back(path: Path, graph: Graph, header: list[str], options: Mapping[str, Any]) -> bool:
@@ -197,6 +199,7 @@ def _reads_back(path: Path, graph: Graph, header: list[str], options: Mapping[st
     except NbgraphError:
         return False
     has = {"source": True, "relation": graph.relations is not None, "target": True, "weight": graph.weights is not None}
+    has["time"] = graph.times is not None
     roles = {role: at for role, at in reading.roles.items() if role in has and at is not None}
     in_place = roles == {role: at for at, role in enumerate(filter(has.get, has))}
     return in_place and reading.may_be_ours and (edges, len(reading.header or ())) == (graph.edge_count, len(header))
@@ -208,6 +211,7 @@ def _joins_first_type_to_second(graph: Graph) -> bool:
 
 
 def _edge_lines(graph: Graph, has_types: bool) -> Iterator[Sequence[str]]:
+    written = None if graph.times is None else time_writer(graph.times, has_dates(graph))
     for part in row_blocks(graph.sources, _EDGES_AT_ONCE):
         ends = graph.sources[part], graph.targets[part]
         columns = [graph.nodes.names.some(rows) for rows in ends]
@@ -215,9 +219,13 @@ def _edge_lines(graph: Graph, has_types: bool) -> Iterator[Sequence[str]]:
             columns.insert(1, [graph.relation_names[each] for each in graph.relations[part].tolist()])
         if graph.weights is not None:
             columns.append(graph.weights[part].astype(str).tolist())
+        fields = [map(_edge_list_field, column) for column in columns]
+        if written:
+            fields.append(map(str, written(np.asarray(graph.times)[part])))
         for rows in ends if has_types else ():
-            columns.append([graph.nodes.type_names[each] for each in np.asarray(graph.nodes.type_ids)[rows].tolist()])
-        yield from zip(*(map(_edge_list_field, column) for column in columns), strict=True)
+            types = [graph.nodes.type_names[each] for each in np.asarray(graph.nodes.type_ids)[rows].tolist()]
+            fields.append(map(_edge_list_field, types))
+        yield from zip(*fields, strict=True)
 
 
 def _edge_list_field(name: str) -> str:

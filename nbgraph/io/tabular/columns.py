@@ -5,11 +5,24 @@ file, frame and array go through `_check_columns`. In doubt, it raises an error 
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import combinations
 from typing import NamedTuple
 
+import numpy as np
+
 from nbgraph.errors import ESCAPES, InputError, OptionError
-from nbgraph.io.tabular.headers import FILLERS, are_two_kinds, group_of, is_thing, named_roles, plain, thing_in, words
+from nbgraph.io.tabular.headers import (
+    FILLERS,
+    are_two_kinds,
+    group_of,
+    is_thing,
+    named_roles,
+    names_a_time,
+    plain,
+    thing_in,
+    words,
+)
 from nbgraph.io.tabular.reading import NONE, TYPE_OPTIONS, Reading, Roles
 from nbgraph.io.tabular.sample import FEWEST_ROWS, Content, Sample, listed
 from nbgraph.options.declarations import flag
@@ -20,6 +33,8 @@ _MANY = 8  # a column with more distinct values than this may hold nodes
 _ROWS, _COLUMNS, _CHARACTERS = 3, 12, 24  # the most of a table that a message shows
 _SIDES = {"--bipartite": "a number at both ends is two nodes", "--no-bipartite": "it is one node"}
 _TIMES = Content.DATES, Content.TIMES
+_DAY = 86_400
+_SHOWN = "source", "relation", "target", "weight", "time"
 OVERRULE = "If it does have an edge a row, say so with --source-column 1."
 
 
@@ -34,6 +49,7 @@ class Columns(NamedTuple):
     target_type: int | None = None
     direction: int | None = None  # Gephi's Type
     extra: int | None = None
+    time: int | None = None
 
 
 def choose_columns(reading: Reading, sample: Sample, fixed: Roles | None = None) -> Columns:
@@ -49,15 +65,21 @@ def choose_columns(reading: Reading, sample: Sample, fixed: Roles | None = None)
     for column, name in enumerate(sample.header or ()):
         if plain(name) == "type" and column not in (*known.values(), *sample.declared):
             known |= {"direction": column} if _DIRECTIONS & set(map(str.casefold, sample.values(column)[:1])) else {}
+    if "time" not in known and not sample.header and reading.like and reading.like.times is not None:
+        later = [at for at in range(sample.first + 2, min(sample.width, _MANY)) if at not in known.values()]
+        later = later[reading.wants_relations or reading.like.weights is not None :]
+        known |= {"time": later[-1]} if later and sample.holds_times(later[-1]) and not reading.is_resumed else {}
     roles = known | _by_position(reading, sample, known)
     spare = [at for at in range(sample.width) if at not in roles.values() and not sample.is_index(at)]
     spare = [at for at in spare if plain(sample.label(at)) != "id"]
     for at in spare if reading.extra.is_optional else ():
         if plain(sample.label(at)) == reading.extra.usual or (not sample.header and at == sample.width - 1):
             roles["extra"] = at
+    if "time" not in roles:
+        roles |= _headed_time(sample, spare)
     if not reading.is_results and not reading.is_resumed:
         _check_columns(reading, sample, roles, known, spare)
-    _record(reading, sample, roles, spare)
+    _record(reading, sample, roles, [at for at in spare if at != roles.get("time")])
     return Columns(*map(roles.get, Columns._fields))  # type: ignore[arg-type]
 
 
@@ -66,7 +88,7 @@ def _by_flags(reading: Reading, sample: Sample) -> Roles:
     for role in Columns._fields:
         is_extra = role == "extra"
         name = reading.extra.column(header, sample.width) if is_extra else reading.column_asked(role, header)
-        if name is not None:
+        if name is not None and not (role == "time" and _lacks_times(reading, sample, name, roles)):
             optional = name == NONE and role not in ("source", "target")
             option = reading.extra.flag if is_extra else flag(f"{role}_column")
             column = None if optional else sample.column_named(option, name, reading.file)
@@ -77,15 +99,38 @@ def _by_flags(reading: Reading, sample: Sample) -> Roles:
     return roles
 
 
+def _lacks_times(reading: Reading, sample: Sample, name: str, roles: Roles) -> bool:
+    """Say whether a file goes without the --time-column, as it may if that was named for other files too."""
+    if name == NONE or (reading.names_times and not reading.is_one_of_several):
+        return False
+    try:
+        at = sample.column_named("", name, "")
+    except OptionError:
+        return True
+    is_other = name.isdecimal() and bool(sample.header) and not reading.trained
+    are_labels = bool(reading.extra.usual) and {*sample.values(at)} <= {"0", "1", "-1"}
+    return not reading.names_times and (at in roles.values() or is_other or are_labels or sample.times(at) is None)
+
+
+def _headed_time(sample: Sample, spare: list[int]) -> Roles:
+    """Find the column whose heading names the edges' time. Of several, take the finest if they agree, and else none."""
+    headed = [at for at in spare if names_a_time(sample.label(at))]
+    found = {at: times for at in headed if (times := sample.times(at)) is not None}
+    if len(found) > 1 and not (all(map(sample.holds_times, found)) and np.ptp([*found.values()], axis=0).max() < _DAY):
+        return {}
+    return {"time": max(found or headed, key=sample.distinct)} if found or len(headed) == 1 else {}
+
+
 def _by_position(reading: Reading, sample: Sample, known: Roles) -> Roles:
     """Guess the roles that are not `known`. Source and target are the first unassigned columns. With no header, three
     columns are a triple if the method learns relations, and else a weighted edge.
     """
-    roles, (first, second, third) = dict[str, int | None](), range(sample.first, sample.first + 3)
+    roles, places = Roles(), range(sample.first, sample.first + 4)
+    first, second, third, *_ = (at for at in places if at != known.get("time") or at > places[1])
     if sample.header is None and third < sample.width:
-        taken = {at for role, at in known.items() if role != "extra" or (at or 0) <= third}
+        taken = {at for role, at in known.items() if role not in ("extra", "time") or at in (first, second, third)}
         if reading.wants_relations and "relation" not in known:
-            is_triple = second not in taken and third not in (known.get("weight"), known.get("extra"))
+            is_triple = second not in taken and third not in map(known.get, ("weight", "extra", "time"))
             roles |= {"relation": second} if is_triple else {}
         elif "weight" not in known and known.get("relation") is None and taken <= {None, first, second}:
             roles["weight"] = third
@@ -99,7 +144,7 @@ def _by_position(reading: Reading, sample: Sample, known: Roles) -> Roles:
 
 def _record(reading: Reading, sample: Sample, roles: Roles, spare: list[int]) -> None:
     reading.header, reading.roles, reading.weighted = sample.header, roles, roles.get("weight") is not None
-    shown = [role for role in Columns._fields if f"{role}_column" in reading.given or role in Columns._fields[:4]]
+    shown = [role for role in Columns._fields if f"{role}_column" in reading.given or role in _SHOWN]
     chosen = [f"{role} = {sample.label(at)}" for role in shown if (at := roles.get(role)) is not None]
     reading.how.append(f"{'columns' if sample.header else 'no header, columns'} {', '.join(chosen)}")
     contents = {at: sample.declared.get(at) or sample.content(at) for at in spare[:_ENOUGH_ROWS]}
@@ -107,6 +152,13 @@ def _record(reading: Reading, sample: Sample, roles: Roles, spare: list[int]) ->
         reading.remarks.append(f"unused numeric columns: {listed(numeric)} (--weight-column would use one)")
     if other := [sample.label(at) for at, content in contents.items() if not content.is_number]:
         reading.remarks.append(f"unused text columns: {listed(other)}")
+    dated = (
+        at
+        for at in contents
+        if names_a_time(sample.label(at)) or (at not in sample.declared and sample.holds_times(at))
+    )
+    if "time" not in roles and reading.uses_times and (labels := list(map(sample.label, dated))):
+        reading.remarks.append(f"unused times: {listed(labels)} (--time-column would use one)")
     for at in (at for at, content in contents.items() if content is Content.TEXT and at not in sample.declared):
         if "relation" not in roles and 1 < sample.distinct(at) <= len(sample.values(at)) / 2:
             cure = f"--relation-column {at + 1} would read it so"
@@ -128,7 +180,8 @@ def _check_columns(reading: Reading, sample: Sample, roles: Roles, known: Roles,
             ways |= {_flags(reading, sample, {"weight": None} | roles): "every row is an edge"}
             raise _question(reading, sample, f"column {sample.label(at)} may say which rows are edges", ways)
     if _may_be_two_kinds(reading, sample, roles):
-        raise _question(reading, sample, "its two ends may be different things that share numbers", _SIDES)
+        ways = _with_times(reading, sample, roles, _SIDES)
+        raise _question(reading, sample, "its two ends may be different things that share numbers", ways)
 
 
 def _objections(reading: Reading, sample: Sample, roles: Roles, known: Roles, spare: list[int]) -> Iterator[str]:
@@ -163,6 +216,7 @@ def _objections(reading: Reading, sample: Sample, roles: Roles, known: Roles, sp
     if relation is not None and "target" not in known and _unlike_triples(sample, source, relation, target):
         yield f"{reading.method} reads three columns as source, relation and target, but these look otherwise"
     spare = [at for at in spare if at != roles.get("extra") or not {*sample.values(at)} <= {"0", "1"}]
+    spare = [at for at in spare if at != roles.get("time")]
     if reading.wants_relations and "relation" not in roles and any(map(sample.values, spare)):
         yield f"{reading.method} learns relations, which column {sample.label(spare[0])} may or may not hold"
 
@@ -278,13 +332,28 @@ def ambiguity_error(reading: Reading, sample: Sample, cause: str, first_row: lis
     """Build the error for a table that can be read in several ways: its first rows, and the flags for each way. Pass
     `first_row` if the doubt is whether that row, just above the sample, is a header or an edge.
     """
-    ways = {}
-    for roles in _likely_readings(reading, sample):
+    ways, likely = dict[str, str](), list(_likely_readings(reading, sample))
+    for roles in likely:
         flags = "" if first_row and sample.width == 2 else _flags(reading, sample, roles)
-        for side in _SIDES if _may_be_two_kinds(reading, sample, roles) else [""]:
-            ways[" ".join(filter(None, ["--header" * bool(first_row), flags, side]))] = _first_edge(sample, roles)
+        sides, start = _SIDES if _may_be_two_kinds(reading, sample, roles) else [""], "--header" * bool(first_row)
+        own = {" ".join(filter(None, [start, flags, side])): _first_edge(sample, roles) for side in sides}
+        has_best_ends = all(roles[end] == likely[0][end] for end in ("source", "target"))
+        ways |= _with_times(reading, sample, roles, own) if has_best_ends else own
     ways |= {"--no-header": "the first row is an edge"} if first_row and len(first_row) == sample.width else {}
     return _question(reading, sample, cause, ways, first_row)
+
+
+def _with_times(reading: Reading, sample: Sample, roles: Roles, ways: dict[str, str]) -> dict[str, str]:
+    """If a file has no header, and a spare column that looks like times, offer each way with --time-column too."""
+    ends = roles["source"] or 0, roles["target"] or 0
+    spare = [at for at in range(sample.first, min(sample.width, _COLUMNS)) if at not in roles.values()]
+    found = [at for at in spare if sample.holds_times(at)]
+    spare = [at for at in spare if at > max(ends) or not sample.counts_rows(at)]
+    found += [at for at in spare if "times" in (sample.against_weights(at, *ends) or "")]
+    if not found or sample.header or "time_column" in reading.given:
+        return ways
+    flags, time = f"--time-column {found[0] + 1}", _short(sample.cells(found[0])[0])
+    return {f"{own} {flags}": f"{meaning}, time {time!r}" for own, meaning in ways.items()} | ways
 
 
 def _question(
@@ -309,6 +378,9 @@ def _likely_readings(reading: Reading, sample: Sample) -> Iterator[Roles]:
     said: Roles = {
         role: None if name == NONE else sample.column_named("", name, "") for role, name in asked.items() if name
     }
+    if reading.names_times:
+        with suppress(OptionError):
+            said["time"] = sample.column_named("", reading.given["time_column"], "")
     named = named_roles(sample.header or ())
     said = {role: at for role, at in named.items() if role in ("weight", "relation") and at not in said.values()} | said
     headed = named.get("source", 0), named.get("target", 0)
@@ -351,7 +423,7 @@ def _likely_readings(reading: Reading, sample: Sample) -> Iterator[Roles]:
 def _flags(reading: Reading, sample: Sample, roles: Roles) -> str:
     refused = ["relation"] * reading.wants_relations + ["weight"] * (not sample.header and "relation" not in roles)
     chosen, weight = dict.fromkeys(refused) | roles, roles.get("weight")
-    order = (role for role in ("source", "relation", "target", "weight") if role in chosen)
+    order = (role for role in _SHOWN if role in chosen)
     flags = " ".join(f"--{role}-column {NONE if (at := chosen[role]) is None else at + 1}" for role in order)
     is_signed = weight is not None and min(sample.numbers(weight), default=0) < 0
     return flags + " --min-weight 0" * (is_signed and not reading.drops_negatives)

@@ -46,6 +46,17 @@ _GROUPS = _sets(
     word term; order basket invoice transaction session; business company store shop team club group; plant;
     city country place location station airport; gene protein; drug compound chemical; disease"""
 )
+# Headings of the time of an event, as `plain` spells them. That of a birth, a release or a delivery is not an edge's.
+_EVENT = (
+    "event|action|activity|interaction|edge|log|invoice|order|transaction|trans|txn?|purchase|sale|payment|booking|"
+    "review|rating|rate|click|view|visit|watch(?=ed)|play(?=ed)|listen(?=ed)|message|call(?!time)|post|comment|"
+    "checkin|create|creation|sent|occurred|happened"
+)
+_WHEN = "timestamp|timestep|datetime|date|time|ts"
+_TIME = re.compile(
+    rf"(unix|epoch|utc|local)?(({_EVENT})(e?d)?(at|on|{_WHEN})|({_WHEN})(of)?(({_EVENT})(e?d)?)?|created|when|tdat)"
+    r"(utc|gmt|unix|epoch|iso|[mun]?s|millis|seconds)?"
+)
 _LONGEST = 200  # characters of a heading; any cell may be tried as one
 _SYNONYMS = {"uid": "user", "iid": "item", "film": "movie"}
 _GROUP_OF = {word: group for group, own in enumerate(_GROUPS) for word in own}
@@ -66,6 +77,11 @@ def words(name: str) -> tuple[str, ...]:
     name = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=\D)(?=\d)|(?<=\d)(?=\D)", " ", name).casefold()
     name = re.sub(r"(?:(?<=\w{3})|(?<=\bto))(node)?(id|name|node)\b", r" \1 \2", name.replace("_", " "))
     return tuple(re.findall(r"\w+", name))
+
+
+def names_a_time(name: str) -> bool:
+    """Say whether a heading names the time of an edge, as `InvoiceDate` does and `birth_date` does not."""
+    return bool(_TIME.fullmatch(plain(name))) and plain(name) != "times"  # which counts
 
 
 def is_own_header(header: Sequence[str]) -> bool:

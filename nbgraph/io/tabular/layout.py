@@ -18,6 +18,7 @@ from nbgraph.io.tabular.headers import (
     are_two_kinds,
     is_thing,
     named_roles,
+    names_a_time,
     names_both_ends,
     plain,
     thing_in,
@@ -203,7 +204,9 @@ def _commented_header(reading: Reading, comments: list[Row], width: int) -> Row 
     roles = named_roles(cells)
     are_kinds = len(cells) > 1 and are_two_kinds(*cells[:2]) and "bipartite" not in reading.given
     # np.savetxt's "# source target value" is still a weighted edge list, so unknown words must not hide column 3.
-    if width == len(cells) == 3 and len(roles) < 3:
+    is_weight = reading.like and reading.like.times is None and not reading.training_header(cells)  # as in training
+    is_timed = cells and names_a_time(cells[-1]) and not is_weight
+    if width == len(cells) == 3 and len(roles) < 3 and not is_timed:
         is_weighted = are_kinds and not reading.wants_relations and not reading.given.keys() & {*COLUMN_OPTIONS}
         return Row(line, [*cells[:2], "weight"]) if is_weighted else None
     return Row(line, cells) if len(cells) == width and ("source" in roles or are_kinds) else None
@@ -220,7 +223,8 @@ def _find_header(reading: Reading, rows: list[Row]) -> int | None:
     if (wanted := reading.options.header) is False:
         return None
     asked = {plain(name) for option in COLUMN_OPTIONS if not (name := reading.given.get(option, NONE)).isdecimal()}
-    asked |= {plain(name) for name in [reading.extra.name] if name and not name.isdecimal()}
+    time = reading.options.time_column if reading.names_times and not reading.is_one_of_several else None
+    asked |= {plain(name) for name in (reading.extra.name, time) if name and not name.isdecimal()}
     asked, width, top = asked - {NONE}, usual_width(rows), rows[:_MOST_TITLE_ROWS]
     filled = [sum(map(bool, row.cells)) for row in rows]
     for position, (line, cells) in enumerate(top):
@@ -257,6 +261,9 @@ def _is_header(cells: list[str], below: list[Row]) -> bool:
     roles, things = named_roles(cells), {thing_in(cell) for cell in cells if is_thing(cell)}
     is_paired = "source" in roles and _is_common_noun(cells[roles["source"]], values)
     if below and (is_paired or len(things) > 1 or {"source", "target"} & set(map(plain, cells))):
+        return True
+    dated = (own for cell, own in zip(cells, columns, strict=True) if own and names_a_time(cell))
+    if any(all(re.search(r"\d{4}", cell) for cell in own if cell) for own in dated):
         return True
     return bool(len(cells) > 2 and {"weight", "relation"} & roles.keys()) or any(own and all(own) for own in numeric)
 

@@ -13,6 +13,7 @@ from nbgraph.methods.registry import options_of
 from nbgraph.nodes import Names, Nodes
 from nbgraph.options.declarations import flag
 from nbgraph.options.reading import ReadingOptions
+from nbgraph.times import TimeColumn
 
 _TRUTHS = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "-1": False, "false": False}
 NONE = "none"
@@ -24,6 +25,8 @@ _OF_THE_GRAPH = ("directed", True), ("directed", False), ("bipartite", False)
 Place = Callable[[int], str]  # given a position in a batch, returns its file and line or row, for a message
 Roles = dict[str, int | None]  # the column, from 0, of "source", "weight" and so on; None if there is to be none
 # How a file was read: its "header", the heading of each of its "roles", and the "types" that they gave its two ends.
+# With times, also whether they were "dates", and whether those had the "day_first". A format with no columns says so
+# under "is_table".
 Header = Mapping[str, Any]
 
 
@@ -37,7 +40,6 @@ class ExtraColumn:
     is_optional: bool = False  # take the column only if it is there, and has no other role
     texts: Names | None = None  # the distinct values that were found
     ids: Any = None  # an array: each edge's position in `texts`
-    has_header: bool = False
 
     def column(self, header: Sequence[str] | None, width: int) -> str | None:
         """Return the name or number of the column that the file must have, if any."""
@@ -86,6 +88,12 @@ class Reading:
     first_edge: str = ""
     has_relations: bool = False
     has_types: bool = False
+    times: TimeColumn = field(default_factory=TimeColumn)  # the parts of a folder share this and the next
+    time_faults: list[str] = field(default_factory=list)  # why its times cannot be used
+
+    def __post_init__(self) -> None:
+        if "day_first" in self.given and "day_first" not in self.inherited:  # a model's order only settles a doubt
+            self.times.day_first = self.given["day_first"]
 
     @property
     def options(self) -> ReadingOptions:
@@ -112,6 +120,21 @@ class Reading:
         return {"source_column", "target_column"} <= self.given.keys()
 
     @property
+    def names_times(self) -> bool:
+        """Whether the user has named a column of times."""
+        return self.given.get("time_column", NONE) != NONE and "time_column" not in self.inherited
+
+    @property
+    def uses_times(self) -> bool:
+        """Whether times would count. They do not in edges to test a model on, nor for a model that has none."""
+        return self.like is None or (self.like.times is not None and not self.extra.usual)
+
+    @property
+    def needs_times(self) -> bool:
+        """Whether a column of times that cannot be read is an error, and not merely left unused."""
+        return self.names_times or (self.like is not None and self.uses_times)
+
+    @property
     def wants_relations(self) -> bool:
         """Whether the method reads three columns with no header as source, relation and target."""
         return self.method is not None and self.method in options_of(self.method).TRIPLE_METHODS
@@ -131,7 +154,9 @@ class Reading:
     def as_read(self) -> Header:
         header = list(self.header or ())
         roles = {role: header[at] for role, at in self.roles.items() if header and at is not None and role != "extra"}
-        return {"header": header, "roles": roles, "types": self.end_types and list(self.end_types)}
+        form = {"dates": self.times.are_dates, "day_first": self.times.day_first}
+        found = {"header": header, "roles": roles, "types": self.end_types and list(self.end_types)}
+        return found | ({} if self.roles.get("time") is None else form) | ({} if self.roles else {"is_table": False})
 
     def notice_results(self, header: Sequence[str]) -> None:
         """If this is a table that `predict` or `score` wrote, drop the options that described the training file."""

@@ -88,6 +88,12 @@ class Fields:
         text = self.text.data
         return [str(text[start:end], "utf-8") for start, end in self.spans.tolist()]
 
+    def array(self, longest: int) -> np.ndarray:
+        """Return the fields as a NumPy array of bytes, each cut to `longest`."""
+        places = np.arange(np.clip(self.lengths().max(initial=0), 1, longest))
+        windows = np.lib.stride_tricks.sliding_window_view(np.pad(self.text, (0, longest)), len(places))
+        return (windows[self.spans[:, 0]] * (places < self.lengths()[:, None])).view(f"S{len(places)}").ravel()
+
     def take(self, fields: np.ndarray) -> "Fields":
         return Fields(self.text, self.spans.take(fields, axis=0))
 

@@ -9,8 +9,11 @@ from functools import cache
 from itertools import pairwise
 from statistics import median
 
-from nbgraph.errors import OptionError, suggest
+import numpy as np
+
+from nbgraph.errors import InputError, OptionError, suggest
 from nbgraph.io.tabular.headers import MEASURES, plain, words
+from nbgraph.times import TimeColumn
 
 SAMPLE_ROWS = 1000
 NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?|(?i:[-+]?(nan|inf|infinity))")
@@ -18,7 +21,7 @@ DATE = re.compile(r"\d{4}-\d\d?(\b.*)?|\d{1,4}([-/.])(\d\d?|[A-Za-z]{3})\2\d{1,4
 # A year, a date as 20210304, or a Unix time from 1980 on in seconds or finer.
 _TIME = re.compile(r"(19|20)\d\d((0[1-9]|1[0-2])[0-3]\d)?|([3-9]\d{8}|[12]\d{9}(\d{3}){0,3}|[3-9]\d{11})([.,]\d*)?")
 _ADDED = ("", "index", "unnamed0", "indexlevel0")  # the headings of the index column that pandas and R add
-_FEWEST_COUNTED, _MOST_LISTED = 5, 12
+_FEWEST_COUNTED, _MOST_LISTED, _FEW_TIMES = 5, 12, 20
 FEWEST_ROWS = 10  # from which to tell a pattern from chance
 _MINUTE, _HOUR = 60, 3600  # few weights are as large as seconds soon get
 _LOWEST_CODE = 100  # a few recurring values, all this large, are likelier codes than counts
@@ -137,6 +140,21 @@ class Sample:
 
     def numbers(self, column: int) -> list[float]:
         return [_number(value) for value in self.values(column) if NUMBER.fullmatch(value)]
+
+    def times(self, column: int) -> np.ndarray | None:
+        """Return a column's first few cells as times, or None if they are something else."""
+        try:
+            times = (parser := TimeColumn()).read(np.array(self.cells(column)[:_FEW_TIMES], object), str)
+        except InputError:
+            return None
+        parser.finish(times)
+        return times
+
+    def holds_times(self, column: int) -> bool:
+        """Say whether a column has dates, or numbers that look like times."""
+        if self.content(column) not in (Content.DATES, Content.TEXT):
+            return self.content(column) is Content.TIMES
+        return (times := self.times(column)) is not None and bool(np.isfinite(times).any())
 
     def counts_rows(self, column: int, rows: slice = slice(None)) -> bool:
         """Say whether a column goes up by one a row, as 7, 8, 9 or E7, E8, E9 do."""

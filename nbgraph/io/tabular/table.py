@@ -126,11 +126,18 @@ def numbers_in(values: Any) -> np.ndarray | Fields:
     return values if is_numpy else values.cast("float64", safe=False).to_numpy(zero_copy_only=False)
 
 
+def times_in(values: Any) -> np.ndarray:
+    """Return a column of times as a NumPy array. Arrow's timestamps are in UTC, whatever their zone."""
+    return values if isinstance(values, np.ndarray) else values.to_numpy(zero_copy_only=False)
+
+
 def _plain(column: Any, part: slice) -> Any:
     """Return a slice of a column as a NumPy array or an unchunked Arrow array."""
     rows = getattr(column, "iloc", column)[part]
     if hasattr(rows, "combine_chunks") or hasattr(rows, "buffers"):
         return decoded(rows.combine_chunks() if hasattr(rows, "combine_chunks") else rows)
+    if getattr(rows.dtype, "tz", None):  # for which pandas would make an object of each value
+        rows = rows.dt.tz_convert(None)
     return rows if isinstance(rows, np.ndarray) else rows.to_numpy()
 
 
