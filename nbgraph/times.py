@@ -56,7 +56,8 @@ class TimeColumn:
             if len(rows := np.flatnonzero(~empty)):
                 if self.are_dates is None:
                     self.are_dates = bool(np.isnan(_number(values[rows[0]])))
-                times[rows] = self._dates(values[rows], rows) if self.are_dates else _numbers(values[rows])
+                texts = values[rows]
+                times[rows] = self._dates(texts, rows, place(rows[0])) if self.are_dates else _numbers(texts)
         if (bad := ~empty & ~np.isfinite(times)).any():
             order = {None: "", True: " with the day first", False: " with the month first"}[self.day_first]
             value, kind = values[bad.argmax()], f"date{order}" if self.are_dates else "finite number"
@@ -79,14 +80,17 @@ class TimeColumn:
                 times[part] = _unpacked(times[part], usual)
         elif unit := next((unit for unit in (1e3, 1e6, 1e9) if _UNIX[0] <= usual / unit < _UNIX[1]), None):
             for part in row_blocks(times):
-                times[part] /= unit
+                times[part] = np.rint(times[part] * (1e6 / unit)) / 1e6
 
-    def _dates(self, texts: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    def _dates(self, texts: np.ndarray, rows: np.ndarray, place: str) -> np.ndarray:
         if (np.strings.find(texts, b"-") == len("2024")).all():  # NumPy is ten times faster, but reads only ISO 8601
             with suppress(ValueError), warnings.catch_warnings(action="ignore"):  # it warns of converting a zone
                 return _seconds(np.strings.replace(texts, b" UTC", b"").astype("datetime64[us]"))
         listed = texts.tolist()
         parsed = {text: _both_ways(text) for text in dict.fromkeys(listed)}
+        if self.day_first is None and _may_start_with_years(listed[:: len(listed) // 1000 + 1]):
+            cause = f"{place}: dates such as {listed[0].decode(errors='replace')!r} may have the year first."
+            raise InputError(f"{cause} If it is last, pass --day-first or --no-day-first.")
         by_month, by_day = np.array([parsed[text] for text in listed]).T / 1e6
         if self.day_first is None and (tells := np.isnan(by_month) != np.isnan(by_day)).any():
             self.day_first = bool(np.isnan(by_month[tells.argmax()]))
@@ -113,6 +117,12 @@ def _number(text: bytes) -> float:
     with suppress(ValueError):
         return nan if re.fullmatch(rb"[1-9]\d{0,2},\d{3}", text) else float(text.replace(b",", b"."))
     return nan
+
+
+def _may_start_with_years(texts: list[bytes]) -> bool:
+    """Say whether dates such as 24-03-21 vary most in their last part, as they would if that were the day."""
+    found = [each for text in texts if (each := re.match(rb"(\d\d\W\d\d)\W(\d\d)(?!\d)", text))]
+    return len({each[2] for each in found}) > len({each[1] for each in found})
 
 
 def _both_ways(text: bytes) -> tuple[float, float]:
@@ -143,7 +153,8 @@ def _parsed(written: bytes) -> tuple[float, float]:
         return nan
 
     # dateutil takes GMT+1 for an hour behind, as POSIX does and no log.
-    text = re.sub(r"(GMT|UTC)(?=[+-])| \(.*", "", written.decode(errors="replace"))
+    text = re.sub(r"(GMT|UTC)(?=[+-])| \(.*|(?<=[+-]\d{4}) [A-Z]+$", "", written.decode(errors="replace"))
+    text = re.sub(r"(?<=/\d{4}):", " ", text)  # as web servers join the clock to the date
     if not (last := _YEAR_LAST.search(text)) and not re.search(r"\d{4}\D|\D\d{4}|\d\W[A-Za-z]{3,}\W\d", text):
         return nan, nan  # dateutil would complete a number, or a clock, to a date
     return microseconds(False), microseconds(bool(last))

@@ -120,7 +120,8 @@ def test_the_first_advice_is_right_and_every_one_can_be_followed(write, case):
     first, *others = advised(stop.value)
     assert edges(read_graph(write(content), **options | first)) == expected
     for other in (each for each in others if each != {"header": False}):
-        assert edges(read_graph(write(content), **options | other)) != expected
+        is_untimed_twin = other == {name: value for name, value in first.items() if name != "time_column"}
+        assert (edges(read_graph(write(content), **options | other)) == expected) == is_untimed_twin
 
 
 PLAIN = {

@@ -77,7 +77,9 @@ def test_numbers_that_may_count_two_things(write, header, time):
     path = write(table(header, ((*row, *[10**9 + n] * time) for n, row in enumerate(DRAWN))))
     with pytest.raises(NbgraphError, match="share numbers") as stop:
         read_graph(path)
-    assert [len(read_graph(path, **each).nodes.type_names) for each in advised(stop.value)] == [2, 0]
+    graphs = [read_graph(path, **each) for each in advised(stop.value)]
+    ways = [(2, True), (0, True)] * (not header) + [(2, bool(header) and time), (0, bool(header) and time)]
+    assert [(len(graph.nodes.type_names), graph.times is not None) for graph in graphs] == ways
 
 
 def test_a_first_row_is_doubted_only_if_the_whole_file_never_names_it_again(write):

@@ -85,23 +85,54 @@ def test_a_holdout_keeps_inverses_with_their_facts():
 def test_a_split_by_time(cli, tmp_path, form):
     rows = [(f"u{day % 4}", f"i{day}", form.format(day)) for day in [7, 3, 10, 1, 9, 2, 4, 8, 6, 5]]
     (tmp_path / "e.csv").write_text(table("", [*rows, ("u1", "i1", form.format(10))]))
-    cli("split", tmp_path / "e.csv", "-o", tmp_path, "--time-column", 3, "--valid", 0.2)
-    assert [(tmp_path / f"{name}.tsv").read_text() for name in ("valid", "test")] == ["u1\ti9\nu0\ti8\n", "u2\ti10\n"]
-    assert nbgraph.split(tmp_path / "e.csv", time_column=3, valid=0.2).train.node_count == 11
+    cli("split", tmp_path / "e.csv", "-o", tmp_path, "--time-column", 3, "--valid", 0.2, "--test", 0.15)
+    valid, test = (nbgraph.read_graph(tmp_path / f"{name}.tsv") for name in ("valid", "test"))
+    assert (edges(valid), edges(test)) == ([("u1", "i9"), ("u0", "i8")], [("u2", "i10"), ("u1", "i1")])
+    times = nbgraph.read_graph(tmp_path / "e.csv", time_column=3).times
+    assert [*valid.times, *test.times] == times[[4, 7, 2, 10]].tolist()
+    assert nbgraph.split(tmp_path / "e.csv", time_column=3, valid=0.2, test=0.15).train.node_count == 11
     assert "--force" in cli("split", tmp_path / "e.csv", "-o", tmp_path, expect=2).stderr
+
+
+EVENTS = Graph.from_edges(list("aaaaabbc"), list("pqrspqrp"), times=[5, 1, 3, 3, 2, 4, 6, 7])
+
+
+@pytest.mark.parametrize(
+    ("options", "times"),
+    [
+        ({"at": 5, "valid": 0.15}, [[1, 3, 3, 2], [4], [5, 6, 7]]),
+        ({"at": "3", "valid": 0}, [[1, 2], [], [5, 3, 3, 4, 6, 7]]),
+        ({"last": 1}, [[1, 3, 2, 4, 7], [3], [5, 6]]),
+        ({"last": 2, "valid": 0}, [[1, 3, 2, 4, 6, 7], [], [5, 3]]),
+        ({"valid": 0.01, "test": 0.01}, [[5, 1, 3, 3, 2, 4], [6], [7]]),
+    ],
+)
+def test_the_cuts_by_time(options, times):
+    assert [part.times.tolist() for part in nbgraph.split(EVENTS, **options)] == times
+
+
+def test_events_of_one_time_keep_their_order_and_times_can_be_ignored():
+    assert edges(nbgraph.split(EVENTS, last=2, valid=0).test) == [("a", "p"), ("a", "s")]
+    ignored = nbgraph.split(FRAME.assign(date=range(len(FRAME))), time_column="none")
+    assert list(map(edges, ignored)) == list(map(edges, nbgraph.split(FRAME)))
 
 
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"time_column": "when"}, "dates such as"),
+        ({"time_column": "due"}, "either way round"),
+        ({"time_column": "relation"}, "dates such as"),
+        ({"last": 1}, "needs times"),
+        ({"last": 1, "test": 0.2}, "Leave one out"),
+        ({"time_column": "same", "last": 999}, "No source has enough"),
+        ({"time_column": "same", "at": "2024-03-31"}, "run from 1 to 1"),
         ({"valid": 0.5, "test": 0.5}, "less than 1"),
         ({"time_column": "same"}, "too few"),
     ],
 )
 def test_bad_splits(options, message):
     with pytest.raises(NbgraphError, match=message):
-        nbgraph.split(FRAME.assign(when="03/04/2024", same=1), **options)
+        nbgraph.split(FRAME.assign(due="03/04/2024", same=1), **options)
 
 
 @pytest.mark.parametrize(

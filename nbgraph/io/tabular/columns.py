@@ -108,8 +108,8 @@ def _lacks_times(reading: Reading, sample: Sample, name: str, roles: Roles) -> b
     except OptionError:
         return True
     is_other = name.isdecimal() and bool(sample.header) and not reading.trained
-    are_labels = bool(reading.extra.usual) and {*sample.values(at)} <= {"0", "1", "-1"}
-    return not reading.names_times and (at in roles.values() or is_other or are_labels or sample.times(at) is None)
+    are_labels = not reading.uses_times and ({*sample.values(at)} <= {"0", "1", "-1"} or sample.times(at) is None)
+    return not reading.names_times and (at in roles.values() or is_other or are_labels)
 
 
 def _headed_time(sample: Sample, spare: list[int]) -> Roles:
@@ -405,6 +405,7 @@ def _likely_readings(reading: Reading, sample: Sample) -> Iterator[Roles]:
         useful = [at for at in rest if not sample.counts_rows(at)]
         between = range(roles["source"] or 0, roles["target"] or 0)
         relations = [at for at in useful if sample.may_name_relations(at) and "relation" not in said]
+        relations = [at for at in relations if not sample.holds_times(at)]
         relations.sort(key=lambda at: (content(at) is not Content.TEXT, at not in between, sample.distinct(at)))
         weights = [at for at in rest if content(at).is_number and "weight" not in said]
         weights.sort(key=lambda at: (not sample.marks_false_edges(at), at < between.stop, content(at) is Content.TIMES))
