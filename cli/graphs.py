@@ -119,7 +119,7 @@ def split(
     edges: Annotated[list[str], EDGES],
     output: Annotated[Path, typer.Option("--output", "-o", metavar="FOLDER", help="Where to write the three files.")],
     valid: Annotated[float, typer.Option(metavar="X", help="The share to validate on.")] = 0.1,
-    test: Annotated[float | None, typer.Option(metavar="X", help="The share to test on. Default: 0.1.")] = None,
+    test: Annotated[float, typer.Option(metavar="X", help="The share to test on.")] = 0.1,
     at: Annotated[str | None, typer.Option(metavar="TIME", help="Test on the edges from this time on.")] = None,
     last: Annotated[int | None, typer.Option(metavar="N", help=_LAST)] = None,
     seed: Annotated[int, typer.Option(metavar="N", help="The seed of a random split.")] = 0,

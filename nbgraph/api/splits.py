@@ -33,9 +33,10 @@ class Split(NamedTuple):
 def split(
     graph: Any,
     valid: float = 0.1,
-    test: float | None = None,
+    test: float = 0.1,
     seed: int = 0,
     *,
+    time_column: str | int | None = None,
     at: Any = None,
     last: int | None = None,
     method: str | None = None,
@@ -50,8 +51,9 @@ def split(
     Args:
         graph: A `Graph`, or whatever `read_graph` takes.
         valid: The share of the edges to validate on.
-        test: The share of the edges to test on; by default 0.1.
+        test: The share of the edges to test on.
         seed: The seed of a random split.
+        time_column: The column of times, if no heading names it; or "none", to split at random.
         at: Test on the edges from this date or time on, instead of a share.
         last: Test on each source's last edges, this many, and validate on as many before them unless `valid` is 0.
         method: The method that the graph is meant for, as in `read_graph`.
@@ -61,18 +63,15 @@ def split(
         >>> [part.edge_count for part in nbgraph.split(graph, valid=0.17, test=0.17)]
         [4, 1, 1]
     """
-    given = [flag for flag, value in (("--test", test), ("--at", at), ("--last", last)) if value is not None]
+    valid, test, seed = _SHARE.check("valid", valid), _SHARE.check("test", test), _SEED.check("seed", seed)
+    last = last if last is None else _LAST.check("last", last)
+    given = ["--test"] * (test != 0.1) + ["--at"] * (at is not None) + ["--last"] * bool(last)
     if len(given) > 1:
         raise OptionError(f"{given[0]} and {given[1]} each say which edges to test on. Leave one out.")
-    valid, seed = _SHARE.check("valid", valid), _SEED.check("seed", seed)
-    test, last = (
-        _SHARE.check("test", 0.1 if test is None else test),
-        last if last is None else _LAST.check("last", last),
-    )
     if not 0 < valid + test < 1:
         raise OptionError("--valid and --test must add up to more than 0 and less than 1.")
     at = at if at is None else float(times_of(np.array([at], object), "--at", reading.get("day_first"))[0])
-    reading = {name: value for name, value in reading.items() if value is not None}
+    reading |= {} if time_column is None else {"time_column": time_column}
     graph = replace(graph_from(graph, reading, method), unused=None)
     if graph.times is not None:
         if last:
