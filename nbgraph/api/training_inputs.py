@@ -218,7 +218,7 @@ class ResumedInputs(RunInputs):
             )
         if options.epochs < begun:
             raise OptionError(f"--epochs {options.epochs} is fewer than the {begun} that {path} has been through.")
-        if self._entry.report["finished"] and (options.epochs <= planned or out_of_patience(state.holdout, options)):
+        if self._entry.report["finished"] and (options.epochs <= planned or out_of_patience(state, options)):
             verify_model(path)
             log.info("%s is already finished.", path)
             return False

@@ -125,7 +125,7 @@ class Loop:
         counts = options.partitions, options.slots, options.sweeps
         epochs = schedule.epochs(*counts, options.bucket_order, options.seed, options.device_slots)
         for self._stages in islice(epochs, state.epoch, options.epochs):
-            if self.validation and out_of_patience(state.holdout, options):
+            if self.validation and out_of_patience(state, options):
                 log.info("Stopping early, and keeping epoch %d.", kept_epoch(state.holdout, options) + 1)
                 return
             with state.phase("prepare"):

@@ -11,11 +11,13 @@ from nbgraph.options.training import Options, applicable
 from nbgraph.search.scorer import screen_of
 from nbgraph.system.budget import allowed
 from nbgraph.tables import Arrays, Tables
+from nbgraph.training.checkpoints import RunState
 from nbgraph.training.plan import Plan
 
 _MOST_EDGES = 2000  # ranked after each epoch: the same ones each time, so that epochs compare
 _MOST_SCORES = 10**8  # and fewer where the nodes are many
 _CHANCE_AUC = 0.6  # a random ranking gets 0.5, give or take the noise of a small sample
+_WORSE = 0.99  # of the best MRR
 
 Results = list[dict[str, float]]  # the figures after each epoch
 
@@ -56,12 +58,17 @@ def kept_epoch(results: Results, options: Options) -> int:
     return int(np.argmax([result["mrr"] for result in results])) if options.patience else len(results) - 1
 
 
-def out_of_patience(results: Results, options: Options) -> bool:
+def out_of_patience(state: RunState, options: Options) -> bool:
     """Say whether --patience epochs have passed since the best one, which must rank better than chance.
 
-    A run may stay at chance for its first epochs, and the best of those is merely the luckiest.
+    A run may stay at chance for its first epochs, and the best of those is merely the luckiest. It may also stay level
+    until its rate has fallen, and then gain more. So the default patience waits unless the run has grown worse.
     """
+    results = state.holdout
     if not (results and options.patience):
         return False
-    best = kept_epoch(results, options)
-    return len(results) - 1 - best >= options.patience and (results[best]["auc"] or 0) > _CHANCE_AUC
+    best, *later = results[kept_epoch(results, options) :]
+    if len(later) < options.patience or (best["auc"] or 0) <= _CHANCE_AUC:
+        return False
+    waits = options.lr_floor < 1 and state.asked is not None and "patience" not in state.asked
+    return not waits or max(each["mrr"] for each in later[-options.patience :]) < _WORSE * best["mrr"]

@@ -171,6 +171,14 @@ def test_early_stopping_waits_for_a_run_that_still_ranks_by_chance(monkeypatch):
     assert (report["holdout"]["epoch"], len(report["by_epoch"])) == (9, 12)
 
 
+@pytest.mark.parametrize(("level", "given", "epochs"), [(0.299, {}, 12), (0.299, {"patience": 5}, 6), (0.28, {}, 6)])
+def test_the_default_patience_waits_while_a_run_is_level(monkeypatch, level, given, epochs):
+    results = iter({"mrr": mrr, "auc": 0.9} for mrr in [0.3, *[level] * 11])
+    monkeypatch.setattr("nbgraph.training.validation.rank_edges", lambda *args, **options: next(results))
+    train, valid, _ = nbgraph.split(CLANS)
+    assert len(nbgraph.train(train, valid=valid, **QUICK | {"epochs": 12} | given).report["by_epoch"]) == epochs
+
+
 TYPES = {"next": {"source": "a", "target": "b"}}
 
 
