@@ -23,6 +23,7 @@ nav:
       - models.md
       - walk-models.md
       - links.md
+      - events.md
       - edge-models.md
       - ranker.md
       - features.md

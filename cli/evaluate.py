@@ -41,7 +41,8 @@ def evaluate(
     seed: Annotated[int | None, _edges(metavar="N", min=0, help="Of --sample. Default: 0.")] = None,
     device: Annotated[str | None, _edges(help="Rank on cpu (the default), cuda or cuda:N.")] = None,
     k: Annotated[int | None, _edges("-k", metavar="N", min=1, help="Of Recall@k and NDCG@k. Default: 20.")] = None,
-    baselines: Annotated[bool, _edges("--baselines", help="Add those of popularity and of counting paths.")] = False,
+    baselines: Annotated[bool, _edges("--baselines", help="Add those of rules that need no training.")] = False,
+    repeats: Annotated[bool, _edges("--repeats", help="Rank and count the pairs that were trained on too.")] = False,
     paths: Annotated[bool, _edges("--paths/--no-paths", help=PATHS_HELP, show_default=False)] = True,
     **reading: Any,
 ) -> None:
@@ -57,6 +58,7 @@ def evaluate(
     }
     asked |= {"k": k, "baselines": baselines or None, "paths": None if paths else False, "filter": filters}
     asked |= {"id_column": id_column, "label_column": label_column, "relation": relation, "pairs": pairs}
+    asked["repeats"] = repeats or None
     with opened(model, memory) as loaded:
         result = loaded.evaluate(edges, labels=labels, type=node_type, train_share=train_share, **asked, **reading)
     _print_figures(result, as_json)

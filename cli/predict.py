@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -51,7 +52,9 @@ def _what(*names: str, **details: Any) -> Any:
 
 _SOURCE = _who(metavar="NAME...", help="List targets for these nodes.")
 _SOURCES = _who(metavar="FILE", help="List targets for the nodes of a file, one a line; - is standard input.")
-_HISTORY = _who(metavar="NAME...", help="List targets for a visitor who has these, and whom the model does not know.")
+_HISTORY = _who(
+    metavar="NAME...", help="List targets for a visitor who has had these, oldest first; or for one --source."
+)
 _TARGET = _who(metavar="NAME...", help="List sources for these nodes. With one --source, list relations.")
 _TOP = _who(metavar="N", min=1, help="List the N likeliest new edges of the whole graph, by probability.")
 _FILTER = _what("--filter", metavar="FILE", help="More known edges to leave out; may be repeated.")
@@ -73,6 +76,7 @@ def predict(
     exclude: Annotated[str | None, _what(metavar="FILE", help="None of the nodes of this file.")] = None,
     filters: Annotated[list[str] | None, _FILTER] = None,
     distinct: Annotated[bool, _DISTINCT] = False,
+    repeats: Annotated[bool, _what("--repeats", help="Known targets too, as for buying again.")] = False,
     k: Annotated[int | None, typer.Option("-k", metavar="N", help="How many to list for a node. Default: 10.")] = None,
     name_type: Annotated[str | None, typer.Option(help="The type of the nodes that you name, if in doubt.")] = None,
     unknown: Annotated[str, _UNKNOWN] = "error",
@@ -92,8 +96,13 @@ def predict(
     from nbgraph.api.stored_models import opened
     from nbgraph.io.nodes.tables import read_names
 
-    if sum(map(bool, (source, sources is not None, history, target and not source, every_source, top))) != 1:
+    if (
+        sum(map(bool, (source, sources is not None, history and not source, target and not source, every_source, top)))
+        != 1
+    ):
         raise OptionError("Give one of --source, --sources, --history, --target, --all and --top.")
+    if history and source and (len(source) > 1 or target):
+        raise OptionError("--history is the session of one --source, or of a visitor. Give no other nodes.")
     if source and target and (len(source + target) > 2 or relation or node_type or among or exclude or filters):
         raise OptionError(
             "--source with --target lists the relations between two nodes. Give one of each, and no filter."
@@ -114,8 +123,10 @@ def predict(
             None if path is None else read_names(path, loaded.graph.nodes) for path in (sources, among, exclude)
         )
         query = Query(
-            nodes=None if history or every_source or top else _typed(source or target or listed or [], name_type),
-            histories=[_typed(history, name_type)] if history else None,
+            nodes=None
+            if (history and not source) or every_source or top
+            else _typed(source or target or listed or [], name_type),
+            histories=[_typed(history, None if source else name_type)] if history else None,
             k=top or (10 if k is None else k),
             overall=bool(top),
             side="source" if target else "target",
@@ -124,6 +135,7 @@ def predict(
             among=among_names,
             exclude=excluded,
             distinct=distinct,
+            repeats=repeats,
             unknown=unknown,
             approximate=approximate,
             paths=paths,
@@ -221,6 +233,7 @@ def similar(
     k: Annotated[int, typer.Option("-k", metavar="N", help="How many to list.")] = 10,
     node_type: Annotated[str | None, _TYPE] = None,
     name_type: Annotated[str | None, typer.Option(help="NAME's type, where it differs from --type.")] = None,
+    among: Annotated[str | None, typer.Option(metavar="FILE", help="Only the nodes of this file, one a line.")] = None,
     unknown: Annotated[str, _UNKNOWN_NODE] = "error",
     memory: ModelMemory = None,
     as_json: Json = False,
@@ -232,7 +245,12 @@ def similar(
     keys, many, lists = _typed(names, name_type), len(names) > 1, []
     with opened(model, memory) as loaded:
         nodes = loaded.graph.nodes
-        found = nearest(loaded, Query(nodes=keys if many else keys[0], k=k, type=node_type, unknown=unknown))
+        query = Query(nodes=keys if many else keys[0], k=k, type=node_type, unknown=unknown)
+        if among is not None:
+            from nbgraph.io.nodes.tables import read_names
+
+            query = replace(query, among=read_names(among, nodes))
+        found = nearest(loaded, query)
         for name, anchor, rows, cosines in zip(names, found.anchors, found.rows, found.scores.tolist(), strict=True):
             pairs = zip(rows[rows >= 0], cosines, strict=False)
             lists.append((_node(nodes, anchor, name), [_node(nodes, row, "") | {"score": own} for row, own in pairs]))

@@ -16,7 +16,7 @@ from nbgraph.io.tabular.table import is_frame
 from nbgraph.methods.registry import FOR_LINKS, family_of, scorer_of
 from nbgraph.metrics.classification import f1_scores, pair_figures, working_bytes
 from nbgraph.metrics.ranking import rank_edges
-from nbgraph.metrics.top_k import TrueLists, count_trained_on
+from nbgraph.metrics.top_k import TrueLists, are_trained_on
 from nbgraph.model import ANY_RELATION, Embedding
 from nbgraph.nodes import UNKNOWN
 from nbgraph.options.declarations import Option, checked, declared, flag
@@ -35,7 +35,7 @@ _TEXT, _SWITCH = Option(str, None, "", ""), Option(bool, None, "", "")
 _READING = declared(ReadingOptions)
 _OF_LABELS = dict.fromkeys(["type", "id_column", "label_column", "encoding"], _TEXT)
 _OF_LABELS |= {"train_share": Option(float, None, "", "", at_least=0, at_most=1)}
-_OF_EDGES = dict.fromkeys(["raw", "per_relation", "baselines", "paths"], _SWITCH) | _READING
+_OF_EDGES = dict.fromkeys(["raw", "per_relation", "baselines", "paths", "repeats"], _SWITCH) | _READING
 _OF_EDGES |= dict.fromkeys(["device", "filter", "relation"], _TEXT)
 _OF_EDGES |= {"k": COUNT, "sample": COUNT, "seed": Option(int, None, "", "", at_least=0)}
 _OF_PAIRS = {"label_column": _TEXT, "relation": _TEXT, "paths": _SWITCH, **_READING}
@@ -100,7 +100,7 @@ def _of_relation(model: Embedding, edges: Graph, relation: str | None) -> np.nda
 
 
 def _trained_on(model: Embedding, edges: Graph) -> int:
-    if count := count_trained_on(model, edges):
+    if count := int(are_trained_on(model, edges).sum()):
         note = "The model was trained on %s of these %s edges, so the figures do not show how it predicts."
         log.warning(note, f"{count:,}", f"{edges.edge_count:,}")
     return count
@@ -136,10 +136,13 @@ def evaluate_edges(
     k: int | None = None,
     baselines: bool = False,
     paths: bool = True,
+    repeats: bool = False,
     relation: str | None = None,
     **reading: Any,
 ) -> dict[str, Any]:
-    """Return ranking metrics on test edges. Unless `raw`, other test, training and `filters` edges are filtered out."""
+    """Return ranking metrics on test edges. Unless `raw`, other test and `filters` edges are filtered out, and unless
+    `repeats`, so are the training edges.
+    """
     if raw and filters:
         raise OptionError("--raw leaves nothing out, so --filter does not apply. Give one or the other.")
     if seed is not None and sample is None:
@@ -162,7 +165,16 @@ def evaluate_edges(
         raise OptionError(f"--per-relation needs relations, and none were read from {path}. Name a --relation-column.")
     if not raw and not model.graph.edge_count:
         log.info("The model holds no training edges. To leave them out of the rankings, pass them with --filter.")
-    known, scorer = None if raw else [model.graph, *others], scorer_with_advice(model, paths)
+    # In a log of events a pair may well come again. That is no leak, but it is another question.
+    repeated = are_trained_on(model, edges) & (repeats or model.graph.times is not None)
+    if repeated.any() and not repeats:
+        if repeated.all():
+            raise InputError(f"Every edge of {path} repeats a pair that the model was trained on. Pass --repeats.")
+        log.info("Left out %s edges that repeat a training pair. --repeats would count them.", f"{repeated.sum():,}")
+        edges, as_read = select_edges(edges, ~repeated), select_edges(as_read, ~repeated)
+    trained, *unused = seen_edges(model.graph)
+    known, scorer = None if raw else [trained] * (not repeats) + others, scorer_with_advice(model, paths)
+    scorer = scorer.with_repeats() if repeats else scorer
     result = rank_edges(
         scorer, edges, known, per_relation=per_relation, sample=sample, seed=seed or 0, by_side=True, screen=screen
     )
@@ -172,21 +184,22 @@ def evaluate_edges(
     if result["unseen"]:
         note = "For the MRR and the hits, edges with an unseen node or relation count as misses: %s."
         log.info(note, f"{result['unseen']:,}")
-    result |= {"filtered": not raw, "trained_on": _trained_on(model, edges)}
+    result |= {"filtered": not raw, "trained_on": 0 if repeats else _trained_on(model, edges)}
+    result |= {"repeats": int(repeated.sum())} if repeats or model.graph.times is not None else {}
     if sample is not None:
         return result
     lists, k, scorers = TrueLists(model, edges, as_read), k or _TOP, {"": scorer}
-    known = known and [*known[: 1 + len(filters)], *seen_edges(model.graph)[1:]]  # as `predict` leaves out
+    known = [] if raw else [trained, *unused] * (not repeats) + others[: len(filters)]  # as `predict` leaves out
     strangers = strangers_edges(filters, others)
     for who, count in lists.source_counts().items():
         result["sources"][who] = {"count": count, **result["sources"].get(who, {})}
     if baselines:
         from nbgraph.metrics.baselines import baselines_for  # imports numba
 
-        scorers |= baselines_for(model, k)
+        scorers |= baselines_for(model, k, repeats)
     for name, own in scorers.items():
         query = Query(k=k, unknown="popular", device="cpu" if name else device)
-        figures = lists.figures(partial(_predict, Served(own).knowing((), strangers), query), known or (), k)
+        figures = lists.figures(partial(_predict, Served(own).knowing((), strangers), query), known, k)
         for who, place in {"all": result, **result["sources"]}.items():
             (place.setdefault("baselines", {}).setdefault(name, {}) if name else place).update(figures[who])
     return result

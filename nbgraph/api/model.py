@@ -131,7 +131,9 @@ class Model:
     def __repr__(self) -> str:
         return f"Model({self.options['method']}, {len(self):,} nodes, dim {self._embedding.vectors.shape[1]})"
 
-    def similar(self, node: Any, k: int = 10, *, type: str | None = None, unknown: str = "error") -> list[Any]:
+    def similar(
+        self, node: Any, k: int = 10, *, type: str | None = None, among: Any = None, unknown: str = "error"
+    ) -> list[Any]:
         """Return the nearest other nodes as (name, cosine), nearest first. Many nodes get a list each.
 
         A vector of zeros has no cosine, so its node is never listed, and its own list is empty.
@@ -141,13 +143,14 @@ class Model:
             k: How many to list.
             type: The type to list, by default the node's own. It also settles a name that several types share,
                 and a name that is a number must be of it.
+            among: List only these nodes.
             unknown: What a name that the model lacks gets: an "error", or an "empty" list.
 
         Example:
             >>> [name for name, cosine in model.similar("Ada", k=1)]
             ['Bob']
         """
-        lists = _tuples(nearest(self, Query(nodes=node, k=k, type=type, unknown=unknown)))
+        lists = _tuples(nearest(self, Query(nodes=node, k=k, type=type, among=among, unknown=unknown)))
         return lists if is_many(self.graph.nodes, node) else lists[0]
 
     def score(
@@ -190,6 +193,8 @@ class Model:
         histories: Any = None,
         among: Any = None,
         exclude: Any = None,
+        filter: Any = None,
+        repeats: bool = False,
         type: str | None = None,
         approximate: bool = False,
         paths: bool = True,
@@ -207,10 +212,12 @@ class Model:
             k: How many to list for each. Above 100,000, the rows are no longer than the model has nodes.
             relation: The relation to rank by. Without it, each target is listed once, and targets that any relation
                 already links the source to are left out.
-            histories: In place of `sources`, for visitors (sources that the model lacks): for each, a list of the
-                targets that it has edges to.
+            histories: For each visitor (a source that the model lacks), a list of the targets that it has had, oldest
+                first. Beside `sources`, what each of those has had since the model was trained, as in this session.
             among: Offer only these nodes.
             exclude: Offer none of these.
+            filter: A graph, or a list of graphs, whose edges are not offered either. So each source has its own.
+            repeats: Offer the targets that a source already has too.
             type: Offer only nodes of this type.
             approximate: Search the index, which `index` makes.
             paths: As in `score`.
@@ -228,8 +235,8 @@ class Model:
         anchors, many = self._anchors(sources, histories)
         filters: dict[str, Any] = {"relation": relation, "type": type, "among": among, "exclude": exclude}
         how: dict[str, Any] = {"approximate": approximate, "paths": paths, "threads": threads, "device": device}
-        query = Query(**anchors, **filters, **how, k=k, distinct=relation is None, unknown=unknown)
-        result = recommend(served := self._served, query)
+        query = Query(**anchors, **filters, **how, k=k, distinct=relation is None, repeats=repeats, unknown=unknown)
+        result = recommend(served := self._filtering(filter), query)
         if k <= _MOST_PADDED and (spare := k - result.rows.shape[1]) > 0:
             check_room(len(result.rows) * int(k))
             padded = partial(np.pad, pad_width=[(0, 0), (0, spare)], constant_values=UNKNOWN)
@@ -253,6 +260,7 @@ class Model:
         among: Any = None,
         exclude: Any = None,
         distinct: bool = False,
+        repeats: bool = False,
         approximate: bool = False,
         unknown: str = "error",
         threads: int | None = None,
@@ -270,8 +278,7 @@ class Model:
                 relation).
             k: How many to list.
             distinct: List each node once, and none that any relation already joins.
-            filter: A graph, or a list of graphs, whose edges count as known too.
-            type, paths, among, exclude, approximate, unknown, threads, device: As in `recommend`.
+            type, paths, among, exclude, filter, repeats, approximate, unknown, threads, device: As in `recommend`.
 
         Example:
             >>> sorted(name for name, score in model.predict(source="Ada"))
@@ -289,12 +296,10 @@ class Model:
         given, side = (source, "target") if target is None else (target, "source")
         filters: dict[str, Any] = {"relation": relation, "type": type, "among": among, "exclude": exclude}
         how: dict[str, Any] = {"approximate": approximate, "paths": paths, "threads": threads, "device": device}
-        query = Query(nodes=given, side=side, **filters, **how, k=k, distinct=distinct, unknown=unknown)
-        served = self._served
-        if filter is not None:
-            from nbgraph.api.queries import with_filter
-
-            served = with_filter(served, filter)
+        query = Query(
+            nodes=given, side=side, **filters, **how, k=k, distinct=distinct, repeats=repeats, unknown=unknown
+        )
+        served = self._filtering(filter)
         tries_several = len(Routes.of(served, query).relations) > 1
         lists = _tuples(recommend(served, query), self.relation_names if tries_several else None)
         return lists if is_many(self.graph.nodes, given) else lists[0]
@@ -495,14 +500,21 @@ class Model:
     def _by_cosine(self) -> Served:
         return Served(Scorer(embedding_of(self, "graph", "vectors")))
 
+    def _filtering(self, graphs: Any) -> Served:
+        if graphs is None:
+            return self._served
+        from nbgraph.api.queries import with_filter
+
+        return with_filter(self._served, graphs)
+
     def _anchors(self, sources: Any, histories: Any) -> tuple[dict[str, Any], bool]:
         """Return `sources` or `histories` as keyword arguments for `Query`, and whether several were given."""
-        if (sources is None) == (histories is None):
+        if sources is None and histories is None:
             raise OptionError("Give either sources or histories, as in sources=['Ada'] or histories=[['tea', 'jam']].")
         if histories is None:
             return {"nodes": sources}, is_many(self.graph.nodes, sources)
         listed, many = listed_histories(self.graph.nodes, histories)
-        return {"histories": listed}, many
+        return {"histories": listed, "nodes": sources}, many if sources is None else is_many(self.graph.nodes, sources)
 
 
 def embedding_of(model: Model, *roles: str) -> Embedding:

@@ -8,7 +8,7 @@ from nbgraph.graph import Graph
 from nbgraph.model import ANY_RELATION, Embedding, learns_relations
 from nbgraph.nodes import UNKNOWN
 from nbgraph.search.candidates import KnownEdges, KnownEnds, PairIndex, Queries
-from nbgraph.search.names import Key, seen_part
+from nbgraph.search.names import Key, is_seen, seen_part
 from nbgraph.system.blocks import groups, slices
 from nbgraph.system.budget import allowed
 
@@ -41,7 +41,7 @@ class TrueLists:
         self._names, self._is_known = names[firsts], anchors[firsts] != UNKNOWN
         distinct = distinct[((targets != UNKNOWN) & (relations < len(model.graph.relation_names)))[distinct]]
         self._truths = PairIndex.of(lists[distinct] * len(model.nodes) + targets[distinct], len(model.nodes))
-        self._lists = np.unique(lists[distinct])  # those that can have a hit
+        self._lists = np.flatnonzero(relations[firsts] < len(model.graph.relation_names))  # those that can be answered
         self._queries = Queries(anchors[firsts], relations[firsts]).take(self._lists)
 
     def source_counts(self) -> dict[str, int]:
@@ -53,10 +53,10 @@ class TrueLists:
 
     def figures(self, predict: Predict, known: Sequence[Graph], k: int) -> dict[str, dict[str, float | None]]:
         """Return the mean Recall@k and NDCG@k of the function `predict`, with the `known` edges excluded: over "all"
-        the sources, the "known" ones and the "unknown" ones. A mean over none is None.
+        the sources, the "known" ones and the "unknown" ones. A mean over none is None. "all" also has the coverage.
         """
         model, queries = self._model, self._queries
-        hits, gains = np.zeros((2, len(self._sizes)))
+        (hits, gains), is_offered = np.zeros((2, len(self._sizes))), np.zeros(len(model.nodes), bool)
         discounts = 1 / np.log2(np.arange(min(k, max(len(model.nodes), int(self._sizes.max())))) + 2)
         at_once = max(1, int(min(_LISTED_AT_ONCE, allowed() / 512)) // len(discounts))
         kinds = 2 * queries.relations + self._is_known[self._lists]
@@ -69,24 +69,28 @@ class TrueLists:
                     keys = None if self._is_known[lists[0]] else list(map(self._read_nodes.key, self._names[lists]))
                     nodes = predict(queries.anchors[some], int(queries.relations[some[0]]), ends, keys)
                     is_hit = (nodes != UNKNOWN) & (self._truths.find(lists[:, None], nodes) >= 0)
+                    is_offered[nodes[nodes != UNKNOWN]] = True
                     hits[lists], gains[lists] = is_hit.sum(axis=1), is_hit @ discounts[: nodes.shape[1]]
         ideal = np.cumsum(discounts)[np.minimum(self._sizes, len(discounts)) - 1]
         by_list = {f"recall_at_{k}": hits / self._sizes, f"ndcg_at_{k}": gains / ideal}
         chosen = {"all": np.ones_like(self._is_known), "known": self._is_known, "unknown": ~self._is_known}
-        return {
+        figures = {
             who: {name: float(values[own].mean()) if own.any() else None for name, values in by_list.items()}
             for who, own in chosen.items()
         }
+        catalogue = sum(len(rows) for rows in model.nodes.type_ranges if is_offered[rows.start : rows.stop].any())
+        figures["all"][f"coverage_at_{k}"] = float(is_offered.sum() / max(1, catalogue))
+        return figures
 
 
-def count_trained_on(model: Embedding, edges: Graph) -> int:
-    """Count the `edges`, numbered by the model's nodes, that are also among its training edges."""
-    edges, count = seen_part(model, edges), 0
+def are_trained_on(model: Embedding, edges: Graph) -> np.ndarray:
+    """Return a mask of the `edges`, numbered by the model's nodes, that are also among its training edges."""
+    seen, edges = (mask := is_seen(model, edges, slice(None))).nonzero()[0], seen_part(model, edges)
     relations = np.full(edges.edge_count, ANY_RELATION) if edges.relations is None else edges.relations
     for part, ends in KnownEdges(model, [model.graph], "target").indexed(edges.sources):
         rows = ends.rows(Queries(edges.sources, relations).take(part))
-        count += int(np.count_nonzero(ends.pairs.find(rows, edges.targets[part]) >= 0))
-    return count
+        mask[seen[part]] = ends.pairs.find(rows, edges.targets[part]) >= 0
+    return mask
 
 
 def _within_a_type(model: Embedding, edges: Graph, as_read: Graph) -> np.ndarray:

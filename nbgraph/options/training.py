@@ -27,6 +27,8 @@ Rules = Iterator[tuple[Any, str]]  # pairs of a condition and the error to raise
 _main, _run, _fit = under("Options"), under(RUN_GROUP), under("Optimisation")
 _large, _many = under(LARGE_GROUP), under("GPUs, trainers and clusters")
 
+NEXT = "next"  # as a --horizon
+_SECONDS = {"": 1, "s": 1, "min": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _PATIENCE = 5  # the default with --valid
 _AVERAGING = {"average_kind", "average_span"}
 _HARDWARE = {"device", "device_memory", "trainers", "threads", "cluster"}
@@ -129,6 +131,18 @@ def paths_option() -> Any:
     return _main(bool, True, "Add the graph's paths or rules to the score, by a ranker that fits itself.")
 
 
+def horizon_option() -> Any:
+    """Declare --horizon, which the families that have a ranker share."""
+    return _main(str, None, "With times: how far ahead to predict, such as 14d, or next for each source's next event.")
+
+
+def seconds_in(horizon: str) -> float:
+    """Return the length of a --horizon that is a duration. With no unit, it is in the times' own."""
+    if not (match := re.fullmatch(r"(\d*\.?\d+) ?(s|min|h|d|w|)", horizon)) or not float(match[1]):
+        raise OptionError(f"--horizon must be next, or a duration in s, min, h, d or w, such as 14d; not {horizon!r}.")
+    return float(match[1]) * _SECONDS[match[2]]
+
+
 def around(value: Any, *factors: float) -> list[Any]:
     """Return a number and its multiples by these factors, rounded and sorted."""
     if isinstance(value, int):
@@ -181,6 +195,8 @@ def _conflicts(options: Options) -> Rules:
     yield options.holdout and options.valid, "--holdout and --valid both give edges to validate on. Leave one out."
     validates = options.holdout or options.valid
     yield options.patience and not validates, "--patience needs edges to validate on. Add --holdout 0.05, or --valid."
+    if (horizon := getattr(options, "horizon", None)) not in (None, NEXT):
+        seconds_in(horizon)  # which raises
     yield from options.conflicts()
 
 

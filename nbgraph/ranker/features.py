@@ -31,8 +31,14 @@ class ShortlistQueries(NamedTuple):
     queries: Queries
     types: Types  # of the candidates
     rows: range  # from the first of those to the last
-    known: Spans  # the nodes that an edge already joins to each anchor, ascending. No shortlist has them
+    known: Spans  # the nodes that an edge already joins to each anchor, ascending
     visitors: Visitors | None = None
+    repeats: bool = False  # whether known nodes are candidates too
+
+    @property
+    def barred(self) -> Spans:
+        """The nodes that no shortlist may have."""
+        return Spans.none(len(self.known.bounds)) if self.repeats else self.known
 
 
 class Shortlist(NamedTuple):

@@ -15,9 +15,9 @@ from nbgraph.graph import Graph
 from nbgraph.model import ANY_RELATION, learns_relations
 from nbgraph.ranker.network import UNLISTED, Lists, Network, fit_network, with_ones
 from nbgraph.ranker.ranker import FEATURES, PRIOR, Ranker
-from nbgraph.search.candidates import PairIndex, Queries, Types, ends
+from nbgraph.search.candidates import PairIndex, Queries, Types, ends, relation_types
 from nbgraph.search.scorer import QUERIES_A_TASK, SIDES, THREAD_BYTES, affordable_threads
-from nbgraph.system.blocks import groups, slices
+from nbgraph.system.blocks import gather, groups, row_blocks, slices
 from nbgraph.system.budget import allowed, big_array, release_pages
 from nbgraph.system.parallel import Parallel, one_blas_thread
 from nbgraph.tables import converted
@@ -25,8 +25,11 @@ from nbgraph.tables import converted
 _RANDOM = 96  # candidates that are drawn at random for a weighted sum's list, since that sum scores all nodes
 _LONGEST = 160  # list
 _LISTS_SHARE = 1 / 8  # of the budget; more lists wait in a file
+_REVERSE_SHARE = 0.15  # of the queries that go against the edges of a graph with times
+_EDGES_AT_ONCE, _SCALING_LISTS = 1 << 16, 2000
 _FEWEST_LISTS = 40  # to fit a network on
 _PENALTY, _LEAST_PENALTY = 1e-3, 0.25  # on a weight's squared distance from the prior: for each list, and in all
+_LEAST_SLOPE = 0.01  # so that the offsets keep the vectors' order
 _MOST_STEPS, _CLOSE_ENOUGH = 30, 1e-3
 
 
@@ -71,12 +74,32 @@ def sides_of(ranker: Ranker, edges: Graph) -> Iterator[tuple[Ranker, np.ndarray,
         )
 
 
+def are_known(ranker: Ranker, anchors: np.ndarray, relations: np.ndarray, nodes: np.ndarray) -> np.ndarray:
+    """Say of some edges, as `sides_of` gives them, whether the ranker's graph has them."""
+    known, width = np.zeros(len(anchors), bool), len(ranker.model.nodes)
+    for part in slices(len(anchors), _EDGES_AT_ONCE):
+        distinct, lines = np.unique([anchors[part], relations[part]], axis=1, return_inverse=True)
+        owners, linked = ranker.groups[-1].known(Queries(*distinct)).flat()
+        known[part] = PairIndex.of(owners * width + linked, width).find(lines.ravel(), nodes[part]) >= 0
+    return known
+
+
 def network_lists(ranker: Ranker, held_out: Graph, most: int, random: Generator) -> Lists | None:
     """Make the lists of up to `most` queries of some held-out edges, or None if there are too few."""
-    sides = [(own, Examples.of(own, *columns)) for own, *columns in sides_of(ranker, held_out)]
-    share, tasks, count = most / max(1, sum(len(examples.counts) for _, examples in sides)), [], 0
-    for own, examples in sides:
-        chosen = np.flatnonzero(random.random(len(examples.counts)) < share)
+    sides, graph, tasks, count = [], ranker.model.graph, [], 0
+    for own, *columns in sides_of(ranker, held_out):
+        is_new = slice(None) if ranker.repeats or graph.times is None else ~are_known(own, *columns)
+        examples = Examples.of(own, *(each[is_new] for each in columns))
+        # Of a log of events, people ask what a source will do next, and seldom the reverse.
+        is_usual = np.isin(
+            graph.nodes.types_of(examples.queries.anchors), relation_types(ranker.model).sources(ANY_RELATION)
+        )
+        sides.append(
+            (own, examples, np.where(is_usual & (own.side == "target") | (graph.times is None), 1, _REVERSE_SHARE))
+        )
+    share = min(1, most / max(1, sum(chances.sum() for *_, chances in sides)))
+    for own, examples, chances in sides:
+        chosen = np.flatnonzero(random.random(len(chances)) < share * chances)
         for lines, types in own.tasks(examples.queries.take(chosen)):
             tasks.append((own, examples, chosen[lines], types, slice(count, count := count + len(lines))))
     if count < _FEWEST_LISTS:
@@ -106,8 +129,32 @@ def fitted_network(ranker: Ranker, held_out: Graph, most: int, seed: int) -> tup
     """Fit a network on up to `most` queries. Returns it if it beats the vectors alone, and figures to report."""
     if (lists := network_lists(ranker, held_out, most, np.random.default_rng(seed))) is None:
         return None, {"lists": 0}
+    scale, shift = _rescale(lists)
     network, figures = fit_network(lists, seed, ranker.threads)
+    if network:
+        network.weights[:, 0] += scale - 1
+        network.weights[:, np.flatnonzero(lists.features[0, 0])[-1]] += shift  # the weight of the feature that is 1
     return network, {"lists": len(lists.contexts), **figures}
+
+
+def _rescale(lists: Lists) -> tuple[float, float]:
+    """Scale and shift the lists' offsets to fit the truths, since a model's scores need not suit a softmax.
+
+    The offsets become those of a network with these two weights on the vectors' lead and on the feature that is 1.
+    """
+    some = np.arange(0, len(lists.contexts), len(lists.contexts) // _SCALING_LISTS + 1)
+    offsets, truths = gather(lists.offsets, some), np.column_stack([gather(lists.truths, some), lists.missed[some]])
+    leads = np.where(is_listed := offsets > -np.inf, offsets + math.log(UNLISTED), 0)
+    spread = float(leads[is_listed].std()) or 1.0
+    features = np.pad(
+        np.dstack([leads / spread, np.ones_like(leads)]), [(0, 0), (0, 1), (0, 0)]
+    )  # the last is the rest
+    plain = plain_lists(features, np.pad(np.where(is_listed, -math.log(UNLISTED), -np.inf), [(0, 0), (0, 1)]), truths)
+    slope, shift = best_weights([plain], np.zeros(2))
+    scale = max(float(slope), _LEAST_SLOPE) / spread
+    for part in row_blocks(lists.offsets):
+        lists.offsets[part] = scale * (lists.offsets[part] + math.log(UNLISTED)) + shift - math.log(UNLISTED)
+    return scale, float(shift)
 
 
 def fitted_weights(ranker: Ranker, held_out: Graph, sampled: np.ndarray, random: Generator) -> np.ndarray:

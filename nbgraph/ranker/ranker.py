@@ -11,12 +11,15 @@ from typing import Any, Self
 import numpy as np
 
 from nbgraph.backends.cpu.links import Links, degrees_of, links_of
+from nbgraph.graph import Graph
 from nbgraph.model import Embedding, learns_relations
+from nbgraph.ranker.events import Events, events_of
 from nbgraph.ranker.features import FeatureGroup, ShortlistQueries
 from nbgraph.ranker.network import Network, outputs, with_ones
 from nbgraph.ranker.paths import PathFeatures
 from nbgraph.ranker.rule_walks import RelationArcs, Rules
 from nbgraph.ranker.rules import RuleFeatures, relation_arcs, rules_for
+from nbgraph.ranker.times import TimeFeatures
 from nbgraph.ranker.vectors import Scan, ScoreFeatures, VectorFeatures
 from nbgraph.search.candidates import Queries, Types, Visitors
 from nbgraph.search.scorer import QUERIES_A_TASK, SIDES, Scorer, TermScorer, grouped_by_candidates
@@ -25,6 +28,7 @@ from nbgraph.system.parallel import Parallel
 
 PRIOR = np.concatenate([VectorFeatures.prior, PathFeatures.prior])  # of the groups of a weighted sum
 FEATURES = len(PRIOR)
+NETWORKS = "network", "repeats"  # the names of the network for new ends, and of the one that ranks known ends with them
 
 
 def arrays_of(prefix: str, arrays: Any) -> dict[str, np.ndarray]:
@@ -44,26 +48,33 @@ def link_arrays(links: Links, directed: bool, threads: int) -> dict[str, np.ndar
 
 
 def graph_arrays(model: Embedding, threads: int, seconds: float = 0) -> dict[str, np.ndarray]:
-    """Index a model's graph for its ranker: the links, or if the model learns relations, the facts and `rules_for`."""
+    """Index a model's graph for its ranker: any events; and the links, or with relations the facts and `rules_for`."""
     graph = model.graph
+    events = {} if graph.times is None else arrays_of("event", events_of(graph))
     if not learns_relations(model):
-        return link_arrays(links_of(graph), graph.directed, threads)
+        return events | link_arrays(links_of(graph), graph.directed, threads)
     arcs = relation_arcs(graph)
     rules = rules_for(model, arcs, tuple_from("rule", Rules, model.shared), seconds, threads)
-    return arrays_of("arc", arcs) | arrays_of("rule", rules) | {"arc_degrees": np.diff(arcs.offsets).astype(np.float32)}
+    degrees = np.diff(arcs.offsets).astype(np.float32)
+    return events | arrays_of("arc", arcs) | arrays_of("rule", rules) | {"arc_degrees": degrees}
 
 
-def carried_over(arrays: Mapping[str, np.ndarray], old_numbers: Mapping[int, int], count: int) -> dict[str, np.ndarray]:
-    """Return a ranker's network and calibration for a graph with `count` relations, or if it has none, types.
+def carried_over(model: Embedding, graph: Graph, by_relation: bool) -> dict[str, np.ndarray]:
+    """Return an old model's networks and calibration for another graph, or nothing if that has other features.
 
-    `old_numbers` maps the number of each that the old graph has too to its number there.
+    Contexts are matched by the names of the relations, or if the new model is not `by_relation`, of the types.
     """
+    old, arrays = model.graph, model.shared
+    if (learns_relations(model), old.directed, old.times is None) != (by_relation, graph.directed, graph.times is None):
+        return {}
+    had, names = (each.relation_names if by_relation else each.nodes.type_names or ("",) for each in (old, graph))
+    old_numbers, count = {at: had.index(name) for at, name in enumerate(names) if name in had}, len(names)
     fitted = {"calibration": arrays["calibration"]} if "calibration" in arrays else {}
-    if network := tuple_from("network", Network, arrays):
+    for prefix, network in ((name, own) for name in NETWORKS if (own := tuple_from(name, Network, arrays))):
         unseen = len(network.weights) - 1
         rows = np.minimum([2 * old_numbers.get(at // 2, unseen) + at % 2 for at in range(2 * count + 1)], unseen)
         by_context = {name: getattr(network, name)[rows] for name in ("own_biases", "weights", "applies")}
-        fitted |= arrays_of("network", network._replace(**by_context))
+        fitted |= arrays_of(prefix, network._replace(**by_context))
     return {name: np.array(array) for name, array in fitted.items()}
 
 
@@ -76,11 +87,13 @@ class Ranker(TermScorer):
     weights: np.ndarray | None  # by side, type of the anchor, and feature, with the groups' features end to end
     network: Network | None
     calibration: np.ndarray | None  # as probability.py describes it
+    repeats: bool = False  # whether its network ranks known ends too
 
     @classmethod
-    def of(cls, by_vectors: Scorer, arrays: Mapping[str, np.ndarray]) -> Self:
+    def of(cls, by_vectors: Scorer, arrays: Mapping[str, np.ndarray], repeats: bool = False) -> Self:
         """Open a ranker from its `graph_arrays`, and whichever it has of rules, weights, network and calibration."""
-        model, side, weights = by_vectors.model, by_vectors.side, arrays.get("ranker")
+        model, side, network = by_vectors.model, by_vectors.side, tuple_from(NETWORKS[repeats], Network, arrays)
+        weights, events = None if network else arrays.get("ranker"), tuple_from("event", Events, arrays)
         last: FeatureGroup
         if arcs := tuple_from("arc", RelationArcs, arrays):
             degrees, last = arrays["arc_degrees"], RuleFeatures(model, side, arcs, tuple_from("rule", Rules, arrays))
@@ -88,13 +101,13 @@ class Ranker(TermScorer):
             degrees = arrays["link_degrees"][0]
             last = PathFeatures(model, side, tuple_from("link", Links, arrays), degrees)
         scan = Scan(by_vectors, degrees)
-        first: FeatureGroup = ScoreFeatures(model, side, by_vectors, degrees, scan)
+        groups: list[FeatureGroup] = [ScoreFeatures(model, side, by_vectors, degrees, scan)]
+        groups += [TimeFeatures(model, side, events)] if events else []
         if weights is not None:
-            first = VectorFeatures(model, side, arrays["link_degrees"], scan)
-        fitted = {"weights": weights, "network": tuple_from("network", Network, arrays)}
+            groups = [VectorFeatures(model, side, arrays["link_degrees"], scan)]
         how = by_vectors.comparator, by_vectors.bias, by_vectors.ranks_self, side
-        calibration = arrays.get("calibration")
-        return cls(model, *how, by_vectors=by_vectors, groups=(first, last), calibration=calibration, **fitted)
+        fitted = {"weights": weights, "network": network, "calibration": arrays.get("calibration")}
+        return cls(model, *how, by_vectors=by_vectors, groups=(*groups, last), repeats=repeats, **fitted)
 
     def facing(self, side: str) -> Self:
         groups = tuple(replace(group, side=side) for group in self.groups)
@@ -102,6 +115,10 @@ class Ranker(TermScorer):
 
     def without_paths(self) -> Scorer:
         return self.by_vectors
+
+    def with_repeats(self) -> Scorer:
+        has_own = tuple_from(NETWORKS[True], Network, self.model.shared) is not None
+        return self.of(self.by_vectors, self.model.shared, repeats=True) if has_own else self
 
     @property
     def moves_candidates(self) -> bool:
@@ -152,7 +169,7 @@ class Ranker(TermScorer):
             owners, places = np.nonzero(lists >= 0)
             yield lines[owners], lists[owners, places], values[owners, places]
             # Known edges are in no list. They get their list's best term, so that the network never demotes them.
-            owners, known = asked.known.flat()
+            owners, known = asked.barred.flat()
             yield lines[owners], known, values.max(axis=1, initial=0)[owners]
 
     def tasks(self, queries: Queries) -> Iterator[tuple[np.ndarray, Types]]:
@@ -164,7 +181,9 @@ class Ranker(TermScorer):
     def asked(self, queries: Queries, types: Types, visitors: Visitors | None = None) -> ShortlistQueries:
         ranges = self.model.nodes.type_ranges
         known = visitors.histories if visitors else self.groups[-1].known(queries)
-        return ShortlistQueries(queries, types, range(ranges[types[0]].start, ranges[types[-1]].stop), known, visitors)
+        return ShortlistQueries(
+            queries, types, range(ranges[types[0]].start, ranges[types[-1]].stop), known, visitors, self.repeats
+        )
 
     def shortlists(
         self, asked: ShortlistQueries, more: np.ndarray | None = None

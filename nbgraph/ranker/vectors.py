@@ -38,7 +38,7 @@ class Scan:
         with self._lock:
             relation = int(asked.queries.relations[0]) if scorer.moves_candidates else ANY_RELATION
             rows, catalog = self._catalog(asked.types, relation, scorer.moves_candidates)
-        (lines, nodes), count = asked.known.flat(), len(lifted)
+        (lines, nodes), count = asked.barred.flat(), len(lifted)
         is_scanned, places = positions_in(rows, nodes)
         known = Spans.between(np.searchsorted(lines[is_scanned], np.arange(count + 1)), places.astype(np.int32))
         selves = np.full(count, -1, np.int32)  # an anchor may be its own candidate

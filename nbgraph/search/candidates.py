@@ -125,13 +125,15 @@ class Queries(NamedTuple):
 
 
 class Visitors(NamedTuple):
-    """Query nodes that the model lacks, with the nodes they have edges to. `Queries.anchors` then give only a type."""
+    """Query nodes that come with edges that the model lacks. `Queries.anchors` then give only a type."""
 
     vectors: np.ndarray
-    histories: Spans  # ascending
+    histories: Spans  # all the nodes that each has an edge to, ascending
+    sessions: Spans  # those that came with the query, oldest first and with any repeats
+    rows: np.ndarray  # of those that the model has; UNKNOWN for the others
 
     def take(self, lines: np.ndarray | slice) -> "Visitors":
-        return Visitors(self.vectors[lines], self.histories.take(lines))
+        return Visitors(self.vectors[lines], self.histories.take(lines), self.sessions.take(lines), self.rows[lines])
 
 
 def ends(graph: Graph, side: str) -> tuple[np.ndarray, np.ndarray]:

@@ -34,6 +34,7 @@ _FEWEST_FLOATS, _MOST_FLOATS = 1 << 18, 1 << 21  # in a block of vectors
 _SOFTMAX_FLOATS = 1 << 23  # of the nodes that a softmax is over; a larger type is sampled
 _SCORES_AT_ONCE = 1 << 21
 QUERIES_A_TASK, _MOST_QUERIES = 32, 2048  # whose terms one thread finds at a time, and that are held at once
+_HALF_LIFE = 1 / 50  # of an edge's recency, as a share of the span of all the times
 THREAD_BYTES = 16e6  # of a thread that finds terms, besides 4 for each node
 
 Product = Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -69,6 +70,10 @@ class Scorer:
 
     def without_paths(self) -> "Scorer":
         """Return the scorer that uses the vectors alone."""
+        return self
+
+    def with_repeats(self) -> "Scorer":
+        """Return the scorer for queries that are offered their known ends too."""
         return self
 
     @property
@@ -280,6 +285,7 @@ class Popularity(Scorer):
 
     comparator: str = "dot"
     anchor_type: int | None = None  # count only the edges from nodes of this type, so that an item's tags add nothing
+    recent: bool = False  # if the edges have times, count each by `recencies`, and add 1 for having any
 
     @property
     def moves_candidates(self) -> bool:
@@ -301,7 +307,7 @@ class Popularity(Scorer):
 
     def _count(self, relation: int) -> np.ndarray:
         graph = self.model.graph
-        counts = np.zeros(graph.node_count, np.int64)
+        counts, weights = np.zeros((2, graph.node_count)), recencies(graph) if self.recent else None
         anchors, candidates = ends(graph, self.side)
         for others, column in [(anchors, candidates), (candidates, anchors)][: 1 if graph.directed else 2]:
             for part in row_blocks(column):
@@ -310,5 +316,16 @@ class Popularity(Scorer):
                     chosen = np.asarray(graph.relations)[part] == relation
                 elif self.anchor_type is not None and graph.nodes.type_names:
                     chosen = graph.nodes.types_of(others[part]) == self.anchor_type
-                np.add.at(counts, column[part][chosen], 1)
-        return counts
+                np.add.at(counts[0], column[part][chosen], 1)
+                if weights:
+                    np.add.at(counts[1], column[part][chosen], weights(part)[chosen])
+        return counts[1] + counts[0].clip(max=1) if weights else counts[0]
+
+
+def recencies(graph: Graph) -> Callable[[slice], np.ndarray] | None:
+    """Return a function that weighs a slice of the edges by age, from 1 for the latest; or None with no times."""
+    if (times := graph.times) is None:
+        return None
+    bounds = [(times[part].min(), times[part].max()) for part in row_blocks(times)]
+    last, half_life = np.max(bounds), _HALF_LIFE * np.ptp(bounds) or 1
+    return lambda part: np.exp2((times[part] - last) / half_life)

@@ -165,7 +165,7 @@ class Search:
                 terms = scorer.terms(queries.take(part), rows, own)
             else:
                 terms = Spans.none(len(anchors))
-            selves = np.full(len(anchors), -1, np.int32) if own else anchors.astype(np.int32)
+            selves = (own.rows if own else anchors).astype(np.int32)
             return QueryBatch(lifted, selves, known.take(part), terms, heaps[part])
 
         for type_id in types:

@@ -31,6 +31,16 @@ class Spans(NamedTuple):
     def take(self, lines: np.ndarray | slice) -> "Spans":
         return Spans(self.bounds[lines], self.nodes, self.values)
 
+    @classmethod
+    def of_pairs(cls, count: int, *pairs: tuple[np.ndarray, np.ndarray]) -> "Spans":
+        """Make `count` lists of distinct, ascending nodes from pairs of arrays such as `flat` returns."""
+        lines, nodes = np.divmod(np.unique(np.concatenate([(a.astype(np.int64) << 32) + b for a, b in pairs])), 1 << 32)
+        return cls.between(np.searchsorted(lines, np.arange(count + 1)), nodes.astype(np.int32))
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return self.bounds[:, 1] - self.bounds[:, 0]
+
     def flat(self) -> tuple[np.ndarray, np.ndarray]:
         """Return two arrays over all the lists' entries: the number of the list, and the node."""
         lines, places = joined_ranges(*self.bounds.T)

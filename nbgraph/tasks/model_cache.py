@@ -55,8 +55,10 @@ class Served:
                     self._cache[key] = make()
         return self._cache[key]
 
-    def scorer(self, side: str = "target", paths: bool = True) -> Scorer:
+    def scorer(self, side: str = "target", paths: bool = True, repeats: bool = False) -> Scorer:
         """Return the scorer for one end of an edge. Without `paths` it uses the vectors alone."""
+        if repeats:
+            return self.once((side, paths, "repeats"), self.scorer(side, paths).with_repeats)
         whole = paths and self.has_terms
         return self.once((side, whole), lambda: (self._scorer if whole else self._scorer.without_paths()).facing(side))
 
@@ -92,10 +94,11 @@ class Served:
         cure = "Train an edge model or a recommender anew, with --paths; under --init, add --valid too."
         raise OptionError(f"This model has no probabilities, which are fitted with its ranker. {cure}")
 
-    def known_edges(self, side: str, any_relation: bool) -> KnownEdges:
-        key = side if self.model.graph.directed else None, any_relation
+    def known_edges(self, side: str, any_relation: bool, which: slice = slice(None)) -> KnownEdges:
+        """Return the index of `known_graphs[which]`. The training edges are the first, and any filters the last."""
+        key = side if self.model.graph.directed else None, any_relation, which.start, which.stop
         if key not in self._known:
-            self._known.setdefault(key, KnownEdges(self.model, self.known_graphs, side, any_relation))
+            self._known.setdefault(key, KnownEdges(self.model, self.known_graphs[which], side, any_relation))
         return self._known[key]
 
     def threads(self, asked: int | None) -> int:

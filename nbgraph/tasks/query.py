@@ -23,7 +23,7 @@ class Query:
     # The anchors: with none of these, they are all the nodes that can be one.
     nodes: Any = None  # by name
     rows: "np.ndarray | None" = None  # beside these, `nodes` only says who the UNKNOWN ones are
-    histories: Any = None  # a list of names for each visitor
+    histories: Any = None  # a list of names for each visitor, oldest first; or beside `nodes`, for each of those
 
     k: int = 10
     overall: bool = False  # list the best k edges of all the anchors together, and not of each
@@ -33,6 +33,7 @@ class Query:
     among: Any = None
     exclude: Any = None
     distinct: bool = False  # list each node once, and none that any relation already joins to the anchor
+    repeats: bool = False  # list the nodes that an edge already joins to the anchor too
     unknown: str = "error"
     approximate: bool = False
     paths: bool = True

@@ -90,7 +90,7 @@ class Routes:
         return find_keys(self._model.nodes, typed, types, required=False)
 
     def histories(self, given: Sequence[Any], required: bool = False) -> tuple[Spans, np.ndarray]:
-        """Return the sorted, distinct rows of the known nodes in each history, and how many names each history had.
+        """Return the rows of the known nodes in each history, in its order, and how many names each history had.
 
         If `required`, it is an error if a history has names and the model knows none of them.
         """
@@ -100,7 +100,7 @@ class Routes:
             listed = [self._numbers_typed(own, self.usual, 1) for own in listed]
         keys, sizes = [key for own in listed for key in own], np.array(list(map(len, listed)), int)
         rows, visitors = find_keys(nodes, keys, types, required=False), np.arange(len(listed)).repeat(sizes)
-        visitors, known = np.divmod(np.unique((visitors * len(nodes) + rows)[rows != UNKNOWN]), len(nodes))
+        visitors, known = visitors[rows != UNKNOWN], rows[rows != UNKNOWN]
         offsets = np.searchsorted(visitors, np.arange(len(listed) + 1))
         if len(absent := np.flatnonzero(rows == UNKNOWN)):
             for visitor in np.flatnonzero((sizes > 0) & (np.diff(offsets) == 0)) if required else ():

@@ -16,15 +16,20 @@ from nbgraph.system.budget import big_array, release_pages
 from nbgraph.tasks.model_cache import Served
 from nbgraph.tasks.query import Query
 from nbgraph.tasks.query_types import Routes
-from nbgraph.updating.fold_in import fit_fold_ins, fold_in_visitors
+from nbgraph.updating.fold_in import fit_fold_ins, fold_in_visitors, units
 
 
-def visitor_vectors(served: Served, routes: Routes, type_id: int, histories: Spans) -> np.ndarray:
-    """Compute visitors' vectors from their histories, assuming edges of the commonest of the queried relations."""
-    scorer = served.scorer(paths=False)
+def visitor_vectors(served: Served, routes: Routes, type_id: int, sessions: Spans) -> np.ndarray:
+    """Compute visitors' vectors from their edges, assuming those are of the commonest of the queried relations."""
+    scorer, histories = served.scorer(paths=False), Spans.of_pairs(len(sessions.bounds), sessions.flat())
     fold_in = served.once(("fold-in", type_id), lambda: fit_fold_ins(scorer, [type_id])[type_id])
     relations = [relation for own, _ in routes.by_anchor[type_id] for relation in own.tolist()]
     return fold_in_visitors(scorer, fold_in, histories, relations)
+
+
+def turned(vectors: np.ndarray, toward: np.ndarray, ratios: np.ndarray) -> np.ndarray:
+    """Turn known nodes' vectors toward those of their sessions, by the ratio of those edges to their old ones."""
+    return units(units(vectors) + ratios * units(toward)) * np.linalg.norm(vectors, axis=1, keepdims=True)
 
 
 def query_vectors(served: Served, query: Query) -> np.ndarray:
@@ -33,6 +38,8 @@ def query_vectors(served: Served, query: Query) -> np.ndarray:
     if query.histories is None:
         rows = routes.anchors(keys_in(served.model.nodes, query.nodes, "sources"), required=True)
         return _lifted(served, routes, rows, as_queries=True)
+    if query.nodes is not None:
+        raise OptionError("A query vector is of a source or of a history. Give one or the other.")
     histories, sizes = routes.histories(query.histories, required=True)
     if not sizes.all():
         raise OptionError("An empty history has no vector. Offer that visitor the popular nodes.")

@@ -6,28 +6,28 @@ An *anchor* is the node that a query is about. A *visitor* is one that the model
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import chain, compress
+from itertools import chain
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from nbgraph.errors import InputError, OptionError
-from nbgraph.graph import Graph, select_edges
+from nbgraph.graph import Graph, seen_edges, select_edges
 from nbgraph.model import learns_relations
 from nbgraph.nodes import UNKNOWN
 from nbgraph.search.candidates import KnownEnds, Queries, Visitors, rows_of
 from nbgraph.search.index import lists_to_probe, open_index
-from nbgraph.search.names import Key, edges_named, keys_in
+from nbgraph.search.names import edges_named, keys_in
 from nbgraph.search.scorer import NODE_BYTES, Popularity, edge_scores, screen_on
 from nbgraph.search.top_k import NO_FLOOR, SearchSettings, limits_of, queries_at_once
-from nbgraph.system.blocks import Spans, groups, slices
+from nbgraph.system.blocks import Spans, gather, groups, slices
 from nbgraph.system.budget import check_resident
 from nbgraph.system.console import log
 from nbgraph.tasks.likeliest import Likeliest
 from nbgraph.tasks.model_cache import Served, check_room
 from nbgraph.tasks.query import COUNT, Query, Result
 from nbgraph.tasks.query_types import Routes
-from nbgraph.tasks.query_vectors import visitor_vectors
+from nbgraph.tasks.query_vectors import turned, visitor_vectors
 
 _UNKNOWN_CHOICES = ("error", "empty", "popular")
 _FIRST_ANCHORS = 16  # in the search for the best edges of the whole graph
@@ -101,13 +101,20 @@ class _Recommender:
         self._routes = Routes.of(served, query)
         self._k = min(COUNT.check("k", query.k), len(model.nodes) * (query.distinct or len(self._routes.relations)))
         self._keys = [] if query.nodes is None else keys_in(model.nodes, query.nodes, "sources")
-        if query.histories is not None:
-            self._histories, self._sizes = self._routes.histories(query.histories)
-            self._types = self._routes.visitor_types(self._histories)
-        else:
+        if query.histories is None or query.nodes is not None:
             self._anchors = self._anchor_rows()
             self._types = self._routes.anchor_types(self._anchors, self._keys)
-        self._search = served.search(scorer := served.scorer(query.side, query.paths))
+        if query.histories is not None:
+            self._sessions, self._sizes = self._routes.histories(query.histories)
+            if query.nodes is None:
+                self._anchors = np.full(len(self._sizes), UNKNOWN)
+                self._types = self._routes.visitor_types(self._sessions)
+            elif len(self._sizes) != len(self._keys):
+                raise OptionError(f"Give one history for each source, not {len(self._sizes)} for {len(self._keys)}.")
+        if query.repeats and query.overall:
+            raise OptionError("--top lists new edges, so --repeats does not apply. Leave it out.")
+        self._barring = slice(len(seen_edges(model.graph)) if query.repeats else None, None)  # of the known graphs
+        self._search = served.search(scorer := served.scorer(query.side, query.paths, query.repeats))
         limits = limits_of(model, self._rows("among", query.among), self._rows("exclude", query.exclude))
         if query.approximate and query.device != "cpu":
             raise OptionError("The index is searched on the CPU. Leave out --approximate or --device.")
@@ -115,7 +122,7 @@ class _Recommender:
         self._wanted = SearchSettings(
             min(self._k, len(model.nodes)), limits, served.threads(query.threads), screen=screen
         )
-        if query.approximate:
+        if query.approximate and scorer is served.scorer(query.side, query.paths):  # no index has the repeats' own
             index = served.once(("index", scorer), partial(open_index, scorer))
             self._wanted = self._wanted._replace(lists=partial(lists_to_probe, index, self._wanted))
 
@@ -133,7 +140,7 @@ class _Recommender:
         if not in_batches:
             check_room(count * self._k)
         if query.histories is not None:
-            yield served.result(np.full(count, UNKNOWN), *self._of_histories())
+            yield served.result(self._anchors, *self._of_histories())
             return
         for part in slices(count, self._anchors_at_once) if in_batches and count else [slice(0, count)]:
             yield served.result(self._anchors[part], *self._of_anchors(part))
@@ -189,7 +196,7 @@ class _Recommender:
             start, size = start + len(some), 4 * size
         return anchors, _Best(*(each[:, None] for each in best))
 
-    def _of_anchors(self, part: slice, floor: float | None = None) -> _Best:
+    def _of_anchors(self, part: slice | np.ndarray, floor: float | None = None) -> _Best:
         """Return some anchors' best edges, with scores of at least `floor` if given. Anchors may be UNKNOWN."""
         anchors, types = self._anchors[part], self._types[part]
         absent = anchors == UNKNOWN
@@ -204,55 +211,93 @@ class _Recommender:
             log.warning(note, f"{np.count_nonzero(untrained):,}", self._served.model.nodes.key(anchors[untrained][0]))
             best.put(untrained, self._of_nodes(anchors[untrained], types[untrained], None))
         if self._query.unknown == "popular" and absent.any():
-            best.put(absent, self._of_visitors(self._filtered(self._keys[part], absent), types[absent], None))
+            best.put(absent, self._of_visitors(np.arange(len(self._anchors))[part][absent], None))
         return best
 
-    def _filtered(self, keys: Sequence[Key], absent: np.ndarray) -> Spans:
-        """Return the nodes that `filter` joins to each anchor that the model lacks."""
-        names = (key if isinstance(key, str) else key[1] for key in compress(keys, absent))
-        lists = [sorted(self._served.strangers_edges.get((self._query.side, name), ())) for name in names]
-        return Spans.between(np.cumsum([0, *map(len, lists)]), np.fromiter(chain(*lists), np.int32))
-
     def _of_histories(self) -> _Best:
-        histories, types = self._histories, self._types
-        if (has_known := histories.bounds[:, 1] > histories.bounds[:, 0]).all():
-            return self._of_visitors(histories, types, self._wanted)
-        best = _Best.empty(len(types), self._k)
-        best.put(has_known, self._of_visitors(histories.take(has_known), types[has_known], self._wanted))
-        if (popular := ~has_known & ((self._sizes == 0) | (self._query.unknown != "empty"))).any():
+        lines, is_known = np.arange(len(self._types)), self._anchors != UNKNOWN
+        best, has_session = _Best.empty(len(lines), self._k), self._sessions.sizes > 0
+        best.put(has_session, self._of_visitors(lines[has_session], self._wanted))
+        if (usual := is_known & ~has_session).any():
+            best.put(usual, self._of_anchors(lines[usual]))
+        if (popular := ~(is_known | has_session) & ((self._sizes == 0) | (self._query.unknown != "empty"))).any():
             log.info("Visitors with no known history get the popular nodes: %s.", f"{np.count_nonzero(popular):,}")
-            best.put(popular, self._of_visitors(histories.take(popular), types[popular], None))
+            best.put(popular, self._of_visitors(lines[popular], None))
         return best
 
     def _of_nodes(self, anchors: np.ndarray, types: np.ndarray, wanted: SearchSettings | None) -> _Best:
         served, query, best = self._served, self._query, _Best.empty(len(anchors), self._k)
-        known = served.known_edges(query.side, query.distinct).indexed(anchors) if not self._known else None
-        for part, ends in known or [(np.arange(len(anchors)), self._known)]:
+        given = [(np.arange(len(anchors)), self._known)] if self._known else None
+        for part, ends in given or served.known_edges(query.side, query.distinct, self._barring).indexed(anchors):
             for own in [part] if len(part) == 1 else (part[chosen] for chosen in groups(types[part])):
                 for some in (own[run] for run in slices(len(own), self._anchors_at_once)):
                     if (type_id := int(types[some[0]])) in self._routes.by_anchor:
                         best.put(some, self._search_routes(anchors[some], type_id, ends, wanted))
         return best
 
-    def _of_visitors(self, histories: Spans, types: np.ndarray, wanted: SearchSettings | None) -> _Best:
-        served, best = self._served, _Best.empty(len(types), self._k)
-        for chosen in groups(types):
+    def _of_visitors(self, lines: np.ndarray, wanted: SearchSettings | None) -> _Best:
+        """Answer for the anchors at these positions, which have a session; or with `wanted` None, are strangers."""
+        served, best = self._served, _Best.empty(len(lines), self._k)
+        for chosen in groups(self._types[lines]):
             for some in (chosen[run] for run in slices(len(chosen), self._anchors_at_once)):
-                own, type_id = histories.take(some), int(types[some[0]])
-                anchors = np.full(len(some), served.model.nodes.type_ranges[type_id].start)
-                vectors = visitor_vectors(served, self._routes, type_id, own) if wanted else np.empty((len(some), 0))
-                best.put(some, self._search_routes(anchors, type_id, Visitors(vectors, own), wanted))
+                own, type_id = lines[some], int(self._types[lines[some[0]]])
+                visitors, barred = self._visitors(own, type_id) if wanted else None, [self._filtered(own)]
+                barred += [self._ends(own, self._barring)] + (
+                    [] if self._query.repeats or not visitors else [visitors.sessions.flat()]
+                )
+                anchors = np.full(len(own), served.model.nodes.type_ranges[type_id].start)
+                best.put(
+                    some, self._search_routes(anchors, type_id, Spans.of_pairs(len(own), *barred), wanted, visitors)
+                )
         return best
 
-    def _search_routes(self, anchors: np.ndarray, type_id: int, known: Any, wanted: SearchSettings | None) -> _Best:
-        """Search each relation for anchors of one type, and merge. `known` is a KnownEnds, or Visitors for visitors.
+    def _visitors(self, lines: np.ndarray, type_id: int) -> Visitors:
+        """Give a visitor the vector of its session, and a known anchor its own, turned toward that."""
+        sessions, rows, (owners, had) = self._sessions.take(lines), self._anchors[lines], self._ends(lines, slice(1))
+        vectors = visitor_vectors(self._served, self._routes, type_id, sessions)
+        if len(known := np.flatnonzero(rows != UNKNOWN)):
+            ratios = sessions.sizes / np.bincount(owners, minlength=len(lines)).clip(1)
+            vectors[known] = turned(
+                gather(self._served.model.vectors, rows[known]), vectors[known], ratios[known, None]
+            )
+        return Visitors(vectors, Spans.of_pairs(len(lines), (owners, had), sessions.flat()), sessions, rows)
+
+    def _ends(self, lines: np.ndarray, which: slice) -> tuple[np.ndarray, np.ndarray]:
+        """Return the nodes that some known graphs join to the anchors at these positions, as `Spans.flat` does."""
+        known, found = np.flatnonzero(self._anchors[lines] != UNKNOWN), [np.empty((2, 0), int)]
+        rows = self._anchors[lines][known]
+        for part, ends in self._served.known_edges(self._query.side, True, which).indexed(rows) if len(rows) else ():
+            owners, nodes = ends.spans(Queries(rows[part], rows[part])).flat()
+            found.append(np.array([known[part][owners], nodes]))
+        owners, nodes = np.hstack(found)
+        return owners, nodes
+
+    def _filtered(self, lines: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the nodes that `filter` joins to those of some anchors that the model lacks, as `Spans.flat` does."""
+        names = (
+            key if isinstance(key, str) else key[1] for key in (self._keys[at] for at in lines.tolist() if self._keys)
+        )
+        lists = [self._served.strangers_edges.get((self._query.side, name), ()) for name in names]
+        return np.repeat(np.arange(len(lists)), np.array(list(map(len, lists)), int)), np.fromiter(
+            chain(*lists), np.int32
+        )
+
+    def _search_routes(
+        self,
+        anchors: np.ndarray,
+        type_id: int,
+        barred: KnownEnds | Spans,
+        wanted: SearchSettings | None,
+        visitors: Visitors | None = None,
+    ) -> _Best:
+        """Search each relation for anchors of one type, and merge. `barred` has the nodes not to list for each.
 
         With `wanted` None, it lists the popular nodes: of the main type, unless `among` says which may be listed.
         """
         routes, search, pieces = self._routes.by_anchor[type_id], self._search, []
         if wanted is None:
             served, side, main = self._served, self._query.side, self._routes.main_pair([type_id])[1]
-            make = partial(Popularity, served.model, side=side, anchor_type=type_id)
+            make = partial(Popularity, served.model, side=side, anchor_type=type_id, recent=True)
             search = served.search(served.once(("popularity", side, type_id), make))
             wanted = self._wanted._replace(floor=1, lists=None, screen=None)
             if self._query.among is None:
@@ -262,10 +307,8 @@ class _Recommender:
         for relations, types in routes:
             owners = np.arange(len(anchors)).repeat(len(relations))
             queries = Queries(anchors[owners], relations[None].repeat(len(anchors), axis=0).ravel())
-            visitors = known.take(owners) if isinstance(known, Visitors) else None
-            found = search.best(
-                queries, types, visitors.histories if visitors else known.spans(queries), wanted, visitors
-            )
+            known = barred.take(owners) if isinstance(barred, Spans) else barred.spans(queries)
+            found = search.best(queries, types, known, wanted, visitors and visitors.take(owners))
             pieces.append(
                 _Best(*(each.reshape(len(anchors), -1) for each in (*found, queries.relations.repeat(wanted.k))))
             )

@@ -1,10 +1,12 @@
 """The nodes that are nearest to others by cosine."""
 
+from typing import Any
+
 import numpy as np
 
-from nbgraph.errors import OptionError
+from nbgraph.errors import InputError, OptionError
 from nbgraph.model import Embedding
-from nbgraph.nodes import UNKNOWN
+from nbgraph.nodes import UNKNOWN, Nodes
 from nbgraph.search.candidates import Queries
 from nbgraph.search.names import find_keys, is_many, keys_in, numbers_as
 from nbgraph.search.scorer import row_by_row
@@ -38,8 +40,9 @@ def similar(served: Served, query: Query) -> Result:
     rows, cosines = np.full(shape, UNKNOWN, np.int32), np.full(shape, -np.inf, np.float32)
     for chosen in groups(types := model.nodes.types_of(anchors[known])):
         own, type_id = known[chosen], int(types[chosen[0]]) if listed is None else listed
-        if is_many(nodes, query.nodes):
-            _search(served, anchors, own, type_id, rows, cosines)
+        among = None if query.among is None else _among(nodes, query.among, type_id)
+        if is_many(nodes, query.nodes) or among is not None:
+            _search(served, anchors, own, type_id, among, rows, cosines)
         else:
             best, values = _scan(model, anchors[0], nodes.type_ranges[type_id], shape[1])
             rows[0, : len(best)], cosines[0, : len(best)] = best, values
@@ -47,14 +50,31 @@ def similar(served: Served, query: Query) -> Result:
     return served.result(anchors, rows, cosines, np.full(shape, UNKNOWN))
 
 
+def _among(nodes: Nodes, given: Any, type_id: int) -> np.ndarray:
+    """Find the rows of the names to choose among that are of this type."""
+    keys = keys_in(nodes, given, "among")
+    rows = find_keys(nodes, keys, (type_id,), required=False)
+    if len(keys) and (rows == UNKNOWN).all():
+        like = nodes.names[nodes.type_ranges[type_id].start]
+        raise InputError(f"None of the names to choose among can be offered: they look like {keys[0]!r}, not {like!r}.")
+    return rows[rows != UNKNOWN]
+
+
 def _search(
-    served: Served, anchors: np.ndarray, chosen: np.ndarray, type_id: int, rows: np.ndarray, cosines: np.ndarray
+    served: Served,
+    anchors: np.ndarray,
+    chosen: np.ndarray,
+    type_id: int,
+    among: np.ndarray | None,
+    rows: np.ndarray,
+    cosines: np.ndarray,
 ) -> None:
     """Fill in the nearest rows and cosines of the chosen anchors, by the top-k search."""
     from nbgraph.search.top_k import SearchSettings, limits_of, queries_at_once  # imports numba
 
     search = served.search(served.scorer())
-    limits = served.once("nonzero", lambda: limits_of(served.model, excluded=_zero_rows(served.model.vectors)))
+    zeros = served.once("zeros", lambda: _zero_rows(served.model.vectors))
+    limits = limits_of(served.model, among, zeros if len(zeros) else None)
     wanted = SearchSettings(rows.shape[1], limits, served.threads(None))
     for part in (chosen[run] for run in slices(len(chosen), queries_at_once(search.scorer, wanted.k))):
         queries = Queries(anchors[part], np.zeros(len(part), int))

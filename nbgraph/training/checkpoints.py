@@ -50,7 +50,7 @@ class RunState:
     traffic: Traffic = field(default_factory=Traffic)
     seconds: dict[str, float] = field(default_factory=dict)
     init: dict[str, int] = field(default_factory=dict)  # how many nodes it took from a model, if it began from one
-    hidden: dict[str, float] = field(default_factory=dict)  # the `share` of the edges that is hidden `until` an epoch
+    hidden: dict[str, float] = field(default_factory=dict)  # which edges ranker_fit.py hides, and `until` which epoch
     ranker: dict[str, Any] = field(default_factory=dict)  # figures of the ranker's fit, once that is done
     asked: dict[str, Any] | None = None  # the options that the user chose; None if a checkpoint lacks them
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from nbgraph.backends.cpu.device import Cpu
 from nbgraph.backends.device import Device
-from nbgraph.errors import DeviceError
+from nbgraph.errors import DeviceError, OptionError
 from nbgraph.graph import Graph, with_unused
 from nbgraph.metrics.holdout import Facts
 from nbgraph.model import Embedding
@@ -58,6 +58,9 @@ def plan_run(
         log.info("Set %s of %s edges aside to validate on.", f"{held_out.edge_count:,}", f"{total:,}")
     options = options if resumed else _without_empty_partitions(options, graph.node_count)
     objective = family.objective(graph, options)
+    if getattr(options, "horizon", None) and not (objective.fits_ranker and graph.times is not None):
+        cause = "--horizon says what the ranker is to predict from the edges' times"
+        raise OptionError(f"{cause}, so it needs a --time-column, and does not go with --no-paths.")
 
     def plan_on(*devices: Device) -> Plan:
         gpu_bytes = min((device.table_bytes for device in devices if not device.on_host), default=None)

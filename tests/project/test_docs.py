@@ -32,6 +32,10 @@ TOWNS = ["London", "Wilmslow"]
 TRIPLES = [(who, how, TOWNS[i % 2]) for i, who in enumerate(PEOPLE) for how in ("born_in", "lived_in")]
 NAMES = [*PEOPLE, *(f"p{number}" for number in range(14))]
 FACTS = [(NAMES[i], f"r{step % 2}", NAMES[(i + step) % 20]) for i in range(20) for step in range(1, 6)]
+MEDICINE = [(f"drug{i}", "binds", f"gene{(i + step) % 9}") for i in range(9) for step in (0, 1)]
+MEDICINE += [
+    (f"{kind}{i}", how, f"disease{i}") for i in range(9) for kind, how in [("gene", "causes"), ("drug", "treats")]
+]
 # Stand-ins for a cluster's, on which the one machine is this one.
 PROGRAMS = {"hostname": "echo 127.0.0.1", "srun": 'shift 2\nexec "$@"'}
 
@@ -46,9 +50,14 @@ def write_what_the_guides_name(folder):
         "arrivals.csv": [("Zoe", "Ada")],
         "triples.tsv": TRIPLES,
         "facts.tsv": [("source", "relation", "target"), *FACTS],
+        "medicine.tsv": [("source", "relation", "target"), *MEDICINE],
         "searches.tsv": [("Ada", "bought", "boot"), ("Bob", "bought", "hat"), ("red shoe", "finds", "boot")],
         "ratings.csv": [("user", "item", "rating"), (1, 20, 5), (2, 20, 3), (2, 21, 4)],
         "genres.csv": [("item_id", "genre"), (20, "drama"), (21, "comedy")],
+        "orders.csv": [
+            ("user", "item", "date"),
+            *((f"u{i % 4}", f"i{i % 7}", f"2024-03-{i + 1:02}") for i in range(20)),
+        ],
         "contacts.txt": [(1600000000 + 20 * i, i, i + 1) for i in range(30)],
         "features.csv": [(name, i, i % 2) for i, name in enumerate(PEOPLE)],
         "labels.tsv": [(name, i % 2) for i, name in enumerate(PEOPLE)],

@@ -7,7 +7,7 @@ import numpy as np
 from nbgraph.backends.cpu.optimizers import Rows
 from nbgraph.methods.edges.bags import features_in, separators_of
 from nbgraph.methods.edges.relations import EdgeScorer, RelationLayout
-from nbgraph.model import Embedding, learns_relations, unreached_rows
+from nbgraph.model import Embedding, unreached_rows
 from nbgraph.nodes import feature_type
 from nbgraph.options.training import applicable
 from nbgraph.ranker.ranker import carried_over
@@ -76,9 +76,7 @@ class EdgeStart(WarmStart):
         self._shifts = np.zeros((len(plan.layout.sizes), plan.options.dim), np.float32)
         if self._options["global_vector"]:
             self._shifts[list(self._types)] = global_vectors(model)[list(self._types.values())]
-        kinds = (self._relations, graph.relation_names) if graph.relation_names else (self._types, plan.layout.sizes)
-        is_alike = learns_relations(model) == bool(graph.relation_names) and model.graph.directed == graph.directed
-        self.ranker = carried_over(model.shared, kinds[0], len(kinds[1])) if is_alike else {}
+        self.ranker = carried_over(model, graph, by_relation=bool(graph.relation_names))
 
     def lacking_rows(self) -> np.ndarray:
         return unreached_rows(self.model)

@@ -7,7 +7,7 @@ from typing import Any
 
 from nbgraph.options.declarations import Option, under
 from nbgraph.options.operators import OPERATORS
-from nbgraph.options.training import LARGE_GROUP, RELATION_WEIGHT, Options, Rules, around, paths_option
+from nbgraph.options.training import LARGE_GROUP, RELATION_WEIGHT, Options, Rules, around, horizon_option, paths_option
 
 COMPARATORS = ("dot", "cos", "l2", "squared_l2")
 LOSSES = ("ranking", "logistic", "softmax")
@@ -97,6 +97,7 @@ class EdgeOptions(Options):
     global_vector: bool = _edge(bool, False, "Learn a vector for each node type, added to all its nodes.")
     redeal: bool = under(LARGE_GROUP)(bool, True, "Reassign the nodes to partitions, up to four times an epoch.")
     paths: bool = paths_option()
+    horizon: str | None = horizon_option()
     relation_init: str = _edge(str, "random", "How relations that multiply start.", words=("random", "identity"))
     init_scale: float = _edge(
         float, None, "Standard deviation of the first rows. Default: by method.", within=(1e-6, 1000)

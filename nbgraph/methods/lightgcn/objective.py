@@ -6,7 +6,7 @@ fitted to them; the later steps see them all.
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -29,7 +29,7 @@ from nbgraph.backends.cpu.optimizers import OPTIMIZERS, Rows, state_width
 from nbgraph.backends.cpu.random import fill_uniform, subkey
 from nbgraph.backends.device import Device
 from nbgraph.features import Sparse
-from nbgraph.graph import Graph, joined_types
+from nbgraph.graph import Graph, edges_where, joined_types
 from nbgraph.methods.family import NODES
 from nbgraph.methods.lightgcn.cpu import BATCH_BYTES, STRIP_SHARE, Propagator
 from nbgraph.methods.lightgcn.options import STEPS, LightGcnOptions
@@ -37,13 +37,14 @@ from nbgraph.methods.lightgcn.step import Chooser, Edges, Workspace, host_zeros,
 from nbgraph.model import Embedding, Trained
 from nbgraph.ranker.fit import fitted_weights, fitting_bytes
 from nbgraph.ranker.probability import calibrate
-from nbgraph.ranker.ranker import FEATURES, PRIOR, Ranker, link_arrays
+from nbgraph.ranker.ranker import FEATURES, PRIOR, Ranker, carried_over, link_arrays
 from nbgraph.search.scorer import SIDES, SoftmaxScorer
 from nbgraph.system.blocks import row_blocks, slices
 from nbgraph.system.budget import allowed
 from nbgraph.system.parallel import Parallel, one_blas_thread
 from nbgraph.tables import Layout
 from nbgraph.training.objective import ADJACENCY, CostEstimate, LossSums, Objective, Shared, Worker, Workload
+from nbgraph.training.plan import Plan
 from nbgraph.training.schedule import Stage
 from nbgraph.updating.warm_start import WarmStart
 
@@ -74,7 +75,11 @@ class LightGcn(Objective):
         self.graph, self.options, self.types = graph, options, graph.nodes.type_ranges
         self.widths = {NODES: options.dim}
         ranker = {FITTED: (len(SIDES) * len(self.types), FEATURES + 1), CALIBRATED: (1, 4)}
-        self.shared_shapes = ranker if options.paths else {}
+        # With times the run fits a network, on the latest events. Without, these steps fit a weighted sum.
+        self.fits_ranker, self.fits_weights = (
+            options.paths and (graph.times is None) != timed for timed in (True, False)
+        )
+        self.shared_shapes = ranker if self.fits_weights else {}
         self.work_bytes = 3 * 4 * graph.node_count * padded(options.dim)
         state = 4 * graph.node_count * state_width(options.dim, OPTIMIZERS[options.optimizer])
         self.work_in_memory = self.work_bytes <= _MATRICES_SHARE * allowed()
@@ -95,16 +100,16 @@ class LightGcn(Objective):
         return CostEstimate(0, resident, 0, seconds)
 
     def workload(self, layout: Layout, sweeps: int) -> Workload:
-        links, random = links_of(self.graph), np.random.default_rng([self.options.seed, _ASKING])
+        random = np.random.default_rng([self.options.seed, _ASKING])
         sampled, most = np.zeros(self.graph.node_count, bool), _FITTED_ON[self.options.preset]
         for rows in self.types:
             sampled[rows.start + random.choice(len(rows), min(most, len(rows)), replace=False)] = True
-        self._workload = _Workload(self, links, sampled, self._type_pairs(), sweeps)
+        self._workload = _Workload(self, sampled, self._type_pairs(), sweeps)
         return self._workload
 
     def initialize(self, tables: Mapping[str, Rows], part: int) -> None:
         options, workload, rows = self.options, vars(self).pop("_workload"), tables[NODES]
-        workload.flag_hidden(options.paths)
+        workload.flag_hidden(self.fits_weights)
         matrix = Chooser(workload.links, Parallel(options.threads), normalized=True).choose(Choice())
         spare = host_zeros(self.work_in_memory, *rows.values.shape)
         smooth_rows(rows, matrix, spare, subkey(options.seed, _START), options.threads)
@@ -115,14 +120,28 @@ class LightGcn(Objective):
         return [(self.types[a], self.types[b]) for a, b in sorted(pairs | {pair[::-1] for pair in pairs})]
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Workload(Workload):
     objective: LightGcn
-    links: Links
     sampled: np.ndarray  # a mask of the nodes that the ranker is fitted on
     kinds: list[tuple[range, range]]
     sweeps: int
     items_in_turn = True
+    _hiding: tuple[Callable[[slice], np.ndarray], int] | None = None
+
+    def hide(self, is_hidden: Callable[[slice], np.ndarray], until: int) -> None:
+        self._hiding = is_hidden, until
+
+    def advance(self, epoch: int, sweep: int) -> None:
+        """Drop the `links` if they lack hidden edges that this sweep is to train on."""
+        if self._hiding and (epoch, sweep) >= (self._hiding[1], self.sweeps - 1):
+            self._hiding = None
+            vars(self).pop("links", None)
+
+    @cached_property
+    def links(self) -> Links:
+        graph, hiding = self.objective.graph, self._hiding
+        return links_of(edges_where(graph, lambda part: ~hiding[0](part)) if hiding else graph)
 
     def count_items(self, epoch: int, stage: Stage) -> int:
         return len(stage.sweep_items(STEPS, self.sweeps)) if stage.buckets else 0
@@ -145,18 +164,23 @@ class _Learner:
         objective, self._options = workload.objective, workload.objective.options
         self._workload, self._device, self._rows, self._shared = workload, device, rows, shared
         threads = self._options.threads
-        self._kernels, parallel = device.version_of(Propagator)(threads), Parallel(threads)
+        self._kernels = device.version_of(Propagator)(threads)
         zeros: Any = partial(host_zeros, objective.work_in_memory) if device.on_host else device.zeros
         self._work = Workspace(device.zeros(len(rows.values)), *(zeros(*rows.values.shape) for _ in range(3)))
-        self._choosers = [Chooser(workload.links, parallel, normalized) for normalized in (False, True)]
+        self._choosers: list[Chooser] = []
         self._choose: Callable[[Choice, bool], Sparse] = self._choose_on_host
-        self._hiding: bool | None = None  # not known until the shared parameters have been loaded
+        self._hiding = False
         self._edges: Edges | None = None  # of the last step, while they hold for the next
 
     def begin(self, epoch: int, stage: Stage, first_rows: Mapping[int, int]) -> None:
         self._first = epoch * STEPS + stage.sweep_items(STEPS, self._workload.sweeps).start
-        if self._hiding is None:
-            self._hide(self._options.paths and not self._device.get(self._shared.rows[FITTED].values).any())
+        self._workload.advance(epoch, stage.sweep)
+        if not self._choosers or "links" not in vars(self._workload):
+            self._choosers, parallel = [], Parallel(self._options.threads)  # frees the old ones first
+            self._choosers += [Chooser(self._workload.links, parallel, normalized) for normalized in (False, True)]
+            self._hide(
+                self._workload.objective.fits_weights and not self._device.get(self._shared.rows[FITTED].values).any()
+            )
 
     def new_worker(self) -> Worker:
         def work(items: range, rate_share: float) -> LossSums:
@@ -269,6 +293,10 @@ def final_arrays(trained: Trained[LightGcnOptions], memory: float) -> dict[str, 
 class LightGcnStart(WarmStart):
     """A warm start that keeps the old ranker, since the old embeddings have seen the edges that a refit would hide."""
 
+    def __init__(self, model: Embedding, plan: Plan) -> None:
+        super().__init__(model, plan)
+        self.ranker = carried_over(model, plan.graph, by_relation=False)
+
     def fill_shared(self, shared: Mapping[str, Rows]) -> None:
         if FITTED in shared:
             old, names = (graph.nodes.type_names or ("",) for graph in (self.model.graph, self.plan.graph))
@@ -277,5 +305,5 @@ class LightGcnStart(WarmStart):
                 if name in old and "ranker" in self.model.shared:
                     weights[:, kind] = self.model.shared["ranker"][:, old.index(name)]
             shared[FITTED].values[:] = fitted_rows(weights)
-            if "calibration" in self.model.shared:
+            if "calibration" in self.model.shared and self.model.graph.times is None:
                 shared[CALIBRATED].values[:] = fitted_rows(self.model.shared["calibration"])

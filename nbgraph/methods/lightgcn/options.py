@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from nbgraph.options.declarations import under
-from nbgraph.options.training import Options, Rules, around, paths_option
+from nbgraph.options.training import Options, Rules, around, horizon_option, paths_option
 
 STEPS = 5  # in an epoch, each over the whole graph
 DROPOUT_WITHIN_A_TYPE = 0.4
@@ -33,6 +33,7 @@ class LightGcnOptions(Options):
         within=(0, 0.95),
     )
     paths: bool = paths_option()
+    horizon: str | None = horizon_option()
 
     @classmethod
     def defaults(cls, given: Mapping[str, Any], nodes: int, edges: int) -> dict[str, Any]:
