@@ -8,7 +8,10 @@ import numpy as np
 from nbgraph.system.blocks import row_blocks
 
 _MOST_FACTORS = 1 << 20  # of the hash, so that very wide, sparse features need no more memory
+_LEAST_SPREAD = 1e-6  # of a column's mean; a smaller standard deviation is only rounding error
 _STORED = "feature_"
+# Among a model's shared arrays: the share of each node's vector that its features decide, or 0 where that is small.
+PLACED = "placed_shares"
 
 
 class Sparse(NamedTuple):
@@ -72,6 +75,25 @@ def entries(matrix: Matrix) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray
         for part in row_blocks(matrix):
             rows, columns = np.nonzero(matrix[part])
             yield rows + part.start, columns, matrix[part][rows, columns]
+
+
+def fit_scaling(features: Features) -> np.ndarray:
+    """Return two rows: the centre to subtract from each feature, and the factor that then gives it a spread of 1.
+
+    A feature that is mostly zeros gets the centre 0, so that it stays sparse.
+    """
+    width, given = features.width, np.count_nonzero(features.given)
+    counts, sums, squares = np.zeros((3, width))
+    for _, columns, values in entries(features.matrix):
+        counts += np.bincount(columns, minlength=width)
+        sums += np.bincount(columns, values, width)
+    centred = counts > given / 2
+    centres = np.where(centred, sums / given, 0)
+    for _, columns, values in entries(features.matrix):
+        squares += np.bincount(columns, (values - centres[columns]) ** 2, width)
+    spreads = np.sqrt((squares + (given - counts) * centres**2) / np.where(centred, given, counts.clip(1)))
+    varies = spreads > _LEAST_SPREAD * np.abs(centres)
+    return np.stack([centres, varies / np.where(varies, spreads, 1)])
 
 
 def sparse_from(count: int, rows: np.ndarray, columns: np.ndarray, values: np.ndarray) -> Sparse:

@@ -28,6 +28,7 @@ from nbgraph.backends.gpus import check_present
 from nbgraph.errors import InputError, OptionError
 from nbgraph.features import Features
 from nbgraph.graph import Graph, edges_where, grouped_by_type, with_direction, without_times
+from nbgraph.io.nodes.feature_nodes import with_features, with_features_of
 from nbgraph.io.nodes.features import read_features
 from nbgraph.methods.family import Family
 from nbgraph.methods.registry import default_method, family_of, options_of, resolve, split_options, with_implied_method
@@ -91,7 +92,7 @@ class RunInputs:
     """The inputs of a new run. Subclasses override the private methods to take defaults from a stored run."""
 
     def __init__(self, request: TrainingRequest) -> None:
-        self._request = request
+        self._request, self._prune = request, False
         self.asked = {name: value for name, value in request.training.items() if (name, value) != ("cluster", "none")}
 
     @property
@@ -108,15 +109,19 @@ class RunInputs:
         graph = self._graph(source, given)
         options = resolve({"method": default_method(graph, given), **given}, graph.node_count, graph.edge_count)
         family, graph = family_of(options.method), with_schema(graph, options)
-        if features is None:
-            features = self._features(graph) if family.uses_features else None
+        # A Graph, a sparse matrix and a NetworkX graph order their nodes, so features need no names.
+        has_order = isinstance(source, Graph) or any(hasattr(type(source), x) for x in ("tocoo", "is_directed"))
+        if family.places_by_features and features is not None:
+            graph = with_features(graph, features, has_order, given.get("id_column"), self._trained_graph()).graph
+        elif family.places_by_features:
+            graph = with_features_of(graph, self._trained_graph(), keeps_others=not self._prune)
+        elif features is None:
+            graph = replace(graph, features=self._features(graph) if family.uses_features else None)
         else:
             encoding = graph.reading.get("encoding", "utf-8")
-            # A Graph, a sparse matrix and a NetworkX graph order their nodes, so features need no names.
-            has_order = isinstance(source, Graph) or any(hasattr(type(source), x) for x in ("tocoo", "is_directed"))
             how: dict[str, Any] = {"id_column": given.get("id_column"), "like": self._trained_features()}
-            features = read_features(features, graph.nodes, encoding, has_order, **how)
-        graph = family.prepare_graph(replace(graph, features=features), options)
+            graph = replace(graph, features=read_features(features, graph.nodes, encoding, has_order, **how))
+        graph = family.prepare_graph(graph, options)
         return family, graph, family.graph_defaults(graph, options, given)
 
     def valid_edges(self, graph: Graph, options: Options) -> Graph | None:
@@ -186,6 +191,9 @@ class RunInputs:
 
     def _trained_features(self) -> Features | None:
         """Return the features of the model that the run goes on from, whose columns the given ones must match."""
+        return old.features if (old := self._trained_graph()) else None
+
+    def _trained_graph(self) -> Graph | None:
         return None
 
 
@@ -251,8 +259,8 @@ class ResumedInputs(RunInputs):
     def _features(self, graph: Graph) -> Features | None:
         return self._trained_features()
 
-    def _trained_features(self) -> Features | None:
-        return self._stored_graph().features
+    def _trained_graph(self) -> Graph:
+        return self._stored_graph()
 
     def _stored_graph(self) -> Graph:
         check_files(stored := open_entry(self._path, self._entry, 0), "graph")
@@ -311,8 +319,8 @@ class WarmStartInputs(RunInputs):
             raise InputError("This graph's features have other headings than the model's. Give them as `features`.")
         return graph.features
 
-    def _trained_features(self) -> Features | None:
-        return self._model.graph.features
+    def _trained_graph(self) -> Graph:
+        return self._model.graph
 
     def _chosen(self) -> dict[str, Any]:
         return inherited_options(self._model, options_of(self._model.options["method"]), self.asked)

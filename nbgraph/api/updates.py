@@ -11,10 +11,11 @@ from threadpoolctl import threadpool_limits
 
 from nbgraph.api.graphs import check_reading, read_for, refuse_reading, with_model_type_names
 from nbgraph.errors import InputError, OptionError
+from nbgraph.features import PLACED
 from nbgraph.graph import Graph
-from nbgraph.methods.family import Family
+from nbgraph.methods.family import Family, with_learned_relations
 from nbgraph.methods.registry import family_of, infer_options
-from nbgraph.model import Embedding
+from nbgraph.model import Embedding, unreached_rows
 from nbgraph.nodes import UNKNOWN
 from nbgraph.options.declarations import checked, declared
 from nbgraph.options.reading import ReadingOptions
@@ -24,6 +25,7 @@ from nbgraph.system.console import log
 from nbgraph.system.machine import usable_cores
 from nbgraph.updating.fold_in import touched_nodes
 from nbgraph.updating.merge import Merged, NewNodes, extended, merge
+from nbgraph.updating.placement import LARGE_SHARE, Placement, degrees_in
 
 _SHOWN = 5  # nodes that a warning names
 _CHANGES = "new_nodes", "new_edges", "inferred", "moved", "reweighted_edges"  # any of these outdates the index
@@ -40,7 +42,11 @@ def add_edges(model: Embedding, edges: Any, given: Mapping[str, Any], job: str) 
     check_reading(model.graph, reading)
     check_usable(model)
     start = time.perf_counter()
-    if isinstance(edges, Graph):
+    has_edges = edges is not None or not ("features" in options and family.places_by_features)
+    if not has_edges:
+        refuse_reading(reading)
+        edges = model.graph
+    elif isinstance(edges, Graph):
         refuse_reading(reading)
         edges = with_model_type_names(model, edges)
     else:
@@ -48,18 +54,18 @@ def add_edges(model: Embedding, edges: Any, given: Mapping[str, Any], job: str) 
     check_edges(edges)
     read = time.perf_counter()
     with threadpool_limits(options["threads"]) if "threads" in options else nullcontext():
-        merged = merge(model, edges, family.implied_nodes, reweigh=job == "update")
-        if old := model.graph.features:
-            from nbgraph.io.nodes.features import extended_features  # imports numba
-
-            source, id_column = options.get("features"), options.get("id_column")
-            features = extended_features(old, merged.graph, merged.old_rows, source, id_column, renew=job == "update")
-            merged = merged._replace(graph=replace(merged.graph, features=features))
+        if has_edges:
+            merged = merge(model, edges, family.implied_nodes, reweigh=job == "update")
+        else:
+            merged = Merged(model.graph, np.arange(len(model.vectors), dtype=np.int32), 0, 0)
+        if model.graph.features:
+            merged = _with_features(model, family, merged, options, renew=job == "update")
         new_nodes = NewNodes.of(model, merged)
-        reached = (
-            family.infer(new_nodes, options) if len(new_nodes.new) or new_nodes.new_relations else np.empty(0, bool)
-        )
+        has_work = len(new_nodes.new) or new_nodes.new_relations
+        reached = _infer(family, new_nodes, options) if has_work else np.empty(0, bool)
         more = _move(family, new_nodes, merged, options) if job == "update" else {}
+        if placement := Placement.of(model.shared):
+            new_nodes.shared[PLACED] = placement.large_shares(merged.graph)
         new = extended(new_nodes, merged, reached)
         new = replace(new, shared={**new.shared, **family.reindex(new, options.get("threads") or usable_cores())})
     counts = new.report["infer"] | more | {"seconds": {"read": read - start, job: time.perf_counter() - read}}
@@ -68,18 +74,67 @@ def add_edges(model: Embedding, edges: Any, given: Mapping[str, Any], job: str) 
     return replace(new, report={**new.report, job: counts}, search_index=index, lineage=model.lineage.child())
 
 
+def _with_features(
+    model: Embedding, family: Family[Any], merged: Merged, options: Mapping[str, Any], renew: bool
+) -> Merged:
+    """Give the merged graph the model's features and the given ones, and any nodes that come with those."""
+    from nbgraph.io.nodes.feature_nodes import with_features  # these import numba
+    from nbgraph.io.nodes.features import extended_features, read_features
+
+    (graph, old_rows, *_), old, new = merged, model.graph.features, None
+    source, id_column = options.get("features"), options.get("id_column")
+    assert old
+    if source is not None and family.places_by_features:
+        graph, places = with_features(graph, source, False, id_column, model.graph, is_update=True)
+        old_rows = np.full(graph.node_count, UNKNOWN, np.int32)
+        old_rows[places] = merged.old_rows
+        if (new := graph.features) and not renew:  # a vector that is held still takes no features that it ignores
+            new = new._replace(given=new.given & np.isin(old_rows, [UNKNOWN, *unreached_rows(model)]))
+    elif source is not None:
+        encoding, held = graph.reading.get("encoding", "utf-8"), np.append(old.given, False)[old_rows]
+        new = read_features(source, graph.nodes, encoding, False, held, id_column, like=old)
+    elif UNKNOWN in old_rows and not family.places_by_features:
+        log.warning("With no --features, the new nodes' vectors come from their neighbours' features.")
+    graph = replace(graph, features=extended_features(old, old_rows, new, renew))
+    return merged._replace(graph=graph, old_rows=old_rows)
+
+
+def _infer(family: Family[Any], new_nodes: NewNodes, options: Mapping[str, Any]) -> np.ndarray:
+    """Compute the new nodes' vectors from their edges and any features. Return whether each got one."""
+    reached = family.infer(new_nodes, options)
+    if not (placement := Placement.of(new_nodes.model.shared)):
+        return reached
+    _, graph, vectors, new, _ = new_nodes
+    degrees = degrees_in(graph)[new]
+    shares = placement.shares(graph, new, degrees * reached)
+    placement.blend(graph, vectors, new, shares)
+    placed = ~reached & (shares > 0)
+    reached |= placed
+    if degrees[placed].any() and not reached.all():  # others may be joined only to those that features have placed
+        reached[~reached] = family.infer(with_learned_relations(new_nodes)._replace(new=new[~reached]), options)
+    return reached
+
+
 def _move(family: Family[Any], new_nodes: NewNodes, merged: Merged, options: Mapping[str, Any]) -> dict[str, int]:
     """Move the old nodes that have new edges or features, and return the counts that only an update reports."""
     model, graph = new_nodes.model, new_nodes.graph
-    touched = touched_nodes(new_nodes)
+    touched = changed = touched_nodes(new_nodes)
     if "features" in options and graph.features and model.graph.features:
         old = np.flatnonzero(merged.old_rows != UNKNOWN).astype(np.int32)
-        changed = old[graph.features.row_hashes()[old] != model.graph.features.row_hashes()]
-        touched = np.union1d(touched, np.setdiff1d(changed, new_nodes.new))
-    moved = family.move(new_nodes, touched, options) if len(touched) else touched
+        renewed = old[graph.features.row_hashes()[old] != model.graph.features.row_hashes()]
+        changed = np.union1d(touched, np.setdiff1d(renewed, new_nodes.new))
+    again = changed[:0]
+    if placement := Placement.of(model.shared):
+        # A vector that owes much to features does not stand for its node's old edges alone, so it is computed anew.
+        had = degrees_in(model.graph)[merged.old_rows[changed]]
+        again = changed[placement.shares(graph, changed, had) > LARGE_SHARE]
+        changed = np.setdiff1d(touched, again)
+    if len(again):
+        _infer(family, with_learned_relations(new_nodes)._replace(new=again), options)
+    moved = family.move(new_nodes, changed, options) if len(changed) else changed
     new_relations = len(graph.relation_names) - len(model.graph.relation_names)
     known = {"repeated_edges": merged.held, "reweighted_edges": merged.reweighted}
-    return {"moved": len(moved), **known, "new_relations": new_relations}
+    return {"moved": len(moved) + len(again), **known, "new_relations": new_relations}
 
 
 def _note(model: Embedding, edges: Graph, counts: Mapping[str, Any]) -> None:
@@ -106,6 +161,8 @@ def _check_options(model: Embedding, family: Family[Any], options: Mapping[str, 
         raise OptionError("To infer, --device must be auto, cpu, or one GPU such as cuda or cuda:1.")
     if "features" in options and not family.uses_features:
         raise OptionError(f"--features does not apply to {method}. Leave it out.")
+    if "features" in options and not model.graph.features:
+        raise OptionError("The model was trained without --features. Train with them first; --init starts from it.")
     if "id_column" in options and "features" not in options:
         raise OptionError("--id-column applies only with --features. Leave it out.")
     if not family.infers_by_training:

@@ -10,15 +10,17 @@ from typing import TYPE_CHECKING, Any, Generic
 
 import numpy as np
 
+from nbgraph.features import PLACED
 from nbgraph.graph import Graph
 from nbgraph.model import Embedding, Trained, has_ranker
 from nbgraph.nodes import Nodes
-from nbgraph.options.training import OwnOptions
+from nbgraph.options.training import OwnOptions, applicable
 from nbgraph.search.scorer import Scorer
 from nbgraph.system.budget import big_array
 from nbgraph.tables import Arrays
 from nbgraph.updating.fold_in import move_touched
 from nbgraph.updating.merge import NewNodes
+from nbgraph.updating.placement import place
 
 if TYPE_CHECKING:
     from nbgraph.backends.device import Device
@@ -34,6 +36,7 @@ class Family(ABC, Generic[OwnOptions]):
 
     outputs: tuple[str, ...] = ()  # the arrays that `finish` may give besides the vectors
     uses_features = False
+    places_by_features = False  # if so, `finish` gives a `Placement`, and a node may have features and no edge
     weak_at_links = False  # if so, `predict` and `eval` suggest a better method
     infers_by_training = False  # if so, `infer` and `update` take --epochs and --seed
     infers_on_gpu = False
@@ -59,6 +62,13 @@ class Family(ABC, Generic[OwnOptions]):
         trained.tables.gather(NODES, vectors)
         return {"vectors": vectors}
 
+    def with_placement(self, trained: Trained[OwnOptions], arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """For `finish`: if the graph has features, place the nodes with few edges, and add the arrays that do so."""
+        if not trained.graph.features:
+            return arrays
+        model = Embedding(trained.graph, arrays["vectors"], applicable(trained.options), {}, shared=arrays)
+        return arrays | place(self.scorer(model).without_paths())
+
     def scorer(self, model: Embedding) -> Scorer:
         """Return the model's edge scorer, which `score`, `predict` and `eval` use."""
         return Scorer(model)
@@ -74,9 +84,7 @@ class Family(ABC, Generic[OwnOptions]):
 
     def move(self, new_nodes: NewNodes, touched: np.ndarray, given: Mapping[str, Any]) -> np.ndarray:
         """After `infer`, adjust the vectors of the old nodes that have gained edges. Return the nodes that moved."""
-        graph = replace(new_nodes.model.graph, relation_names=new_nodes.graph.relation_names)
-        scorer = self.scorer(replace(new_nodes.model, graph=graph, shared=new_nodes.shared))
-        move_touched(scorer.without_paths(), new_nodes, touched)
+        move_touched(self.scorer(with_learned_relations(new_nodes).model).without_paths(), new_nodes, touched)
         return touched
 
     def reindex(self, model: Embedding, threads: int) -> Arrays:
@@ -106,13 +114,21 @@ class Family(ABC, Generic[OwnOptions]):
         return {}
 
 
+def with_learned_relations(new_nodes: NewNodes) -> NewNodes:
+    """After `Family.infer`, count the new relations as the model's own, so that they are not learned again."""
+    graph = replace(new_nodes.model.graph, relation_names=new_nodes.graph.relation_names)
+    return new_nodes._replace(model=replace(new_nodes.model, graph=graph, shared=new_nodes.shared))
+
+
 def with_ranker(by_vectors: Scorer) -> Scorer:
     """Return the model's ranker if it has one, and otherwise this scorer of its vectors."""
     if not has_ranker(by_vectors.model):
         return by_vectors
+    from nbgraph.ranker.placed import PlacedRanker
     from nbgraph.ranker.ranker import Ranker
 
-    return Ranker.of(by_vectors, by_vectors.model.shared)
+    shared = by_vectors.model.shared
+    return (PlacedRanker if np.any(shared.get(PLACED, 0)) else Ranker).of(by_vectors, shared)
 
 
 def new_vectors(count: int, floats: int, memory: float) -> np.ndarray:

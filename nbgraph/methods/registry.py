@@ -51,7 +51,7 @@ _HELP = {
 }
 _INFER_HELP = {
     "epochs": "An edge model's passes over the new edges. Default: 4, or more if they are few.",
-    "features": "For sage: the new nodes' features, as in training.",
+    "features": "The new nodes' features, if the model was trained with features.",
     "id_column": "The column of --features that names the nodes.",
     "seed": "With --threads 1, repeats an edge model's new vectors exactly. Default: 0.",
     "threads": "Default: all the cores.",
@@ -73,7 +73,7 @@ def default_method(graph: "Graph", given: Mapping[str, Any]) -> str:
     if len(graph.nodes.type_names) < 2:
         return FOR_FEATURES if "features" in given else FOR_PLAIN_GRAPHS
     families = [{kind for kind, _ in FAMILIES if name in declared(kind)} for name in given]
-    # The options of FOR_FEATURES go with --features, which on this graph need the method to be named.
+    # FOR_FEATURES treats all types alike, so on this graph it must be named.
     implied = {each.pop() for each in families if len(each) == 1} - {options_of(FOR_FEATURES)}
     return implied.pop().METHODS[0] if len(implied) == 1 else FOR_LINKS
 

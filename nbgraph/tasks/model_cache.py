@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 import numpy as np
 
 from nbgraph.errors import OptionError
+from nbgraph.features import PLACED
 from nbgraph.graph import Graph, seen_edges
 from nbgraph.model import Embedding
 from nbgraph.nodes import UNKNOWN
@@ -138,9 +139,10 @@ def check_room(listed: int, bytes_each: int = _RESULT_BYTES) -> None:
 def _isolated(model: Embedding) -> np.ndarray | None:
     """Return a mask of the nodes that had no edge, features or earlier model to learn from; or None if all had."""
     graph = model.graph
-    if model.tables is None or graph.features or model.options.get("entities") or "init" in model.report:
+    is_sage = graph.features and PLACED not in model.shared  # which gives every node a vector from features
+    if model.tables is None or is_sage or model.options.get("entities") or "init" in model.report:
         return None
-    alone = np.ones(graph.node_count, bool)
+    alone = model.shared.get(PLACED, np.zeros(graph.node_count, np.float32)) == 0
     for part in row_blocks(graph.sources):
         alone[graph.sources[part]] = alone[graph.targets[part]] = False
     return alone if alone.any() else None

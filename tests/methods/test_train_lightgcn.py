@@ -164,8 +164,8 @@ def test_a_shared_option_never_changes_the_method(given):
 def test_features_choose_sage_only_on_a_plain_graph():
     related = replace(PLAIN, relations=np.zeros(PLAIN.edge_count, np.int32), relation_names=("likes",))
     for graph, method in (SHOP, "lightgcn"), (related, "complex"):
-        with pytest.raises(NbgraphError, match=f"--features does not apply to {method}.*--method sage"):
-            nbgraph.train(graph, features=np.eye(graph.node_count), **QUICK)
+        model = nbgraph.train(graph, features=np.eye(graph.node_count), **QUICK | {"paths": False})
+        assert model.options["method"] == method
 
 
 @pytest.mark.parametrize(

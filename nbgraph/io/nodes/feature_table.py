@@ -24,8 +24,8 @@ _LABEL = re.compile(r"(node|true|class)?(label|class|target)(s|es|id)?|(label|cl
 _LARGEST = np.finfo(np.float32).max
 _NUMBERS_AT_ONCE = 1 << 20
 
-# The names, numbers and positions in the file of some rows, and the headings of the columns of numbers.
-Block = tuple[list[str], np.ndarray, Place, tuple[str, ...]]
+# The names, numbers and positions in the file of some rows; the headings of the numbers, and that of the names.
+Block = tuple[list[str], np.ndarray, Place, tuple[str, ...], str]
 
 
 def read_text(text: NodeText, nodes: Nodes, asked: str | None, like: Features | None) -> Iterator[Block]:
@@ -49,7 +49,7 @@ def read_text(text: NodeText, nodes: Nodes, asked: str | None, like: Features | 
             cause = f"{rows.place(row)} has {rows.widths[row]:,} fields, but line {model} has {width:,}."
             raise InputError(f"{cause} Give each node a name and the same count of numbers, with none left blank.")
         if len(rows):
-            yield rows.names(ids).tolist(), numbers.of_rows(rows, chosen), rows.place, headings
+            yield rows.names(ids).tolist(), numbers.of_rows(rows, chosen), rows.place, headings, sample.label(ids)
     numbers.finish(semicolons=text.delimiter == ";")
 
 
@@ -70,7 +70,7 @@ def read_columns(file: str, table: Table, nodes: Nodes, asked: str | None, like:
             each = max(len(found) // len(names), 1)
             blocks.append(parser.checked(found, lambda at: f"{place(at // each)}, column {sample.label(column)}"))  # noqa: B023
         numbers = np.hstack([block.reshape(len(names), -1) for block in blocks])
-        yield table.names_in(names, sample.label(ids), place).tolist(), numbers, place, headings
+        yield table.names_in(names, sample.label(ids), place).tolist(), numbers, place, headings, sample.label(ids)
     parser.finish()
 
 

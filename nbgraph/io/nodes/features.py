@@ -9,7 +9,6 @@ import numpy as np
 
 from nbgraph.errors import InputError, OptionError, UnknownNameError
 from nbgraph.features import Features, Matrix, Sparse, entries, sparse_from
-from nbgraph.graph import Graph
 from nbgraph.io.nodes.feature_table import Block, feature_columns, read_columns, read_text
 from nbgraph.io.nodes.tables import NodeText, is_id_heading, table_in
 from nbgraph.io.tabular.binary_files import load_numpy, matrix_entries, naming_arrow_failures
@@ -26,24 +25,21 @@ _DENSEST_SPARSE = 0.15  # above this share of numbers that are not zero, a dense
 _FORMS = "Give a table with a column of the nodes' names, or a .npy or .npz file."
 
 
-class _Array(NamedTuple):
-    """Features given as a dense or sparse matrix, with the node name of each row if names were given."""
+class Piece(NamedTuple):
+    """Some rows of features, and whatever says which nodes they are."""
 
-    names: list[str] | None
-    matrix: Matrix  # float32, not yet checked for NaN
-    shape: tuple[int, int]
-    headings: tuple[str, ...] = ()
-
-
-class _Piece(NamedTuple):
-    """Some rows of features, matched with the graph's nodes."""
-
-    rows: np.ndarray  # of the graph; UNKNOWN where it has no such node
-    matrix: Matrix
+    matrix: Matrix  # float32
+    count: int
     width: int
-    names: list[str] | None
     place: Place
-    headings: tuple[str, ...]
+    names: list[str] | None = None
+    headings: tuple[str, ...] = ()
+    id_heading: str = ""  # of the column of names, which may name their type
+    types: list[str] | None = None
+
+    def repeat_error(self, row: int, name: str) -> InputError:
+        cause = f"{self.place(row)}: {name!r} has features already."
+        return InputError(f"{cause} Give each node one row, or name the column of the names with --id-column.")
 
 
 def read_features(
@@ -61,33 +57,19 @@ def read_features(
     graph from a file, whose order the user did not choose. `held` masks the nodes that already have features.
     `like` holds a model's features, with whose columns these are matched: by heading, or else by position.
     """
-    is_path = isinstance(source, str | os.PathLike)
-    label = shown_name(os.fspath(source)) if is_path else "`features`"
-    has_id_column = is_frame(source) and (
-        id_column or not hasattr(source, "iloc") or any(is_id_heading(str(name)) for name in source.columns)
-    )
-    if is_path:
-        pieces = _pieces_in_file(os.fspath(source), nodes, encoding, order_is_known, id_column, like)
-    elif has_id_column:
-        pieces = _pieces(read_columns(label, Table.of_frame(source), nodes, id_column, like), nodes)
-    else:
-        pieces = iter([_piece(_array_of(source, label, like), nodes, label, order_is_known)])
-    given, kept, size = np.zeros(len(nodes), bool), [], 0
+    label, given, kept = label_of(source), np.zeros(len(nodes), bool), []
     surplus, example = 0, ""
-    for piece in pieces:
-        if like and piece.width != like.width:
-            raise InputError(f"The model was trained on {like.width:,} features a node, and these are {piece.width:,}.")
-        _mark_given(piece, given, nodes)
-        unknown = np.flatnonzero(piece.rows == UNKNOWN)
+    for piece in pieces_of(source, nodes, encoding, id_column, like):
+        names = piece.names
+        rows = unnamed_rows(piece.count, nodes, label, order_is_known) if names is None else _find(nodes, names)
+        _mark_given(piece, rows, given, nodes)
+        unknown = np.flatnonzero(rows == UNKNOWN)
         if len(unknown) and not surplus:
-            example = piece.names[unknown[0]] if piece.names else str(unknown[0])
+            example = names[unknown[0]] if names else str(unknown[0])
         surplus += len(unknown)
-        kept.append((piece.rows, piece.matrix))
-        size += in_memory(*piece.matrix) if isinstance(piece.matrix, Sparse) else in_memory(piece.matrix)
-        check_resident({"the features": 2 * size})
+        kept.append((rows, piece.matrix))
     if not given.any():
-        cause = f"No name in {label} is a node: it has {example!r}, and the graph has names like {nodes.names[0]!r}."
-        raise InputError(f"{cause} Name their column with --id-column.")
+        raise no_node_error(label, example, nodes)
     if surplus:
         log.warning(f"{label}: left out {surplus:,} of its rows that are no node of the graph, such as {example!r}.")
     if missing := len(nodes) - np.count_nonzero(given | held):
@@ -96,36 +78,52 @@ def read_features(
             f"{nodes.names[int((given | held).argmin())]!r}. Their vectors come from their neighbours' features."
         )
     headings = like.headings if like and like.headings else piece.headings
-    return Features(_assembled(kept, given, piece.width), piece.width, given, headings)
+    return Features(assembled(kept, given, piece.width), piece.width, given, headings)
 
 
-def extended_features(
-    old: Features, graph: Graph, old_rows: np.ndarray, source: Any, id_column: str | None, renew: bool
-) -> Features:
+def label_of(source: Any) -> str:
+    return shown_name(os.fspath(source)) if isinstance(source, str | os.PathLike) else "`features`"
+
+
+def no_node_error(label: str, example: str, nodes: Nodes) -> InputError:
+    cause = f"No name in {label} is a node: it has {example!r}, and the graph has names like {nodes.names[0]!r}."
+    return InputError(f"{cause} Name their column with --id-column.")
+
+
+def extended_features(old: Features, old_rows: np.ndarray, new: Features | None, renew: bool) -> Features:
     """Return the features of a model's graph after new nodes were merged in. `old_rows` has each node's row in the
-    model. A node keeps the features that it had, or else takes those in `source`. With `renew`, those come first.
+    model. A node keeps the features that it had, or else takes the `new` ones. With `renew`, those come first.
     """
-    places, given = np.flatnonzero(old_rows != UNKNOWN), np.zeros(graph.node_count, bool)
-    given[places] = old.given
-    pieces = [(np.where(old.given, places, UNKNOWN), old.matrix)]
-    if source is not None:
-        encoding = graph.reading.get("encoding", "utf-8")
-        new = read_features(
-            source, graph.nodes, encoding, order_is_known=False, held=given, id_column=id_column, like=old
-        )
-        if renew:
-            given &= ~new.given
-            pieces = [(np.where(given[places], places, UNKNOWN), old.matrix)]
+    places, given = np.flatnonzero(old_rows != UNKNOWN), np.zeros(len(old_rows), bool)
+    given[places] = old.given & ~new.given[places] if new and renew else old.given
+    pieces = [(np.where(given[places], places, UNKNOWN), old.matrix)]
+    if new:
         pieces.append((np.where(new.given & ~given, np.arange(len(given)), UNKNOWN), new.matrix))
         given |= new.given
-    elif len(places) < graph.node_count:
-        log.warning("With no --features, the new nodes' vectors come from their neighbours' features.")
-    return old._replace(matrix=_assembled(pieces, given, old.width), given=given)
+    return old._replace(matrix=assembled(pieces, given, old.width), given=given)
 
 
-def _pieces_in_file(
-    path: str, nodes: Nodes, encoding: str, order_is_known: bool, ids: str | None, like: Features | None
-) -> Iterator[_Piece]:
+def pieces_of(source: Any, nodes: Nodes, encoding: str, ids: str | None, like: Features | None) -> Iterator[Piece]:
+    """Yield the rows of any source that `read_features` takes, for a caller that keeps them all."""
+    label, size = label_of(source), 0
+    has_id_column = is_frame(source) and (
+        ids or not hasattr(source, "iloc") or any(is_id_heading(str(name)) for name in source.columns)
+    )
+    if isinstance(source, str | os.PathLike):
+        pieces = _pieces_in_file(os.fspath(source), nodes, encoding, ids, like)
+    elif has_id_column:
+        pieces = _pieces(read_columns(label, Table.of_frame(source), nodes, ids, like))
+    else:
+        pieces = iter([_checked(_array_of(source, label, like), label)])
+    for piece in pieces:
+        if like and piece.width != like.width:
+            raise InputError(f"The model was trained on {like.width:,} features a node, and these are {piece.width:,}.")
+        size += in_memory(*piece.matrix) if isinstance(piece.matrix, Sparse) else in_memory(piece.matrix)
+        check_resident({"the features": 2 * size})
+        yield piece
+
+
+def _pieces_in_file(path: str, nodes: Nodes, encoding: str, ids: str | None, like: Features | None) -> Iterator[Piece]:
     file = shown_name(path)
     if path != "-" and os.path.isdir(path):  # noqa: PTH112
         raise InputError(f"{file} is a folder. {_FORMS}")
@@ -134,29 +132,26 @@ def _pieces_in_file(
             if ids is not None:
                 raise OptionError(f"--id-column does not apply to {file}, which has no columns of names. Leave it out.")
             saved = load_numpy(file, stream.with_seek(), f".{kind}")
-            array = _array_of(saved, file) if kind == "npy" else _array_in_archive(saved, file)
-            yield _piece(array, nodes, file, order_is_known)
+            yield _checked(_array_of(saved, file) if kind == "npy" else _array_in_archive(saved, file), file)
         elif isinstance(table := table_in(kind, file, stream, encoding, nodes), NodeText):
-            yield from _pieces(read_text(table, nodes, ids, like), nodes)
+            yield from _pieces(read_text(table, nodes, ids, like))
         else:
-            yield from _pieces(read_columns(file, table, nodes, ids, like), nodes)
+            yield from _pieces(read_columns(file, table, nodes, ids, like))
 
 
-def _pieces(blocks: Iterator[Block], nodes: Nodes) -> Iterator[_Piece]:
-    for names, numbers, place, headings in blocks:
-        yield _Piece(_find(nodes, names), _compact(numbers), numbers.shape[1], names, place, headings)
+def _pieces(blocks: Iterator[Block]) -> Iterator[Piece]:
+    for names, numbers, place, headings, id_heading in blocks:
+        yield Piece(_compact(numbers), len(numbers), numbers.shape[1], place, names, headings, id_heading)
 
 
-def _piece(table: _Array, nodes: Nodes, label: str, order_is_known: bool) -> _Piece:
+def _checked(table: Piece, label: str) -> Piece:
     numbers = table.matrix.values if isinstance(table.matrix, Sparse) else table.matrix
     all_finite = all(np.isfinite(numbers[part]).all() for part in row_blocks(numbers))
     for rows, columns, values in () if all_finite else entries(table.matrix):
         for at in np.flatnonzero(~np.isfinite(values))[:1]:
             cause = f"{label}[{rows[at]}, {columns[at]}] is {values[at]} as a float32, but features must be finite."
             raise InputError(f"{cause} Fill it in, or leave the node out.")
-    count, names = table.shape[0], table.names
-    rows = _unnamed_rows(count, nodes, label, order_is_known) if names is None else _find(nodes, names)
-    return _Piece(rows, table.matrix, table.shape[1], table.names, lambda row: f"{label}[{row}]", table.headings)
+    return table
 
 
 def _find(nodes: Nodes, names: list[str]) -> np.ndarray:
@@ -169,7 +164,7 @@ def _find(nodes: Nodes, names: list[str]) -> np.ndarray:
         ) from error
 
 
-def _unnamed_rows(count: int, nodes: Nodes, label: str, order_is_known: bool) -> np.ndarray:
+def unnamed_rows(count: int, nodes: Nodes, label: str, order_is_known: bool) -> np.ndarray:
     """Match `count` rows that have no names with nodes, by number or by order. Raise if the two disagree."""
     names = nodes.names.tolist() if nodes.type_ids is None else [""]
     numbered = all(map(re.compile(r"0|[1-9][0-9]{0,17}").fullmatch, names))
@@ -194,13 +189,12 @@ def _unnamed_rows(count: int, nodes: Nodes, label: str, order_is_known: bool) ->
     )
 
 
-def _mark_given(piece: _Piece, given: np.ndarray, nodes: Nodes) -> None:
-    known = np.flatnonzero(piece.rows != UNKNOWN)
-    rows, repeated = piece.rows[known], np.ones(len(known), bool)
+def _mark_given(piece: Piece, rows: np.ndarray, given: np.ndarray, nodes: Nodes) -> None:
+    known = np.flatnonzero(rows != UNKNOWN)
+    rows, repeated = rows[known], np.ones(len(known), bool)
     repeated[np.unique(rows, return_index=True)[1]] = False
     for at in np.flatnonzero(repeated | given[rows])[:1]:
-        cause = f"{piece.place(known[at])}: {nodes.names[rows[at]]!r} has features already."
-        raise InputError(f"{cause} Give each node one row, or name the column of the names with --id-column.")
+        raise piece.repeat_error(known[at], nodes.names[rows[at]])
     given[rows] = True
 
 
@@ -211,7 +205,7 @@ def _compact(numbers: np.ndarray) -> Matrix:
     return sparse_from(len(numbers), rows, columns, numbers[rows, columns])
 
 
-def _assembled(pieces: list[tuple[np.ndarray, Matrix]], given: np.ndarray, width: int) -> Matrix:
+def assembled(pieces: list[tuple[np.ndarray, Matrix]], given: np.ndarray, width: int, share: float = 1 / 4) -> Matrix:
     """Combine (node rows, matrix) pieces into one matrix, which is sparse if few of its numbers are nonzero."""
 
     def placed(rows: np.ndarray, matrix: Matrix) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
@@ -225,7 +219,7 @@ def _assembled(pieces: list[tuple[np.ndarray, Matrix]], given: np.ndarray, width
     if filled <= _DENSEST_SPARSE * width * np.count_nonzero(given):
         runs = (run for piece in pieces for run in placed(*piece))
         return sparse_from(len(given), *map(np.concatenate, zip(*runs, strict=True)))
-    dense = big_array((len(given), width), np.float32, share=1 / 4)
+    dense = big_array((len(given), width), np.float32, share)
     for rows, matrix in pieces:
         if isinstance(matrix, Sparse):
             for own_rows, columns, values in placed(rows, matrix):
@@ -243,7 +237,7 @@ def _filled_by_row(matrix: Matrix) -> np.ndarray:
     return np.concatenate([np.count_nonzero(matrix[part], axis=1) for part in row_blocks(matrix)])
 
 
-def _array_of(source: Any, label: str, like: Features | None = None) -> _Array:
+def _array_of(source: Any, label: str, like: Features | None = None) -> Piece:
     if isinstance(source, Mapping):
         source = list(source), list(source.values())
     elif hasattr(source, "iloc") and hasattr(source, "columns"):
@@ -253,7 +247,7 @@ def _array_of(source: Any, label: str, like: Features | None = None) -> _Array:
     return _unnamed(source, label)
 
 
-def _headed(numbers: Any, label: str, like: Features | None) -> _Array:
+def _headed(numbers: Any, label: str, like: Features | None) -> Piece:
     """Take an array as it is, and a frame by its headings."""
     if not is_frame(numbers):
         return _unnamed(numbers, label)
@@ -262,10 +256,9 @@ def _headed(numbers: Any, label: str, like: Features | None) -> _Array:
     return _unnamed(np.asarray(numbers)[:, list(chosen)], label)._replace(headings=tuple(chosen.values()))
 
 
-def _array_in_archive(saved: dict[str, np.ndarray], file: str) -> _Array:
+def _array_in_archive(saved: dict[str, np.ndarray], file: str) -> Piece:
     """Take the features from a .npz file: a sparse matrix or one array, perhaps with an array of `names`."""
-    names = saved.pop("names", None)
-    saved = {name: array for name, array in saved.items() if name not in ("types", "display_names")}
+    names, types, _ = (saved.pop(name, None) for name in ("names", "types", "display_names"))
     if "format" in saved:
         table = _sparse(*matrix_entries(file, saved), file)
     elif len(saved) == 1:
@@ -275,7 +268,7 @@ def _array_in_archive(saved: dict[str, np.ndarray], file: str) -> _Array:
             f"{file} holds {', '.join(saved) or 'no features'}. Save one array of features, with the nodes' `names` "
             "beside it, or use scipy.sparse.save_npz."
         )
-    return table if names is None else _named(table, names, file)
+    return table if names is None else _named(table, names, file, types)
 
 
 def _parts_of_frame(frame: Any) -> Any:
@@ -288,15 +281,23 @@ def _parts_of_frame(frame: Any) -> Any:
     return frame.index, frame
 
 
-def _named(table: _Array, names: Any, label: str) -> _Array:
-    names = column(names, f"The names of {label}")
-    strings = name_strings(np.strings.decode(names, "utf-8", "replace") if names.dtype.kind == "S" else names, "names")
-    if len(strings) != table.shape[0]:
-        raise InputError(f"There are {len(strings):,} names for the {table.shape[0]:,} rows of {label}.")
-    return table._replace(names=strings)
+def _named(table: Piece, names: Any, label: str, types: Any = None) -> Piece:
+    """Add the rows' names, which may be (type, name) pairs."""
+    heading = str(getattr(names, "name", None) or "")  # of a pandas index or column
+    if isinstance(names, list) and names and all(isinstance(name, tuple) and len(name) == 2 for name in names):
+        types, names = zip(*names, strict=True)
+
+    def strings(values: Any, what: str) -> list[str]:
+        values = column(values, f"The {what} of {label}")
+        if len(values) != table.count:
+            raise InputError(f"There are {len(values):,} {what} for the {table.count:,} rows of {label}.")
+        return name_strings(np.strings.decode(values, "utf-8", "replace") if values.dtype.kind == "S" else values, what)
+
+    types = None if types is None else strings(types, "types")
+    return table._replace(names=strings(names, "names"), id_heading=heading, types=types)
 
 
-def _unnamed(source: Any, label: str) -> _Array:
+def _unnamed(source: Any, label: str) -> Piece:
     if hasattr(source, "tocoo"):
         entries = source.tocoo()
         _check_shape(entries.shape, label)
@@ -308,13 +309,17 @@ def _unnamed(source: Any, label: str) -> _Array:
     except ValueError as error:
         raise InputError(f"The rows of {label} must be equally long.") from error
     _check_shape(array.shape, label)
-    return _Array(None, _floats(array, label), array.shape)
+    return _whole(_floats(array, label), array.shape, label)
 
 
-def _sparse(shape: Any, rows: np.ndarray, columns: np.ndarray, values: np.ndarray, label: str) -> _Array:
+def _sparse(shape: Any, rows: np.ndarray, columns: np.ndarray, values: np.ndarray, label: str) -> Piece:
     _check_shape(tuple(shape), label)
     with np.errstate(over="ignore", invalid="ignore"):
-        return _Array(None, sparse_from(shape[0], rows, columns, _floats(values, label)), tuple(shape))
+        return _whole(sparse_from(shape[0], rows, columns, _floats(values, label)), shape, label)
+
+
+def _whole(matrix: Matrix, shape: Any, label: str) -> Piece:
+    return Piece(matrix, int(shape[0]), int(shape[1]), lambda row: f"{label}[{row}]")
 
 
 def _check_shape(shape: tuple[int, ...], label: str) -> None:

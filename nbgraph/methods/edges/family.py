@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from nbgraph.errors import OptionError
+from nbgraph.features import PLACED
 from nbgraph.graph import Graph
 from nbgraph.methods.edges.bags import average_bags, new_features, separators_of, with_feature_nodes
 from nbgraph.methods.edges.options import EdgeOptions
@@ -17,6 +19,7 @@ from nbgraph.search.scorer import Scorer
 from nbgraph.system.blocks import row_blocks
 from nbgraph.tables import Layout
 from nbgraph.updating.merge import NewNodes
+from nbgraph.updating.placement import PLACEMENT
 
 if TYPE_CHECKING:
     from nbgraph.backends.device import Device
@@ -28,11 +31,13 @@ _FEWEST_TO_CENTER = 1000  # nodes of a type in a partition; the mean of fewer is
 
 
 class EdgeFamily(Family[EdgeOptions]):
-    outputs = ("relations",)
-    infers_by_training = infers_on_gpu = True
+    outputs = ("relations", *PLACEMENT, PLACED)
+    uses_features = places_by_features = infers_by_training = infers_on_gpu = True
 
     def prepare_graph(self, graph: Graph, options: EdgeOptions) -> Graph:
         for type_name, separator in separators_of(options.entities).items():
+            if graph.features:
+                raise OptionError(f"--features does not go with entities.{type_name}.featurized. Leave one out.")
             graph = with_feature_nodes(graph, type_name, separator)
         return graph
 
@@ -57,7 +62,9 @@ class EdgeFamily(Family[EdgeOptions]):
             shift = shared["global_vectors"][kind] if options.global_vector else np.float32(0)
             for block in row_blocks(rows):
                 rows[block] = (rows[block] + shift).take(relations.columns, axis=1)
-        return {"vectors": vectors, "relations": relations.for_model(shared["relation_rows"])}
+        return self.with_placement(
+            trained, {"vectors": vectors, "relations": relations.for_model(shared["relation_rows"])}
+        )
 
     def scorer(self, model: Embedding) -> Scorer:
         return with_ranker(EdgeScorer.of(model))

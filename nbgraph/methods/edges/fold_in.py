@@ -138,7 +138,7 @@ def _subgraph(
         weights[part] = np.where(touches(edges, part), 1, boost) * given
     places = np.zeros(graph.node_count, np.int32)
     places[rows] = np.arange(len(rows))
-    return replace(renumbered(edges, places), nodes=graph.nodes.take(rows), weights=weights), rows
+    return replace(renumbered(edges, places), nodes=graph.nodes.take(rows), weights=weights, features=None), rows
 
 
 def _train(plan: Plan, new_nodes: NewNodes, rows: np.ndarray, moves: np.ndarray, shifts: np.ndarray) -> None:

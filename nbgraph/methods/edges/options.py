@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from nbgraph.options.declarations import Option, under
+from nbgraph.options.features import FeatureOptions
 from nbgraph.options.operators import OPERATORS
 from nbgraph.options.training import LARGE_GROUP, RELATION_WEIGHT, Options, Rules, around, horizon_option, paths_option
 
@@ -40,7 +41,7 @@ _edge = under("Edge models")
 
 
 @dataclass(frozen=True)
-class EdgeOptions(Options):
+class EdgeOptions(FeatureOptions):
     """An edge model is an operator, a comparator and a loss. A method's name only chooses the first two."""
 
     METHODS = tuple(_MODELS)

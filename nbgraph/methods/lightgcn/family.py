@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from nbgraph.features import PLACED
 from nbgraph.graph import Graph
 from nbgraph.methods.family import Family, with_ranker
 from nbgraph.methods.lightgcn.options import DROPOUT_WITHIN_A_TYPE, LightGcnOptions
@@ -14,6 +15,7 @@ from nbgraph.search.scorer import Scorer, SoftmaxScorer
 from nbgraph.system.blocks import gather, row_blocks
 from nbgraph.updating.fold_in import fold_in_by_type
 from nbgraph.updating.merge import NewNodes
+from nbgraph.updating.placement import PLACEMENT
 
 if TYPE_CHECKING:
     from nbgraph.backends.device import Device
@@ -21,9 +23,12 @@ if TYPE_CHECKING:
     from nbgraph.training.plan import Plan
     from nbgraph.updating.warm_start import WarmStart
 
+_LINKS = "link_offsets", "link_neighbors", "link_weights", "link_flags", "link_degrees"
+
 
 class LightGcnFamily(Family[LightGcnOptions]):
-    outputs = ("ranker", "calibration", "link_offsets", "link_neighbors", "link_weights", "link_flags", "link_degrees")
+    outputs = ("ranker", "calibration", *_LINKS, *PLACEMENT, PLACED)
+    uses_features = places_by_features = True
 
     def graph_defaults(self, graph: Graph, options: LightGcnOptions, given: Mapping[str, Any]) -> LightGcnOptions:
         """Turn on edge dropout by default if most edges join two nodes of the same type. In such a graph, an edge that
@@ -48,7 +53,7 @@ class LightGcnFamily(Family[LightGcnOptions]):
     ) -> dict[str, np.ndarray]:
         from nbgraph.methods.lightgcn.objective import final_arrays
 
-        return final_arrays(trained, memory)
+        return self.with_placement(trained, final_arrays(trained, memory))
 
     def scorer(self, model: Embedding) -> Scorer:
         return with_ranker(SoftmaxScorer(model))

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from nbgraph.options.declarations import under
-from nbgraph.options.training import Options, Rules, around, horizon_option, paths_option
+from nbgraph.options.features import FeatureOptions
+from nbgraph.options.training import Rules, around, horizon_option, paths_option
 
 STEPS = 5  # in an epoch, each over the whole graph
 DROPOUT_WITHIN_A_TYPE = 0.4
@@ -16,7 +17,7 @@ _links = under("Predicting links (lightgcn)")
 
 
 @dataclass(frozen=True)
-class LightGcnOptions(Options):
+class LightGcnOptions(FeatureOptions):
     METHODS = ("lightgcn",)
     PAPERS = {
         "lightgcn": "He et al. LightGCN: Simplifying and Powering Graph Convolution Network for Recommendation. SIGIR"

@@ -7,16 +7,17 @@ from dataclasses import dataclass
 from typing import Any
 
 from nbgraph.options.declarations import under
-from nbgraph.options.training import Options, Rules, around
+from nbgraph.options.features import FeatureOptions
+from nbgraph.options.training import Rules, around
 
 _RATES = {"sgd": 0.01, "sgd-mean": 0.01, "adagrad": 0.003, "adam": 0.0005}
 _PRESETS = {"fast": (8, 1e5), "default": (16, 5e5), "best": (16, 5e6)}  # the most epochs, and the most pairs
 _FEWEST_STEPS = 48
-_sage = under("Node features (sage)")
+_sage = under("Neighbour sampling (sage)")
 
 
 @dataclass(frozen=True)
-class SageOptions(Options):
+class SageOptions(FeatureOptions):
     METHODS = ("sage",)
     PAPERS = {
         "sage": "Hamilton, Ying and Leskovec. Inductive Representation Learning on Large Graphs. NIPS 2017.",
@@ -24,8 +25,6 @@ class SageOptions(Options):
         "Networks. KDD 2021.",
     }
 
-    features: str | None = _sage(str, None, "A table of a name and numbers for each node, or a .npy or .npz file.")
-    id_column: str | None = _sage(str, None, "Its column of names: a header name or a number from 1.")
     fanouts: str = _sage(str, "10,10", "Neighbours drawn at each hop; a layer for each.", listed=True)
     sampler: str = _sage(str, "uniform", "How they are drawn; pass learns it.", words=("uniform", "weighted", "pass"))
     dropout: float = _sage(float, 0.5, "Share of the features hidden in each batch.", within=(0, 0.95))
