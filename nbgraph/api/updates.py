@@ -42,8 +42,9 @@ def add_edges(model: Embedding, edges: Any, given: Mapping[str, Any], job: str) 
     check_reading(model.graph, reading)
     check_usable(model)
     start = time.perf_counter()
-    has_edges = edges is not None or not ("features" in options and family.places_by_features)
-    if not has_edges:
+    if not (has_edges := edges is not None):
+        if "features" not in options or not family.places_by_features:
+            raise OptionError("Give some edges. Only lightgcn and the edge models take --features alone.")
         refuse_reading(reading)
         edges = model.graph
     elif isinstance(edges, Graph):

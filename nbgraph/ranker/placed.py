@@ -64,7 +64,7 @@ class PlacedRanker(Ranker):
     def _lifts(
         self, asked: ShortlistQueries, lines: np.ndarray, terms: PairIndex
     ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        """Yield, for each query, its place among `lines`, its best placed candidates, and what to add to their terms."""
+        """Yield each query's line, its best placed candidates, and what to add to their terms."""
         assert self.scan
         by_vectors, own = self.by_vectors.facing(self.side), asked.visitors and asked.visitors.vectors
         plain, weighted = (scorer.anchors(*asked.queries, own) for scorer in (by_vectors, self))

@@ -155,6 +155,7 @@ class _Sizes:
         buffers += self._buffer(partitions, partitions * pooled) * (self.trainers > 1)
         buffers *= self.objective.tables_in_memory
         graph_bytes = needs.resident.get(ADJACENCY, 0)
+        features = graph.features if self.objective.widths else None  # a method with no tables counts its own
         is_pinned = not self.fit_gpu(partitions, min(slots, _GOOD_SLOTS), graph_bytes)
         # Each copy of the tables or the vectors is in memory only while it is small; see big_array.
         copies = 3 * options.average_parameters + 2 * bool(options.holdout or options.valid)
@@ -162,6 +163,7 @@ class _Sizes:
             f"{self.trainers * slots} of {partitions} partitions" if partitions > 1 else "the tables": buffers,
             "names": in_memory(nodes.names.data, nodes.names.offsets, nodes.type_ids),
             "edges": in_memory(graph.sources, graph.targets, graph.weights, graph.relations),
+            "features": in_memory(*features.arrays().values()) if features else 0,
             "edges or pairs in training": int(min(needs.sample_bytes, SAMPLES_SHARE * allowed())),
             **needs.resident,
             "the threads' work": needs.thread_bytes * options.threads * options.trainers * (self.gpu_bytes is None),

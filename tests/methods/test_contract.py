@@ -26,7 +26,7 @@ WITH_RANKERS = "lightgcn", "transe"
 
 def small(method, **more):
     """The options for a quick run, less those that the method does not take."""
-    options = SMALL | {"features": FEATURES, "metapath": "node,node"}
+    options = SMALL | {"metapath": "node,node"} | ({"features": FEATURES} if method == "sage" else {})
     options |= {"paths": method in WITH_RANKERS}
     return {"method": method, **{n: v for n, v in options.items() if all_options()[n].applies_to(method)}, **more}
 

@@ -13,6 +13,7 @@ import nbgraph
 from nbgraph import Graph, NbgraphError
 
 QUICK = {"dim": 16, "seed": 0, "threads": 1, "epochs": 4, "negatives": 30}
+LONGER = {"epochs": 20}  # for edge models
 
 
 class Shop(NamedTuple):
@@ -54,7 +55,9 @@ FEATURES = SHOP.items, SHOP.features
 
 @cache
 def trained(method="lightgcn", paths=False):
-    return nbgraph.train(SHOP.graph, method=method, features=FEATURES, paths=paths, **QUICK)
+    return nbgraph.train(
+        SHOP.graph, method=method, features=FEATURES, paths=paths, **QUICK | ({} if method == "lightgcn" else LONGER)
+    )
 
 
 @pytest.mark.parametrize("method", ["lightgcn", "dot"])
@@ -66,7 +69,7 @@ def test_new_items_are_offered_to_those_who_like_them(method, caplog):
         assert np.isin(model.recommend(SHOP.users, paths=paths).names, SHOP.items[NEW]).mean() < 0.3
     names, scores = model.recommend(["u1"], k=60)
     assert np.allclose(model.score("u1", names[0]), scores[0], atol=1e-4)
-    fans = model.recommend(SHOP.items[NEW], k=10).names
+    fans = model.recommend([("item", name) for name in SHOP.items[NEW]], k=10).names
     assert np.mean([SHOP.future[int(fan[1:]), 150 + at] for at, line in enumerate(fans) for fan in line]) > 0.25
     assert "Nothing was learned" not in caplog.text
 
@@ -91,7 +94,7 @@ def test_facts_sparse_features_and_partitions(monkeypatch):
     ends = (np.array(SHOP.graph.names)[end] for end in (SHOP.graph.sources, SHOP.graph.targets))
     facts = Graph.from_edges(*ends, relations=["buys"] * SHOP.graph.edge_count)
     words = scipy.sparse.hstack([scipy.sparse.csr_array((200, 5000)), SHOP.features > 0.5, SHOP.features < -0.5])
-    model = nbgraph.train(facts, features=(SHOP.items, words), paths=False, partitions=3, **QUICK)
+    model = nbgraph.train(facts, features=(SHOP.items, words), paths=False, partitions=3, **QUICK | LONGER)
     assert model.options["method"] == "complex"
     assert recall(model, SHOP, NEW, among=SHOP.items[NEW]) > 0.4
 

@@ -40,7 +40,7 @@ def with_features(
     keys, types, matrices = dict[tuple[str, str], None](), list[str](), list[Matrix]()
     for piece in pieces_of(source, nodes, graph.reading.get("encoding", "utf-8"), id_column, old):
         piece = _with_names(piece, nodes, label, order_is_known)
-        for at, key in enumerate(zip(piece.types or [""] * piece.count, piece.names or (), strict=True)):
+        for at, key in enumerate(zip(piece.types or [""] * piece.height, piece.names or (), strict=True)):
             if key in keys:
                 raise piece.repeat_error(at, key[1])
             keys[key] = None
@@ -102,7 +102,7 @@ def _with_names(piece: Piece, nodes: Nodes, label: str, order_is_known: bool) ->
     """Name the rows of an array. One that goes by number and is no node is named by that number."""
     if piece.names is not None:
         return piece
-    rows = unnamed_rows(piece.count, nodes, label, order_is_known)
+    rows = unnamed_rows(piece.height, nodes, label, order_is_known)
     names = [str(at) if row == UNKNOWN else nodes.names[row] for at, row in enumerate(rows.tolist())]
     return piece._replace(names=names, types=nodes.take(rows).types())
 

@@ -12,6 +12,7 @@ from nbgraph.features import Features, Matrix, Sparse, entries, sparse_from
 from nbgraph.io.nodes.feature_table import Block, feature_columns, read_columns, read_text
 from nbgraph.io.nodes.tables import NodeText, is_id_heading, table_in
 from nbgraph.io.tabular.binary_files import load_numpy, matrix_entries, naming_arrow_failures
+from nbgraph.io.tabular.headers import is_thing
 from nbgraph.io.tabular.reading import Place
 from nbgraph.io.tabular.streams import format_of, open_stream, shown_name
 from nbgraph.io.tabular.table import Table, is_frame
@@ -29,7 +30,7 @@ class Piece(NamedTuple):
     """Some rows of features, and whatever says which nodes they are."""
 
     matrix: Matrix  # float32
-    count: int
+    height: int
     width: int
     place: Place
     names: list[str] | None = None
@@ -61,7 +62,7 @@ def read_features(
     surplus, example = 0, ""
     for piece in pieces_of(source, nodes, encoding, id_column, like):
         names = piece.names
-        rows = unnamed_rows(piece.count, nodes, label, order_is_known) if names is None else _find(nodes, names)
+        rows = unnamed_rows(piece.height, nodes, label, order_is_known) if names is None else _find(nodes, names)
         _mark_given(piece, rows, given, nodes)
         unknown = np.flatnonzero(rows == UNKNOWN)
         if len(unknown) and not surplus:
@@ -272,10 +273,13 @@ def _array_in_archive(saved: dict[str, np.ndarray], file: str) -> Piece:
 
 
 def _parts_of_frame(frame: Any) -> Any:
-    """Split off the names: a first column of text, or else the index, unless pandas made that up."""
-    if frame.shape[1] and frame.dtypes.iloc[0].kind not in "biufc":
+    """Split off the names: a first column of text, or else the index, or if pandas made that up, a column of ids."""
+    has_no_index = type(frame.index).__name__ == "RangeIndex" and frame.index.name is None
+    if frame.shape[1] and (
+        frame.dtypes.iloc[0].kind not in "biufc" or (has_no_index and is_thing(str(frame.columns[0])))
+    ):
         return frame.iloc[:, 0], frame.iloc[:, 1:]
-    if type(frame.index).__name__ == "RangeIndex" and frame.index.name is None:
+    if has_no_index:
         cause = "The data frame of features does not say which node each row is."
         raise InputError(f"{cause} Use frame.set_index(COLUMN), or give frame.to_numpy() if it has no column of names.")
     return frame.index, frame
@@ -289,8 +293,8 @@ def _named(table: Piece, names: Any, label: str, types: Any = None) -> Piece:
 
     def strings(values: Any, what: str) -> list[str]:
         values = column(values, f"The {what} of {label}")
-        if len(values) != table.count:
-            raise InputError(f"There are {len(values):,} {what} for the {table.count:,} rows of {label}.")
+        if len(values) != table.height:
+            raise InputError(f"There are {len(values):,} {what} for the {table.height:,} rows of {label}.")
         return name_strings(np.strings.decode(values, "utf-8", "replace") if values.dtype.kind == "S" else values, what)
 
     types = None if types is None else strings(types, "types")
