@@ -44,7 +44,7 @@ def add_edges(model: Embedding, edges: Any, given: Mapping[str, Any], job: str) 
     start = time.perf_counter()
     if not (has_edges := edges is not None):
         if "features" not in options or not family.places_by_features:
-            raise OptionError("Give some edges. Only lightgcn and the edge models take --features alone.")
+            raise OptionError("Give some edges, or --features if the model places nodes by those alone.")
         refuse_reading(reading)
         edges = model.graph
     elif isinstance(edges, Graph):

@@ -30,8 +30,8 @@ class PlacedRanker(Ranker):
     scan: Scan | None = None  # which prefers the placed nodes, where there are too many candidates to score
 
     @classmethod
-    def of(cls, by_vectors: Scorer, arrays: Mapping[str, np.ndarray]) -> Self:
-        ranker = super().of(by_vectors, arrays)
+    def of(cls, by_vectors: Scorer, arrays: Mapping[str, np.ndarray], repeats: bool = False) -> Self:
+        ranker = super().of(by_vectors, arrays, repeats)
         if (weights := ranker.weights) is not None:
             weights = np.concatenate([weights[..., :1].clip(_LEAST_COSINE_WEIGHT), weights[..., 1:]], axis=-1)
         return replace(ranker, weights=weights, scan=Scan(by_vectors, arrays[PLACED]))

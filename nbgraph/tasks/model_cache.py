@@ -139,8 +139,8 @@ def check_room(listed: int, bytes_each: int = _RESULT_BYTES) -> None:
 def _isolated(model: Embedding) -> np.ndarray | None:
     """Return a mask of the nodes that had no edge, features or earlier model to learn from; or None if all had."""
     graph = model.graph
-    is_sage = graph.features and PLACED not in model.shared  # which gives every node a vector from features
-    if model.tables is None or is_sage or model.options.get("entities") or "init" in model.report:
+    all_from_features = graph.features and PLACED not in model.shared
+    if model.tables is None or all_from_features or model.options.get("entities") or "init" in model.report:
         return None
     alone = model.shared.get(PLACED, np.zeros(graph.node_count, np.float32)) == 0
     for part in row_blocks(graph.sources):

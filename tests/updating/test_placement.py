@@ -1,6 +1,7 @@
 """Nodes with few edges or none, which lightgcn and the edge models place by their features."""
 
 import pickle
+from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
@@ -72,6 +73,13 @@ def test_new_items_are_offered_to_those_who_like_them(method, caplog):
     fans = model.recommend([("item", name) for name in SHOP.items[NEW]], k=10).names
     assert np.mean([SHOP.future[int(fan[1:]), 150 + at] for at, line in enumerate(fans) for fan in line]) > 0.25
     assert "Nothing was learned" not in caplog.text
+
+
+def test_a_ranker_of_events_offers_new_items():
+    events = replace(SHOP.graph, times=np.random.default_rng(0).random(SHOP.graph.edge_count))
+    model = nbgraph.train(events, features=FEATURES, **QUICK)
+    assert recall(model, SHOP, NEW, among=SHOP.items[NEW]) > 0.55
+    assert recall(model, SHOP, NEW) > 0.1
 
 
 def test_the_blend_goes_by_degree():
