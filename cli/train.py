@@ -160,8 +160,8 @@ def _updating_command(job: str, purpose: str, edges_help: str, counts: str) -> C
 
     def command(
         model: ModelPath,
-        edges: Annotated[list[str], typer.Argument(metavar="EDGES...", help=edges_help)],
         output: Annotated[Path, _NEW_MODEL],
+        edges: Annotated[list[str] | None, typer.Argument(metavar="[EDGES...]", help=edges_help)] = None,
         force: Annotated[bool, _FORCE_NEW] = False,
         memory: ModelMemory = None,
         as_json: Json = False,
@@ -169,7 +169,7 @@ def _updating_command(job: str, purpose: str, edges_help: str, counts: str) -> C
     ) -> None:
         from nbgraph.api.stored_models import infer_into
 
-        report = infer_into(model, edges, output, force, memory, job, **options) | {"model": str(output)}
+        report = infer_into(model, edges or None, output, force, memory, job, **options) | {"model": str(output)}
         line = f"{output} holds {report['nodes']:,} vectors. {counts.format(**report)}"
         print(json.dumps(report) if as_json else line)
 

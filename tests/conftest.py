@@ -33,6 +33,7 @@ SLOWEST = [
     "test_resume",
     "test_cluster",
     "test_budget_peaks",
+    "test_rules",
     "test_systems",
     "test_cuda_faults",
     "test_cuda_runs",

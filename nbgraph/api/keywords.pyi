@@ -125,6 +125,8 @@ def train(
     negative_source: Literal["degree", "batch"] | str | None = ...,
     negative_weight: float | None = ...,
     laplacian: float | None = ...,
+    features: Any = ...,
+    id_column: str | int | None = ...,
     operator: Literal["none", "translation", "diagonal", "complex_diagonal", "rotation", "linear", "affine"]
     | str
     | None = ...,
@@ -148,8 +150,6 @@ def train(
     horizon: str | None = ...,
     relation_init: Literal["random", "identity"] | str | None = ...,
     init_scale: float | None = ...,
-    features: Any = ...,
-    id_column: str | int | None = ...,
     fanouts: Any = ...,
     sampler: Literal["uniform", "weighted", "pass"] | str | None = ...,
     dropout: float | None = ...,

@@ -417,7 +417,7 @@ class Model:
         it is.
 
         Args:
-            edges: The new nodes' edges, as any graph.
+            edges: The new nodes' edges, as any graph. With `features`, it may be None.
             options: The flags of `nbgraph infer`, with underscores.
 
         Example:
@@ -434,7 +434,8 @@ class Model:
         model stays as it is.
 
         Args:
-            edges: Any graph. An edge that the model has is not added again, and takes a changed weight.
+            edges: Any graph, or with `features` None. An edge that the model has is not added again, and takes a
+                changed weight.
             options: The flags of `nbgraph update`, with underscores.
 
         Example:

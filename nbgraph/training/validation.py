@@ -17,7 +17,7 @@ from nbgraph.training.plan import Plan
 _MOST_EDGES = 2000  # ranked after each epoch: the same ones each time, so that epochs compare
 _MOST_SCORES = 10**8  # and fewer where the nodes are many
 _CHANCE_AUC = 0.6  # a random ranking gets 0.5, give or take the noise of a small sample
-_WORSE = 0.99  # of the best MRR
+_WORSE = 0.97  # of the best MRR
 
 Results = list[dict[str, float]]  # the figures after each epoch
 

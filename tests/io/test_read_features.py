@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from nbgraph import Graph, NbgraphError
-from nbgraph.features import Sparse
+from nbgraph.features import Sparse, fit_scaling
 from nbgraph.io.nodes.features import read_features
-from nbgraph.methods.sage.architecture import fit_scaling, scaled
+from nbgraph.methods.sage.architecture import scaled
 
 NODES = Graph.from_edges(["b", "#a"], ["c d", "b"]).nodes  # rows: b, c d, #a
 ROWS = [[1.5, 0], [0, -2], [1, 1]]

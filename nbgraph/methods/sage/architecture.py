@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from nbgraph.backends.cpu.memory import padded
-from nbgraph.features import Features, Matrix, Sparse, entries, sparse_from
+from nbgraph.features import Features, Matrix, Sparse, sparse_from
 from nbgraph.methods.sage.options import SageOptions
 from nbgraph.system.blocks import row_blocks
 from nbgraph.system.budget import big_array
@@ -18,7 +18,6 @@ SHARPNESS = 2.0  # PASS's logits are cosines times this. It is small, so that ev
 # Of the initial weights. Outputs are normalised, so a matrix's scale matters only relative to the learning rate: the
 # smaller it is, the sooner training overwrites its random start.
 _INPUT_SCALE, _POLICY_SCALE = 0.05, 0.15
-_LEAST_SPREAD = 1e-6  # of a column's mean; a smaller standard deviation is only rounding error
 
 
 @dataclass(frozen=True)
@@ -53,25 +52,6 @@ class Shape:
             matrix[:dim, :dim] = np.linalg.qr(random.standard_normal((dim, dim)))[0]
         for matrix, scale in [(first[: self.width + 1], _INPUT_SCALE), (policy[: self.width + 1], _POLICY_SCALE)]:
             matrix[:, :dim] = random.standard_normal((len(matrix), dim), np.float32) * (scale / dim**0.5)
-
-
-def fit_scaling(features: Features) -> np.ndarray:
-    """Return two rows: the centre to subtract from each feature, and the factor that then gives it a spread of 1.
-
-    A feature that is mostly zeros gets the centre 0, so that it stays sparse.
-    """
-    width, given = features.width, np.count_nonzero(features.given)
-    counts, sums, squares = np.zeros((3, width))
-    for _, columns, values in entries(features.matrix):
-        counts += np.bincount(columns, minlength=width)
-        sums += np.bincount(columns, values, width)
-    centred = counts > given / 2
-    centres = np.where(centred, sums / given, 0)
-    for _, columns, values in entries(features.matrix):
-        squares += np.bincount(columns, (values - centres[columns]) ** 2, width)
-    spreads = np.sqrt((squares + (given - counts) * centres**2) / np.where(centred, given, counts.clip(1)))
-    varies = spreads > _LEAST_SPREAD * np.abs(centres)
-    return np.stack([centres, varies / np.where(varies, spreads, 1)])
 
 
 def input_width(width: int) -> int:

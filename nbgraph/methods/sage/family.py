@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nbgraph.errors import OptionError
+from nbgraph.features import fit_scaling
 from nbgraph.graph import Graph
 from nbgraph.methods.family import Family
-from nbgraph.methods.sage.architecture import ROWS, fit_scaling
+from nbgraph.methods.sage.architecture import ROWS
 from nbgraph.methods.sage.options import SageOptions
 from nbgraph.model import Embedding, Trained
 from nbgraph.system.blocks import normalize

@@ -11,9 +11,9 @@ from nbgraph.backends.cpu.optimizers import OPTIMIZERS, Rows, state_width
 from nbgraph.backends.cpu.random import subkey
 from nbgraph.backends.device import Device, Varying
 from nbgraph.errors import InputError, OptionError
-from nbgraph.features import Sparse
+from nbgraph.features import Sparse, fit_scaling
 from nbgraph.graph import Graph
-from nbgraph.methods.sage.architecture import ROWS, Shape, fit_scaling, input_width, scaled
+from nbgraph.methods.sage.architecture import ROWS, Shape, input_width, scaled
 from nbgraph.methods.sage.cpu import SageKernels
 from nbgraph.methods.sage.network import BatchSettings, GraphArrays, Network, network_floats
 from nbgraph.methods.sage.options import SageOptions
