@@ -85,7 +85,7 @@ def test_baselines_are_printed_as_a_table_and_need_all_the_nodes(tmp_path, evalu
     nbgraph.train(TRAIN, dim=4, epochs=1, output=tmp_path / "model")
     table = [line.split("\t") for line in evaluate(PAIRS, "--baselines", "-k", 5).stdout.splitlines()[-3:]]
     assert [line[0] for line in table] == ["baseline", "popularity", "paths"]
-    assert table[0][1:] == ["recall_at_5", "ndcg_at_5"]
+    assert table[0][1:] == ["recall_at_5", "ndcg_at_5", "coverage_at_5"]
     assert "--sample" in evaluate(PAIRS, "--baselines", "--sample", 9, expect=2).stderr
 
 
@@ -121,7 +121,7 @@ def test_the_baselines_list_the_best_by_their_formulas(data, monkeypatch, name):
 
     monkeypatch.setattr(Search, "best", note)
     figures, names = model.evaluate(edges=test, baselines=True)["baselines"], np.array(model.names)
-    graph = nbgraph.read_graph(train, bipartite=not plain, paths=False)
+    graph = nbgraph.read_graph(train, bipartite=not plain)
     arcs = sparse.csr_array((np.ones(graph.edge_count), (graph.sources, graph.targets)), (len(names),) * 2)
     arcs = (arcs + arcs.T).sign()
     degrees = arcs.sum(axis=0)

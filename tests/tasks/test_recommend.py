@@ -199,7 +199,7 @@ def test_a_visitor_with_no_known_history(trained, caplog):
     ("asked", "message"),
     [
         ({}, "either sources or histories"),
-        ({"sources": 1, "histories": [10]}, "either sources or histories"),
+        ({"sources": [1, 2], "histories": [[10]]}, "one history for each source"),
         ({"histories": [10, [20]]}, "mixes names with lists"),
         ({"sources": 1, "among": ["1", "2"]}, "None of the names to choose among"),
         ({"sources": 1, "unknown": "skip"}, "error, empty, popular"),

@@ -5,7 +5,7 @@ import pytest
 
 import nbgraph
 from helpers.graphs import CLANS, communities
-from nbgraph.methods.registry import family_of, resolve
+from nbgraph.methods.registry import all_options, family_of, resolve
 
 GRAPH = communities()
 
@@ -31,7 +31,8 @@ def test_a_run_that_gains_nothing_says_so(method, caplog):
     ids=str,
 )
 def test_the_untrained_loss_is_that_of_a_run_that_does_not_move(options):
-    options = options | {"lr": 1e-12, "epochs": 1, "seed": 0, "paths": False}
+    options = options | {"lr": 1e-12, "epochs": 1, "seed": 0}
+    options |= {"paths": False} if all_options()["paths"].applies_to(options["method"]) else {}
     objective = family_of(options["method"]).objective(CLANS, resolve(options, CLANS.node_count, CLANS.edge_count))
     assert nbgraph.train(CLANS, **options).report["loss"][-1] == pytest.approx(objective.untrained_loss, rel=0.05)
 
