@@ -1,18 +1,21 @@
 """Predicting what comes next, on logs of events. Further options are passed on to `nbgraph train`.
 
 A log's folder holds train.tsv.gz and test.tsv.gz, each with a header and a source, a target and a time a line. With no
-folder it generates a log, and reports the time and the peak memory of training on it.
+folder it generates a log, and reports the time and the peak memory of training on it. --sasrec races RecTools' SASRec
+on the same events, where the times must be numbers.
 """
 
 import argparse
+import sys
 import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
-from peers import measured, nbgraph_command, run_nbgraph
+from peers import last_json, measured, nbgraph_command, run_nbgraph, run_peer
 
 import nbgraph
+from nbgraph.system.machine import usable_cores
 
 USERS = 200  # that are asked about one at a time
 
@@ -38,6 +41,13 @@ def judge(folder: Path, scratch: Path, options: list[str], horizon: list[str]) -
         print(f"  NDCG@10 {' '.join(repeats)} {found['ndcg_at_10']:.4f}; {rules}", flush=True)
 
 
+def race(folder: Path, scratch: Path, minutes: float) -> None:
+    job = {"events": str(folder / "train.tsv.gz"), "listed": str(scratch / "listed.tsv"), "threads": usable_cores()}
+    report = run_peer("sasrec", minutes=minutes, **job)
+    found = last_json([sys.executable, folder.parents[2] / "tools" / "judge_events.py", folder, job["listed"]])
+    print(f"SASRec: {report['epochs']} epochs in {report['seconds']:.0f} s; NDCG@10 {found['ndcg_at_10']:.4f}")
+
+
 def generated(events: int, scratch: Path, options: list[str]) -> None:
     """Each user takes items from a stretch of the catalogue that drifts with time."""
     random, items = np.random.default_rng(0), events // 200
@@ -54,9 +64,12 @@ def main() -> None:
     parser.add_argument("folder", nargs="?", type=Path)
     parser.add_argument("--horizon")
     parser.add_argument("--events", type=int, default=10_000_000, help="to generate")
+    parser.add_argument("--sasrec", type=float, metavar="MINUTES", help="to train the peer for, in place of nbgraph")
     given, options = parser.parse_known_args()
     with tempfile.TemporaryDirectory() as scratch:
-        if given.folder:
+        if given.sasrec:
+            race(given.folder, Path(scratch), given.sasrec)
+        elif given.folder:
             judge(given.folder, Path(scratch), options, ["--horizon", given.horizon] if given.horizon else [])
         else:
             generated(given.events, Path(scratch), options)

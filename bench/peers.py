@@ -19,6 +19,7 @@ REQUIREMENTS = {
     "implicit": ["implicit>=0.7", "pandas"],
     "pbg": ["torchbiggraph==1.0.0", "torch==2.13.0", "setuptools<80"],
     "pykeen": ["pykeen>=1.11", "torch==2.13.0"],
+    "sasrec": ["rectools[torch]>=0.17", "torch==2.13.0"],
     "pecanpy": ["pecanpy", "numpy<2", "setuptools<80"],
 }
 # These pin OpenBLAS to slow kernels, which would handicap a peer.

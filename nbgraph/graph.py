@@ -233,6 +233,7 @@ class Graph:
         relation: str | None = None,
         node_type: str | None = None,
         display_name: str | None = None,
+        time: str | None = None,
     ) -> "Graph":
         """Convert a NetworkX graph. Its nodes are named by `str`, and keep their order within each type.
 
@@ -242,6 +243,7 @@ class Graph:
             relation: The edges' attribute that holds their relations. A multigraph's edges also have a "key".
             node_type: The nodes' attribute that holds their types.
             display_name: The nodes' attribute that holds names for people to read.
+            time: The edges' attribute that holds their times, in any form that `from_edges` takes.
 
         Example:
             >>> import networkx as nx
@@ -260,6 +262,8 @@ class Graph:
             own = [edge[-1].get(relation, edge[2] if relation == "key" and edge[3:] else None) for edge in edges]
             relation_names, (ids,) = number_names({f"the edges' {relation}": column(own, relation)})
             made = replace(made, relations=ids, relation_names=tuple(relation_names))
+        if time is not None:
+            made = replace(made, times=times_of(np.array([edge[-1].get(time) for edge in edges], object), time))
         if display_name is not None:
             shown = Names.from_strings(str(name) for _, name in graph.nodes(data=display_name, default=""))
             made = replace(made, nodes=replace(made.nodes, display_names=shown))

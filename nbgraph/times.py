@@ -20,6 +20,7 @@ from nbgraph.system.blocks import row_blocks
 LONGEST = 64  # bytes of a time's text that are read
 _DAY = 86_400
 _UNIX = 1e8, 4.3e9  # seconds that are plainly a date: from 1973 to 2106
+_SAMPLED, _STRAY_SHARE = 1 << 16, 0.01
 _EMPTY = np.array([*b"NA N/A n/a #N/A <NA> null NULL None NaN nan NaT \\N ? -".split(), b""])
 _CLOCK = re.compile(rb"(?<![\d+-])([01]?\d|2[0-3]):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?(?= ?([aApP])\.?[mM]|)")
 _YEAR_LAST = re.compile(r"(?<![\d/.-])(\d\d?)([-/. ])(\d\d?)\2(\d{4}|\d\d)(?!\d)")
@@ -199,6 +200,19 @@ def time_range(times: np.ndarray) -> tuple[float, float]:
     """Return the earliest time and the latest, ignoring NaN."""
     ends = np.array([(np.fmin.reduce(times[part]), np.fmax.reduce(times[part])) for part in row_blocks(times)])
     return float(np.fmin.reduce(ends[:, 0])), float(np.fmax.reduce(ends[:, 1]))
+
+
+def usual_range(times: np.ndarray) -> tuple[float, float]:
+    """Like `time_range`, but ignoring a few times that lie far from all the rest, such as 1970 or 9999 for unknown."""
+    sample = np.concatenate([times[part][:: len(times) // _SAMPLED + 1].copy() for part in row_blocks(times)])
+    low, high = np.quantile(sample, [_STRAY_SHARE, 1 - _STRAY_SHARE], method="nearest")
+    if low == high:
+        return time_range(times)
+    first, last = low, high
+    for own in (times[part] for part in row_blocks(times)):
+        is_near = (own >= 2 * low - high) & (own <= 2 * high - low)
+        first, last = own.min(where=is_near, initial=first), own.max(where=is_near, initial=last)
+    return float(first), float(last)
 
 
 def fill_times(times: np.ndarray, time: float) -> None:

@@ -184,13 +184,14 @@ def evaluate_edges(
     if result["unseen"]:
         note = "For the MRR and the hits, edges with an unseen node or relation count as misses: %s."
         log.info(note, f"{result['unseen']:,}")
-    result |= {"filtered": not raw, "trained_on": 0 if repeats else _trained_on(model, edges)}
+    is_log = repeats and not repeated.all()  # a file with nothing new in it is likelier to be the training file
+    result |= {"filtered": not raw, "trained_on": 0 if is_log else _trained_on(model, edges)}
     result |= {"repeats": int(repeated.sum())} if repeats or model.graph.times is not None else {}
     if sample is not None:
         return result
     lists, k, scorers = TrueLists(model, edges, as_read), k or _TOP, {"": scorer}
-    known = [] if raw else [trained, *unused] * (not repeats) + others[: len(filters)]  # as `predict` leaves out
-    strangers = strangers_edges(filters, others)
+    known = [] if raw or repeats else [trained, *unused, *others[: len(filters)]]  # as `predict` leaves out
+    strangers = {} if repeats else strangers_edges(filters, others)
     for who, count in lists.source_counts().items():
         result["sources"][who] = {"count": count, **result["sources"].get(who, {})}
     if baselines:

@@ -156,13 +156,15 @@ def parts_by_time(times: np.ndarray, valid: float, test: float, at: float | None
 
 def parts_by_source(sources: np.ndarray, times: np.ndarray, last: int, has_valid: bool) -> np.ndarray:
     """Like `parts_by_time`, but test has each source's `last` edges, and valid as many before them. A source gives to a
-    part only if that leaves it an edge to train on. Edges of one time keep their order.
+    part only if that leaves it an edge to train on. Edges of one time keep their order. Those of the earliest time,
+    which is also that of any edge with none, are not held out.
     """
     order, counts = np.lexsort((times, sources)), np.bincount(sources)
     later = np.empty(len(order), np.int64)  # how many of its source's edges follow each
     later[order] = np.cumsum(counts)[sources[order]] - 1 - np.arange(len(order))
     turns = later // min(last, len(order))
-    return np.where((turns <= has_valid) & (turns < (counts[sources] - 1) // min(last, len(order))), 2 - turns, 0)
+    is_held = (turns <= has_valid) & (turns < (counts[sources] - 1) // min(last, len(order)))
+    return np.where(is_held & ((times > times.min()) | (times.min() == times.max())), 2 - turns, 0)
 
 
 def _check_enough_held(held: int, total: int, what: str, share: float, flag: str) -> None:

@@ -137,7 +137,7 @@ def horizon_option() -> Any:
 
 
 def seconds_in(horizon: str) -> float:
-    """Return the length of a --horizon that is a duration. With no unit, it is in the times' own."""
+    """Return the length of a --horizon that is a duration. A bare number is in the times' unit: for dates, seconds."""
     if not (match := re.fullmatch(r"(\d*\.?\d+) ?(s|min|h|d|w|)", horizon)) or not float(match[1]):
         raise OptionError(f"--horizon must be next, or a duration in s, min, h, d or w, such as 14d; not {horizon!r}.")
     return float(match[1]) * _SECONDS[match[2]]

@@ -11,13 +11,15 @@ import numpy as np
 from nbgraph.backends.cpu.adjacency import arc_array
 from nbgraph.backends.cpu.jit import Floats, Ints, float32, helper, int64, kernel
 from nbgraph.backends.cpu.optimizers import row_address
-from nbgraph.backends.cpu.simd import address_of, fma, load, store
+from nbgraph.backends.cpu.simd import address_of, fma, load, store, total
 from nbgraph.graph import Graph
 from nbgraph.search.cpu import empty, entry, node_of, replace_lowest
 from nbgraph.system.blocks import Spans, gather, row_blocks
 from nbgraph.system.budget import check_resident
+from nbgraph.times import usual_range
 
 HALF_LIVES = 1 / 300, 1 / 50, 1 / 8
+TREND_SPANS = 1 / 150, 1 / 25, 1 / 4  # in which a candidate's latest events are counted
 RECENT, WEIGHINGS = 64, 4  # events in a source's history, and the ways in which they are weighed
 BY_ORDER = 0.7  # an event's weight in a history, to the power of the events since
 WINDOW = 24  # events before and after one, among which another counts as its neighbour
@@ -25,7 +27,9 @@ MOST_OCCURRENCES, FEWEST_OCCURRENCES = 640, 4  # the latest that are read: of al
 MOST_OWN = 2048  # of a source's latest events, in which its own targets are counted
 # The columns of `describe`'s features. The first are by weighing of the history, in four sets: how often the candidate
 # came next after its nodes, within WINDOW after, next before, and within WINDOW before.
-OWN, OWN_BY_ORDER, OWN_TOTAL, RETURNED, POPULAR, TOTAL, EVENT_FEATURES = 16, 19, 20, 21, 24, 27, 28
+OWN, OWN_BY_ORDER, OWN_TOTAL, RETURNED, POPULAR = 16, 19, 20, 21, 24
+TOTAL = POPULAR + len(TREND_SPANS)
+EVENT_FEATURES = TOTAL + 1
 
 
 class Events(NamedTuple):
@@ -47,7 +51,7 @@ def events_of(graph: Graph) -> Events:
     if any((np.diff(times[part.start : part.stop + 1]) < 0).any() for part in row_blocks(times)):
         check_resident({"the order of the events": 20 * len(times)}, "Raise --memory, or sort the edges by time")
         order = np.argsort(times, kind="stable")
-    first, last = times[[0, -1] if order is None else order[[0, -1]]]
+    first, last = usual_range(times)
     count = int(np.cumsum(cursors, out=cursors)[-1])
     events = Events(cursors[:-1], *(arc_array(count, kind) for kind in (np.int32, np.float32, np.int64)))
     for part in row_blocks(times, 1 << 16):
@@ -55,7 +59,7 @@ def events_of(graph: Graph) -> Events:
         sources, targets, own = (
             np.array(each[part] if order is None else gather(each, order[part])) for each in columns
         )
-        _append(events, sources, targets, ((last - own) / (last - first or 1)).astype(np.float32), ways)
+        _append(events, sources, targets, ((last - own) / (last - first or 1)).clip(0, 1).astype("f"), ways)
     return events
 
 
@@ -93,11 +97,13 @@ class Scratch(NamedTuple):
     places: Ints  # int32 by node: its row of `sums`, from 1; all zero between sources
     nodes: Ints  # int32 by row
     sums: Floats  # by row and feature; all zero between sources
+    is_taken: np.ndarray  # bool by node, and one more for -1; all false between sources
 
 
 def new_scratch(nodes: int) -> Scratch:
     rows = 1 + min(nodes, 2 * WINDOW * (MOST_OCCURRENCES + RECENT * FEWEST_OCCURRENCES) + 2 * MOST_OWN)
-    return Scratch(np.zeros(nodes, np.int32), np.zeros(rows, np.int32), np.zeros((rows, POPULAR), np.float32))
+    sums = np.zeros((rows, POPULAR), np.float32)
+    return Scratch(np.zeros(nodes, np.int32), np.zeros(rows, np.int32), sums, np.zeros(nodes + 1, bool))
 
 
 @helper
@@ -208,9 +214,12 @@ def _older_than(events: Events, start: int, stop: int, age: float) -> int:
 
 
 class Proposals(NamedTuple):
-    """Which nodes `describe` adds to each list: those that most often neighbour the history, and the source's own."""
+    """Which nodes `describe` adds at the end of each list: those that trend, those that most often neighbour the
+    history, and the source's own.
+    """
 
-    first: int  # the place in a list from which to write them
+    trending: Ints  # int32: more than are added, the most popular of late first
+    most_trending: int
     neighbors: Ints  # int64: a heap as long as the number of each
     own: Ints
     barred: Spans  # nodes not to add, besides those that are listed
@@ -221,49 +230,59 @@ class Proposals(NamedTuple):
 def describe(
     events: Events, asked: Timelines, histories: Histories, scratch: Scratch, more: Proposals, lists: Ints, out: Floats
 ) -> None:
-    """Write the listed nodes' features to `out`, which is zeros. If it has no rows, add to the lists instead."""
+    """Add to the lists, whose last places are -1, and write all their nodes' features to `out`, which is zeros."""
     for line in range(len(lists)):
         now = histories.facts[line, 0] if asked.until_last else float32(0)
         rows = _count_own(events, asked, line, now, scratch, _count_neighbors(events, asked, histories, line, scratch))
-        for place in range(lists.shape[1] if len(out) else 0):
+        _propose(scratch, rows, more, line, lists[line])
+        for place in range(lists.shape[1]):
             node, features = int64(lists[line, place]), out[line, place]
+            if node < 0:
+                continue
             start, stop = _timeline(events, asked, node, False)
-            for column in range(POPULAR if node >= 0 else 0):
-                features[column] = scratch.sums[scratch.places[node], column]
-                features[column] /= np.sqrt(np.sqrt(float32(stop - start + 5))) if column < OWN else 1
-            present = _older_than(events, start, stop, now)
-            for life in range(len(HALF_LIVES)):
-                features[POPULAR + life] = present - _older_than(events, start, present, now + 2 * HALF_LIVES[life])
+            discount = 1 / np.sqrt(np.sqrt(float32(stop - start + 5)))
+            for column in range(POPULAR):
+                features[column] = scratch.sums[scratch.places[node], column] * (discount if column < OWN else 1)
+            present = oldest = _older_than(events, start, stop, now)
+            for span in range(len(TREND_SPANS)):
+                oldest = _older_than(events, start, oldest, now + TREND_SPANS[span])
+                features[POPULAR + span] = present - oldest
             features[TOTAL] = stop - start
-        if not len(out):
-            _propose(events, asked, scratch, rows, more, line, lists[line])
         for row in range(1, rows + 1):
             scratch.places[scratch.nodes[row]] = 0
         scratch.sums[: rows + 1] = 0
 
 
 @helper
-def _propose(
-    events: Events, asked: Timelines, scratch: Scratch, rows: int, more: Proposals, line: int, listed: Ints
-) -> None:
-    for at in range(more.barred.bounds[line, 0], more.barred.bounds[line, 1]):
-        scratch.sums[scratch.places[more.barred.nodes[at]]] = 0
-    for place in range(more.first):
-        scratch.sums[scratch.places[listed[place]] if listed[place] >= 0 else 0] = 0
+def _mark(scratch: Scratch, barred: Spans, line: int, listed: Ints, is_taken: bool) -> None:
+    for at in range(barred.bounds[line, 0], barred.bounds[line, 1]):
+        scratch.is_taken[barred.nodes[at]] = is_taken
+    for place in range(len(listed)):
+        scratch.is_taken[listed[place]] = is_taken
+
+
+@helper
+def _propose(scratch: Scratch, rows: int, more: Proposals, line: int, listed: Ints) -> None:
+    first = len(listed) - len(more.neighbors) - len(more.own)
+    _mark(scratch, more.barred, line, listed, True)
+    place = first - more.most_trending
+    for node in more.trending:
+        if place < first and not scratch.is_taken[node]:
+            listed[place], scratch.is_taken[node], place = node, True, place + 1
     empty(more.neighbors, 0.0)
     empty(more.own, 0.0)
     for row in range(1, rows + 1):
-        node, sums, priority, heap = int64(scratch.nodes[row]), scratch.sums[row], float32(0), more.neighbors
-        for column in range(OWN):
-            priority += sums[column]
-        priority += sums[RETURNED + 2]
+        node, sums, heap = int64(scratch.nodes[row]), scratch.sums[row], more.neighbors
+        priority = total(load(address_of(sums), OWN)) + sums[RETURNED + 2]
         if sums[OWN_TOTAL] and len(more.own):
             priority, heap = sums[OWN + 1] + sums[OWN + 2], more.own
-        if priority > 0 and more.rows[0] <= node < more.rows[1] and entry(priority, node) > heap[0]:
+        is_offered = priority > 0 and more.rows[0] <= node < more.rows[1] and not scratch.is_taken[node]
+        if is_offered and entry(priority, node) > heap[0]:
             replace_lowest(heap, len(heap), entry(priority, node))
+    _mark(scratch, more.barred, line, listed, False)
     for place in range(len(more.neighbors) + len(more.own)):
         best = more.neighbors[place] if place < len(more.neighbors) else more.own[place - len(more.neighbors)]
-        listed[more.first + place] = node_of(best) if best > 0 else -1
+        listed[first + place] = node_of(best) if best > 0 else -1
 
 
 @kernel

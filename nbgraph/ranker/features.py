@@ -17,7 +17,7 @@ import numpy as np
 from nbgraph.backends.cpu.links import IN, OUT
 from nbgraph.model import Embedding
 from nbgraph.search.candidates import Queries, Types, Visitors
-from nbgraph.system.blocks import Spans
+from nbgraph.system.blocks import Spans, gather
 
 
 def forward(side: str) -> int:
@@ -65,10 +65,6 @@ class FeatureGroup(ABC):
     def shortlist(self, asked: ShortlistQueries, earlier: np.ndarray) -> Shortlist:
         """Propose candidates that are not among the `earlier` groups'. Any number of threads may call it at once."""
 
-    def known(self, queries: Queries) -> Spans:
-        """Return the nodes that an edge joins to each anchor, ascending. A ranker's last group must implement it."""
-        raise NotImplementedError
-
     def anchors(self, queries: Queries, weights: np.ndarray, vectors: np.ndarray | None) -> np.ndarray:
         """Return the anchors' columns of any dense features. `vectors`, if given, replace the anchors' stored ones."""
         return np.empty((len(weights), 0))
@@ -80,6 +76,12 @@ class FeatureGroup(ABC):
     def terms(self, queries: Queries, weights: np.ndarray, targets: range, visitors: Visitors | None) -> Spans | None:
         """Return the weighted sum of any sparse features, as `TermScorer.terms` does."""
         return None
+
+
+def vectors_of(model: Embedding, lists: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the vectors of some lists of nodes, and their lengths, which are never 0. Spare places get any vector."""
+    vectors = gather(model.vectors, np.maximum(lists.ravel(), 0)).reshape(*lists.shape, -1)
+    return vectors, np.sqrt(np.vecdot(vectors, vectors)) + 1e-9
 
 
 def logs_and_shares(values: np.ndarray) -> np.ndarray:

@@ -5,7 +5,8 @@ a softmax over each list best picks out the true ends.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import chain, starmap
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from numpy.random import Generator
 from nbgraph.graph import Graph
 from nbgraph.model import ANY_RELATION, learns_relations
 from nbgraph.ranker.network import UNLISTED, Lists, Network, fit_network, with_ones
-from nbgraph.ranker.ranker import FEATURES, PRIOR, Ranker
+from nbgraph.ranker.ranker import FEATURES, Ranker
 from nbgraph.search.candidates import PairIndex, Queries, Types, ends, relation_types
 from nbgraph.search.scorer import QUERIES_A_TASK, SIDES, THREAD_BYTES, affordable_threads
 from nbgraph.system.blocks import gather, groups, row_blocks, slices
@@ -25,7 +26,7 @@ from nbgraph.tables import converted
 _RANDOM = 96  # candidates that are drawn at random for a weighted sum's list, since that sum scores all nodes
 _LONGEST = 160  # list
 _LISTS_SHARE = 1 / 8  # of the budget; more lists wait in a file
-_REVERSE_SHARE = 0.15  # of the queries that go against the edges of a graph with times
+_REVERSE_SHARE = 0.05  # of the queries that go against the edges of a graph with times
 _EDGES_AT_ONCE, _SCALING_LISTS = 1 << 16, 2000
 _FEWEST_LISTS = 40  # to fit a network on
 _PENALTY, _LEAST_PENALTY = 1e-3, 0.25  # on a weight's squared distance from the prior: for each list, and in all
@@ -79,24 +80,23 @@ def are_known(ranker: Ranker, anchors: np.ndarray, relations: np.ndarray, nodes:
     known, width = np.zeros(len(anchors), bool), len(ranker.model.nodes)
     for part in slices(len(anchors), _EDGES_AT_ONCE):
         distinct, lines = np.unique([anchors[part], relations[part]], axis=1, return_inverse=True)
-        owners, linked = ranker.groups[-1].known(Queries(*distinct)).flat()
+        owners, linked = ranker.of_edges.known(Queries(*distinct)).flat()
         known[part] = PairIndex.of(owners * width + linked, width).find(lines.ravel(), nodes[part]) >= 0
     return known
 
 
-def network_lists(ranker: Ranker, held_out: Graph, most: int, random: Generator) -> Lists | None:
-    """Make the lists of up to `most` queries of some held-out edges, or None if there are too few."""
-    sides, graph, tasks, count = [], ranker.model.graph, [], 0
-    for own, *columns in sides_of(ranker, held_out):
-        is_new = slice(None) if ranker.repeats or graph.times is None else ~are_known(own, *columns)
+def network_lists(tests: Sequence[tuple[Ranker, Graph]], most: int, random: Generator) -> Lists | None:
+    """Make the lists of up to `most` queries, or None if there are too few. Each of the `tests` is a ranker, and edges
+    that are held out of its graph.
+    """
+    sides, tasks, count, ranker = [], [], 0, tests[0][0]
+    is_timed, usual_types = ranker.model.graph.times is not None, relation_types(ranker.model).sources(ANY_RELATION)
+    for own, *columns in chain.from_iterable(starmap(sides_of, tests)):
+        is_new = ~are_known(own, *columns) if is_timed and not ranker.repeats else slice(None)
         examples = Examples.of(own, *(each[is_new] for each in columns))
         # Of a log of events, people ask what a source will do next, and seldom the reverse.
-        is_usual = np.isin(
-            graph.nodes.types_of(examples.queries.anchors), relation_types(ranker.model).sources(ANY_RELATION)
-        )
-        sides.append(
-            (own, examples, np.where(is_usual & (own.side == "target") | (graph.times is None), 1, _REVERSE_SHARE))
-        )
+        is_usual = np.isin(own.model.nodes.types_of(examples.queries.anchors), usual_types) & (own.side == "target")
+        sides.append((own, examples, np.where(is_usual | (not is_timed), 1, _REVERSE_SHARE)))
     share = min(1, most / max(1, sum(chances.sum() for *_, chances in sides)))
     for own, examples, chances in sides:
         chosen = np.flatnonzero(random.random(len(chances)) < share * chances)
@@ -125,12 +125,14 @@ def network_lists(ranker: Ranker, held_out: Graph, most: int, random: Generator)
     return lists
 
 
-def fitted_network(ranker: Ranker, held_out: Graph, most: int, seed: int) -> tuple[Network | None, dict[str, float]]:
+def fitted_network(
+    tests: Sequence[tuple[Ranker, Graph]], most: int, seed: int
+) -> tuple[Network | None, dict[str, float]]:
     """Fit a network on up to `most` queries. Returns it if it beats the vectors alone, and figures to report."""
-    if (lists := network_lists(ranker, held_out, most, np.random.default_rng(seed))) is None:
+    if (lists := network_lists(tests, most, np.random.default_rng(seed))) is None:
         return None, {"lists": 0}
     scale, shift = _rescale(lists)
-    network, figures = fit_network(lists, seed, ranker.threads)
+    network, figures = fit_network(lists, seed, tests[0][0].threads)
     if network:
         network.weights[:, 0] += scale - 1
         network.weights[:, np.flatnonzero(lists.features[0, 0])[-1]] += shift  # the weight of the feature that is 1
@@ -168,7 +170,7 @@ def fitted_weights(ranker: Ranker, held_out: Graph, sampled: np.ndarray, random:
                 examples = Examples.of(own, anchors[edges], relations[edges], others[edges])
                 pieces += _weighted_lists(own, examples, int(nodes.types_of(others[edges[:1]])[0]), random)
             # An undirected graph's weights serve both sides.
-            weights[at:, nodes.types_of(anchors[of_a_type[:1]])[0]] = best_weights(pieces, PRIOR)
+            weights[at:, nodes.types_of(anchors[of_a_type[:1]])[0]] = best_weights(pieces, ranker.prior)
     return weights
 
 
@@ -176,7 +178,7 @@ def _weighted_lists(ranker: Ranker, examples: Examples, type_id: int, random: Ge
     """List the shortlisted candidates of one type, and random ones. A list with no true end is dropped."""
     count, rows = len(examples.counts), ranker.model.nodes.type_ranges[type_id]
     drawn, width = random.integers(rows.start, rows.stop, (count, _RANDOM), np.int32), len(ranker.model.nodes)
-    buffer = big_array((count, _LONGEST, FEATURES), np.float32, _LISTS_SHARE)
+    buffer = big_array((count, _LONGEST, len(ranker.prior)), np.float32, _LISTS_SHARE)
 
     def listed(part: slice) -> Lists:
         asked, lines = ranker.asked(examples.queries.take(part), (type_id,)), np.arange(part.stop - part.start)

@@ -24,7 +24,7 @@ FOLDS = 4  # networks that are fitted, each with another share of the lists held
 # recommender's listed candidates would sink under unlisted ones.
 UNLISTED = 1000
 _PENALTY, _CONTEXT_PENALTY = 10, 100  # on half the squares of the weights, and of each context's own
-_EPOCHS, _FEWEST_STEPS, _BATCH, _RATE = 4, 100, 64, 0.01
+_EPOCHS, _FEWEST_STEPS, _BATCH, _RATE = 4, 70, 64, 0.01
 _SMALLEST_SLOPE = 1e-4  # a candidate with a smaller one is left out of the gradient
 # A context needs so many lists, unless so many contexts have them that their common weights suit any other.
 _FEWEST_OF_A_CONTEXT, _MANY_CONTEXTS = 5, 20

@@ -80,7 +80,7 @@ class PathCounter:
         releases = np.array(too_large_to_keep(links[1:]))
         small = zeros(HOPS - 1, most, KINDS), zeros(HOPS, KINDS)
         self._workspace = _Workspace(places, nodes, counts, zeros(most), bins, *small, releases)
-        self.passes = paths.passes
+        self.passes, self.places = paths.passes, places  # others may use the latter, and leave it zeros
         self._most = min(len(degrees), 2 * paths.most_ends)
 
     def count(self, sources: Ints, targets: range, direction: int) -> Reached:

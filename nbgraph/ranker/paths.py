@@ -10,10 +10,13 @@ from functools import cached_property
 
 import numpy as np
 
+from nbgraph.backends.cpu.jit import Floats, Ints, helper, int64, kernel
 from nbgraph.backends.cpu.links import EITHER, FLAGS, HIDDEN, Links
+from nbgraph.backends.cpu.simd import address_of, load, store
 from nbgraph.ranker.features import FeatureGroup, Shortlist, ShortlistQueries, forward
 from nbgraph.ranker.path_counts import HOPS, KINDS, PathCounter, PathSettings, Reached, path_features, worth
-from nbgraph.search.candidates import PairIndex, Queries, Visitors
+from nbgraph.search.candidates import Queries, Visitors
+from nbgraph.search.cpu import empty, entry, node_of, replace_lowest
 from nbgraph.system.blocks import Spans, gather, joined_ranges
 from nbgraph.system.parallel import Pool
 
@@ -23,6 +26,7 @@ _POWERS = np.array([[1, 0.5, 0, 0.5], [0.5, 0.5, 0.5, 0.75]], np.float32)
 _CONTRASTS = np.array([[1, 1, 1, 1], [1, 1.5, 2, 2.5]], np.float32)
 _END_POWERS = np.array([0, 0.5, 0.25, 0], np.float32)
 _MOST_ARCS, _MOST_ENDS = 1 << 14, 512
+_MOST_TIMED_ARCS = 1 << 12  # beside the features of time, more add nothing
 _SHORTLIST, _SHORTLIST_KIND = 32, 2
 
 
@@ -37,6 +41,15 @@ def passes(routes: Sequence[str], side: str) -> np.ndarray:
     return np.ascontiguousarray((wanted.T[:, None] & (flags & ~(flags >> HIDDEN))[:, None]) > 0, np.float32)
 
 
+def linked(links: Links, anchors: np.ndarray, side: str) -> Spans:
+    """Return the nodes at this side of each anchor's edges that are not hidden, ascending."""
+    lines, arcs = joined_ranges(links.offsets[anchors], links.offsets[anchors + 1])
+    flags = gather(links.flags, arcs)
+    is_known = flags & ~(flags >> HIDDEN) & forward(side) > 0
+    offsets = np.searchsorted(lines[is_known], np.arange(len(anchors) + 1))
+    return Spans.between(offsets, gather(links.neighbors, arcs[is_known]))
+
+
 @dataclass(frozen=True, eq=False)
 class PathFeatures(FeatureGroup):
     """Features of the paths between two nodes. Its shortlist is the nodes that most paths reach."""
@@ -48,36 +61,29 @@ class PathFeatures(FeatureGroup):
 
     def counter(self) -> PathCounter:
         """Return a new counter of this group's paths."""
-        paths = PathSettings(passes(_ROUTES, self.side), _POWERS, _CONTRASTS, _END_POWERS, _MOST_ARCS, _MOST_ENDS)
+        most_arcs = _MOST_ARCS if self.model.graph.times is None else _MOST_TIMED_ARCS
+        paths = PathSettings(passes(_ROUTES, self.side), _POWERS, _CONTRASTS, _END_POWERS, most_arcs, _MOST_ENDS)
         return PathCounter(self.links, self.degrees, paths)
 
     def known(self, queries: Queries) -> Spans:
-        lines, arcs = joined_ranges(self.links.offsets[queries.anchors], self.links.offsets[queries.anchors + 1])
-        flags = gather(self.links.flags, arcs)
-        is_known = flags & ~(flags >> HIDDEN) & forward(self.side) > 0
-        offsets = np.searchsorted(lines[is_known], np.arange(len(queries.anchors) + 1))
-        return Spans.between(offsets, gather(self.links.neighbors, arcs[is_known]))
+        return linked(self.links, queries.anchors, self.side)
 
     def terms(self, queries: Queries, weights: np.ndarray, targets: range, visitors: Visitors | None) -> Spans:
         reached = self._count(queries.anchors, targets, visitors)
         return Spans.between(reached.offsets, reached.targets, worth(reached.shares, weights[0].reshape(2, -1)))
 
     def shortlist(self, asked: ShortlistQueries, earlier: np.ndarray) -> Shortlist:
-        offsets, targets, shares = self._count(asked.queries.anchors, asked.rows, asked.visitors)
-        lines, width = np.arange(len(earlier)), len(self.model.nodes)
-        owners = lines.repeat(np.diff(offsets))
-        places = PairIndex.of(owners * width + targets, width, np.arange(1, len(owners) + 1))
-        priorities = np.append(0, shares[:, :, _SHORTLIST_KIND].sum(axis=1) + 1e-9)  # place 0 is for no path
-        priorities[places.values_at(*asked.known.flat())] = 0
-        priorities[places.values_at(lines[:, None], earlier) * (earlier >= 0)] = 0
-        order = np.lexsort((-priorities[1:], owners))
-        ranks, best = np.arange(len(owners)) - offsets[owners], np.full((len(lines), _SHORTLIST), -1, np.int32)
-        kept = (ranks < _SHORTLIST) & (priorities[1 + order] > 0)
-        best[owners[kept], ranks[kept]] = targets[order[kept]]
-        shares = np.concatenate([np.zeros((1, HOPS, KINDS), np.float32), shares])
-        return Shortlist(
-            best, lambda lists: path_features(shares[places.values_at(lines[:, None], lists) * (lists >= 0)])
-        )
+        reached, first = self._count(asked.queries.anchors, asked.rows, asked.visitors), earlier.shape[1]
+        lists = np.hstack([earlier, np.empty((len(earlier), _SHORTLIST), np.int32)])
+        with self._counters.one() as counter:
+            add_best_reached(reached, asked.known, lists, np.empty(_SHORTLIST, np.int64), counter.places)
+
+        def features(lists: np.ndarray) -> np.ndarray:
+            with self._counters.one() as counter:
+                listed_shares(reached, lists, shares := np.zeros((*lists.shape, HOPS, KINDS), "f"), counter.places)
+            return path_features(shares)
+
+        return Shortlist(lists[:, first:], features)
 
     def _count(self, anchors: np.ndarray, targets: range, visitors: Visitors | None) -> Reached:
         direction = forward(self.side)
@@ -91,3 +97,42 @@ class PathFeatures(FeatureGroup):
     @cached_property
     def _counters(self) -> Pool[PathCounter]:
         return Pool(self.counter)
+
+
+@helper
+def _number_targets(reached: Reached, line: int, places: Ints, step: int) -> None:
+    """Set each of a source's targets' `places` to its position from 1; or with a `step` of 0, back to zero."""
+    for at in range(reached.offsets[line], reached.offsets[line + 1]):
+        places[reached.targets[at]] = step * (at + 1)
+
+
+@kernel
+def add_best_reached(reached: Reached, known: Spans, lists: Ints, heap: Ints, places: Ints) -> None:
+    """Fill the last places of each list, as many as `heap` has, with the new nodes that most paths reach, or -1."""
+    for line in range(len(lists)):
+        _number_targets(reached, line, places, 1)
+        for at in range(known.bounds[line, 0], known.bounds[line, 1]):
+            places[known.nodes[at]] = 0
+        for place in range(lists.shape[1] - len(heap)):
+            places[lists[line, place]] = 0
+        empty(heap, 0.0)
+        for at in range(reached.offsets[line], reached.offsets[line + 1]):
+            node, shares = int64(reached.targets[at]), reached.shares[at, :, _SHORTLIST_KIND]
+            new = entry(shares[0] + shares[1] + shares[2] + 1e-9, node)
+            if places[node] and new > heap[0]:
+                replace_lowest(heap, len(heap), new)
+            places[node] = 0
+        for place in range(len(heap)):
+            lists[line, place - len(heap)] = node_of(heap[place]) if heap[place] > 0 else -1
+
+
+@kernel
+def listed_shares(reached: Reached, lists: Ints, out: Floats, places: Ints) -> None:
+    """Copy the shares of the listed nodes to `out`, which is zeros."""
+    for line in range(len(lists)):
+        _number_targets(reached, line, places, 1)
+        for place in range(lists.shape[1]):
+            at = int64(places[lists[line, place]]) - 1
+            for hop in range(HOPS if at >= 0 else 0):
+                store(address_of(out[line, place, hop]), load(address_of(reached.shares[at, hop]), KINDS))
+        _number_targets(reached, line, places, 0)

@@ -13,7 +13,7 @@ import numpy as np
 
 from nbgraph.features import PLACED, sparse_from
 from nbgraph.ranker.features import ShortlistQueries
-from nbgraph.ranker.ranker import Ranker
+from nbgraph.ranker.ranker import FEATURES, Ranker
 from nbgraph.ranker.vectors import BY_SCORE, Scan
 from nbgraph.search.candidates import PairIndex, Queries, Visitors
 from nbgraph.search.scorer import Scorer, row_by_row
@@ -33,14 +33,15 @@ class PlacedRanker(Ranker):
     def of(cls, by_vectors: Scorer, arrays: Mapping[str, np.ndarray], repeats: bool = False) -> Self:
         ranker = super().of(by_vectors, arrays, repeats)
         if (weights := ranker.weights) is not None:
-            weights = np.concatenate([weights[..., :1].clip(_LEAST_COSINE_WEIGHT), weights[..., 1:]], axis=-1)
+            weights = np.array(weights)
+            weights[..., -FEATURES] = weights[..., -FEATURES].clip(_LEAST_COSINE_WEIGHT)
         return replace(ranker, weights=weights, scan=Scan(by_vectors, arrays[PLACED]))
 
     def anchors(self, rows: np.ndarray, relations: np.ndarray, vectors: np.ndarray | None = None) -> np.ndarray:
         """Lift anchors. One that has no edges takes the prior weights, since the fitted ones count on paths."""
         lifted, alone = super().anchors(rows, relations, vectors), self.model.shared[PLACED][rows] == 1
         if self.weights is not None and vectors is None and alone.any():
-            prior = np.broadcast_to(np.concatenate([group.prior for group in self.groups]), self.weights.shape)
+            prior = np.broadcast_to(self.prior, self.weights.shape)
             lifted[alone] = Ranker.anchors(replace(self, weights=prior), rows[alone], relations[alone])
         return lifted
 

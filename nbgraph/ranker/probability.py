@@ -83,7 +83,7 @@ class Probabilities:
         search, count = self._searches[side], len(queries.anchors)
         ranker = cast(Ranker, search.scorer)
         nodes, scores = np.empty((count, k), np.int32), np.empty((count, k), np.float32)
-        known, wanted = ranker.groups[-1].known(queries), SearchSettings(k, limits or self._limits, ranker.threads)
+        known, wanted = ranker.of_edges.known(queries), SearchSettings(k, limits or self._limits, ranker.threads)
         for lines, types in grouped_by_candidates(ranker, queries):
             for some in (lines[part] for part in slices(len(lines), queries_at_once(ranker, k))):
                 nodes[some], scores[some] = search.best(queries.take(some), types, known.take(some), wanted)

@@ -10,9 +10,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from nbgraph.backends.cpu.links import Links, degrees_of, links_of
+from nbgraph.backends.cpu.links import IN, Links, degrees_of, links_of
+from nbgraph.features import sparse_from
 from nbgraph.graph import Graph
 from nbgraph.model import Embedding, learns_relations
+from nbgraph.ranker.ease import Ease, EaseFeatures, ease_of, suits_ease
 from nbgraph.ranker.events import Events, events_of
 from nbgraph.ranker.features import FeatureGroup, ShortlistQueries
 from nbgraph.ranker.network import Network, outputs, with_ones
@@ -26,7 +28,8 @@ from nbgraph.search.scorer import QUERIES_A_TASK, SIDES, Scorer, TermScorer, gro
 from nbgraph.system.blocks import Spans, slices
 from nbgraph.system.parallel import Parallel
 
-PRIOR = np.concatenate([VectorFeatures.prior, PathFeatures.prior])  # of the groups of a weighted sum
+PRIOR = np.concatenate([VectorFeatures.prior, PathFeatures.prior])  # of the groups that every weighted sum has
+EASE_WEIGHTS = "ease_ranker"  # the name of the weights that come before those, in a sum that has EASE's features
 FEATURES = len(PRIOR)
 NETWORKS = "network", "repeats"  # the names of the network for new ends, and of the one that ranks known ends with them
 
@@ -42,9 +45,15 @@ def tuple_from(prefix: str, kind: Any, arrays: Mapping[str, np.ndarray]) -> Any:
     return kind(*map(arrays.__getitem__, names)) if names[0] in arrays else None
 
 
-def link_arrays(links: Links, directed: bool, threads: int) -> dict[str, np.ndarray]:
-    """Return a graph's links as a model stores them, so that a prediction reads only those near its source."""
-    return arrays_of("link", links) | {"link_degrees": degrees_of(links, directed, Parallel(threads))}
+def link_arrays(graph: Graph, links: Links, threads: int, with_ease: bool | None) -> dict[str, np.ndarray]:
+    """Return a graph's links as a model stores them, so that a prediction reads only those near its source; and EASE's
+    coefficients if `with_ease`, or if that is None and the graph suits them.
+    """
+    degrees = degrees_of(links, graph.directed, Parallel(threads))
+    arrays = arrays_of("link", links) | {"link_degrees": degrees}
+    if with_ease or (with_ease is None and suits_ease(graph, degrees[IN])):
+        arrays |= arrays_of("ease", ease_of(graph, links, degrees[IN]))
+    return arrays
 
 
 def graph_arrays(model: Embedding, threads: int, seconds: float = 0) -> dict[str, np.ndarray]:
@@ -52,20 +61,23 @@ def graph_arrays(model: Embedding, threads: int, seconds: float = 0) -> dict[str
     graph = model.graph
     events = {} if graph.times is None else arrays_of("event", events_of(graph))
     if not learns_relations(model):
-        return events | link_arrays(links_of(graph), graph.directed, threads)
+        return events | link_arrays(graph, links_of(graph), threads, EASE_WEIGHTS in model.shared)
     arcs = relation_arcs(graph)
     rules = rules_for(model, arcs, tuple_from("rule", Rules, model.shared), seconds, threads)
     degrees = np.diff(arcs.offsets).astype(np.float32)
     return events | arrays_of("arc", arcs) | arrays_of("rule", rules) | {"arc_degrees": degrees}
 
 
-def carried_over(model: Embedding, graph: Graph, by_relation: bool) -> dict[str, np.ndarray]:
-    """Return an old model's networks and calibration for another graph, or nothing if that has other features.
+def carried_over(model: Embedding, graph: Graph, horizon: str | None, by_relation: bool) -> dict[str, np.ndarray]:
+    """Return an old model's networks and calibration for another graph, or nothing if that has other features
+    or another horizon.
 
     Contexts are matched by the names of the relations, or if the new model is not `by_relation`, of the types.
     """
     old, arrays = model.graph, model.shared
     if (learns_relations(model), old.directed, old.times is None) != (by_relation, graph.directed, graph.times is None):
+        return {}
+    if graph.times is not None and model.options.get("horizon") != horizon:
         return {}
     had, names = (each.relation_names if by_relation else each.nodes.type_names or ("",) for each in (old, graph))
     old_numbers, count = {at: had.index(name) for at, name in enumerate(names) if name in had}, len(names)
@@ -94,20 +106,23 @@ class Ranker(TermScorer):
         """Open a ranker from its `graph_arrays`, and whichever it has of rules, weights, network and calibration."""
         model, side, network = by_vectors.model, by_vectors.side, tuple_from(NETWORKS[repeats], Network, arrays)
         weights, events = None if network else arrays.get("ranker"), tuple_from("event", Events, arrays)
-        last: FeatureGroup
+        near: PathFeatures | RuleFeatures
         if arcs := tuple_from("arc", RelationArcs, arrays):
-            degrees, last = arrays["arc_degrees"], RuleFeatures(model, side, arcs, tuple_from("rule", Rules, arrays))
+            degrees, near = arrays["arc_degrees"], RuleFeatures(model, side, arcs, tuple_from("rule", Rules, arrays))
         else:
             degrees = arrays["link_degrees"][0]
-            last = PathFeatures(model, side, tuple_from("link", Links, arrays), degrees)
+            near = PathFeatures(model, side, tuple_from("link", Links, arrays), degrees)
         scan = Scan(by_vectors, degrees)
-        groups: list[FeatureGroup] = [ScoreFeatures(model, side, by_vectors, degrees, scan)]
+        groups: list[FeatureGroup] = [ScoreFeatures(model, side, by_vectors, degrees, scan), near]
         groups += [TimeFeatures(model, side, events)] if events else []
         if weights is not None:
-            groups = [VectorFeatures(model, side, arrays["link_degrees"], scan)]
+            groups = [VectorFeatures(model, side, arrays["link_degrees"], scan), near]
+            if ease := tuple_from("ease", Ease, arrays):
+                groups.insert(0, EaseFeatures(model, side, tuple_from("link", Links, arrays), ease))
+                weights = np.concatenate([arrays[EASE_WEIGHTS], weights], axis=2)
         how = by_vectors.comparator, by_vectors.bias, by_vectors.ranks_self, side
         fitted = {"weights": weights, "network": network, "calibration": arrays.get("calibration")}
-        return cls(model, *how, by_vectors=by_vectors, groups=(*groups, last), repeats=repeats, **fitted)
+        return cls(model, *how, by_vectors=by_vectors, groups=tuple(groups), repeats=repeats, **fitted)
 
     def facing(self, side: str) -> Self:
         groups = tuple(replace(group, side=side) for group in self.groups)
@@ -119,6 +134,16 @@ class Ranker(TermScorer):
     def with_repeats(self) -> Scorer:
         has_own = tuple_from(NETWORKS[True], Network, self.model.shared) is not None
         return self.of(self.by_vectors, self.model.shared, repeats=True) if has_own else self
+
+    @property
+    def of_edges(self) -> PathFeatures | RuleFeatures:
+        """The group that follows the graph's edges, and so knows them."""
+        return next(group for group in self.groups if isinstance(group, PathFeatures | RuleFeatures))
+
+    @property
+    def prior(self) -> np.ndarray:
+        """The weights of a weighted sum that has not been fitted."""
+        return np.concatenate([group.prior for group in self.groups])
 
     @property
     def moves_candidates(self) -> bool:
@@ -151,11 +176,13 @@ class Ranker(TermScorer):
         parts = [(*own.flat(), own.values) for own in found]
         parts += self._network_terms(self.network, queries, visitors) if self.network else ()
         lines, nodes, values = map(np.concatenate, zip(*parts, strict=True))
-        inside = (nodes >= targets.start) & (nodes < targets.stop)
-        keys, places = np.unique((lines * targets.stop + nodes)[inside], return_inverse=True)
-        offsets = np.searchsorted(keys, np.arange(len(queries.anchors) + 1) * targets.stop)
-        sums = np.bincount(places, values[inside]).astype(np.float32)
-        return Spans.between(offsets, (keys % targets.stop).astype(np.int32), sums)
+        inside = np.flatnonzero((nodes >= targets.start) & (nodes < targets.stop))
+        if found:
+            return Spans.between(*sparse_from(len(queries.anchors), lines[inside], nodes[inside], values[inside]))
+        order = inside[np.argsort(lines[inside], kind="stable")]  # the network gives no node two terms
+        return Spans.between(
+            lines[order].searchsorted(np.arange(len(queries.anchors) + 1)), nodes[order], values[order]
+        )
 
     def _network_terms(
         self, network: Network, queries: Queries, visitors: Visitors | None
@@ -180,7 +207,7 @@ class Ranker(TermScorer):
 
     def asked(self, queries: Queries, types: Types, visitors: Visitors | None = None) -> ShortlistQueries:
         ranges = self.model.nodes.type_ranges
-        known = visitors.histories if visitors else self.groups[-1].known(queries)
+        known = visitors.histories if visitors else self.of_edges.known(queries)
         return ShortlistQueries(
             queries, types, range(ranges[types[0]].start, ranges[types[-1]].stop), known, visitors, self.repeats
         )

@@ -192,7 +192,13 @@ class RuleFeatures(FeatureGroup):
             firing = RuleQueries(sources, heads, own, owners, asked.known, rows, lists, features, *scratch)
             fire(self.arcs, self.rules, walk, firing)
             of_constants = constant_features(self.arcs, firing, self.model.graph.directed, walk)
-        return Shortlist(lists[:, -_SHORTLIST:], lambda _: logs_and_shares(np.dstack([features, of_constants])))
+        found = np.dstack([features, of_constants])
+
+        def of_all(every: np.ndarray) -> np.ndarray:  # no rule counts for the candidates of a later group
+            later = np.zeros((len(found), every.shape[1] - found.shape[1], found.shape[2]), np.float32)
+            return logs_and_shares(np.hstack([found, later]))
+
+        return Shortlist(lists[:, -_SHORTLIST:], of_all)
 
     def fired(self, anchor: int, relation: int, end: int) -> Iterator[tuple[int, list[int], list[int]]]:
         """Yield each rule that predicts an edge: its number, its body's labels, and the nodes of such a path."""

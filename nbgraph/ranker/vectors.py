@@ -3,17 +3,19 @@
 import threading
 from dataclasses import dataclass
 from functools import lru_cache, partial
+from typing import NamedTuple
 
 import numpy as np
 
+from nbgraph.backends.cpu.jit import Floats, Ints, float32, kernel
 from nbgraph.backends.cpu.links import IN, OUT
 from nbgraph.model import ANY_RELATION
-from nbgraph.ranker.features import FeatureGroup, Shortlist, ShortlistQueries, forward
+from nbgraph.ranker.features import FeatureGroup, Shortlist, ShortlistQueries, forward, vectors_of
 from nbgraph.search.candidates import Queries, Types, rows_of
 from nbgraph.search.cpu import Catalog, QueryBatch, search, unpack
 from nbgraph.search.scorer import Scorer, as_float32, row_by_row
 from nbgraph.search.top_k import EVERY_NODE, NO_FLOOR, form_of, lift, packed
-from nbgraph.system.blocks import Spans, gather, positions_in
+from nbgraph.system.blocks import Spans, positions_in
 from nbgraph.system.budget import big_array
 
 BY_SCORE = 64  # candidates in the shortlist of `ScoreFeatures`
@@ -21,7 +23,8 @@ _BY_PRODUCT = 32  # and in that of `VectorFeatures`
 _COSINE_SCALE = 5  # gives it the other features' spread, so that one penalty suits all weights
 _MOST_SCANNED = 1 << 16  # candidates of a query
 _KEPT_CATALOGS, _CATALOG_SHARE = 8, 1 / 64  # the latter of the budget; a larger catalog lies in a file
-_MOST_KNOWN = 7  # of a query's known ends, whose vectors are compared with the candidates'
+SCORE_FEATURES = 15
+MOST_KNOWN = 7  # of a query's known ends, whose vectors are compared with the candidates'
 
 
 class Scan:
@@ -77,41 +80,64 @@ class ScoreFeatures(FeatureGroup):
             scores[:, :BY_SCORE], (lines, places) = best_scores, np.nonzero(lists[:, BY_SCORE:] >= 0)
             others = scorer.candidates(lists[lines, BY_SCORE + places], asked.queries.relations[lines])
             scores[lines, BY_SCORE + places] = scorer.compare(lifted[lines], others, row_by_row)
-            columns = [*_of_scores(scores, lists >= 0), *self._of_nodes(asked, lists)]
-            return np.stack(np.broadcast_arrays(*columns), axis=2, dtype=np.float32)
+            out = np.zeros((*lists.shape, SCORE_FEATURES), np.float32)
+            describe_scores(scores, lists, self._comparisons(asked, lists), out)
+            return out
 
         return Shortlist(best, features)
 
-    def _of_nodes(self, asked: ShortlistQueries, lists: np.ndarray) -> list[np.ndarray]:
-        """Give the degrees, the candidate's length, and its cosines with the anchor and with a few known ends."""
-        vectors, anchors, sizes = self.model.vectors, asked.queries.anchors, np.diff(asked.known.bounds)
-        near = np.zeros((len(lists), 1 + _MOST_KNOWN, vectors.shape[1]), np.float32)
-        near[:, 0] = asked.visitors.vectors if asked.visitors else gather(vectors, anchors)
-        lines, places = np.nonzero(is_known := np.arange(_MOST_KNOWN) < sizes)
-        spread = asked.known.bounds[lines, 0] + places * sizes[lines, 0].clip(_MOST_KNOWN) // _MOST_KNOWN
-        near[lines, 1 + places] = gather(vectors, gather(asked.known.nodes, spread))
-        listed = gather(vectors, lists.clip(0).ravel()).reshape(*lists.shape, -1)
-        lengths, near_lengths = (np.sqrt(np.einsum("ijk,ijk->ij", each, each)) + 1e-9 for each in (listed, near))
-        cosines = listed @ near.transpose(0, 2, 1) / lengths[:, :, None] / near_lengths[:, None]
-        mean = cosines[:, :, 1:].sum(axis=2) / sizes.clip(1, _MOST_KNOWN)
-        nearest = cosines[:, :, 1:].max(axis=2, where=is_known[:, None], initial=0)
-        degrees = sizes if asked.visitors else self.degrees[anchors, None]
-        is_anchor = (lists == anchors[:, None]) & (asked.visitors is None)
-        counts = map(np.log1p, (self.degrees[lists], degrees, sizes))
-        return [*counts, is_anchor, np.log(lengths), cosines[:, :, 0], mean, nearest]
+    def _comparisons(self, asked: ShortlistQueries, lists: np.ndarray) -> "Comparisons":
+        anchors, known, sizes = asked.queries.anchors, asked.known, asked.known.sizes
+        spread = np.arange(MOST_KNOWN) * np.maximum(sizes, MOST_KNOWN)[:, None] // MOST_KNOWN
+        ends = known.nodes.take(known.bounds[:, :1] + spread, mode="clip") if len(known.nodes) else spread * 0
+        rows, lengths = vectors_of(self.model, np.hstack([anchors[:, None], ends, lists]))
+        if asked.visitors:
+            rows[:, 0], lengths[:, 0] = asked.visitors.vectors, np.linalg.norm(asked.visitors.vectors, axis=1) + 1e-9
+        products = rows[:, 1 + MOST_KNOWN :] @ rows[:, : 1 + MOST_KNOWN].transpose(0, 2, 1)
+        anchors = np.full(len(lists), -1, np.int32) if asked.visitors else anchors.astype(np.int32)
+        return Comparisons(anchors, sizes, products, lengths, self.degrees)
 
 
-def _of_scores(scores: np.ndarray, is_listed: np.ndarray) -> list[np.ndarray]:
-    """Describe each score by its place among those of its list. The first feature is its lead over the lowest of the
-    best, which `Ranker` relies on.
+class Comparisons(NamedTuple):
+    """The vectors of some lists' candidates, compared with the anchor's and with those of a few of its known ends."""
+
+    anchors: Ints  # int32; -1 for a visitor
+    known: Ints  # how many known ends each has
+    products: Floats  # by query and candidate: with the anchor, and then with up to MOST_KNOWN of those
+    lengths: Floats  # by query: of the anchor, those ends, and the candidates
+    degrees: Floats  # by node
+
+
+@kernel
+def describe_scores(scores: np.ndarray, lists: Ints, compared: Comparisons, out: Floats) -> None:
+    """Describe each candidate's score by its place among those of its list, and then the two nodes.
+
+    The first feature is the score's lead over the lowest of the best, which `Ranker` relies on.
     """
-    best = np.where(is_listed[:, :1], scores[:, :1], 0)
-    lowest = np.where(is_listed, scores, best)[:, :BY_SCORE].min(axis=1, keepdims=True)
-    leads, spread = np.where(is_listed, scores, lowest) - lowest, best - lowest
-    shares = np.exp(leads - leads.max(axis=1, keepdims=True)) * is_listed
-    total = shares.sum(axis=1, keepdims=True) + 1e-9
-    ranks = np.log1p(np.arange(scores.shape[1]).clip(max=BY_SCORE))
-    return [leads, leads - spread, np.tanh(leads / (spread + 1e-9)), shares / total, np.log(total), lowest, ranks]
+    for line in range(len(lists)):
+        best = lowest = highest = scores[line, 0] if lists[line, 0] >= 0 else 0.0
+        for place in range(lists.shape[1]):
+            score = scores[line, place] if lists[line, place] >= 0 else best
+            lowest, highest = min(lowest, score if place < BY_SCORE else best), max(highest, score)
+        mass, anchor, known = 1e-9, compared.anchors[line], compared.known[line]
+        for place in range(lists.shape[1]):
+            out[line, place, 3] = np.exp(float32(scores[line, place] - highest)) if lists[line, place] >= 0 else 0
+            mass += out[line, place, 3]
+        degree, lengths = compared.degrees[anchor] if anchor >= 0 else float32(known), compared.lengths[line]
+        common = np.log(mass), np.log1p(degree), np.log1p(known)
+        for place in range(lists.shape[1]):
+            node, own, length = lists[line, place], out[line, place], lengths[1 + MOST_KNOWN + place]
+            if node < 0:
+                continue
+            own[0], own[1] = scores[line, place] - lowest, scores[line, place] - best
+            own[2], own[3] = np.tanh(own[0] / float32(best - lowest + 1e-9)), own[3] / mass
+            own[4], own[8], own[9] = common
+            own[5], own[6] = lowest, np.log(float32(1 + min(place, BY_SCORE)))
+            own[7], own[10], own[11] = np.log(1 + compared.degrees[node]), node == anchor, np.log(length)
+            own[12] = compared.products[line, place, 0] / length / lengths[0]
+            for end in range(1, 1 + min(known, MOST_KNOWN)):
+                cosine = compared.products[line, place, end] / length / lengths[end]
+                own[13], own[14] = own[13] + cosine / min(known, MOST_KNOWN), max(own[14], cosine)
 
 
 @dataclass(frozen=True, eq=False)

@@ -24,6 +24,7 @@ from nbgraph.system.blocks import Spans, gather, groups, normalize, row_blocks, 
 from nbgraph.system.budget import affordable, allowed
 from nbgraph.system.machine import usable_cores
 from nbgraph.system.parallel import Parallel
+from nbgraph.times import usual_range
 
 if TYPE_CHECKING:
     from nbgraph.backends.device import Device
@@ -195,7 +196,7 @@ def grouped_by_candidates(scorer: Scorer, queries: Queries) -> Iterator[tuple[np
     """Group the queries that have the same candidates. Yields each group's positions, and those candidates' types."""
     kinds, count = relation_types(scorer.model), len(scorer.model.nodes.type_names) or 1
     keys = queries.relations.astype(np.int64) * count + scorer.model.nodes.types_of(queries.anchors)
-    keys, places = np.unique(keys, return_inverse=True)
+    keys, places = np.unique(keys, return_inverse=True) if len(keys) > 1 else (keys, np.zeros(len(keys), np.intp))
     shared = [(kinds.reach(key // count, scorer.side).get(key % count, ()), key % count) for key in keys.tolist()]
     numbers = {each: number for number, each in enumerate(dict.fromkeys(shared))}
     for own in groups(np.array([numbers[each] for each in shared], int)[places]):
@@ -326,6 +327,5 @@ def recencies(graph: Graph) -> Callable[[slice], np.ndarray] | None:
     """Return a function that weighs a slice of the edges by age, from 1 for the latest; or None with no times."""
     if (times := graph.times) is None:
         return None
-    bounds = [(times[part].min(), times[part].max()) for part in row_blocks(times)]
-    last, half_life = np.max(bounds), _HALF_LIFE * np.ptp(bounds) or 1
-    return lambda part: np.exp2((times[part] - last) / half_life)
+    first, last = usual_range(times)
+    return lambda part: np.exp2((times[part] - last).clip(max=0) / (_HALF_LIFE * (last - first) or 1))

@@ -92,6 +92,8 @@ def windows(array: np.ndarray, rows: np.ndarray) -> Iterator[np.ndarray]:
 
 def joined_ranges(starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Concatenate every range(starts[i], stops[i]). Returns two arrays: each element's i, and the elements."""
+    if len(starts) == 1:  # as for one query, in a third of the time
+        return np.zeros(stops[0] - starts[0], np.intp), np.arange(starts[0], stops[0], dtype=np.intp)
     sizes = stops - starts
     spans = np.repeat(np.arange(len(sizes)), sizes)
     return spans, np.arange(len(spans)) + (stops - np.cumsum(sizes))[spans]
@@ -111,8 +113,10 @@ def slices(count: int, step: int) -> list[slice]:
 
 def groups(keys: np.ndarray) -> Iterator[np.ndarray]:
     """Yield the positions of each distinct key, from the lowest key to the highest."""
+    if len(keys) < 2:
+        return iter([np.zeros(1, np.intp)] * len(keys))
     order = np.argsort(keys, kind="stable")
-    return iter(np.split(order, np.flatnonzero(np.diff(keys[order])) + 1) if len(keys) else ())
+    return iter(np.split(order, np.flatnonzero(np.diff(keys[order])) + 1))
 
 
 def positions_in(ascending: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -76,10 +76,10 @@ def explain(served: Served, source: Any, target: Any, relation: Any, k: int, pat
     source, target = int(edge.sources[0]), int(edge.targets[0])
     found.score = float(edge_scores(served.scorer(paths=paths), edge)[0])
     ranker = served.scorer()
-    last = ranker.groups[-1] if isinstance(ranker, Ranker) else None
-    if paths and isinstance(last, RuleFeatures):
-        return _by_rules(served, last, edge, k, found)
-    parts, links = [], last.links if isinstance(last, PathFeatures) else None
+    near = ranker.of_edges if isinstance(ranker, Ranker) else None
+    if paths and isinstance(near, RuleFeatures):
+        return _by_rules(served, near, edge, k, found)
+    parts, links = [], near.links if isinstance(near, PathFeatures) else None
     for group, weights in ranker.weighted_groups(edge.sources) if paths and isinstance(ranker, Ranker) else ():
         if isinstance(group, PathFeatures):
             parts = _parts_of_score(group, weights[0], source, target)

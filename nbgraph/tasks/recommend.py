@@ -265,9 +265,10 @@ class _Recommender:
     def _ends(self, lines: np.ndarray, which: slice) -> tuple[np.ndarray, np.ndarray]:
         """Return the nodes that some known graphs join to the anchors at these positions, as `Spans.flat` does."""
         known, found = np.flatnonzero(self._anchors[lines] != UNKNOWN), [np.empty((2, 0), int)]
-        rows = self._anchors[lines][known]
-        for part, ends in self._served.known_edges(self._query.side, True, which).indexed(rows) if len(rows) else ():
-            owners, nodes = ends.spans(Queries(rows[part], rows[part])).flat()
+        rows, relations = self._anchors[lines][known], self._routes.relations
+        edges = self._served.known_edges(self._query.side, self._query.distinct or len(relations) > 1, which)
+        for part, ends in edges.indexed(rows) if len(rows) else ():
+            owners, nodes = ends.spans(Queries(rows[part], np.full(len(part), relations[0]))).flat()
             found.append(np.array([known[part][owners], nodes]))
         owners, nodes = np.hstack(found)
         return owners, nodes

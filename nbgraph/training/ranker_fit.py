@@ -6,16 +6,16 @@ run trains on them.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 from nbgraph.errors import OptionError
-from nbgraph.graph import Graph, count_where, edges_where, select_edges
+from nbgraph.graph import Graph, count_where, edges_where, joined_edges, select_edges
 from nbgraph.metrics.holdout import Facts, random_facts
-from nbgraph.model import Embedding
+from nbgraph.model import Embedding, learns_relations
 from nbgraph.options.training import NEXT, applicable, seconds_in
 from nbgraph.ranker.fit import are_known, fitted_network, sides_of
 from nbgraph.ranker.network import Network
@@ -26,6 +26,7 @@ from nbgraph.system.blocks import count_values, gather, row_blocks
 from nbgraph.system.budget import allowed
 from nbgraph.system.console import log
 from nbgraph.tables import Arrays, Tables
+from nbgraph.times import usual_range
 from nbgraph.training.checkpoints import RunState
 from nbgraph.training.objective import Start, Workload
 from nbgraph.training.plan import Plan
@@ -108,26 +109,25 @@ class RankerFit:
 
     def _fit(self, model: Embedding, indexed: Arrays, held_out: Graph, epochs: int) -> None:
         seed, most = self._plan.options.seed, self._lists(epochs)
-        by_vectors = self._plan.family.scorer(model).without_paths()
 
-        def ranker_of(arrays: Arrays, repeats: bool = False) -> Ranker:
+        def ranker_of(own: Embedding, arrays: Arrays, repeats: bool = False) -> Ranker:
+            by_vectors = self._plan.family.scorer(own).without_paths()
             return replace(Ranker.of(by_vectors, arrays, repeats), threads=self._threads)
 
         # A node whose every edge is hidden still has its random first vector, so it would teach only noise.
         degrees = indexed["arc_degrees"] if "arc_degrees" in indexed else indexed["link_degrees"][0]
         held_out = select_edges(held_out, (degrees[held_out.sources] > 0) & (degrees[held_out.targets] > 0))
-        network, figures = fitted_network(ranker_of(indexed), held_out, most, seed)
-        self.fitted, self._state.ranker = (
-            arrays_of(NETWORKS[False], network) if network else {},
-            {**figures, "kept": network is not None},
-        )
-        calibrated, ranker = (
-            max(_FEWEST_CALIBRATED, most // _LISTS_A_CALIBRATED_EDGE),
-            ranker_of({**model.shared, **indexed, **self.fitted}),
-        )
+        moments = [(model, indexed, held_out), *self._later_moment(model, held_out, most)]
+        tests = [(ranker_of(own, arrays), edges) for own, arrays, edges in moments]
+        network, figures = fitted_network(tests, most, seed)
+        self.fitted = arrays_of(NETWORKS[False], network) if network else {}
+        self._state.ranker = {**figures, "kept": network is not None}
+        ranker = ranker_of(model, {**model.shared, **indexed, **self.fitted})
+        calibrated = max(_FEWEST_CALIBRATED, most // _LISTS_A_CALIBRATED_EDGE)
         self.fitted["calibration"] = calibrate(ranker, held_out, calibrated, np.random.default_rng(seed))
         if model.graph.times is not None and are_known(*next(sides_of(ranker, held_out))).sum() >= _FEWEST_HIDDEN:
-            repeating, _ = fitted_network(ranker_of(indexed, repeats=True), held_out, most // 2, seed)
+            tests = [(ranker_of(own, arrays, repeats=True), edges) for own, arrays, edges in moments]
+            repeating, _ = fitted_network(tests, most // 2, seed)
             self.fitted |= arrays_of(NETWORKS[True], repeating) if repeating else {}
         if network:
             note = "The ranker lifts the MRR of %s held-out queries from %.3f to %.3f."
@@ -137,6 +137,19 @@ class RankerFit:
         else:
             cause = "showed no sure gain on the" if figures["lists"] else "had too few"
             log.info("The ranker %s held-out edges, and so has no network.", cause)
+
+    def _later_moment(self, model: Embedding, held_out: Graph, most: int) -> Iterator[tuple[Embedding, Arrays, Graph]]:
+        """If held-out events have few sources, yield the model as of half way through them, its index, and the rest.
+
+        From one moment alone, a ranker would take that moment's fashions for the rule.
+        """
+        if model.graph.times is None or held_out.times is None or model.options.get("horizon") == NEXT:
+            return
+        if not 0 < len(np.unique(held_out.sources)) <= most / 2 or learns_relations(model):
+            return
+        if not (is_late := held_out.times >= np.median(held_out.times)).all():
+            later = replace(model, graph=joined_edges(model.graph, select_edges(held_out, ~is_late)))
+            yield later, graph_arrays(later, self._threads), select_edges(held_out, is_late)
 
     def _unfitted_relations(self, network: Network) -> list[str]:
         applies, names = network.applies, self._plan.graph.relation_names
@@ -168,7 +181,7 @@ class RankerFit:
             return {}
         if horizon == NEXT:
             return {"last": 1}
-        times, last = graph.times, max(float(graph.times[part].max()) for part in row_blocks(graph.times))
+        times, last = graph.times, usual_range(graph.times)[1]
         sample = gather(times, np.arange(0, len(times), len(times) // _SAMPLED_TIMES + 1))
         since = float(
             np.nextafter(last - seconds_in(horizon), np.inf) if horizon else np.quantile(sample, 1 - _LATEST_SHARE)
@@ -183,13 +196,14 @@ class RankerFit:
     def _last_events(self) -> np.ndarray:
         """The position of each source's last event, or -1 if it has no other."""
         graph, times = self._plan.graph, np.asarray(self._plan.graph.times)
+        ends = [graph.sources, graph.targets][: 1 if graph.directed else 2]
         latest, places = np.full(graph.node_count, -np.inf), np.full(graph.node_count, -1)
-        for part in row_blocks(times):
-            np.maximum.at(latest, graph.sources[part], times[part])
-        for part in row_blocks(times):
-            own = np.flatnonzero(times[part] == latest[graph.sources[part]])
-            np.maximum.at(places, graph.sources[part][own], part.start + own)
-        return np.where(count_values(graph.node_count, graph.sources) > 1, places, -1)
+        for end, part in ((end, part) for end in ends for part in row_blocks(times)):
+            np.maximum.at(latest, end[part], times[part])
+        for end, part in ((end, part) for end in ends for part in row_blocks(times)):
+            own = np.flatnonzero(times[part] == latest[end[part]])
+            np.maximum.at(places, end[part][own], part.start + own)
+        return np.where(count_values(graph.node_count, *ends) > 1, places, -1)
 
     @property
     def _hidden_count(self) -> float:

@@ -33,10 +33,12 @@ def described(graph, side, source, session, horizon=None, repeats=False, known=(
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(times, "logs_and_shares", lambda values: values)
         patch.setattr(times, "_TRENDING", 1)
-        found = times.TimeFeatures(model, side, events_of(graph)).shortlist(asked, np.empty((1, 0), np.int32))
-        return found.candidates[0], found.features(np.arange(graph.node_count, dtype=np.int32)[None])[
-            0, :, :EVENT_FEATURES
-        ]
+        group, every = times.TimeFeatures(model, side, events_of(graph)), np.arange(graph.node_count, dtype=np.int32)
+        listed, features = (
+            group.shortlist(asked, every[None, :0])[0],
+            group.shortlist(asked, every[None]).features(None),
+        )
+        return listed[0], features[0, : len(every), :EVENT_FEATURES]
 
 
 @given(small_logs())

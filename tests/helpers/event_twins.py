@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nbgraph.ranker.events import BY_ORDER, HALF_LIVES, RECENT, WINDOW
+from nbgraph.ranker.events import BY_ORDER, HALF_LIVES, RECENT, TREND_SPANS, WINDOW
 
 
 def timelines(graph):
@@ -44,6 +44,6 @@ def event_features(forward, backward, source, session, until_last, node):
 
     own = [back for back, (other, _) in enumerate(past[::-1]) if other == node]
     returned = backward[source] if source >= 0 and backward is not forward else ()
-    popular = [sum(now <= age < now + 2 * life for _, age, _ in backward[node]) for life in HALF_LIVES]
+    popular = [sum(now <= age < now + span for _, age, _ in backward[node]) for span in TREND_SPANS]
     counts = sum(BY_ORDER**back for back in own), len(own)
     return [*neighbors.ravel(), *decayed(past), *counts, *decayed(returned), *popular, len(backward[node])]

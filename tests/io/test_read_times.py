@@ -4,6 +4,7 @@ import json
 import pickle
 from datetime import UTC, date, datetime
 
+import networkx
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -13,6 +14,7 @@ import pytest
 import nbgraph
 from helpers.reading import advised, table
 from nbgraph import Graph, NbgraphError, read_graph
+from nbgraph.errors import InputError
 from nbgraph.io.edges import edge_lists
 
 DAY = datetime(2024, 3, 21, tzinfo=UTC).timestamp()
@@ -149,3 +151,19 @@ def test_a_timed_run_resumes_only_on_its_own_times(write, tmp_path):
     assert sorted([*graph.times, *graph.unused["times"]]) == list(range(30))
     with pytest.raises(NbgraphError, match="not the edges"):
         nbgraph.train(write(log(range(1, 31))), resume=True, **options)
+
+
+@pytest.mark.parametrize("is_file", [False, True])
+def test_a_network_s_edges_may_have_times(is_file, tmp_path):
+    def read(**options):
+        networkx.write_graphml(network, tmp_path / "calls.graphml")
+        return nbgraph.read_graph(tmp_path / "calls.graphml" if is_file else network, **options).times
+
+    network = networkx.MultiDiGraph()
+    network.add_edges_from([("a", "b", {"date": f"1970-01-0{day}", "step": day}) for day in (3, 2)])
+    assert (read().tolist(), read(time_column="step").tolist()) == ([172_800, 86_400], [3, 2])
+    assert read(time_column="none") is None
+    network.add_edge("b", "c", date="soon")
+    assert read() is None
+    with pytest.raises(InputError, match="'soon' is no date"):
+        read(time_column="date")

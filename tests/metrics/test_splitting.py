@@ -157,3 +157,8 @@ def test_the_files_read_back_as_the_last_line_says(cli, tmp_path, monkeypatch, h
     cli("import", "e.csv", "-o", "whole", "--comment", "none", "--delimiter", ",", *flags)
     parts = nbgraph.read_graph([f"s/{name}.tsv" for name in ("train", "valid", "test")], **model.graph.reading)
     assert sorted(typed_edges(parts)) == sorted(typed_edges(nbgraph.read_graph("whole")))
+
+
+def test_an_edge_with_no_time_is_never_a_source_s_last():
+    frame = pd.DataFrame({"source": [*"aabbb"], "target": [*"pqpqr"], "time": [None, None, 1, 2, 3]})
+    assert edges(nbgraph.split(frame, last=1, valid=0).test) == [("b", "r")]

@@ -128,6 +128,7 @@ def test_the_baselines_list_the_best_by_their_formulas(data, monkeypatch, name):
     step = sparse.diags(1 / degrees) @ arcs
     for rule, lists in zip(("popularity", "paths"), list(listed.values())[-2:], strict=True):
         named = {names[source]: names[targets].tolist() for source, targets in lists.items()}
+        del figures[rule]["coverage_at_20"]  # which the judge lacks
         assert figures[rule] == pytest.approx(judge["score"](named, judge["pairs"](test, plain)), abs=1e-4)
         for source, targets in list(lists.items())[:: len(lists) // 500 + 1]:
             paths = (arcs[[source]] @ step if plain else arcs[[source]] @ step @ step).toarray()[0]

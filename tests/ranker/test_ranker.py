@@ -52,3 +52,20 @@ def test_a_further_group_counts_in_scores_recommendations_and_ranks():
     assert found.scores == pytest.approx(np.take_along_axis(expected.reshape(60, 60), found.rows, axis=1), abs=1e-4)
     following = edges_named(embedding_of(model), names, np.roll(names, -1), None)
     assert rank_edges(ranker, following, None, by_side=True)["sides"]["target"]["mrr"] == 1
+
+
+def test_dense_ratings_get_ease_and_keep_it_through_update_and_init(tmp_path):
+    random = np.random.default_rng(0)
+    users, items = np.nonzero(random.normal(size=(200, 3)) @ random.normal(size=(3, 60)) > 1)
+    graph = nbgraph.Graph.from_edges(users, items, types=("user", "item"))
+    nbgraph.train(graph, dim=8, epochs=2, seed=0).save(tmp_path / "model")
+    model = nbgraph.load(tmp_path / "model")
+    updated = model.update(nbgraph.Graph.from_edges([900, 900], [1, 2], types=("user", "item")))
+    for own in model, updated, nbgraph.train(graph, init=model, epochs=1):
+        shared, (names, scores) = embedding_of(own).shared, own.recommend("7", 5)
+        assert shared["ease_items"].tolist() == list(own.graph.nodes.type_ranges[1])
+        assert shared["ease_ranker"] == pytest.approx(embedding_of(model).shared["ease_ranker"])
+        assert scores == pytest.approx(own.score("7", list(names)), abs=1e-4)
+    assert embedding_of(model).shared["ease_ranker"][0, 0].any()
+    sparse = nbgraph.Graph.from_edges(users[::9], items[::9], types=("user", "item"))
+    assert "ease_items" not in embedding_of(nbgraph.train(sparse, dim=8, epochs=2)).shared

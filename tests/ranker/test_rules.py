@@ -62,7 +62,7 @@ def test_hidden_edges_are_unseen_until_the_fit_and_trained_on_after_it(options, 
 
     monkeypatch.setattr(SortedEdges, "stage_index", counted)
     monkeypatch.setattr(
-        "nbgraph.training.ranker_fit.fitted_network", lambda _, held, *more: (events.append(held), {"lists": 0})
+        "nbgraph.training.ranker_fit.fitted_network", lambda tests, *_: (events.append(tests[0][1]), {"lists": 0})
     )
     report = nbgraph.train(TRAIN, **QUICK | options).report
     counts, (at,) = (

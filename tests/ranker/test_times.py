@@ -9,6 +9,7 @@ import nbgraph
 from helpers.graphs import communities
 from helpers.runs import interrupted
 from nbgraph import Graph
+from nbgraph.api.model import embedding_of
 from nbgraph.errors import OptionError
 from nbgraph.training import ranker_fit
 
@@ -126,6 +127,7 @@ def test_eval_counts_repeats_only_if_asked_and_has_baselines_of_time(shop, cli, 
     new, again = (shop.evaluate(later, k=1, baselines=True, repeats=repeats) for repeats in (False, True))
     assert again["repeats"] == new["repeats"] == later.edge_count - new["ranked"] >= USERS
     assert (again["trained_on"], new["trained_on"], again["ranked"]) == (0, 0, later.edge_count)
+    assert shop.evaluate(staples(range(9)), repeats=True)["trained_on"] == 9 * USERS
     assert again["baselines"]["own"]["ndcg_at_1"] > 0.9 < again["ndcg_at_1"]
     assert list(new["baselines"]) == ["popularity", "recent_popularity", "paths"]
     assert again["baselines"]["popularity"]["coverage_at_1"] == 1 / ITEMS
@@ -154,3 +156,24 @@ def test_similar_keeps_to_the_nodes_given(model):
 def test_a_horizon_that_cannot_be_met_is_refused(graph, horizon, words):
     with pytest.raises(OptionError, match=words):
         nbgraph.train(graph, method="lightgcn", horizon=horizon, **QUICK)
+
+
+@pytest.mark.parametrize("stray", [-1e10, 2.5e11])
+def test_a_stray_time_does_not_flatten_the_trends(stray):
+    """Item 0 has most events, but early ones, and item 1 has the latest."""
+    users, items = np.arange(301), [0] * 200 + [2] * 70 + [1] * 30 + [3]
+    model = nbgraph.train(log_of(users, items, [*np.arange(300) * 86_400.0, stray]), **QUICK)
+    assert model.recommend(["stranger"], 1, unknown="popular").names[0, 0] == "i1"
+    assert np.median(embedding_of(model).shared["event_ages"]) == pytest.approx(0.5, abs=0.01)
+
+
+def test_few_sources_are_fitted_on_at_two_moments_and_neither_sees_its_future(monkeypatch):
+    seen = []
+    monkeypatch.setattr(ranker_fit, "fitted_network", lambda tests, *_: (seen.append(tests), {"lists": 0}))
+    nbgraph.train(episodes(range(STEPS)), horizon="2d", **QUICK)
+    assert [edges.edge_count for _, edges in seen[0]] == [2 * USERS, USERS]
+    assert all(ranker.model.graph.times.max() < edges.times.min() for ranker, edges in seen[0])
+
+
+def test_init_fits_anew_for_another_horizon(model):
+    assert nbgraph.train(episodes(range(STEPS)), init=model, horizon="2d", epochs=1).report["ranker"]["lists"]

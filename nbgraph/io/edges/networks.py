@@ -21,7 +21,7 @@ from nbgraph.io.edges.batches import BATCH_EDGES, Batch, graph_batch
 from nbgraph.io.edges.edge_lists import read_table
 from nbgraph.io.nodes.node_table import read_node_table, with_node_table
 from nbgraph.io.tabular.binary_files import check_json_depth, json_lines
-from nbgraph.io.tabular.headers import names_both_ends
+from nbgraph.io.tabular.headers import names_a_time, names_both_ends
 from nbgraph.io.tabular.reading import COLUMN_OPTIONS, NONE, TEXT_OPTIONS, TYPE_OPTIONS, Reading
 from nbgraph.io.tabular.rows import MAX_LINE_BYTES, Fields
 from nbgraph.io.tabular.streams import MAX_DEPTH, Stream, too_deep
@@ -29,6 +29,7 @@ from nbgraph.io.tabular.table import Table
 from nbgraph.nodes import Nodes
 from nbgraph.system.console import log
 from nbgraph.system.machine import usable_memory
+from nbgraph.times import times_of
 
 RDF_FORMATS = {"ntriples": "N-Triples", "turtle": "Turtle"}
 _NETWORK_FORMATS = {"graphml": "GraphML", "gexf": "GEXF", "gml": "GML", "pajek": "Pajek", "json": "node-link JSON"}
@@ -49,9 +50,9 @@ def read_object(source: Any, given: Mapping[str, Any], like: Nodes | None) -> Gr
     """Convert a NetworkX graph or a SciPy matrix, under the reading options that apply to one."""
     reading = Reading("the graph", given)
     reading.refuse_options("in memory", *TEXT_OPTIONS, "input_format", "sheet")
-    if reading.names_times:
-        reading.refuse_options("no table of edges", "time_column")
     if hasattr(source, "tocoo"):
+        if reading.names_times:
+            reading.refuse_options("a matrix", "time_column")
         reading.refuse_options("a matrix", *COLUMN_OPTIONS)
         is_bipartite = reading.options.bipartite or (like is not None and len(like.type_names) == 2)
         matrix = source != 0 if reading.options.weight_column == NONE else source
@@ -67,7 +68,7 @@ def read_object(source: Any, given: Mapping[str, Any], like: Nodes | None) -> Gr
 
 
 def _graph_of_network(reading: Reading, network: Any) -> Graph:
-    """Convert a NetworkX graph, with any weights, relations, types and display names that its attributes hold."""
+    """Convert a NetworkX graph, with any weights, relations, times, types and display names in its attributes."""
     unsuited = "source_column", "target_column", *TYPE_OPTIONS, "header", "delimiter", "comment"
     reading.refuse_options("a graph and no table", *unsuited)
     nodes, edges = [data for _, data in network.nodes(data=True)], [data for *_, data in network.edges(data=True)]
@@ -86,9 +87,10 @@ def _graph_of_network(reading: Reading, network: Any) -> Graph:
     items = network.nodes(data=True)
     shown = (name for name in _DISPLAY_NAMES if any(str(data.get(name, node)) != str(node) for node, data in items))
     chosen = {"weight": weight, "relation": relation, "node_type": node_type, "display_name": next(shown, None)}
+    chosen["time"] = _time_attribute(reading, edges, present)
     if used := ", ".join(f"{role} = {key}" for role, key in chosen.items() if key):
         reading.how.append(f"attributes {used}")
-    if unused := ", ".join(sorted(map(str, set(present.values()) - {weight, relation, "id", "key"}))):
+    if unused := ", ".join(sorted(map(str, set(present.values()) - {weight, relation, chosen["time"], "id", "key"}))):
         reading.remarks.append(f"unused attributes: {unused} (--weight-column or --relation-column would use one)")
     if weight is not None and reading.drops_negatives:
         for *_, data in (network := network.copy()).edges(data=True):
@@ -104,6 +106,24 @@ def _asked_attribute(reading: Reading, role: str, present: Mapping[str, Any]) ->
         cause = f"--{role}-column {name} names no attribute of an edge in {reading.file}."
         raise OptionError(cause + suggest(name, present))
     return None if name == NONE else present[name.casefold()]
+
+
+def _time_attribute(reading: Reading, edges: list[dict[Any, Any]], present: Mapping[str, Any]) -> Any:
+    """Return the attribute that --time-column names, or else one with the name of a time that every edge has."""
+    if not reading.uses_times or reading.given.get("time_column") == NONE:
+        return None
+    named = (own for own in sorted(present.values(), key=str) if names_a_time(str(own)))
+    if (key := _asked_attribute(reading, "time", present) if reading.names_times else next(named, None)) is None:
+        return None
+    values = np.array([data.get(key) for data in edges], object)
+    try:
+        times_of(values, f"{reading.file}: {key}")
+    except InputError:
+        if reading.needs_times:
+            raise
+        return None
+    reading.roles["time"], reading.times.are_dates = 0, not isinstance(values[0], Real) or None
+    return key
 
 
 def _common_attribute(attributes: list[dict[Any, Any]], names: Iterable[str]) -> Any:

@@ -156,7 +156,11 @@ class Reading:
         roles = {role: header[at] for role, at in self.roles.items() if header and at is not None and role != "extra"}
         form = {"dates": self.times.are_dates, "day_first": self.times.day_first}
         found = {"header": header, "roles": roles, "types": self.end_types and list(self.end_types)}
-        return found | ({} if self.roles.get("time") is None else form) | ({} if self.roles else {"is_table": False})
+        return (
+            found
+            | ({} if self.roles.get("time") is None else form)
+            | ({} if "source" in self.roles else {"is_table": False})
+        )
 
     def notice_results(self, header: Sequence[str]) -> None:
         """If this is a table that `predict` or `score` wrote, drop the options that described the training file."""

@@ -76,7 +76,7 @@ class EdgeStart(WarmStart):
         self._shifts = np.zeros((len(plan.layout.sizes), plan.options.dim), np.float32)
         if self._options["global_vector"]:
             self._shifts[list(self._types)] = global_vectors(model)[list(self._types.values())]
-        self.ranker = carried_over(model, graph, by_relation=bool(graph.relation_names))
+        self.ranker = carried_over(model, graph, self._options.get("horizon"), by_relation=bool(graph.relation_names))
 
     def lacking_rows(self) -> np.ndarray:
         return unreached_rows(self.model)

@@ -24,10 +24,11 @@ if TYPE_CHECKING:
     from nbgraph.updating.warm_start import WarmStart
 
 _LINKS = "link_offsets", "link_neighbors", "link_weights", "link_flags", "link_degrees"
+_EASE = "ease_users", "ease_items", "ease_others", "ease_values", "ease_ranker"
 
 
 class LightGcnFamily(Family[LightGcnOptions]):
-    outputs = ("ranker", "calibration", *_LINKS, *PLACEMENT, PLACED)
+    outputs = ("ranker", "calibration", *_LINKS, *_EASE, *PLACEMENT, PLACED)
     uses_features = places_by_features = True
 
     def graph_defaults(self, graph: Graph, options: LightGcnOptions, given: Mapping[str, Any]) -> LightGcnOptions:

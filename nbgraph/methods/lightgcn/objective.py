@@ -35,9 +35,10 @@ from nbgraph.methods.lightgcn.cpu import BATCH_BYTES, STRIP_SHARE, Propagator
 from nbgraph.methods.lightgcn.options import STEPS, LightGcnOptions
 from nbgraph.methods.lightgcn.step import Chooser, Edges, Workspace, host_zeros, push_rows, sum_of_hops
 from nbgraph.model import Embedding, Trained
+from nbgraph.ranker.ease import EaseFeatures
 from nbgraph.ranker.fit import fitted_weights, fitting_bytes
 from nbgraph.ranker.probability import calibrate
-from nbgraph.ranker.ranker import FEATURES, PRIOR, Ranker, carried_over, link_arrays
+from nbgraph.ranker.ranker import EASE_WEIGHTS, FEATURES, PRIOR, Ranker, carried_over, link_arrays
 from nbgraph.search.scorer import SIDES, SoftmaxScorer
 from nbgraph.system.blocks import row_blocks, slices
 from nbgraph.system.budget import allowed
@@ -48,9 +49,9 @@ from nbgraph.training.plan import Plan
 from nbgraph.training.schedule import Stage
 from nbgraph.updating.warm_start import WarmStart
 
-# The shared parameters that keep the ranker through checkpoints: its weights by side and type, and its calibration.
-# Each row ends in a 1, or is zeros until it is fitted. Dividing by that number undoes any averaging over the steps.
-FITTED, CALIBRATED = "fitted_ranker", "fitted_calibration"
+# The shared parameters that keep the ranker through checkpoints: its weights by side and type, those of EASE, and its
+# calibration. Each row ends in a 1, or is zeros unless it is fitted. Dividing by that undoes any averaging over steps.
+FITTED, FITTED_EASE, CALIBRATED = "fitted_ranker", "fitted_ease", "fitted_calibration"
 _HIDDEN_SHARE = 0.1  # of the edges of the nodes that the ranker is fitted on
 _NODES_A_CALIBRATED_EDGE = 10
 _FITTED_ON = {"fast": 1500, "default": 3000, "best": 6000}  # nodes of each type that the ranker is fitted on
@@ -74,7 +75,8 @@ class LightGcn(Objective):
     def __init__(self, graph: Graph, options: LightGcnOptions) -> None:
         self.graph, self.options, self.types = graph, options, graph.nodes.type_ranges
         self.widths = {NODES: options.dim}
-        ranker = {FITTED: (len(SIDES) * len(self.types), FEATURES + 1), CALIBRATED: (1, 4)}
+        sums = len(SIDES) * len(self.types)
+        ranker = {FITTED: (sums, FEATURES + 1), FITTED_EASE: (sums, len(EaseFeatures.prior) + 1), CALIBRATED: (1, 4)}
         # With times the run fits a network, on the latest events. Without, these steps fit a weighted sum.
         self.fits_ranker, self.fits_weights = (
             options.paths and (graph.times is None) != timed for timed in (True, False)
@@ -224,23 +226,26 @@ class _Learner:
         known = self._choose(Choice(), True)
         sum_of_hops(self._kernels, known, options.hops, self._rows.values, work.spare, work.vectors)
         by_vectors = SoftmaxScorer(Embedding(graph, device.get(work.vectors), {}, {}))
-        arrays = link_arrays(workload.links, graph.directed, options.threads)
-        ranker = replace(Ranker.of(by_vectors, arrays | {"ranker": _usual_weights(graph)}), threads=options.threads)
+        arrays = link_arrays(graph, workload.links, options.threads, with_ease=None)
+        arrays |= {"ranker": _usual_weights(graph), EASE_WEIGHTS: _usual_weights(graph, EaseFeatures.prior)}
+        ranker = replace(Ranker.of(by_vectors, arrays), threads=options.threads)
         hidden, random = hidden_edges(graph, workload.links), np.random.default_rng([options.seed, _FITTING])
         weights = fitted_weights(ranker, hidden, workload.sampled, random)
         most = _FITTED_ON[options.preset] // _NODES_A_CALIBRATED_EDGE
         calibration = calibrate(replace(ranker, weights=weights), hidden, most, random)
-        for name, fitted in (FITTED, weights), (CALIBRATED, calibration):
-            device.copy(self._shared.rows[name].values, fitted_rows(fitted))
+        fitted = {FITTED: weights[..., -FEATURES:], FITTED_EASE: weights[..., :-FEATURES], CALIBRATED: calibration}
+        for name, values in fitted.items():
+            if values.size:
+                device.copy(self._shared.rows[name].values, fitted_rows(values))
         self._hide(False)
 
 
-def _usual_weights(graph: Graph) -> np.ndarray:
-    return np.tile(PRIOR.astype(np.float32), (len(SIDES), len(graph.nodes.type_ranges), 1))
+def _usual_weights(graph: Graph, prior: np.ndarray = PRIOR) -> np.ndarray:
+    return np.tile(prior.astype(np.float32), (len(SIDES), len(graph.nodes.type_ranges), 1))
 
 
 def fitted_rows(values: np.ndarray) -> np.ndarray:
-    """Pack an array for the shared parameter FITTED or CALIBRATED: rows along its last axis, each followed by a 1."""
+    """Pack an array for one of the shared parameters: rows along its last axis, each followed by a 1."""
     width = values.shape[-1]
     rows = np.zeros((values.size // width, padded(width + 1)), np.float32)
     rows[:, :width], rows[:, width] = values.reshape(-1, width), 1
@@ -283,10 +288,12 @@ def final_arrays(trained: Trained[LightGcnOptions], memory: float) -> dict[str, 
         sums[part] /= options.hops + 1
     if not options.paths:
         return {"vectors": sums[:, : options.dim]}
-    arrays = {"ranker": _usual_weights(graph), **link_arrays(links, graph.directed, options.threads)}
-    for name, output, shape in (FITTED, "ranker", arrays["ranker"].shape), (CALIBRATED, "calibration", (-1,)):
+    arrays = {"ranker": _usual_weights(graph)}
+    for name, output in (FITTED, "ranker"), (FITTED_EASE, EASE_WEIGHTS), (CALIBRATED, "calibration"):
         if name in shared and shared[name][:, -1].all():
-            arrays[output] = (shared[name][:, :-1] / shared[name][:, -1:]).reshape(shape)
+            values = shared[name][:, :-1] / shared[name][:, -1:]
+            arrays[output] = values[0] if name == CALIBRATED else values.reshape(len(SIDES), -1, values.shape[1])
+    arrays |= link_arrays(graph, links, options.threads, with_ease=EASE_WEIGHTS in arrays)
     return {"vectors": sums[:, : options.dim], **arrays}
 
 
@@ -295,15 +302,17 @@ class LightGcnStart(WarmStart):
 
     def __init__(self, model: Embedding, plan: Plan) -> None:
         super().__init__(model, plan)
-        self.ranker = carried_over(model, plan.graph, by_relation=False)
+        self.ranker = carried_over(model, plan.graph, getattr(plan.options, "horizon", None), by_relation=False)
 
     def fill_shared(self, shared: Mapping[str, Rows]) -> None:
         if FITTED in shared:
             old, names = (graph.nodes.type_names or ("",) for graph in (self.model.graph, self.plan.graph))
-            weights = _usual_weights(self.plan.graph)
-            for kind, name in enumerate(names):
-                if name in old and "ranker" in self.model.shared:
-                    weights[:, kind] = self.model.shared["ranker"][:, old.index(name)]
-            shared[FITTED].values[:] = fitted_rows(weights)
+            for fitted, stored, prior in (FITTED, "ranker", PRIOR), (FITTED_EASE, EASE_WEIGHTS, EaseFeatures.prior):
+                weights = _usual_weights(self.plan.graph, prior)
+                for kind, name in enumerate(names):
+                    if name in old and stored in self.model.shared:
+                        weights[:, kind] = self.model.shared[stored][:, old.index(name)]
+                if weights.any():
+                    shared[fitted].values[:] = fitted_rows(weights)
             if "calibration" in self.model.shared and self.model.graph.times is None:
                 shared[CALIBRATED].values[:] = fitted_rows(self.model.shared["calibration"])
