@@ -10,6 +10,7 @@ from typing import Any
 import h5py
 import numpy as np
 
+from nbgraph.api.edge_arrays import EdgeArray, as_edge_index, by_number, edge_array, is_array
 from nbgraph.errors import InputError, OptionError
 from nbgraph.graph import (
     FLOAT32,
@@ -39,11 +40,13 @@ PathTypes = str | os.PathLike  # PathLike in a form that isinstance accepts
 
 
 def read_graph(paths: Any, *, method: str | None = None, **options: Any) -> Graph:
-    """Read one `Graph` from files, frames, a NetworkX graph or a SciPy matrix.
+    """Read one `Graph` from files, frames, a NetworkX graph, a SciPy matrix, an `edge_index` or a list of edges.
 
     Args:
         paths: A file, or a list of files that make one graph. "-" is standard input. A pandas, polars or Arrow frame
-            may stand for any of them.
+            may stand for any of them. In an `edge_index`, an integer array or tensor of shape (2, edges), node `i` is
+            row `i`, and if all edges are listed both ways each counts once. Any other array or list has a pair or a
+            triple for each edge, as has a NumPy array of shape (2, 2).
         method: The method that the edges are for. If it learns relations, three columns with no header are read as
             source, relation and target.
         options: The command line's flags for reading edges, as keywords: `weight_column` for --weight-column.
@@ -78,6 +81,9 @@ def read_with(
     if method is not None:
         options_of(method)  # raises for an unknown method
     tables = [] if _is_whole_graph(source) else _tables_in(source)
+    array = tables[0] if tables and isinstance(tables[0], EdgeArray) else None
+    if array and not (like and like.nodes.type_names):
+        given = {"bipartite": False, **given}  # guessing two types from the names would reorder the rows
     files = [each for each in tables if isinstance(each, str)]
     stored = [file for file in files if _is_stored(file) or given.get("input_format") == "graph"]
     if stored and len(tables) > 1:
@@ -92,6 +98,8 @@ def read_with(
             graph = read_files(tables, given, method, like, extra or ExtraColumn(), inherited, is_resumed)
         else:
             graph = read_object(source, given, like.nodes if like else None)
+    if array:
+        graph = as_edge_index(graph, like) if array.is_index else by_number(graph)
     read = [file for file in (*files, given.get("nodes")) if isinstance(file, str) and Path(file).is_file()]
     graph = replace(graph, files=graph.files + tuple(str(Path(file).resolve()) for file in read))
     if every_row or (stored and "min_weight" not in given):
@@ -100,13 +108,20 @@ def read_with(
 
 
 def _tables_in(source: Any) -> list[Any]:
-    """Return `source` as a list of paths (as str) and frames. Raise if it holds anything else."""
-    listed = [source] if _is_table(source) or not isinstance(source, Iterable) else source
-    if hasattr(listed, "shape") or hasattr(listed, "read") or not all(map(_is_table, listed := list(listed))):
-        expected = "Expected a Graph, a path, a frame, a NetworkX graph or a SciPy matrix"
-        raise InputError(f"{expected}, not this {type(source).__name__}. For arrays, use Graph.from_edges.")
+    """Return `source` as a list of paths (as str) and frames, or of one `EdgeArray`. Raise if it is anything else."""
+    if is_array(source):
+        return [edge_array(source)]
+    if hasattr(source, "edge_index"):
+        raise InputError(f"Give this {type(source).__name__}'s edge_index as the graph, and any x as `features`.")
+    is_listed = isinstance(source, Iterable) and not (isinstance(source, dict) or hasattr(source, "read"))
+    listed = list(source) if is_listed and not _is_table(source) else [source]
+    if not all(map(_is_table, listed)):
+        if all(isinstance(each, list | tuple) or is_array(each) for each in listed):
+            return [edge_array(listed)]
+        expected = "Expected a Graph, a path, a frame, a NetworkX graph, a SciPy matrix, an edge_index or pairs"
+        raise InputError(f"{expected}, not this {type(source).__name__}. For separate arrays, use Graph.from_edges.")
     if not listed:
-        raise InputError("No file was given to read edges from.")
+        raise InputError("No file was given to read edges from, and no edges.")
     return [os.fspath(each) if isinstance(each, PathTypes) else each for each in listed]
 
 
@@ -120,7 +135,8 @@ def _is_table(value: Any) -> bool:
 
 
 def _is_whole_graph(value: Any) -> bool:
-    return not _is_table(value) and (hasattr(value, "tocoo") or hasattr(value, "is_directed"))
+    is_other = _is_table(value) or hasattr(value, "edge_index")  # PyTorch Geometric's Data has `is_directed` too
+    return not is_other and (hasattr(value, "tocoo") or hasattr(value, "is_directed"))
 
 
 def _is_stored(file: str) -> bool:

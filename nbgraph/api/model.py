@@ -6,12 +6,14 @@ from contextlib import AbstractContextManager, nullcontext
 from copy import deepcopy
 from dataclasses import replace
 from functools import cached_property, partial
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from nbgraph.errors import InputError, OptionError
+from nbgraph.api.edge_arrays import is_edge_list
+from nbgraph.errors import InputError, OptionError, require
 from nbgraph.graph import Graph, ReadOnlyList, edge_columns
 from nbgraph.methods.registry import family_of, options_of, scorer_of
 from nbgraph.model import Embedding, Lineage, Trained, check_files
@@ -26,12 +28,14 @@ from nbgraph.system.console import log
 from nbgraph.system.forks import delays_forks, methods_delay_forks
 from nbgraph.tables import averaged
 from nbgraph.tasks.model_cache import Served, check_room
-from nbgraph.tasks.query import RECALL, Query, Result
+from nbgraph.tasks.query import RECALL, Listing, Query, Result
 from nbgraph.tasks.query_types import Routes, listed_histories
 from nbgraph.tasks.query_vectors import every_vector, query_vectors
 from nbgraph.tasks.similar import similar
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from nbgraph.tasks.explain import Explanation
 
 _PICKLED = "graph", "vectors", "options", "report", "tables", "shared", "progress", "search_index", "lineage"
@@ -72,6 +76,9 @@ class Model:
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = state if "lineage" in state else {**state, "lineage": Lineage.of_report(state["report"])}
         self._embedding = Embedding(**{name: state[name] for name in _PICKLED if name in state})
+
+    def __sklearn_clone__(self) -> "Model":
+        return self  # its vectors never change, so the clones of an estimator may share it
 
     @property
     def vectors(self) -> np.ndarray:
@@ -131,10 +138,28 @@ class Model:
     def __repr__(self) -> str:
         return f"Model({self.options['method']}, {len(self):,} nodes, dim {self._embedding.vectors.shape[1]})"
 
+    def to_frame(self) -> "pd.DataFrame":
+        """Return a copy of the vectors as a pandas frame, indexed by name, with a column for each float. Needs pandas.
+
+        Where nodes of several types share a name, the index has two levels: type and name. The rows are in the model's
+        order, so `frame.assign(type=model.types, title=model.display_names)` labels them.
+
+        Example:
+            >>> model.to_frame().loc[["Ada", "Bob"]].shape
+            (2, 16)
+        """
+        pandas = require("pandas", "pandas", "Model.to_frame")
+        index = pandas.Index(list(self.names), name="name")
+        if self.graph.nodes.shared_name is not None:
+            index = pandas.MultiIndex.from_arrays([list(self.types or ()), index], names=["type", "name"])
+        return pandas.DataFrame(self.vectors, index, copy=True)
+
     def similar(
         self, node: Any, k: int = 10, *, type: str | None = None, among: Any = None, unknown: str = "error"
-    ) -> list[Any]:
+    ) -> Listing:
         """Return the nearest other nodes as (name, cosine), nearest first. Many nodes get a list each.
+
+        A list's `display_names` has those of its nodes, or is None if the model has none.
 
         A vector of zeros has no cosine, so its node is never listed, and its own list is empty.
 
@@ -266,8 +291,10 @@ class Model:
         threads: int | None = None,
         filter: Any = None,
         device: str = "cpu",
-    ) -> list[Any]:
+    ) -> Listing:
         """Return the likeliest new edges of a node as (name, score), best first. Many nodes get a list each.
+
+        A list has `display_names`, as in `similar`.
 
         Given one source and one target, it returns their likeliest relations as (relation, score), known ones too.
 
@@ -292,7 +319,7 @@ class Model:
             if any(each is not None for each in (relation, type, among, exclude, filter)):
                 raise OptionError("A source and a target ask for their relations, which takes no filters.")
             edges, scores = relations_between(self._served, source, target, k)
-            return list(zip(np.array(edges.relation_names, object)[edges.relations], scores.tolist(), strict=True))
+            return Listing(zip(np.array(edges.relation_names, object)[edges.relations], scores.tolist(), strict=True))
         given, side = (source, "target") if target is None else (target, "source")
         filters: dict[str, Any] = {"relation": relation, "type": type, "among": among, "exclude": exclude}
         how: dict[str, Any] = {"approximate": approximate, "paths": paths, "threads": threads, "device": device}
@@ -310,7 +337,8 @@ class Model:
         """Return the paths of known edges that best support an edge, as (names, share of the support), largest first.
 
         The list's `score` is the edge's score. If its `parts_of_score` is true, `worth` is what all the paths add to
-        that score. Otherwise the paths are only evidence, and add nothing.
+        that score. Otherwise the paths are only evidence, and add nothing. Its `display_names` has those along each
+        path, or is None if the model has none.
 
         For a model that has rules, each path satisfies a rule that predicts the relation, the surest first. The list's
         `rules` then has each one's `body`, `head`, `confidence`, `examples` and `pairs`. Its `edges` has the facts.
@@ -409,6 +437,8 @@ class Model:
         """
         from nbgraph.api.evaluation import evaluate
 
+        if is_edge_list(options.get("filter")):
+            options["filter"] = [options["filter"]]
         with _within(options):
             return evaluate(embedding_of(self), edges, labels, pairs, options)
 
@@ -506,7 +536,7 @@ class Model:
             return self._served
         from nbgraph.api.queries import with_filter
 
-        return with_filter(self._served, graphs)
+        return with_filter(self._served, [graphs] if is_edge_list(graphs) else graphs)
 
     def _anchors(self, sources: Any, histories: Any) -> tuple[dict[str, Any], bool]:
         """Return `sources` or `histories` as keyword arguments for `Query`, and whether several were given."""
@@ -535,14 +565,19 @@ def _read_only(array: np.ndarray) -> np.ndarray:
     return view
 
 
-def _tuples(result: Result, relation_names: list[str] | None = None) -> list[list[Any]]:
+def _tuples(result: Result, relation_names: list[str] | None = None) -> Listing:
     """Convert a result to a list of (name, score) per query, or of (name, score, relation) given `relation_names`."""
     check_room(result.rows.size, _TUPLE_BYTES)
     columns = [result.names, result.scores]
     columns += [] if relation_names is None else [np.array(relation_names, object)[result.relations]]
     sizes = np.count_nonzero(result.rows != UNKNOWN, axis=1).tolist()
     by_anchor = zip(sizes, *(each.tolist() for each in columns), strict=True)
-    return [list(zip(*own, strict=True))[:size] for size, *own in by_anchor]
+    lists = Listing(Listing(islice(zip(*own, strict=True), size)) for size, *own in by_anchor)
+    if result.display_names is not None:
+        for own, shown in zip(lists, result.display_names.tolist(), strict=True):
+            own.display_names = shown[: len(own)]
+        lists.display_names = [own.display_names for own in lists]
+    return lists
 
 
 def _within(options: dict[str, Any], folder: Path | None = None) -> AbstractContextManager[None]:

@@ -49,7 +49,7 @@ def train(
     """Learn a vector for each node, and return the `Model`.
 
     Args:
-        graph: A `Graph`, or whatever `read_graph` takes: paths, frames and so on.
+        graph: A `Graph`, or whatever `read_graph` takes: paths, frames, an `edge_index`, a list of pairs and so on.
         output: A folder to store the model in. The run then writes checkpoints there, and needs less memory.
         force: Replace a model that is in `output`, once the new one is whole.
         resume: Go on from the checkpoint in `output`, if it has one.

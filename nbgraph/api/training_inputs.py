@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nbgraph.api.edge_arrays import by_number, is_edge_index
 from nbgraph.api.graphs import (
     PathLike,
     graph_from,
@@ -30,6 +31,7 @@ from nbgraph.features import Features
 from nbgraph.graph import Graph, edges_where, grouped_by_type, with_direction, without_times
 from nbgraph.io.nodes.feature_nodes import with_features, with_features_of
 from nbgraph.io.nodes.features import read_features
+from nbgraph.io.tabular.table import is_frame
 from nbgraph.methods.family import Family
 from nbgraph.methods.registry import default_method, family_of, options_of, resolve, split_options, with_implied_method
 from nbgraph.methods.schema import states_types, with_schema
@@ -107,10 +109,14 @@ class RunInputs:
         for number in () if "cluster" in given else gpu_numbers(given.get("device", "auto")):
             check_present(number)
         graph = self._graph(source, given)
+        if is_index := is_edge_index(source):  # a matrix of features may have rows for nodes past its highest
+            has_rows = len(getattr(features, "shape", ())) == 2 and not (is_frame(features) or graph.nodes.type_names)
+            graph = by_number(graph, 0, features.shape[0] if has_rows else 0)
         options = resolve({"method": default_method(graph, given), **given}, graph.node_count, graph.edge_count)
         family, graph = family_of(options.method), with_schema(graph, options)
-        # A Graph, a sparse matrix and a NetworkX graph order their nodes, so features need no names.
-        has_order = isinstance(source, Graph) or any(hasattr(type(source), x) for x in ("tocoo", "is_directed"))
+        # A Graph, a sparse matrix, a NetworkX graph and an edge_index order their nodes, so features need no names.
+        is_whole = isinstance(source, Graph) or any(hasattr(type(source), x) for x in ("tocoo", "is_directed"))
+        has_order = is_whole or is_index
         if family.places_by_features and features is not None:
             graph = with_features(graph, features, has_order, given.get("id_column"), self._trained_graph()).graph
         elif family.places_by_features:

@@ -20,7 +20,7 @@ from nbgraph.search.names import edges_named
 from nbgraph.search.scorer import edge_scores
 from nbgraph.system.blocks import gather, joined_ranges, positions_in, row_blocks
 from nbgraph.tasks.model_cache import Served
-from nbgraph.tasks.query import COUNT
+from nbgraph.tasks.query import COUNT, Listing
 
 _MOST_ARCS = 1 << 22  # to look through for the middle edge of a path of three
 
@@ -45,7 +45,7 @@ class Rule(NamedTuple):
         return f"{self.head}(X, {nodes[-1]}) <= {', '.join(atoms) or 'true'}"
 
 
-class Explanation(list[tuple[tuple[str, ...], float]]):
+class Explanation(Listing):
     """A list of (the names along a path, that path's share of the support for the edge), largest first."""
 
     score: float
@@ -78,7 +78,7 @@ def explain(served: Served, source: Any, target: Any, relation: Any, k: int, pat
     ranker = served.scorer()
     near = ranker.of_edges if isinstance(ranker, Ranker) else None
     if paths and isinstance(near, RuleFeatures):
-        return _by_rules(served, near, edge, k, found)
+        return _with_display_names(model.graph, _by_rules(served, near, edge, k, found))
     parts, links = [], near.links if isinstance(near, PathFeatures) else None
     for group, weights in ranker.weighted_groups(edge.sources) if paths and isinstance(ranker, Ranker) else ():
         if isinstance(group, PathFeatures):
@@ -94,6 +94,12 @@ def explain(served: Served, source: Any, target: Any, relation: Any, k: int, pat
     found += [(tuple(served.names(nodes)), float(value / total)) for value, nodes in best]
     found.rows = [nodes.tolist() for _, nodes in best]
     found.edges = _edges_along(model.graph, found.rows)
+    return _with_display_names(model.graph, found)
+
+
+def _with_display_names(graph: Graph, found: Explanation) -> Explanation:
+    if graph.nodes.display_names is not None:
+        found.display_names = [tuple(graph.nodes.shown(np.array(rows))) for rows in found.rows]
     return found
 
 

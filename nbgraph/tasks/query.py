@@ -41,6 +41,12 @@ class Query:
     device: str = "cpu"
 
 
+class Listing(list[Any]):
+    """A list of results. Its `display_names` is laid out as its names are, or is None if the model has none."""
+
+    display_names: list[Any] | None = None
+
+
 @dataclass(frozen=True, eq=False)
 class Result:
     """The best nodes of each anchor, best first, as arrays with a row for each. It unpacks as `names, scores`."""
