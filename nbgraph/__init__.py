@@ -56,9 +56,16 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'nbgraph' has no attribute {name!r}")
+    from nbgraph.errors import require
     from nbgraph.system.forks import delays_forks
 
-    return getattr(delays_forks(import_module)(f"nbgraph.{_HOMES[name]}"), name)
+    try:
+        return getattr(delays_forks(import_module)(f"nbgraph.{_HOMES[name]}"), name)
+    except ImportError as error:
+        if name != "GraphEmbedder" or not (error.name or "sklearn").startswith("sklearn"):
+            raise
+        # `from nbgraph import *` asks for every name, so the error waits until this one is called.
+        return lambda *args, **options: require("sklearn.base", "scikit-learn", name)
 
 
 def __dir__() -> list[str]:

@@ -1,36 +1,32 @@
 """`GraphEmbedder`, which offers nbgraph's training as a scikit-learn transformer."""
 
 import os
-import re
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from inspect import signature
+from numbers import Integral, Real
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from sklearn import get_config
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import check_random_state
 
+from nbgraph.api.edge_arrays import is_edge_index
 from nbgraph.api.graphs import read_for
 from nbgraph.api.model import Model, embedding_of, load
 from nbgraph.api.training import train
 from nbgraph.errors import InputError, OptionError, require
 from nbgraph.graph import Graph, pair_keys
+from nbgraph.io.pbg.checkpoint import is_checkpoint
 from nbgraph.methods.registry import split_options
-from nbgraph.nodes import MAX_NODES
+from nbgraph.nodes import MAX_NODES, WHOLE
 from nbgraph.search.names import edges_named, in_rows_of
+from nbgraph.store.manifest import MANIFEST
 from nbgraph.updating.node_matching import with_model_types
-
-try:
-    from sklearn import get_config
-    from sklearn.base import BaseEstimator, TransformerMixin
-    from sklearn.exceptions import NotFittedError
-except ImportError:  # `from nbgraph import *` must still work, so the error waits until an instance is made
-
-    class TransformerMixin:  # type: ignore[no-redef]
-        def __new__(cls, *args: Any, **options: Any) -> Any:
-            require("sklearn.base", "scikit-learn", "GraphEmbedder")
-
-    BaseEstimator, NotFittedError = object, ValueError
 
 _COMBINATIONS: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
     "hadamard": np.multiply,
@@ -45,18 +41,20 @@ class _NotFittedError(InputError, NotFittedError):
     """Raised on use before `fit`. It can be caught as nbgraph's InputError or as scikit-learn's NotFittedError."""
 
 
-class GraphEmbedder(TransformerMixin, BaseEstimator):
+class GraphEmbedder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     """A scikit-learn transformer that turns nodes, or pairs of nodes, into vectors. Needs scikit-learn.
 
     A pair that is an edge of the graph is refused, since its vectors would give it away. Set some edges aside as pairs,
     and train on the others. Edges alone give nothing away, and may be embedded or sorted into kinds.
 
     Args:
-        graph: The graph to train on. `X` then lists names or pairs of names, so a Pipeline can split and score them
-            like any samples. Without it, `X` is itself the graph, and the result has a row for each of its nodes. A
-            graph is whatever `read_graph` takes, or an array with an edge a row: source, target and perhaps a weight.
+        graph: The graph to train on, as `train` takes it; or a `Model` or its folder, to use with no more training.
+            `X` then lists names or pairs of names, so a Pipeline can split and score them like any samples. Without it,
+            `X` is itself the graph, and the result has a row for each of its nodes.
+        random_state: An integer, which is the seed; a `RandomState` to draw one from; or None for NumPy's global one.
+            Given either of the first two, training is on one thread so that it repeats, unless `threads` is given.
         options: Those of `train`; and `combine`, which makes one row of a pair's two vectors: "hadamard" (the default),
-            "average", "l1", "l2" or "concatenate".
+            "average", "l1", "l2" or "concatenate". Beside a trained model, only `combine` applies.
 
     Attributes:
         model_: The `Model`, once fitted.
@@ -70,30 +68,35 @@ class GraphEmbedder(TransformerMixin, BaseEstimator):
 
     model_: Model
     names_: list[Any]
+    random_state = None  # which older pickles lack
     _sorts_edges = False  # every pair is an edge, and the target is which kind
     _takes_only_edges = False  # every pair is an edge, and there is no target
 
-    def __init__(self, graph: Any = None, **options: Any) -> None:
+    def __init__(self, graph: Any = None, *, random_state: Any = None, **options: Any) -> None:
         self.graph = graph
+        self.random_state = random_state
         self.options = options
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        return {"graph": self.graph, **self.options}  # the base class would leave out `**options`
+        return super().get_params(deep) | self.options  # the base class leaves out `**options`
 
     def set_params(self, **params: Any) -> "GraphEmbedder":
-        self.graph = params.pop("graph", self.graph)
+        named = {name: params.pop(name) for name in super().get_params(False) if name in params}
         own = "combine", *signature(train).parameters
         split_options({name: value for name, value in params.items() if name not in own})  # raises for a bad option
-        self.options = {**self.options, **params}
-        return self
+        self.options = self.options | params
+        return super().set_params(**named)
 
     def fit(self, X: Any = None, y: Any = None) -> "GraphEmbedder":
         self._combination()  # a bad one is refused before training
-        graph = self._as_graph(X if self.graph is None else self.graph)
         options = {name: value for name, value in self.options.items() if name != "combine"}
-        if isinstance(graph, Graph) and graph.nodes.type_names:
-            options["bipartite"] = None  # it has its types already
-        self.model_ = train(graph, **options)
+        if not _is_model(self.graph):
+            self.model_ = self._train(X if self.graph is None else self.graph, options)
+        elif given := [name for name, value in options.items() if value is not None]:
+            cause = f"This model is already trained, so {', '.join(given)} would be ignored."
+            raise OptionError(f"{cause} Leave that out, or train on with GraphEmbedder(graph, init=model).")
+        else:
+            self.model_ = self.graph if isinstance(self.graph, Model) else load(self.graph)
         self._fitted_on_pairs = X is None or self._are_pairs(X)  # with no samples, `combine` tells what is to come
         for name in "n_features_in_", "feature_names_in_", "names_", "_trained_pairs":
             self.__dict__.pop(name, None)
@@ -107,7 +110,7 @@ class GraphEmbedder(TransformerMixin, BaseEstimator):
             are_edges = bool(self._are_trained(pairs).all())
             self._sorts_edges, self._takes_only_edges = are_edges and has_kinds and is_blind, are_edges and y is None
             self._check_untrained(pairs)
-        if _width(X):
+        if _width(X) and not (self.graph is None and is_edge_index(X)):
             self.n_features_in_ = _width(X)
         if header := _header(X):
             self.feature_names_in_ = np.array(header, object)
@@ -119,15 +122,15 @@ class GraphEmbedder(TransformerMixin, BaseEstimator):
             self._check_untrained(edges := self._pairs(X))
             return self._combination()(model.vectors[edges.sources], model.vectors[edges.targets])
         if self.graph is not None and _width(X) == 2:  # a type and a name in each row
-            return model[list(map(tuple, np.array(X, object)))]
+            return model[list(map(tuple, np.asarray(X, object)))]
         if not _is_graph(X):
-            return model[np.array(X, object).reshape(-1)]
-        graph = self._as_graph(X)
-        if not isinstance(graph, Graph):
-            graph = read_for(embedding_of(model), graph, {})
+            return model[np.asarray(X, object).reshape(-1)]
+        graph = X if isinstance(X, Graph) else read_for(embedding_of(model), X, _weight_column(X, self.options))
         if {*graph.nodes.type_names} - {*model.graph.nodes.type_names}:
             graph = with_model_types(embedding_of(model), graph)
         keys, _ = self._nodes_in(X, graph)
+        if is_edge_index(X):  # its rows go by number, whichever nodes are on its edges
+            keys = list(dict.fromkeys([*self._nodes_in(X, model.graph)[0], *keys]))
         return self._indexed_by_node(model[keys], keys)
 
     def fit_transform(self, X: Any, y: Any = None) -> Any:
@@ -136,13 +139,36 @@ class GraphEmbedder(TransformerMixin, BaseEstimator):
             return self.transform(X)
         return self._indexed_by_node(model.vectors[self._order], self.names_)
 
-    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+    @property
+    def _n_features_out(self) -> int:
         width = self._fitted_model().vectors.shape[1]
-        if getattr(self, "_fitted_on_pairs", False) and self.options.get("combine") == "concatenate":
-            width *= 2
-        return np.array([f"graphembedder{column}" for column in range(width)], object)
+        is_doubled = getattr(self, "_fitted_on_pairs", False) and self.options.get("combine") == "concatenate"
+        return 2 * width if is_doubled else width
+
+    def _train(self, graph: Any, options: dict[str, Any]) -> Model:
+        if not _is_graph(graph):
+            raise InputError("GraphEmbedder needs a graph: pass one to fit, or GraphEmbedder(graph) if X lists nodes.")
+        if isinstance(graph, Graph) and graph.nodes.type_names:
+            options["bipartite"] = None  # it has its types already
+        return train(graph, **options | _weight_column(graph, options) | self._seeding())
+
+    def _seeding(self) -> dict[str, Any]:
+        """Return the options of `train` that stand for `random_state`."""
+        state, given = self.random_state, {name: value for name, value in self.options.items() if value is not None}
+        if state is None and given.keys() & {"seed", "config", "resume"}:  # each may have a seed of its own
+            return {}
+        if "seed" in given:
+            raise OptionError("random_state and seed each set the seed. Leave one out.")
+        try:
+            random = check_random_state(state)
+        except ValueError as error:
+            raise OptionError(f"random_state must be an integer, a RandomState or None: {error}.") from error
+        seed = {"seed": int(state if isinstance(state, Integral) else random.randint(2**31 - 1))}
+        return seed if state is None else seed | {"threads": given.get("threads", 1)}
 
     def _fitted_model(self) -> Model:
+        if not hasattr(self, "model_") and _is_model(self.graph):
+            self.fit()
         if not hasattr(self, "model_"):
             raise _NotFittedError("This GraphEmbedder is not fitted. Call fit first.")
         return self.model_
@@ -156,10 +182,12 @@ class GraphEmbedder(TransformerMixin, BaseEstimator):
         """Say whether the samples are pairs of nodes. Two columns may also be single nodes' types and names."""
         if self.graph is None or _width(X) < 2:
             return False
-        return _width(X) > 2 or not set(map(str, np.array(X, object)[:, 0])) <= set(self.model_.graph.nodes.type_names)
+        return _width(X) > 2 or not set(map(str, np.asarray(X, object)[:, 0])) <= set(
+            self.model_.graph.nodes.type_names
+        )
 
     def _pairs(self, X: Any) -> Graph:
-        sources, targets, *_ = _edge_columns(X)
+        sources, targets = _ends(X)
         return edges_named(embedding_of(self.model_), sources, targets, None, any_relation=True)
 
     @cached_property
@@ -174,7 +202,7 @@ class GraphEmbedder(TransformerMixin, BaseEstimator):
 
     def _are_trained(self, pairs: Graph) -> np.ndarray:
         keys, known = _undirected_keys(pairs), self._trained_pairs
-        return known[np.searchsorted(known, keys).clip(max=len(known) - 1)] == keys
+        return np.searchsorted(known, keys, "right") > np.searchsorted(known, keys)
 
     def _check_untrained(self, pairs: Graph) -> None:
         """Refuse pairs that were trained on. A classifier would learn, or be tested on, what the vectors memorised."""
@@ -188,8 +216,7 @@ class GraphEmbedder(TransformerMixin, BaseEstimator):
             example = tuple(pairs.nodes.names[end[trained[0]]] for end in (pairs.sources, pairs.targets))
             raise InputError(
                 f"{len(trained):,} of these pairs, such as {example}, are edges that the vectors were trained on, so "
-                "they would give themselves away. Set some edges aside as pairs, and give GraphEmbedder a graph of "
-                "only the others."
+                "they would give themselves away. Set some edges aside as pairs, and train on only the others."
             )
 
     def _nodes_in(self, X: Any, graph: Graph) -> tuple[list[Any], np.ndarray]:
@@ -207,20 +234,27 @@ class GraphEmbedder(TransformerMixin, BaseEstimator):
             return vectors
         return require("pandas", "pandas", "set_output").DataFrame(vectors, keys)
 
-    def _as_graph(self, value: Any) -> Any:
-        """Return a Graph, or what `train` can read as one."""
-        if not _is_graph(value):
-            raise InputError("GraphEmbedder needs a graph: pass one to fit, or GraphEmbedder(graph) if X lists nodes.")
-        if not _width(value) or _header(value):
-            return value
-        sources, targets, *weights = _edge_columns(value)
-        return Graph.from_edges(sources, targets, *weights, bipartite=bool(self.options.get("bipartite")))
+
+def _is_model(value: Any) -> bool:
+    """Say whether a value is a Model, or a folder that `load` opens."""
+    if isinstance(value, str | os.PathLike):
+        return Path(value, MANIFEST).exists() or is_checkpoint(Path(value))
+    return isinstance(value, Model)
+
+
+def _weight_column(graph: Any, options: dict[str, Any]) -> dict[str, Any]:
+    """Return the option that reads a third column of numbers as weights, where no heading or option says otherwise."""
+    if _width(graph) != 3 or _header(graph) or is_edge_index(graph) or any(n.endswith("_column") for n in options):
+        return {}
+    source, target, third = (graph if isinstance(graph, np.ndarray) else np.asarray(graph, object))[0]
+    is_weight = isinstance(third, Real) and isinstance(source, str) == isinstance(target, str)
+    return {"weight_column": 3} if is_weight else {}
 
 
 def _table_order(graph: Graph, by_type: bool) -> np.ndarray:
     """Order the rows by their names if all are whole numbers, and otherwise by their first appearance on an edge."""
     ranks = np.arange(graph.node_count)  # the readers number untyped nodes as they appear
-    if all(map(re.compile(r"0|-?[1-9][0-9]*").fullmatch, graph.names)):
+    if all(map(WHOLE.match, graph.names)):
         ranks = np.argsort(sorted(ranks, key=lambda row: int(graph.names[row])))
     elif graph.nodes.type_ids is not None and not by_type:
         ranks += 2 * graph.edge_count
@@ -237,8 +271,8 @@ def _is_networkx(value: Any) -> bool:
 
 
 def _is_graph(value: Any) -> bool:
-    """Say whether a value is a Graph, a path, a sparse matrix, a NetworkX graph or a table of edges."""
-    return _is_graph_object(value) or _width(value) >= 2
+    """Say whether a value is a Graph, a path, a sparse matrix, a NetworkX graph, an edge_index or a table."""
+    return _is_graph_object(value) or is_edge_index(value) or _width(value) >= 2
 
 
 def _is_graph_object(value: Any) -> bool:
@@ -259,21 +293,14 @@ def _header(value: Any) -> list[str]:
     return names if all(isinstance(name, str) for name in names) else []
 
 
-def _edge_columns(table: Any) -> list[np.ndarray]:
-    """Return the source and target columns, by heading if there is a header; otherwise also any column of weights."""
+def _ends(table: Any) -> list[np.ndarray]:
+    """Return the source and target columns of some pairs, by heading if there is a header."""
     from nbgraph.io.tabular.headers import named_roles
 
     if not (header := _header(table)):
         if _width(table) > 3:
-            raise InputError(f"Edges are a source, a target and perhaps a weight, not {_width(table)} columns.")
-        sources, targets, *weights = (table if isinstance(table, np.ndarray) else np.array(table, object)).T
-        return [_as_integers(sources), _as_integers(targets), *weights]
+            raise InputError(f"Samples are a row for each pair, not {_width(table)} columns. Transpose an edge_index.")
+        return list((table if isinstance(table, np.ndarray) else np.asarray(table, object)).T[:2])
     roles = named_roles(header)
     free = (at for at in range(len(header)) if at not in roles.values())
     return [np.asarray(table[header[roles[end] if end in roles else next(free)]]) for end in ("source", "target")]
-
-
-def _as_integers(ids: np.ndarray) -> np.ndarray:
-    """Turn ids back into integers where sharing an array with weights made them floats, unless that lost digits."""
-    exact = ids.dtype.kind == "f" and (np.abs(ids) <= 2.0 ** np.finfo(ids.dtype).nmant).all() and not (ids % 1).any()
-    return ids.astype(np.int64) if exact else ids

@@ -18,7 +18,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils import estimator_html_repr
 
 from helpers.graphs import communities, write_edges
-from nbgraph import Graph, GraphEmbedder, NbgraphError
+from nbgraph import Graph, GraphEmbedder, NbgraphError, train
 from nbgraph.metrics.classification import _f1
 
 GRAPH, LABELS = communities(), np.arange(200) % 4
@@ -51,7 +51,7 @@ def test_it_may_end_a_pipeline():
 
 def test_a_clone_has_the_options_and_no_model():
     copy = clone(GraphEmbedder(dim=8, walks=1).fit(GRAPH))
-    assert copy.get_params() == {"graph": None, "dim": 8, "walks": 1}
+    assert copy.get_params() == {"graph": None, "random_state": None, "dim": 8, "walks": 1}
     with pytest.raises(NbgraphError, match="not fitted"):
         copy.transform(["1"])
     with pytest.raises(NbgraphError, match="Did you mean 'dim'"):
@@ -172,3 +172,43 @@ def test_frames_go_in_by_their_headers_and_come_out_with_their_index():
     assert np.array_equal(rows.loc[9], embedder.model_[["b", "c"]].ravel())
     with pytest.raises(NotFittedError):
         GraphEmbedder().get_feature_names_out()
+
+
+def test_random_state_repeats_a_fit_as_in_scikit_learn():
+    def rows(state):
+        return clone(GraphEmbedder(dim=4, walks=1).set_params(random_state=state)).fit_transform(GRAPH)
+
+    assert np.array_equal(rows(3), train(GRAPH, dim=4, walks=1, seed=3, threads=1).vectors)
+    assert np.array_equal(rows(np.random.RandomState(1)), rows(np.random.RandomState(1)))
+    drawing = GraphEmbedder(GRAPH, dim=4, walks=1, random_state=np.random.RandomState(1))
+    assert drawing.fit().model_.options["seed"] != drawing.fit().model_.options["seed"]
+    for options in {"random_state": 1, "seed": 1}, {"random_state": "1"}, {"random_state": -1}:
+        with pytest.raises(NbgraphError, match="random_state"):
+            GraphEmbedder(GRAPH, **options).fit()
+
+
+def test_it_wraps_a_trained_model(tmp_path, monkeypatch):
+    model = train(GRAPH, dim=8, walks=2, seed=0, threads=1, output=tmp_path)
+    monkeypatch.delattr("nbgraph.api.estimator.train")
+    assert clone(GraphEmbedder(model)).fit().model_ is model
+    for given in model, tmp_path:
+        pipeline = make_pipeline(GraphEmbedder(given), LogisticRegression())
+        assert cross_val_score(pipeline, GRAPH.names, LABELS, cv=2).min() > 0.9
+        assert np.array_equal(GraphEmbedder(given).transform([3, 1]), model[[3, 1]])
+        with pytest.raises(NbgraphError, match="give themselves away"):
+            pipeline.fit([*EDGES[:2], next(nx.non_edges(NETWORK))], [1, 1, 0])
+        with pytest.raises(NbgraphError, match="dim would be ignored"):
+            GraphEmbedder(given, dim=4, combine="l1").fit()
+
+
+def test_an_edge_index_gives_a_row_for_each_number():
+    index, embedder = np.array([[4, 0, 1], [0, 1, 4]]), GraphEmbedder(dim=4, walks=1)
+    rows = embedder.fit_transform(index)
+    assert embedder.names_ == list("01234")
+    assert np.array_equal(rows, embedder.transform(index))
+
+
+def test_a_third_whole_number_is_a_weight():
+    edges, embedder = [(0, 1, 2), (1, 2, 1), (2, 3, 0), (3, 0, 3)], GraphEmbedder(dim=4, walks=1)
+    assert np.array_equal(embedder.fit_transform(edges), embedder.transform(edges))
+    assert embedder.model_.graph.weights.tolist() == [2, 1, 3]
