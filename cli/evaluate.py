@@ -1,12 +1,26 @@
-"""The command that measures a model: eval."""
+"""The commands that take known answers: eval, which measures a model, and classify, which labels its nodes."""
 
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from nbgraph.cli.flags import PATHS_HELP, READING, IdColumn, Json, LabelColumn, ModelMemory, ModelPath, with_options
-from nbgraph.cli.output import one_field, print_facts
+from nbgraph.cli.flags import (
+    PATHS_HELP,
+    READING,
+    ExactNames,
+    Force,
+    IdColumn,
+    Json,
+    LabelColumn,
+    ModelMemory,
+    ModelPath,
+    TablePath,
+    Threads,
+    with_options,
+)
+from nbgraph.cli.output import one_field, print_facts, table_output
+from nbgraph.system.console import log
 
 
 def _labels(*names: str, **details: Any) -> Any:
@@ -62,6 +76,46 @@ def evaluate(
     with opened(model, memory) as loaded:
         result = loaded.evaluate(edges, labels=labels, type=node_type, train_share=train_share, **asked, **reading)
     _print_figures(result, as_json)
+
+
+def classify(
+    model: ModelPath,
+    labels: Annotated[Path, typer.Option(metavar="FILE", help="A node and a label a line. A node may have several.")],
+    output: TablePath = None,
+    id_column: IdColumn = None,
+    label_column: LabelColumn = None,
+    node_type: Annotated[str | None, typer.Option("--type", help="The labelled nodes' type.")] = None,
+    encoding: Annotated[str | None, typer.Option(metavar="NAME", help="Of the labels. Default: utf-8.")] = None,
+    exact_names: ExactNames = False,
+    force: Force = False,
+    threads: Threads = None,
+    memory: ModelMemory = None,
+    as_json: Json = False,
+) -> None:
+    """Give every node a label and a confidence, from the labels of some, and say how well that is likely to do."""
+    from nbgraph.api.model import embedding_of
+    from nbgraph.api.queries import labelled_nodes
+    from nbgraph.api.stored_models import opened
+
+    report: dict[str, Any] = {}
+    write = table_output(output, force, exact_names, as_json, "nodes", report)
+    reading = {"id_column": id_column, "label_column": label_column, "encoding": encoding}
+    with opened(model, memory, output, [labels]) as loaded:
+        figures, batches = labelled_nodes(embedding_of(loaded), labels, node_type, threads, reading)
+        report |= figures
+        _say_expectation(report)
+        write({name: values for name, values in columns.items() if name != "row"} for columns in batches)
+
+
+def _say_expectation(report: dict[str, Any]) -> None:
+    if "expected" not in report:
+        log.warning("No label has two nodes, so none could be held out, and the confidences are guesses.")
+        return
+    measure, views = {"accuracy": "an accuracy", "micro_f1": "a Micro-F1"}[report["measure"]], report["views"]
+    note = "From held-out labels, expect %s of %.3f, give or take %.3f. The commonest label alone gets %.3f."
+    log.info(note, measure, report["expected"], report["margin"], report["commonest"])
+    alone = (f"{name} {views[name]:.3f}" for name in sorted(views, key=views.get, reverse=True))
+    log.info("Each view alone: %s.", ", ".join(alone))
 
 
 def _print_figures(result: dict[str, Any], as_json: bool) -> None:

@@ -25,6 +25,7 @@ _COMMANDS = {
     "split": "graphs:split",
     "tune": "train:tune",
     "eval": "evaluate:evaluate",
+    "classify": "evaluate:classify",
     "similar": "predict:similar",
     "predict": "predict:predict",
     "score": "predict:score",

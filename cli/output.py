@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from nbgraph.io.export.text import Columns
 
 _ESCAPES = ESCAPES | {ord("\\"): "\\\\"}
-_PRINTED = "source", "source_display_name", "relation", "target", "target_display_name"
+_PRINTED = "source", "source_display_name", "relation", "target", "target_display_name", "node", "display_name", "label"
 _STRING_OR_CONSTANT = re.compile(r'"(?:[^"\\]|\\.)*"|Infinity|NaN')
 _CONSTANTS = {"Infinity": "1e999", "NaN": "null"}
 
@@ -41,17 +41,21 @@ def print_facts(facts: Mapping[str, Any], as_json: bool) -> None:
             print(f"{name:{width}}  {value if name == 'seed' else _text(value)}")
 
 
-def edge_output(
-    path: Path | None, force: bool, exact_names: bool, as_json: bool, key: str
+def table_output(
+    path: Path | None, force: bool, exact_names: bool, as_json: bool, key: str, facts: Mapping[str, Any] = {}
 ) -> Callable[[Iterable["Columns"]], None]:
-    """Return a function that writes batches of scored edges to `path`, or prints them. A bad path is refused now."""
+    """Return a function that writes batches of results to `path`, or prints them. A bad path is refused now.
+
+    JSON has the results under `key`, and whatever `facts` holds by then.
+    """
     if path is None:
-        return partial(_print_json, key=key) if as_json else _print_lines
+        return partial(_print_json, key=key, facts=facts) if as_json else _print_lines
     from nbgraph.io.export.text import check_table, write_records
 
     def write(batches: Iterable["Columns"]) -> None:
         rows = write_records(batches, path, force, exact_names)
-        print(json.dumps({"file": str(path), "rows": rows}) if as_json else f"Wrote {rows:,} edges to {path}.")
+        wrote = f"Wrote {rows:,} {'labels' if key == 'nodes' else 'edges'} to {path}."
+        print(to_json({**facts, "file": str(path), "rows": rows}) if as_json else wrote)
 
     check_table(path, force)
     return write
@@ -60,13 +64,13 @@ def edge_output(
 def _print_lines(batches: Iterable["Columns"]) -> None:
     for columns in batches:
         names = [map(one_field, columns[part]) for part in _PRINTED if part in columns]
-        scores = (f"{score:.4f}\n" for score in columns["score"].tolist())
+        scores = (f"{score:.4f}\n" for score in columns["score" if "score" in columns else "confidence"].tolist())
         print("".join(map("\t".join, zip(*names, scores, strict=True))), end="")
 
 
-def _print_json(batches: Iterable["Columns"], key: str) -> None:
-    """Stream the edges as a JSON list under `key`, as they may not fit in memory."""
-    before = opening = f'{{"{key}": ['
+def _print_json(batches: Iterable["Columns"], key: str, facts: Mapping[str, Any]) -> None:
+    """Stream the results as a JSON list under `key`, as they may not fit in memory."""
+    before = opening = to_json({**facts, key: []}).removesuffix("]}")
     for columns in batches:
         for values in zip(*(each.tolist() for each in columns.values()), strict=True):
             print(before + to_json(dict(zip(columns, values, strict=True))), end="")

@@ -19,7 +19,7 @@ from nbgraph.cli.flags import (
     Threads,
     with_options,
 )
-from nbgraph.cli.output import edge_output, one_field, to_json
+from nbgraph.cli.output import one_field, table_output, to_json
 from nbgraph.errors import OptionError
 from nbgraph.tasks.query import RECALL, Query
 
@@ -113,7 +113,7 @@ def predict(
         raise OptionError("--top N lists N edges in all, so -k does not apply. Leave it out.")
     if [sources, among, exclude].count("-") > 1:
         raise OptionError("Only one list of names can come from standard input.")
-    write = edge_output(output, force, exact_names, as_json, "predictions")
+    write = table_output(output, force, exact_names, as_json, "predictions")
     with opened(model, memory, output, [sources, among, exclude, *(filters or ())]) as loaded:
         if source and target:
             pair = _typed(source + target, name_type)
@@ -169,7 +169,7 @@ def score(
     from nbgraph.api.queries import scored_edges
     from nbgraph.api.stored_models import opened
 
-    write = edge_output(output, force, exact_names, as_json, "scores")
+    write = table_output(output, force, exact_names, as_json, "scores")
     with opened(model, memory, output, edges) as loaded:
         write(scored_edges(embedding_of(loaded), edges, side, paths, probability, reading))
 

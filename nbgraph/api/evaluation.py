@@ -10,7 +10,7 @@ import numpy as np
 from nbgraph.api.graphs import PathTypes, any_labels, check_reading, edges_for, read_for, refuse_reading
 from nbgraph.errors import InputError, OptionError
 from nbgraph.graph import Graph, seen_edges, select_edges
-from nbgraph.io.nodes.labels import labels_from, read_labels
+from nbgraph.io.nodes.labels import Labels, labels_from, read_labels
 from nbgraph.io.tabular.reading import ExtraColumn
 from nbgraph.io.tabular.table import is_frame
 from nbgraph.methods.registry import FOR_LINKS, family_of, scorer_of
@@ -106,14 +106,18 @@ def _trained_on(model: Embedding, edges: Graph) -> int:
     return count
 
 
+def labels_for(model: Embedding, source: Any, node_type: str | None, reading: Mapping[str, str]) -> Labels:
+    """Return the labels of a model's nodes, from a path, a frame, a dict or a Series."""
+    if isinstance(source, PathTypes) or is_frame(source):
+        return read_labels(source, model.nodes, node_type, **reading)
+    refuse_reading(reading)
+    return labels_from(source, model.nodes, node_type)
+
+
 def evaluate_labels(
     model: Embedding, source: Any, node_type: str | None, train_share: float, **reading: str
 ) -> dict[str, Any]:
-    if isinstance(source, PathTypes) or is_frame(source):
-        labels = read_labels(source, model.nodes, node_type, **reading)
-    else:
-        refuse_reading(reading)
-        labels = labels_from(source, model.nodes, node_type)
+    labels = labels_for(model, source, node_type, reading)
     working = working_bytes(labels.truth, model.vectors.shape[1])
     needs = {"the labelled nodes' vectors and the classifier": working, "the index of names": 8 * len(model.nodes)}
     check_resident(needs, "Raise --memory, or label fewer nodes")

@@ -54,7 +54,7 @@ def read_graph(
     bipartite: bool | None = ...,
     **options: Any,
 ) -> Graph:
-    """Read one `Graph` from files, frames, a NetworkX graph or a SciPy matrix."""
+    """Read one `Graph` from files, frames, a NetworkX graph, a SciPy matrix, an `edge_index` or a list of edges."""
 
 def train(
     graph: Any,

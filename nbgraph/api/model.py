@@ -36,6 +36,7 @@ from nbgraph.tasks.similar import similar
 if TYPE_CHECKING:
     import pandas as pd
 
+    from nbgraph.tasks.classify import Classification
     from nbgraph.tasks.explain import Explanation
 
 _PICKLED = "graph", "vectors", "options", "report", "tables", "shared", "progress", "search_index", "lineage"
@@ -441,6 +442,36 @@ class Model:
             options["filter"] = [options["filter"]]
         with _within(options):
             return evaluate(embedding_of(self), edges, labels, pairs, options)
+
+    def classify(
+        self, labels: Any, *, type: str | None = None, threads: int | None = None, **options: Any
+    ) -> "Classification":
+        """Give a label and a confidence to every node of the types that have some labels. Needs SciPy.
+
+        The result has the arrays `names`, `labels` and `confidences`, and a `report` of how well it expects to do.
+
+        Args:
+            labels: The known labels: a table of nodes and labels, or a dict or a Series by name. If any node has
+                several, as several rows or a list, then any may get several.
+            type: The labelled nodes' type, if several types have their names.
+            threads: By default, one for each core.
+            options: `id_column`, `label_column`, `encoding` and `memory`, as the flags of `nbgraph classify`.
+
+        Example:
+            >>> found = model.classify({"Ada": "maths", "Eve": "music"})
+            >>> dict(zip(found.names, found.labels))["Bob"]
+            'maths'
+        """
+        from nbgraph.api.queries import labelled_nodes
+        from nbgraph.io.nodes.labels import as_given
+        from nbgraph.tasks.classify import Classification
+
+        with _within(options):
+            report, batches = labelled_nodes(embedding_of(self), labels, type, threads, options)
+            listed = list(batches)
+        columns = {name: np.concatenate([each[name] for each in listed]) for name in listed[0]}
+        found = columns["node"], as_given(columns["label"], labels), columns["confidence"], columns["row"]
+        return Classification(*found, columns.get("type"), columns.get("display_name"), report)
 
     def infer(self, edges: Any, **options: Any) -> "Model":
         """Return a model that also has vectors for some new nodes. The old nodes keep theirs, and this model stays as

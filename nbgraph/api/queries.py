@@ -1,27 +1,31 @@
-"""Predicted and scored edges as the rows of a table, for `nbgraph predict` and `nbgraph score`."""
+"""Edges and labelled nodes as the rows of a table, for the commands `predict`, `score` and `classify`."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
-from nbgraph.api.evaluation import refuse_unseen, scorer_with_advice
+from nbgraph.api.evaluation import labels_for, refuse_unseen, scorer_with_advice
 from nbgraph.api.graphs import check_reading, edges_for, read_for
 from nbgraph.errors import InputError
 from nbgraph.io.export.text import Columns
 from nbgraph.model import Embedding, learns_relations
 from nbgraph.nodes import UNKNOWN
+from nbgraph.options.declarations import Option, checked
 from nbgraph.search.candidates import ends
 from nbgraph.search.names import Key, in_rows_of, is_seen, seen_part, strangers_edges
 from nbgraph.system.blocks import row_blocks, slices
 from nbgraph.system.console import log
+from nbgraph.system.machine import usable_cores
 from nbgraph.tasks.model_cache import Served
-from nbgraph.tasks.query import Query
+from nbgraph.tasks.query import COUNT, Query
 from nbgraph.tasks.recommend import recommend_in_batches, relations_between
 
 _VISITOR = "(visitor)"
 _EDGES_AT_ONCE = 1 << 15
+_FEW_LABELS = 8000  # on so few, BLAS's threads mostly wait for one another
 
 
 def with_filter(served: Served, sources: Any) -> Served:
@@ -82,6 +86,28 @@ def scored_edges(
         relations = None if as_read.relations is None else _named(as_read.relation_names, as_read.relations[part])
         columns = _edge_columns(model, names, (edges.sources[part], edges.targets[part]), relations)
         yield columns | {"score": scores(edges, part)}
+
+
+def labelled_nodes(
+    model: Embedding, source: Any, node_type: str | None, threads: int | None, reading: Mapping[str, Any]
+) -> tuple[dict[str, Any], Iterator[Columns]]:
+    """Fit a classifier on some labels. Return its report, and batches of every node's labels, with the nodes' rows."""
+    from nbgraph.tasks.classify import Classifier  # imports SciPy
+
+    given = checked({name: Option(str, None, "", "") for name in ("id_column", "label_column", "encoding")}, reading)
+    threads, nodes = usable_cores() if threads is None else COUNT.check("threads", threads), model.nodes
+    labels = labels_for(model, source, node_type, given)
+    with threadpool_limits(threads if len(labels.rows) > _FEW_LABELS else 1):
+        classifier = Classifier(model, labels.rows, labels.truth, threads)
+
+    def batches() -> Iterator[Columns]:
+        for rows, numbers, confidences in classifier.labelled():
+            columns = {"node": np.array(nodes.names.some(rows), object), "label": _named(labels.label_names, numbers)}
+            columns |= {"confidence": confidences, "row": rows}
+            columns |= {} if nodes.display_names is None else {"display_name": nodes.shown(rows)}
+            yield columns | ({"type": _named(nodes.type_names, nodes.types_of(rows))} if nodes.type_names else {})
+
+    return classifier.report | {"unknown": labels.unknown}, batches()
 
 
 def _edge_columns(

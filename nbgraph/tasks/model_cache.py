@@ -108,7 +108,7 @@ class Served:
     def are_untrained(self, rows: np.ndarray) -> np.ndarray:
         """Say whether nothing was learned of each node: its vector is zeros, or still its random start."""
         are_zeros = ~np.asarray(gather(self.model.vectors, rows).any(axis=1))
-        isolated = self.once("isolated", lambda: _isolated(self.model))
+        isolated = self.once("isolated", lambda: isolated_nodes(self.model))
         return are_zeros if isolated is None else are_zeros | isolated[rows]
 
     def names(self, rows: np.ndarray) -> np.ndarray:
@@ -136,7 +136,7 @@ def check_room(listed: int, bytes_each: int = _RESULT_BYTES) -> None:
         )
 
 
-def _isolated(model: Embedding) -> np.ndarray | None:
+def isolated_nodes(model: Embedding) -> np.ndarray | None:
     """Return a mask of the nodes that had no edge, features or earlier model to learn from; or None if all had."""
     graph = model.graph
     all_from_features = graph.features and PLACED not in model.shared

@@ -115,7 +115,7 @@ def test_bad_options_are_refused(options, words):
 
 def test_what_is_no_graph_is_refused():
     with pytest.raises(NbgraphError, match=r"Graph\.from_edges"):
-        nbgraph.train(np.ones((3, 2), int))
+        nbgraph.train([1, 2, 3])
     with pytest.raises(NbgraphError, match="targets are out of range"):
         nbgraph.train(numbered(2, [0], [2]))
 

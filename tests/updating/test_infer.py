@@ -359,7 +359,7 @@ def test_mistakes_are_refused(walker, tmp_path, monkeypatch):
         (walker, NEW, {"dim": 3}, "no option 'dim'"),
         (walker, NEW, {"delimiter": ","}, "already in memory"),
         (walker, NEW, {"directed": True}, "is undirected"),
-        (walker, np.ones((3, 2)), {}, "Graph.from_edges"),
+        (walker, [1, 2, 3], {}, "Graph.from_edges"),
         (walker, graph_of([("1", "x")], bipartite=True), {}, "have types"),
         (walker, replace(numbered(2, [0], [1]), targets=np.array([7], np.int32)), {}, "damaged"),
         (nbgraph.load(tmp_path), NEW, {}, "--resume"),

@@ -1,7 +1,9 @@
 """Reads the nodes' labels from a table of (node, label) rows, or from a mapping."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,7 @@ from nbgraph.errors import InputError
 from nbgraph.io.nodes.tables import id_column, is_id_heading, opened_cells, share_of_nodes
 from nbgraph.io.tabular.headers import plain, thing_in, words
 from nbgraph.io.tabular.sample import Sample, listed
+from nbgraph.io.tabular.table import is_frame
 from nbgraph.nodes import UNKNOWN, Nodes
 from nbgraph.system.budget import check_resident
 from nbgraph.system.console import log
@@ -97,11 +100,24 @@ def labels_from(given: Any, nodes: Nodes, type_name: str | None = None) -> Label
     if not hasattr(given, "items"):
         expected = "a path, a frame, or a dict from names to labels"
         raise InputError(f"labels must be {expected}, not this {type(given).__name__}.")
-    listed = ((name, own if isinstance(own, list | tuple | set | np.ndarray) else [own]) for name, own in given.items())
-    pairs = [(str(name), str(label)) for name, own in listed for label in own if _is_given(label)]
+    pairs = [(str(name), str(label)) for name, label in _pairs_in(given)]
     if not pairs:
         raise InputError("labels holds no labels.")
     return _labels("labels", pairs, nodes, type_name)
+
+
+def as_given(texts: np.ndarray, given: Any) -> np.ndarray:
+    """Turn labels back into the numbers or other values that they were in a dict or a Series. A table's stay text."""
+    if not hasattr(given, "items") or is_frame(given):
+        return texts
+    values = {str(label): label for _, label in _pairs_in(given)}
+    are_numbers = all(isinstance(each, Real | np.bool_) for each in values.values())
+    return np.array([values[text] for text in texts], None if are_numbers else object)
+
+
+def _pairs_in(given: Any) -> Iterator[tuple[Any, Any]]:
+    listed = ((name, own if isinstance(own, list | tuple | set | np.ndarray) else [own]) for name, own in given.items())
+    return ((name, label) for name, own in listed for label in own if _is_given(label))
 
 
 def _is_given(label: Any) -> bool:
