@@ -38,6 +38,7 @@ _COMMANDS = {
     "import": "graphs:import_edges",
     "walk": "train:walk",
     "generate": "graphs:generate",
+    "compile": "train:compile_kernels",
 }
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import logging
 import shlex
 import sys
 from dataclasses import replace
@@ -189,3 +190,15 @@ update = _updating_command(
     edges_help="The new edges, or all; - is standard input.",
     counts="New edges: {new_edges:,}; new nodes: {new_nodes:,}; moved: {moved:,}.",
 )
+
+
+def compile_kernels(
+    method: Annotated[str | None, typer.Option(metavar="NAME", help="Only for this method. Default: for all.")] = None,
+) -> None:
+    """Fill the kernel cache, as when building an image, so that no later run waits for the compiler."""
+    from nbgraph.api import compiling
+
+    log.setLevel(logging.ERROR)  # notes on the made-up graphs would only puzzle
+    for each in compiling.compile_kernels(method):
+        print(f"Compiled the kernels of {each}.", flush=True)
+    print(f"They are in {compiling.cache_root()}.")

@@ -1,4 +1,4 @@
-"""Generated data for `train --demo`, `nbgraph generate`, the tests and the benchmarks.
+"""Generated data for `train --demo`, `generate`, `compile`, the tests and the benchmarks.
 
 Each data set has planted communities that a model can find, and the nodes' names tell which one each belongs to.
 """

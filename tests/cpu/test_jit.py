@@ -143,3 +143,47 @@ def test_a_second_process_compiles_the_very_kernels_that_a_run_needs(tmp_path, m
         "    assert kernel.stats.cache_hits and not kernel.stats.cache_misses, kernel\n"
     )
     python(script, tmp_path)
+
+
+def test_a_warm_cache_is_used_though_it_is_read_only_and_its_files_have_other_times(tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "cache"))
+    # Modes would not stop root, so refuse every write as a read-only mount does.
+    script = """
+import os, sys
+def refuse(event, arguments):
+    if event == "os.mkdir" or event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR):
+        raise OSError(30, "Read-only file system")
+if "READ_ONLY" in os.environ:
+    sys.addaudithook(refuse)
+"""
+    for is_read_only, origin in (True, "compiled"), (False, "compiled"), (True, "from the cache"):
+        monkeypatch.setenv("READ_ONLY", "1") if is_read_only else monkeypatch.delenv("READ_ONLY")
+        assert python(script + TINY, tmp_path) == f"[0.0, 5.0, 10.0] {origin}\n"
+        next(tmp_path.glob("*.py")).touch()
+
+
+def test_after_compile_the_usual_commands_need_no_other_kernel(tmp_path):
+    script = """
+import contextlib, sys, numba
+from nbgraph.cli.main import main
+
+def kernels_after(lines):
+    for line in lines.split("; "):
+        sys.argv = ["nbgraph", *line.split()]
+        try:
+            with contextlib.redirect_stdout(sys.stderr):
+                main()
+        except SystemExit as stop:
+            assert not stop.code, line
+    found = (each for name, own in list(sys.modules.items()) if "nbgraph" in name for each in vars(own).values())
+    return {(each, kinds) for each in found if numba.extending.is_jitted(each) for kinds in each.overloads}
+
+compiled = kernels_after("compile --method complex")
+later = kernels_after(
+    "generate facts; split facts.tsv -o parts; train parts/train.tsv --method rotate --epochs 2 --dim 32 -o model; "
+    "predict model --source drug-1.1; predict model --top 3; score model parts/test.tsv --probability; "
+    "eval model --edges parts/test.tsv; update model parts/valid.tsv -o newer"
+)
+print(len(compiled) > 30, sorted(each.__name__ for each, _ in later - compiled))
+"""
+    assert python(script, tmp_path) == "True []\n"

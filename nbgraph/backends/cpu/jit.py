@@ -14,7 +14,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, Self, TypeVar, cast
 
 import numba
 import numpy as np
@@ -52,19 +52,39 @@ with suppress(ImportError):
     _FOR_HELPERS["pipeline_class"] = HelperCompiler
 
 
+class CacheLocator(NamedTuple):
+    """Tells numba where a kernel is cached. Unlike numba's own locators, it accepts a folder that is read-only."""
+
+    folder: Path
+    line: int
+
+    @classmethod
+    def from_function(cls, function: Callable[..., Any], source: str) -> Self:
+        return cls(Path(_cache_folder(Path(source)) or "", Path(source).parent.name), function.__code__.co_firstlineno)
+
+    def ensure_cache_path(self) -> None:
+        self.folder.mkdir(exist_ok=True)
+
+    def get_cache_path(self) -> str:
+        return str(self.folder)
+
+    def get_source_stamp(self) -> int:
+        return 0  # the folder's name already depends on the source, and an image may not keep the files' times
+
+    def get_disambiguator(self) -> str:
+        return str(self.line)
+
+
 def kernel(function: Function) -> Function:
     """Compile an entry point, which Python calls. It is cached on disk, and runs without the GIL."""
-    folder = _cache_folder(Path(function.__code__.co_filename))
-    # numba reads its setting as it decorates; other users of numba keep their own.
-    theirs, numba.config.CACHE_DIR = numba.config.CACHE_DIR, folder or ""
-    try:
-        compiled: Any = _compile(function, cache=bool(folder))
-    except RuntimeError:  # numba found no folder that it can write
+    if not _cache_folder(Path(function.__code__.co_filename)):
         return _compile(function)
+    # numba reads its setting as it decorates; other users of numba keep their own.
+    theirs, numba.config.CACHE_LOCATOR_CLASSES = numba.config.CACHE_LOCATOR_CLASSES, f"{__name__}.CacheLocator"
+    try:
+        compiled: Any = _compile(function, cache=True)
     finally:
-        numba.config.CACHE_DIR = theirs
-    if not folder or not Path(compiled.stats.cache_path).is_relative_to(folder):
-        return _compile(function)  # in any other folder, an edit to an imported file would go unnoticed
+        numba.config.CACHE_LOCATOR_CLASSES = theirs
     if "_nrt" in _PRIVATE_OPTIONS:
         _load_quickly(compiled)
     _ignore_cache_failures(compiled)
@@ -132,7 +152,7 @@ def _compile(function: Function, **flags: bool | str) -> Function:
 def awaits_compiling(source: Path) -> bool:
     """Say whether none of a file's kernels is cached yet, though the cache is writable."""
     folder = _cache_folder(source)
-    return folder is not None and not any(Path(folder).glob("*/*.nbi"))
+    return folder is not None and is_cache_writable() and not any(Path(folder).glob("*/*.nbi"))
 
 
 def sources_of(source: Path) -> set[Path]:
@@ -157,20 +177,30 @@ def _scan(source: Path) -> tuple[bytes, set[Path]]:
 
 @cache
 def _cache_folder(source: Path) -> str | None:
-    """Return the folder that caches a file's kernels, or None if it cannot be written.
+    """Return the folder that caches a file's kernels, or None if there is none and none can be made.
 
     Its name is a hash of the file and its imports, since numba itself notices edits only to a kernel's own file.
     """
     digest = hashlib.sha256(f"{numba.__version__} {numba.config.BOUNDSCHECK} {_PRIVATE_OPTIONS}".encode())
     try:
         digest.update(b"".join(sorted(_scan(path)[0] for path in sources_of(source))))
-        root = numba.config.CACHE_DIR or os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-        folder = Path(root, "nbgraph", digest.hexdigest()[:16])
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except (OSError, RuntimeError):
+        (folder := cache_root() / digest.hexdigest()[:16]).mkdir(parents=True, exist_ok=True)
+    except (OSError, RuntimeError):  # the latter if there is no home folder
         return None
     return str(folder)
+
+
+def cache_root() -> Path:
+    """Return the folder that holds all of nbgraph's cached kernels."""
+    return Path(numba.config.CACHE_DIR or os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "nbgraph")
+
+
+def is_cache_writable() -> bool:
+    with suppress(OSError, RuntimeError):
+        cache_root().mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=cache_root()).close()
+        return True
+    return False
 
 
 class _SayCompiling(event.Listener):
@@ -180,7 +210,7 @@ class _SayCompiling(event.Listener):
 
     def on_start(self, happening: Any) -> None:
         if not self.said and happening.data["dispatcher"].py_func.__module__.startswith("nbgraph."):
-            self.said, writable = True, _cache_folder(Path(__file__))
+            self.said, writable = True, is_cache_writable()
             kept = "later runs reuse them" if writable else "set NUMBA_CACHE_DIR to a writable folder to keep them"
             logging.getLogger("nbgraph").info("Compiling kernels for this CPU; %s.", kept)
 
