@@ -11,6 +11,7 @@ from scipy import sparse
 
 import nbgraph
 from helpers.checks.refinement import GRAPH, check_refinement
+from helpers.classes import accuracy
 from helpers.graphs import numbered, purity, small_graphs
 from nbgraph import NbgraphError
 from nbgraph.api.model import embedding_of
@@ -234,3 +235,9 @@ def test_a_relations_weight_multiplies_its_edges():
     by_hand = replace(graph, weights=np.where(graph.relations == 2, 0.125, 1).astype(np.float32))
     found = nbgraph.train(graph, relations={"year": {"weight": 0.125}}, **options).vectors
     assert found == pytest.approx(nbgraph.train(by_hand, **options).vectors, abs=1e-3)
+
+
+@pytest.mark.parametrize(("name", "preset", "least"), [("cora", "default", 0.72), ("pubmed", "fast", 0.74)])
+def test_few_labels_suffice_on_a_sparse_graph(data, name, preset, least):
+    folder = data / "classes" / name
+    assert accuracy(nbgraph.train(folder / "edges.tsv.gz", preset=preset, seed=0, threads=1), folder) >= least

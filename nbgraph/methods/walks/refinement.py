@@ -11,7 +11,9 @@ from nbgraph.system.parallel import one_blas_thread
 
 # A node's own vector counts as so many neighbours. At exactly 1, the nodes of a clique would all become one vector.
 _OWN_WEIGHT = 1.1
-_WHITENING = -0.15  # the power of its variance by which an axis is scaled; -0.5 would leave them all alike
+# Whitening divides each axis by a power of its variance; 0.5 would leave them all alike. The power follows how fast the
+# vectors collapse, which grows with the degree and the rounds. Any more amplifies noise, which few labels cannot undo.
+_WHITENING_RATE, _MOST_WHITENING = 0.0028, 0.15
 _SMALLEST_VARIANCE = 1e-6  # as a share of the largest; an axis below it holds only rounding errors
 # A hub's vector is the best trained, so the first rounds weigh neighbours by degree. Unweighted rounds must follow.
 _MOST_HUB_ROUNDS = _FEWEST_PLAIN_ROUNDS = 8
@@ -30,7 +32,10 @@ def refine(
     if rows is None and not device.on_host:
         log.info("Refining on the CPU, since the GPU has no room for the graph and the vectors twice.")
     threads = min(threads, 1 + _MOST_SCATTER_FLOATS // dim**2)
-    degrees = np.diff(graph.offsets).clip(1).astype(np.float32)
+    degrees = np.diff(graph.offsets).astype(np.float32)
+    branching = int(graph.offsets[-1]) / max(1, np.count_nonzero(degrees)) - 1  # the mean degree, less the way back
+    whitening = min(_WHITENING_RATE * branching * rounds**0.5, _MOST_WHITENING)
+    degrees.clip(1, out=degrees)
     # BLAS's own threads would spin between its calls, on the cores that the other steps need.
     with one_blas_thread():
         rows = rows or Refiner(padded_rows, dim, graph, _OWN_WEIGHT, lines, threads)
@@ -39,6 +44,6 @@ def refine(
             by_degree = done < min(_MOST_HUB_ROUNDS, rounds - _FEWEST_PLAIN_ROUNDS)
             variances, axes = np.linalg.eigh(rows.mix(degrees if by_degree else None))
             if variances[-1] > 0:  # turn to the principal axes, largest first
-                scales = np.maximum(variances, _SMALLEST_VARIANCE * variances[-1]) ** _WHITENING
+                scales = np.maximum(variances, _SMALLEST_VARIANCE * variances[-1]) ** -whitening
                 rows.transform((axes * scales)[:, ::-1].astype(np.float32, order="C"))
         rows.finish()

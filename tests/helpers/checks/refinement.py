@@ -21,10 +21,11 @@ def check_refinement(device, lines=None):
     def unit(x):
         return x / np.linalg.norm(x, axis=1, keepdims=True)
 
+    power = min(0.0028 * (degrees.mean() - 1) * rounds**0.5, 0.15)
     expected = unit(rows[:, :6] - rows[:, :6].mean(axis=0))
     for done in range(rounds):
         expected = unit(matrix @ (expected * degrees[:, None] if done < rounds - 8 else expected))
         left, spreads, _ = np.linalg.svd(expected - expected.mean(axis=0), full_matrices=False)
-        expected = left * spreads**0.7 * len(rows) ** 0.15
+        expected = left * spreads * (spreads**2 / len(rows)) ** -power
     refine(rows, 6, build_adjacency(GRAPH, False), rounds, device, lines=lines, threads=2)
     np.testing.assert_allclose(rows @ rows.T, expected @ expected.T, atol=3e-4 if lines else 1e-4)  # strips round twice
