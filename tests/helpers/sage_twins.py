@@ -140,6 +140,11 @@ def vectors(graph, inputs, shape, weights):
     return unit(rows)[:, : shape.dim]
 
 
+def with_own(outputs, inputs, axes, directions):
+    own = inputs[:, : len(axes)] @ axes
+    return unit(outputs + own / np.sqrt((own**2).sum(axis=1, keepdims=True) + 1 / len(directions)) @ directions)
+
+
 def filled(device, values, dtype=np.float32):
     """A copy on the device that kernels may write."""
     values = np.array(values, dtype)

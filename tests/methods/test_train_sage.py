@@ -7,6 +7,7 @@ import scipy.sparse
 
 import nbgraph
 from helpers import sage_twins as twins
+from helpers.classes import accuracy
 from helpers.graphs import NOISY_FEATURES, communities, numbered, purity, write_edges
 from nbgraph import NbgraphError
 from nbgraph.api.model import embedding_of
@@ -19,6 +20,7 @@ from nbgraph.metrics.classification import f1_scores
 from nbgraph.training.checkpoints import Checkpoints
 
 GRAPH = communities(400, 1200)
+OWN = "own_axes", "own_directions"
 SMALL = {"dim": 8, "seed": 0, "threads": 1, "batch_size": 100, "fanouts": [4, 3], "epochs": 4}
 
 
@@ -59,6 +61,7 @@ def test_vectors_of_any_graph_match_the_twin(device, sampler):
         other.features._replace(matrix=np.pad(table, [(0, 2), (0, 0)])), embedding_of(model).shared["feature_scaling"]
     )
     expected = twins.vectors(other, inputs, Shape.of(options, 64), embedding_of(model).shared["network"])
+    expected = twins.with_own(expected, inputs, *map(embedding_of(model).shared.get, OWN))
     for rows in (None, np.array([39, 5, 38, 5])):
         found = sage_vectors(other, options, embedding_of(model).shared, rows, device)
         np.testing.assert_allclose(found, expected if rows is None else expected[rows], atol=1e-4)
@@ -156,6 +159,77 @@ def test_a_models_graph_brings_its_features(tmp_path):
 def test_mistakes_are_named(mistake, message):
     with pytest.raises(NbgraphError, match=message):
         train(**mistake)
+
+
+HOMES = np.arange(400) % 4
+KINDS = np.random.default_rng(5).integers(2, size=400)  # which the edges know nothing of
+BY_KIND = np.random.default_rng(6).normal(size=(400, 12)) / 4 + KINDS[:, None]
+
+
+def share_right(vectors, known, judged):
+    """How often the nearer of the two kinds' means among the `known` vectors is the right one."""
+    means = np.stack([known[KINDS[: len(known)] == kind].mean(axis=0) for kind in range(2)])
+    return np.mean(np.square(vectors[judged, None] - means).sum(axis=2).argmin(axis=1) == KINDS[judged])
+
+
+@pytest.mark.parametrize("width", [12, 5000], ids=["dense", "sparse"])
+def test_old_and_new_nodes_keep_their_own_features(width):
+    features = np.pad(BY_KIND, [(0, 0), (0, width - 12)])
+    old = (GRAPH.sources < 360) & (GRAPH.targets < 360)
+    model = train(numbered(360, GRAPH.sources[old], GRAPH.targets[old]), (np.arange(10, 360), features[10:360]), dim=16)
+    added = nbgraph.Graph.from_edges(GRAPH.sources[~old], GRAPH.targets[~old])
+    vectors = model.update(added, features=(np.arange(360, 400), features[360:]))[list(map(str, range(400)))]
+    assert share_right(vectors, vectors[:360], slice(10, 400)) > 0.99
+    np.testing.assert_allclose(np.linalg.norm(vectors, axis=1), 1, atol=1e-5)
+    assert vectors.shape == (400, 16)
+
+
+def test_own_features_do_not_blur_the_scores_of_edges():
+    model = embedding_of(trained := train(features=BY_KIND, dim=64))
+    shared = {name: array for name, array in model.shared.items() if name not in OWN}
+    outputs = sage_vectors(model.graph, SageOptions(**trained.options), shared)
+    cosines = (outputs[GRAPH.sources] * outputs[GRAPH.targets]).sum(axis=1)
+    np.testing.assert_allclose(trained.score(GRAPH.sources, GRAPH.targets), cosines, atol=0.01)
+
+
+def test_own_components_are_the_principal_ones():
+    features = np.random.default_rng(0).normal(size=(400, 6)) @ np.random.default_rng(1).normal(size=(6, 40)) + 5
+    model = embedding_of(train(features=features, dim=12, epochs=1))
+    inputs = scaled(model.graph.features, model.shared["feature_scaling"])
+    own = inputs[:, :41] @ model.shared["own_axes"]
+    left, spreads, _ = np.linalg.svd(inputs[:, :40], full_matrices=False)
+    expected = left[:, :3] * spreads[:3]
+    expected /= np.linalg.norm(expected, axis=1).mean()
+    np.testing.assert_allclose(own @ own.T, expected @ expected.T, atol=1e-3)
+
+
+def test_own_features_keep_their_place_under_init():
+    first = train(features=BY_KIND, dim=16)
+    for features in (BY_KIND, BY_KIND + np.random.default_rng(7).normal(size=(400, 12)) / 20):
+        again = train(features=features, dim=16, init=first, seed=1)
+        assert (again.vectors * first.vectors).sum(axis=1).mean() > 0.95
+
+
+@pytest.mark.parametrize(("features", "dim"), [(np.ones((400, 3)), 8), (np.eye(4)[HOMES], 32), (BY_KIND, 3)])
+def test_few_features_or_floats_give_unit_vectors(features, dim):
+    vectors = train(features=features, dim=dim, epochs=1).vectors
+    np.testing.assert_allclose(np.linalg.norm(vectors, axis=1), 1, atol=1e-5)
+
+
+def test_a_model_without_the_own_part_gives_the_networks_outputs():
+    model = embedding_of(trained := train(epochs=1))
+    options, shared = SageOptions(**trained.options), {k: v for k, v in model.shared.items() if k not in OWN}
+    inputs = scaled(model.graph.features, shared["feature_scaling"])
+    expected = twins.vectors(model.graph, inputs, Shape.of(options, 64), shared["network"])
+    np.testing.assert_allclose(sage_vectors(model.graph, options, shared), expected, atol=1e-4)
+    with pytest.raises(NbgraphError, match="damaged"):
+        sage_vectors(model.graph, options, {**model.shared, "own_axes": model.shared["own_axes"][1:]})
+
+
+def test_a_plain_regression_labels_nodes_whose_neighbours_differ(data):
+    folder = data / "classes" / "texas"
+    model = nbgraph.train(folder / "edges.tsv.gz", features=folder / "features.tsv.gz", seed=1, threads=1)
+    assert accuracy(model, folder) >= 0.7
 
 
 def test_quality_on_cora(data):

@@ -12,6 +12,7 @@ from nbgraph.system.blocks import row_blocks
 from nbgraph.system.budget import big_array
 
 ROWS = "network_rows"  # the name of the network's table among the shared parameters
+OWN_AXES, OWN_DIRECTIONS = "own_axes", "own_directions"  # from inputs to components, and from those into a vector
 SLOPE = 0.5  # of the leaky ReLU
 OWN_WEIGHT = 2.5  # in a layer's mean, a node counts as so many of its neighbours
 SHARPNESS = 2.0  # PASS's logits are cosines times this. It is small, so that every neighbour keeps some chance

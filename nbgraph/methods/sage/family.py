@@ -9,10 +9,12 @@ from nbgraph.errors import OptionError
 from nbgraph.features import fit_scaling
 from nbgraph.graph import Graph
 from nbgraph.methods.family import Family
-from nbgraph.methods.sage.architecture import ROWS
+from nbgraph.methods.sage.architecture import OWN_AXES, OWN_DIRECTIONS, ROWS, scaled
 from nbgraph.methods.sage.options import SageOptions
 from nbgraph.model import Embedding, Trained
-from nbgraph.system.blocks import normalize
+from nbgraph.search.scorer import Scorer
+from nbgraph.system.blocks import gather, normalize
+from nbgraph.system.parallel import one_blas_thread
 from nbgraph.updating.merge import NewNodes
 
 if TYPE_CHECKING:
@@ -22,8 +24,19 @@ if TYPE_CHECKING:
     from nbgraph.updating.warm_start import WarmStart
 
 
+class _NetworkScorer(Scorer):
+    """Scores by the cosine of the network's part of two vectors. The nodes' own features would only blur it."""
+
+    def _lifted(
+        self, rows: np.ndarray, relations: np.ndarray, is_anchor: bool, own: np.ndarray | None = None
+    ) -> np.ndarray:
+        vectors = gather(self.model.vectors, rows) if own is None else own
+        normalize(directions := np.array(self.model.shared[OWN_DIRECTIONS], np.float64))
+        return super()._lifted(rows, relations, is_anchor, vectors - vectors @ directions.T @ directions)
+
+
 class SageFamily(Family[SageOptions]):
-    outputs = ("network", "feature_scaling")
+    outputs = ("network", "feature_scaling", OWN_AXES, OWN_DIRECTIONS)
     uses_features = infers_on_gpu = True
 
     def prepare_graph(self, graph: Graph, options: SageOptions) -> Graph:
@@ -37,12 +50,22 @@ class SageFamily(Family[SageOptions]):
         return Sage(graph, options)
 
     def finish(self, trained: Trained[SageOptions], memory: float, device: "Device | None") -> dict[str, np.ndarray]:
+        from nbgraph.methods.sage.own import add_own, fit_own
         from nbgraph.methods.sage.vectors import sage_vectors
 
         graph, options, _, shared = trained
         assert graph.features
         learned = {"network": np.array(shared[ROWS]), "feature_scaling": fit_scaling(graph.features)}
-        return {"vectors": sage_vectors(graph, options, learned, device=device), **learned}
+        vectors = sage_vectors(graph, options, learned, device=device)
+        if device:
+            inputs = scaled(graph.features, learned["feature_scaling"])
+            with one_blas_thread():
+                learned |= fit_own(graph, inputs, vectors, shared)
+            add_own(vectors, inputs, None, learned)
+        return {"vectors": vectors, **learned}
+
+    def scorer(self, model: Embedding) -> Scorer:
+        return _NetworkScorer(model) if OWN_DIRECTIONS in model.shared else Scorer(model)
 
     def infer(self, new_nodes: NewNodes, given: Mapping[str, Any]) -> np.ndarray:
         """Run the trained network on the new nodes' features and their neighbours'."""

@@ -21,6 +21,7 @@ from nbgraph.methods.sage.architecture import OWN_WEIGHT, SHARPNESS, SLOPE, Shap
 from nbgraph.methods.sage.cpu import DROP_STEPS, SageKernels
 
 CANDIDATES = 4  # that PASS scores for each draw. They are sampled uniformly, so its cost does not grow with the degree
+NODES_AT_ONCE = 1 << 12
 
 
 class BatchSettings(NamedTuple):
@@ -118,6 +119,14 @@ class Inputs(_OnDevice):
             self._sparse.spmm_backward(self._taken, out_pushes, pushes)
         else:
             self._dense.add_outer_products(self._taken, out_pushes, pushes)
+
+
+def project(device: Device, features: Any, nodes: Any, matrix: Any, out: Any) -> None:
+    """Multiply any number of nodes' features by a matrix, a block at a time."""
+    inputs = Inputs(device, features, min(len(nodes), NODES_AT_ONCE), NODES_AT_ONCE)
+    for start in range(0, len(nodes), NODES_AT_ONCE):
+        inputs.take(nodes[start : start + NODES_AT_ONCE])
+        inputs.project(matrix, out[start : start + NODES_AT_ONCE])
 
 
 class Policy(_OnDevice):

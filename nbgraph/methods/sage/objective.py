@@ -13,13 +13,13 @@ from nbgraph.backends.device import Device, Varying
 from nbgraph.errors import InputError, OptionError
 from nbgraph.features import Sparse, fit_scaling
 from nbgraph.graph import Graph
-from nbgraph.methods.sage.architecture import ROWS, Shape, input_width, scaled
+from nbgraph.methods.sage.architecture import OWN_AXES, OWN_DIRECTIONS, ROWS, Shape, input_width, scaled
 from nbgraph.methods.sage.cpu import SageKernels
 from nbgraph.methods.sage.network import BatchSettings, GraphArrays, Network, network_floats
 from nbgraph.methods.sage.options import SageOptions
 from nbgraph.model import Embedding
 from nbgraph.system.budget import in_memory
-from nbgraph.tables import Layout
+from nbgraph.tables import ANCHOR, Layout
 from nbgraph.training.objective import ADJACENCY, CostEstimate, LossSums, Objective, Shared, Worker, Workload
 from nbgraph.training.plan import Plan
 from nbgraph.training.schedule import Stage
@@ -133,7 +133,7 @@ class _Learner:
 
 
 class SageStart(WarmStart):
-    """Starts training from an old model's network.
+    """Starts training from an old model's network. The nodes' own components keep their places in the vectors.
 
     The new vectors are not rotated to match the old ones, since they must stay what the network computes.
     """
@@ -148,6 +148,8 @@ class SageStart(WarmStart):
             raise OptionError(
                 "The --init model's network needs as many --fanouts as it had, and --sampler pass only if it had that."
             )
+        own = {OWN_AXES, OWN_DIRECTIONS} & model.shared.keys()
+        self.anchors = {ANCHOR + name: np.array(model.shared[name]) for name in sorted(own)}
 
     def fill_shared(self, shared: Mapping[str, Rows]) -> None:
         shared[ROWS].values[:, : self.plan.options.dim] = self.model.shared["network"]

@@ -14,14 +14,13 @@ from nbgraph.backends.device import Device
 from nbgraph.errors import DeviceError, InputError
 from nbgraph.features import Sparse
 from nbgraph.graph import Graph
-from nbgraph.methods.sage.architecture import OWN_WEIGHT, SHARPNESS, SLOPE, Shape, scaled
+from nbgraph.methods.sage.architecture import OWN_AXES, OWN_DIRECTIONS, OWN_WEIGHT, SHARPNESS, SLOPE, Shape, scaled
 from nbgraph.methods.sage.cpu import SageKernels
-from nbgraph.methods.sage.network import Inputs, pattern_of
+from nbgraph.methods.sage.network import pattern_of, project
 from nbgraph.methods.sage.options import SageOptions
+from nbgraph.methods.sage.own import add_own
 from nbgraph.store.graph import check_edges
 from nbgraph.tables import Arrays
-
-_NODES_AT_ONCE = 1 << 12
 
 
 def sage_vectors(
@@ -37,15 +36,23 @@ def sage_vectors(
         had, found = scaling.shape[1], graph.features.width if graph.features else 0
         raise InputError(f"The model was trained on {had:,} features a node, and these nodes have {found:,}.")
     shape = Shape.of(options, graph.features.width)
-    if weights.shape != (sum(shape.heights), shape.dim):
+    count = len(learned.get(OWN_DIRECTIONS, ()))
+    own = [learned[name].shape for name in (OWN_AXES, OWN_DIRECTIONS) if name in learned]
+    if weights.shape != (sum(shape.heights), shape.dim) or own not in (
+        [],
+        [(shape.width + 1, count), (count, shape.dim)],
+    ):
         raise InputError("The model is damaged: its network does not have the shape that its options give.")
     if rows is not None:
         rows = np.arange(graph.node_count, dtype=np.int32)[rows]  # NumPy checks what the kernels would not
-    given = shape, weights, incoming_adjacency(graph), scaled(graph.features, scaling), rows
+    inputs, vectors = scaled(graph.features, scaling), None
+    given = shape, weights, incoming_adjacency(graph), inputs, rows
     if device and not device.on_host:
         with suppress(DeviceError):  # if the GPU has no room for two layers of every node, use the CPU
-            return _embed(device, *given)
-    return _embed(Cpu(), *given)
+            vectors = _embed(device, *given)
+    vectors = _embed(Cpu(), *given) if vectors is None else vectors
+    add_own(vectors, inputs, rows, learned)
+    return vectors
 
 
 def _embed(
@@ -61,7 +68,7 @@ def _embed(
     projected, mixed = (device.zeros(len(nodes), table.shape[1]) for _ in range(2))
     factors, features, means = device.zeros(len(nodes)), device.put(inputs), []
     if shape.sampler == "pass":
-        _project(device, features, nodes, policy, projected)
+        project(device, features, nodes, policy, projected)
         kernels.dense.normalize_rows(projected, factors)
     for number, (sample, values) in enumerate(hops):
         if not number or sample is not hops[number - 1][0]:
@@ -72,7 +79,7 @@ def _embed(
         own = device.zeros(len(sample.offsets) - 1)
         kernels.weigh_targets(starts, nodes, matrix, shape.fanouts[number], OWN_WEIGHT, own)
         means.append((matrix, Mean(own)))
-    _project(device, features, nodes, first, projected)
+    project(device, features, nodes, first, projected)
     for (matrix, mean), following in zip(means[::-1], [*later, None], strict=True):
         out = mixed[: len(mean.own)]
         kernels.sparse.spmm(matrix, projected, out, mean)
@@ -110,10 +117,3 @@ def _chances(device: Device, kernels: SageKernels, sample: Sample, units: Any) -
     kernels.sparse.sddmm_dot(pattern_of(sample), units, units, chances)
     kernels.softmax_draws(sample, 0, SHARPNESS, chances)
     return Sparse(sample.offsets, sample.neighbors, chances)
-
-
-def _project(device: Device, features: Any, nodes: Any, matrix: Any, out: Any) -> None:
-    inputs = Inputs(device, features, min(len(nodes), _NODES_AT_ONCE), _NODES_AT_ONCE)
-    for start in range(0, len(nodes), _NODES_AT_ONCE):
-        inputs.take(nodes[start : start + _NODES_AT_ONCE])
-        inputs.project(matrix, out[start : start + _NODES_AT_ONCE])
