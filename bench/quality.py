@@ -1,6 +1,7 @@
 """Trains at the defaults on public graphs and scores the result. Further options are passed on to `nbgraph train`.
 
-A graph's folder holds edges.tsv.gz and labels.tsv.gz, or train.tsv.gz, valid.tsv.gz and test.tsv.gz.
+A graph's folder holds edges.tsv.gz and labels.tsv.gz, or train.tsv.gz, valid.tsv.gz and test.tsv.gz. Labels are
+scored with half of the nodes labelled, and with 20 labels a class.
 """
 
 import argparse
@@ -8,7 +9,11 @@ import tempfile
 import time
 from pathlib import Path
 
+from label_shares import few_share
 from peers import run_nbgraph
+
+import nbgraph
+from nbgraph.io.nodes.labels import read_labels
 
 
 def main() -> None:
@@ -26,10 +31,15 @@ def main() -> None:
             report = run_nbgraph("train", folder / edges, "-o", model, *options)
             trained = time.perf_counter()
             scores = run_nbgraph("eval", model, *against)
+            evaluated = time.perf_counter()
+            if "--labels" in against:
+                truth = read_labels(folder / "labels.tsv.gz", nbgraph.load(model).graph.nodes).truth
+                few = run_nbgraph("eval", model, *against, "--train-share", few_share(truth))
+                scores["few_micro_f1"], figures = few["micro_f1"], [*figures, "few_micro_f1"]
         print(
             f"{folder.name} {' '.join(options)}: {', '.join(f'{name} {scores[name]:.3f}' for name in figures)}; "
             f"train {trained - start:.1f} s at {report['samples'] / report['seconds']['train']:,.0f} samples/s, "
-            f"eval {time.perf_counter() - trained:.1f} s",
+            f"eval {evaluated - trained:.1f} s",
             flush=True,
         )
 

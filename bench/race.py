@@ -2,8 +2,8 @@
 vectors of 128 floats, or 256 under nbgraph's best preset. Writes race.md and race.png.
 
 A graph is an edge list, taken as undirected and unweighted, or a folder with edges.tsv.gz and labels.tsv.gz.
-With labels, quality is Micro-F1; without, it is the AUC by cosine of edges that were held out. Given no graph, one is
-generated.
+With labels, quality is Micro-F1, with half of the nodes labelled and with 20 labels a class; without, it is the AUC by
+cosine of edges that were held out. Given no graph, one is generated.
 """
 
 import argparse
@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from label_shares import micro_f1s
 from peers import HERE, measured, nbgraph_command, python_of, version_of
 from planted import Planted
 from race_report import Lap, write_report
@@ -23,7 +24,6 @@ from race_report import Lap, write_report
 import nbgraph
 from nbgraph.api.examples import planted_edges
 from nbgraph.io.nodes.labels import read_labels
-from nbgraph.metrics.classification import f1_scores
 from nbgraph.metrics.holdout import Facts, split_edges
 from nbgraph.system.machine import cpu_name
 
@@ -46,14 +46,15 @@ class Course:
     labels: tuple[np.ndarray, np.ndarray] | None  # rows, and their labels
     held: tuple[np.ndarray, np.ndarray] | None
 
-    def quality(self, vectors: np.ndarray) -> float:
+    def judged(self, lap: Lap, vectors: np.ndarray) -> Lap:
         if self.labels:
-            return f1_scores(vectors[self.labels[0]], self.labels[1])["micro_f1"]
+            half, few = micro_f1s(vectors[self.labels[0]], self.labels[1])
+            return lap._replace(quality=half, few_labels=few, metric="Micro-F1")
         assert self.held
         unit, (sources, targets) = vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-20), self.held
         others = np.random.default_rng(0).integers(self.nodes, size=len(sources))
         leads = np.einsum("ij,ij->i", unit[sources], unit[targets] - unit[others])
-        return float(np.mean(1 + np.sign(leads)) / 2)
+        return lap._replace(quality=float(np.mean(1 + np.sign(leads)) / 2), metric="AUC")
 
 
 def main() -> None:
@@ -91,7 +92,7 @@ def run_all(given: argparse.Namespace, scratch: Path) -> Iterator[Lap]:
                 model = nbgraph.load(scratch / "model")
                 vectors = np.zeros((course.nodes, model.vectors.shape[1]), np.float32)
                 vectors[list(map(int, model.names))] = model.vectors
-                yield lap._replace(quality=course.quality(vectors), metric="Micro-F1" if course.labels else "AUC")
+                yield course.judged(lap, vectors)
             for peer in given.peers:
                 yield run_theirs(course, peer, given.threads, scratch / "vectors.npy")
     for nodes in given.sizes:
@@ -131,7 +132,7 @@ def run_theirs(course: Course, peer: str, threads: int, out: Path) -> Lap:
     report, seconds, peak = measured([python_of(environment), HERE / f"run_{environment}.py", json.dumps(job)])
     unit = "steps" if "steps" in report else "edges"
     lap = Lap(course.name, peer, version_of(environment), seconds, f"{report[unit] / report['seconds']} {unit}", peak)
-    return lap._replace(quality=course.quality(np.load(out)), metric="Micro-F1" if course.labels else "AUC")
+    return course.judged(lap, np.load(out))
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from operator import attrgetter
 from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
@@ -21,6 +22,7 @@ class Lap(NamedTuple):
     peak_bytes: int
     quality: float | None = None
     metric: str = ""
+    few_labels: float | None = None  # Micro-F1 with 20 labels a class; `quality` has half of the nodes labelled
 
 
 def write_report(laps: Sequence[Lap], machine: str, folder: Path) -> str:
@@ -39,17 +41,14 @@ def write_report(laps: Sequence[Lap], machine: str, folder: Path) -> str:
         _draw(raced, folder / "race.png")
         lines += ["", "![Quality against the seconds of the whole process](race.png)"]
     for graph, tools in raced.items():
-        metric = next(iter(tools.values()))[0].metric
-        lines += [
-            "",
-            f"## {graph}",
-            "",
-            f"| | seconds | trained a second | peak MB | runs | {metric} |",
-            "|---" * 6 + "|",
-        ]
-        lines += [
-            f"{_row(tool, runs)} {_spread(runs, lambda lap: lap.quality, '.3f')} |" for tool, runs in tools.items()
-        ]
+        figures = {next(iter(tools.values()))[0].metric: "quality"}
+        if all(lap.few_labels is not None for runs in tools.values() for lap in runs):
+            figures = {"Micro-F1, half labelled": "quality", "20 labels a class": "few_labels"}
+        heading = f"| | seconds | trained a second | peak MB | runs | {' | '.join(figures)} |"
+        lines += ["", f"## {graph}", "", heading, "|---" * (5 + len(figures)) + "|"]
+        for tool, runs in tools.items():
+            cells = (f" {_spread(runs, attrgetter(field), '.3f')} |" for field in figures.values())
+            lines.append(_row(tool, runs) + "".join(cells))
     if sized := [
         (f"{graph}: {tool}", runs) for graph in by_graph if graph not in raced for tool, runs in by_graph[graph].items()
     ]:

@@ -1,5 +1,6 @@
 """Micro-F1 of sage beside untrained baselines, with and without as many random edges as real ones.
 
+Each cell has the figure with half of the nodes labelled, and then that with 20 labels a class.
 DATA holds cora/{edges,features,labels}.tsv.gz. The other graphs are generated: 12 communities, half of the edges
 between them, and features that each tell little.
 """
@@ -12,12 +13,12 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse
+from label_shares import micro_f1s
 
 import nbgraph
 from nbgraph.api.examples import planted_edges
 from nbgraph.io.nodes.features import read_features
 from nbgraph.io.nodes.labels import read_labels
-from nbgraph.metrics.classification import f1_scores
 
 DIM, NODES, COMMUNITIES = 128, 6000, 12
 
@@ -32,21 +33,22 @@ def main() -> None:
     print("| graph | random projection | SVD | untrained | uniform | pass |\n|---|---|---|---|---|---|")
     for name, clean, features, truth in graphs(given.data):
         for label, graph in [(name, clean), (f"{name}, noisy", with_noise(clean))] * (name in given.graphs):
-            cells = [f"{f1(graph, vectors, truth):.3f}" for vectors in baselines(graph, features)]
+            cells = [cell(graph, [vectors], truth) for vectors in baselines(graph, features)]
             for options in ({"epochs": 1, "lr": 1e-30}, {}, {"sampler": "pass"}):
                 models = [
                     nbgraph.train(graph, features=(graph.names, features), seed=seed, threads=given.threads, **options)
                     for seed in range(given.seeds)
                 ]
-                scores = [f1(graph, model.vectors, truth) for model in models]
+                scores = cell(graph, [model.vectors for model in models], truth)
                 seconds = min(model.report["seconds"]["train"] for model in models)
-                cells.append(f"{np.mean(scores):.3f}" + f" ({seconds:.1f} s)" * ("lr" not in options))
+                cells.append(scores + f" ({seconds:.1f} s)" * ("lr" not in options))
             print(f"| {label} | {' | '.join(cells)} |", flush=True)
 
 
-def f1(graph: nbgraph.Graph, vectors: np.ndarray, truth: np.ndarray) -> float:
+def cell(graph: nbgraph.Graph, runs: list[np.ndarray], truth: np.ndarray) -> str:
     order = np.argsort(graph.names)  # the splits of `nbgraph eval`
-    return f1_scores(vectors[order], truth[order])["micro_f1"]
+    half, few = np.mean([micro_f1s(vectors[order], truth[order]) for vectors in runs], axis=0)
+    return f"{half:.3f}, {few:.3f}"
 
 
 def graphs(data: Path) -> Iterator[tuple[str, nbgraph.Graph, Any, np.ndarray]]:
