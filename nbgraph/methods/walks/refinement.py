@@ -33,7 +33,7 @@ def refine(
         log.info("Refining on the CPU, since the GPU has no room for the graph and the vectors twice.")
     threads = min(threads, 1 + _MOST_SCATTER_FLOATS // dim**2)
     degrees = np.diff(graph.offsets).astype(np.float32)
-    branching = int(graph.offsets[-1]) / max(1, np.count_nonzero(degrees)) - 1  # the mean degree, less the way back
+    branching = int(graph.offsets[-1]) / (np.count_nonzero(degrees) or 1) - 1  # the mean degree, less the way back
     whitening = min(_WHITENING_RATE * branching * rounds**0.5, _MOST_WHITENING)
     degrees.clip(1, out=degrees)
     # BLAS's own threads would spin between its calls, on the cores that the other steps need.
