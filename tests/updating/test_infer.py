@@ -112,7 +112,9 @@ def test_new_nodes_join_their_communities(options):
     assert lengths[1] == pytest.approx(lengths[0], rel=0.05)
 
 
-def test_the_fitted_map_restores_the_axes_that_a_mean_loses(walker):
+def test_the_fitted_map_restores_the_axes_that_a_mean_loses(monkeypatch):
+    monkeypatch.setattr("nbgraph.methods.walks.refinement._WHITENING_RATE", 1)  # as on a dense graph
+    walker = nbgraph.train(OLD, **WALKS)
     new = walker.infer(NEW)
     means = spreading.propagated_means(spreading.arcs_of(new.graph, np.arange(180, 200)), new.vectors.__getitem__, 16)[
         0
