@@ -29,6 +29,7 @@ nav:
       - features.md
       - knowledge-graphs.md
   - Using a model:
+      - classifying.md
       - evaluation.md
       - serving.md
       - new-nodes.md

@@ -86,6 +86,7 @@ def classify(
     label_column: LabelColumn = None,
     node_type: Annotated[str | None, typer.Option("--type", help="The labelled nodes' type.")] = None,
     encoding: Annotated[str | None, typer.Option(metavar="NAME", help="Of the labels. Default: utf-8.")] = None,
+    missing: Annotated[str | None, typer.Option(metavar="TEXT|none", help="What stands for no label.")] = None,
     exact_names: ExactNames = False,
     force: Force = False,
     threads: Threads = None,
@@ -99,7 +100,7 @@ def classify(
 
     report: dict[str, Any] = {}
     write = table_output(output, force, exact_names, as_json, "nodes", report)
-    reading = {"id_column": id_column, "label_column": label_column, "encoding": encoding}
+    reading = {"id_column": id_column, "label_column": label_column, "encoding": encoding, "missing": missing}
     with opened(model, memory, output, [labels]) as loaded:
         figures, batches = labelled_nodes(embedding_of(loaded), labels, node_type, threads, reading)
         report |= figures
@@ -108,6 +109,10 @@ def classify(
 
 
 def _say_expectation(report: dict[str, Any]) -> None:
+    if report["unreached"]:
+        log.info(
+            "Nodes that are far from any label, and so go by their degree and features: %s.", f"{report['unreached']:,}"
+        )
     if "expected" not in report:
         log.warning("No label has two nodes, so none could be held out, and the confidences are guesses.")
         return

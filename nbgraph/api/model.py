@@ -451,11 +451,11 @@ class Model:
         The result has the arrays `names`, `labels` and `confidences`, and a `report` of how well it expects to do.
 
         Args:
-            labels: The known labels: a table of nodes and labels, or a dict or a Series by name. If any node has
-                several, as several rows or a list, then any may get several.
+            labels: The known labels: a table of nodes and labels, or a dict or a Series by name. A node may have
+                several, as several rows or a list.
             type: The labelled nodes' type, if several types have their names.
             threads: By default, one for each core.
-            options: `id_column`, `label_column`, `encoding` and `memory`, as the flags of `nbgraph classify`.
+            options: `id_column`, `label_column`, `missing`, `encoding` and `memory`, as in `nbgraph classify`.
 
         Example:
             >>> found = model.classify({"Ada": "maths", "Eve": "music"})

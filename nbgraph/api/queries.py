@@ -8,9 +8,10 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from nbgraph.api.evaluation import labels_for, refuse_unseen, scorer_with_advice
-from nbgraph.api.graphs import check_reading, edges_for, read_for
+from nbgraph.api.graphs import PathTypes, check_reading, edges_for, read_for
 from nbgraph.errors import InputError
 from nbgraph.io.export.text import Columns
+from nbgraph.io.nodes.labels import as_classes
 from nbgraph.model import Embedding, learns_relations
 from nbgraph.nodes import UNKNOWN
 from nbgraph.options.declarations import Option, checked
@@ -94,9 +95,12 @@ def labelled_nodes(
     """Fit a classifier on some labels. Return its report, and batches of every node's labels, with the nodes' rows."""
     from nbgraph.tasks.classify import Classifier  # imports SciPy
 
-    given = checked({name: Option(str, None, "", "") for name in ("id_column", "label_column", "encoding")}, reading)
+    given = checked(
+        dict.fromkeys(["id_column", "label_column", "encoding", "missing"], Option(str, None, "", "")), reading
+    )
+    missing = given.pop("missing", None if isinstance(source, PathTypes) else "none")  # Python has values for none
     threads, nodes = usable_cores() if threads is None else COUNT.check("threads", threads), model.nodes
-    labels = labels_for(model, source, node_type, given)
+    labels = as_classes(labels_for(model, source, node_type, given), missing)
     with threadpool_limits(threads if len(labels.rows) > _FEW_LABELS else 1):
         classifier = Classifier(model, labels.rows, labels.truth, threads)
 

@@ -12,8 +12,9 @@ import numpy as np
 
 from nbgraph.errors import InputError, require
 from nbgraph.model import Embedding
-from nbgraph.system.blocks import row_blocks, slices
+from nbgraph.system.blocks import gather, row_blocks, slices
 from nbgraph.system.budget import affordable, check_resident, release_pages
+from nbgraph.system.console import log
 from nbgraph.tasks.node_views import FOLDS, Known, View, views_of
 
 optimize = require("scipy.optimize", "scipy", "Labelling nodes")
@@ -21,15 +22,16 @@ optimize = require("scipy.optimize", "scipy", "Labelling nodes")
 _PENALTIES = 3, 0.3, 0.03, 0.003  # on half the squares of a regression's weights, tried until one does worse
 _WEIGHT_PENALTY, _BIAS_PENALTY = 2, 5  # the same for the stack, on a weight's distance from its prior
 _MOST_STEPS = 60
-_THRESHOLDS = 0.5, 0.4, 0.3, 0.2  # of the confidence, from which a node that may have several labels gets one
+_THRESHOLDS = 0.5, 0.4, 0.3, 0.2, 0.1  # of the confidence, from which a node that may have several labels gets one
 _MOST_FITTED, _FEWEST_FITTED, _FITTED_SHARE = 50_000, 1000, 1 / 3  # labelled nodes; and their share of the budget
-_BYTES_A_NODE, _BYTES_A_LABEL = 12_000, 200  # of a fitted node, and more for each label that there is
-_FLOATS_AT_ONCE = 1 << 20
+_BYTES_A_NODE, _BYTES_A_LABEL = 20_000, 200  # of a fitted node, and more for each label that there is
+_STRAY_SHARE = 0.02  # of the labelled nodes. If no more have several labels, those count as doubts about one
+_SAMPLED, _FLOATS_AT_ONCE = 1024, 1 << 20
 
 
 @dataclass(frozen=True, eq=False)
 class Classification:
-    """The labels of a model's nodes, as `Model.classify` returns them. Each array has an entry for each label given.
+    """The labels of a model's nodes, as `Model.classify` returns them. An entry is one label of one node.
 
     Attributes:
         names: The node. One with several labels comes once for each, the surest first.
@@ -83,7 +85,7 @@ class Targets(NamedTuple):
             losses -= (1 - self.truth) * np.log(self.chances(-scores))
         return float((losses * weights).sum(dtype=float)), (chances - self.truth) * weights
 
-    def guesses(self, scores: np.ndarray, threshold: float) -> np.ndarray:
+    def guesses(self, scores: np.ndarray, threshold: float | np.ndarray) -> np.ndarray:
         """Mask each node's likeliest label and, if it may have several, any other that reaches the threshold."""
         chosen = (self.chances(scores) >= threshold) & self.are_several
         chosen[np.arange(len(scores)), scores.argmax(axis=1)] = True
@@ -163,10 +165,12 @@ class Stack(NamedTuple):
 
 
 class _FittedView(NamedTuple):
+    """A view with its regression, whose scores have a spread of 1 over all the nodes."""
+
     view: View
     weights: list[np.ndarray]  # of each block, by column and label
     biases: np.ndarray
-    held_out: np.ndarray  # the fitted nodes' scores, which have a spread of 1
+    held_out: np.ndarray  # the fitted nodes' scores
     figure: float
 
     def scores(self, part: slice) -> np.ndarray:
@@ -174,92 +178,128 @@ class _FittedView(NamedTuple):
         return sum(block.every[part] @ weights for block, weights in pairs) + self.biases
 
 
+class _FittedStack(NamedTuple):
+    views: list[_FittedView]
+    stack: Stack
+    threshold: float = _THRESHOLDS[0]
+    figure: float = 0
+
+    def scores(self, part: slice) -> np.ndarray:
+        scores = np.tile(self.stack.biases, (part.stop - part.start, 1))
+        for weight, view in zip(self.stack.weights, self.views, strict=True):
+            scores += weight * view.scores(part) if weight else 0
+            release_pages()
+        return scores
+
+
 class Classifier:
-    """Is fitted on the labelled nodes, and then labels all the nodes of their types."""
+    """Is fitted on the labelled nodes, and then labels all the nodes of their types.
+
+    A node that no label spreads to, as in a component that has none, gets a stack of only the views that hold anywhere.
+    """
 
     def __init__(self, model: Embedding, rows: np.ndarray, truth: np.ndarray, threads: int) -> None:
-        if truth.all():
-            raise InputError("Every labelled node has the same label, so there is nothing to tell apart. Add others.")
-        self._model, self._known = model, _in_folds(rows, truth)
-        self._targets = Targets(truth[self._known.fitted].astype(np.float32), bool(truth.sum(axis=1).max() > 1))
-        # A node whose label no other has cannot be held out fairly: the rest would never have seen that label.
-        self._is_tested = self._targets.truth @ (self._targets.truth.sum(axis=0) > 1) > 0
-        self._tested, self._folds = self._targets.take(self._is_tested), self._known.folds[self._known.fitted]
-        self._views = [self._fitted_view(view) for view in views_of(model, self._known, threads)]
-        priors = np.array([each.view.prior for each in self._views], np.float32)
-        self._stack, self._threshold = Stack(priors / priors.sum(), self._targets.usual_scores()), _THRESHOLDS[0]
-        self.report: dict[str, Any] = {"labelled": len(rows), "labels": truth.shape[1]}
-        if self._is_tested.any():
-            self._fit_stack()
+        _check_labels(model, rows, truth)
+        self._known, sizes = _in_folds(rows, truth), truth.sum(axis=1)
+        self._ranges = [model.nodes.type_ranges[each] for each in np.unique(model.nodes.types_of(rows))]
+        self._sample = np.concatenate([own[:: len(own) // _SAMPLED + 1] for own in self._ranges])
+        self._folds, truth = self._known.folds[self._known.fitted], truth[self._known.fitted].astype(np.float32)
+        are_several = bool(np.mean(sizes > 1) > _STRAY_SHARE)
+        self._targets = Targets(truth if are_several else truth / truth.sum(axis=1, keepdims=True), are_several)
+        # A node whose label no other has cannot be held out fairly, since the rest have never seen that label. But as
+        # large a share of the other nodes will have such labels, and so be labelled wrongly.
+        self._is_tested = (truth @ (truth.sum(axis=0) > 1) > 0) | are_several
+        self._seen_share = float(self._is_tested.mean()) or 1.0
+        views, self._reach = views_of(model, self._known, threads)
+        fitted = list(map(self._fitted_view, views))
+        is_reached = self._is_tested & (self._reach.fitted[:, 0] > 0)
+        self._near = self._fitted_stack(fitted, is_reached if is_reached.any() else self._is_tested)
+        self._far = self._fitted_stack([each for each in fitted if not each.view.is_local], self._is_tested)
+        self.report = {"labelled": len(rows), "labels": truth.shape[1], **self._expectation()}
 
     def _fitted_view(self, view: View) -> _FittedView:
         """Fit a view's regression, with the penalty under which its held-out scores tell most."""
-        means = [block.fitted.mean(axis=0) for block in view.blocks]
-        scales = [_unit_scale(block.fitted.var(axis=0).sum(), block.fitted) for block in view.blocks]
-        parts = [(block.fitted - mean) * scale for block, mean, scale in zip(view.blocks, means, scales, strict=True)]
-        matrix, best = np.hstack([*parts, np.ones((len(self._folds), 1), np.float32)]), None
-        for held_out, weights in self._candidates(view, matrix):
-            scale = _unit_scale(held_out.var(), held_out)
-            tested = scale * held_out[None, self._is_tested]
-            alone, loss = Stack(np.zeros(1, np.float32), self._targets.usual_scores()).fitted(tested, self._tested)
+        samples, tested = (
+            [gather(each.every, self._sample) for each in view.blocks],
+            self._targets.take(self._is_tested),
+        )
+        means, scales = [own.mean(axis=0) for own in samples], list(map(_unit_scale, samples))
+
+        def joined(parts: list[np.ndarray]) -> np.ndarray:
+            scaled = ((own - mean) * scale for own, mean, scale in zip(parts, means, scales, strict=True))
+            return np.hstack([*scaled, np.ones((len(parts[0]), 1), np.float32)])
+
+        sample, best = joined(samples), None
+        for held_out, weights in self._candidates(view, joined([block.fitted for block in view.blocks])):
+            scale = _unit_scale(sample @ weights) * np.float32(weights.shape[1] ** 0.5)
+            scores = scale * held_out[None, self._is_tested]
+            alone, loss = Stack(np.zeros(1, np.float32), self._targets.usual_scores()).fitted(scores, tested)
             if best and loss >= best[0]:
                 break
-            best = loss, scale * held_out, scale * weights, alone.scores(tested)
+            best = loss, scale * held_out, scale * weights, alone.scores(scores)
         assert best
         *by_block, biases = np.split(best[2], np.cumsum(list(map(len, means))))
         by_block = [own * scale for own, scale in zip(by_block, scales, strict=True)]
         biases = biases[0] - sum(mean @ own for mean, own in zip(means, by_block, strict=True))
-        figure = self._tested.figure(best[3])[0] if self._is_tested.any() else 0.0
-        view = view._replace(blocks=[block._replace(fitted=block.fitted[:0].copy()) for block in view.blocks])
-        return _FittedView(view, by_block, biases, best[1], figure)
+        return _FittedView(view, by_block, biases, best[1], tested.figure(best[3])[0] if len(best[3]) else 0.0)
 
     def _candidates(self, view: View, matrix: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yield held-out scores and the weights for all other nodes, under ever lower penalties."""
-        if view.weights is not None:  # the mean of its rows is put back, since they are right as they are
+        if view.weights is not None:
             weights = np.vstack([view.weights, np.zeros_like(view.weights[:1])])
-            block = view.blocks[0].fitted
-            weights[-1] = block.mean(axis=0) @ view.weights * _unit_scale(block.var(axis=0).sum(), block)
             yield matrix @ weights, weights
             return
         regression = Regression(matrix, self._targets, self._folds)
         for penalty in _PENALTIES:
             yield regression.fit(penalty), regression.weights[:, -1]
 
-    def _fit_stack(self) -> None:
-        """Fit a stack without each fold, and average them. What each gives its own fold shows how sure to be."""
-        tested, folds, prior = self._tested, self._folds[self._is_tested], self._stack
-        by_view = np.array([each.held_out[self._is_tested] for each in self._views])
+    def _fitted_stack(self, views: list[_FittedView], chosen: np.ndarray) -> _FittedStack:
+        """Fit a stack without each fold of some nodes, and average them. Their held-out scores show how sure to be."""
+        tested, folds, priors = self._targets.take(chosen), self._folds[chosen], [each.view.prior for each in views]
+        prior = Stack(np.array(priors, np.float32) / (sum(priors) or 1), self._targets.usual_scores())
+        if not len(folds):
+            return _FittedStack(views, prior)
+        by_view = np.array([each.held_out[chosen] for each in views], np.float32).reshape(-1, *tested.truth.shape)
         stacks = [prior.fitted(by_view[:, folds != fold], tested.take(folds != fold))[0] for fold in range(FOLDS)]
         scores = np.array([each.scores(by_view) for each in stacks])[folds, np.arange(len(folds))] - prior.biases
         # A few made-up nodes of each label keep it from being certain after a few lucky guesses.
-        made_up = 1 if tested.are_several else len(prior.biases) / 2
+        made_up = 1 if tested.are_several else np.count_nonzero(tested.truth.any(axis=0)) / 2
         softened = (len(folds) * tested.truth + made_up * tested.chances(prior.biases)) / (len(folds) + made_up)
         loss = tested._replace(truth=softened).loss
         sharpness = optimize.minimize_scalar(lambda at: loss(at * scores + prior.biases)[0], bounds=(0.1, 2)).x
         weights, biases = (np.mean(each, axis=0) for each in zip(*stacks, strict=True))
-        self._stack = Stack(sharpness * weights, sharpness * (biases - prior.biases) + prior.biases)
-        expected, self._threshold = tested.figure(sharpness * scores + prior.biases)
-        middle = (expected * len(folds) + 2) / (len(folds) + 4)  # of Agresti and Coull's interval
-        self.report |= {
-            "measure": "micro_f1" if tested.are_several else "accuracy",
+        figure, threshold = tested.figure(sharpness * scores + prior.biases)
+        stack = Stack(sharpness * weights, sharpness * (biases - prior.biases) + prior.biases)
+        return _FittedStack(views, stack, threshold, figure)
+
+    def _expectation(self) -> dict[str, Any]:
+        targets, count, every = self._targets, len(self._folds), self._reach.every
+        far = sum(int(np.count_nonzero(every[own.start : own.stop] == 0)) for own in self._ranges)
+        if not self._is_tested.any():
+            return {"unreached": far}
+        far_share = far / max(1, sum(map(len, self._ranges)) - len(self._known.rows))
+        expected = self._seen_share * (self._near.figure + far_share * (self._far.figure - self._near.figure))
+        middle = (expected * count + 2) / (count + 4)  # of Agresti and Coull's interval
+        return {
+            "unreached": far,
+            "measure": "micro_f1" if targets.are_several else "accuracy",
             "expected": expected,
-            "margin": abs(middle - expected) + 1.96 * (middle * (1 - middle) / (len(folds) + 4)) ** 0.5,
-            "commonest": tested.figure(np.broadcast_to(prior.biases, scores.shape))[0],
-            "views": {each.view.name: each.figure for each in self._views},
+            "margin": abs(middle - expected) + 1.96 * (middle * (1 - middle) / (count + 4)) ** 0.5,
+            "commonest": targets.figure(np.broadcast_to(targets.usual_scores(), targets.truth.shape))[0],
+            "views": {each.view.name: self._seen_share * each.figure for each in self._near.views},
         }
 
     def labelled(self) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """Yield nodes' rows, the numbers of their labels, and the confidences; a block of nodes at a time."""
-        known, nodes = self._known, self._model.nodes
-        used = [(weight, view) for weight, view in zip(self._stack.weights, self._views, strict=True) if weight]
-        for rows in (nodes.type_ranges[each] for each in np.unique(nodes.types_of(known.rows))):
+        known, targets = self._known, self._targets
+        for rows in self._ranges:
             for run in slices(len(rows), max(1, _FLOATS_AT_ONCE // max(256, known.truth.shape[1]))):
                 part = slice(rows.start + run.start, rows.start + run.stop)
-                scores = np.tile(self._stack.biases, (part.stop - part.start, 1))
-                for weight, view in used:
-                    scores += weight * view.scores(part)
-                    release_pages()
-                chances, chosen = self._targets.chances(scores), self._targets.guesses(scores, self._threshold)
+                scores = self._near.scores(part)
+                if (is_far := self._reach.every[part] == 0).any():
+                    scores = np.where(is_far, self._far.scores(part), scores)
+                chosen = targets.guesses(scores, np.where(is_far, self._far.threshold, self._near.threshold))
+                chances = self._seen_share * targets.chances(scores)
                 given = slice(*np.searchsorted(known.rows, [part.start, part.stop]))
                 chosen[known.rows[given] - part.start] = chances[known.rows[given] - part.start] = known.truth[given]
                 places, labels = np.nonzero(chosen)
@@ -267,9 +307,24 @@ class Classifier:
                 yield part.start + places[order], labels[order], confidences[order].astype(np.float32)
 
 
-def _unit_scale(variance: float, values: np.ndarray) -> np.float32:
-    """Return the factor that turns a variance into 1, or 0 if it is only the rounding error of these values."""
-    return np.float32(variance**-0.5 if variance > 1e-10 * np.abs(values).max() ** 2 else 0)
+def _check_labels(model: Embedding, rows: np.ndarray, truth: np.ndarray) -> None:
+    if truth.all():
+        raise InputError("Every labelled node has the same label, so there is nothing to tell apart. Add others.")
+    types = model.nodes.types_of(rows)
+    by_type = {each: truth[types == each].any(axis=0) for each in np.unique(types).tolist()}
+    for type_id, own in by_type.items() if len(by_type) > 1 else ():
+        if not (own & truth[types != type_id].any(axis=0)).any():
+            name = model.nodes.type_names[type_id]
+            cause = f"The nodes of the type {name} share no label with the others, so they are a question of their own."
+            raise InputError(f"{cause} Label one type at a time, as with --type {name}.")
+    if len(several := np.flatnonzero(truth.sum(axis=1) > 1)):
+        log.info("Nodes with several labels: %s, such as %r.", f"{len(several):,}", model.nodes.key(rows[several[0]]))
+
+
+def _unit_scale(rows: np.ndarray) -> np.float32:
+    """Return the factor that gives centred rows a mean square length of 1, or 0 if they differ only by rounding."""
+    variance = rows.var(axis=0).sum()
+    return np.float32(variance**-0.5 if variance > max(1e-10 * np.abs(rows).max() ** 2, 1e-30) else 0)
 
 
 def _in_folds(rows: np.ndarray, truth: np.ndarray) -> Known:

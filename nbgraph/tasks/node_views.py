@@ -3,7 +3,7 @@
 A view is some matrices with a row for each node. Those that exceed their share of the memory budget lie in files.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,7 +30,7 @@ _RANDOM_UNITS = 192
 _SAMPLED_NODES, _MOST_COLUMNS, _POWER_STEPS, _BYTES_AT_ONCE = 1 << 14, 1 << 13, 2, 1 << 24  # to find those components
 _MOST_CODES, _MOST_RELATIONS = 63, 128  # columns for the labels, and for the edges by relation
 _FEATURE_DIFFUSION, _LABEL_DIFFUSION = (0.15, 10), (0.1, 16)  # a walk's chance to restart, and the steps
-_LEAST_REACH = 1e-6  # of the labels' spread; a node that less reaches gets the labels' usual shares
+_LEAST_REACH = 1e-6  # where less of the labels than this spreads to, their shares are the usual ones
 _STRIPS_SHARE, _WIDEST_STRIP, _ARCS_AT_ONCE, _NODE_BYTES = 1 / 3, 64, 1 << 14, 64
 
 
@@ -55,47 +55,52 @@ class View(NamedTuple):
     blocks: list[Block]
     prior: float = 0  # its weight among the views, where the labels are too few to tell
     weights: np.ndarray | None = None  # by column and label, if they need no regression
+    is_local: bool = False  # whether it says nothing of a node that is far from every labelled one
 
 
-def views_of(model: Embedding, known: Known, threads: int) -> Iterator[View]:
-    """Yield the views that a model has the material for."""
-    graph, rows = model.graph, known.rows[known.fitted]
+def views_of(model: Embedding, known: Known, threads: int) -> tuple[list[View], Block]:
+    """Return the views that a model has the material for; and a column that is above 0 where any label spreads to."""
+    graph, rows, vectors = model.graph, known.rows[known.fitted], model.vectors
 
     def plain(*matrices: np.ndarray) -> list[Block]:
         return [Block(each, gather(each, rows)) for each in matrices]
 
-    around, vectors = Propagation(graph, threads) if graph.edge_count else None, model.vectors
     if (untrained := isolated_nodes(model)) is not None:  # their vectors are still random
         vectors = _by_rows(np.multiply, vectors, ~untrained[:, None])
-    yield View("vectors", plain(vectors), 1)
+    views = [View("vectors", plain(vectors), 1, is_local=True)]
     own = reduced_features(graph.features) if graph.features else None
+    is_narrow = own is not None and own.shape[1] <= _NARROW
     if own is not None:
-        is_narrow = own.shape[1] <= _NARROW
-        yield View("features", plain(own, *[_random_units(own)] if is_narrow else []))
-    if around is None:
-        return
-    role = _standardized(around.role())
-    yield View("role", plain(role, _random_units(role)))
+        views.append(View("features", plain(own, _random_units(own)) if is_narrow else plain(own)))
+    if not graph.edge_count:
+        return views, plain(np.ones((graph.node_count, 1), np.float32))[0]
+    around = Propagation(graph, threads)
+    role, labels = around.role(), _LabelBlocks(around, known)
+    role = _by_rows(_standardizer(gather(role, np.arange(0, len(role), len(role) // _SAMPLED_NODES + 1))), role)
+    reach, spread, near, far = labels.blocks(labels.around)
+    # The degrees around a node can also tell which hub it is near, which is of no use in another component.
+    views.append(View("role", plain(role, _random_units(role)), is_local=bool(np.mean(reach.fitted > 0) > 0.5)))
+    views.append(View("degree", plain(role[:, : role.shape[1] // 3])))
     if graph.relations is not None:
-        yield View("relations", plain(_relation_counts(graph)))
-    labels = _LabelBlocks(around, known)
-    spread, near, far = labels.blocks(labels.around)
-    yield View("spread labels", [spread], 1, labels.codes.T)
-    yield View("neighbours' labels", [spread, near, far])
+        views.append(View("relations", plain(_relation_counts(graph))))
+    views.append(View("spread labels", [spread], 1, labels.codes.T, is_local=True))
+    views.append(View("neighbours' labels", [spread, near, far], is_local=True))
     if own is None:
-        return
+        return views, reach
     normalize(diffused := around.diffused(own[:, :_NEIGHBORS_COMPONENTS], *_FEATURE_DIFFUSION))
-    yield View("diffused features", plain(diffused), 1)
+    views.append(View("diffused features", plain(diffused), 1))
     side_by_side = plain(own, first := around.means(own[:, :_NEIGHBORS_COMPONENTS]), around.means(first))
-    if is_narrow:  # a neighbour's features may say more beside the labels around it
+    views.append(View("neighbours' features", side_by_side))
 
-        def heard(seeds: np.ndarray) -> list[np.ndarray]:
-            scale = np.float32(np.sqrt(own.shape[1] / seeds.shape[1]) / 2 / (near.fitted.std() or 1))
-            given = _by_rows(lambda *parts: np.hstack([parts[0], scale * parts[1]]), own, around.means(seeds))
-            return [around.means(_random_units(given))]
+    def heard(seeds: np.ndarray) -> list[np.ndarray]:
+        """A neighbour's features may say more beside the labels around it."""
+        scale = np.float32(np.sqrt(own.shape[1] / seeds.shape[1]) / 2 / (near.fitted.std() or 1))
+        given = _by_rows(lambda *parts: np.hstack([parts[0], scale * parts[1]]), own, around.means(seeds))
+        return [around.means(_random_units(given))]
 
-        side_by_side += [near, far, *labels.blocks(heard)]
-    yield View("neighbours' features", side_by_side)
+    if is_narrow:
+        views.append(View("features with labels", [*side_by_side, near, far, *labels.blocks(heard)], is_local=True))
+    return views, reach
 
 
 class Propagation:
@@ -197,10 +202,15 @@ class _LabelBlocks:
         self._usual = known.truth.mean(axis=0).astype(np.float32)
 
     def around(self, seeds: np.ndarray) -> list[np.ndarray]:
-        """Return the labels' shares after a diffusion, and the seeds' means at one hop and at two."""
+        """Return how much of the labels a diffusion brings, their shares in it, and the means at one hop and two."""
         reached = self._around.diffused(seeds, *_LABEL_DIFFUSION)
         shares = _by_rows(lambda own: own[:, :-1] / (own[:, -1:] + _LEAST_REACH), reached)
-        return [shares, near := self._around.means(seeds), self._around.means(near)]
+        return [
+            _by_rows(lambda own: own[:, -1:], reached),
+            shares,
+            near := self._around.means(seeds),
+            self._around.means(near),
+        ]
 
     def blocks(self, compute: Callable[[np.ndarray], list[np.ndarray]]) -> list[Block]:
         known = self._known
@@ -221,33 +231,39 @@ class _LabelBlocks:
 
 def reduced_features(features: Features) -> np.ndarray:
     """Standardise the features; or if there are many, return their principal components, in rows of length 1."""
-    sparse, (centres, factors) = require("scipy.sparse", "scipy", "Labelling nodes"), fit_scaling(features)
-    matrix, given = features.matrix, features.given
+    sparse, matrix, given = require("scipy.sparse", "scipy", "Labelling nodes"), features.matrix, features.given
+    stays_sparse = isinstance(matrix, Sparse) and features.width > _NARROW
+    factors = fit_scaling(features)[1] if stays_sparse else np.ones(features.width)
 
     def rows(chosen: np.ndarray) -> Any:
         if not isinstance(matrix, Sparse):
-            return ((gather(matrix, chosen) - centres) * factors * given[chosen, None]).astype(np.float32)
+            return gather(matrix, chosen)
         lines, places = joined_ranges(matrix.offsets[chosen], matrix.offsets[chosen + 1])
         columns, values = gather(matrix.columns, places), gather(matrix.values, places)
         own = sparse.csr_array((values * factors[columns], (lines, columns)), (len(chosen), features.width), np.float32)
-        return own if features.width > _NARROW else (own.toarray() - centres * factors) * given[chosen, None]
+        return own if stays_sparse else own.toarray()
 
-    if features.width <= _NARROW:
-        return _standardized(_by_rows(rows, np.arange(len(given))))
     known = np.flatnonzero(given)
     row_bytes = 4096 + 24 * (len(matrix.values) // len(given) if isinstance(matrix, Sparse) else features.width)
     sample = rows(known[:: int(len(known) / min(_SAMPLED_NODES, affordable() / 16 / row_bytes)) + 1])
+    scaled = (lambda own: own) if stays_sparse else _standardizer(sample)
+    kept, axes = _principal_axes(scaled(sample)) if features.width > _NARROW else (slice(None), np.eye(features.width))
+    out = big_array((len(given), axes.shape[1]), np.float32)
+    for part in slices(len(given), max(1, _BYTES_AT_ONCE // row_bytes)):
+        out[part] = scaled(rows(np.arange(part.start, part.stop)))[:, kept] @ axes * given[part, None]
+        if features.width > _NARROW:
+            normalize(out[part])
+    return out
+
+
+def _principal_axes(sample: Any) -> tuple[Any, np.ndarray]:
+    """Return the commonest columns of a dense or sparse matrix, and the main axes of its rows' directions in them."""
     kept = np.sort(np.argsort(-(sample != 0).sum(axis=0), kind="stable")[:_MOST_COLUMNS])
-    sample = sparse.diags_array(1 / np.sqrt((sample * sample).sum(axis=1) + 1e-9)) @ sample[:, kept]
+    sample = sample[:, kept] * (1 / np.sqrt((sample * sample).sum(axis=1) + 1e-9))[:, None]
     axes = sample.T @ np.random.default_rng(0).standard_normal((sample.shape[0], _COMPONENTS), np.float32)
     for _ in range(_POWER_STEPS):
         axes = sample.T @ (sample @ np.linalg.qr(axes)[0])
-    axes = np.linalg.svd(axes, full_matrices=False)[0]
-    out = big_array((len(given), axes.shape[1]), np.float32)
-    for part in slices(len(given), max(1, _BYTES_AT_ONCE // row_bytes)):
-        out[part] = rows(np.arange(part.start, part.stop))[:, kept] @ axes
-        normalize(out[part])
-    return out
+    return kept, np.linalg.svd(axes, full_matrices=False)[0]
 
 
 def _relation_counts(graph: Graph) -> np.ndarray:
@@ -260,12 +276,12 @@ def _relation_counts(graph: Graph) -> np.ndarray:
     return _by_rows(np.log1p, counts)
 
 
-def _standardized(matrix: np.ndarray) -> np.ndarray:
-    """Give each column a mean of 0 and a spread of 1, and draw in its outliers."""
-    sample = gather(matrix, np.arange(0, len(matrix), len(matrix) // (1 << 15) + 1))
-    mean, spread = sample.mean(axis=0, dtype=float), sample.std(axis=0, dtype=float)
-    spread[spread <= 1e-6 * np.abs(mean)] = np.inf
-    return _by_rows(lambda own: 2 * np.arcsinh((own - mean) / spread / 2), matrix)
+def _standardizer(sample: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    """Return a function that centres rows like these, gives each column a spread of about 1, and draws in outliers."""
+    low, middle, high = np.quantile(sample, [0.05, 0.5, 0.95], axis=0).astype(float)
+    spread = np.where(high - low > 1e-6 * np.abs(middle), (high - low) / 3, sample.std(axis=0, dtype=float))
+    spread[spread <= 1e-6 * np.abs(middle)] = np.inf
+    return lambda rows: (2 * np.arcsinh((rows - middle) / spread / 2)).clip(-6, 6).astype(np.float32)
 
 
 def _random_units(matrix: np.ndarray) -> np.ndarray:

@@ -52,15 +52,47 @@ def test_labels_that_mean_nothing_get_no_confidence(model):
 
 
 def test_one_node_of_each_label_is_enough(model):
-    accuracy, _, report = judged(model, NODES % 4, 4)
-    assert (accuracy > 0.6, "expected" in report) == (True, False)
+    for count in 2, 4:
+        accuracy, confidence, report = judged(model, NODES % 4 % count, count)
+        assert (accuracy > 0.6 or count == 2, confidence < 0.85, "expected" in report) == (True, True, False)
+
+
+def test_labels_that_only_one_node_has_lower_the_expectation(model):
+    accuracy, confidence, report = judged(model, np.where(NODES % 5 < 2, 4 + NODES, NODES % 4), 100)
+    assert [confidence, report["expected"]] == pytest.approx([accuracy] * 2, abs=0.08)
+
+
+def test_a_component_with_no_label_gets_no_confidence():
+    first, second = communities(400, 1600), communities(400, 2000)
+    graph = numbered(800, np.r_[first.sources, second.sources + 400], np.r_[first.targets, second.targets + 400])
+    found = nbgraph.train(graph, **QUICK).classify({node: node % 4 for node in range(100)})
+    assert found.confidences[400:].mean() < 0.4 < 0.85 < found.confidences[100:400].mean()
+    assert found.report["unreached"] == 400
+    assert found.report["expected"] == pytest.approx(np.mean(found.labels[100:] == NODES[100:] % 4), abs=0.1)
+
+
+@pytest.mark.parametrize("form", ["{}|{}", '"{}, {}"', "\"['{}', '{}']\""])
+def test_a_cell_may_list_labels_or_have_a_word_for_none(model, form, tmp_path):
+    cells = [form.format("a b", "c"), "c", "d", "NA"]
+    (path := tmp_path / "labels.csv").write_text(
+        "node,label\n" + "".join(f"{at},{cells[at % 4]}\n" for at in range(12))
+    )
+    with pytest.raises(InputError, match="--missing NA"):
+        model.classify(path)
+    found = model.classify(path, missing="NA")
+    assert (found.labels[:4].tolist(), found.report["labelled"]) == (["a b", "c", "c", "d"], 9)
+
+
+def test_a_stray_second_label_leaves_the_others_with_one(model):
+    found = model.classify({node: node % 4 for node in range(100)} | {7: [3, 0]})
+    assert (len(found.names), found.report["measure"]) == (len(NODES) + 1, "accuracy")
 
 
 def test_roles_are_found():
     graph = numbered(len(NODES), *np.random.default_rng(0).integers(len(NODES), size=(2, 2400)))
     degrees = np.bincount(np.append(graph.sources, graph.targets))
     accuracy, _, report = judged(nbgraph.train(graph, **QUICK), degrees > 5)
-    assert (accuracy > 0.93, max(report["views"], key=report["views"].get)) == (True, "role")
+    assert (accuracy > 0.93, max(report["views"], key=report["views"].get)) == (True, "degree")
 
 
 def test_neighbours_that_differ_are_found():
@@ -75,6 +107,7 @@ def test_a_node_s_own_features_are_found(model, width, is_sparse):
     truth = np.random.default_rng(0).integers(3, size=len(NODES))
     matrix = np.float32(np.random.default_rng(1).random((len(NODES), width)) < 0.01)
     matrix[NODES, truth] = 1e6
+    matrix[:2, : 3 * (width < 10)] *= 1e9  # outliers must not flatten the rest
     matrix = sparse_from(len(NODES), *np.nonzero(matrix), matrix[matrix != 0]) if is_sparse else matrix
     graph = replace(model._embedding.graph, features=Features(matrix, width, np.ones(len(NODES), bool)))
     assert judged(nbgraph.Model(replace(model._embedding, graph=graph)), truth)[0] > 0.93
@@ -111,6 +144,10 @@ def test_the_command_labels_one_type_and_writes_its_names(cli, tmp_path):
     assert (json.loads(done.stdout)["expected"], "expect an accuracy of 1.000" in done.stderr) == (1, True)
     assert "3\tT3\t=k1\t1.0000\n" in cli("classify", tmp_path / "m", "--labels", labels).stdout
     assert len(json.loads(cli("classify", tmp_path / "m", "--labels", labels, "--json").stdout)["nodes"]) == 20
+    both = {(kind, at): at % 2 for kind in ("user", "item") for at in range(6)}
+    assert len(nbgraph.load(tmp_path / "m").classify(both).names) == 140
+    with pytest.raises(InputError, match="--type"):
+        nbgraph.load(tmp_path / "m").classify(both | {("item", at): 5 + at % 2 for at in range(6)})
     cli("classify", tmp_path / "m", "--labels", labels, "-o", labels, "--force", expect=2)
 
 
@@ -125,7 +162,7 @@ def test_a_budget_changes_no_label(model, monkeypatch):
     labels = {str(node): node % 4 for node in range(100)}
     usual = model.classify(labels)
     monkeypatch.setattr(node_views, "_ARCS_AT_ONCE", 500)
-    small = model.classify(labels, memory="2M", threads=2)
+    small = model.classify(labels, memory="3M", threads=2)
     assert small.confidences == pytest.approx(usual.confidences, abs=0.02)
     with pytest.raises(OptionError, match="Raise --memory"):
         model.classify(labels, memory="100K")
@@ -134,6 +171,8 @@ def test_a_budget_changes_no_label(model, monkeypatch):
 def test_mistakes_are_refused(model):
     with pytest.raises(InputError, match="nothing to tell apart"):
         model.classify({"1": "a", "2": "a"})
+    with pytest.raises(InputError, match="not classes"):
+        model.classify({node: node / 7 for node in range(50)})
     with pytest.raises(OptionError, match="label_colum"):
         model.classify({"1": "a", "2": "b"}, label_colum="kind")
 

@@ -1,6 +1,7 @@
 """Reads the nodes' labels from a table of (node, label) rows, or from a mapping."""
 
 import re
+import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 from numbers import Real
@@ -11,6 +12,7 @@ import numpy as np
 from nbgraph.errors import InputError
 from nbgraph.io.nodes.tables import id_column, is_id_heading, opened_cells, share_of_nodes
 from nbgraph.io.tabular.headers import plain, thing_in, words
+from nbgraph.io.tabular.reading import NONE
 from nbgraph.io.tabular.sample import Sample, listed
 from nbgraph.io.tabular.table import is_frame
 from nbgraph.nodes import UNKNOWN, Nodes
@@ -20,6 +22,12 @@ from nbgraph.system.console import log
 # In order of preference.
 _HEADINGS = "label", "labels", "class", "category", "group", "community", "cluster", "topic", "genre", "target", "y"
 _WHOLE = re.compile(r"([-+]?[0-9]{1,18})(\.0*)?")
+_NUMBER, _MOST_NUMBERS = re.compile(r"[-+]?[0-9]*\.?[0-9]+([eE][-+]?[0-9]+)?"), 30  # more fractions are a measurement
+_LIST, _LISTED = (
+    re.compile(r"\[(['\"].*['\"]|[-0-9, ]*)\]"),
+    re.compile(r"""(?<=['"])[^'",\s][^'"]*(?=['"])|-?[0-9]+"""),
+)
+_NONE = "NA", "N/A", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N", "?"
 _MOST_CELLS = 2**32  # of `truth`
 _LINE_BYTES = 350  # as Python objects, besides the text
 _CURE = "Raise --memory, or label fewer nodes"
@@ -100,10 +108,40 @@ def labels_from(given: Any, nodes: Nodes, type_name: str | None = None) -> Label
     if not hasattr(given, "items"):
         expected = "a path, a frame, or a dict from names to labels"
         raise InputError(f"labels must be {expected}, not this {type(given).__name__}.")
-    pairs = [(str(name), str(label)) for name, label in _pairs_in(given)]
+    pairs = [(_key(name), str(label)) for name, label in _pairs_in(given)]
     if not pairs:
         raise InputError("labels holds no labels.")
     return _labels("labels", pairs, nodes, type_name)
+
+
+def _key(name: Any) -> Any:
+    return (str(name[0]), str(name[1])) if isinstance(name, tuple) and len(name) == 2 else str(name)
+
+
+def as_classes(labels: Labels, missing: str | None) -> Labels:
+    """Split the cells that list several labels, drop the word for none, and refuse measurements."""
+    names = labels.label_names
+    if missing is None and (word := next((name for name in names if name in _NONE), None)):
+        cause = f"Some labels are {word!r}, which may stand for none."
+        raise InputError(f"{cause} Pass --missing {shlex.quote(word)} if it does, or --missing none if it is a class.")
+    if len(names) > _MOST_NUMBERS and all(map(_NUMBER.fullmatch, names)) and not all(map(_WHOLE.fullmatch, names)):
+        cause = f"The labels are {len(names):,} different numbers, such as {names[1]}, and not classes."
+        raise InputError(f"{cause} Group them into ranges, or name another --label-column.")
+    parts = [_LISTED.findall(name) if _LIST.fullmatch(name) else [name] for name in names]
+    for separator in "|;,":  # it lists several only if one of the parts is also a label alone
+        cut = [[each.strip() for each in name.split(separator) if each.strip()] for name in names]
+        if not set(names).isdisjoint(each for own in cut if len(own) > 1 for each in own):
+            log.info("Cells such as %r list several labels.", names[int(np.argmax(list(map(len, cut))))])
+            parts = cut
+            break
+    dropped = {missing} - {NONE}
+    column_of = {name: at for at, name in enumerate(sorted({each for own in parts for each in own} - dropped))}
+    if list(column_of) == names:
+        return labels
+    truth = np.zeros((len(labels.rows), len(column_of)), bool)
+    for had, own in zip(labels.truth.T, parts, strict=True):
+        truth[:, [column_of[each] for each in own if each in column_of]] |= had[:, None]
+    return Labels(labels.rows[kept := truth.any(axis=1)], truth[kept], list(column_of), labels.unknown)
 
 
 def as_given(texts: np.ndarray, given: Any) -> np.ndarray:
@@ -112,7 +150,7 @@ def as_given(texts: np.ndarray, given: Any) -> np.ndarray:
         return texts
     values = {str(label): label for _, label in _pairs_in(given)}
     are_numbers = all(isinstance(each, Real | np.bool_) for each in values.values())
-    return np.array([values[text] for text in texts], None if are_numbers else object)
+    return np.array([values.get(text, text) for text in texts], None if are_numbers else object)
 
 
 def _pairs_in(given: Any) -> Iterator[tuple[Any, Any]]:
@@ -121,7 +159,7 @@ def _pairs_in(given: Any) -> Iterator[tuple[Any, Any]]:
 
 
 def _is_given(label: Any) -> bool:
-    return isinstance(label, str) or str(label) not in ("None", "nan", "<NA>")
+    return bool(label) if isinstance(label, str) else str(label) not in ("None", "nan", "<NA>")
 
 
 def _without_unlabelled(pairs: list[tuple[str, str]]) -> list[tuple[str, str]]:
@@ -137,10 +175,14 @@ def _without_unlabelled(pairs: list[tuple[str, str]]) -> list[tuple[str, str]]:
     return kept
 
 
-def _labels(path: str, pairs: list[tuple[str, str]], nodes: Nodes, type_name: str | None) -> Labels:
+def _labels(path: str, pairs: list[tuple[Any, str]], nodes: Nodes, type_name: str | None) -> Labels:
     pairs = _without_unlabelled(pairs)
-    rows = nodes.find(names := [name for name, _ in pairs], type_name)
-    rows = nodes.or_by_display_name(rows, names, type_name) if (rows == UNKNOWN).mean() > 0.5 else rows
+    names = [name for name, _ in pairs]
+    if any(isinstance(name, tuple) for name in names):
+        rows = np.array([nodes.row(name) if nodes.has(name) else UNKNOWN for name in names])
+    else:
+        rows = nodes.find(names, type_name)
+        rows = nodes.or_by_display_name(rows, names, type_name) if (rows == UNKNOWN).mean() > 0.5 else rows
     known = rows != UNKNOWN
     unknown = list(dict.fromkeys(pairs[line][0] for line in np.flatnonzero(~known)))
     if not known.any():
