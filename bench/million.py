@@ -1,5 +1,5 @@
 """A generated graph with a heavy tail, by default of a million nodes: `--preset fast` from file to vectors in both
-precisions and beside Cleora, and DeepWalk in one partition and in eight.
+precisions and beside Cleora and FastRP, and DeepWalk in one partition and in eight.
 """
 
 import argparse
@@ -16,7 +16,7 @@ import nbgraph
 from nbgraph.metrics.classification import f1_scores
 from nbgraph.system.machine import cpu_name
 
-PARTS = "precision", "cleora", "partitions"
+PARTS = "precision", "cleora", "fastrp", "partitions"
 
 
 def main() -> None:
@@ -44,14 +44,14 @@ def main() -> None:
             show(" ".join(map(str, options)), seconds, peak, nbgraph.load(model)[planted.names(nodes)])
             return seconds, report["samples"] / report["seconds"]["train"]
 
-        if {"precision", "cleora"} & set(given.parts):
+        if {"precision", "cleora", "fastrp"} & set(given.parts):
             fast, _ = ours("--preset", "fast")
         if "precision" in given.parts:
             ours("--preset", "fast", "--precision", "bfloat16")
-        if "cleora" in given.parts:
+        for peer in (each for each in ("fastrp", "cleora") if each in given.parts):
             job = {"edges": str(edges), "nodes": given.nodes, "threads": given.threads, "out": str(theirs)}
-            _, seconds, peak = measured([python_of("cleora"), HERE / "run_cleora.py", json.dumps(job)])
-            show(f"Cleora, {seconds / fast:.1f} times as long", seconds, peak, np.load(theirs, mmap_mode="r")[nodes])
+            _, seconds, peak = measured([python_of(peer), HERE / f"run_{peer}.py", json.dumps(job)])
+            show(f"{peer}, {seconds / fast:.2f} times as long", seconds, peak, np.load(theirs, mmap_mode="r")[nodes])
         if "partitions" in given.parts:
             whole, parted = (ours("--walks", 1, "--partitions", count)[1] for count in (1, 8))
             print(f"Steps a second: {whole:,.0f} and {parted:,.0f}, or {parted / whole:.0%}")

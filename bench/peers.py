@@ -14,6 +14,7 @@ HERE = Path(__file__).parent
 REQUIREMENTS = {
     "cleora": ["pycleora>=3.2", "numpy", "scipy"],
     "dgl": ["dgl==2.1.0", "torch==2.13.0", "numpy<2", "setuptools<80", "packaging", "pandas", "pyyaml", "pydantic"],
+    "fastrp": ["fastrp", "pandas", "scipy"],
     "gensim": ["gensim>=4.4"],
     "grape": ["ensmallen"],
     "implicit": ["implicit>=0.7", "pandas"],

@@ -2,12 +2,12 @@
 
 import json
 import secrets
-import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple
 
 import numpy as np
+from zlib_ng import zlib_ng
 
 from nbgraph.graph import Graph
 from nbgraph.nodes import Nodes
@@ -33,7 +33,7 @@ class Lineage(NamedTuple):
     def of_report(cls, report: Mapping[str, Any]) -> "Lineage":
         """Return the lineage of a model that has none recorded. Its folder and its pickles then agree on an id."""
         facts = json.dumps({name: value for name, value in report.items() if name != "seconds"}, sort_keys=True)
-        return cls((f"{zlib.crc32(facts.encode()):08x}",))
+        return cls((f"{zlib_ng.crc32(facts.encode()):08x}",))
 
     def child(self) -> "Lineage":
         """Return the lineage of a new model that is made from this one."""
@@ -112,5 +112,5 @@ def unreached_rows(model: Embedding) -> np.ndarray:
 def fingerprint(vectors: np.ndarray) -> int:
     crc = 0
     for part in row_blocks(vectors):
-        crc = zlib.crc32(np.ascontiguousarray(vectors[part]).data, crc)
+        crc = zlib_ng.crc32(np.ascontiguousarray(vectors[part]).data, crc)
     return crc

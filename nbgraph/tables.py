@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from nbgraph.system.blocks import row_blocks
+from nbgraph.system.blocks import over_blocks, row_blocks
 from nbgraph.system.budget import big_array
 
 DTYPES: dict[str, Any] = {"float32": np.float32, "bfloat16": np.uint16}
@@ -120,8 +120,7 @@ class Tables:
             if layout.resident[kind]:
                 start = layout.starts[RESIDENT, kind]
                 rows, into = self.parts[RESIDENT][name][start : start + size], out[first : first + size]
-                for block in row_blocks(rows):
-                    into[block] = widened(rows[block])
+                _copy(rows, into)
                 continue
             rounds = out[: layout.counts[1, kind]]
             for block in row_blocks(rounds, (1 << 20) // layout.partitions):
@@ -140,8 +139,15 @@ def like(arrays: Arrays, share: float) -> Arrays:
 def copy_arrays(source: Arrays, into: Arrays) -> None:
     """Fill each array of `into` from the one of its name in `source`, converting the precision if need be."""
     for name, array in into.items():
-        for block in row_blocks(array) if array.size else ():  # an empty one may not have been stored
-            array[block] = converted(source[name][block], array.dtype)
+        if array.size:  # an empty one may not have been stored
+            _copy(source[name], array)
+
+
+def _copy(source: np.ndarray, into: np.ndarray) -> None:
+    def fill(block: slice) -> None:
+        into[block] = converted(source[block], into.dtype)
+
+    over_blocks(fill, into)
 
 
 def averaged(tables: Tables, shared: Arrays) -> tuple[Tables, Arrays]:

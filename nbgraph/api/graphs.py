@@ -31,6 +31,8 @@ from nbgraph.options.declarations import checked, declared, flag, list_options
 from nbgraph.options.reading import ReadingOptions
 from nbgraph.store.graph import check_edges, check_graph_file, open_graph
 from nbgraph.system.console import log
+from nbgraph.system.machine import usable_cores
+from nbgraph.system.parallel import using_threads
 
 _HDF5 = b"\x89HDF\r\n\x1a\n"
 _OF_FILES = *TEXT_OPTIONS, "input_format", "sheet"  # options that do not apply to a frame
@@ -57,7 +59,8 @@ def read_graph(paths: Any, *, method: str | None = None, **options: Any) -> Grap
         >>> nbgraph.read_graph("ratings.csv", weight_column="stars")
         Graph(3 nodes, 2 edges, directed=False)
     """
-    return read_with(paths, method, options)
+    with using_threads(usable_cores()):
+        return read_with(paths, method, options)
 
 
 list_options(read_graph, declared(ReadingOptions))

@@ -29,6 +29,8 @@ from nbgraph.store.folder import ModelFolder
 from nbgraph.store.model import open_model
 from nbgraph.system.budget import in_memory, memory_budget
 from nbgraph.system.console import showing_notes
+from nbgraph.system.machine import usable_cores
+from nbgraph.system.parallel import using_threads
 from nbgraph.training.checkpoints import RunFolder, RunState
 from nbgraph.training.cluster.connection import cluster_client
 from nbgraph.training.run import plan_run, train_and_store
@@ -88,7 +90,8 @@ def train_as(
         inputs = inputs_of(request, folder, init, prune)
         state = RunState.from_entry(folder.entry)
         scratch = folder.path if folder.kept else None
-        with memory_budget(inputs.memory, scratch), cluster_client(inputs.asked, request.client) as client:
+        threads = using_threads(inputs.asked.get("threads") or usable_cores())
+        with memory_budget(inputs.memory, scratch), threads, cluster_client(inputs.asked, request.client) as client:
             with state.phase("read"):
                 family, edges, options = inputs.read(graph)
                 if not inputs.has_work(edges, options, state):

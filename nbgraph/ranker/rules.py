@@ -7,8 +7,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from nbgraph.backends.cpu.adjacency import arc_array, sorted_arcs, unpacked
-from nbgraph.backends.cpu.links import ARCS_AT_ONCE
+from nbgraph.backends.cpu.adjacency import SortedArcs, arc_array, sorted_arcs
 from nbgraph.graph import Graph
 from nbgraph.model import Embedding
 from nbgraph.ranker.constant_rules import constant_features
@@ -56,18 +55,21 @@ def relation_arcs(graph: Graph) -> RelationArcs:
     offsets, filled = np.zeros(graph.node_count + 1, np.int64), 0
     neighbors, labels = (arc_array(2 * graph.edge_count, np.int32) for _ in range(2))
     with_relations = replace(graph, weights=graph.relations)  # `sorted_arcs` carries the weights along
-    for first, last, keys, relations in sorted_arcs(with_relations, (0, int(graph.directed)), ARCS_AT_ONCE, True):
-        starts, ends = unpacked(keys, first, last)
-        owners = np.repeat(np.arange(last - first), np.diff(starts))
-        own = 2 * relations.astype(np.int64) + (keys & 1).astype(np.int64)
-        loops = np.flatnonzero(ends == owners + first)  # which come in one direction only
+
+    def by_label(arcs: SortedArcs) -> RelationArcs:
+        (starts, ends), nodes, kinds = arcs.unpacked(), arcs.last - arcs.first, 2 * len(graph.relation_names)
+        owners = np.repeat(np.arange(nodes), np.diff(starts))
+        own = 2 * arcs.weights.astype(np.int64) + (arcs.keys & 1).astype(np.int64)
+        loops = np.flatnonzero(ends == owners + arcs.first)  # which come in one direction only
         owners, ends = np.append(owners, owners[loops]), np.append(ends, ends[loops])
-        keys = owners * 2 * len(graph.relation_names) + np.append(own, own[loops] + graph.directed)
+        keys = owners * kinds + np.append(own, own[loops] + graph.directed)
         order = np.lexsort((ends, keys))
         order = order[(np.diff(keys[order], prepend=-1) != 0) | (np.diff(ends[order], prepend=-1) != 0)]
-        into = slice(filled, filled + len(order))
-        offsets[first : last + 1] = filled + np.searchsorted(owners[order], np.arange(last - first + 1))
-        neighbors[into], labels[into], filled = ends[order], keys[order] % (2 * len(graph.relation_names)), into.stop
+        return RelationArcs(np.searchsorted(owners[order], np.arange(nodes + 1)), ends[order], keys[order] % kinds)
+
+    for first, last, own in sorted_arcs(with_relations, (0, int(graph.directed)), True, by_label):
+        offsets[first : last + 1], into = filled + own.offsets, slice(filled, filled + len(own.neighbors))
+        neighbors[into], labels[into], filled = own.neighbors, own.labels, into.stop
     return RelationArcs(offsets, neighbors[:filled], labels[:filled])
 
 

@@ -14,8 +14,9 @@ import h5py
 import numpy as np
 
 from nbgraph.errors import InputError
-from nbgraph.system.blocks import row_blocks
+from nbgraph.system.blocks import blocks, row_blocks
 from nbgraph.system.budget import map_file
+from nbgraph.system.parallel import parallel_map
 
 Offsets = Mapping[str, int]  # where each array that is not empty starts in its file
 _ABOUT = "about"
@@ -47,11 +48,14 @@ def find_offsets(path: Path, arrays: Mapping[str, np.ndarray]) -> Offsets:
 
 def overwrite_arrays(path: Path, arrays: Mapping[str, np.ndarray], offsets: Offsets) -> None:
     """Write over a file's arrays, which lie at these offsets."""
-    with path.open("r+b") as raw:
-        for name, offset in offsets.items():
-            raw.seek(offset)
-            for part in row_blocks(arrays[name]):  # a padded table is copied a block at a time
-                raw.write(np.ascontiguousarray(arrays[name][part]).data)
+
+    def write(task: tuple[str, int, slice]) -> None:
+        name, offset, rows = task
+        with path.open("r+b") as raw:
+            raw.seek(offset + rows.start * arrays[name][:1].nbytes)
+            raw.write(np.ascontiguousarray(arrays[name][rows]).data)  # a padded table is copied a block at a time
+
+    list(parallel_map(write, [(*each, rows) for each in offsets.items() for rows in blocks(arrays[each[0]], 1 << 20)]))
 
 
 def read_arrays(path: Path, into: Mapping[str, np.ndarray], offsets: Offsets) -> None:

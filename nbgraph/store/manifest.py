@@ -1,15 +1,18 @@
 """manifest.json, which names the files that make up a model. docs/format.md has the layout."""
 
 import json
-import zlib
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, NoReturn
 
+from zlib_ng import zlib_ng
+
 from nbgraph import __version__
 from nbgraph.errors import InputError
 from nbgraph.model import Lineage
+from nbgraph.system.parallel import parallel_map
 
+_BLOCK_BYTES, _STRETCH_BYTES = 1 << 18, 1 << 24  # read at once; and checksummed by one thread
 MANIFEST = "manifest.json"
 FORMAT = "nbgraph model"
 VERSION = 2  # which is written. Version 1 is read as it is: it only lacks bfloat16 tables and a layout's `deal`
@@ -97,8 +100,17 @@ def read_manifest(folder: Path) -> Manifest:
 
 
 def checksum(path: Path) -> int:
-    crc = 0
-    with path.open("rb") as file:
-        while block := file.read(1 << 20):
-            crc = zlib.crc32(block, crc)
-    return crc
+    """Return a file's CRC-32, which is put together from those of its stretches."""
+
+    def of_stretch(start: int) -> tuple[int, int]:
+        crc, block = 0, memoryview(bytearray(_BLOCK_BYTES))
+        with path.open("rb", 0) as file:
+            file.seek(start)
+            while size := file.readinto(block[: start + _STRETCH_BYTES - file.tell()]):
+                crc = zlib_ng.crc32(block[:size], crc)
+            return crc, file.tell() - start
+
+    whole = 0
+    for crc, size in parallel_map(of_stretch, range(0, path.stat().st_size, _STRETCH_BYTES)):
+        whole = zlib_ng.crc32_combine(whole, crc, size)
+    return whole

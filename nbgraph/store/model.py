@@ -2,12 +2,12 @@
 
 import math
 import threading
-import zlib
 from collections.abc import Callable, Mapping
 from mmap import mmap
 from pathlib import Path
 
 import numpy as np
+from zlib_ng import zlib_ng
 
 from nbgraph.errors import InputError
 from nbgraph.graph import Graph
@@ -131,7 +131,7 @@ class PendingChecksums:
                 path, expected, pages = self._waiting[role]
                 crc = 0
                 for start in range(0, len(pages), _BLOCK_BYTES):
-                    crc = zlib.crc32(memoryview(pages)[start : start + _BLOCK_BYTES], crc)
+                    crc = zlib_ng.crc32(memoryview(pages)[start : start + _BLOCK_BYTES], crc)
                     drop(pages)
                 if crc != expected:
                     raise _damaged(path)

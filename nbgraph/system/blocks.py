@@ -1,11 +1,12 @@
 """Helpers for large arrays: going through them a block at a time in bounded memory, and ragged lists of nodes."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from nbgraph.system.budget import is_large_mapping, release_pages
+from nbgraph.system.parallel import Result, parallel_map
 
 _WINDOW_BYTES = 8 << 20
 
@@ -60,6 +61,11 @@ def row_blocks(array: np.ndarray, elements: int = 1 << 19) -> Iterator[slice]:
         release_pages()
 
 
+def over_blocks(work: Callable[[slice], Result], array: np.ndarray, elements: int = 1 << 19) -> list[Result]:
+    """Call `work` on each slice of `blocks`, as `parallel_map` does, and list the results."""
+    return list(parallel_map(work, blocks(array, elements)))
+
+
 def count_values(size: int, *columns: np.ndarray) -> np.ndarray:
     """Count how often each number under `size` occurs in some arrays, a block at a time."""
     counts = np.zeros(size, np.int64)
@@ -101,9 +107,12 @@ def joined_ranges(starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np
 
 def normalize(rows: np.ndarray) -> None:
     """Scale each row to length 1, in place. A row of zeros is left as it is."""
-    for part in row_blocks(rows):
+
+    def scale(part: slice) -> None:
         lengths = np.sqrt(np.einsum("ij,ij->i", rows[part], rows[part]))
         rows[part] /= np.where(lengths > 0, lengths, 1)[:, None]
+
+    over_blocks(scale, rows)
 
 
 def slices(count: int, step: int) -> list[slice]:

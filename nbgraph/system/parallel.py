@@ -1,19 +1,63 @@
 """Running one computation on several threads."""
 
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from contextvars import copy_context
+from contextvars import ContextVar, copy_context
 from functools import cache
+from itertools import chain, islice
 from typing import Any, Generic, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
-from nbgraph.system.budget import release_pages
+from nbgraph.system.budget import allowed, release_pages
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
+
+_threads = ContextVar("threads", default=1)
+_TASK_BYTES, _TASKS_SHARE = 8 << 20, 1 / 16  # a usual task's temporary arrays; the budget's share for all at once
+
+
+@contextmanager
+def using_threads(count: int) -> Iterator[None]:
+    """Let `parallel_map` use this many threads inside a `with` block. Outside any, it uses the caller's alone."""
+    token = _threads.set(count)
+    try:
+        yield
+    finally:
+        _threads.reset(token)
+
+
+def threads_in_use(most: int | None = None) -> int:
+    """Return how many tasks `parallel_map` runs at once: at most `most`, or else what the memory budget affords."""
+    return int(max(1, min(_threads.get(), _TASKS_SHARE * allowed() / _TASK_BYTES if most is None else most)))
+
+
+def parallel_map(work: Callable[[Task], Result], tasks: Iterable[Task], most: int | None = None) -> Iterator[Result]:
+    """Yield the result of `work` on each task, in order. Tasks are taken only as far ahead as there are threads."""
+    threads, tasks = threads_in_use(most), iter(tasks)
+    first = list(islice(tasks, min(threads, 2)))
+    if len(first) < 2:
+        yield from (_run(work, task) for task in chain(first, tasks))
+        return
+    tasks, first, running = chain(iter(first), tasks), [], deque[Future[Result]]()
+    with ThreadPoolExecutor(threads) as pool:
+        for task in tasks:
+            running.append(pool.submit(copy_context().run, _run, work, task))
+            if len(running) > threads:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+
+
+def _run(work: Callable[[Task], Result], task: Task) -> Result:
+    with using_threads(1):  # the threads are taken
+        result = work(task)
+    release_pages()
+    return result
 
 
 class Parallel:
@@ -24,15 +68,9 @@ class Parallel:
 
     def map(self, work: Callable[[Task], Result], tasks: Iterable[Task]) -> list[Result]:
         """Call `work` on each task, and return the results in order."""
-
-        def run(task: Task) -> Result:
-            result = work(task)
-            release_pages()
-            return result
-
         if self._pool is None or len(tasks := list(tasks)) == 1:
-            return list(map(run, tasks))
-        return [each.result() for each in [self._pool.submit(copy_context().run, run, task) for task in tasks]]
+            return [_run(work, task) for task in tasks]
+        return [each.result() for each in [self._pool.submit(copy_context().run, _run, work, task) for task in tasks]]
 
 
 class Pool(Generic[Result]):

@@ -15,7 +15,7 @@ from nbgraph.model import Embedding
 from nbgraph.options.training import Options
 from nbgraph.store.buffer import finish
 from nbgraph.store.folder import PartitionFiles
-from nbgraph.system.blocks import row_blocks
+from nbgraph.system.blocks import over_blocks, row_blocks
 from nbgraph.system.budget import big_array
 from nbgraph.tables import ANCHOR, AVERAGE, RESIDENT, STATE, Arrays, Layout, Tables, copy_arrays, like, widened
 from nbgraph.training.buffers import BufferFactory, as_stored
@@ -87,9 +87,7 @@ class Parameters:
         tables, shared = self.current()
         for arrays in (*tables.parts, shared):
             for name, array in arrays.items():
-                limit = np.inf if name.endswith(STATE) else _LARGEST
-                blocks = (widened(array[block]) for block in row_blocks(array))
-                if array.size and not all(-limit < rows.min() <= rows.max() < limit for rows in blocks):
+                if array.size and not _is_within(array, np.inf if name.endswith(STATE) else _LARGEST):
                     raise diverged(self._plan.options)
         return tables, {**shared, **self._anchors, **(self._averager.arrays() if self._averager else {})}
 
@@ -131,6 +129,10 @@ class Parameters:
         self.common.buffer.close()
         if self._averager:
             self._averager.close()
+
+
+def _is_within(array: np.ndarray, limit: float) -> bool:
+    return all(over_blocks(lambda part: -limit < (rows := widened(array[part])).min() <= rows.max() < limit, array))
 
 
 def repartition_rows(old: Layout, new: Layout, source: Sequence[np.ndarray], out: Sequence[np.ndarray]) -> None:

@@ -40,6 +40,8 @@ def counter(links, side="target", most_arcs=1000, most_ends=1000):
 def test_links_match_their_twin_however_they_are_cut(graph, at_once):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("nbgraph.backends.cpu.links.ARCS_AT_ONCE", at_once)
+        patch.setattr("nbgraph.backends.cpu.adjacency._SHORTEST_RANGE", at_once)
+        patch.setattr("nbgraph.backends.cpu.adjacency._PIECE", 0)
         links, (leads, weights) = links_of(graph), twins.dense_links(graph)
         degrees = degrees_of(links, graph.directed, ONE)
     assert twins.as_dense(*links[:3]) == pytest.approx(weights, rel=1e-4)

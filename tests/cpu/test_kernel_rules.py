@@ -33,7 +33,8 @@ def as_dict(rules):
 @given(small_facts(), st.sampled_from([1, 5, 1000]))
 def test_arcs_match_their_twin_however_they_are_cut(graph, at_once):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(mining, "ARCS_AT_ONCE", at_once)
+        patch.setattr("nbgraph.backends.cpu.adjacency._SHORTEST_RANGE", at_once)
+        patch.setattr("nbgraph.backends.cpu.adjacency._PIECE", 0)
         offsets, neighbors, labels = relation_arcs(graph)
     pairs = list(zip(labels.tolist(), neighbors.tolist(), strict=True))
     assert [pairs[offsets[node] : offsets[node + 1]] for node in range(graph.node_count)] == twins.arcs_of(graph)

@@ -18,6 +18,7 @@ from nbgraph.backends.cpu.adjacency import build_adjacency
 from nbgraph.backends.cpu.memory import zeros
 from nbgraph.methods.walks.cpu.refinement import Refiner
 from nbgraph.methods.walks.cpu.walks import STOPPED
+from nbgraph.system.parallel import using_threads
 
 
 def as_dense(index):
@@ -36,10 +37,14 @@ def test_adjacency_adds_repeated_edges(graph):
     np.testing.assert_allclose(as_dense(index), twins.dense_adjacency(graph, graph.directed), rtol=1e-6)
 
 
-def test_adjacency_is_the_same_in_slices(monkeypatch):
+def test_adjacency_is_the_same_in_slices_on_any_threads(monkeypatch):
     graph = tangled(weighted=True, directed=False)
-    monkeypatch.setattr(adjacency, "_SLICE", 7)
-    np.testing.assert_allclose(as_dense(build_adjacency(graph, False)), twins.dense_adjacency(graph, False), rtol=1e-6)
+    monkeypatch.setattr(adjacency, "_SHORTEST_RANGE", 7)
+    monkeypatch.setattr(adjacency, "_PIECE", 0)
+    alone = build_adjacency(graph, False)
+    np.testing.assert_allclose(as_dense(alone), twins.dense_adjacency(graph, False), rtol=1e-6)
+    with using_threads(5):
+        np.testing.assert_equal(build_adjacency(graph, False), alone)
 
 
 def test_repeated_huge_weights_do_not_overflow():

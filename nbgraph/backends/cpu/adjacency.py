@@ -5,7 +5,7 @@ An *arc* is one entry in a node's list. An undirected edge is an arc at each of 
 
 import math
 import mmap
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -17,17 +17,21 @@ from nbgraph.backends.cpu.jit import Floats, Ints, float32, helper, int64, kerne
 from nbgraph.backends.cpu.random import alias_tables, below, draw
 from nbgraph.backends.cpu.simd import address_of
 from nbgraph.graph import Graph
-from nbgraph.system.blocks import row_blocks
+from nbgraph.system.blocks import gather, slices
 from nbgraph.system.budget import DONT_NEED, allowed, big_array, in_memory, is_large_mapping, release_pages
+from nbgraph.system.parallel import Result, parallel_map
 from nbgraph.tables import copy_arrays
 
 STORED_SHARE = 1 / 4  # of the memory budget: for building an adjacency in files, and then for walking over it
 _WHOLE_SHARE = 1 / 2  # of the budget, above which an adjacency is built in files
 ARC_ARRAY_SHARE = 1 / 32  # of the budget, above which an array with an entry for each arc lies in a file
-_BYTES_AN_ARC = 16  # an arc's neighbour, plus either the counting sort's second copy or its weight and alias
-_SORTING_BYTES = 48  # for each arc of the range of nodes that is being sorted
-_SLICE = 1 << 22  # arcs in one call of a kernel, so that Ctrl-C is noticed
-_EDGES_AT_ONCE = 1 << 18
+_BYTES_AN_ARC = 16  # an arc's neighbour, its weight, and either its sort key or its alias
+SORTING_BYTES = 64  # for each arc that a thread is sorting
+FEWEST_SORTED = 1 << 18  # arcs that all threads together may sort at once, however small the budget
+_SORTING_SHARE = 1 / 8  # of the budget, for those arcs
+_SHORTEST_RANGE, _PIECE = 1 << 16, 2048  # arcs in a range of nodes; and that it takes from one block, on average
+_SAMPLED = 256  # edges for each range
+_SLICE = 1 << 18  # arcs in one call of a kernel, so that Ctrl-C is noticed
 _NODE_SHIFT, _NEIGHBOR_SHIFT = 33, 2  # of an arc's sort key, whose two lowest bits are flags
 _PAGE = mmap.PAGESIZE
 _madvise = types.ExternalFunction("madvise", types.intc(types.intp, types.intp, types.intc))
@@ -43,28 +47,35 @@ class Adjacency(NamedTuple):
     heaviest: np.ndarray  # float64: each node's heaviest weight, or 0
 
 
-def build_adjacency(graph: Graph, directed: bool) -> Adjacency:
-    """Build an adjacency in memory by two counting sorts, by target and then by source, in linear time."""
-    by_target = _ByRow(graph.node_count, graph.weights is not None)
-    by_source = _ByRow(graph.node_count, graph.weights is not None)
-    arcs = [(graph.sources, graph.targets, False)] + ([] if directed else [(graph.targets, graph.sources, True)])
-    slices = [slice(start, start + _SLICE) for start in range(0, graph.edge_count, _SLICE)]
-    for sources, targets, mirrored in arcs:
-        for part in slices:
-            _count(sources[part], targets[part], mirrored, by_source.offsets, by_target.offsets)
-    by_target.allocate()
-    by_source.allocate()
-    weights = by_target.weights if graph.weights is None else graph.weights
-    for sources, targets, mirrored in arcs:
-        for part in slices:
-            own = np.require(weights[part], requirements="W")  # numba would compile again for a read-only array
-            by_target.add(targets[part], sources[part], own, mirrored)
-    for first, last in node_slices(by_target.offsets[:-1], _SLICE):
-        bounds = by_target.offsets[first : last + 1]
-        targets, part = np.repeat(np.arange(first, last, dtype=np.int32), np.diff(bounds)), slice(bounds[0], bounds[-1])
-        by_source.add(by_target.columns[part], targets, by_target.weights[part], False)
-    del by_target
-    return _merged(by_source.offsets[:-1], by_source.columns, by_source.weights)
+class SortedArcs(NamedTuple):
+    """The arcs of the nodes from `first` to before `last`, in order of their keys."""
+
+    first: int
+    last: int
+    keys: np.ndarray  # uint64: each packs an arc's node, its neighbour and two flags
+    weights: np.ndarray  # float32, or empty
+
+    def unpacked(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the CSR offsets and the neighbours."""
+        offsets = np.searchsorted(self.keys, np.arange(self.first, self.last + 1, dtype=np.uint64) << _NODE_SHIFT)
+        return offsets, (self.keys >> _NEIGHBOR_SHIFT & 2**31 - 1).astype(np.int32)
+
+
+def build_adjacency(graph: Graph, directed: bool, in_files: bool = False) -> Adjacency:
+    """Build an adjacency, whose arcs lie in memory or in scratch files."""
+    flags, share = (0,) if directed else (0, 0), 0 if in_files else math.inf
+    nodes, arcs, is_even = graph.node_count, graph.edge_count * len(flags), True
+    neighbors, weights = (big_array((arcs,), dtype, share) for dtype in (np.int32, np.float32))
+    whole = Adjacency(np.zeros(nodes + 1, np.int64), neighbors, weights, np.empty(nodes), np.empty(nodes))
+    for first, last, own in sorted_arcs(graph, flags, True, _merged, 0 if in_files else _WHOLE_SHARE):
+        start = whole.offsets[first]
+        whole.offsets[first : last + 1] = start + own.offsets
+        whole.totals[first:last], whole.heaviest[first:last] = own.totals, own.heaviest
+        stop = whole.offsets[last]
+        neighbors[start:stop], weights[start:stop] = own.neighbors[: stop - start], own.weights[: stop - start]
+        is_even = is_even and own.weights[: stop - start].min(initial=1) == 1
+    arcs = int(whole.offsets[-1])
+    return whole._replace(neighbors=neighbors[:arcs], weights=np.empty(0, np.float32) if is_even else weights[:arcs])
 
 
 def incoming_adjacency(graph: Graph) -> Adjacency:
@@ -72,63 +83,19 @@ def incoming_adjacency(graph: Graph) -> Adjacency:
     return build_adjacency(replace(graph, sources=graph.targets, targets=graph.sources), graph.directed)
 
 
-class _ByRow:
-    """A counting sort of arcs by row: count them into `offsets[row + 2]`, `allocate`, and then `add` them.
-
-    Adding advances `offsets[row + 1]` from the row's start to its end, which leaves the CSR offsets in `offsets[:-1]`.
-    """
-
-    def __init__(self, rows: int, weighted: bool) -> None:
-        self.offsets = np.zeros(rows + 2, np.int64)
-        self._weighted = weighted
-
-    def allocate(self) -> None:
-        np.cumsum(self.offsets, out=self.offsets)
-        self.columns = np.empty(self.offsets[-1], np.int32)
-        self.weights = np.empty(self.offsets[-1] if self._weighted else 0, np.float32)
-
-    def add(self, rows: np.ndarray, columns: np.ndarray, weights: np.ndarray, skip_loops: bool) -> None:
-        _scatter(rows, columns, weights, skip_loops, self.offsets, self.columns, self.weights)
-
-
-def _merged(offsets: np.ndarray, neighbors: np.ndarray, weights: np.ndarray) -> Adjacency:
-    """Make an adjacency from sorted arcs by merging the repeated ones. It reuses the arrays that it is given."""
-    nodes = len(offsets) - 1
-    shares = weights if len(weights) else np.empty(len(neighbors), np.float32)
-    graph = Adjacency(np.zeros(nodes + 1, np.int64), neighbors, shares, np.empty(nodes), np.empty(nodes))
-    for first, last in node_slices(offsets, _SLICE):
-        _merge_repeats(offsets, weights, graph, first, last)
-    arcs = graph.offsets[-1]
-    even = shares[:arcs].min(initial=1) == 1
-    return graph._replace(neighbors=neighbors[:arcs], weights=np.empty(0, np.float32) if even else shares[:arcs])
+def _merged(arcs: SortedArcs) -> Adjacency:
+    """Make the adjacency of a range of nodes by merging its repeated arcs. The arcs' arrays may end in spare space."""
+    (offsets, neighbors), nodes = arcs.unpacked(), arcs.last - arcs.first
+    merged = Adjacency(np.zeros_like(offsets), neighbors, np.empty(len(neighbors), np.float32), *np.empty((2, nodes)))
+    _merge_repeats(offsets, arcs.weights, merged)
+    return merged
 
 
 @kernel
-def _count(sources: Ints, targets: Ints, skip_loops: bool, outgoing: Ints, incoming: Ints) -> None:
-    for arc in range(len(sources)):
-        if not (skip_loops and sources[arc] == targets[arc]):
-            outgoing[sources[arc] + 2] += 1
-            incoming[targets[arc] + 2] += 1
-
-
-@kernel
-def _scatter(
-    rows: Ints, columns: Ints, weights: Floats, skip_loops: bool, cursors: Ints, out_columns: Ints, out_weights: Floats
-) -> None:
-    for arc in range(len(rows)):
-        if not (skip_loops and rows[arc] == columns[arc]):
-            place = cursors[rows[arc] + 1]
-            cursors[rows[arc] + 1] = place + 1
-            out_columns[place] = columns[arc]
-            if len(weights):
-                out_weights[place] = weights[arc]
-
-
-@kernel
-def _merge_repeats(offsets: Ints, weights: Floats, merged: Adjacency, first: int, last: int) -> None:
+def _merge_repeats(offsets: Ints, weights: Floats, merged: Adjacency) -> None:
     """Merge repeated arcs in place. Weights are summed as float64, since two large float32 may overflow."""
     neighbors = merged.neighbors
-    for node in range(first, last):
+    for node in range(len(offsets) - 1):
         stop, place, heaviest, total = offsets[node + 1], merged.offsets[node], 0.0, 0.0
         for writing in range(2):
             weight = 0.0
@@ -154,79 +121,73 @@ def adjacency_bytes(arcs: int) -> int:
 
 def adjacency_within_budget(graph: Graph, directed: bool) -> Adjacency:
     """Build an adjacency in memory, or in scratch files if it is too large for the memory budget."""
-    flags = (0,) if directed else (0, 0)
-    nodes, arcs = graph.node_count, graph.edge_count * len(flags)
-    if adjacency_bytes(arcs) == _BYTES_AN_ARC * arcs:
-        return build_adjacency(graph, directed)
-    neighbors, weights = (big_array((arcs,), dtype, share=0) for dtype in (np.int32, np.float32))
-    whole = Adjacency(np.zeros(nodes + 1, np.int64), neighbors, weights, np.empty(nodes), np.empty(nodes))
-    is_even, at_once = True, max(1, adjacency_bytes(arcs) // _SORTING_BYTES)
-    for first, last, keys, given in sorted_arcs(graph, flags, at_once, keep_loops=True):
-        own = _merged(*unpacked(keys, first, last), given)
-        start = whole.offsets[first]
-        whole.offsets[first : last + 1] = start + own.offsets
-        whole.totals[first:last], whole.heaviest[first:last] = own.totals, own.heaviest
-        neighbors[start : whole.offsets[last]] = own.neighbors
-        weights[start : whole.offsets[last]] = own.weights if len(own.weights) else 1
-        is_even &= not len(own.weights)
-    arcs = int(whole.offsets[-1])
-    stored = {"neighbors": neighbors[:arcs], "weights": np.empty(0, np.float32) if is_even else weights[:arcs]}
-    if arcs * (4 if is_even else _BYTES_AN_ARC) <= STORED_SHARE * allowed():  # without its repeats, it fits after all
+    arcs = graph.edge_count * (1 if directed else 2)
+    whole = build_adjacency(graph, directed, in_files := adjacency_bytes(arcs) < _BYTES_AN_ARC * arcs)
+    stored = {"neighbors": whole.neighbors, "weights": whole.weights}
+    if in_files and len(whole.neighbors) * (_BYTES_AN_ARC if len(whole.weights) else 4) <= STORED_SHARE * allowed():
+        # Without its repeats, it fits after all.
         copy_arrays(stored, stored := {name: np.empty(each.shape, each.dtype) for name, each in stored.items()})
     return whole._replace(**stored)
 
 
 def sorted_arcs(
-    graph: Graph, flags: tuple[int, ...], at_once: int, keep_loops: bool
-) -> Iterator[tuple[int, int, np.ndarray, np.ndarray]]:
-    """Sort a graph's arcs in bounded memory: distribute them among ranges of nodes, and then sort each range.
+    graph: Graph,
+    flags: tuple[int, ...],
+    keep_loops: bool,
+    finish: Callable[[SortedArcs], Result],
+    keys_share: float = ARC_ARRAY_SHARE,
+) -> Iterator[tuple[int, int, Result]]:
+    """Sort a graph's arcs in bounded memory, on several threads. Yield (first node, end node, `finish` of their arcs).
 
-    Yields (first node, end node, keys, weights) for each range of about `at_once` arcs. A key packs an arc's node,
-    neighbour and flags. Each edge gives an arc with `flags[0]`. If `flags` has a second entry, each edge that is not a
-    self-loop also gives a reversed arc with `flags[1]`.
+    Each edge gives an arc with `flags[0]`. If `flags` has a second entry, each edge that is not a self-loop also gives
+    a reversed arc with `flags[1]`. First each block of edges is sorted. Then each range of nodes collects its piece of
+    every block, and is sorted. The sorted blocks lie in a scratch file if they exceed `keys_share` of the budget.
     """
+    ways, affordable = len(flags), max(FEWEST_SORTED, _SORTING_SHARE * allowed() / SORTING_BYTES)
+    count = graph.edge_count * ways
+    size = int(min(affordable, max(_SHORTEST_RANGE, (_PIECE * count) ** 0.5)))  # of a block and of a range
+    keys = big_array((count,), np.uint64, keys_share)
+    weights = arc_array(0 if graph.weights is None else count, np.float32)
+    cuts, threads = _range_starts(graph, ways, count // size), int(min(affordable / size - 1, count))
 
-    def blocks() -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray, int]]:
-        for part in row_blocks(graph.sources, min(at_once, _EDGES_AT_ONCE)):
-            nodes, neighbors = graph.sources[part], graph.targets[part]
-            for turn, flag in enumerate(flags):
-                kept = slice(None) if keep_loops and not turn else nodes != neighbors
-                weights = np.empty(0, np.float32) if graph.weights is None else graph.weights[part][kept]
-                yield nodes[kept], neighbors[kept], weights, flag
-                nodes, neighbors = neighbors, nodes
+    def sort_block(part: slice) -> np.ndarray:
+        nodes, neighbors = (end[part].astype(np.uint64) for end in (graph.sources, graph.targets))
+        packed, given, is_plain = [], [], nodes != neighbors
+        for turn, flag in enumerate(flags):
+            kept = slice(None) if (keep_loops and not turn) or is_plain.all() else is_plain
+            packed.append((nodes << _NODE_SHIFT | neighbors << _NEIGHBOR_SHIFT | flag)[kept])
+            given.append(weights[:0] if graph.weights is None else graph.weights[part][kept])
+            nodes, neighbors = neighbors, nodes
+        own, own_weights = _sorted(np.concatenate(packed), np.concatenate(given))
+        place = slice(ways * part.start, ways * part.start + len(own))
+        keys[place], weights[place] = own, own_weights
+        return place.start + np.searchsorted(own, cuts << _NODE_SHIFT)
 
-    offsets = np.zeros(graph.node_count + 1, np.int64)
-    for nodes, *_ in blocks():
-        np.add.at(offsets[1:], nodes, 1)
-    ranges = node_slices(np.cumsum(offsets, out=offsets), at_once)
-    cuts = np.array([0, *(last for _, last in ranges)], np.uint64)
-    starts, filled = offsets[cuts], offsets[cuts]
-    del offsets
-    keys = arc_array(starts[-1], np.uint64)
-    weights = arc_array(0 if graph.weights is None else starts[-1], np.float32)
-    for nodes, neighbors, given, flag in blocks():
-        packed = nodes.astype(np.uint64) << _NODE_SHIFT | neighbors.astype(np.uint64) << _NEIGHBOR_SHIFT | flag
-        packed, given = _sorted(packed, given)
-        bounds = np.searchsorted(packed, cuts << _NODE_SHIFT)
-        for number in np.flatnonzero(np.diff(bounds)):
-            own, start = slice(bounds[number], bounds[number + 1]), filled[number]
-            filled[number] += own.stop - own.start
-            keys[start : filled[number]], weights[start : filled[number]] = packed[own], given[own]
+    def sort_range(number: int) -> tuple[int, int, Result]:
+        pieces, (first, last) = [(np.empty(0, np.uint64), np.empty(0, np.float32))], cuts[number : number + 2].tolist()
+        for start, stop in bounds[:, number : number + 2].tolist():
+            pieces.append((keys[start:stop].copy(), weights[start:stop].copy()))
             release_pages()
-    for (first, last), (start, stop) in zip(ranges, pairwise(starts), strict=True):
-        yield first, last, *_sorted(keys[start:stop], weights[start:stop])
-        release_pages()
+        joined, pieces = [np.concatenate(each) for each in zip(*pieces, strict=True)], []
+        return first, last, finish(SortedArcs(first, last, *_sorted(*joined)))
+
+    blocks = slices(graph.edge_count, max(1, size // ways))
+    bounds = np.array(list(parallel_map(sort_block, blocks, threads)), np.int64).reshape(-1, len(cuts))
+    return parallel_map(sort_range, range(len(cuts) - 1), threads)
 
 
-def unpacked(keys: np.ndarray, first: int, last: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return the CSR offsets and the neighbours of a range of nodes, given its keys from `sorted_arcs`."""
-    offsets = np.searchsorted(keys, np.arange(first, last + 1, dtype=np.uint64) << _NODE_SHIFT)
-    return offsets, (keys >> _NEIGHBOR_SHIFT & 2**31 - 1).astype(np.int32)
+def _range_starts(graph: Graph, ways: int, ranges: int) -> np.ndarray:
+    """Cut the nodes into ranges with about as many arcs each, going by a sample. The last entry is the node count."""
+    edges = np.random.default_rng(0).integers(max(1, graph.edge_count), size=_SAMPLED * ranges)
+    sample = np.sort(np.concatenate([gather(end, edges) for end in (graph.sources, graph.targets)[:ways]]))
+    return np.unique([0, *sample[:: ways * _SAMPLED], graph.node_count]).astype(np.uint64)
 
 
 def _sorted(keys: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Sort keys, perhaps in place, and any weights with them."""
     if not len(weights):
-        return np.sort(keys), np.empty(0, np.float32)
+        keys.sort()
+        return keys, weights
     order = np.argsort(keys)
     return keys[order], weights[order]
 
@@ -245,7 +206,7 @@ def node_slices(offsets: np.ndarray, arcs: int) -> list[tuple[int, int]]:
 def arc_aliases(graph: Adjacency) -> np.ndarray:
     """Build each node's alias table, for drawing its arcs by weight. It is empty if all arcs weigh the same."""
     aliases = big_array((len(graph.weights), 2), np.uint32, share=math.inf if in_memory(graph.weights) else 0)
-    for first, last in node_slices(graph.offsets, _SLICE // 16) if len(aliases) else ():
+    for first, last in node_slices(graph.offsets, _SLICE) if len(aliases) else ():
         start, stop = graph.offsets[[first, last]]
         aliases[start:stop] = alias_tables(graph.weights[start:stop], graph.offsets[first : last + 1] - start)
         release_pages()

@@ -11,11 +11,11 @@ import numpy as np
 
 from nbgraph.backends.cpu.adjacency import (
     ARC_ARRAY_SHARE,
+    SortedArcs,
     arc_array,
     find_arc,
     node_slices,
     sorted_arcs,
-    unpacked,
     weight_of,
 )
 from nbgraph.backends.cpu.jit import Floats, Ints, helper, int64, kernel
@@ -30,7 +30,6 @@ HIDDEN = 2  # a direction's flag, shifted left by this much, marks that edge as 
 FLAGS = 16  # the number of values that an arc's flags can take
 
 ARCS_AT_ONCE = 1 << 18
-ARC_BYTES = 64  # of memory for each of those arcs, while they are sorted
 _LIGHTEST = 1e-3  # of the damped weights, of which a typical one is 1
 
 
@@ -52,26 +51,23 @@ def links_of(graph: Graph) -> Links:
     offsets, filled = np.zeros(graph.node_count + 1, np.int64), 0
     neighbors, logs, flags = (arc_array(2 * graph.edge_count, kind) for kind in (np.int32, np.float32, np.uint8))
     directions = (OUT, IN) if graph.directed else (EITHER, EITHER)
-    for first, last, keys, given in sorted_arcs(graph, directions, ARCS_AT_ONCE, keep_loops=False):
-        pairs, weights, merged_flags = _merge_pairs(keys, given)
-        own = slice(filled, filled + len(pairs))
-        starts, neighbors[own] = unpacked(pairs, first, last)
-        offsets[first : last + 1] = filled + starts
-        logs[own], flags[own] = np.log(weights), merged_flags
-        filled = own.stop
+    for first, last, own in sorted_arcs(graph, directions, False, _merge_pairs):
+        offsets[first : last + 1], part = filled + own.offsets, slice(filled, filled + len(own.neighbors))
+        neighbors[part], logs[part], flags[part], filled = own.neighbors, own.weights, own.flags, part.stop
     return Links(offsets, neighbors[:filled], _damped(logs[:filled]), flags[:filled])
 
 
-def _merge_pairs(keys: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Merge sorted arcs between the same nodes. Returns a key, a weight and the flags for each pair.
+def _merge_pairs(arcs: SortedArcs) -> Links:
+    """Merge the arcs between the same nodes into links, whose weights are given as logarithms.
 
     A pair's weight is that of its heavier direction, since the sum of both would leak a hidden edge into training.
     """
-    starts = _run_starts(keys)
+    keys, weights, starts = arcs.keys, arcs.weights, _run_starts(arcs.keys)
     sums = np.add.reduceat(weights.astype(float), starts) if len(weights) else np.diff(starts, append=len(keys))
     keys = keys[starts]
     starts = _run_starts(keys | EITHER)
-    return keys[starts], np.maximum.reduceat(sums, starts), np.bitwise_or.reduceat(keys & EITHER, starts)
+    logs, flags = np.log(np.maximum.reduceat(sums, starts)), np.bitwise_or.reduceat(keys & EITHER, starts)
+    return Links(*arcs._replace(keys=keys[starts]).unpacked(), logs, flags)
 
 
 def _run_starts(values: np.ndarray) -> np.ndarray:

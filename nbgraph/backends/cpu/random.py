@@ -4,7 +4,6 @@ A draw depends only on a key and a counter, so work makes the same draws on any 
 named `random` is 64 random bits, as `bits` returns them.
 """
 
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from nbgraph.backends.cpu.jit import Floats, Ints, helper, int64, kernel
+from nbgraph.system.parallel import Parallel
 from nbgraph.tables import converted
 
 _GAMMA, _FIRST, _SECOND = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
@@ -148,8 +148,7 @@ def fill_uniform(rows: np.ndarray, floats: int, bound: float, key: int, threads:
         if wide is not some:
             some[:] = converted(wide, some.dtype)
 
-    with ThreadPoolExecutor(threads) as pool:
-        list(pool.map(fill, range(0, len(rows), step)))
+    Parallel(threads).map(fill, range(0, len(rows), step))
 
 
 @kernel

@@ -11,10 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from nbgraph.backends.cpu.adjacency import FEWEST_SORTED, SORTING_BYTES
 from nbgraph.backends.cpu.dense import matmul
 from nbgraph.backends.cpu.links import (
-    ARC_BYTES,
-    ARCS_AT_ONCE,
     EITHER,
     Choice,
     Links,
@@ -92,11 +91,12 @@ class LightGcn(Objective):
         strip = max(nodes * LINE_BYTES, min(self.work_bytes / 3, STRIP_SHARE * allowed()))
         largest = min(options.threads * int(options.negatives), nodes) * 4 * padded(options.dim)
         fitting = fitting_bytes(min(_FITTED_ON[options.preset], nodes)) if options.paths else 0
+        sorting = SORTING_BYTES * min(arcs, FEWEST_SORTED)
         resident = {
             ADJACENCY: arc_array_bytes(arcs, [1, 4, 4, 4, 4, 4, 4]) + _NODE_BYTES * nodes,
             "a step's matrices": self.work_bytes if self.work_in_memory else 0,
             "negatives": 2 * int(min(max(BATCH_BYTES, largest), 64 * self.work_bytes)),
-            "passing work": int(max(strip * (not self.tables_in_memory), fitting, ARC_BYTES * min(arcs, ARCS_AT_ONCE))),
+            "passing work": int(max(strip * (not self.tables_in_memory), fitting, sorting)),
         }
         seconds = STEPS * options.dim * (arcs * (2 * options.hops + 1) * 1e-10 + nodes * int(options.negatives) * 1e-10)
         return CostEstimate(0, resident, 0, seconds)
