@@ -12,6 +12,7 @@ import tempfile
 import time
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -35,15 +36,17 @@ def main() -> None:
     parser.add_argument("--nodes", type=int, default=2_000_000)
     parser.add_argument("--edges", type=int, default=100_000_000, help="a run needs about 60 bytes of disk for each")
     parser.add_argument("--memory", default="4G")
-    parser.add_argument("--folder", help="where to work: on a real disk, not in memory (default: the temporary one)")
+    parser.add_argument("--folder", help="on a real disk. It is kept, and the same command goes on with a stopped run")
     parser.add_argument("--method", default="dot", choices=USUAL)
     given, options = parser.parse_known_args()
     print(f"{cpu_name()}: {given.nodes:,} nodes, {given.edges:,} edges, --memory {given.memory}", flush=True)
     planted, budget = Planted(given.nodes, outside=0.2), ["--memory", given.memory]
-    with tempfile.TemporaryDirectory(dir=given.folder) as scratch:
-        graph, model = Path(scratch, "graph.h5"), Path(scratch, "model")
-        measure(scratch, "import", "-", "-o", graph, *budget, text=planted.texts(given.edges))
-        options = ["--method", given.method, *USUAL[given.method], *options]
+    with nullcontext(given.folder) if given.folder else tempfile.TemporaryDirectory() as scratch:
+        graph, model = Path(scratch, f"{given.nodes}-{given.edges}.h5"), Path(scratch, "model")
+        Path(scratch).mkdir(parents=True, exist_ok=True)
+        if not graph.exists():
+            measure(scratch, "import", "-", "-o", graph, *budget, text=planted.texts(given.edges))
+        options = ["--method", given.method, *USUAL[given.method], *options, "--resume"]
         report = measure(scratch, "train", graph, "-o", model, *options, *budget)
         seconds = report["seconds"]
         rate, waiting = report["samples"] / seconds["train"], seconds["wait"] / seconds["train"]

@@ -23,10 +23,9 @@ REQUIREMENTS = {
     "sasrec": ["rectools[torch]>=0.17", "torch==2.13.0"],
     "pecanpy": ["pecanpy", "numpy<2", "setuptools<80"],
 }
-# These pin OpenBLAS to slow kernels, which would handicap a peer.
-ENVIRONMENT = {
-    name: value for name, value in os.environ.items() if name not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
-}
+# These pin OpenBLAS to slow kernels, which would handicap a peer. avx2.py holds every tool to those kernels alike.
+_UNSET = {"OPENBLAS_L2_SIZE"} if "HELD_TO_AVX2" in os.environ else {"OPENBLAS_L2_SIZE", "OPENBLAS_CORETYPE"}
+ENVIRONMENT = {name: value for name, value in os.environ.items() if name not in _UNSET}
 
 
 def python_of(peer: str) -> Path:

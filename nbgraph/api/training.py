@@ -117,7 +117,11 @@ def _run_folder(output: PathLike | None, force: bool, resume: bool) -> Iterator[
         raise OptionError("--resume continues the run in a folder. Give it an output, and leave out --force.")
     place = TemporaryDirectory(ignore_cleanup_errors=True) if output is None else nullcontext(os.fspath(output))
     with place as path, ModelFolder(Path(path), force, resume) as folder:
-        yield RunFolder(folder, output is not None, resume)
+        run = RunFolder(folder, output is not None, resume)
+        try:
+            yield run
+        finally:
+            run.wait()
 
 
 def first_epoch_walks(source: Any, **options: Any) -> tuple[Graph, Iterator[list[int]]]:

@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, Any, Generic
 
 import numpy as np
 
+from nbgraph.backends.cpu.memory import zeros
 from nbgraph.features import PLACED
 from nbgraph.graph import Graph
 from nbgraph.model import Embedding, Trained, has_ranker
 from nbgraph.nodes import Nodes
 from nbgraph.options.training import OwnOptions, applicable
 from nbgraph.search.scorer import Scorer
-from nbgraph.system.budget import big_array
+from nbgraph.system.budget import allowed, big_array
 from nbgraph.tables import Arrays
 from nbgraph.updating.fold_in import move_touched
 from nbgraph.updating.merge import NewNodes
@@ -133,4 +134,5 @@ def with_ranker(by_vectors: Scorer) -> Scorer:
 
 def new_vectors(count: int, floats: int, memory: float) -> np.ndarray:
     """Allocate rows of zeros, in a scratch file if they take more than `memory` bytes."""
-    return big_array((count, floats), np.float32, share=1 if 4 * count * floats <= memory else 0)
+    fits = 4 * count * floats <= min(memory, allowed())
+    return zeros(count, floats) if fits else big_array((count, floats), np.float32, share=0)

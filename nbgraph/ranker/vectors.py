@@ -1,6 +1,7 @@
 """The ranker's features of the two ends' vectors and degrees. Their shortlist is the best by the vectors alone."""
 
 import threading
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import NamedTuple
@@ -12,11 +13,11 @@ from nbgraph.backends.cpu.links import IN, OUT
 from nbgraph.model import ANY_RELATION
 from nbgraph.ranker.features import FeatureGroup, Shortlist, ShortlistQueries, forward, vectors_of
 from nbgraph.search.candidates import Queries, Types, rows_of
-from nbgraph.search.cpu import Catalog, QueryBatch, search, unpack
+from nbgraph.search.cpu import PANEL, Catalog, QueryBatch, search, unpack
 from nbgraph.search.scorer import Scorer, as_float32, row_by_row
 from nbgraph.search.top_k import EVERY_NODE, NO_FLOOR, form_of, lift, packed
-from nbgraph.system.blocks import Spans, positions_in
-from nbgraph.system.budget import big_array
+from nbgraph.system.blocks import Spans, positions_in, row_blocks
+from nbgraph.system.budget import big_array, is_large_mapping
 
 BY_SCORE = 64  # candidates in the shortlist of `ScoreFeatures`
 _BY_PRODUCT = 32  # and in that of `VectorFeatures`
@@ -46,7 +47,8 @@ class Scan:
         known = Spans.between(np.searchsorted(lines[is_scanned], np.arange(count + 1)), places.astype(np.int32))
         selves = np.full(count, -1, np.int32)  # an anchor may be its own candidate
         batch = QueryBatch(as_float32(lifted), selves, known, Spans.none(count), np.empty((count, k), np.int64))
-        search(catalog, form_of(scorer), EVERY_NODE, NO_FLOOR, batch)
+        for at, piece in enumerate(_pieces(catalog)):
+            search(piece, form_of(scorer), EVERY_NODE, None if at else NO_FLOOR, batch)
         unpack(batch.best, places := np.empty((count, k), np.int32), scores := np.empty((count, k), np.float32))
         return np.where(places < 0, places, rows[places]), scores
 
@@ -60,6 +62,16 @@ class Scan:
         allocate, width = partial(big_array, share=_CATALOG_SHARE), scorer.candidates(rows[:0], relation).shape[1]
         lifted = lift(scorer, rows, relation, width, allocate)
         return rows.astype(np.int32), packed(0, lifted, np.arange(len(rows)), form_of(scorer), allocate)
+
+
+def _pieces(catalog: Catalog) -> Iterator[Catalog]:
+    """Yield a catalog whole, or if it lies in a large file, in pieces whose pages are released in turn."""
+    if not is_large_mapping(catalog.lifted):
+        yield catalog
+        return
+    for part in row_blocks(catalog.panels, 1 << 21):
+        places = slice(PANEL * part.start, PANEL * part.stop)
+        yield catalog._replace(nodes=catalog.nodes[places], panels=catalog.panels[part], scales=catalog.scales[places])
 
 
 @dataclass(frozen=True, eq=False)

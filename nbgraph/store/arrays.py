@@ -16,7 +16,7 @@ import numpy as np
 from nbgraph.errors import InputError
 from nbgraph.system.blocks import blocks, row_blocks
 from nbgraph.system.budget import map_file
-from nbgraph.system.parallel import parallel_map
+from nbgraph.system.parallel import Parallel, threads_in_use
 
 Offsets = Mapping[str, int]  # where each array that is not empty starts in its file
 _ABOUT = "about"
@@ -55,7 +55,8 @@ def overwrite_arrays(path: Path, arrays: Mapping[str, np.ndarray], offsets: Offs
             raw.seek(offset + rows.start * arrays[name][:1].nbytes)
             raw.write(np.ascontiguousarray(arrays[name][rows]).data)  # a padded table is copied a block at a time
 
-    list(parallel_map(write, [(*each, rows) for each in offsets.items() for rows in blocks(arrays[each[0]], 1 << 20)]))
+    tasks = [(name, offset, rows) for name, offset in offsets.items() for rows in blocks(arrays[name], 1 << 20)]
+    Parallel(threads_in_use()).map(write, tasks)
 
 
 def read_arrays(path: Path, into: Mapping[str, np.ndarray], offsets: Offsets) -> None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nbgraph.system.budget import is_large_mapping, release_pages
-from nbgraph.system.parallel import Result, parallel_map
+from nbgraph.system.parallel import Parallel, Result, threads_in_use
 
 _WINDOW_BYTES = 8 << 20
 
@@ -62,8 +62,8 @@ def row_blocks(array: np.ndarray, elements: int = 1 << 19) -> Iterator[slice]:
 
 
 def over_blocks(work: Callable[[slice], Result], array: np.ndarray, elements: int = 1 << 19) -> list[Result]:
-    """Call `work` on each slice of `blocks`, as `parallel_map` does, and list the results."""
-    return list(parallel_map(work, blocks(array, elements)))
+    """Call `work` on each slice of `blocks`, on the `threads_in_use`, and list the results."""
+    return Parallel(threads_in_use()).map(work, blocks(array, elements))
 
 
 def count_values(size: int, *columns: np.ndarray) -> np.ndarray:

@@ -3,7 +3,7 @@
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from functools import cache
@@ -53,6 +53,13 @@ def parallel_map(work: Callable[[Task], Result], tasks: Iterable[Task], most: in
             yield running.popleft().result()
 
 
+def in_background(work: Callable[[], Result]) -> Future[Result]:
+    """Start `work` on a thread of its own, within the caller's memory budget."""
+    future = (pool := ThreadPoolExecutor(1)).submit(copy_context().run, work)
+    pool.shutdown(wait=False)
+    return future
+
+
 def _run(work: Callable[[Task], Result], task: Task) -> Result:
     with using_threads(1):  # the threads are taken
         result = work(task)
@@ -64,13 +71,36 @@ class Parallel:
     """A thread pool that works within the caller's memory budget. Its threads end when it is garbage collected."""
 
     def __init__(self, threads: int) -> None:
-        self._pool = ThreadPoolExecutor(threads) if threads > 1 else None
+        self._threads, self._pool = threads, ThreadPoolExecutor(threads) if threads > 1 else None
 
     def map(self, work: Callable[[Task], Result], tasks: Iterable[Task]) -> list[Result]:
-        """Call `work` on each task, and return the results in order."""
+        """Call `work` on each task, and return the results in order. An error or Ctrl-C drops the tasks not begun."""
         if self._pool is None or len(tasks := list(tasks)) == 1:
             return [_run(work, task) for task in tasks]
-        return [each.result() for each in [self._pool.submit(copy_context().run, _run, work, task) for task in tasks]]
+        waiting, results = deque(enumerate(tasks)), dict[int, Result]()
+
+        def take_tasks() -> None:  # so that the caller need not wake for each
+            try:
+                while task := _pop(waiting):
+                    results[task[0]] = _run(work, task[1])
+            finally:
+                waiting.clear()
+
+        try:
+            runs = [self._pool.submit(copy_context().run, take_tasks) for _ in tasks[: self._threads]]
+            wait(runs)
+            for run in runs:
+                run.result()
+        finally:
+            waiting.clear()
+        return [results[at] for at in range(len(tasks))]
+
+
+def _pop(waiting: deque[Task]) -> Task | None:
+    try:
+        return waiting.popleft()
+    except IndexError:
+        return None
 
 
 class Pool(Generic[Result]):

@@ -6,9 +6,11 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
@@ -16,6 +18,7 @@ import numpy as np
 from nbgraph.errors import InputError
 from nbgraph.graph import Graph
 from nbgraph.model import Embedding, Lineage
+from nbgraph.store.arrays import map_arrays
 from nbgraph.store.buffer import Traffic
 from nbgraph.store.folder import ModelFolder, PartitionFiles
 from nbgraph.store.manifest import MANIFEST, Entry
@@ -23,7 +26,8 @@ from nbgraph.store.model import open_entry
 from nbgraph.system.blocks import row_blocks
 from nbgraph.system.console import log
 from nbgraph.system.machine import HANG_UP, STOPS
-from nbgraph.tables import RESIDENT, Arrays, Tables
+from nbgraph.system.parallel import in_background
+from nbgraph.tables import RESIDENT, Arrays, Layout, Tables
 from nbgraph.training.objective import LossSums
 
 _FINISHED = -1  # as a stage's next item
@@ -186,6 +190,7 @@ class RunFolder:
         self.entry = (folder.manifest.checkpoint or folder.manifest.model) if resume else None  # to resume
         self._files = dict(self.entry.files) if self.entry else {}
         self._files.pop("index", None)  # the vectors are about to change
+        self._commit: Future[None] | None = None
         self.partitions = PartitionFiles(folder, self._files)
         self.parent = Lineage(tuple(self.entry.lineage) if self.entry else ())  # of the model that the run starts from
 
@@ -204,21 +209,30 @@ class RunFolder:
         return open_entry(self.path, self.entry, math.inf) if self.entry else None
 
     def save_checkpoint(self, description: Embedding, resident: Arrays, shared: Arrays, best: Arrays) -> None:
-        """Commit the parameters, with the `best` vectors so far if there are any."""
+        """Write the parameters, with the `best` vectors so far if there are any, and begin to commit them.
+
+        Another thread flushes them to the disk and commits. Call `wait` before changing the folder again.
+        """
         self.graph_file(description.graph)
         self._files.pop("vectors", None)
         contents = {f"tables-{RESIDENT}": resident, "shared": shared} | ({"vectors": best} if best else {})
         self._files |= self.partitions.seal() | {role: self.folder.add(role, each) for role, each in contents.items()}
-        self.folder.commit(self._files, replace(description, lineage=self.parent.child()), finished=False)
+        state = replace(description, report=deepcopy(description.report), lineage=self.parent.child())
+        self._commit = in_background(partial(self.folder.commit, self._files, state, finished=False))
 
-    def open_checkpoint(self) -> tuple[Tables, Arrays]:
+    def wait(self) -> None:
+        """Wait until the last checkpoint is committed, and raise if that failed."""
+        if self._commit:
+            self._commit.result()
+
+    def open_checkpoint(self, layout: Layout) -> tuple[Tables, Arrays]:
         """Map the tables and the shared arrays of the checkpoint that this run last saved."""
-        assert self.folder.manifest.checkpoint
-        stored = open_entry(self.path, self.folder.manifest.checkpoint, None)
-        assert stored.tables
-        return stored.tables, stored.shared
+        roles = "shared", *(f"tables-{part}" for part in range(len(layout.part_rows)))
+        shared, *parts = (map_arrays(self.path / self._files[role])[0] for role in roles)
+        return Tables(layout, parts), shared
 
     def save_model(self, description: Embedding, arrays: Arrays) -> None:
         """Commit the last checkpoint as the model, with its vectors and other final `arrays`."""
+        self.wait()
         self._files["vectors"] = self.folder.add("vectors", arrays)
         self.folder.commit(self._files, replace(description, lineage=self.parent.child()), finished=True)

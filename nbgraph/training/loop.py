@@ -7,7 +7,7 @@ import math
 import threading
 from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import filterfalse, islice
 from typing import NamedTuple
@@ -86,15 +86,19 @@ def run_epochs(
                 tables, shared = snapshot()
                 shared = {**shared, **(ranker.fitted if ranker else {})}
                 folder.save_checkpoint(describe(plan, state, finished=False), tables.parts[RESIDENT], shared, best())
+                if not is_over:  # the last checkpoint is committed while the final vectors are made
+                    folder.wait()
 
+        is_over = False
         checkpoints = Checkpoints(partial(save, kept) if kept else None, options.checkpoint_every)
         with checkpoints.catching_signals():
             with state.phase("train"), progress() as shown:
                 before_sweep = partial(ranker.before_sweep, snapshot) if ranker else lambda sweep: None
                 Loop(plan, workload, trainers, parameters, state, checkpoints, validation, shown, before_sweep).run()
+            is_over = True
             checkpoints.commit()
         # A kept run's tables are mapped from their files, which frees memory for the final vectors.
-        return Outcome(*(kept.open_checkpoint() if kept else snapshot()), best())
+        return Outcome(*(kept.open_checkpoint(replace(plan.layout, deal=state.deal)) if kept else snapshot()), best())
 
 
 def rate_share(options: Options, done: float) -> float:

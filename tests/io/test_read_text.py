@@ -207,7 +207,7 @@ def test_files_must_agree(write):
         read_graph([write("a b\n", "one"), write("a b 2\n", "two")])
 
 
-@pytest.mark.parametrize(("paths", "message"), [("absent.csv", "no file absent"), ([], "No file"), ([(1, 2)], "path")])
+@pytest.mark.parametrize(("paths", "message"), [("absent.csv", "no file absent"), ([], "No file"), ([1.5], "path")])
 def test_bad_paths(paths, message):
     with pytest.raises(NbgraphError, match=message):
         read_graph(paths)

@@ -119,7 +119,7 @@ def test_every_example_runs_and_prints_what_the_page_shows(page, tmp_path, monke
         write_what_the_guides_name(tmp_path)
     if page.name in ON_GPUS:
         request.getfixturevalue("emulator")
-    if page.name == "evaluation.md":
+    if page.name in ("evaluation.md", "classifying.md"):
         nbgraph.train("edges.csv", output="model", dim=8)
     if page.name == "pytorch-biggraph.md":
         need(importlib.util.find_spec("torchbiggraph"), "PyTorch-BigGraph")

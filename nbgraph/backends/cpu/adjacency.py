@@ -19,7 +19,7 @@ from nbgraph.backends.cpu.simd import address_of
 from nbgraph.graph import Graph
 from nbgraph.system.blocks import gather, slices
 from nbgraph.system.budget import DONT_NEED, allowed, big_array, in_memory, is_large_mapping, release_pages
-from nbgraph.system.parallel import Result, parallel_map
+from nbgraph.system.parallel import Parallel, Result, parallel_map, threads_in_use
 from nbgraph.tables import copy_arrays
 
 STORED_SHARE = 1 / 4  # of the memory budget: for building an adjacency in files, and then for walking over it
@@ -206,10 +206,12 @@ def node_slices(offsets: np.ndarray, arcs: int) -> list[tuple[int, int]]:
 def arc_aliases(graph: Adjacency) -> np.ndarray:
     """Build each node's alias table, for drawing its arcs by weight. It is empty if all arcs weigh the same."""
     aliases = big_array((len(graph.weights), 2), np.uint32, share=math.inf if in_memory(graph.weights) else 0)
-    for first, last in node_slices(graph.offsets, _SLICE) if len(aliases) else ():
-        start, stop = graph.offsets[[first, last]]
-        aliases[start:stop] = alias_tables(graph.weights[start:stop], graph.offsets[first : last + 1] - start)
-        release_pages()
+
+    def fill(nodes: tuple[int, int]) -> None:
+        offsets = graph.offsets[nodes[0] : nodes[1] + 1]
+        aliases[offsets[0] : offsets[-1]] = alias_tables(graph.weights[offsets[0] : offsets[-1]], offsets - offsets[0])
+
+    Parallel(threads_in_use()).map(fill, node_slices(graph.offsets, _SLICE) if len(aliases) else ())
     return aliases
 
 

@@ -58,6 +58,10 @@ class CacheLocator(NamedTuple):
     folder: Path
     line: int
 
+    @property
+    def _py_file(self) -> str:
+        return str(self.folder)  # numba's warning of a kernel that it cannot cache reads this
+
     @classmethod
     def from_function(cls, function: Callable[..., Any], source: str) -> Self:
         return cls(Path(_cache_folder(Path(source)) or "", Path(source).parent.name), function.__code__.co_firstlineno)

@@ -21,7 +21,7 @@ from nbgraph.io.edges.node_types import RowTypes, typed_graph
 from nbgraph.io.edges.spellings import respelt
 from nbgraph.io.tabular.formulas import escaped_among
 from nbgraph.io.tabular.headers import is_thing
-from nbgraph.io.tabular.kernels import BATCH, MAX_NAME_BYTES, PADDING, NameTable, intern
+from nbgraph.io.tabular.kernels import BATCH, LOOK_UP, MAX_NAME_BYTES, PADDING, NameTable, intern
 from nbgraph.io.tabular.reading import ExtraColumn, Header, Reading
 from nbgraph.io.tabular.rows import Fields
 from nbgraph.io.tabular.streams import shown_name
@@ -30,6 +30,7 @@ from nbgraph.nodes import MAX_NODES, Names, Nodes
 from nbgraph.system.blocks import row_blocks
 from nbgraph.system.budget import allowed, check_resident, map_file, scratch_failures, scratch_file
 from nbgraph.system.console import log
+from nbgraph.system.parallel import parallel_map, threads_in_use
 
 _STEP = 1 << 16  # names or values to handle at once, which keeps the spare space small
 _FULLEST = 0.6  # the hash table's highest load factor
@@ -193,8 +194,23 @@ class Numbering:
 
     def __init__(self) -> None:
         self._count = 0
-        slots, keys = np.zeros((0, 2), np.int64), np.empty((BATCH, 4), np.int64)
+        slots, keys = np.zeros((1, 2), np.int64), np.empty((BATCH, 4), np.int64)
         self._table = NameTable(slots, np.zeros(0, np.uint8), np.zeros(1, np.int64), keys)
+
+    def ids_of_each(self, lists: Sequence[Fields]) -> list[np.ndarray]:
+        """Return the `ids` of several lists. Threads look the names up, and then the new ones are added in order."""
+        if len(lists) == 1:
+            return [self.ids(lists[0])]
+
+        def look_up(names: Fields) -> tuple[np.ndarray, np.ndarray, Fields]:
+            table, ids = self._table._replace(keys=np.empty_like(self._table.keys)), np.empty(len(names), np.int32)
+            intern(table, LOOK_UP, names.text, names.spans, ids)
+            return ids, (places := np.flatnonzero(ids == LOOK_UP)), names.take(places)
+
+        found = list(parallel_map(look_up, lists))
+        for ids, places, new in found:
+            ids[places] = self.ids(new)
+        return [ids for ids, _, _ in found]
 
     def ids(self, names: Fields) -> np.ndarray:
         ids = np.empty(len(names), np.int32)
@@ -321,12 +337,16 @@ class Reader:
 
     def read(self, source: Any, reading: Reading) -> None:
         with closing(read_batches(source, reading)) as batches:
-            _overlapped(batches, lambda batch: self._take(batch, reading))
+            _overlapped(batches, lambda some: self._take_all(some, reading))
         reading.directed = reading.given.get("directed", reading.directed)
         reading.bipartite = reading.given.get("bipartite", reading.bipartite)
 
-    def _take(self, batch: Batch, reading: Reading) -> None:
-        ids = self.numberings["nodes"].ids(batch.names)
+    def _take_all(self, batches: list[Batch], reading: Reading) -> None:
+        found = self.numberings["nodes"].ids_of_each([batch.names for batch in batches])
+        for batch, ids in zip(batches, found, strict=True):
+            self._take(batch, ids, reading)
+
+    def _take(self, batch: Batch, ids: np.ndarray, reading: Reading) -> None:
         columns = {"sources": ids[batch.sources], "targets": ids[batch.targets]}
         if not len(columns["sources"]):
             return
@@ -344,14 +364,14 @@ class Reader:
         reading.edges += len(columns["sources"])
 
 
-def _overlapped(batches: Iterator[Batch], take: Callable[[Batch], None]) -> None:
-    """Call `take` on each batch in a second thread, while this one parses the next and can receive Ctrl-C."""
+def _overlapped(batches: Iterator[Batch], take: Callable[[list[Batch]], None]) -> None:
+    """Call `take` on a few batches at a time in a second thread, while this one parses on and can receive Ctrl-C."""
     for batch in islice(batches, 1):
-        take(batch)  # in this thread, because it may compile kernels
+        take([batch])  # in this thread, because it may compile kernels
     with ThreadPoolExecutor(1) as worker:
         previous = None
-        for batch in batches:
-            current = worker.submit(copy_context().run, take, batch)  # the context holds the budget
+        while some := list(islice(batches, max(1, threads_in_use() // 2))):  # the other threads are parsing
+            current = worker.submit(copy_context().run, take, some)  # the context holds the budget
             if previous:
                 previous.result()
             previous = current

@@ -29,6 +29,7 @@ NO_MARK, POINT_MARK, COMMA_MARK, UNCLEAR_MARK = range(4)
 
 PADDING = 16
 BATCH = 64
+LOOK_UP = -1
 MAX_NAME_BYTES = 2**24 - 1
 _SHORT = 11
 _OFFSET = 2**40 - 1
@@ -210,6 +211,8 @@ class NameTable(NamedTuple):
 def intern(table: NameTable, count: int, text: np.ndarray, spans: np.ndarray, ids: np.ndarray) -> int:
     """Write the number of each name at `spans` to `ids`, adding new names to the table, and return the new `count`. No
     name may be empty, and the table must have room for all of them.
+
+    With a `count` of LOOK_UP, a new name gets that in place of a number, and only the table's `keys` are written to.
     """
     slots, data, offsets, keys = table
     last_slot = len(slots) - 1
@@ -245,14 +248,14 @@ def intern(table: NameTable, count: int, text: np.ndarray, spans: np.ndarray, id
                     ):
                         break
                 slot = (slot + 1) & last_slot
-            if not slots[slot, 1]:
+            if not slots[slot, 1] and count != LOOK_UP:
                 offset = offsets[count]
                 slots[slot, 0], slots[slot, 1] = head if length <= _SHORT else head | offset, tag | count
                 for byte in range(length):
                     data[np.uint64(offset + byte)] = text[np.uint64(start + byte)]
                 count += 1
                 offsets[count] = offset + length
-            ids[first + i] = slots[slot, 1] & _ID
+            ids[first + i] = slots[slot, 1] & _ID if slots[slot, 1] else LOOK_UP
     return count
 
 

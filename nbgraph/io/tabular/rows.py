@@ -15,6 +15,7 @@ from nbgraph.io.tabular.kernels import (
     COMMA_MARK,
     MAX_NAME_BYTES,
     MINUS,
+    NEWLINE,
     PADDING,
     POINT_MARK,
     UNCLEAR_MARK,
@@ -25,6 +26,7 @@ from nbgraph.io.tabular.kernels import (
 )
 from nbgraph.io.tabular.reading import Place
 from nbgraph.nodes import Names
+from nbgraph.system.parallel import parallel_map
 
 CHUNK_BYTES = 1 << 19
 HEAD_BYTES = 1 << 17
@@ -196,7 +198,7 @@ class Rows:
 
 def split(file: str, data: bytes, syntax: Syntax, line: int = 1) -> tuple[Rows, int, int]:
     """Tokenize `data`, which starts on `line`. Return its complete rows, the bytes consumed, and the next line."""
-    text, size = padded(data), max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
+    text, size = padded(data), _whole_lines(data)
     spans, found = np.empty((size, 2), np.int64), np.empty((5, size // 2), np.int64)
     count, taken, lines = tokenize(text[:size], syntax, spans, found)
     firsts, widths, row_lines, comments, cut = found[:, :count]
@@ -204,8 +206,15 @@ def split(file: str, data: bytes, syntax: Syntax, line: int = 1) -> tuple[Rows, 
     return rows, taken, line + lines
 
 
+def _whole_lines(data: bytes) -> int:
+    """Return how many bytes of `data` are in lines that have ended."""
+    newline = data.rfind(b"\n")
+    return max(newline, data.rfind(b"\r", newline + 1)) + 1
+
+
 def count_lines(data: bytes) -> int:
-    return data.count(b"\n") + data.count(b"\r") - data.count(b"\r\n")
+    newlines = int(np.count_nonzero(np.frombuffer(data, np.uint8) == NEWLINE))  # ten times as fast as bytes.count
+    return newlines + (data.count(b"\r") - data.count(b"\r\n") if b"\r" in data else 0)
 
 
 class Text:
@@ -254,19 +263,29 @@ class Text:
         while lines := skipped.readlines(CHUNK_BYTES):
             rows, _, line = split(self.file, "".join(lines).encode(), syntax, line)
             yield rows
+        # Threads split each chunk as if it began outside quotes. One that did not is split again, with the open row.
+        chunks = parallel_map(lambda chunk: (chunk[0], split(self.file, chunk[0], syntax, chunk[1])), self._chunks())
+        unclosed = b""
+        for data, found in chunks:
+            rows, taken, line = split(self.file, data := unclosed + data, syntax, line) if unclosed else found
+            yield rows
+            if len(unclosed := data[taken:]) > MAX_LINE_BYTES:
+                break
+        if unclosed:
+            raise InputError(
+                f"{self.file}, line {line}: a quote opens and never closes. "
+                'Close it; a quote within a quoted name is written twice ("").'
+            )
+
+    def _chunks(self) -> Iterator[tuple[bytes, int]]:
+        """Yield the text from `head` on, in chunks of whole lines, each with the number of its first line."""
         pending, line = self.head, self.head_line
         while True:
             if len(pending) > MAX_LINE_BYTES and not count_lines(pending[:MAX_LINE_BYTES]):
                 cause = f"{self.file}, line {line}: a line is longer than the limit of {MAX_LINE_BYTES >> 20} MiB."
                 raise InputError(f"{cause} An edge list has one edge a line.")
-            rows, taken, line = split(self.file, pending, syntax, line)
-            yield rows
-            pending = pending[taken:]
-            if pending and (self._ended or (len(pending) > MAX_LINE_BYTES and count_lines(pending))):
-                raise InputError(
-                    f"{self.file}, line {line}: a quote opens and never closes. "
-                    'Close it; a quote within a quoted name is written twice ("").'
-                )
+            yield (whole := pending[: _whole_lines(pending)]), line
+            pending, line = pending[len(whole) :], line + count_lines(whole)
             if self._ended:
                 return
             pending += self._read(CHUNK_BYTES, pending, line)

@@ -5,7 +5,7 @@ bucket that join the same two types and, unless relations are reciprocal, have t
 assignment of the nodes to partitions, as in `Layout`.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,14 +15,16 @@ from nbgraph.graph import Graph
 from nbgraph.methods.edges.cpu import chunks as columns
 from nbgraph.methods.edges.cpu.chunks import EdgeIndex
 from nbgraph.methods.edges.options import EdgeOptions
-from nbgraph.system.blocks import row_blocks
+from nbgraph.system.blocks import blocks
 from nbgraph.system.budget import allowed, big_array, in_memory
 from nbgraph.system.console import log
+from nbgraph.system.parallel import Result, parallel_map
 from nbgraph.tables import RESIDENT, Arrays, Layout
 from nbgraph.training.objective import SAMPLES_SHARE
 from nbgraph.training.schedule import Bucket, Stage
 
-_BLOCK_EDGES = 1 << 18
+_BLOCK_EDGES, _BLOCK_BYTES, _SORTING_SHARE = 1 << 18, 32e6, 1 / 8  # the last of the budget, for all threads' blocks
+_EDGE = np.dtype("V12")  # a row of `EdgeIndex.ends` as one item, which NumPy moves much faster
 _MOST_DEALS = 4  # in an epoch; each rewrites the tables
 
 
@@ -124,30 +126,37 @@ class SortedEdges:
             groups[:, columns.FIRST_ROW + end] = bases[parts] + layout.starts[parts, types]
         return EdgeIndex(ends, weights, groups, int(chunks.sum()), chunk_size, not self._graph.directed)
 
+    def _by_block(self, work: Callable[[slice], Result]) -> Iterator[Result]:
+        """Yield `work` of each block of edges, on as many threads as the memory budget affords."""
+        affordable = min(self._graph.edge_count, _SORTING_SHARE * allowed() / _BLOCK_BYTES)
+        return parallel_map(work, blocks(self._graph.sources, _BLOCK_EDGES), int(affordable))
+
     def _count_groups(self) -> tuple[np.ndarray, np.ndarray]:
         keys, sizes = np.empty((2, 0), np.int64)
-        for block in row_blocks(self._graph.sources, _BLOCK_EDGES):
-            more, counts = np.unique(self._located(block)[0], return_counts=True)
+        for more, counts in self._by_block(lambda block: np.unique(self._located(block)[0], return_counts=True)):
             keys, positions = np.unique(np.append(keys, more), return_inverse=True)
             sizes = np.bincount(positions, np.append(sizes, counts)).astype(np.int64)
         return keys, sizes
 
     def _fill(self) -> None:
         """Fill in the edges by a counting sort, a block at a time."""
-        graph, cursors = self._graph, self._starts.copy()
-        by_relation = _relation_weights(graph, self._options)
+        cursors, by_relation = self._starts.copy(), _relation_weights(self._graph, self._options)
         small = np.min_scalar_type(len(self._keys))  # NumPy sorts narrow numbers by radix
-        heaviest = 0.0
-        for block in row_blocks(graph.sources, _BLOCK_EDGES):
+
+        def sort(block: slice) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
             keys, ends, given = self._located(block)
             groups = np.searchsorted(self._keys, keys).astype(small)
-            order, counts = np.argsort(groups, kind="stable"), np.bincount(groups, minlength=len(cursors))
-            places = np.repeat(cursors - (np.cumsum(counts) - counts), counts) + np.arange(len(order))
+            order, counts = np.argsort(groups, kind="stable"), np.bincount(groups, minlength=len(self._keys))
+            weights = (by_relation[ends[:, 2]] * given)[order] if len(self._weights) else self._weights
+            return counts, ends.take(order, axis=0).view(_EDGE), weights
+
+        heaviest = 0.0
+        for counts, ends, weights in self._by_block(sort):
+            places = np.repeat(cursors - (np.cumsum(counts) - counts), counts) + np.arange(len(ends))
             cursors += counts
-            self._ends[places] = ends[order]
+            self._ends.view(_EDGE).put(places, ends)
             if len(self._weights):
-                weights = by_relation[ends[:, 2]] * given
-                self._weights[places], heaviest = weights[order].clip(max=1e30), weights.max(initial=heaviest)
+                self._weights[places], heaviest = weights.clip(max=1e30), weights.max(initial=heaviest)
         if len(self._weights) and not 1e-6 <= heaviest <= 1e12:  # the optimisers square the gradients, in float32
             raise OptionError(
                 f"The heaviest edge weighs {heaviest:g}, and {self._options.method} needs that to be from 1e-6 to "

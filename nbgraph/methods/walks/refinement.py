@@ -17,6 +17,9 @@ _WHITENING_RATE, _MOST_WHITENING = 0.0028, 0.15
 _SMALLEST_VARIANCE = 1e-6  # as a share of the largest; an axis below it holds only rounding errors
 # A hub's vector is the best trained, so the first rounds weigh neighbours by degree. Unweighted rounds must follow.
 _MOST_HUB_ROUNDS = _FEWEST_PLAIN_ROUNDS = 8
+# Whitening commutes with averaging, so on a large graph the matrices of a few rounds are applied as one. In the rounds
+# between, a row is normalised by its length before that whitening.
+_WHITENED_EVERY, _MANY_ROWS = 4, 1 << 16
 _MOST_SCATTER_FLOATS = 1 << 24  # in the covariance matrices that the threads hold at once
 
 
@@ -40,10 +43,14 @@ def refine(
     with one_blas_thread():
         rows = rows or Refiner(padded_rows, dim, graph, _OWN_WEIGHT, lines, threads)
         rows.begin()
+        matrix, period = np.eye(dim), _WHITENED_EVERY if len(padded_rows) > _MANY_ROWS else 1
         for done in range(rounds):
             by_degree = done < min(_MOST_HUB_ROUNDS, rounds - _FEWEST_PLAIN_ROUNDS)
-            variances, axes = np.linalg.eigh(rows.mix(degrees if by_degree else None))
+            variances, axes = np.linalg.eigh(matrix.T @ rows.mix(degrees if by_degree else None) @ matrix)
             if variances[-1] > 0:  # turn to the principal axes, largest first
                 scales = np.maximum(variances, _SMALLEST_VARIANCE * variances[-1]) ** -whitening
-                rows.transform((axes * scales)[:, ::-1].astype(np.float32, order="C"))
+                matrix = matrix @ (axes * scales)[:, ::-1]
+            if (rounds - 1 - done) % period == 0:
+                rows.transform(matrix.astype(np.float32))
+                matrix = np.eye(dim)
         rows.finish()

@@ -54,6 +54,7 @@ class Refiner:
         self._runs = np.array_split(np.arange(len(self._blocks)), run_count)
         self._scratch = cache_by_thread(lambda: zeros(2, min(count, parts[0].stop), width))
         self._mean, self._matrix = np.zeros(width, np.float32), np.eye(width, dtype=np.float32)  # yet to be applied
+        self._is_transformed = False
 
     def begin(self) -> None:
         """Centre the rows, and store them as unit vectors in int16."""
@@ -74,7 +75,7 @@ class Refiner:
         factors = np.empty(0, np.float32) if factors is None else factors
         self._mix_strips(factors)
         source, (count, width) = self._last, self._rows.shape
-        matrix, shift, step = self._matrix / _ONE, self._mean @ self._matrix, max(1, count // _SAMPLED_ROWS)
+        matrix, shift, step = self._matrix, _ONE * self._mean @ self._matrix, max(1, count // _SAMPLED_ROWS)
 
         def take(part: slice) -> np.ndarray:
             means, units = self._scratch()[:, : part.stop - part.start]
@@ -82,20 +83,20 @@ class Refiner:
                 self._means(part, factors, source, means)
             else:
                 means[:] = self._next[part]
-            np.matmul(means, matrix, out=units)
+            units = np.matmul(means, matrix, out=units) if self._is_transformed else means
             _keep_units(units, shift, self._next[part].ctypes.data, source.strides[0])
             sample = units[-part.start % step :: step]
             return np.vstack([sample.T @ sample, sample.sum(axis=0)])
 
         moments = self._sum(take) / len(range(0, count, step))
         mean = moments[-1] * (count > 1)
-        self._last, self._next = self._next, source
+        self._last, self._next, self._is_transformed = self._next, source, False
         self._mean, self._matrix = mean.astype(np.float32), np.eye(width, dtype=np.float32)
         return (moments[:-1] - np.outer(mean, mean))[: self._dim, : self._dim]
 
     def transform(self, matrix: np.ndarray) -> None:
         """Have the rows multiplied by a matrix when they are next read."""
-        self._matrix[: self._dim, : self._dim] = matrix
+        self._matrix[: self._dim, : self._dim], self._is_transformed = matrix, True
 
     def finish(self) -> None:
         """Store the rows as float32 again."""
