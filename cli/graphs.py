@@ -3,7 +3,7 @@
 import json
 import shlex
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -14,8 +14,11 @@ from nbgraph.errors import DeviceError, OptionError
 from nbgraph.options.declarations import flag
 from nbgraph.system.console import log
 
+if TYPE_CHECKING:
+    from nbgraph.nodes import Nodes
+
 _LAST = "Test on each source's last N edges, and validate on the N before them."
-_KIND = "network: citations, with topics. shop: users' purchases. facts: drugs, genes and diseases."
+_KIND = "network: citations, with topics. shop: a log of purchases, with times. facts: drugs, genes and diseases."
 _FOLDER = typer.Option("--output", "-o", metavar="FOLDER", help="Default: here.", show_default=False)
 
 
@@ -130,25 +133,50 @@ def split(
     """Write train.tsv, valid.tsv and test.tsv: cut by time if the edges have times, and otherwise at random."""
     from nbgraph.api.splits import Split
     from nbgraph.io.export.text import write_edge_lists
+    from nbgraph.methods.schema import as_trained
     from nbgraph.store.folder import check_not_input
     from nbgraph.system.files import check_writable, reporting_write_errors
 
     paths = [output / f"{name}.tsv" for name in Split._fields]
+    inputs = [*edges, reading.get("nodes")]
     for path in paths if output.is_dir() else ():
-        check_not_input(path, edges)
+        check_not_input(path, inputs)
         check_writable(path, force)
     parts = nbgraph.split(edges, valid, test, seed, at=at, last=last, **reading)
     with reporting_write_errors(output):
         output.mkdir(parents=True, exist_ok=True)
     wants_header = any(each.get("header") or not each.get("is_table", True) for each in parts.train.headers)
+    wants_header |= parts.train.nodes.type_names not in ((), ("source", "target"))  # or the types' names would be lost
+    table = _table_of_nodes(parts.train.nodes, reading, output / "names.tsv", inputs, force)
     flags = write_edge_lists(dict(zip(paths, parts, strict=True)), wants_header, force)
+    flags += ["--no-directed"] * (parts.train.relations is not None and not as_trained(parts.train, None).directed)
+    flags += [shlex.join(pair) for pair in (("--nodes", table), ("--method", reading.get("method", ""))) if pair[1]]
     counts = {name: part.edge_count for name, part in zip(Split._fields, parts, strict=True)}
     if as_json:
         print(json.dumps({**counts, "files": list(map(str, paths))}))
         return
     train_file, valid_file = (shlex.quote(str(path)) for path in paths[:2])
     print(f"Wrote {', '.join(f'{count:,} edges to {name}.tsv' for name, count in counts.items())}, in {output}. Next:")
-    print(" ".join([f"  nbgraph train {train_file}", *[f"--valid {valid_file}"] * bool(valid), *flags, "-o model"]))
+    print("  nbgraph train", train_file, *["--valid", valid_file] * bool(counts["valid"]), *flags, "-o model")
+
+
+def _table_of_nodes(nodes: "Nodes", reading: dict[str, Any], path: Path, inputs: list[Any], force: bool) -> str:
+    """Return the --nodes to train on the parts with, or "" for none. It is the user's own table, unless the display
+    names came with the edges, or the table cannot be read again or in the parts' encoding. They then go to `path`.
+    """
+    import numpy as np
+
+    from nbgraph.io.export.text import write_records
+    from nbgraph.store.folder import check_not_input
+
+    if Path(reading.get("nodes", "")).is_file() and "encoding" not in reading:
+        return reading["nodes"]
+    if nodes.display_names is None:
+        return ""
+    check_not_input(path, inputs)
+    columns = {"id": nodes.names.tolist(), "type": nodes.types(), "display_name": nodes.display_names.tolist()}
+    write_records([{name: np.array(own, object) for name, own in columns.items() if own}], path, force, False)
+    return str(path)
 
 
 def generate(

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from nbgraph.nodes import Nodes
     from nbgraph.tasks.explain import Explanation
 
-_SIDE = typer.Option(metavar="END", help="The end that is being ranked: target (the default) or source.")
+_SIDE = typer.Option(metavar="END", help="The end that is being ranked: target or source.")
 _PROBABILITY = typer.Option(
     "--probability",
     help="Give the chance that the edge is true, among as many missing true edges as plausible false ones.",
@@ -35,7 +35,7 @@ _PROBABILITY = typer.Option(
 
 _NAMES = typer.Argument(metavar="NAME...", help="The nodes. Put -- before a name that starts with -.")
 _TYPE = typer.Option("--type", help="The type to list; NAME's too if it has one such, or is a number.")
-_UNKNOWN_NODE = typer.Option(metavar="WHAT", help="For a name that the model lacks: error (the default) or empty.")
+_UNKNOWN_NODE = typer.Option(metavar="WHAT", help="For a name that the model lacks: error or empty.")
 
 _RECALL = typer.Option(
     metavar="X", help=f"The share of the exact best 20 to find. Default: {RECALL}.", show_default=False
@@ -59,7 +59,7 @@ _TARGET = _who(metavar="NAME...", help="List sources for these nodes. With one -
 _TOP = _who(metavar="N", min=1, help="List the N likeliest new edges of the whole graph, by probability.")
 _FILTER = _what("--filter", metavar="FILE", help="More known edges to leave out; may be repeated.")
 _DISTINCT = _what("--distinct", help="Each node once, and none that any relation already joins.")
-_UNKNOWN = typer.Option(metavar="WHAT", help="For a name that the model lacks: error (the default), empty or popular.")
+_UNKNOWN = typer.Option(metavar="WHAT", help="For a name that the model lacks: error, empty or popular.")
 
 
 def predict(

@@ -16,6 +16,7 @@ from nbgraph.cli.flags import EDGES, READING, TRAINING, Command, Json, ModelMemo
 from nbgraph.cli.output import one_field
 from nbgraph.errors import OptionError
 from nbgraph.methods.registry import infer_options
+from nbgraph.options.declarations import flag
 from nbgraph.options.training import RUN_GROUP
 from nbgraph.system.console import log
 
@@ -109,6 +110,7 @@ _FIXABLE = {name: option for name, option in TRAINING.items() if name not in ("v
 _METHODS = replace(
     TRAINING["method"], words=(), repeated=True, help="One, or several to compare. Default: as in train."
 )
+_OF_FILES = "nodes", "features", "id_column"
 _VALID = typer.Option(metavar="FILE", help="Judge by MRR on these. Default: a holdout.")
 _RESUME = typer.Option(help="Go on from the trials that lie beside the output.", show_default=False)
 
@@ -136,7 +138,9 @@ def tune(
         return
     best = f"{found['metric']} {found[found['metric']]:.4f}"
     print(f"The best of {found['trials']} trials has {best}; the first had {found['first']:.4f}. Next:")
-    print(f"  nbgraph train {shlex.join(edges)} --config {shlex.quote(str(output))} -o model")
+    # A config names no files, so the command must.
+    files = [word for name in _OF_FILES if name in options for word in (flag(name), options[name])]
+    print(f"  nbgraph train {shlex.join([*edges, *files, '--config', str(output)])} -o model")
 
 
 @with_options({name: TRAINING[name] for name in _WALKING} | READING)

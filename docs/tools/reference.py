@@ -61,8 +61,8 @@ def table(header: list[str], rows: Iterable[Iterable[str]]) -> str:
 
 
 def with_code(text: str) -> str:
-    """Set the flags in a line of help as code."""
-    return re.sub(r"(?<![`\w-])--[a-z][\w-]*", r"`\g<0>`", text)
+    """Set the flags in a line of help as code, unless they are in code already."""
+    return re.sub(r"(`.*?`)|(?<![\w-])--[a-z][\w-]*", lambda found: found[1] or f"`{found[0]}`", text)
 
 
 def python_page() -> Parts:
@@ -86,13 +86,18 @@ def commands_page() -> Parts:
     yield "Each takes `--help`. One that fails prints the cause and exits with 2."
     yield table(["command", "purpose"], ((f"[`{name}`](#{name})", _prose(each)) for name, each in commands.items()))
     for name, command in commands.items():
-        names = {each.name for each in command.params}
-        shared = {kind: own for kind, own in [("training", TRAINING), ("reading", READING)] if own.keys() <= names}
-        own = [each for each in command.params if not any(each.name in options for options in shared.values())]
+        helps = {each.name: each.help for each in command.params}
+        listed, links = set[str](), []
+        for kind, options, anchor in ("training", TRAINING, ""), ("reading", READING, "#reading"):
+            alike = {key for key, option in options.items() if helps.get(key) == option.description}
+            if 2 * len(alike) > len(options):  # a few are quicker to read here
+                lacking = ", ".join(f"`{flag(key)}`" for key in options if key not in helps)
+                links.append(f"the [{kind} options](options.md{anchor})" + f" (but not {lacking})" * bool(lacking))
+                listed |= alike
+        own = [each for each in command.params if each.name not in listed]
         yield from (f"## {name}", _prose(command))
         yield table(["argument or flag", "meaning"], ((_spelt(each), _meaning(each)) for each in own))
-        links = [f"[{kind} options](options.md{'#reading' * (kind == 'reading')})" for kind in shared]
-        yield from [f"It also takes all the {' and '.join(links)}."] * bool(links)
+        yield from [f"It also takes {' and '.join(links)}."] * bool(links)
 
 
 def _prose(command: Any) -> str:

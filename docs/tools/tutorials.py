@@ -41,7 +41,7 @@ def photograph(page: Path, picture: Path) -> None:
 
 
 def rerun(page: Path) -> None:
-    text, names = page.read_text("utf-8"), dict[str, Any]()
+    text, names = page.read_text("utf-8"), {"__name__": "tutorial"}
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         blocks = [each for each in blocks_of(page) if each.language in ("sh", "python") and not is_setup(each.code)]
         for block, output in reversed([(block, run(block, names)) for block in blocks]):

@@ -97,7 +97,9 @@ def _network(nodes: int, random: Generator) -> Tables:
 
 
 def _shop(nodes: int, random: Generator) -> Tables:
-    """Generate purchases. A user buys mostly from two shelves, which are often in the same department."""
+    """Generate half a year's log of purchases, with repeats. A user buys mostly from two shelves, which are often in
+    the same department. Each shelf's best seller changes every two months.
+    """
     shelves = [(department, shelf) for department, own in _SHELVES.items() for shelf in own]
     users, stock = 2 * nodes // 3, nodes // 3 // len(shelves)
     first = random.integers(len(shelves), size=users)
@@ -106,11 +108,14 @@ def _shop(nodes: int, random: Generator) -> Tables:
     buyers = np.repeat(np.arange(users), 5 + random.geometric(1 / 12, users))
     options = first[buyers], second[buyers], random.integers(len(shelves), size=len(buyers))
     items = np.choose(random.choice(3, len(buyers), p=[0.55, 0.3, 0.15]), options)
-    items += len(shelves) * _popular(random, len(buyers), stock)
-    bought = [(f"u{user}", f"i{item}") for user, item in np.unique([buyers, items], axis=1).T.tolist()]
+    moments, order = np.sort(random.random(len(buyers))), random.permutation(len(buyers))
+    buyers, items = buyers[order], items[order]
+    items += len(shelves) * ((_popular(random, len(buyers), stock) + (3 * moments).astype(int)) % stock)
+    times = np.datetime64("2025-01-01T00:00:00") + (moments * 181 * 86_400).astype(int)
+    bought = zip(times.astype(str), (f"u{user}" for user in buyers), (f"i{item}" for item in items), strict=True)
     sold = [(f"i{item}", *shelves[item % len(shelves)], item // len(shelves)) for item in np.unique(items).tolist()]
     return {
-        "purchases.csv": [("user", "item"), *bought],
+        "purchases.csv": [("time", "user", "item"), *bought],
         "items.csv": [("id", "name"), *((item, f"{shelf} {number}") for item, _, shelf, number in sold)],
         "departments.csv": [("id", "label"), *((item, department) for item, department, *_ in sold)],
     }

@@ -47,7 +47,7 @@ _HELP = {
     f"relations; {FOR_FEATURES} with --features, if there are neither.",
     "temperature": "Divides the cosines in the loss. Default: 0.33 for sage; for lightgcn, 0.16 to 0.09 by size.",
     "optimizer": "Default: sgd for walks, adagrad for edges, adam for sage and lightgcn.",
-    "sync_every": "Batches that a trainer sums before it updates shared parameters; for sage, 1.",
+    "sync_every": "Batches that a trainer sums before it updates shared parameters. Default: 8; for sage, 1.",
 }
 _INFER_HELP = {
     "epochs": "An edge model's passes over the new edges. Default: 4, or more if they are few.",

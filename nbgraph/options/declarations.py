@@ -31,9 +31,9 @@ class Option:
 
     @property
     def description(self) -> str:
-        """The help, with any choices and default."""
+        """The help, with any choices, and with the default unless the help states it."""
         choices = f" One of: {', '.join(self.words)}." if self.words and self.kind is str else ""
-        is_shown = self.default is not None and self.default is not False
+        is_shown = self.default is not None and self.default is not False and "Default:" not in self.help
         return self.help + choices + (f" Default: {self.default}." if is_shown else "")
 
     def applies_to(self, method: str) -> bool:

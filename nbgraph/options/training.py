@@ -73,7 +73,7 @@ class Options:
     holdout: float = _fit(float, 0.0, "Share of the edges to set aside and validate on.", within=(0, 0.5))
     valid: str | None = _fit(str, None, "A file of edges to validate on, in place of --holdout.")
     patience: int = _fit(
-        int, 0, "Stop after so many epochs with no gain, and keep the best. With --valid, 5.", at_least=0
+        int, 0, "Stop after so many epochs with no gain, and keep the best. Default: 0; with --valid, 5.", at_least=0
     )
 
     average_parameters: bool = _fit(bool, False, "Validate and store an average of recent parameters.")

@@ -75,7 +75,7 @@ def test_each_point_has_its_label_s_colour_and_its_name(drawn):
     pairs = [("a", "10"), ("b", "10"), ("c", "10"), ("c", "9")]
     panels = drawn(model(list("abcd")), pairs)
     assert legend_of(panels) == ["9", "10", "no label"]
-    name_at = {tuple(text.xy): text.get_text() for text in panels["P"].texts}
+    name_at = {tuple(text.xy): text.get_text() for text in panels["P"].texts if text.get_text()}
     names = [name_at[tuple(point)] for point in panels["P"].collections[0].get_offsets()]
     assert dict(zip(names, labels_by_colour(panels), strict=True)) == {"a": "10", "b": "10", "c": "9", "d": "no label"}
 
@@ -149,14 +149,17 @@ def test_the_command_draws_and_overwrites_nothing_unasked(cli, tmp_path):
     assert np.ptp(imread(out)[..., :3], axis=2).max() > 0.3  # something has a colour
 
 
-def test_the_names_of_points_in_one_place_do_not_cover_each_other():
-    from matplotlib.figure import Figure
+def test_crowded_names_are_all_written_and_cover_no_other(drawn):
+    names = [f"a fairly long name, number {number}" for number in range(40)]
+    axes = drawn(model(names, vectors=np.eye(3, dtype=np.float32)[np.arange(40) % 3]))["P"]
+    axes.figure.draw_without_rendering()
+    boxes = {text.get_text(): text.get_window_extent() for text in axes.texts if text.get_text()}
+    assert sorted(boxes) == sorted(names)
+    assert all(box.count_overlaps(list(boxes.values())) == 1 for box in boxes.values())
+    assert all(axes.bbox.contains(*box.min) and axes.bbox.contains(*box.max) for box in boxes.values())
 
-    from nbgraph.io.plot import scene as plot_figure
 
-    axes, points = Figure().subplots(), np.array([[0, 0], [0, 0.001], [1, 1]])
-    plot_figure._draw_points(
-        axes, plot_figure.Scene("", points, np.zeros(3, int), [], list("abc"), [], np.empty(0), None)
-    )
-    first, second, apart = (text.xyann for text in axes.texts)
-    assert first == apart != second
+@pytest.mark.parametrize("cluster", ["👩‍👩‍👧", "🇫🇷", "👍🏽", "e\u0301"])
+def test_a_text_is_shortened_between_grapheme_clusters(cluster):
+    assert plotting._printable(cluster * 32) == cluster * 32
+    assert plotting._printable(cluster * 33) == cluster * 31 + "…"

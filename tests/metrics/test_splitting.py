@@ -4,6 +4,8 @@ import json
 from unittest.mock import patch
 
 import networkx as nx
+import shlex
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -157,6 +159,44 @@ def test_the_files_read_back_as_the_last_line_says(cli, tmp_path, monkeypatch, h
     cli("import", "e.csv", "-o", "whole", "--comment", "none", "--delimiter", ",", *flags)
     parts = nbgraph.read_graph([f"s/{name}.tsv" for name in ("train", "valid", "test")], **model.graph.reading)
     assert sorted(typed_edges(parts)) == sorted(typed_edges(nbgraph.read_graph("whole")))
+
+
+NODES = "id,type,name\n" + "".join(f"{n},{'ab'[n % 2]},Zoë {n}\n" for n in range(13))
+GRAPHML = (
+    '<graphml><key id="d" for="node" attr.name="label"/><graph edgedefault="undirected">'
+    + "".join(f'<node id="{n}"><data key="d">=Zoë {n}</data></node>' for n in range(12))
+    + "".join(f'<edge source="{a}" target="{b}"/>' for a in range(12) for b in range(a))
+    + "</graph></graphml>"
+)
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        ["e.csv", "--nodes", "my nodes.csv"],
+        ["e.csv", "--nodes", "latin.csv", "--encoding", "latin-1"],
+        ["e.graphml"],
+        ["e.csv", "--relation-column", "3", "--no-directed", "--method", "distmult"],
+        ["typed.csv", "--source-type-column", "3", "--target-type-column", "4"],
+    ],
+    ids=" ".join,
+)
+def test_the_last_line_trains_on_the_graph_as_it_was_read(cli, tmp_path, monkeypatch, given):
+    monkeypatch.chdir(tmp_path)
+    pairs = [(a, b) for a in range(12) for b in range(a)]
+    (tmp_path / "e.csv").write_text(table("source,target,note", [(a, b, "xy"[a % 2]) for a, b in pairs]))
+    (tmp_path / "typed.csv").write_text("".join(f"{a},{b},club,member\n" for a, b in pairs))
+    (tmp_path / "e.graphml").write_text(GRAPHML, "utf-8")
+    (tmp_path / "my nodes.csv").write_text(NODES, "utf-8")
+    (tmp_path / "latin.csv").write_text(NODES, "latin-1")
+
+    def trained(*command):
+        cli(*command, "--force", "--dim", 4, "--epochs", 1)
+        graph, method = (model := nbgraph.load("model")).graph, model.options["method"]
+        return method, graph.directed, {graph.nodes.key(row): graph.nodes.spelt(row) for row in range(len(model))}
+
+    said = shlex.split(cli("split", *given, "-o", "s").stdout.splitlines()[-1])
+    assert trained(*said[1:]) == trained("train", *given, "-o", "model")
 
 
 def test_an_edge_with_no_time_is_never_a_source_s_last():

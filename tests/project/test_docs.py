@@ -16,12 +16,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 import reference
+import typer
 from blocks import blocks_of, is_setup
 
 import nbgraph
 from helpers.bigraph import write_bucket, write_config, write_names
 from helpers.environment import ROOT, need
 from nbgraph.cli.flags import READING, TRAINING
+from nbgraph.cli.main import _app
 from nbgraph.methods.registry import FAMILIES
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -114,8 +116,9 @@ def assert_alike(shown, printed):
 )
 def test_every_example_runs_and_prints_what_the_page_shows(page, tmp_path, monkeypatch, cli, capsys, request):
     monkeypatch.chdir(tmp_path)
-    names = {} if page.parent.name == "tutorials" else {"nbgraph": nbgraph}
-    if names:
+    names = {"__name__": "example"}
+    if page.parent.name != "tutorials":
+        names["nbgraph"] = nbgraph
         write_what_the_guides_name(tmp_path)
     if page.name in ON_GPUS:
         request.getfixturevalue("emulator")
@@ -171,6 +174,21 @@ def test_each_public_name_has_its_arguments_and_an_example(name, thing):
 def test_the_reference_is_what_the_source_says():
     stale = [path.name for path, text in reference.files().items() if path.read_text("utf-8") != text]
     assert not stale, "run docs/tools/reference.py"
+
+
+def test_the_reference_lists_only_tune_s_own_flags_and_points_to_the_rest():
+    section = "\n".join(reference.commands_page()).partition("## tune\n")[2].partition("\n## ")[0]
+    own = ["output", "valid", "labels", "trials", "minutes", "resume", "force", "json", "method"]
+    assert re.findall(r"^\| `--([\w-]+)", section, re.MULTILINE) == own
+    assert "[training options](options.md) (but not `--holdout`, `--patience`)" in section
+    assert reference.with_code("`train --config` or --seed") == "`train --config` or `--seed`"
+
+
+def test_no_flag_s_help_gives_two_defaults():
+    for command in typer.main.get_command(_app([])).commands.values():
+        context = command.context_class(command)
+        for flag, text in filter(None, (each.get_help_record(context) for each in command.params)):
+            assert len(re.findall(r"default:|the default\)", text, re.IGNORECASE)) <= 1, (command.name, flag)
 
 
 def test_every_method_has_a_paper():

@@ -6,8 +6,11 @@ repel, under the kernel 1 / (1 + d²). It holds points as complex numbers, which
 
 import json
 import os
+import re
+import unicodedata
 import warnings
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -30,8 +33,16 @@ OTHER, UNLABELLED = -1, -2  # the groups with no colour of their own
 _GREYS = {OTHER: ("other", "#a6a6a6"), UNLABELLED: ("no label", "#dcdcdc")}
 
 _MOST_NAMED = 50  # more names than this would cover each other
-_LONGEST_TEXT = 32
-_CROWDED = 0.015  # points within this share of the picture's width have their names stacked
+_LONGEST_TEXT = 32  # grapheme clusters
+_LINE, _GAP = 11, 6  # in points: the height of a name, and its distance from its node's centre
+# What continues a grapheme cluster, besides marks: joiners, skin tones, a flag's tags, the later parts of a Hangul
+# syllable, and a few Thai, Lao and Japanese signs.
+_CONTINUES = re.compile(
+    r"[\u200c\u200d\U0001f3fb-\U0001f3ff\U000e0020-\U000e007f\u1160-\u11ff\u0e33\u0eb3\uff9e\uff9f]"
+)
+_FLAG = re.compile(r"[\U0001f1e6-\U0001f1ff]{2}")
+_VIRAMA = 9  # the combining class of the signs that join the consonants of Indic scripts
+_UNDRAWN = {code: " " if chr(code).isspace() else "\ufffd" for code in (*ESCAPES, 0xFFFE, 0xFFFF)}
 _STYLE = {
     "text.parse_math": False,  # `$` in a name is a dollar
     "axes.spines.top": False,
@@ -64,7 +75,7 @@ class Scene:
     points: np.ndarray  # an (x, y) row each
     groups: np.ndarray  # for each point, an index into COLOURS and `legend`, or OTHER or UNLABELLED
     legend: list[str]  # empty if all points are alike
-    names: list[str]
+    nodes: Nodes  # one for each point
     details: list[str]  # each point's type and labels
     loss: np.ndarray  # the training loss, at even steps through the run
     epochs: float | None
@@ -94,6 +105,8 @@ def draw(scene: Scene, path: Path, kind: str) -> None:
             panels = figure.subplot_mosaic("PK", width_ratios=[3, 1] if scene.legend else [1, 0.001])
         _draw_points(panels["P"], scene)
         _draw_legend(panels["K"], scene)
+        if len(scene.points) <= _MOST_NAMED:
+            _draw_names(panels["P"], scene)
         figure.savefig(path, format=kind, dpi=120)
     if any("Glyph" in str(warning.message) for warning in caught):
         log.info("Matplotlib's font lacks some characters of the names or labels; they are drawn as boxes.")
@@ -104,14 +117,37 @@ def _draw_points(axes: Any, scene: Scene) -> None:
     size = np.clip(25_000 / len(order), 4, 60)
     colours = [scene.entry(group)[1] for group in scene.groups[order].tolist()]
     axes.scatter(*scene.points[order].T, s=size, c=colours, linewidths=0, alpha=0.85)
-    near = _CROWDED * np.ptp(scene.points, axis=0).max()
-    names = scene.names if len(order) <= _MOST_NAMED else []
-    for number, (name, point) in enumerate(zip(names, scene.points, strict=False)):
-        stacked = np.sum(np.abs(scene.points[:number] - point).max(axis=1) <= near)
-        axes.annotate(_printable(name), point, xytext=(5, 4 - 10 * stacked), textcoords="offset points", fontsize=8)
     axes.set_title(scene.title)
     axes.set_aspect("equal", adjustable="datalim")
     axes.set_axis_off()  # only nearness means anything
+
+
+def _draw_names(axes: Any, scene: Scene) -> None:
+    """Write each name in the nearest free place to the right or left of its node, with a line to it if that is far."""
+    from matplotlib.transforms import Bbox
+
+    axes.figure.draw_without_rendering()  # which settles where the nodes are
+    axes.figure.set_layout_engine("none")
+    to_points = 72 / axes.figure.dpi
+    frame, centres = Bbox(axes.bbox.get_points() * to_points), axes.transData.transform(scene.points) * to_points
+    taken = [Bbox([centre - _GAP / 2, centre + _GAP / 2]) for centre in centres]
+    rises = [_LINE * row for row in sorted(range(-_MOST_NAMED, _MOST_NAMED), key=abs)]
+    for row, (point, (x, y)) in enumerate(zip(scene.points, centres, strict=True)):
+        name = _printable(scene.nodes.spelt(row))
+        text = axes.annotate(name, point, (0, 0), textcoords="offset points", fontsize=8, va="center")
+        width = text.get_window_extent().width * to_points
+        for rise, shift in product(rises, (_GAP, -_GAP - width)):
+            box = Bbox.from_bounds(x + shift, y + rise - _LINE / 2, width, _LINE)
+            if frame.contains(*box.min) and frame.contains(*box.max) and not box.count_overlaps(taken):
+                break
+        else:
+            text.remove()
+            continue
+        text.xyann = shift, rise
+        taken.append(box)
+        if rise:
+            line = {"arrowstyle": "-", "color": "#aaaaaa", "linewidth": 0.5, "shrinkA": 0}
+            axes.annotate("", point, (np.sign(shift) * _GAP, rise), textcoords="offset points", arrowprops=line)
 
 
 def _draw_legend(axes: Any, scene: Scene) -> None:
@@ -138,8 +174,24 @@ def _draw_loss(axes: Any, scene: Scene) -> None:
 
 def _printable(text: str) -> str:
     """Shorten a text, and replace the control characters that XML cannot hold."""
-    text = text if len(text) <= _LONGEST_TEXT else text[: _LONGEST_TEXT - 1] + "…"
-    return "".join(each if each.isprintable() else " " if each.isspace() else "\ufffd" for each in text)
+    clusters = _graphemes(text.translate(_UNDRAWN))
+    return "".join(clusters if len(clusters) <= _LONGEST_TEXT else [*clusters[: _LONGEST_TEXT - 1], "…"])
+
+
+def _graphemes(text: str) -> list[str]:
+    """Cut a text into what a reader sees as characters, such as a letter with its accents, or an emoji of many parts.
+
+    These are the main rules of Unicode's grapheme clusters, which the standard library lacks.
+    """
+    clusters = list(text[:1])
+    for each in text[1:]:
+        last = clusters[-1]
+        is_awaited = last[-1] == "\u200d" or unicodedata.combining(last[-1]) == _VIRAMA or _FLAG.fullmatch(last + each)
+        if is_awaited or unicodedata.category(each).startswith("M") or _CONTINUES.match(each):
+            clusters[-1] += each
+        else:
+            clusters.append(each)
+    return clusters
 
 
 def write_page(scene: Scene, path: Path) -> None:
@@ -150,9 +202,11 @@ def write_page(scene: Scene, path: Path) -> None:
     for group in scene.present:
         members, (name, colour) = np.flatnonzero(scene.groups == group), scene.entry(group)
         x, y = scene.points[members].T.astype(float).round(4).tolist()
-        names, details = ([texts[at].translate(ESCAPES) for at in members] for texts in (scene.names, scene.details))
+        texts = {"ids": scene.nodes.names.some(members), "displayNames": scene.nodes.shown(members).tolist()}
+        texts["details"] = [scene.details[at] for at in members]
+        texts = {key: [text.translate(ESCAPES) for text in own] for key, own in texts.items()}
         legend = {"name": name.translate(ESCAPES), "colour": colour, "isGrey": group < 0}
-        groups.append({**legend, "x": x, "y": y, "names": names, "details": details})
+        groups.append({**legend, "x": x, "y": y, **texts})
     # With no `<`, nothing in a name can end the script that holds it.
     data = json.dumps({"title": scene.title, "groups": groups}, separators=(",", ":")).replace("<", r"\u003c")
     page, script = ((_FOLDER / name).read_text("utf-8") for name in ("page.html", "page.js"))
@@ -212,7 +266,7 @@ def _scene(embedding: Embedding, candidates: np.ndarray, labels: Labels | None, 
         points=layout(vectors, random),
         groups=groups[rows],
         legend=legend,
-        names=list(map(nodes.spelt, rows)),
+        nodes=nodes.take(rows),
         details=_details(nodes, rows, labels),
         loss=np.array(embedding.report.get("loss") or [], float),
         epochs=len(embedding.report.get("by_epoch", ())) or embedding.options.get("epochs"),  # it may stop early

@@ -69,7 +69,7 @@ class EdgeOptions(FeatureOptions):
         "relations.weight": RELATION_WEIGHT,
         "relations.operator": Option(str, None, "In place of --operator.", "", words=tuple(OPERATORS)),
         "entities.featurized": Option(bool, False, "A name lists features, whose mean is its vector.", ""),
-        "entities.separator": Option(str, " ", "What parts the features in a name.", ""),
+        "entities.separator": Option(str, " ", "What parts the features in a name. Default: a space.", ""),
     }
 
     operator: str = _edge(str, None, "What a relation does to a vector.", words=tuple(OPERATORS))
