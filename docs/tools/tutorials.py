@@ -26,7 +26,7 @@ def run(block: Block, names: dict[str, Any]) -> str:
 def shortened(output: str) -> str:
     """Leave out the progress, and the middle of a long list of epochs or trials."""
     output = re.sub(r"^ *\d+%  .* left\n", "", output, flags=re.MULTILINE)
-    return re.sub(r"^((Epoch|Trial) .*\n)(?:\2 .*\n){3,}(\2 .*\n)", r"\1...\n\3", output, flags=re.MULTILINE)
+    return re.sub(r"^((Epoch|Trial) .*\n)(?:\2 .*\n){2,}(\2 .*\n)", r"\1...\n\3", output, flags=re.MULTILINE)
 
 
 def photograph(page: Path, picture: Path) -> None:

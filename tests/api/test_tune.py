@@ -43,7 +43,8 @@ def test_it_starts_from_the_defaults_and_returns_the_best(tried):
 def test_it_is_interrupted_and_goes_on(cli, tmp_path, monkeypatch, tried):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "e.tsv").write_text(table("", edges(CLANS), "\t"))
-    command = "tune e.tsv -o best.toml --relation-column 2 --dim 8 --epochs 2 --trials 4 --json"
+    (tmp_path / "n.csv").write_text(f"id,name\n{CLANS.names[0]},First\n")
+    command = "tune e.tsv -o best.toml --nodes n.csv --relation-column 2 --dim 8 --epochs 2 --trials 4 --json"
     with monkeypatch.context() as patch:
         train_as = tuning.train_as
         patch.setattr(
@@ -53,8 +54,11 @@ def test_it_is_interrupted_and_goes_on(cli, tmp_path, monkeypatch, tried):
     assert tomllib.loads((tmp_path / "best.toml").read_text())["method"] == "complex"
     found = json.loads(cli(*command.split()).stdout)
     assert (found["trials"], len(tried), found["mrr"] >= found["first"]) == (4, 4, True)
-    cli("train", "e.tsv", "--config", "best.toml", "-o", "m")
-    assert found["options"].items() <= nbgraph.load("m").options.items()
+    cli(
+        *cli(*command.removesuffix("--json").split()).stdout.splitlines()[-1].split()[1:]
+    )  # the command that it suggests
+    assert found["options"].items() <= (model := nbgraph.load("model")).options.items()
+    assert "First" in model.display_names
     assert "other edges or options" in cli(*command.split(), "--dim", 4, expect=2).stderr
 
 

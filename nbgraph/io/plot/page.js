@@ -84,8 +84,8 @@ function namesOf(dots, size) {
     && Math.abs(a.down - b.down) < (a.height + b.height) / 2;
   const isInside = ({ across, down, width, height }) => Math.min(across, map.clientWidth - across) >= width / 2
     && Math.min(down, map.clientHeight - down) >= height / 2;
-  const named = dots.length > MOST_NAMED ? [] : dots, dotBoxes = named.map((dot) => ({ ...dot, width: size, height: size }));
-  const annotations = [], taken = [];
+  const named = dots.length > MOST_NAMED ? [] : dots, annotations = [];
+  const taken = named.map(({ across, down }) => ({ across, down, width: size, height: size }));
   const chosenFirst = [...dots.filter(({ node }) => node === chosen), ...named.filter(({ node }) => node !== chosen)];
   for (const { node, across, down } of chosenFirst) {
     const text = shortened(node.name), note = { x: node.x, y: node.y, text: plain(text), font: FONT };
@@ -97,10 +97,9 @@ function namesOf(dots, size) {
       continue;
     }
     const aside = (width + size) / 2 + 1, above = (LINE + size) / 2 + 1;
-    const free = [[aside, 0], [-aside, 0], [0, -above], [0, above]]
+    const box = [[aside, 0], [-aside, 0], [0, -above], [0, above]]
       .map(([right, lower]) => ({ across: across + right, down: down + lower, width, height: LINE }))
-      .filter((box) => isInside(box) && !taken.some((other) => overlap(box, other)));
-    const box = free.find((each) => !dotBoxes.some((dot) => overlap(each, dot))) ?? free[0];
+      .find((place) => isInside(place) && !taken.some((other) => overlap(place, other)));
     if (!box) continue;
     annotations.push({ ...note, showarrow: false, xshift: box.across - across, yshift: down - box.down });
     taken.push(box);
@@ -111,7 +110,7 @@ function namesOf(dots, size) {
 // The more room each dot has, the larger it is.
 function dotSize(dotCount) {
   const room = Math.sqrt(map.clientWidth * map.clientHeight / dotCount);
-  return DOT_SIZES.find((size) => size < 0.4 * room) ?? DOT_SIZES.at(-1);
+  return DOT_SIZES.find((size) => size < 0.5 * room) ?? DOT_SIZES.at(-1);
 }
 
 // Brings the dots and the names into line with the view and with the legend's boxes.
@@ -154,7 +153,7 @@ function matchesOf(text) {
   ].flatMap((test) => [(node) => test(node.id), (node) => test(node.displayName)]).concat(() => true);
   return nodes.filter((node) => (node.folded ??= folded(node.name)).includes(loose))
     .map((node) => ({ node, rank: tests.findIndex((test) => test(node)) }))
-    .sort((a, b) => a.rank - b.rank || a.node.name.length - b.node.name.length)
+    .sort((a, b) => a.rank - b.rank || a.node.name.length - b.node.name.length || (a.node.name < b.node.name ? -1 : 1))
     .map(({ node }) => node);
 }
 
