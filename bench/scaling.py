@@ -24,6 +24,7 @@ from nbgraph.cli.main import run
 atexit.register(lambda: print(json.dumps({"main": time.thread_time(), "all": time.process_time()})))
 run()
 """
+IMPORTS = "import json, time, numba, nbgraph.api.training; print(json.dumps({'main': time.thread_time()}))"
 
 
 def main() -> None:
@@ -40,7 +41,8 @@ def main() -> None:
         given, cores = parser.parse_args(), usable_cores()
         Planted(given.nodes).write(jobs["deepwalk"][0], 5 * given.nodes)
         counts = sorted({cores, *(1 << power for power in range(cores.bit_length()))})
-        print(f"{cpu_name()}, {cores} cores\n")
+        importing = min(measured([sys.executable, "-c", IMPORTS])[0]["main"] for _ in range(3))
+        print(f"{cpu_name()}, {cores} cores. Starting Python and importing take the main thread {importing:.2f} s.\n")
         print(f"| | main thread, of {given.threads} | one thread |", *(f"speed-up on {each} |" for each in counts[1:]))
         print("|---" * (2 + len(counts)) + "|")
         for method in given.methods:

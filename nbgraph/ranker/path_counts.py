@@ -13,7 +13,18 @@ from nbgraph.backends.cpu.jit import Floats, Ints, float32, helper, int64, kerne
 from nbgraph.backends.cpu.links import Links, flags_between, visible_directions, weight_of
 from nbgraph.backends.cpu.memory import zeros
 from nbgraph.backends.cpu.optimizers import row_address
-from nbgraph.backends.cpu.simd import address_of, at_least, fma, load, splat, store, total, where_positive
+from nbgraph.backends.cpu.simd import (
+    address_of,
+    at_least,
+    fma,
+    load,
+    load_one,
+    prefetch_to_read,
+    splat,
+    store,
+    total,
+    where_positive,
+)
 from nbgraph.backends.cpu.vector_math import exponential, logarithm
 
 HOPS, KINDS = 3, 4  # the longest path, and the kinds of path that are counted side by side
@@ -63,6 +74,7 @@ class _Workspace(NamedTuple):
     nodes: Ints  # int32 by place
     counts: Floats  # by hop, place and kind
     keys: Floats  # by place: the node's priority
+    chosen: Ints  # int32: the places of the nodes to expand, or to keep
     bins: Ints
     carried: Floats  # by hop, place and kind
     best: Floats  # by hop and kind
@@ -75,11 +87,13 @@ class PathCounter:
     def __init__(self, links: Links, degrees: Floats, paths: PathSettings) -> None:
         # Three extra places: 0 (unreached), a source outside the graph, and one that `_follow` writes speculatively.
         self._given, most = (links, degrees, paths), min(len(degrees), HOPS * paths.most_arcs) + 3
-        places, nodes = (np.zeros(size, np.int32) for size in (len(degrees) + 1, most))  # the last is a visitor's
-        counts, bins = zeros(HOPS, most, KINDS), np.zeros(_BINS, int)
+        places = np.zeros(len(degrees) + 1, np.int32)  # the last is a visitor's
+        (nodes, chosen), bins = np.zeros((2, most), np.int32), np.zeros(_BINS, int)
         releases = np.array(too_large_to_keep(links[1:]))
         small = zeros(HOPS - 1, most, KINDS), zeros(HOPS, KINDS)
-        self._workspace = _Workspace(places, nodes, counts, zeros(most), bins, *small, releases)
+        self._workspace = _Workspace(
+            places, nodes, zeros(HOPS, most, KINDS), zeros(most), chosen, bins, *small, releases
+        )
         self.passes, self.places = paths.passes, places  # others may use the latter, and leave it zeros
         self._most = min(len(degrees), 2 * paths.most_ends)
 
@@ -158,8 +172,8 @@ def _count_paths(
         out.offsets[line + 1] = _keep_best(degrees, paths, work, reached, out, out.offsets[line])
         if sources.traced:
             return
-        for place in range(1, reached + 1):
-            work.places[np.uint32(work.nodes[place])] = 0
+        for node in work.nodes[1 : reached + 1]:
+            work.places[np.uint32(node)] = 0
         for hop in range(HOPS):
             work.counts[hop, : reached + 1] = 0
 
@@ -199,38 +213,52 @@ def _bin(value: float) -> int:
 @helper
 def _lowest_bin(bins: Ints, most: int) -> tuple[int, int]:
     """Return the bin where a histogram's top `most` items end, and how many of them lie in it. Clears the bins."""
-    lowest, spare = 0, 0
-    for number in range(_BINS - 1, -1, -1):
-        if most > 0:
-            lowest, spare = number, most
-        most -= bins[number]
-        bins[number] = 0
-    return lowest, spare
+    lowest = _BINS - 1
+    while lowest > 0 and most > bins[np.uint64(lowest)]:
+        lowest, most = lowest - 1, most - bins[np.uint64(lowest)]
+    bins[:] = 0
+    return lowest, most
 
 
 @helper
 def _spread(links: Links, degrees: Floats, paths: PathSettings, work: _Workspace, hop: int, reached: int) -> int:
-    """Take one hop from the nodes with the highest counts for their degree, until `most_arcs` arcs are followed."""
-    before = reached
-    for place in range(2, before + 1):
-        node, work.keys[place] = work.nodes[place], 0
-        arcs = links.offsets[node + 1] - links.offsets[node]
-        if work.counts[hop - 1, place, 0] > 0 and arcs <= paths.most_arcs:
-            work.keys[place] = work.counts[hop - 1, place, 0] / degrees[node]
-            work.bins[_bin(work.keys[place])] += arcs
-    lowest, spare = _lowest_bin(work.bins, paths.most_arcs)
-    for place in range(2, before + 1):
-        node, number = int64(work.nodes[place]), _bin(work.keys[place])
-        arcs = (links.offsets[node + 1] - links.offsets[node]) * (number == lowest)
-        if work.keys[place] > 0 and number >= lowest and arcs <= spare:
-            count = load(row_address(work.counts, hop - 1) + 4 * KINDS * place, KINDS)
-            logs = logarithm(count) - load(row_address(paths.powers, hop - 1), KINDS) * np.log(degrees[node])
-            carried = exponential(logs * load(row_address(paths.contrasts, hop - 1), KINDS))
-            carried, spare = where_positive(count, carried, 0.0), spare - arcs
-            store(row_address(work.carried, hop - 1) + 4 * KINDS * place, carried)
-            reached = _follow(links, paths, work, node, carried, hop, 1, reached)
-            _release_pages(links, work)
+    """Take one hop from the nodes with the highest counts for their degree, until `most_arcs` arcs are followed.
+
+    Each step is a loop of its own with few branches, so that the CPU works on several nodes at once.
+    """
+    counts, carried = row_address(work.counts, hop - 1), row_address(work.carried, hop - 1)
+    for place in range(np.uint64(2), np.uint64(reached + 1)):
+        node, count = np.uint32(work.nodes[place]), load_one(counts + 4 * KINDS * int64(place))
+        arcs = _arcs_of(links, node)
+        is_open = (count > 0) & (arcs <= paths.most_arcs)
+        work.keys[place] = count / degrees[node] if is_open else 0
+        work.bins[np.uint64(_bin(work.keys[place]))] += arcs * is_open
+    (lowest, spare), taken = _lowest_bin(work.bins, paths.most_arcs), 0
+    for place in range(np.uint64(2), np.uint64(reached + 1)):
+        number = _bin(work.keys[place])
+        arcs = _arcs_of(links, np.uint32(work.nodes[place])) if number == lowest else 0
+        is_taken = (work.keys[place] > 0) & (number >= lowest) & (arcs <= spare)
+        work.chosen[np.uint64(taken)], taken, spare = place, taken + is_taken, spare - arcs * is_taken
+    powers, contrasts = (
+        load(row_address(paths.powers, hop - 1), KINDS),
+        load(row_address(paths.contrasts, hop - 1), KINDS),
+    )
+    for place in work.chosen[:taken]:
+        node, count = np.uint32(work.nodes[np.uint32(place)]), load(counts + 4 * KINDS * place, KINDS)
+        prefetch_to_read(address_of(links.neighbors) + 4 * links.offsets[node])
+        prefetch_to_read(address_of(links.flags) + links.offsets[node])
+        logs = logarithm(count) - powers * logarithm(splat(degrees[node], KINDS))
+        store(carried + 4 * KINDS * place, where_positive(count, exponential(logs * contrasts), 0.0))
+    for place in work.chosen[:taken]:
+        own = load(carried + 4 * KINDS * place, KINDS)
+        reached = _follow(links, paths, work, int64(work.nodes[np.uint32(place)]), own, hop, 1, reached)
+        _release_pages(links, work)
     return reached
+
+
+@helper
+def _arcs_of(links: Links, node: Any) -> int:
+    return links.offsets[np.uint64(node) + np.uint64(1)] - links.offsets[node]
 
 
 @helper
@@ -238,11 +266,10 @@ def _mark_targets(
     links: Links, source: int, work: _Workspace, reached: int, low: int, high: int, way: int, step: int
 ) -> None:
     """Set the keys to 1 for new targets, -1 for known ones, and 0 for other nodes."""
-    for place in range(2, reached + 1):
-        work.keys[place] = low <= work.nodes[place] < high
-        if (
-            step > 1 and visible_directions(flags_between(links, source, work.nodes[place])) & way
-        ):  # too many arcs to go through
+    for place in range(np.uint64(2), np.uint64(reached + 1)):
+        work.keys[place] = (low <= work.nodes[place]) & (work.nodes[place] < high)
+    for place in range(2, reached + 1 if step > 1 else 0):  # the source has too many arcs to go through
+        if visible_directions(flags_between(links, source, work.nodes[place])) & way:
             work.keys[place] *= -1
     for arc in range(links.offsets[source], links.offsets[source + 1] if step == 1 else 0):
         if visible_directions(links.flags[arc]) & way:
@@ -252,33 +279,35 @@ def _mark_targets(
 @helper
 def _keep_best(degrees: Floats, paths: PathSettings, work: _Workspace, reached: int, out: Reached, first: int) -> int:
     """Write to `out` the new targets with most paths, and known ones above that cutoff. Returns the end offset."""
-    two = three = float32(0)
-    for place in range(2, reached + 1):
+    places, two, three = range(np.uint64(2), np.uint64(reached + 1)), float32(0), float32(0)
+    for place in places:
         is_new = work.keys[place] > 0
         two, three = max(two, work.counts[1, place, 0] * is_new), max(three, work.counts[2, place, 0] * is_new)
-    two, three = 1 / two if two else 0, 1 / three if three else 0
-    for place in range(2, reached + 1):
-        work.keys[place] *= work.counts[0, place, 0] + work.counts[1, place, 0] * two + work.counts[2, place, 0] * three
-        work.bins[_bin(work.keys[place])] += work.keys[place] > 0
-    (lowest, spare), known, filled = _lowest_bin(work.bins, paths.most_ends), paths.most_ends, first
-    work.best[:] = 0
-    for place in range(2, reached + 1):
+    by_two, by_three = 1 / two if two else 0, 1 / three if three else 0
+    for place in places:
+        own = work.counts[:, place, 0]
+        work.keys[place] *= own[0] + own[1] * by_two + own[2] * by_three
+    for place in places:  # other nodes are spread over the bins, since each addition to one bin waits for the last
+        is_new = work.keys[place] > 0
+        work.bins[np.uint64(_bin(work.keys[place])) if is_new else place % np.uint64(_BINS)] += is_new
+    (lowest, spare), known, taken = _lowest_bin(work.bins, paths.most_ends), paths.most_ends, 0
+    for place in places:
         key = work.keys[place]
-        if _bin(key) < lowest or key == 0:
+        if _bin(key) < lowest:
             continue
-        is_last = key > 0 and _bin(key) == lowest
-        known, spare = known - (key < 0), spare - is_last
-        if (key < 0 and known < 0) or (is_last and spare < 0):
-            continue
-        out.targets[filled] = work.nodes[place]
-        factors = exponential(load(address_of(paths.end_powers), KINDS) * -np.log(degrees[work.nodes[place]]))
+        is_known, is_last = key < 0, (key > 0) & (_bin(key) == lowest)
+        known, spare, work.chosen[np.uint64(taken)] = known - is_known, spare - is_last, place
+        taken += (is_known & (known >= 0)) | (is_last & (spare >= 0)) | ((key > 0) & (_bin(key) > lowest))
+    work.best[:], filled = 0, first
+    for place in work.chosen[:taken]:
+        out.targets[filled] = node = work.nodes[np.uint32(place)]
+        logs = logarithm(splat(degrees[np.uint32(node)], KINDS))
+        factors, is_new = exponential(load(address_of(paths.end_powers), KINDS) * -logs), work.keys[place] > 0
         for hop in range(HOPS):
-            count, best = (
-                load(row_address(work.counts, hop) + 4 * KINDS * place, KINDS) * factors,
-                row_address(work.best, hop),
-            )
+            count = load(row_address(work.counts, hop) + 4 * KINDS * place, KINDS) * factors
             store(row_address(out.shares, filled) + 4 * KINDS * hop, count)
-            store(best, at_least(load(best, KINDS), count * float32(key > 0)))
+            best = row_address(work.best, hop)
+            store(best, at_least(load(best, KINDS), count * float32(is_new)))
         filled += 1
     for hop in range(HOPS):
         best = load(row_address(work.best, hop), KINDS)

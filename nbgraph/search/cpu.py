@@ -12,6 +12,7 @@ import numpy as np
 from nbgraph.backends.cpu import simd
 from nbgraph.backends.cpu.jit import Floats, Ints, float32, helper, int64, kernel, routine
 from nbgraph.backends.cpu.simd import add_pair_products, address_of, as_floats, lanes_not_under, load, load_one, splat
+from nbgraph.backends.cpu.vector_math import prefetch_row_to_read
 from nbgraph.system.blocks import Spans
 
 _NOBODY = 1 << 31  # the node of an empty place
@@ -19,6 +20,7 @@ _NOBODY = 1 << 31  # the node of an empty place
 PANEL = 64  # candidates that lie side by side
 TILE = 5  # queries whose sums are held in registers
 _WIDE = simd.LANES * simd.REGISTERS // 8  # and their candidates
+_AHEAD = 4  # terms between prefetching a node's vector and scoring it
 _LENGTH = 32_000  # of a rounded vector, so that its floats fit an int16 and its products an int32
 
 
@@ -308,6 +310,7 @@ def _scan_tiles(catalog: Catalog, form: Form, asked: QueryBatch, barred: np.ndar
             a = b = c = d = e = splat(slack, _WIDE)
             query = address_of(work.rounded) + line * size
             for at in range(0, size, 4):
+                simd.keep_rolled()  # unrolled, it spills on AVX2
                 pairs = load(values + at * PANEL, _WIDE)
                 a = add_pair_products(a, pairs, load_one(query + at))
                 b = add_pair_products(b, pairs, load_one(query + size + at))
@@ -345,7 +348,10 @@ def _begin(catalog: Catalog, form: Form, asked: QueryBatch, barred: np.ndarray, 
     """Reset a query's heap to `floor`, unless that is NaN. Then offer it the nodes whose scores have an added term."""
     if not np.isnan(floor):
         empty(asked.best[line], floor)
-    for term in range(asked.terms.bounds[line, 0], asked.terms.bounds[line, 1]):
+    stop, size = asked.terms.bounds[line, 1], catalog.lifted.strides[0]
+    for term in range(asked.terms.bounds[line, 0], stop):
+        ahead = asked.terms.nodes[min(term + _AHEAD, stop - 1)] - catalog.first
+        prefetch_row_to_read(address_of(catalog.lifted) + ahead * size, size + 63)  # a row may begin inside a line
         if catalog.first <= asked.terms.nodes[term] < catalog.first + len(catalog.lifted):
             _offer(catalog, form, asked, barred, line, int64(asked.terms.nodes[term]), term)
 

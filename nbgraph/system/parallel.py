@@ -75,7 +75,8 @@ class Parallel:
 
     def map(self, work: Callable[[Task], Result], tasks: Iterable[Task]) -> list[Result]:
         """Call `work` on each task, and return the results in order. An error or Ctrl-C drops the tasks not begun."""
-        if self._pool is None or len(tasks := list(tasks)) == 1:
+        tasks = list(tasks)
+        if self._pool is None or len(tasks) == 1:
             return [_run(work, task) for task in tasks]
         waiting, results = deque(enumerate(tasks)), dict[int, Result]()
 

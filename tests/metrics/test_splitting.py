@@ -163,7 +163,7 @@ def test_the_files_read_back_as_the_last_line_says(cli, tmp_path, monkeypatch, h
 NODES = "id,type,name\n" + "".join(f"{n},{'ab'[n % 2]},Zoë {n}\n" for n in range(13))
 GRAPHML = (
     '<graphml><key id="d" for="node" attr.name="label"/><graph edgedefault="undirected">'
-    + "".join(f'<node id="{n}"><data key="d">Zoë {n}</data></node>' for n in range(12))
+    + "".join(f'<node id="{n}"><data key="d">=Zoë {n}</data></node>' for n in range(12))
     + "".join(f'<edge source="{a}" target="{b}"/>' for a in range(12) for b in range(a))
     + "</graph></graphml>"
 )

@@ -14,7 +14,8 @@ _INITIALS = ["h", "r", "t"], ["s", "p", "o"]
 _MOST_NAMED_COLUMNS = 200
 # The headers of the tables that nbgraph writes: of scored edges, and of nodes with their vectors or their classes.
 _RESULTS = "source(,relation)?,target(,source_[a-z_]+,target_[a-z_]+)*,(score|probability)(,probability|,rank)*"
-_OWN_HEADER = re.compile(rf"{_RESULTS}|name(,type)?(,display_name)?(,d\d+)+|node(,[a-z_]+)*,label,confidence")
+_OF_NODES = r"name(,type)?(,display_name)?(,d\d+)+|node(,[a-z_]+)*,label,confidence|id(,type)?,display_name"
+_OWN_HEADER = re.compile(f"{_RESULTS}|{_OF_NODES}")
 
 
 def _sets(text: str) -> list[frozenset[str]]:

@@ -17,9 +17,9 @@ _WHITENING_RATE, _MOST_WHITENING = 0.0028, 0.15
 _SMALLEST_VARIANCE = 1e-6  # as a share of the largest; an axis below it holds only rounding errors
 # A hub's vector is the best trained, so the first rounds weigh neighbours by degree. Unweighted rounds must follow.
 _MOST_HUB_ROUNDS = _FEWEST_PLAIN_ROUNDS = 8
-# Whitening commutes with averaging, so on a large graph the matrices of a few rounds are applied as one. In the rounds
-# between, a row is normalised by its length before that whitening.
-_WHITENED_EVERY, _MANY_ROWS = 4, 1 << 16
+# Whitening commutes with averaging, so on a large graph the matrices of two to four rounds are applied as one. Between
+# those, a row is normalised by its unwhitened length, which costs quality once their powers add up to more than this.
+_JOINED_WHITENING, _MOST_JOINED, _MANY_ROWS = 0.31, 4, 1 << 16
 _MOST_SCATTER_FLOATS = 1 << 24  # in the covariance matrices that the threads hold at once
 
 
@@ -39,11 +39,12 @@ def refine(
     branching = int(graph.offsets[-1]) / (np.count_nonzero(degrees) or 1) - 1  # the mean degree, less the way back
     whitening = min(_WHITENING_RATE * branching * rounds**0.5, _MOST_WHITENING)
     degrees.clip(1, out=degrees)
+    joined = int(_JOINED_WHITENING / max(whitening, _JOINED_WHITENING / _MOST_JOINED))
     # BLAS's own threads would spin between its calls, on the cores that the other steps need.
     with one_blas_thread():
         rows = rows or Refiner(padded_rows, dim, graph, _OWN_WEIGHT, lines, threads)
         rows.begin()
-        matrix, period = np.eye(dim), _WHITENED_EVERY if len(padded_rows) > _MANY_ROWS else 1
+        matrix, period = np.eye(dim), 1 if len(padded_rows) <= _MANY_ROWS else joined
         for done in range(rounds):
             by_degree = done < min(_MOST_HUB_ROUNDS, rounds - _FEWEST_PLAIN_ROUNDS)
             variances, axes = np.linalg.eigh(matrix.T @ rows.mix(degrees if by_degree else None) @ matrix)
