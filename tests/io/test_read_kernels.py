@@ -16,10 +16,11 @@ from nbgraph.io.edges.reader import Numbering, Sink
 from nbgraph.io.tabular import rows
 from nbgraph.io.tabular.kernels import Syntax
 from nbgraph.io.tabular.rows import Fields
+from nbgraph.system.parallel import using_threads
 
 
 def tokenized(text, delimiter, chunk):
-    with patch.object(rows, "CHUNK_BYTES", chunk), patch.object(rows, "HEAD_BYTES", chunk):
+    with patch.object(rows, "CHUNK_BYTES", chunk), patch.object(rows, "HEAD_BYTES", chunk), using_threads(3):
         chunks = rows.Text("file", io.BytesIO(text.encode()), "utf-8").rows(Syntax(ord(delimiter)))
         return [(part.lines[row], part.cells(row)) for part in chunks for row in range(len(part))]
 

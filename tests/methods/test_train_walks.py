@@ -90,6 +90,11 @@ def test_refinement_matches_its_twin(device):
     check_refinement(device)
 
 
+def test_a_large_graph_joins_the_whitening_of_several_rounds(device, monkeypatch):
+    monkeypatch.setattr("nbgraph.methods.walks.refinement._MANY_ROWS", 0)
+    check_refinement(device, joined=2)
+
+
 def test_refinement_by_strips_matches_its_twin():
     check_refinement(Cpu(), lines=1)
 
