@@ -1,9 +1,14 @@
-"""Counts what the CUDA path asks of a GPU, by running it on the emulator. It needs Linux and g++, and no GPU.
+"""Counts what the CUDA path asks of a GPU, by running it on the emulator. It needs no GPU, but Linux, g++, and:
 
-A count is exact, and is not a speed. docs/gpus.md says what each one means.
+    pip install cupy-cuda13x nvidia-cuda-nvrtc nvidia-cuda-nvdisasm
+
+A count is exact, and is not a speed; tests/cuda/test_cuda_counts.py holds each to a budget. A launch is of a kernel, a
+matrix product or a replayed graph. A wait is a call at which the host may wait for the GPU, as it may to upload from
+pageable memory. Bus bytes go between the host and the GPU. Without --json, each count is printed with its meaning.
 """
 
 import argparse
+import inspect
 import json
 import sys
 from collections import Counter
@@ -17,11 +22,15 @@ import numpy as np
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "emulator"))
 
 import cupy
+import real_cupy
 from cupy import emulator
-from gpu_jobs import JOBS, communities, described, warm_worker
+from gpu_jobs import JOBS, communities, described, first_stage, warm_worker
 
 import nbgraph
+from nbgraph.backends.cpu.optimizers import SGD, new_rows
+from nbgraph.backends.cuda.source import MODULES, OPTIONS, kernels_of, text_of
 from nbgraph.backends.gpus import open_gpu
+from nbgraph.methods.registry import family_of, resolve
 
 Counts = dict[str, float]
 
@@ -53,17 +62,65 @@ def host_calls(name: str, calls: Counter[str]) -> Counts:
     }
 
 
+def idle_h100() -> None:
+    """Emulate an H100's 132 multiprocessors, with kernels that do nothing, to see the launches of a large run."""
+    emulator.reset(multiprocessors=132)
+    emulator.emptied.update(["gemm"], *map(kernels_of, MODULES))
+
+
+def atomics() -> Counts:
+    """Float atomics on global memory, in all kernels for sm_75, that wait for a result (ATOM, not RED). None uses it."""
+    compiled = real_cupy.compiled([(text_of(module), "sm_75") for module in MODULES], OPTIONS)
+    return {"waiting_atomics": sum(real_cupy.waiting_atomics(cubin) for cubin, _ in compiled)}
+
+
+def edge_launches() -> Counts:
+    """The smallest launch that scores edges in a run of `complex --preset fast`, at fb15k-237's size, on an H100."""
+    idle_h100()
+    sources, targets, relations = np.random.default_rng(0).integers([[14_541], [14_541], [237]], size=(3, 272_115))
+    graph = nbgraph.Graph.from_edges(sources, targets, relations=relations)
+    nbgraph.train(graph, method="complex", preset="fast", device="cuda", paths=False, seed=0)
+    return {"edge_blocks": min(emulator.grids["train_tiles"] + emulator.grids["apply_loss"])}
+
+
+def walk_launches() -> Counts:
+    """DeepWalk's walks in flight on an H100, on a million nodes of which one has 5% of the edges' ends."""
+    idle_h100()
+    ring, spokes = np.arange(1_000_000), np.arange(9, 1_000_000, 9)
+    graph = nbgraph.Graph.from_edges(np.r_[ring, spokes], np.r_[np.roll(ring, 1), 0 * spokes])
+    objective, gpu = family_of("deepwalk").objective(graph, resolve({"method": "deepwalk", "seed": 0})), open_gpu(0)
+    tables = {name: new_rows(graph.node_count, floats, SGD, gpu.empty) for name, floats in objective.widths.items()}
+    learner = objective.workload(objective.layout(1), 1).learner(gpu, tables, None)
+    learner.begin(0, first_stage(), {0: 0})
+    learner.new_worker()(range(objective.items // 200), 1.0)  # what the loop gives at once
+    return {"walk_warps": min(emulator.grids["train_walks"])}
+
+
+def memory() -> Counts:
+    """The GPU's memory that is still taken once a model has been trained, has recommended, and has been deleted."""
+    graph = communities(200)
+    model = nbgraph.train(graph, method="dot", dim=8, epochs=1, negatives=8, seed=0, device="cuda", paths=False)
+    model.recommend(model.names[:2], device="cuda")
+    del model
+    free, total = cupy.cuda.runtime.memGetInfo()
+    return {"bytes_kept": total - free}
+
+
 def sage() -> Counts:
     """One batch of 512 pairs with fan-outs 10,10, in a call of its own, which ends by reading the loss."""
     return host_calls("sage", one_item(described(1500), **JOBS["sage"].options | {"dim": 16})[0])
 
 
 def edges() -> Counts:
-    """ComplEx at 100 floats and 500 negatives, among so many nodes that a launch seldom meets one twice."""
+    """Bytes read and written for an edge by the fused kernel and the optimiser, in ComplEx at 100 floats and 500
+    negatives, among so many nodes that a launch seldom meets one twice. A byte counts once for each launch that reads
+    it, and once for each that writes it. The kernel reads a chunk's negatives ten times and adds to their sums five
+    times, so this assumes that the L2 cache serves the repeats. The matrix products come to about four times as much.
+    """
     emulator.reset(checked=True)
     ends = np.arange(200_000).reshape(2, -1)
     graph = nbgraph.Graph.from_edges(*ends, relations=ends[0] % 10)
-    counts, samples = one_item(graph, **JOBS["complex, fused"].options, batch_size=160)
+    counts, samples = one_item(graph, **JOBS["complex"].options, batch_size=160)
     return {"edge_bytes": round(counts["touched"] / samples)}
 
 
@@ -101,7 +158,9 @@ def lightgcn() -> Counts:
 
 
 def serving() -> Counts:
-    """The ten best of 3,000 nodes for 200 sources, once the model is on the GPU; and the ranks of 200 edges."""
+    """The ten best of 3,000 nodes for 200 sources, once the model is on the GPU; and the ranks of 200 edges.
+    Bytes are for each source, and copies are the bytes sent as a multiple of the vectors'.
+    """
     model = nbgraph.train(communities(3000), method="dot", dim=32, epochs=1, seed=0, device="cpu", paths=False)
     recommend = partial(model.recommend, model.names[:200], device="cuda", threads=1)
     recommend()
@@ -113,6 +172,9 @@ def serving() -> Counts:
         "ranking_waits": counts["wait"],
         "ranking_bus_copies": round(counts["bus"] / model.vectors.nbytes, 1),
     }
+
+
+COUNTS = atomics, edge_launches, walk_launches, memory, sage, edges, pairs, swaps, lightgcn, serving
 
 
 def kernel_bytes(job: str, nodes: int, **changes: Any) -> Counts:
@@ -129,10 +191,13 @@ def main() -> None:
     given, counts = parser.parse_args(), Counts()
     if given.kernels:
         counts = kernel_bytes(**json.loads(given.kernels))
-    for count in () if given.kernels else (sage, edges, pairs, swaps, lightgcn, serving):
+    for count in () if given.kernels else COUNTS:
         emulator.reset()
-        counts |= count()
-    print(json.dumps(counts) if given.json else "\n".join(f"{name:24}{value:>10,}" for name, value in counts.items()))
+        counts |= (found := count())
+        if not given.json:
+            print(inspect.getdoc(count), *(f"    {name:24}{value:>10,}" for name, value in found.items()), sep="\n")
+    if given.json or given.kernels:
+        print(json.dumps(counts))
 
 
 if __name__ == "__main__":

@@ -12,9 +12,10 @@ from nbgraph.api.examples import planted_edges
 from nbgraph.backends.cpu.optimizers import OPTIMIZERS, new_rows
 from nbgraph.backends.device import Device
 from nbgraph.features import Features
+from nbgraph.methods.edges.options import EdgeOptions
 from nbgraph.methods.registry import family_of, resolve
 from nbgraph.training.objective import LossSums
-from nbgraph.training.schedule import epochs
+from nbgraph.training.schedule import Stage, epochs
 from nbgraph.training.shared_parameters import InPlace
 
 COMMUNITIES, DEGREE = 50, 10
@@ -54,15 +55,22 @@ class Job(NamedTuple):
 _COMPLEX = {"method": "complex", "dim": 100, "negatives": 500, "epochs": 3, "paths": False}
 JOBS = {
     "deepwalk": Job(communities, {"method": "deepwalk", "dim": 128, "walks": 4, "walk_length": 40}, "steps"),
-    "complex, fused": Job(clans, _COMPLEX | {"relation_loss": 0}, "edges"),
+    "complex": Job(clans, _COMPLEX | {"relation_loss": 0}, "edges"),
     "complex, by products": Job(clans, _COMPLEX | {"relation_loss": 0, "global_vector": True}, "edges"),
     "lightgcn": Job(communities, {"method": "lightgcn", "dim": 64, "epochs": 1, "paths": False}, "edges"),
     "sage": Job(described, {"method": "sage", "dim": 128, "batch_size": 512, "fanouts": "10,10", "epochs": 2}, "pairs"),
 }
 
 
+def first_stage() -> Stage:
+    return next(each for each in next(epochs(1, 3, 1, "beta", 0)) if each.buckets)
+
+
 def warm_worker(device: Device, graph: nbgraph.Graph, **given: Any) -> tuple[Callable[[range], LossSums], range]:
-    """Return what trains some of an epoch's work items, and those items. It has trained the first once already."""
+    """Return what trains some of an epoch's work items, and those items.
+
+    It has trained the first already, and for an edge model so often that it has timed its kernels and chosen.
+    """
     family, options = family_of(given["method"]), resolve(given | {"seed": 0, "threads": 1})
     objective = family.objective(family.prepare_graph(graph, options), options)
     workload, optimizer = objective.workload(objective.layout(1), 1), OPTIMIZERS[options.optimizer]
@@ -71,13 +79,11 @@ def warm_worker(device: Device, graph: nbgraph.Graph, **given: Any) -> tuple[Cal
     objective.initialize(tables, 0)
     objective.initialize_shared(shared)
     tables = {name: device.put(rows) for name, rows in tables.items()}
-    in_place, stage = (
-        InPlace(device, shared, tables),
-        next(each for each in next(epochs(1, 3, 1, "beta", 0)) if each.buckets),
-    )
+    in_place, stage = InPlace(device, shared, tables), first_stage()
     in_place.fetch()
     learner = workload.learner(device, tables, in_place)
     learner.begin(0, stage, {0: 0})
     work = partial(learner.new_worker(), rate_share=1.0)
-    work(range(1))
+    for _ in range(2 if isinstance(options, EdgeOptions) else 1):
+        work(range(1))
     return work, range(workload.count_items(0, stage))

@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
-import cupy
 import numpy as np
 from gpu_jobs import COMMUNITIES, DEGREE, JOBS, communities, community_of, warm_worker
 from peers import HERE, last_json
@@ -75,37 +74,36 @@ def speed(scale: Scale, name: str) -> Rows:
         "negatives": model.options["negatives"],
         "length": model.options.get("walk_length"),
     }
-    if name in ("deepwalk", "complex, fused"):
+    if name in ("deepwalk", "complex"):
         swapping = _rate(_trained(scale, name, graph, partitions=8, device_slots=4))
         yield _beside(f"{title}, swapping 8 partitions through 4 slots", swapping, "resident", resident)
     if name == "deepwalk":
         distances = np.arange(1, 6)
         pairs = 2 * np.sum((1 - (distances - 1) / 5) * (1 - distances / peer["length"]))  # a step draws its reach
         yield _beside(f"{title}: pairs a second", resident * pairs, "PyG's Node2Vec", _peer(kind="node2vec", **peer))
-    if name == "complex, fused":
+    if name == "complex":
         yield _beside(f"{title}: edges a second", resident, "plain PyTorch", _peer(kind="complex", **peer))
 
 
 def kernels(scale: Scale, name: str) -> Rows:
     """Time each launch, and set the bytes that it must touch, as the emulator counts them, against a plain copy's."""
     job = {"job": name, "nodes": scale.counted_nodes, **scale.changes}
-    gpu, events = open_gpu(0), list[tuple[str, Any, Any]]()
+    gpu, events = open_gpu(0), list[tuple[str, Callable[[], float]]]()
     gpu.repeated = lambda step, count: step  # a replayed graph would hide its launches
     work, items = warm_worker(gpu, JOBS[name].graph(scale.nodes), **JOBS[name].options | scale.changes)
     submit, bandwidth = gpu.submit, _bandwidth(gpu, 256 * scale.nodes)
 
     def timed(call: Any, is_blas: bool = False) -> None:
         kernel = "gemm" if is_blas else getattr(call.func, "name", "memset")
-        events.append((kernel, *_around(gpu, partial(submit, call, is_blas))))
+        events.append((kernel, gpu.time(partial(submit, call, is_blas))))
 
     gpu.submit, samples, stop = timed, 0, time.perf_counter() + scale.seconds
     step = 1 if JOBS[name].options["method"] == "lightgcn" else max(1, min(gpu.most_items, len(items) // 20))
     while items and (not samples or time.perf_counter() < stop):
         samples, items = samples + work(items[:step]).samples, items[step:]
-    gpu.wait_for(gpu.mark(gpu.stream))
     seconds = Counter[str]()
-    for kernel, *ends in events:
-        seconds[kernel] += cupy.cuda.get_elapsed_time(*ends) / 1e3
+    for kernel, taken in events:
+        seconds[kernel] += taken()
     yield [f"{name}: a plain copy", f"{bandwidth / 1e9:,.0f} GB/s", "", ""]
     sizes = _or_none([sys.executable, HERE / "gpu_counts.py", "--json", "--kernels", json.dumps(job)]) or {}
     for kernel, own in seconds.most_common():
@@ -142,19 +140,11 @@ def _rate(model: nbgraph.Model) -> float:
     return model.report["samples"] / model.report["seconds"]["train"]
 
 
-def _around(gpu: Any, call: Callable[[], None]) -> tuple[Any, Any]:
-    with gpu.current():
-        start = gpu.stream.record(cupy.cuda.Event())
-        call()
-        return start, gpu.stream.record(cupy.cuda.Event())
-
-
 def _bandwidth(gpu: Any, size: int) -> float:
     """Return the bytes a second that a copy within the GPU reads and writes."""
     copy = partial(gpu.start_copy, gpu.zeros(size // 4), gpu.zeros(size // 4), gpu.stream)
-    timings = [_around(gpu, copy) for _ in range(5)]
-    gpu.wait_for(timings[-1][1])
-    return 2e3 * size / min(cupy.cuda.get_elapsed_time(*ends) for ends in timings)
+    timings = [gpu.time(copy) for _ in range(5)]
+    return 2 * size / min(seconds() for seconds in timings)
 
 
 def _peer(**job: Any) -> float | None:

@@ -100,6 +100,7 @@ class TrainerRows:
     def close(self) -> None:
         self.working.buffer.close()
         self._host.buffer.close()
+        self._on_device, self.working = None, self._host  # its mover refers to this object, so it would await the gc
 
     def _host_rows(self, part: int) -> Arrays:
         return _with_padding(self._host.rows(self._first_rows[part], self._part_rows[part]))

@@ -61,9 +61,11 @@ def work_through(
 ) -> int:
     """Run `items` in order on a thread per worker, `at_once` in each call, until none is left or `pause()` is true.
 
-    Returns the first item that was not run. All before it were.
+    The last call also takes any remainder, which alone would not fill a GPU. Returns the first item that was not run.
+    All before it were.
     """
-    lock, waiting, stop = threading.Lock(), iter(items[::at_once]), threading.Event()
+    firsts = items[: max(1, len(items) - at_once + 1) : at_once]
+    lock, waiting, stop = threading.Lock(), iter(firsts), threading.Event()
 
     def take() -> int | None:
         with lock:
@@ -71,7 +73,7 @@ def work_through(
 
     def work(worker: _Job) -> None:
         while (first := take()) is not None:
-            worker(range(first, min(first + at_once, items.stop)))
+            worker(range(first, items.stop if first == firsts[-1] else first + at_once))
 
     run_all([partial(work, worker) for worker in workers[: len(items)]], stop, tick)
     return next(waiting, items.stop)

@@ -1,13 +1,18 @@
-"""Runs a function beside the installed CuPy, in a process where the stand-in does not shadow it."""
+"""Runs a function beside the installed CuPy, in a process where the stand-in does not shadow it; and nvdisasm."""
 
 import json
 import os
+import re
+import shutil
 import subprocess
 import sys
+import sysconfig
+import tempfile
 from functools import cache
 from pathlib import Path
 
 _HERE = Path(__file__).resolve().parent
+_ADDED_BY_CUPY = ("-ftz=true", "--device-as-default-execution-space")
 
 
 def _python(*arguments, stdin=None):
@@ -29,3 +34,24 @@ def ask(script, question):
     result = _python(_HERE / "probes" / script, stdin=json.dumps(question))
     assert result.returncode == 0, result.stderr
     return json.loads(result.stdout)
+
+
+def compiled(jobs, options):
+    """Compile each (text, architecture) as CuPy would, and return each one's cubin and the compiler's log."""
+    options = [*options, *_ADDED_BY_CUPY, "--ptxas-options=-v"]
+    answers = ask("compile.py", [(text, [*options, f"-arch={architecture}"]) for text, architecture in jobs])
+    return [(bytes.fromhex(cubin), log) for cubin, log in answers]
+
+
+def nvdisasm():
+    """The program from NVIDIA's wheel or toolkit, or None."""
+    return next(Path(sysconfig.get_path("platlib")).glob("nvidia/*/bin/nvdisasm"), None) or shutil.which("nvdisasm")
+
+
+def waiting_atomics(cubin):
+    """Count the additions of floats, outside shared memory, that wait for a result: ATOM or ATOMG, and not RED."""
+    with tempfile.NamedTemporaryFile() as file:
+        file.write(cubin)
+        file.flush()
+        listing = subprocess.check_output([nvdisasm(), "--print-code", file.name], text=True)
+    return len(re.findall(r"\bATOMG?\.[\w.]*\bF(?:32|64)", listing))

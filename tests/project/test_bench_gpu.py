@@ -34,7 +34,7 @@ def program(folder, monkeypatch, name, script):
         ("quality", "sage", "micro-F1"),
         ("quality", "lightgcn", "MRR"),
         ("speed", "deepwalk", "PyG's Node2Vec, "),
-        ("speed", "complex, fused", "plain PyTorch, "),
+        ("speed", "complex", "plain PyTorch, "),
         ("kernels", "complex, by products", "of the bandwidth"),
         ("kernels", "sage", "of the bandwidth"),
         ("serving", None, "sources a second"),

@@ -156,7 +156,7 @@ def assert_right_clans(new):
     scores = new.score(sources, targets, "next").reshape(120, 120)
     assert np.mean(scores[108:].argmax(axis=1) % 6 == (np.arange(108, 120) + 1) % 6) > 0.9
     assert np.mean(scores[:, 108:].argmax(axis=1) % 6 == (np.arange(120) + 1) % 6) > 0.9
-    assert np.mean(scores[:108].argmax(axis=1) >= 108) < 0.7  # they do not concurrency the old nodes out
+    assert np.mean(scores[:108].argmax(axis=1) >= 108) < 0.7  # they do not crowd the old nodes out
 
 
 @pytest.mark.parametrize(

@@ -51,7 +51,10 @@ INLINE void operator+=(float4& a, float4 b) { a = a + b; }
 INLINE float4 root(float4 a) { return make_float4(sqrtf(a.x), sqrtf(a.y), sqrtf(a.z), sqrtf(a.w)); }
 INLINE float dot(float4 a, float4 b) { return a.x * b.x + a.y * b.y + a.z * b.z + a.w * b.w; }
 
+// `to` must not be in shared memory. The compiler often cannot tell, and would then make each addition wait for its
+// result (ATOM) instead of sending it off (RED).
 INLINE void add_atomically(float4* to, float4 value) {
+    __builtin_assume(__isGlobal(to));
 #if __CUDA_ARCH__ >= 900 && __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1201
     atomicAdd(to, value);
 #else

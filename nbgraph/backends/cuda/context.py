@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import math
+import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -20,7 +21,7 @@ from nbgraph.system.machine import size_text
 
 _USABLE_SHARE = 0.9  # of the free memory; cuBLAS and the loaded kernels take some of the rest
 _WORK_SHARE, _MOST_WORK = 1 / 4, 4e9  # of the memory, and in bytes: reserved for the trainers' scratch arrays
-_MOST_AHEAD = 1024  # replays that may be queued at once, each with its arguments in pinned memory
+_OUTBOX_BYTES = 4 << 20  # of pinned memory, through which small uploads go
 
 
 class Recording(NamedTuple):
@@ -35,6 +36,8 @@ class Context:
 
     All kernels run on `stream`, which also owns every array, since CuPy reuses a freed block only on the same stream.
     Code that uses an array on another stream must keep a reference to it until that use is done.
+
+    Each array keeps its context alive. Once the context is gone, all of its memory goes back to CUDA.
     """
 
     def __init__(self, number: int, memory: float | None) -> None:
@@ -48,13 +51,17 @@ class Context:
         self.work_bytes = min(_WORK_SHARE * self.memory, _MOST_WORK)
         self.recording: Recording | None = None
         self._sizes: dict[int, int] = {}  # the bytes of each live array, by its id()
+        # Not CuPy's default pool, which could be emptied only under a lock that the collector may have interrupted.
+        self._pool = cupy.cuda.memory.MemoryPool()
+        weakref.finalize(self, _release, number, self._pool.free_all_blocks).atexit = False
+        self._outbox_used, self._outbox_lock = 0, threading.Lock()
 
     @cached_property
     def blas(self) -> int:
         """A cuBLAS handle. CuPy's own would be made again for each thread."""
         with self.current():
             handle = cupy.cuda.cublas.create()
-        weakref.finalize(self, _release, cupy.cuda.cublas.destroy, handle, self.number).atexit = False
+        weakref.finalize(self, _release, self.number, cupy.cuda.cublas.destroy, handle).atexit = False
         return handle
 
     @contextmanager
@@ -103,17 +110,23 @@ class Context:
             if not self.can_allocate(size):
                 raise MemoryError(f"{size_text(self.free_bytes)} is left of the {size_text(self.memory)} it may use")
             with self.current():
-                array = cupy.empty(shape, dtype)
+                pointer = self._pool.malloc(size)
+                array = cupy.ndarray(shape, dtype, pointer)
         except MemoryError as error:
             raise DeviceError(
                 f"GPU {self.number} has no room for another {size_text(size)}: {error}. Free some of its memory, "
                 "change --device-memory, lower --dim, --batch-size or --negatives, or use --device cpu."
             ) from error
-        self._sizes[id(array)] = size
-        weakref.finalize(array, self._sizes.pop, id(array))
+        if size:
+            self._sizes[id(array)] = size
+            weakref.finalize(array, self._free, id(array), pointer.mem).atexit = False
         if self.recording:
             self.recording.arrays.append(array)
         return array
+
+    def _free(self, identity: int, memory: Any) -> None:
+        del self._sizes[identity]
+        memory.free()  # the array would do so only after this call, which may be the last thing that holds the context
 
     def zeros(self, *shape: int, dtype: Any = np.float32) -> Any:
         array = self.empty(*shape, dtype=dtype)
@@ -156,11 +169,26 @@ class Context:
     def upload(self, values: np.ndarray, into: Any = None) -> Any:
         """Copy a host array to the GPU without waiting for earlier kernels to finish.
 
-        `values` must not be pinned. CUDA then reads it before this returns, so the caller may change it at once.
+        `values` must not be pinned. It is read before this returns, so the caller may change it at once. CUDA may wait
+        for the stream before it reads pageable memory, so all but large arrays go through a pinned outbox.
         """
         into = self.empty(*values.shape, dtype=values.dtype) if into is None else into
-        self.start_copy(into, np.ascontiguousarray(values), self.stream)
+        if not 0 < values.nbytes <= _OUTBOX_BYTES:
+            self.start_copy(into, np.ascontiguousarray(values), self.stream)
+            return into
+        with self._outbox_lock:
+            if self._outbox_used + values.nbytes > _OUTBOX_BYTES:
+                self.wait_for(self.mark(self.stream))
+                self._outbox_used = 0
+            pinned = np.ndarray(values.shape, values.dtype, self._outbox, self._outbox_used)
+            pinned[...] = values
+            self._outbox_used += 64 * -(-values.nbytes // 64)
+            self.start_copy(into, pinned, self.stream)
         return into
+
+    @cached_property
+    def _outbox(self) -> np.ndarray:
+        return self.host_zeros(_OUTBOX_BYTES, dtype=np.uint8)
 
     def get(self, array: Any) -> np.ndarray:
         copy = np.empty(array.shape, array.dtype)
@@ -203,10 +231,23 @@ class Context:
         with self.current():
             event.synchronize()
 
-    def mark(self, stream: Any) -> Any:
+    def mark(self, stream: Any, timed: bool = False) -> Any:
         """Return an event that fires when all that is now on the stream is done."""
         with self.current():
-            return stream.record(cupy.cuda.Event(disable_timing=True))
+            return stream.record(cupy.cuda.Event(disable_timing=not timed))
+
+    def time(self, work: Callable[[], None]) -> Callable[[], float]:
+        """Queue some work, and return a function that waits for it and gives the seconds that it took on the GPU."""
+        start = self.mark(self.stream, timed=True)
+        work()
+        stop = self.mark(self.stream, timed=True)
+
+        def seconds() -> float:
+            self.wait_for(stop)
+            with self.current():
+                return cupy.cuda.get_elapsed_time(start, stop) / 1e3
+
+        return seconds
 
 
 class Scratch:
@@ -245,12 +286,12 @@ class _Pinned:
     def __init__(self, address: int, size: int, gpu: int) -> None:
         self.__array_interface__ = {"shape": (size,), "typestr": "|u1", "data": (address, False), "version": 3}
         # Freeing waits for the device. At exit the runtime may be gone.
-        weakref.finalize(self, _release, runtime.freeHost, address, gpu).atexit = False
+        weakref.finalize(self, _release, gpu, runtime.freeHost, address).atexit = False
 
 
-def _release(free: Callable[[int], None], handle: int, gpu: int) -> None:
+def _release(gpu: int, free: Callable[..., None], *handle: int) -> None:
     with suppress(RuntimeError), _on_gpu(gpu):  # a GPU that has failed has already said so
-        free(handle)
+        free(*handle)
 
 
 def is_pinned(array: Any) -> bool:
@@ -272,9 +313,8 @@ class Replay:
     """
 
     def __init__(self, context: Context, step: Callable[[Sequence[Any]], None], count: int) -> None:
-        self._context, self._step, self._turn = context, step, 0  # keeping the step keeps its arrays alive
+        self._context, self._step = context, step  # keeping the step keeps its arrays alive
         self._numbers = context.zeros(count, dtype=np.int64)
-        self._waiting = context.host_zeros(_MOST_AHEAD, count, dtype=np.int64)
         self._recording = context.recording = Recording([], [])
         try:
             step([self._numbers[at : at + 1] for at in range(count)])
@@ -287,14 +327,8 @@ class Replay:
             self._calls += calls if is_blas else [self._captured(calls)]
 
     def __call__(self, numbers: Sequence[int]) -> None:
-        context = self._context
-        if self._turn == len(self._waiting):
-            self._turn = 0
-            context.wait_for(context.mark(context.stream))
-        self._waiting[self._turn] = numbers
-        context.start_copy(self._numbers, self._waiting[self._turn], context.stream)
-        self._turn += 1
-        with context.current():
+        self._context.upload(np.array(numbers, np.int64), self._numbers)
+        with self._context.current():
             for call in self._calls:
                 call()
 

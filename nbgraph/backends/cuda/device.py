@@ -28,7 +28,10 @@ class Gpu(Context):
         super().__init__(number, memory)
         self.name, self.model = f"cuda:{number}", self.properties["name"].decode()
         self.table_bytes = self.memory - self.work_bytes
-        self.Steps: Any = partial(launchers.Steps, self)
+
+    @property
+    def Steps(self) -> Any:
+        return partial(launchers.Steps, self)
 
     def version_of(self, kernels: Any) -> Any:
         return partial(gpu_class(kernels), self)

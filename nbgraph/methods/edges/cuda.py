@@ -2,10 +2,12 @@
 
 A *pusher* computes the pushes (negated gradients) of some chunks and sums them by row. `TilePusher` does so in one
 kernel, for the plainer models. `ProductPusher` serves any model, by batched matrix products and kernels around them.
-cpu/__init__.py defines the other terms.
+Where both serve, `FastestPusher` chooses. cpu/__init__.py defines the other terms.
 """
 
 from collections import namedtuple
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,8 +25,10 @@ from nbgraph.methods.edges.cpu.trainer import ByName
 from nbgraph.methods.edges.cpu.workspace import WorkspaceSize
 from nbgraph.options.operators import MATRIX_BITS
 
-_TILE, _THREADS, _MOST_FLOATS = 32, 128, 256  # as in edge_tiles.cu
+_TILE, _THREADS, _MOST_FLOATS, _BLOCKS_A_PROCESSOR = 32, 128, 256, 2  # as in edge_tiles.cu
 _MOST_ENTRIES = 1 << 19  # in a launch: a few milliseconds of work, beside which launching costs little
+_MOST_GROWTH = 8  # of a launch beyond its usual size, to fill the GPU
+_TRIALS = 3  # launches that are timed for each pusher. Its first also loads its kernels
 
 # The CUDA code declares these structs, with the types and meanings of their fields.
 _Chunks = namedtuple("_Chunks", "ends weights groups")
@@ -44,14 +48,38 @@ class _Model(NamedTuple):
     size: WorkspaceSize
 
 
-def batches_at_once(context: Any, size: WorkspaceSize, batch_chunks: int, most_edges: int, optimizer: int) -> int:
-    """Return how many batches one launch trains. Plain SGD gets one, since summed pushes would lengthen its step."""
-    entries = 2 * (3 * size.chunk + size.drawn)
-    chunk_bytes = 4 * entries * (5 * padded(size.floats) + size.chunk + 8)
+def batches_at_once(
+    context: Any, size: WorkspaceSize, batch_chunks: int, usual_edges: int, epochs: int, optimizer: int
+) -> tuple[int, int]:
+    """Return how many batches a launch should train, and the most that it may.
+
+    A launch is one step of the optimiser. It grows past `usual_edges` only to fill the GPU, and only so far that the
+    run still takes the steps of one usual epoch. Plain SGD gets one batch, since summed pushes would lengthen its step.
+    """
+    if optimizer < ADAGRAD:
+        return 1, 1
+    blocks = _BLOCKS_A_PROCESSOR * context.properties["multiProcessorCount"]
+    filling, batch_edges = -(-blocks // _blocks(size, batch_chunks)), batch_chunks * size.chunk
+    wanted = max(usual_edges // batch_edges, min(filling, usual_edges * min(epochs, _MOST_GROWTH) // batch_edges), 1)
+    most = max(1, min(_chunks_that_fit(context, size), _MOST_ENTRIES // _entries(size)) // batch_chunks)
+    return min(wanted, most), min(2 * wanted - 1, most)
+
+
+def _blocks(size: WorkspaceSize, chunks: int) -> int:
+    """Count the blocks that `TilePusher` launches: one for each tile of each side."""
+    return 2 * chunks * -(-size.chunk // _TILE)
+
+
+def _entries(size: WorkspaceSize) -> int:
+    return 2 * (3 * size.chunk + size.drawn)
+
+
+def _chunks_that_fit(context: Context, size: WorkspaceSize) -> int:
+    """Count the chunks for which `ProductPusher` has room."""
+    chunk_bytes = 4 * _entries(size) * (5 * padded(size.floats) + size.chunk + 8)
     if size.relations:
         chunk_bytes += 2 * size.chunk * 4 * (2 * padded(size.relation_floats) + padded(size.relations))
-    chunks = min(context.work_bytes * 0.8 / chunk_bytes, _MOST_ENTRIES / entries, most_edges / size.chunk)
-    return max(1, int(chunks) // batch_chunks) if optimizer >= ADAGRAD else 1
+    return int(context.work_bytes * 0.8 / chunk_bytes)
 
 
 class EdgeTrainer:
@@ -73,9 +101,10 @@ class EdgeTrainer:
         self._sums = _Pushes(nodes, sums["nodes"], sums["relation_rows"], sums["global_vectors"])
         self._totals = context.zeros(3, dtype=np.float64)
         model = _Model(context, parameters, settings, size)
-        self._pusher = (
-            TilePusher(model, self._totals) if fits_tiles(model) else ProductPusher(model, self._totals, chunks)
-        )
+        pushers: list[TilePusher | ProductPusher] = [TilePusher(model, self._totals)] if fits_tiles(model) else []
+        if not pushers or chunks <= _chunks_that_fit(context, size):
+            pushers.append(ProductPusher(model, self._totals, chunks))
+        self._pusher = FastestPusher(context, pushers)
         like = np.empty((chunks, 3, size.chunk), np.int32), np.empty((chunks, size.chunk), np.float32)
         self._staging = Staging(context, [*like, np.empty((chunks, GROUP_COLUMNS), np.int64)])
         self._loader, self._edges, self._weight = ChunkLoader(threads), 0, 0.0
@@ -119,7 +148,7 @@ class TilePusher:
     def push(self, chunks: _Chunks, first_turn: int, key: int, sums: _Pushes) -> None:
         _, parameters, settings, size = self._model
         job = _Job(size.chunk, size.drawn, first_turn, key, self._totals)
-        blocks = 2 * len(chunks.groups) * -(-size.chunk // _TILE)
+        blocks = _blocks(size, len(chunks.groups))
         self._kernel.by_block(blocks, _THREADS, _shared_bytes(size), parameters, settings, chunks, job, sums)
 
 
@@ -163,6 +192,27 @@ class ProductPusher:
         if self._terms:
             self._terms.push(chunks, work, sums.relations)
         self._push_back.by_warp(sides * work.entries, parameters, settings, chunks, work, sums)
+
+
+class FastestPusher:
+    """Lets some pushers take a run's first launches in turn, and keeps the one that took the least time for a chunk.
+
+    They all compute the same pushes, so those launches train like any other, and a checkpoint need not hold the choice.
+    """
+
+    def __init__(self, context: Context, pushers: Sequence[TilePusher | ProductPusher]) -> None:
+        self._context, self._pushers = context, pushers
+        self._timings: list[tuple[Callable[[], float], int]] = []  # each launch's seconds and chunks
+
+    def push(self, chunks: _Chunks, first_turn: int, key: int, sums: _Pushes) -> None:
+        count = len(self._pushers)
+        push = partial(self._pushers[len(self._timings) % count].push, chunks, first_turn, key, sums)
+        if count == 1:
+            return push()
+        self._timings.append((self._context.time(push), len(chunks.groups)))
+        if len(self._timings) == _TRIALS * count:
+            fastest = np.argmin([seconds() / size for seconds, size in self._timings])
+            self._pushers = [self._pushers[fastest % count]]
 
 
 class RelationTerms:

@@ -91,8 +91,10 @@ class EdgeFamily(Family[EdgeOptions]):
 
     def gpu_check_options(self, options: EdgeOptions) -> dict[str, Any]:
         kept = ("operator", "comparator", "bias", "loss", "reciprocal", "n3", "dura", "relation_loss")
-        # The choice of GPU kernel also depends on a global vector, and on whether rows are over 256 floats.
-        return {name: getattr(options, name) for name in (*kept, "global_vector")} | {"dim": min(options.dim, 272)}
+        # The choice of GPU kernels also depends on a global vector and on the rows' width, of which all over 256 floats
+        # are alike. If there are two ways, they take batches in turn, so the check needs several.
+        sizes = {"dim": min(options.dim, 272), "batch_size": 60}
+        return {name: getattr(options, name) for name in (*kept, "global_vector")} | sizes
 
 
 def _center_partitions(layout: Layout, vectors: np.ndarray) -> None:

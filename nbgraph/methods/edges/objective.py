@@ -7,6 +7,7 @@ is a run of batches.
 import math
 from collections.abc import Mapping
 from dataclasses import asdict
+from itertools import pairwise
 
 import numpy as np
 
@@ -36,7 +37,7 @@ _FEWEST_ITEMS = 64  # work items in a stage, for the same reason
 _ENOUGH_SWEEPS = 8  # in an epoch, unless the edges of a stage would not fit in memory
 _SWEEPS_OF_ONE_EPOCH = 3  # so that the ranker can be fitted before the last
 _ITEM_PRODUCTS = 2**27  # multiplications in scoring a work item: some tens of milliseconds
-_FEWEST_STEPS = 256  # optimiser steps in an epoch, on a device that takes many batches at once
+_USUAL_STEPS = 256  # optimiser steps in an epoch, on a device that takes many batches at once
 
 
 class EdgeObjective(Objective):
@@ -206,26 +207,28 @@ class EdgeLearner:
     def new_worker(self) -> Worker:
         objective, device, size = self._objective, self._device, self._workload.size
         options, chunks, steps = objective.options, objective.batch_chunks, device.Steps()
-        most_edges = max(1, objective.graph.edge_count // _FEWEST_STEPS)
-        at_once = 1
+        usual_edges = max(1, objective.graph.edge_count // _USUAL_STEPS)
+        at_once = most = 1
         if not device.on_host:
             from nbgraph.methods.edges.cuda import batches_at_once
 
-            at_once = batches_at_once(device, size, chunks, most_edges, self._parameters.relations.optimizer)
+            optimizer = self._parameters.relations.optimizer
+            at_once, most = batches_at_once(device, size, chunks, usual_edges, options.epochs, optimizer)
         edges_at_once = at_once * chunks * size.chunk
         # Syncing stalls a GPU, so a launch counts as one batch for --sync-every unless that leaves too few steps.
-        counted = max(1, min(at_once, options.sync_every * edges_at_once // most_edges))
-        stepper = self._shared.stepper(2 * (edges_at_once + size.relations))
+        counted = max(1, min(at_once, options.sync_every * edges_at_once // usual_edges))
+        stepper = self._shared.stepper(2 * (most * chunks * size.chunk + size.relations))
         new_trainer, settings = device.version_of(EdgeTrainer), objective.settings
-        trainer = new_trainer(self._parameters, settings, size, at_once * chunks, stepper.sums, options.threads)
+        trainer = new_trainer(self._parameters, settings, size, most * chunks, stepper.sums, options.threads)
         weight = options.weight_decay * options.weight_decay_interval
 
         def work(items: range, rate_share: float) -> LossSums:
             rate, shared_rate, penalty = options.lr * rate_share, options.relation_lr * rate_share, 0.0
             rates = {"nodes": rate, "relation_rows": shared_rate, "global_vectors": shared_rate}
             batches = range(self._batches)[items.start * self._item_batches : items.stop * self._item_batches]
-            for first in range(0, len(batches), at_once):
-                some = batches[first : first + at_once]
+            launches = max(len(batches) // at_once, -(-len(batches) // most))  # of even sizes, so none is small
+            for first, stop in pairwise(len(batches) * each // max(launches, 1) for each in range(launches + 1)):
+                some = batches[first:stop]
                 turns = range(self._index.chunks)[some.start * chunks : some.stop * chunks]
                 trainer.train(self._index, turns, self._order_key, self._key, rate)
                 stepper.step(rates, counted)

@@ -44,9 +44,8 @@ _FEWEST_ITEMS = 200  # in an epoch, so that the rate falls smoothly on a small g
 _ENOUGH_SWEEPS = 8  # in a run: more barely improve the vectors, and cut the work too fine
 _SMALLEST_POOL = 256e6  # bytes that a pool may take even beside small tables
 _PAIRS_A_BLOCK = 1024  # the unit in which a device is asked how many pairs it can take at once
-# A GPU trains many walks at once, each on its own copies of some rows, so too many spoil the vectors. These limits are
-# measured in docs/benchmarks.md: the fewest nodes for each such walk, and the most walks expected at the busiest node.
-_NODES_A_WALK, _WALKS_ON_A_HUB = 32, 8
+# A GPU trains many walks at once, each on its own copies of some rows, so too many spoil the vectors.
+_NODES_A_WALK = 32  # the fewest for each such walk
 
 
 class SkipGram(Objective):
@@ -132,12 +131,12 @@ class WalkWorkload(Workload):
     def __init__(self, objective: SkipGram, layout: Layout, sweeps: int) -> None:
         self.objective, self.layout, self._sweeps = objective, layout, sweeps
         self.walks = Walks(objective.graph, objective.options)
-        degrees = _relative_degrees(objective.graph, self.walks)
-        concurrency = min(len(degrees) / _NODES_A_WALK, _WALKS_ON_A_HUB * degrees.sum()) / layout.partitions
-        self.concurrency = max(1, int(concurrency))  # the most walks that a GPU may train at once
+        # The most walks that a GPU may train at once.
+        self.concurrency = max(1, objective.graph.node_count // _NODES_A_WALK // layout.partitions)
         if objective.options.negative_source == "batch":
             self.noise = [np.empty((0, 2), np.uint32)] * len(layout.part_rows)
         else:
+            degrees = _relative_degrees(objective.graph, self.walks)
             shares = np.power(degrees, 0.75, out=degrees).astype(np.float32)
             nodes = (layout.nodes_at(0, part, np.arange(rows)) for part, rows in enumerate(layout.part_rows))
             self.noise = [alias_tables(shares[each]) for each in nodes]

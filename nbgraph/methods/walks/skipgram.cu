@@ -17,6 +17,20 @@ extern "C" __global__ void draw_negatives(
     }
 }
 
+// Counts the rows that a sample of the steps use, with one negative each. A step is a centre and a context, or one node
+// of a walk, which is both.
+extern "C" __global__ void count_uses(Array<int> steps, Array<unsigned> noise, int samples, Crowding crowding) {
+    EACH_THREAD(sample, samples) {
+        uint64 random = bits(~crowding.key, sample);
+        while (*steps.row(below(random, steps.length)) == STOPPED) random = bits(random, 0);
+        const int *step = steps.row(below(random, steps.length)), context = step[steps.width - 1];
+        const int negative = noise.length ? int(draw(noise, 0, noise.length, bits(random, 1))) : context;
+        atomicAdd(&count_of(crowding, CENTRE, step[0]), 1);
+        atomicAdd(&count_of(crowding, CONTEXT, context), 1);
+        atomicAdd(&count_of(crowding, CONTEXT, negative), 1);
+    }
+}
+
 struct Job {
     Array<int> walks;
     Array<int> negatives;
@@ -80,7 +94,7 @@ INLINE void train_on_walks(const Tables& tables, const Settings& settings, const
     report(&job.totals[1], lane() == 0 ? pairs : 0);
 }
 
-extern "C" __global__ void __launch_bounds__(32, 12) train_walks(
+extern "C" __global__ void __launch_bounds__(32, 16) train_walks(
     Tables tables, Settings settings, Job job, int slots, OffChip off_chip
 ) {
     extern __shared__ float4 on_chip[];

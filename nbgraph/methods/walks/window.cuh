@@ -20,11 +20,29 @@ struct Settings {
     bool one_side;
 };
 
+// Warps that hold the same row all correct the same error, so together they overshoot. `count_uses` in skipgram.cu
+// finds the rows that many are likely to hold, and their changes are scaled down as if only so many did as is safe.
+enum Role { CENTRE, CONTEXT };
+struct Crowding {
+    Array<int> counts;  // a hash table for each role; or empty, if no row is to be damped
+    int64 key;  // new for each launch, so that no row shares a hub's count for long
+    float safe_count;
+};
+
+INLINE int& count_of(const Crowding& crowding, Role role, int node) {
+    return crowding.counts.row(role)[below(bits(crowding.key, node), crowding.counts.width)];
+}
+
+INLINE float damping(const Crowding& crowding, Role role, int node) {
+    return crowding.counts.length ? crowding.safe_count / fmaxf(count_of(crowding, role, node), crowding.safe_count) : 1;
+}
+
 struct Tables {
     Rows vertex;
     Rows context;
     Sums vertex_sums;  // plain SGD has none, and adds each push to the row
     Sums context_sums;
+    Crowding crowding;
 };
 
 // Where in a walk the window around this place starts (x) and stops (y).
@@ -67,9 +85,10 @@ struct Window {
         float4 *now = row(current, slot), *kept = row(other, slot);
         const int used = uses[slot], leaving = nodes[slot];
         float4* const sum = used && summed ? sum_for(tables.context_sums, leaving, used) : nullptr;
+        const float share = used ? damping(tables.crowding, CONTEXT, leaving) : 0;
         EACH_LANE(q, count) {
             if (sum) add_atomically(sum + q, kept[q]);
-            else if (used) add_atomically(tables.context.values, leaving, q, now[q] - kept[q]);
+            else if (used) add_atomically(tables.context.values, leaving, q, (now[q] - kept[q]) * share);
             if (node != STOPPED) {
                 const float4 values = now[q] = read(tables.context.values, node, q);
                 kept[q] = summed ? splat(0) : values;
@@ -86,7 +105,7 @@ struct Window {
 
     // Trains a centre against the first `filled` of `slots`.
     INLINE void learn(int node, int filled, float laplacian, float rate) {
-        const float scale = summed ? 1 : rate;
+        const float scale = summed ? 1 : rate, share = damping(tables.crowding, CENTRE, node);
         EACH_LANE(q, count) centre[q] = read(tables.vertex.values, node, q);
         __syncwarp();
         for (int first = 0; first < filled; first += 4) {
@@ -126,7 +145,7 @@ struct Window {
                 else row(current, slots[i])[q] = values + change;
             }
             if (summed) add_atomically(sum + q, pushed);
-            else add_atomically(tables.vertex.values, node, q, pushed);
+            else add_atomically(tables.vertex.values, node, q, pushed * share);
         }
         __syncwarp();
     }

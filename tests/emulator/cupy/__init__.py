@@ -3,13 +3,10 @@
 from cupy import cuda, emulator
 from cupy._array import empty, ndarray
 from cupy._raw import RawKernel, RawModule
-from cupy.cuda.memory import MemoryPool as _MemoryPool
 
 __all__ = ["RawKernel", "RawModule", "cuda", "empty", "emulator", "get_default_memory_pool", "ndarray"]
 __version__ = "14.2.0"
 
-_pool = _MemoryPool()
-
 
 def get_default_memory_pool():
-    return _pool
+    return cuda.memory.default_pool

@@ -7,19 +7,9 @@ from types import SimpleNamespace
 import numpy as np
 
 from cupy import emulator
-from cupy._engine import machine, pages
+from cupy._engine import pages
 from cupy.cuda.device import Device
-
-
-class _Memory:
-    """Goes back to the pool when its last view does."""
-
-    def __init__(self, pool, chunk):
-        self.pool, self.chunk = pool, chunk
-
-    def __del__(self):
-        if self.chunk:
-            self.pool.drop(self.chunk)
+from cupy.cuda.memory import default_pool
 
 
 def _of_layout(name):
@@ -27,14 +17,28 @@ def _of_layout(name):
 
 
 class ndarray:
-    __slots__ = ("__weakref__", "_layout", "_memory")
+    __slots__ = ("__weakref__", "_base", "_layout", "_pointer")
 
     shape, strides, dtype = _of_layout("shape"), _of_layout("strides"), _of_layout("dtype")
     ndim, size = _of_layout("ndim"), _of_layout("size")
     nbytes, itemsize = _of_layout("nbytes"), _of_layout("itemsize")
 
-    def __init__(self, layout, memory):
-        self._layout, self._memory = layout, memory
+    def __init__(self, shape, dtype=float, memptr=None):
+        shape = tuple(map(operator.index, shape if np.iterable(shape) else (shape,)))
+        dtype = np.dtype(dtype)
+        if dtype.kind not in "biufc":
+            raise ValueError(f"Unsupported dtype {dtype}")
+        if min(shape, default=0) < 0:
+            raise ValueError("Negative dimensions are not allowed")
+        size = math.prod(shape) * dtype.itemsize
+        self._pointer, self._base = memptr or default_pool.malloc(size), None
+        self._layout = pages.view(self._pointer.ptr, shape, dtype) if size else np.empty(shape, dtype)
+
+    def _view(self, layout):
+        """As in CuPy, a view keeps alive the array that it was first taken from."""
+        view = object.__new__(ndarray)
+        view._layout, view._pointer, view._base = layout, self._pointer, self if self._base is None else self._base
+        return view
 
     @property
     def flags(self):
@@ -42,11 +46,11 @@ class ndarray:
 
     @property
     def data(self):
-        return SimpleNamespace(ptr=self._layout.ctypes.data if self._memory.chunk else 0)
+        return SimpleNamespace(ptr=self._layout.ctypes.data if self._pointer.ptr else 0)
 
     @property
     def device(self):
-        return Device(self._memory.pool.device)
+        return Device(self._pointer.device_id)
 
     def __len__(self):
         return len(self._layout)
@@ -55,12 +59,12 @@ class ndarray:
         parts = key if isinstance(key, tuple) else (key,)
         if not all(part is None or part is ... or type(part) in (slice, int) or _is_integer(part) for part in parts):
             raise TypeError(f"only basic indexing is emulated, not {key!r}")
-        return ndarray(self._layout[parts if ... in parts else (*parts, ...)], self._memory)
+        return self._view(self._layout[parts if ... in parts else (*parts, ...)])
 
     def reshape(self, *shape):
         if not self._layout.flags.c_contiguous:
             raise emulator.fault("reshaping an array that is not contiguous, which CuPy may copy")
-        return ndarray(self._layout.reshape(*shape), self._memory)
+        return self._view(self._layout.reshape(*shape))
 
     def __array__(self, dtype=None, copy=None):
         raise TypeError("Implicit conversion to a NumPy array is not allowed.")
@@ -77,14 +81,4 @@ def _is_integer(value):
 
 
 def empty(shape, dtype=float):
-    shape = tuple(map(operator.index, shape if np.iterable(shape) else (shape,)))
-    dtype = np.dtype(dtype)
-    if dtype.kind not in "biufc":
-        raise ValueError(f"Unsupported dtype {dtype}")
-    if min(shape, default=0) < 0:
-        raise ValueError("Negative dimensions are not allowed")
-    size = math.prod(shape) * dtype.itemsize
-    with machine.entered() as now:
-        emulator.calls["allocation"] += 1
-        memory = _Memory(now.pool, now.pool.allocate(size, now.queue.ptr) if size else None)
-    return ndarray(pages.view(memory.chunk.start, shape, dtype) if size else np.empty(shape, dtype), memory)
+    return ndarray(shape, dtype)

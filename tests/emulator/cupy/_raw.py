@@ -79,6 +79,7 @@ class RawKernel:
                     f"{shared_limit} on device {now.device}"
                 )
             arguments = self._by_value(args, library.parameters)
+            emulator.grids[self._name].append(grid_size)
             now.submit(now.queue, self._name, lambda: Launch(now, source, grid_size, block_size, shared_mem, arguments))
 
     def _by_value(self, args, parameters):

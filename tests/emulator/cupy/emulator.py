@@ -1,7 +1,7 @@
 """The stand-in's controls: the machine that it plays, faults to plant, and records of what it was asked to do."""
 
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -50,17 +50,19 @@ settings = Settings()
 emptied: set[str] = set()  # Kernels whose launches do nothing.
 dropped_waits: set[str] = set()  # Members of `waits` or `wait_lines` that do nothing.
 failing: dict[str, int] = {}  # By kernel: the launch at which its device fails, and stays so.
+durations: dict[str, float] = {}  # By kernel: the milliseconds that events time for a launch. Other work takes one.
 
 launched: Counter[str] = Counter()
-# The host's calls: "launch", of a kernel, a product or a graph; "wait"; "allocation"; and "queued", for all else that
-# goes on a stream.
+grids: defaultdict[str, list[int]] = defaultdict(list)  # By kernel: the blocks of each launch that the host asked for.
+# The host's calls: "launch", of a kernel, a product or a graph; "wait", which an upload from pageable memory may be
+# too; "allocation"; and "queued", for all else that goes on a stream.
 calls: Counter[str] = Counter()
 touched_bytes: Counter[str] = Counter()  # By kernel: the distinct bytes that each checked launch read, plus wrote.
 contexts: set[int] = set()  # The devices on which one was opened.
 waits: set[str] = set()  # "file.py:function"
 wait_lines: set[str] = set()  # "file.py:function:line"
 copies: list[Copy] = []
-peak_bytes: Counter[int] = Counter()  # By device: the most that its pool has held, in use or not.
+peak_bytes: Counter[int] = Counter()  # By device: the most that its pools have held, in use or not.
 races: set[Race] = set()
 faults: list[OrderingFault] = []  # Every one raised, in case the caller swallowed it.
 
@@ -73,8 +75,8 @@ def reset(**changes):
     with machine.lock:
         settings = Settings(**changes)
         machine.replace()
-        counts = launched, calls, touched_bytes, peak_bytes
-        for record in (emptied, dropped_waits, failing, contexts, waits, wait_lines, copies, races, faults, *counts):
+        planted, counts = (emptied, dropped_waits, failing, durations), (launched, grids, calls, touched_bytes)
+        for record in (*planted, *counts, peak_bytes, contexts, waits, wait_lines, copies, races, faults):
             record.clear()
 
 

@@ -136,10 +136,12 @@ EMULATOR_ATOMIC(atomicExch, unsigned, given)
 EMULATOR_ATOMIC(atomicExch, unsigned long long, given)
 EMULATOR_ATOMIC(atomicExch, float, given)
 
+EMULATOR_INLINE bool __isGlobal(const void* place) { return size_t((char*)place - emulator::shared_memory()) >= 256 << 10; }
+#define __builtin_assume(fact) ((fact) ? void() : emulator::fault(nullptr, "%s is assumed, and false", #fact))
+
 #if __CUDA_ARCH__ >= 900 && (__CUDACC_VER_MAJOR__ > 12 || __CUDACC_VER_MINOR__ > 0)
 EMULATOR_INLINE float4 atomicAdd(float4* place, float4 operand) {
-    if (size_t((char*)place - emulator::shared_memory()) < (256 << 10))
-        emulator::fault(nullptr, "atomicAdd of a float4 exists for global memory only");
+    if (!__isGlobal(place)) emulator::fault(nullptr, "atomicAdd of a float4 exists for global memory only");
     return emulator::update(place, operand, [](float4 a, float4 b) __attribute__((always_inline)) {
         return float4{a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w};
     });

@@ -1,4 +1,4 @@
-"""Compiles each [text, options] to a cubin with NVRTC, which needs no driver. Answers with its size and the log."""
+"""Compiles each [text, options] to a cubin with NVRTC, which needs no driver. Answers with it in hex, and the log."""
 
 import json
 import sys
@@ -13,10 +13,10 @@ def compiled(job):
     uncached = ["--no-cache"] if nvrtc.getVersion() >= (12, 9) else []
     try:
         nvrtc.compileProgram(program, [*options, *uncached])
-        size = len(nvrtc.getCUBIN(program))
+        cubin = nvrtc.getCUBIN(program) + b"\0"  # CuPy drops the last byte, as if it ended a string
     except nvrtc.NVRTCError:
-        size = 0
-    return size, nvrtc.getProgramLog(program)
+        cubin = b""
+    return cubin.hex(), nvrtc.getProgramLog(program)
 
 
 json.dump([compiled(job) for job in json.load(sys.stdin)], sys.stdout)

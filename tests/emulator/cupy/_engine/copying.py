@@ -70,6 +70,9 @@ def copy(machine, target, source, kind, stream):
         raise emulator.fault("a copy during a capture is not emulated")
     emulator.copies.append(work.record)
     emulator.calls["queued"] += 1
+    if actual == UP and not buffer:
+        # CUDA may wait for the stream before it reads pageable memory. It need not, so this orders nothing.
+        machine.count_wait()
     machine.enqueue(queue, work)
     if buffer and not buffer.claim(source if actual == UP else target, download=actual == DOWN):
         raise emulator.fault(f"the host overwrote pinned memory without waiting for a copy that precedes {work}")

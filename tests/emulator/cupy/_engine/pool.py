@@ -1,4 +1,4 @@
-"""A device's memory pool. Like CuPy's, it hands a freed block to the same stream again without waiting."""
+"""A device's memory, as its pools hold it. Like CuPy's, each hands a freed block to the same stream again at once."""
 
 import gc
 from collections import deque
@@ -16,7 +16,7 @@ class Chunk:
     start: int
     room: int
     segment: tuple[int, int]  # The start and size of the cudaMalloc that it is a part of.
-    stream: int
+    arena: tuple[object, int]  # Its `MemoryPool` and its stream.
     size: int = 0  # What was asked for.
     freed_at: int = 0  # The serial of the last work that may still use it.
 
@@ -45,24 +45,25 @@ class Pool:
                     chunk.freed_at = max(chunk.freed_at, other.freed_at)
             self._free.append(chunk)
 
-    def allocate(self, size, stream):
+    def allocate(self, size, arena):
         room = -(-size // _UNIT) * _UNIT
-        fitting = [chunk for chunk in self._free if chunk.stream == stream and chunk.room >= room]
-        chunk = min(fitting, key=lambda chunk: chunk.room) if fitting else self._grow(room, stream)
+        fitting = [chunk for chunk in self._free if chunk.arena == arena and chunk.room >= room]
+        chunk = min(fitting, key=lambda chunk: chunk.room) if fitting else self._grow(room, arena)
         self._free.remove(chunk)
         if chunk.room > room:
-            self._free.append(Chunk(chunk.start + room, chunk.room - room, chunk.segment, stream, 0, chunk.freed_at))
+            self._free.append(Chunk(chunk.start + room, chunk.room - room, chunk.segment, arena, 0, chunk.freed_at))
         chunk.room, chunk.size = room, size
         if self.timeline.has_run_through(chunk.freed_at):
             pages.spoil(chunk.start, room)
         self.live.add(chunk)
         return chunk
 
-    def free_bytes(self):
-        return sum(chunk.room for chunk in self._free)
+    def free_chunks(self, owner):
+        return [chunk for chunk in self._free if chunk.arena[0] is owner]
 
-    def free_all_blocks(self):
-        for chunk in [chunk for chunk in self._free if (chunk.start, chunk.room) == chunk.segment]:
+    def free_all_blocks(self, owner):
+        self.collect()
+        for chunk in [chunk for chunk in self.free_chunks(owner) if (chunk.start, chunk.room) == chunk.segment]:
             self.timeline.finish(self.device)  # As cudaFree does.
             self._free.remove(chunk)
             pages.release(*chunk.segment)
@@ -72,17 +73,16 @@ class Pool:
         for segment in {chunk.segment for chunk in (*self._free, *self.live)}:
             pages.release(*segment)
 
-    def _grow(self, room, stream):
+    def _grow(self, room, arena):
         if self.held + room > self.capacity:
-            self.free_all_blocks()
+            self.free_all_blocks(arena[0])
         if self.held + room > self.capacity:
             gc.collect()
-            self.collect()
-            self.free_all_blocks()
+            self.free_all_blocks(arena[0])
         if self.held + room > self.capacity:
             raise OutOfMemoryError(room, self.held)
         start = pages.take(room)
         self.held += room
         emulator.peak_bytes[self.device] = max(emulator.peak_bytes[self.device], self.held)
-        self._free.append(Chunk(start, room, (start, room), stream))
+        self._free.append(Chunk(start, room, (start, room), arena))
         return self._free[-1]

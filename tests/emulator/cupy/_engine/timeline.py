@@ -5,7 +5,6 @@ that has run is known to the host and precedes whatever is enqueued later. Two p
 only if they were pending together.
 """
 
-import time
 from collections import deque
 from itertools import count, takewhile
 
@@ -19,7 +18,7 @@ class Queue:
         self.device, self.ptr, self.blocking = device, ptr, blocking
         self.enqueued = 0
         self.done = 0
-        self.seconds = [0.0]  # By the count of its work that was done: how long that took to emulate.
+        self.milliseconds = [0.0]  # By the count of its work that was done: the sum of its `emulator.durations`.
         self.clock = {}  # Replaced, never changed, so that work and events can share it.
         self.pending = deque()
         self.remembered = deque()  # Work that has run, though some pending work is not ordered after it.
@@ -96,9 +95,8 @@ class Timeline:
             known_before = work.footprint is not None
             if known_before:
                 _check(work, rivals)
-            began = time.perf_counter()
             work.run(bool(rivals))
-            queue.seconds.append(queue.seconds[-1] + time.perf_counter() - began)
+            queue.milliseconds.append(queue.milliseconds[-1] + emulator.durations.get(work.name, 1))
         finally:
             if not known_before:
                 # Also after a fault: a kernel that tripped over an unfinished upload should say so.

@@ -43,11 +43,11 @@ class Event:
 
 
 def get_elapsed_time(start_event, end_event):
-    """The milliseconds that emulating the work between them took, which say nothing of hardware."""
+    """The sum of the `emulator.durations` of the work between them, which says nothing of hardware."""
     if not (start_event._is_timed and end_event._is_timed) or end_event._place[1] > end_event._place[0].done:
         raise errors.CUDARuntimeError(errors.INVALID_VALUE)
-    start, end = (queue.seconds[tick] for queue, tick in (start_event._place, end_event._place))
-    return 1e3 * (end - start)
+    start, end = (queue.milliseconds[tick] for queue, tick in (start_event._place, end_event._place))
+    return end - start
 
 
 class Graph:
