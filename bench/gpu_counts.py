@@ -33,6 +33,7 @@ from nbgraph.backends.gpus import open_gpu
 from nbgraph.methods.registry import family_of, resolve
 
 Counts = dict[str, float]
+_H100 = 132  # multiprocessors
 
 
 def counted(work: Callable[[], Any]) -> tuple[Counter[str], Any]:
@@ -50,6 +51,7 @@ def counted(work: Callable[[], Any]) -> tuple[Counter[str], Any]:
 def one_item(graph: nbgraph.Graph, **options: Any) -> tuple[Counter[str], int]:
     """Count a work item of a model that is warm, and return its samples too."""
     work, items = warm_worker(open_gpu(0), graph, **options)
+    emulator.emptied.clear()
     counts, loss_sums = counted(lambda: work(items[:1]))
     return counts, loss_sums.samples
 
@@ -62,21 +64,21 @@ def host_calls(name: str, calls: Counter[str]) -> Counts:
     }
 
 
-def idle_h100() -> None:
-    """Emulate an H100's 132 multiprocessors, with kernels that do nothing, to see the launches of a large run."""
-    emulator.reset(multiprocessors=132)
+def idle(**settings: Any) -> None:
+    """Emulate a machine whose kernels do nothing, so that large runs are quick."""
+    emulator.reset(**settings)
     emulator.emptied.update(["gemm"], *map(kernels_of, MODULES))
 
 
 def atomics() -> Counts:
-    """Float atomics on global memory, in all kernels for sm_75, that wait for a result (ATOM, not RED). None uses it."""
+    """Float atomics on global memory, in all kernels for sm_75, that wait for an unused result: ATOM, not RED."""
     compiled = real_cupy.compiled([(text_of(module), "sm_75") for module in MODULES], OPTIONS)
     return {"waiting_atomics": sum(real_cupy.waiting_atomics(cubin) for cubin, _ in compiled)}
 
 
 def edge_launches() -> Counts:
     """The smallest launch that scores edges in a run of `complex --preset fast`, at fb15k-237's size, on an H100."""
-    idle_h100()
+    idle(multiprocessors=_H100)
     sources, targets, relations = np.random.default_rng(0).integers([[14_541], [14_541], [237]], size=(3, 272_115))
     graph = nbgraph.Graph.from_edges(sources, targets, relations=relations)
     nbgraph.train(graph, method="complex", preset="fast", device="cuda", paths=False, seed=0)
@@ -85,7 +87,7 @@ def edge_launches() -> Counts:
 
 def walk_launches() -> Counts:
     """DeepWalk's walks in flight on an H100, on a million nodes of which one has 5% of the edges' ends."""
-    idle_h100()
+    idle(multiprocessors=_H100)
     ring, spokes = np.arange(1_000_000), np.arange(9, 1_000_000, 9)
     graph = nbgraph.Graph.from_edges(np.r_[ring, spokes], np.r_[np.roll(ring, 1), 0 * spokes])
     objective, gpu = family_of("deepwalk").objective(graph, resolve({"method": "deepwalk", "seed": 0})), open_gpu(0)
@@ -117,7 +119,7 @@ def edges() -> Counts:
     it, and once for each that writes it. The kernel reads a chunk's negatives ten times and adds to their sums five
     times, so this assumes that the L2 cache serves the repeats. The matrix products come to about four times as much.
     """
-    emulator.reset(checked=True)
+    idle(checked=True)  # only while the model warms up
     ends = np.arange(200_000).reshape(2, -1)
     graph = nbgraph.Graph.from_edges(*ends, relations=ends[0] % 10)
     counts, samples = one_item(graph, **JOBS["complex"].options, batch_size=160)

@@ -61,10 +61,11 @@ def work_through(
 ) -> int:
     """Run `items` in order on a thread per worker, `at_once` in each call, until none is left or `pause()` is true.
 
-    The last call also takes any remainder, which alone would not fill a GPU. Returns the first item that was not run.
-    All before it were.
+    A lone worker's last call also takes any remainder, which alone would not fill a GPU. Returns the first item that
+    was not run. All before it were.
     """
-    firsts = items[: max(1, len(items) - at_once + 1) : at_once]
+    fewest = at_once if len(workers) == 1 else 1
+    firsts = items[: max(1, len(items) - fewest + 1) : at_once]
     lock, waiting, stop = threading.Lock(), iter(firsts), threading.Event()
 
     def take() -> int | None:

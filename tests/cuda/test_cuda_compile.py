@@ -1,6 +1,7 @@
-"""Every kernel compiles with the real NVRTC for every supported GPU, with no warning and no register spill."""
+"""Every kernel compiles with the real NVRTC for every supported GPU, with no warning, spill or waiting atomic."""
 
 import re
+from itertools import product
 
 import pytest
 from emulator import real_cupy
@@ -11,7 +12,6 @@ from nbgraph.backends.cuda.source import MODULES, OPTIONS, text_of
 pytestmark = pytest.mark.cuda
 
 ARCHITECTURES = ("sm_75", "sm_80", "sm_90")
-ADDED_BY_CUPY = ("-ftz=true", "--device-as-default-execution-space")
 
 PLANTED = {
     "spills": """
@@ -29,27 +29,27 @@ PLANTED = {
     "warning": 'extern "C" __global__ void careless() { int unused; }',
     "error": 'extern "C" __global__ void broken() { undeclared(); }',
 }
+# The shuffle hides which memory the pointer is in.
+WAITING = 'extern "C" __global__ void add(long long to) { atomicAdd((float*)__shfl_sync(~0u, to, 0), 1.f); }'
 
 
 @pytest.fixture(scope="module")
 def compiled():
-    """By module or planted flaw, and then by architecture: the size of the cubin, and the compiler's log.
+    """By module or planted flaw, and then by architecture: the cubin, and the compiler's log.
 
     One process compiles them all, since it takes longer to load NVRTC than to compile most modules.
     """
     need(real_cupy.has("cupy"), "CuPy and NVRTC")
-    texts = {module: text_of(module) for module in MODULES} | PLANTED
-    options = [*OPTIONS, *ADDED_BY_CUPY, "--ptxas-options=-v"]
-    jobs = [(text, [*options, f"-arch={architecture}"]) for text in texts.values() for architecture in ARCHITECTURES]
-    results = iter(real_cupy.ask("compile.py", jobs))
+    texts = {module: text_of(module) for module in MODULES} | PLANTED | {"waits": WAITING}
+    results = iter(real_cupy.compiled(product(texts.values(), ARCHITECTURES), OPTIONS))
     return {name: {architecture: next(results) for architecture in ARCHITECTURES} for name in texts}
 
 
-def complaints(size, log):
+def complaints(cubin, log):
     found = [line for line in log.splitlines() if re.search(r"\b(warning|error)\b", line, re.IGNORECASE)]
     reports = re.findall(r"properties for (\S+)\n.* (\d+) bytes spill stores, (\d+) bytes spill loads", log)
     found += [f"{name} spills {stores} bytes" for name, stores, loads in reports if int(stores) or int(loads)]
-    if not found and not (size and reports):
+    if not found and not (cubin and reports):
         found.append(f"no cubin, or no report on its registers:\n{log}")
     return found
 
@@ -64,3 +64,9 @@ def test_module_compiles_cleanly(compiled, module):
 def test_planted_flaw_is_reported(compiled, flaw):
     for result in compiled[flaw].values():
         assert flaw in complaints(*result)[0]
+
+
+def test_no_float_atomic_waits_for_its_result(compiled):
+    need(real_cupy.nvdisasm(), "nvdisasm")
+    found = {name: real_cupy.waiting_atomics(compiled[name]["sm_75"][0]) for name in (*MODULES, "waits")}
+    assert found == dict.fromkeys(MODULES, 0) | {"waits": 1}

@@ -3,12 +3,14 @@
 import importlib
 
 import pytest
+from emulator import real_cupy
 
-from helpers.environment import ROOT
+from helpers.environment import ROOT, need
 
 pytestmark = pytest.mark.cuda
 
 BUDGETS = {
+    "memory": {"bytes_kept": 0},
     "sage": {"sage_launches": 20, "sage_waits": 1, "sage_allocations": 0},
     "edges": {"edge_bytes": 30_000},
     "pairs": {"pair_bus_bytes": 0},
@@ -38,7 +40,19 @@ def test_counts_are_within_their_budgets(counts, name):
     assert {key: count for key, count in found.items() if not 0 <= count <= BUDGETS[name][key]} == {}
 
 
+def test_launches_fill_an_h100(counts):
+    assert counts.edge_launches()["edge_blocks"] >= 264
+    assert counts.walk_launches()["walk_warps"] >= 2000
+
+
 def test_the_counts_see_the_slower_ways(counts, monkeypatch):
+    need(real_cupy.has("cupy") and real_cupy.nvdisasm(), "CuPy, NVRTC and nvdisasm")
+    text_of = counts.text_of
+    monkeypatch.setattr(counts, "MODULES", ["sage"])  # test_cuda_compile.py disassembles them all
+    monkeypatch.setattr(counts, "text_of", lambda module: text_of(module).replace("__builtin_assume", "void"))
+    assert counts.atomics()["waiting_atomics"] > 0
+    monkeypatch.setattr("nbgraph.backends.cuda.context._OUTBOX_BYTES", 0)
+    assert counts.lightgcn()["lightgcn_waits"] > 1
     monkeypatch.setattr("nbgraph.methods.walks.cuda.pair_pool_on", lambda *_: None)
     assert counts.pairs()["pair_bus_bytes"] > 30
     monkeypatch.setattr("nbgraph.backends.cuda.device.Gpu.repeated", lambda _, step, count: step)

@@ -133,6 +133,7 @@ CHECKS = [
     lambda gpu: skipgram.check_against_twin(gpu, "adagrad", WINDOW, 20),
     lambda gpu: skipgram.check_pair_sorting(gpu, WINDOW),
     lambda gpu: skipgram.check_pairs(gpu, "sgd", WINDOW),
+    skipgram.check_hub_damping,
     lambda gpu: edges.check_one_epoch(gpu, edges.triples(3)),
     lambda gpu: edges.check_one_epoch(gpu, edges.triples(3), relation_loss=2, dura=0.2),
     lambda gpu: optimizers.check_decay(gpu, "sgd"),
@@ -225,6 +226,13 @@ def test_emptying_a_kernel_fails_a_check(emulator, checks_that_reach, kernel):
 def test_dropping_a_wait_fails_a_check(emulator, checks_that_reach, wait):
     (place,) = (place for place in checks_that_reach if re.sub(r":\w+:", ":", place) == wait)
     assert some_check_fails(emulator, lambda: emulator.dropped_waits.add(place), checks_that_reach[place][::-1])
+
+
+def test_uploads_arrive_whole_as_the_outbox_is_reused(gpu, monkeypatch):
+    monkeypatch.setattr("nbgraph.backends.cuda.context._OUTBOX_BYTES", 256)
+    sizes = [1, 9, 3, 32, 0, 33, 20, 20, 5]
+    uploaded = [gpu.upload(np.arange(2 * size)[::2] + size) for size in sizes]
+    assert [gpu.get(array).tolist() for array in uploaded] == [list(range(size, 3 * size, 2)) for size in sizes]
 
 
 def test_gpus_without_vector_atomics(emulator):
@@ -328,6 +336,10 @@ def test_without_cupy_the_cure_is_named(monkeypatch):
         ("spmm", {}, QUICK, "on refinement"),
         ("reinforce", {}, {"features": np.eye(40), "sampler": "pass", "epochs": 1}, "failed a check"),
         ("push_back", {}, {"method": "rescal", "dim": 8, "epochs": 1}, "failed a check"),
+        *(
+            (way, {}, {"method": "complex", "dim": 8, "epochs": 1}, "failed a check")
+            for way in ("train_tiles", "enter")
+        ),
         ("", {"devices": 0}, QUICK, "CUDA finds no GPU"),
         ("", {"memory": 400_000}, QUICK | {"dim": 4096, "partitions": 1, "refine": 0}, "of the GPU's memory"),
         ("", {}, QUICK | {"trainers": 2}, "need their GPUs named"),

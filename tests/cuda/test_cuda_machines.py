@@ -8,6 +8,7 @@ import pytest
 
 import nbgraph
 from helpers.graphs import CLANS, communities, right_clan, write_edges
+from helpers.runs import interrupted
 from nbgraph import NbgraphError
 from nbgraph.backends.cuda import source
 from nbgraph.backends.gpus import open_gpu
@@ -53,6 +54,45 @@ def test_the_window_stays_on_the_chip(emulator, monkeypatch, capability, preset)
     assert not off_chip
     assert 1 <= resident <= 16
     assert blocks == resident * emulator.settings.multiprocessors
+
+
+@pytest.mark.parametrize(("capability", "widest"), [(T4, 236), (A10, 256), (H100, 256)])
+def test_the_widest_rows_that_the_fused_kernel_takes(emulator, capability, widest):
+    for dim in widest, widest + 1:
+        emulator.reset(capability=capability)
+        nbgraph.train(GRAPH, method="dot", device="cuda", **EDGES | {"dim": dim, "epochs": 1})
+        assert bool(emulator.launched["train_tiles"]) == (dim == widest)
+
+
+def test_a_run_keeps_the_faster_of_its_two_ways_and_may_resume_with_the_other(emulator, monkeypatch, tmp_path):
+    def train(slow, output, stop=0):
+        emulator.reset()
+        emulator.durations[slow] = 100
+        model = interrupted(monkeypatch, CLANS, tmp_path / output, stop, resume=True, device="cuda", **options)
+        assert emulator.launched[slow] == 3 < emulator.launched["enter" if slow == "train_tiles" else "train_tiles"]
+        return model
+
+    options = EDGES | {"epochs": 2}
+    fused, by_products = train("enter", "fused"), train("train_tiles", "products")
+    assert not train("enter", "both", stop=12)
+    for model in by_products, train("train_tiles", "both"):
+        assert model.report["samples"] == fused.report["samples"] == 2 * CLANS.edge_count
+        assert np.linalg.norm(model.vectors - fused.vectors) < 0.02 * np.linalg.norm(fused.vectors)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [WALKS, WALKS | {"partitions": 4, "device_slots": 3}, {"method": "lightgcn"}, {"features": np.eye(40)}],
+    ids=["walks", "partitions", "lightgcn", "sage"],
+)
+def test_a_run_gives_its_memory_back_without_the_collector(emulator, request, options):
+    import cupy
+
+    gc.disable()
+    request.addfinalizer(gc.enable)
+    model = nbgraph.train(GRAPH, device="cuda", **{"dim": 8, "epochs": 1} | options)
+    assert model.report["device"] == "cuda:0"
+    assert cupy.cuda.runtime.memGetInfo()[0] == emulator.settings.memory
 
 
 @pytest.mark.parametrize("nvrtc", [(12, 0), (12, 1)])

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import nbgraph
-from helpers.graphs import CLANS, communities, purity, right_clan, write_edges
+from helpers.graphs import CLANS, communities, numbered, purity, right_clan, write_edges
 from helpers.runs import interrupted
 
 pytestmark = [pytest.mark.cuda, pytest.mark.usefixtures("cuda")]
@@ -60,6 +60,34 @@ def test_edge_models_learn_as_on_the_cpu(options):
     assert on_gpu.report["samples"] == on_cpu.report["samples"]
     assert on_gpu.report["loss"][-1] < 1.05 * on_cpu.report["loss"][-1]  # summing a row's pushes can do better
     assert (on_gpu.report["swaps"] > 0) == ("partitions" in options)
+
+
+def with_hub(graph, spokes):
+    """Node 0 gains so many edges."""
+    ends = np.r_[graph.sources, np.arange(spokes) % graph.node_count], np.r_[graph.targets, np.zeros(spokes, int)]
+    return numbered(graph.node_count, *ends)
+
+
+def test_many_walks_at_a_hub_learn_as_on_the_cpu_and_only_if_damped(emulator, monkeypatch):
+    emulator.reset(multiprocessors=132)
+    monkeypatch.setattr("nbgraph.training.loop._FEWEST_RATES", 20)  # so that so short a run has large launches
+    graph, options = with_hub(communities(2048, 16_000), 10_000), WALKS | {"walks": 6, "lr": 0.06}
+    on_cpu, on_gpu = both(graph, **options)
+    assert min(emulator.grids["train_walks"]) == 64
+    assert purity(on_gpu.vectors) > purity(on_cpu.vectors) - 0.01 > 0.9
+    assert np.all(np.array(on_gpu.report["loss"]) < 1.05 * np.array(on_cpu.report["loss"]))
+    monkeypatch.setattr("nbgraph.methods.walks.cuda._WALKS_ON_A_HUB", 1000)
+    with pytest.raises(nbgraph.NbgraphError, match="diverged"):
+        nbgraph.train(graph, device="cuda", **options)
+
+
+def test_launches_that_grow_to_fill_a_gpu_learn_as_on_the_cpu(emulator):
+    emulator.reset(multiprocessors=132)
+    graph = with_hub(communities(400, 4500), 500)
+    on_cpu, on_gpu = both(graph, method="dot", batch_size=16, holdout=0.1, **EDGES | {"epochs": 8})
+    assert np.median(emulator.grids["train_tiles"]) >= 8 * 2  # batches, each of two sides
+    assert purity(on_gpu.vectors) > purity(on_cpu.vectors) - 0.01 > 0.9
+    assert on_gpu.report["holdout"]["mrr"] > 0.95 * on_cpu.report["holdout"]["mrr"]
 
 
 @pytest.mark.parametrize(

@@ -259,6 +259,16 @@ class TestKernels:
         with Device(1), caught(True, "on device 1"):
             kernel((1,), (32,), (), shared_mem=65536)
 
+    @planted
+    def test_shared_memory_assumed_to_be_global(self, bug):
+        code = """extern "C" __global__ void assume(float* given, bool bug) {
+            extern __shared__ float shared[];
+            __builtin_assume(__isGlobal(bug ? shared : given));
+        }"""
+        cupy.RawModule(code=code).get_function("assume")((1,), (32,), (upload([0]), np.bool_(bug)))
+        with caught(bug, "is assumed, and false"):
+            emulator.finish()
+
     def test_bad_text_or_name(self):
         with pytest.raises(cupy.cuda.compiler.CompileException, match=r"module.cu:2:.*undeclared"):
             cupy.RawModule(code='\nextern "C" __global__ void broken() { undeclared(); }').get_function("broken")
@@ -431,9 +441,12 @@ class TestOrdering:
             copy(device, host)
         assert (download(device)[0], download(seen)[0], host[0]) == (4, 8, 4)
 
-    def test_pageable_source_is_consumed_at_once(self):
+    def test_pageable_source_is_consumed_at_once_and_may_make_the_host_wait(self, pinned):
         source = np.ones(4, np.float32)
-        array = copy(cupy.empty(4, np.float32), source)
+        array = copy(cupy.empty(4, np.float32), pinned(source))
+        assert emulator.calls["wait"] == 0
+        copy(array, source)
+        assert (emulator.calls["wait"], emulator.pending()) == (1, ["copy up"] * 2)
         source[:] = 7
         assert download(array).tolist() == [1] * 4
 
@@ -663,13 +676,11 @@ def accepts(real, offered):
 def test_everything_offered_exists_in_the_real_cupy():
     need(real_cupy.has("cupy"), "CuPy")
     offered = {name: describe(name) for name in offered_names()}
-    offered |= {
-        name: {"kind": "attribute"}
-        for name in ("RawKernel.kernel.ptr", "ndarray.data.ptr", "ndarray.flags.c_contiguous")
-    }
+    of_instances = "RawKernel.kernel.ptr", "ndarray.data.ptr", "ndarray.flags.c_contiguous", "cuda.MemoryPointer.mem"
+    offered |= {name: {"kind": "attribute"} for name in of_instances}
     real = real_cupy.ask("surface.py", list(offered))
-    # CuPy makes the first four, not the caller, and Python itself calls the others.
-    unsigned = ("ndarray", "RawKernel", "MemoryPool", "Graph", "__enter__", "__exit__", "__getitem__", "__len__")
+    # CuPy makes the first three, not the caller; a pool is given no arguments; and Python itself calls the others.
+    unsigned = ("RawKernel", "PooledMemory", "Graph", "MemoryPool", "__enter__", "__exit__", "__getitem__", "__len__")
     for name, ours in offered.items():
         theirs = real[name]
         assert (name, ours["kind"], ours.get("value")) == (name, theirs["kind"], theirs.get("value"))

@@ -211,7 +211,7 @@ class FastestPusher:
             return push()
         self._timings.append((self._context.time(push), len(chunks.groups)))
         if len(self._timings) == _TRIALS * count:
-            fastest = np.argmin([seconds() / size for seconds, size in self._timings])
+            fastest = int(np.argmin([seconds() / size for seconds, size in self._timings]))
             self._pushers = [self._pushers[fastest % count]]
 
 

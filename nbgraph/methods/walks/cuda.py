@@ -29,7 +29,9 @@ from nbgraph.system.blocks import slices
 from nbgraph.tables import Layout
 
 _ENOUGH_BLOCKS = 16  # on a multiprocessor, to hide the waits for rows
-_WALKS_ON_A_HUB = 8  # the most that may be expected at a node before its updates are damped; see docs/benchmarks.md
+# The most walks that may be expected at a node before its updates are damped, and the rate above which that number
+# falls in proportion. Both are measured in docs/benchmarks.md.
+_WALKS_ON_A_HUB, _HUB_RATE = 8, 0.015
 _SAMPLES_A_WARP = 32  # steps by which hubs are found, and counters of their rows
 _STRETCH = 64  # pairs that a warp takes at a time
 _MOST_PAIRS = 1 << 20  # in a staging buffer
@@ -37,7 +39,7 @@ _RUN = 128  # rows of a column that one thread sums
 _BLOCK_ROWS = 1 << 15  # rows whose scatter matrix is summed in float32
 
 # The kernels declare these structs, and the types of their fields.
-_Tables = namedtuple("_Tables", "vertex context vertex_sums context_sums crowding")
+_Tables = namedtuple("_Tables", "vertex context crowding vertex_sums context_sums")
 _Crowding = namedtuple("_Crowding", "counts key safe_count")
 _OffChip = namedtuple("_OffChip", "others windows")
 _Layout = namedtuple("_Layout", "nodes partitions")
@@ -60,21 +62,22 @@ class Walker:
 
 
 class Hubs:
-    """Finds the rows whose updates plain SGD must damp, as more than `safe` of its warps are expected at them.
+    """Finds the rows whose updates plain SGD must damp, as too many warps are expected at them at once.
 
     The other optimisers need no damping, since they sum all the warps' pushes on a row and take one step.
     """
 
-    def __init__(self, context: Context, table: Rows, safe: int) -> None:
+    def __init__(self, context: Context, table: Rows, warps_a_walk: int) -> None:
         self._kernel, self._scratch = Kernel(context, "skipgram", "count_uses"), Scratch(context)
-        self._safe, self._damps = safe, table.optimizer == SGD
+        self._warps_a_walk, self._damps = warps_a_walk, table.optimizer == SGD
 
-    def crowding(self, steps: Any, noise: Any, key: int, warps: int) -> _Crowding:
+    def crowding(self, steps: Any, noise: Any, key: int, rate: float, warps: int) -> _Crowding:
         """`steps` has a row for each pair, or for each node of some walks."""
-        if not self._damps or 2 * warps <= self._safe:  # a sample counts twice, for its context and its negative
+        safe = self._warps_a_walk * _WALKS_ON_A_HUB / max(1, rate / _HUB_RATE)
+        if not self._damps or 2 * warps <= safe:  # a sample counts twice, for its context and its negative
             return _Crowding(np.empty(0, np.int32), key, 0)
         samples = _SAMPLES_A_WARP * warps
-        crowding = _Crowding(self._scratch("counts", 2, samples, dtype=np.int32), key, _SAMPLES_A_WARP * self._safe)
+        crowding = _Crowding(self._scratch("counts", 2, samples, dtype=np.int32), key, _SAMPLES_A_WARP * safe)
         self._kernel.context.clear(crowding.counts)
         self._kernel.by_thread(samples, steps, noise, samples, crowding)
         return crowding
@@ -118,8 +121,10 @@ class Windows:
 
     def train(self, vertex: Rows, context: Rows, job: Any, tasks: int, crowding: Callable[[int], _Crowding]) -> None:
         warps = min(tasks, self._warps)
-        tables = _Tables(vertex, context, *self._sums, crowding(warps))
-        self._kernel.by_block(warps, LANES, self._shared_bytes, tables, self._settings, job, self._slots, self._off_chip)
+        tables = _Tables(vertex, context, crowding(warps), *self._sums)
+        self._kernel.by_block(
+            warps, LANES, self._shared_bytes, tables, self._settings, job, self._slots, self._off_chip
+        )
         for sums, rows in zip(self._sums, (vertex, context), strict=True):
             self._steps.apply_sums(sums, rows, job.rate)
 
@@ -134,12 +139,12 @@ class SkipGramTrainer:
         self._windows = Windows(kernel, vertex, settings, slots, concurrency, (length, self._batch * length))
         self._draws = (self._batch * length // TILE + 2) * settings.negatives  # the last tile's are only prefetched
         self._scratch, self._totals = Scratch(gpu), gpu.zeros(2, dtype=np.float64)
-        self._hubs = Hubs(gpu, vertex, _WALKS_ON_A_HUB)
+        self._hubs = Hubs(gpu, vertex, 1)
 
     def train(self, walks: Any, key: int, rate: float) -> None:
         negatives = self._scratch("negatives", -(-len(walks) // self._batch), self._draws, dtype=np.int32)
         self._draw.by_thread(negatives.size, walks, self._noise, self._batch, subkey(key, 0), negatives)
-        crowding = partial(self._hubs.crowding, walks.reshape(-1, 1), self._noise, subkey(key, 2))
+        crowding = partial(self._hubs.crowding, walks.reshape(-1, 1), self._noise, subkey(key, 2), rate)
         for part in self._windows.launches(*walks.shape):
             job = _WalkJob(walks, negatives, part.start, part.stop, subkey(key, 1), rate, self._totals)
             self._windows.train(*self._tables, job, job.last - job.first, crowding)
@@ -211,7 +216,7 @@ class PairTrainer:
         steps = self._stretch, min(batch_pairs, self._buffer_pairs)
         self._windows = Windows(kernel, table, settings, 1 + settings.negatives, concurrency, steps)
         self._loss = context.zeros(1, dtype=np.float64)
-        self._hubs = Hubs(context, table, _WALKS_ON_A_HUB * math.ceil(contexts))  # a walk's step is so many pairs
+        self._hubs = Hubs(context, table, math.ceil(contexts))  # a walk's step is so many pairs
 
     @cached_property
     def _staging(self) -> Staging:
@@ -221,7 +226,7 @@ class PairTrainer:
         for number, start in enumerate(range(0, len(pairs), self._buffer_pairs)):
             keys = subkey(key, 2 * number), subkey(key, 2 * number + 1)
             with self._on_device(pairs[start : start + self._buffer_pairs]) as (some,):
-                crowding = partial(self._hubs.crowding, some, noise, subkey(keys[1], 1))
+                crowding = partial(self._hubs.crowding, some, noise, subkey(keys[1], 1), rate)
                 for part in self._windows.launches(len(some), 1):
                     first, last = part.start, part.stop
                     job = _PairJob(some, noise, first, last, self._stretch, self._contexts, *keys, rate, self._loss)

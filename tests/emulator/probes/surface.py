@@ -24,7 +24,7 @@ def parameters_of(function):
     except ValueError:
         # Cython puts a signature on the first line of the docstring.
         listed = (function.__doc__ or "").partition("\n")[0]
-    if "**kwargs" in listed and (spelled_out := re.search(r"^__call__\(.*", function.__doc__, re.MULTILINE)):
+    if "**kwargs" in listed and (spelled_out := re.search(r"^ *__(call|init)__\(.*", function.__doc__, re.MULTILINE)):
         listed = spelled_out[0].replace("\\", "")
     if not (inside := re.search(r"\((.*)\)", listed)):
         return None

@@ -144,6 +144,22 @@ def check_against_twin(device, optimizer, settings, dim, from_batch=False, one_t
         np.testing.assert_allclose(twins.values(device, rows), expected, atol=2e-4 if optimizer == "adam" else 3e-5)
 
 
+def check_hub_damping(device):
+    """With 64 walks in flight on a GPU, a row that takes a share s of the uses moves as if only 8 / s were."""
+    walks = np.random.default_rng(0).integers(2, NODES, size=(64, 4), dtype=np.int32)
+    walks[:, 1::2], walks[::2, 2:] = 0, STOPPED  # node 0 is half of the steps, and node 1 is every negative
+    noise, moves = device.put(alias_tables(np.eye(NODES, dtype=np.float32)[1])), []
+    for concurrency in 1, 64:
+        tables, before = zip(*(random_rows(device, 8, "sgd", seed) for seed in (1, 2)), strict=True)
+        given = noise, Settings(1, False, 0.0, True, 1, 1.0, 0.0, 4), 4, concurrency
+        device.version_of(SkipGramTrainer)(*tables, *given).train(device.put(walks), KEY, 1e-4)
+        moves.append(np.linalg.norm(np.array([twins.values(device, rows) for rows in tables]) - before, axis=2))
+    expected = moves[0].copy()
+    expected[:, 0] *= 8 / 32
+    expected[1, 1] *= 8 / 64
+    np.testing.assert_allclose(moves[1], expected, rtol=0.1)
+
+
 def check_pair_sorting(device, settings):
     layout, rooms, offsets = Layout(5, [NODES], [False]), np.zeros((2, 400, 2), np.int32), np.ones((2, 27), int)
     twice, segments = device.put(np.vstack([WALKS, WALKS])), list(zip(rooms, offsets, strict=True))
