@@ -4,6 +4,7 @@ precisions and beside Cleora and FastRP, and DeepWalk in one partition and in ei
 
 import argparse
 import json
+import shutil
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -39,7 +40,10 @@ def main() -> None:
 
         def ours(*options: Any) -> tuple[float, float]:
             for source in few, edges:  # the first compiles
-                command = nbgraph_command("train", source, "-o", model, "--force", "--threads", given.threads, *options)
+                shutil.rmtree(model, ignore_errors=True)
+                command = nbgraph_command(
+                    "train", source, "-o", model, "--threads", given.threads, "--seed", 0, *options
+                )
                 report, seconds, peak = measured(command)
             show(" ".join(map(str, options)), seconds, peak, nbgraph.load(model)[planted.names(nodes)])
             return seconds, report["samples"] / report["seconds"]["train"]

@@ -5,6 +5,7 @@ once.
 """
 
 import json
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -48,15 +49,18 @@ def find_offsets(path: Path, arrays: Mapping[str, np.ndarray]) -> Offsets:
 
 def overwrite_arrays(path: Path, arrays: Mapping[str, np.ndarray], offsets: Offsets) -> None:
     """Write over a file's arrays, which lie at these offsets."""
+    tasks = [(name, offset, rows) for name, offset in offsets.items() for rows in blocks(arrays[name], 1 << 20)]
+    lock = threading.Lock()  # file systems take one write to a file at a time, and the other threads would spin
 
     def write(task: tuple[str, int, slice]) -> None:
         name, offset, rows = task
-        with path.open("r+b") as raw:
-            raw.seek(offset + rows.start * arrays[name][:1].nbytes)
-            raw.write(np.ascontiguousarray(arrays[name][rows]).data)  # a padded table is copied a block at a time
+        block = np.ascontiguousarray(arrays[name][rows])  # a padded table is copied a block at a time
+        with lock:
+            raw.seek(offset + rows.start * block[:1].nbytes)
+            raw.write(block.data)
 
-    tasks = [(name, offset, rows) for name, offset in offsets.items() for rows in blocks(arrays[name], 1 << 20)]
-    Parallel(threads_in_use()).map(write, tasks)
+    with path.open("r+b") as raw:
+        Parallel(min(2, threads_in_use())).map(write, tasks)
 
 
 def read_arrays(path: Path, into: Mapping[str, np.ndarray], offsets: Offsets) -> None:

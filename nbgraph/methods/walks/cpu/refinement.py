@@ -16,8 +16,8 @@ from nbgraph.backends.cpu.adjacency import Adjacency, node_slices
 from nbgraph.backends.cpu.jit import Floats, float32, helper, kernel
 from nbgraph.backends.cpu.memory import LINE, LINE_BYTES, zeros
 from nbgraph.backends.cpu.optimizers import row_address
-from nbgraph.backends.cpu.simd import LANES, address_of, fma, load, store
-from nbgraph.backends.cpu.vector_math import add_scaled, dot, prefetch_row_to_read, read, write
+from nbgraph.backends.cpu.simd import LANES, address_of, fma, load, prefetch_to_read, store
+from nbgraph.backends.cpu.vector_math import add_scaled, dot, prefetch_row, prefetch_row_to_read, read, write
 from nbgraph.features import Sparse
 from nbgraph.system.blocks import blocks
 from nbgraph.system.budget import release_pages
@@ -29,7 +29,7 @@ _INT16 = np.empty(0, np.int16)
 _BLOCK_FLOATS, _BLOCK_ARCS = 1 << 17, 1 << 18
 _SAMPLED_ROWS = 1 << 16  # the fewest from which the mean and the covariance are estimated
 _MOST_SUMMED = 1 << 20  # numbers in the partial covariances that threads return
-_AHEAD = 16  # arcs between prefetching a row and using it
+_AHEAD, _ROWS_AHEAD = 24, 3  # arcs between prefetching a neighbour's row and using it; and nodes, for their own
 _WIDE = 8 * LANES  # floats of a sum that stay in registers
 
 
@@ -152,7 +152,9 @@ def _summing(lanes: int) -> Any:
         sums = read(_INT16, own, 0, lanes) * float32(total)
         for arc in range(matrix.offsets[row], matrix.offsets[row + 1]):
             if arc + _AHEAD < len(matrix.columns):
-                prefetch_row_to_read(first + stride * matrix.columns[np.uint64(arc + _AHEAD)], 2 * lanes)
+                ahead = matrix.columns[np.uint64(arc + _AHEAD)]
+                prefetch_row_to_read(first + stride * ahead, 2 * lanes)
+                prefetch_to_read(address_of(factors) + 4 * ahead * (len(factors) > 0))
             other = matrix.columns[np.uint64(arc)]
             weight = matrix.values[np.uint64(arc)] if len(matrix.values) else float32(1)
             weight *= factors[np.uint64(other)] if len(factors) else float32(1)
@@ -172,6 +174,7 @@ def _take_means(matrix: Sparse, own: Floats, factors: Floats, first: int, rows: 
     for row in range(len(out)):
         weight = (own[row] if own[row] > 0 else 1.0) * (factors[first + row] if len(factors) else 1.0)
         itself, into, at = rows + (first + row) * stride, row_address(out, row), 0
+        prefetch_row_to_read(itself + _ROWS_AHEAD * stride, size // 2)
         while at + 4 * _WIDE <= size:
             store(into + at, _add_up_wide(matrix, row, factors, rows + at // 2, stride, itself + at // 2, weight))
             at += 4 * _WIDE
@@ -186,6 +189,7 @@ def _keep_units(rows: Floats, shift: Floats, out: int, stride: int) -> None:
     size = rows.strides[0]
     for number in range(len(rows)):
         row = row_address(rows, number)
+        prefetch_row(out + (number + 2 * _ROWS_AHEAD) * stride, size // 2)
         add_scaled(row, address_of(shift), -1.0, size)
         square = dot(row, row, size)
         factor = 1 / math.sqrt(square) if square > 0 else 0.0
