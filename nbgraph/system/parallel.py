@@ -12,7 +12,7 @@ from typing import Any, Generic, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
-from nbgraph.system.budget import allowed, release_pages
+from nbgraph.system.budget import affordable, release_pages
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -33,7 +33,7 @@ def using_threads(count: int) -> Iterator[None]:
 
 def threads_in_use(most: int | None = None) -> int:
     """Return how many tasks `parallel_map` runs at once: at most `most`, or else what the memory budget affords."""
-    return int(max(1, min(_threads.get(), _TASKS_SHARE * allowed() / _TASK_BYTES if most is None else most)))
+    return int(max(1, min(_threads.get(), _TASKS_SHARE * affordable() / _TASK_BYTES if most is None else most)))
 
 
 def parallel_map(work: Callable[[Task], Result], tasks: Iterable[Task], most: int | None = None) -> Iterator[Result]:

@@ -284,7 +284,8 @@ class Text:
             if len(pending) > MAX_LINE_BYTES and not count_lines(pending[:MAX_LINE_BYTES]):
                 cause = f"{self.file}, line {line}: a line is longer than the limit of {MAX_LINE_BYTES >> 20} MiB."
                 raise InputError(f"{cause} An edge list has one edge a line.")
-            yield (whole := pending[: _whole_lines(pending)]), line
+            if whole := pending[: _whole_lines(pending)]:
+                yield whole, line
             pending, line = pending[len(whole) :], line + count_lines(whole)
             if self._ended:
                 return
