@@ -1,4 +1,10 @@
-"""Each kernel's share of what this machine can do, measured in turn with it, and what a second thread adds."""
+"""Each kernel's share of what this machine can do, measured in turn with it, and what a second thread adds.
+
+A kernel is bound either by arithmetic or by memory, and a plain loop shows each limit: sgemm, the float32 matrix
+product of NumPy's BLAS; or reading and updating random rows. A share can pass 100% where a kernel finds its rows in the
+cache. Skip-gram counts only the rows that are new to a step, and only the arithmetic that it needs. It computes two
+fifths more than that, since it scores each row against four centres at once. Walks read two random numbers a step.
+"""
 
 import argparse
 import time
