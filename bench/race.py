@@ -82,6 +82,7 @@ def main() -> None:
 
 def run_all(given: argparse.Namespace, scratch: Path) -> Iterator[Lap]:
     ours = ["-o", scratch / "model", "--force", "--device", given.device, "--threads", given.threads]
+    ours += ["--method", "deepwalk"]  # also where no target is a source, which would otherwise get a recommender
     Planted(1000).write(scratch / "edges.tsv", 5000)
     measured(nbgraph_command("train", scratch / "edges.tsv", *ours, "--preset", "fast"))  # compiles
     for source in given.graphs or [None] * bool(given.peers or given.presets):

@@ -20,7 +20,7 @@ from nbgraph.system.parallel import using_threads
 
 
 def tokenized(text, delimiter, chunk):
-    with patch.object(rows, "CHUNK_BYTES", chunk), patch.object(rows, "HEAD_BYTES", chunk), using_threads(3):
+    with patch.object(rows, "CHUNK_BYTES", chunk), patch.object(rows, "HEAD_BYTES", chunk), using_threads(6):
         chunks = rows.Text("file", io.BytesIO(text.encode()), "utf-8").rows(Syntax(ord(delimiter)))
         return [(part.lines[row], part.cells(row)) for part in chunks for row in range(len(part))]
 

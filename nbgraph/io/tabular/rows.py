@@ -18,6 +18,7 @@ from nbgraph.io.tabular.kernels import (
     NEWLINE,
     PADDING,
     POINT_MARK,
+    RETURN,
     UNCLEAR_MARK,
     ZERO,
     Syntax,
@@ -26,7 +27,7 @@ from nbgraph.io.tabular.kernels import (
 )
 from nbgraph.io.tabular.reading import Place
 from nbgraph.nodes import Names
-from nbgraph.system.parallel import parallel_map
+from nbgraph.system.parallel import parallel_map, threads_in_use
 
 CHUNK_BYTES = 1 << 19
 HEAD_BYTES = 1 << 17
@@ -199,7 +200,9 @@ class Rows:
 def split(file: str, data: bytes, syntax: Syntax, line: int = 1) -> tuple[Rows, int, int]:
     """Tokenize `data`, which starts on `line`. Return its complete rows, the bytes consumed, and the next line."""
     text, size = padded(data), _whole_lines(data)
-    spans, found = np.empty((size, 2), np.int64), np.empty((5, size // 2), np.int64)
+    breaks = np.count_nonzero(text[:size] <= RETURN)  # line ends and tabs; a field ends at one, or at a delimiter
+    spans = np.empty((breaks + np.count_nonzero(text[:size] == syntax.delimiter), 2), np.int64)
+    found = np.empty((5, breaks), np.int64)
     count, taken, lines = tokenize(text[:size], syntax, spans, found)
     firsts, widths, row_lines, comments, cut = found[:, :count]
     rows = Rows(file, Fields(text, spans), firsts, widths, row_lines + line, comments != 0, cut != 0)
@@ -264,8 +267,8 @@ class Text:
             rows, _, line = split(self.file, "".join(lines).encode(), syntax, line)
             yield rows
         # Threads split each chunk as if it began outside quotes. One that did not is split again, with the open row.
-        chunks = parallel_map(lambda chunk: (chunk[0], split(self.file, chunk[0], syntax, chunk[1])), self._chunks())
-        unclosed = b""
+        unclosed, threads = b"", threads_in_use() // 2  # the others are numbering the names
+        chunks = parallel_map(lambda one: (one[0], split(self.file, one[0], syntax, one[1])), self._chunks(), threads)
         for data, found in chunks:
             rows, taken, line = split(self.file, data := unclosed + data, syntax, line) if unclosed else found
             yield rows
