@@ -4,7 +4,6 @@ default on other graphs. Seconds are those of a whole process, with kernels alre
 
 import argparse
 import json
-import os
 import statistics
 import subprocess
 import sys
@@ -15,11 +14,10 @@ from typing import Any
 
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
-from peers import HERE, last_json, measured, nbgraph_command, python_of, run_nbgraph, run_peer, version_of
+from peers import DATA, HERE, last_json, measured, nbgraph_command, python_of, run_nbgraph, run_peer, version_of
 
 from nbgraph.system.machine import cpu_name
 
-DATA = Path(os.environ.get("NBGRAPH_DATA", HERE.parent.parent / "shared" / "data"))
 BIPARTITE, PLAIN = ("gowalla", "artists"), ("cora", "ppi", "polblogs", "yeast", "astro-ph")
 PRESETS, ALS = ("fast", "default", "best"), "implicit's ALS"
 Figures = dict[str, float]

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 HERE = Path(__file__).parent
+DATA = Path(os.environ.get("NBGRAPH_DATA", HERE.parent.parent / "shared" / "data"))
 # The peer itself comes first.
 REQUIREMENTS = {
     "cleora": ["pycleora>=3.2", "numpy", "scipy"],

@@ -5,18 +5,16 @@ fast as on one core. Each run is a whole process, from the file to the stored mo
 """
 
 import argparse
-import os
 import sys
 import tempfile
 from pathlib import Path
 from typing import Any
 
-from peers import HERE, measured
+from peers import DATA, measured
 from planted import Planted
 
 from nbgraph.system.machine import cpu_name, usable_cores
 
-DATA = Path(os.environ.get("NBGRAPH_DATA", HERE.parent.parent / "shared" / "data"))
 # The command line, which then prints the processor time of its main thread and of all its threads.
 TIMED = """
 import atexit, json, time

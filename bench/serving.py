@@ -4,7 +4,6 @@ The tools take turns. One user's time is the median of many; nbgraph's includes 
 """
 
 import argparse
-import os
 import statistics
 import tempfile
 import time
@@ -12,12 +11,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from peers import HERE, run_peer, version_of
+from peers import DATA, run_peer, version_of
 
 import nbgraph
 from nbgraph.system.machine import cpu_name
 
-DATA = Path(os.environ.get("NBGRAPH_DATA", HERE.parent.parent / "shared" / "data"))
 K, ONE_AT_A_TIME, MOST_AT_ONCE = 20, 500, 30_000
 
 

@@ -5,19 +5,16 @@ The newcomers are answered from their histories; then `update` takes in all that
 """
 
 import argparse
-import os
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from peers import HERE
+from peers import DATA
 
 import nbgraph
 
-DATA = Path(os.environ.get("NBGRAPH_DATA", HERE.parent.parent / "shared" / "data"))
 BIPARTITE, PLAIN = ("gowalla", "artists"), ("astro-ph", "ppi")
 K, SHARE = 20, 0.05
 

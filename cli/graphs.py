@@ -107,14 +107,11 @@ def import_edges(
     from nbgraph.store.graph import write_graph
     from nbgraph.system.budget import memory_budget
     from nbgraph.system.files import atomic_files
-    from nbgraph.system.machine import usable_cores
-    from nbgraph.system.parallel import using_threads
 
     check_not_input(output, [*edges, options.get("nodes")])
     with atomic_files(output, force=force) as (draft,), memory_budget(memory, output.parent):
         graph = read_graph(edges, **options)
-        with using_threads(usable_cores()):
-            write_graph(draft, graph, with_checksum=True)
+        write_graph(draft, graph, with_checksum=True)
     log.info("Wrote %s: %s nodes, %s edges.", output, f"{graph.node_count:,}", f"{graph.edge_count:,}")
     if as_json:
         print_facts(summary(as_trained(graph, None)), as_json)

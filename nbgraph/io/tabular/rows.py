@@ -216,7 +216,7 @@ def _whole_lines(data: bytes) -> int:
 
 
 def count_lines(data: bytes) -> int:
-    newlines = int(np.count_nonzero(np.frombuffer(data, np.uint8) == NEWLINE))  # ten times as fast as bytes.count
+    newlines = int(np.count_nonzero(np.frombuffer(data, np.uint8) == NEWLINE))  # by SIMD, unlike bytes.count
     return newlines + (data.count(b"\r") - data.count(b"\r\n") if b"\r" in data else 0)
 
 
