@@ -5,7 +5,7 @@ import importlib
 import pytest
 from emulator import real_cupy
 
-from helpers.environment import ROOT, need
+from helpers.environment import need
 
 pytestmark = pytest.mark.cuda
 
@@ -28,8 +28,7 @@ BUDGETS = {
 
 
 @pytest.fixture
-def counts(emulator, monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "bench")
+def counts(emulator):
     return importlib.import_module("gpu_counts")
 
 

@@ -16,7 +16,6 @@ pytestmark = pytest.mark.cuda
 
 @pytest.fixture
 def bench(emulator, monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "bench")
     monkeypatch.setenv("PYTHONPATH", str(EMULATOR))
     return importlib.import_module("gpu")
 

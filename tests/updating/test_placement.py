@@ -3,50 +3,18 @@
 import pickle
 from dataclasses import replace
 from functools import cache
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
+from new_items import recall, shop
 
 import nbgraph
 from nbgraph import Graph, NbgraphError
 
 QUICK = {"dim": 16, "seed": 0, "threads": 1, "epochs": 4, "negatives": 30}
 LONGER = {"epochs": 20}  # for edge models
-
-
-class Shop(NamedTuple):
-    graph: Graph
-    users: list[str]
-    items: list[str]  # the last have no edge in the graph, and some before those have one
-    features: np.ndarray
-    future: np.ndarray  # by user and item: the edges that the graph lacks
-
-
-@cache
-def shop(users=1500, items=600, new=100, rare=60, each=20):
-    random = np.random.default_rng(0)
-    tastes, traits = random.normal(size=(users, 8)), random.normal(size=(items, 8))
-    liking = 0.9 * tastes @ traits.T + 0.8 * random.normal(size=items) + random.gumbel(size=(users, items))
-    bought = liking >= np.sort(liking)[:, -each, None]
-    draws = bought * random.random(bought.shape)
-    seen = np.where(np.arange(items) < items - new - rare, draws > 0.2, bought & (draws == draws.max(axis=0)))
-    seen[:, -new:] = False
-    names = [np.array([f"{letter}{at}" for at in range(count)]) for letter, count in [("u", users), ("i", items)]]
-    ends = (own[rows] for own, rows in zip(names, np.nonzero(seen), strict=True))
-    features = traits @ random.normal(size=(8, 32)) / 3 + 0.5 * random.normal(size=(items, 32))
-    graph = Graph.from_edges(*ends, types=("user", "item"))
-    return Shop(graph, names[0].tolist(), names[1].tolist(), features, bought & ~seen)
-
-
-def recall(model, shop, judged, **how):
-    """Return the share of the future edges to a slice of the items that are in their users' top tens."""
-    names = model.recommend(shop.users, k=10, threads=1, **how).names
-    listed = np.zeros(shop.future.shape, bool)
-    np.put_along_axis(listed, np.array([[int(name[1:]) for name in line] for line in names]), True, axis=1)
-    return listed[:, judged][shop.future[:, judged]].mean()
 
 
 SHOP = shop(300, 200, 50, 30, 20)
