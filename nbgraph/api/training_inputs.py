@@ -236,7 +236,7 @@ class ResumedInputs(RunInputs):
             verify_model(path)
             log.info("%s is already finished.", path)
             return False
-        log.info("Resuming %s after %d of %d epochs.", path, state.epoch, options.epochs)
+        log.info("Resuming %s %s epoch %d of %d.", path, "within" if state.marks else "after", begun, options.epochs)
         if options.epochs != planned:
             log.info("From here on, the rate is what it would have been in a run of %d epochs.", options.epochs)
         return True

@@ -1,9 +1,12 @@
 """An edge model's ranker: what it gains, when it is fitted, and that all the commands agree on it."""
 
 import json
+import time
 
 import numpy as np
 import pytest
+from numba.core import event
+from numba.core.compiler_lock import global_compiler_lock
 
 import nbgraph
 from helpers.graphs import CLANS, communities, held_out, medicine
@@ -16,6 +19,7 @@ from nbgraph.methods.edges.sorted_edges import SortedEdges
 from nbgraph.ranker import vectors
 from nbgraph.ranker.network import Lists, fit_network
 from nbgraph.tables import converted
+from nbgraph.training import ranker_fit
 
 TRAIN, VALID, TEST = medicine()
 QUICK = {"dim": 16, "epochs": 5, "seed": 0, "threads": 1}
@@ -105,6 +109,21 @@ def test_a_run_repeats_and_its_ranker_is_the_same_on_any_number_of_threads(model
         embedding_of(each).shared for each in (model, nbgraph.train(TRAIN, valid=VALID, patience=0, **QUICK))
     )
     assert all(np.array_equal(first[name], second[name]) for name in first)
+
+
+def test_compiling_the_rankers_kernels_is_not_counted_as_fitting(monkeypatch):
+    clock, perf_counter, calibrate = [0], time.perf_counter, ranker_fit.calibrate
+
+    def compiling_for_an_hour(*arguments):
+        with global_compiler_lock:
+            clock[0] += 3600
+        return calibrate(*arguments)
+
+    for module, name in (time, "perf_counter"), (event, "timer"):
+        monkeypatch.setattr(module, name, lambda: perf_counter() + clock[0])
+    monkeypatch.setattr(ranker_fit, "calibrate", compiling_for_an_hour)
+    seconds = nbgraph.train(TRAIN, **QUICK).report["seconds"]
+    assert 0 < seconds["ranker"] < 3600 <= seconds["compile"]
 
 
 def test_a_network_is_dropped_unless_it_beats_the_offsets():

@@ -65,6 +65,12 @@ def test_a_run_stopped_again_and_again_ends_on_the_same_bits(monkeypatch, tmp_pa
     )
 
 
+def test_a_resumed_run_says_that_it_keeps_the_part_of_an_epoch(monkeypatch, tmp_path, capfd):
+    assert not interrupted(monkeypatch, CLANS, tmp_path, 5, **EDGES)
+    nbgraph.train(CLANS, output=tmp_path, resume=True, verbose=True)
+    assert "within epoch 1 of 3." in capfd.readouterr().err
+
+
 def test_checkpoints_by_time_change_nothing(tmp_path, monkeypatch):
     commits, commit = [], folder.ModelFolder.commit
     monkeypatch.setattr(folder.ModelFolder, "commit", lambda *given, **more: commits.append(commit(*given, **more)))
@@ -81,7 +87,9 @@ def test_resume_starts_a_run_leaves_a_finished_one_and_takes_more_epochs(tmp_pat
     assert nbgraph.train(CLANS, output=tmp_path, resume=True, **options).report["finished"]
     assert (tmp_path / "manifest.json").read_bytes() == before
     longer = nbgraph.train(CLANS, output=tmp_path, resume=True, epochs=5, verbose=True)
-    assert "the rate is what it would have been in a run of 5 epochs" in capfd.readouterr().err
+    said = capfd.readouterr().err
+    assert "after epoch 3 of 5." in said
+    assert "the rate is what it would have been in a run of 5 epochs" in said
     assert np.array_equal(longer.vectors, nbgraph.train(CLANS, **options | {"epochs": 5}).vectors)
 
 
