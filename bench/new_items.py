@@ -46,6 +46,14 @@ def recall(model: nbgraph.Model, shop: Shop, judged: slice, **how: Any) -> float
     return listed[:, judged][shop.future[:, judged]].mean()
 
 
+def with_sales(model: nbgraph.Model, shop: Shop, items: slice, each: int) -> tuple[nbgraph.Model, Shop]:
+    """Give `update` up to so many of the future edges of each of some items. Return its model, and the future left."""
+    sold = np.zeros_like(shop.future)
+    sold[:, items] = (shop.future & (shop.future.cumsum(axis=0) <= each))[:, items]
+    ends = (np.array(names)[rows] for names, rows in zip((shop.users, shop.items), np.nonzero(sold), strict=True))
+    return model.update(Graph.from_edges(*ends, types=("user", "item"))), shop._replace(future=shop.future & ~sold)
+
+
 def main() -> None:
     own = shop()
     models = [
@@ -54,12 +62,14 @@ def main() -> None:
         for features in (None, (own.items, own.features))
     ]
     print("| the items judged | offered | chance |", *(f"{method} | with features |" for method in METHODS))
-    for title, judged in ("no edge", NEW), ("one edge", RARE), ("the others", USUAL):
+    cases = [("no edge", NEW, 0), *((f"none, then {count} by `update`", NEW, count) for count in (1, 4))]
+    for title, judged, sales in *cases, ("one edge", RARE, 0), ("the others", USUAL, 0):
+        states = [with_sales(model, own, judged, sales) if sales else (model, own) for model in models]
         for offered, among in ("only those", own.items[judged]), ("all", own.items):
             cells = [f"{10 / len(among):.2f}"[1:]]
-            for model in models:
-                has_them = model.graph.features or judged is not NEW
-                cells.append(f"{recall(model, own, judged, among=among):.2f}"[1:] if has_them else "")
+            for model, left in states:
+                has_them = model.graph.features or judged is not NEW or sales
+                cells.append(f"{recall(model, left, judged, among=among):.2f}"[1:] if has_them else "")
             print(f"| {title} | {offered} | {' | '.join(cells)} |")
 
 

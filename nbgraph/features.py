@@ -12,6 +12,7 @@ _LEAST_SPREAD = 1e-6  # of a column's mean; a smaller standard deviation is only
 _STORED = "feature_"
 # Among a model's shared arrays: the share of each node's vector that its features decide, or 0 where that is small.
 PLACED = "placed_shares"
+NEW = "placed_new"  # beside it: a mask of the nodes that had no edge in training
 
 
 class Sparse(NamedTuple):

@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from nbgraph.api.graphs import check_reading, read_for, refuse_reading, with_model_type_names
 from nbgraph.errors import InputError, OptionError
-from nbgraph.features import PLACED
+from nbgraph.features import NEW, PLACED
 from nbgraph.graph import Graph
 from nbgraph.methods.family import Family, with_learned_relations
 from nbgraph.methods.registry import family_of, infer_options
@@ -62,6 +62,8 @@ def add_edges(model: Embedding, edges: Any, given: Mapping[str, Any], job: str) 
         if model.graph.features:
             merged = _with_features(model, family, merged, options, renew=job == "update")
         new_nodes = NewNodes.of(model, merged)
+        if NEW in model.shared:
+            new_nodes.shared[NEW] = np.append(model.shared[NEW], True)[merged.old_rows]
         has_work = len(new_nodes.new) or new_nodes.new_relations
         reached = _infer(family, new_nodes, options) if has_work else np.empty(0, bool)
         more = _move(family, new_nodes, merged, options) if job == "update" else {}
@@ -105,10 +107,10 @@ def _infer(family: Family[Any], new_nodes: NewNodes, options: Mapping[str, Any])
     reached = family.infer(new_nodes, options)
     if not (placement := Placement.of(new_nodes.model.shared)):
         return reached
-    _, graph, vectors, new, _ = new_nodes
+    _, graph, vectors, new, shared = new_nodes
     degrees = degrees_in(graph)[new]
     shares = placement.shares(graph, new, degrees * reached)
-    placement.blend(graph, vectors, new, shares)
+    placement.blend(graph, vectors, new, shares, shared[NEW])
     placed = ~reached & (shares > 0)
     reached |= placed
     if degrees[placed].any() and not reached.all():  # others may be joined only to those that features have placed

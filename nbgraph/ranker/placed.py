@@ -11,7 +11,7 @@ from typing import Self
 
 import numpy as np
 
-from nbgraph.features import PLACED, sparse_from
+from nbgraph.features import NEW, PLACED, sparse_from
 from nbgraph.ranker.features import ShortlistQueries
 from nbgraph.ranker.ranker import FEATURES, Ranker
 from nbgraph.ranker.vectors import BY_SCORE, Scan
@@ -84,5 +84,8 @@ class PlacedRanker(Ranker):
             beyond = plain_scores - plain_scores.clip(levels[0], levels[-1])
             wanted = np.interp(plain_scores, levels, np.sort(scores[others])) + _OUTER_SLOPE * beyond
             gaps = np.maximum(wanted, dense) - scores
-            gaps = np.where(shares < 1, shares * gaps.clip(0), gaps)  # what a node's own paths earn, it keeps
+            trusted = np.where(
+                self.model.shared[NEW][nodes], 1, shares
+            )  # a new node's few edges say nothing against it
+            gaps = np.where(shares < 1, trusted * gaps.clip(0), gaps)  # what a node's own paths earn, it keeps
             yield np.full(np.count_nonzero(~others), line), nodes[~others], gaps[~others]

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nbgraph.features import PLACED, Features, Sparse, entries, fit_scaling
+from nbgraph.features import NEW, PLACED, Features, Sparse, entries, fit_scaling
 from nbgraph.graph import Graph
 from nbgraph.model import ANY_RELATION, learns_relations
 from nbgraph.search.candidates import ends
@@ -28,7 +28,7 @@ _PENALTIES = np.logspace(-3, 4, 15)  # as shares of an input's mean sum of squar
 _HALF_TRUSTED = 5  # a node with so many edges has half the weight in the fit of one with very many
 _MANY_EDGES = 20  # a node with so many keeps its trained vector
 LARGE_SHARE = 0.2  # of a vector. With more of it from features, a node is not taken to be known by its edges
-_SLOPE_PENALTY = 0.1  # of the fit of errors against 1 / degree
+_WORTH = 30  # the edges that tell as much as features would, if those explained all of a vector's direction
 _LEAST_EXPLAINED = 1e-6
 _RADII = np.geomspace(0.7, 2.8, 29)  # as multiples of the spread that the features explain
 _DRAWN_EDGES, _LISTED = 400, 10  # the queries on which a radius is chosen, and the length of their lists
@@ -63,15 +63,22 @@ class Placement(NamedTuple):
             shares[own] = worth / (worth + degrees[own]) * (1 - degrees[own] / _MANY_EDGES).clip(0)
         return shares
 
-    def blend(self, graph: Graph, vectors: np.ndarray, rows: np.ndarray, shares: np.ndarray) -> None:
-        """Move some rows of `vectors`, by their `shares`, to where their features place them."""
+    def blend(self, graph: Graph, vectors: np.ndarray, rows: np.ndarray, shares: np.ndarray, new: np.ndarray) -> None:
+        """Move some rows of `vectors`, by their `shares`, to where their features place them.
+
+        A node that was trained with few edges is unpopular, and a blend leaves it near the mean. One in the mask `new`
+        has had no time to gain more, so it stays as far out as with none. Otherwise its first edge would hide it.
+        """
         assert graph.features
         for at, type_id in enumerate(self.types):
             chosen = np.flatnonzero((graph.nodes.types_of(rows) == type_id) & (shares > 0))
             for part, inputs in _inputs(graph.features, self.slots, self.factors, rows[chosen], vectors.shape[1]):
                 some, share = rows[chosen[part]], shares[chosen[part], None]
                 away = units((inputs - self.centres[at]).astype(np.float32) @ self.matrices[at])
-                vectors[some] = share * (self.means[at] + self.radii[at] * away) + (1 - share) * gather(vectors, some)
+                own, radius = gather(vectors, some) - self.means[at], self.radii[at]
+                blended = share * radius * away + (1 - share) * own
+                turned = radius * units(share * away + (1 - share) * units(own))
+                vectors[some] = self.means[at] + np.where(new[some, None] & (share > LARGE_SHARE), turned, blended)
 
     def large_shares(self, graph: Graph) -> np.ndarray:
         """Return a model's array PLACED: every node's share, or 0 where that is small."""
@@ -101,10 +108,11 @@ def place(scorer: Scorer) -> dict[str, np.ndarray]:
     if not fits:
         return {}
     placement = Placement(slots, factors, *map(np.array, zip(*fits, strict=True)))
+    new = degrees == 0
     for part in row_blocks(degrees):
         few = part.start + np.flatnonzero(degrees[part] < _MANY_EDGES)
-        placement.blend(graph, vectors, few, placement.shares(graph, few, degrees[few]))
-    return {**dict(zip(PLACEMENT, placement, strict=True)), PLACED: placement.large_shares(graph)}
+        placement.blend(graph, vectors, few, placement.shares(graph, few, degrees[few]), new)
+    return {**dict(zip(PLACEMENT, placement, strict=True)), PLACED: placement.large_shares(graph), NEW: new}
 
 
 def _folding(features: Features) -> tuple[np.ndarray, np.ndarray]:
@@ -180,8 +188,7 @@ def _fit(
     explained = max(_LEAST_EXPLAINED, 1 - mean @ mean - np.average(errors[best, judged], weights=weights[judged]))
     away = np.concatenate([units((inputs - centre) @ matrix) for _, inputs, _ in blocks(judged)])
     radius = _fair_radius(scorer, rows[judged], length * mean, away, length * explained**0.5 * _RADII)
-    worth = _worth(errors[best, judged], degrees[rows[judged]], explained)
-    return centre, matrix.astype(np.float32), (length * mean).astype(np.float32), radius, worth
+    return centre, matrix.astype(np.float32), (length * mean).astype(np.float32), radius, _WORTH * explained
 
 
 def _fair_radius(scorer: Scorer, rows: np.ndarray, mean: np.ndarray, away: np.ndarray, radii: np.ndarray) -> float:
@@ -223,16 +230,3 @@ def _joined(graph: Graph, these: np.ndarray, those: np.ndarray) -> np.ndarray:
         sources, targets = graph.sources[part], graph.targets[part]
         joined[lines[sources], columns[targets]] = joined[lines[targets], columns[sources]] = True
     return joined[:-1, :-1]
-
-
-def _worth(errors: np.ndarray, degrees: np.ndarray, explained: float) -> float:
-    """Estimate how many edges the features are worth, from the squared errors of nodes that were left out of the fit.
-
-    An error is what the features miss, plus the noise of a trained vector, which falls as 1 / degree. The worth is the
-    ratio of the two at one edge. Where degrees vary too little to tell, that noise is taken to equal the variance
-    that the features have `explained`.
-    """
-    x = 1 / degrees - np.mean(1 / degrees)
-    noise = (x @ errors + _SLOPE_PENALTY * explained) / (x @ x + _SLOPE_PENALTY)
-    missed = errors.mean() - noise * np.mean(1 / degrees)
-    return float(np.clip(noise / max(missed, 1e-6), 1e-6, _MANY_EDGES))

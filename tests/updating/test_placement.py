@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
-from new_items import recall, shop
+from new_items import recall, shop, with_sales
 
 import nbgraph
 from nbgraph import Graph, NbgraphError
@@ -41,6 +41,18 @@ def test_new_items_are_offered_to_those_who_like_them(method, caplog):
     fans = model.recommend([("item", name) for name in SHOP.items[NEW]], k=10).names
     assert np.mean([SHOP.future[int(fan[1:]), 150 + at] for at, line in enumerate(fans) for fan in line]) > 0.25
     assert "Nothing was learned" not in caplog.text
+
+
+@pytest.mark.parametrize(("method", "kept"), [("lightgcn", 0.8), ("dot", 0.4)])
+def test_a_new_items_first_sales_do_not_hide_it(method, kept, tmp_path):
+    model, left = trained(method, paths=True), SHOP
+    offered, found = recall(model, left, NEW), recall(model, left, NEW, among=SHOP.items[NEW])
+    for _ in range(2):
+        model, left = with_sales(model, left, NEW, 1)
+        model.save(tmp_path, force=True)
+        model = nbgraph.load(tmp_path)
+        assert recall(model, left, NEW) > kept * offered
+        assert recall(model, left, NEW, among=SHOP.items[NEW]) > 0.9 * found
 
 
 def test_a_ranker_of_events_offers_new_items():

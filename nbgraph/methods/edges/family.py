@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nbgraph.errors import OptionError
-from nbgraph.features import PLACED
+from nbgraph.features import NEW, PLACED
 from nbgraph.graph import Graph
 from nbgraph.methods.edges.bags import average_bags, new_features, separators_of, with_feature_nodes
 from nbgraph.methods.edges.options import EdgeOptions
@@ -31,7 +31,7 @@ _FEWEST_TO_CENTER = 1000  # nodes of a type in a partition; the mean of fewer is
 
 
 class EdgeFamily(Family[EdgeOptions]):
-    outputs = ("relations", *PLACEMENT, PLACED)
+    outputs = ("relations", *PLACEMENT, PLACED, NEW)
     uses_features = places_by_features = infers_by_training = infers_on_gpu = True
 
     def prepare_graph(self, graph: Graph, options: EdgeOptions) -> Graph:

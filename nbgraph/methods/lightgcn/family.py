@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nbgraph.features import PLACED
+from nbgraph.features import NEW, PLACED
 from nbgraph.graph import Graph
 from nbgraph.methods.family import Family, with_ranker
 from nbgraph.methods.lightgcn.options import DROPOUT_WITHIN_A_TYPE, LightGcnOptions
@@ -28,7 +28,7 @@ _EASE = "ease_users", "ease_items", "ease_others", "ease_values", "ease_ranker"
 
 
 class LightGcnFamily(Family[LightGcnOptions]):
-    outputs = ("ranker", "calibration", *_LINKS, *_EASE, *PLACEMENT, PLACED)
+    outputs = ("ranker", "calibration", *_LINKS, *_EASE, *PLACEMENT, PLACED, NEW)
     uses_features = places_by_features = True
 
     def graph_defaults(self, graph: Graph, options: LightGcnOptions, given: Mapping[str, Any]) -> LightGcnOptions:
