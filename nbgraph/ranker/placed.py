@@ -84,8 +84,7 @@ class PlacedRanker(Ranker):
             beyond = plain_scores - plain_scores.clip(levels[0], levels[-1])
             wanted = np.interp(plain_scores, levels, np.sort(scores[others])) + _OUTER_SLOPE * beyond
             gaps = np.maximum(wanted, dense) - scores
-            trusted = np.where(
-                self.model.shared[NEW][nodes], 1, shares
-            )  # a new node's few edges say nothing against it
+            # A new node's few edges say nothing against it, so it gets the whole of its gap.
+            trusted = np.where(self.model.shared[NEW][nodes], 1, shares)
             gaps = np.where(shares < 1, trusted * gaps.clip(0), gaps)  # what a node's own paths earn, it keeps
             yield np.full(np.count_nonzero(~others), line), nodes[~others], gaps[~others]

@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -15,6 +15,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from nbgraph.backends.cpu.jit import timing_compilation
 from nbgraph.errors import InputError
 from nbgraph.graph import Graph
 from nbgraph.model import Embedding, Lineage
@@ -107,11 +108,15 @@ class RunState:
             self._charge()
             self._phases.pop()
 
-    def move_seconds(self, source: str, target: str, seconds: float) -> None:
-        """Count some seconds of the phase `source` under `target` instead."""
-        self._charge()
-        self.seconds[source] -= seconds
-        self.seconds[target] = self.seconds.get(target, 0) + seconds
+    def compiling_apart(self) -> AbstractContextManager[None]:
+        """Count the time that a block spends compiling kernels under "compile", and not under the current phase."""
+
+        def move(seconds: float) -> None:
+            self._charge()
+            self.seconds[self._phases[-1]] -= seconds
+            self.seconds["compile"] = self.seconds.get("compile", 0) + seconds
+
+        return timing_compilation(move)
 
     def _charge(self) -> None:
         now = time.perf_counter()

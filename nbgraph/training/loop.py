@@ -12,7 +12,6 @@ from functools import partial
 from itertools import filterfalse, islice
 from typing import NamedTuple
 
-from nbgraph.backends.cpu.jit import timing_compilation
 from nbgraph.errors import ClusterError, WorkersGoneError
 from nbgraph.options.training import Options
 from nbgraph.system.console import log
@@ -144,7 +143,7 @@ class Loop:
                 if (deal := self.workload.assignment_of(state.epoch, sweep)) != state.deal:
                     self.pool.release()
                     self.parameters.repartition(deal)
-                with self._surviving_cluster(), timing_compilation(partial(state.move_seconds, "train", "compile")):
+                with self._surviving_cluster(), state.compiling_apart():
                     if not is_prepared:
                         self._repeat_preparation()
                         is_prepared = True

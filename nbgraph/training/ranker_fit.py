@@ -7,13 +7,11 @@ run trains on them.
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
-from nbgraph.backends.cpu.jit import timing_compilation
 from nbgraph.errors import OptionError
 from nbgraph.graph import Graph, count_where, edges_where, joined_edges, select_edges
 from nbgraph.metrics.holdout import Facts, random_facts
@@ -83,7 +81,7 @@ class RankerFit:
         """Fit on the hidden edges, if this is the first sweep that trains on them."""
         plan, state = self._plan, self._state
         if not state.ranker and (state.epoch, sweep) == (state.hidden.get("until"), plan.options.sweeps - 1):
-            with self._timed():
+            with state.phase("ranker"), state.compiling_apart():
                 plan = replace(plan, graph=self._visible())
                 self._fit_on_hidden(
                     plan.graph, plan.finish(*snapshot(), max(plan.placement.spare_bytes / 2, allowed() / 32))
@@ -92,7 +90,7 @@ class RankerFit:
     def finish(self, arrays: Arrays) -> Arrays:
         """Return the ranker's arrays, given the run's final vectors and other outputs."""
         plan, state = self._plan, self._state
-        with self._timed():
+        with state.phase("ranker"), state.compiling_apart():
             model = self._model(plan.graph, arrays)
             if state.hidden and not state.ranker:  # the run ended before it trained on the hidden edges
                 self._fit_on_hidden(self._visible(), arrays)
@@ -100,11 +98,6 @@ class RankerFit:
             if plan.held_out and plan.options.valid and (self._fits_on_valid or not self.fitted):
                 self._fit(model, indexed, seen_part(model, plan.held_out), state.epoch)
         return {**indexed, **self.fitted}
-
-    @contextmanager
-    def _timed(self) -> Iterator[None]:
-        with self._state.phase("ranker"), timing_compilation(partial(self._state.move_seconds, "ranker", "compile")):
-            yield
 
     def _visible(self) -> Graph:
         return edges_where(self._plan.graph, lambda part: ~self._is_hidden(part))
